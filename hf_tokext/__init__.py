@@ -1,0 +1,70 @@
+"""Reproduce, train and extend LLM tokenizers. The names in `__all__` are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import TokextError
+
+if TYPE_CHECKING:
+    from .classes import GLMTokenizer, GLMTokenizerFast
+    from .corpus import Corpus
+    from .editing.convert import convert
+    from .editing.extend import extend
+    from .editing.merge import merge
+    from .editing.prune import prune
+    from .evaluation.check import check
+    from .evaluation.views import show, vocab
+    from .hub.push import push
+    from .modeling.adapt import adapt
+    from .modeling.collators import ChatCollator
+    from .modeling.infilling import InfillingCollator
+    from .training.train import train
+
+# Imported on first use: transformers alone takes a second, and torch is optional.
+_HOMES = {
+    "ChatCollator": "modeling.collators",
+    "Corpus": "corpus",
+    "GLMTokenizer": "classes",
+    "GLMTokenizerFast": "classes",
+    "InfillingCollator": "modeling.infilling",
+    "adapt": "modeling.adapt",
+    "check": "evaluation.check",
+    "convert": "editing.convert",
+    "extend": "editing.extend",
+    "merge": "editing.merge",
+    "prune": "editing.prune",
+    "push": "hub.push",
+    "show": "evaluation.views",
+    "train": "training.train",
+    "vocab": "evaluation.views",
+}
+
+__all__ = [
+    "ChatCollator",
+    "Corpus",
+    "GLMTokenizer",
+    "GLMTokenizerFast",
+    "InfillingCollator",
+    "TokextError",
+    "adapt",
+    "check",
+    "convert",
+    "extend",
+    "merge",
+    "prune",
+    "push",
+    "show",
+    "train",
+    "vocab",
+]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,20 @@
+"""Arguments that several commands share, so that they are spelled and explained alike."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+SOURCE_HELP = "A tokenizer folder, a model file or a Hub id."
+
+Tokenizer = Annotated[str, typer.Argument(metavar="TOKENIZER", help=SOURCE_HELP)]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a tokenizer that DIR already holds.")]
+Family = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The source's family, such as chatglm3-6b, where its files do not tell."),
+]
+AutoClass = Annotated[
+    Literal["exact", "fast"] | None,
+    typer.Option(help="Put our code in the folder, and give AutoTokenizer this class of it."),
+]

@@ -1,0 +1,1 @@
+"""Commands that look at a tokenizer and change nothing."""

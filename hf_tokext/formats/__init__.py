@@ -1,0 +1,1 @@
+"""Vocabulary files and tokenizer folders, read and written. Nothing here knows an algorithm."""
