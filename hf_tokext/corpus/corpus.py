@@ -1,0 +1,220 @@
+"""One stream of documents over any number of sources, with everything that is left out counted."""
+
+import math
+import os
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import IO, Any, Literal
+
+from ..errors import TokextError
+from ..progress import Progress, silent
+from .rows import BLANK, Options, Unused
+from .sources import Source
+from .text import text_encoding
+
+_REPORT_BYTES = 1 << 18
+_SURROGATE = Unused(
+    "with a lone surrogate", "half of a surrogate pair, which is no text. Mend it, or pass --skip-bad."
+)
+
+
+@dataclass
+class Counts:
+    """What one source gave. `bytes` is UTF-8, and `skipped` counts the unused rows by their reason."""
+
+    name: str
+    documents: int = 0
+    bytes: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    repeats: int = 0
+    cut_short: bool = False
+
+
+class Corpus:
+    """The documents of `sources`, in order, as strings. Each pass reads them anew and fills in `counts`.
+
+    A source is a path, "-", a Hub dataset as "owner/name[:config[:split]]", a `Dataset`, an `IterableDataset`
+    or any iterable of strings. `weights` are the sources' shares of the text, one for each.
+    """
+
+    def __init__(
+        self,
+        *sources: Any,
+        text_column: str | None = None,
+        documents: Literal["line", "paragraph", "file"] | None = None,
+        encoding: str = "utf-8-sig",
+        weights: Sequence[float] | None = None,
+        max_documents: int | None = None,
+        skip_bad: bool = False,
+    ) -> None:
+        if documents not in (None, "line", "paragraph", "file"):
+            raise TokextError(f"--documents {documents}: choose line, paragraph or file.")
+        if max_documents is not None and max_documents < 1:
+            raise TokextError(f"--max-documents {max_documents}: pass 1 or more.")
+        self._options = Options(text_column, documents, text_encoding(encoding))
+        self._sources = [Source(value) for source in sources for value in _spread(source)]
+        if not self._sources:
+            raise TokextError("No corpus: name a file, a folder or a dataset.")
+        if weights and (len(weights) != len(self._sources) or not all(0 < w < math.inf for w in weights)):
+            raise TokextError(
+                f"--weight: give one number over 0 for each corpus, {len(self._sources)} in all."
+            )
+        self._weights = tuple(weights or ())
+        self._max_documents = max_documents
+        self._skip_bad = skip_bad
+        self.counts: list[Counts] = []
+
+    def __iter__(self) -> Iterator[str]:
+        return self.read()
+
+    def read(self, progress: Progress = silent, stage: str = "Reading") -> Iterator[str]:
+        """Iterate, and report how far it has come."""
+        self.counts[:] = [Counts(source.name) for source in self._sources]
+        if len(self._weights) > 1:
+            yield from self._mixed(progress, stage)
+        else:
+            for index, counts in enumerate(self.counts):
+                yield from self._documents(index, counts, progress, stage)
+
+    def batches(self, characters: int = 1 << 20, progress: Progress = silent) -> Iterator[list[str]]:
+        """Lists of whole documents, each closed once it holds that many characters."""
+        batch, size = [], 0
+        for document in self.read(progress):
+            batch.append(document)
+            size += len(document)
+            if size >= characters:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def summary(self) -> dict[str, Any]:
+        """The counts of the last pass, as JSON with no local path in it."""
+        sources = [
+            {"source": source.label, "documents": counts.documents, "bytes": counts.bytes}
+            | {name: value for name in ("repeats", "cut_short") if (value := getattr(counts, name))}
+            | {"skipped": dict(counts.skipped)}
+            for source, counts in zip(self._sources, self.counts, strict=False)
+        ]
+        return {
+            "documents": sum(counts.documents for counts in self.counts),
+            "bytes": sum(counts.bytes for counts in self.counts),
+            "sources": sources,
+        } | ({"weights": list(self._weights)} if self._weights else {})
+
+    def _documents(self, index: int, counts: Counts, progress: Progress, stage: str) -> Iterator[str]:
+        source = self._sources[index]
+        reported = -_REPORT_BYTES
+        for name, unit, rows in source.parts(self._options):
+            for number, text in rows:
+                if counts.documents == self._max_documents:
+                    counts.cut_short = True
+                    return
+                size = _size(text)
+                if isinstance(size, Unused):
+                    if size.fault and not self._skip_bad:
+                        raise TokextError(f"{name}, {unit} {number}: {size.fault}")
+                    counts.skipped[size.reason] += 1
+                    continue
+                counts.documents += 1
+                counts.bytes += size
+                if counts.bytes - reported >= _REPORT_BYTES:
+                    reported = counts.bytes
+                    progress(stage, *self._extent(index, counts))
+                yield text  # type: ignore[misc]
+        if not counts.documents:
+            raise TokextError(_empty(counts))
+
+    def _extent(self, index: int, counts: Counts) -> tuple[int, int | None]:
+        files = [source.files for source in self._sources if source.files and not source.once]
+        if len(files) < len(self._sources):
+            return counts.bytes, None
+        return sum(file.size for file in files[:index]) + files[index].position, sum(f.size for f in files)
+
+    def _mixed(self, progress: Progress, stage: str) -> Iterator[str]:
+        """Thin some sources and repeat others, evenly, so that the whole keeps its size."""
+        with tempfile.TemporaryFile() as spool:
+            sizes = [Counts(source.name) for source in self._sources]
+            for index, source in enumerate(self._sources):
+                for text in self._documents(index, sizes[index], progress, "Measuring the corpora"):
+                    if source.once:
+                        pickle.dump(text, spool)
+            spool.seek(0)
+            scale = sum(size.bytes for size in sizes) / sum(self._weights)
+            for index, (counts, size) in enumerate(zip(self.counts, sizes, strict=True)):
+                counts.skipped, counts.cut_short = size.skipped, size.cut_short
+                if self._sources[index].once:
+                    texts = _replay(spool, size.documents)
+                else:
+                    texts = self._documents(index, Counts(size.name), progress, stage)
+                yield from _resampled(texts, scale * self._weights[index] / size.bytes, counts)
+
+
+CorpusLike = Corpus | str | os.PathLike[str] | Iterable[Any]
+
+
+def as_corpus(corpus: CorpusLike, *, documents: Literal["line", "paragraph", "file"] | None = None) -> Corpus:
+    """An argument of the API as a Corpus. `documents` applies only where the user chose none."""
+    if not isinstance(corpus, Corpus):
+        return Corpus(corpus, documents=documents)
+    if documents and not corpus._options.documents:
+        # The copy shares `counts`, so the caller's own object still tells what was read.
+        corpus = copy(corpus)
+        corpus._options = replace(corpus._options, documents=documents)
+    return corpus
+
+
+def _spread(source: Any) -> Sequence[Any]:
+    """A list of paths or datasets is several sources. A list of strings is documents."""
+    if not isinstance(source, list | tuple) or not source:
+        return [source]
+    if any(isinstance(item, os.PathLike) or hasattr(item, "column_names") for item in source):
+        return source
+    if all(isinstance(item, str) and len(item) < 1000 and os.path.isfile(item) for item in source):
+        raise TokextError(
+            "A list of strings is read as documents, but these name files. Pass Corpus(*names)."
+        )
+    return [source]
+
+
+def _size(text: str | Unused) -> int | Unused:
+    if isinstance(text, Unused):
+        return text
+    if not text or text.isspace():
+        return BLANK
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        return _SURROGATE
+
+
+def _empty(counts: Counts) -> str:
+    skipped = ", ".join(f"{number:,} {reason}" for reason, number in counts.skipped.items())
+    if "files of another type" in counts.skipped:
+        cure = "Name the files themselves, or pass --documents file to read every file as one document."
+    else:
+        cure = "Check the file, or --text-column if it has columns."
+    return f"{counts.name}: no text{f' ({skipped})' if skipped else ''}. {cure}"
+
+
+def _replay(spool: IO[bytes], count: int) -> Iterator[str]:
+    return (pickle.load(spool) for _ in range(count))
+
+
+def _resampled(texts: Iterable[str], rate: float, counts: Counts) -> Iterator[str]:
+    owed = 0.5
+    for text in texts:
+        whole, owed = divmod(owed + rate, 1)
+        copies = int(whole)
+        if not copies:
+            counts.skipped["thinned for its weight"] += 1
+            continue
+        counts.documents += copies
+        counts.repeats += copies - 1
+        counts.bytes += copies * len(text.encode())
+        for _ in range(copies):
+            yield text

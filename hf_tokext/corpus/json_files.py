@@ -1,0 +1,80 @@
+"""JSON Lines and JSON. Either may stand under the other's extension, as it often does."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from ..errors import TokextError
+from .rows import BLANK, Row, Unused
+from .text import joined
+
+#: One JSON value is parsed whole, in several times its size of memory.
+MAX_CHARACTERS = 256_000_000
+
+# Not strict, because a raw tab inside a string means only one thing.
+_decode = json.JSONDecoder(strict=False).decode
+
+
+def json_records(place: str, lines: Iterable[Row], *, by_line: bool) -> Iterator[tuple[int, Any]]:
+    """`by_line` is what the extension says. The items of one JSON value are numbered as lines are."""
+    lines = iter(lines)
+    head = list(islice((row for row in lines if isinstance(row[1], Unused) or not row[1].isspace()), 2))
+    if not head:
+        return
+    first = head[0][1]
+    if isinstance(first, str) and first.lstrip()[0] in "[{":
+        spread = first.strip() in ("[", "{") or not by_line
+        if (len(head) == 1 and (spread or first.lstrip()[0] == "[")) or (spread and _is_broken(first)):
+            yield from _items(place, head, lines)
+            return
+    for number, line in chain(head, lines):
+        yield number, _parse(line) if isinstance(line, str) else line
+
+
+def _parse(line: str) -> Any:
+    try:
+        return _decode(line)
+    except (ValueError, RecursionError) as error:
+        return BLANK if line.isspace() else _broken(error)
+
+
+def _is_broken(line: str) -> bool:
+    return isinstance(_parse(line), Unused)
+
+
+def _broken(error: Exception) -> Unused:
+    cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+    return Unused("broken JSON", f"broken JSON ({cause}). Mend the line, or pass --skip-bad.")
+
+
+def _items(place: str, head: list[Row], rest: Iterator[Row]) -> Iterator[tuple[int, Any]]:
+    number, text = joined(_bounded(place, chain(head, rest)))
+    if isinstance(text, Unused):
+        raise TokextError(f"{place}, line {number}: {text.fault}")
+    try:
+        value = _decode(text)
+    except json.JSONDecodeError as error:
+        # The blank lines before the second line of text were passed over.
+        line = head[0][0] if error.lineno == 1 else head[-1][0] + error.lineno - len(head)
+        raise TokextError(f"{place}, line {line}: broken JSON ({error.msg}: column {error.colno}).") from None
+    except (ValueError, RecursionError) as error:
+        raise TokextError(f"{place}: broken JSON ({error}).") from None
+    if isinstance(value, dict):
+        # Such as {"version": 1, "data": [...]}. Anything else is a single record.
+        lists = [name for name, item in value.items() if isinstance(item, list)]
+        wrapped = len(lists) == 1 and lists != ["messages"] and not isinstance(value.get("text"), str)
+        value = value[lists[0]] if wrapped else [value]
+    yield from enumerate(value, 1)
+
+
+def _bounded(place: str, lines: Iterable[Row]) -> Iterator[Row]:
+    size = 0
+    for row in lines:
+        size += len(row[1])
+        if size > MAX_CHARACTERS:
+            raise TokextError(
+                f"{place}: one JSON value of over {MAX_CHARACTERS:,} characters. "
+                "Save it as JSON Lines, with one record on a line."
+            )
+        yield row

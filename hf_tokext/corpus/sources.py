@@ -1,0 +1,74 @@
+"""What an argument names: local files, standard input, a Hub dataset or an object."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import TokextError
+from .files import Files, Part, format_of
+from .json_files import json_records
+from .rows import Options, record_rows
+from .text import read_lines, text_rows
+
+_HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(:[^:]*){0,2}")
+
+
+class Source:
+    """`name` is for messages. `label` goes into provenance, so it is never a local path."""
+
+    def __init__(self, value: Any) -> None:
+        self.files: Files | None = None
+        self.value = value
+        #: Whether reading it uses it up.
+        self.once = isinstance(value, Iterator)
+        self._read = False
+        if isinstance(value, str) and value == "-":
+            self.name = self.label = "standard input"
+            self.once = True
+        elif isinstance(value, str) and _is_hub_id(value):
+            self.name = self.label = value
+        elif isinstance(value, str | os.PathLike):
+            path = Path(value)
+            if not value or not os.path.exists(path):
+                raise TokextError(f"{str(value)[:200]}: no such file or folder. A Hub dataset is OWNER/NAME.")
+            self.files = Files(path)
+            self.name, self.label = str(path), "folder" if path.is_dir() else "file"
+            self.once = not (path.is_dir() or path.is_file())
+        elif isinstance(value, Mapping):
+            raise TokextError(f"The corpus is a mapping: pass one of its entries ({', '.join(value)[:200]}).")
+        elif isinstance(value, Iterable) and not isinstance(value, bytes):
+            self.name = self.label = f"the {type(value).__name__}"
+        else:
+            raise TokextError(f"A corpus is a path, a dataset or strings, not {type(value).__name__}.")
+
+    def parts(self, options: Options) -> Iterator[Part]:
+        if self.once and self._read:
+            raise TokextError(f"{self.name} can be read only once. Save it to a file, and pass that.")
+        self._read = True
+        if self.files:
+            yield from self.files.parts(options)
+        elif not isinstance(self.value, str):
+            yield self._records(self.value, options)
+        elif self.value == "-":
+            lines = read_lines(sys.stdin.buffer, options.encoding)
+            if options.text_column is None:
+                yield Part(self.name, "line", text_rows(lines, options.documents))
+            else:
+                records = json_records(self.name, lines, by_line=True)
+                yield Part(self.name, "line", record_rows(self.name, records, options.text_column))
+        else:
+            from .hub_datasets import stream_dataset
+
+            yield self._records(stream_dataset(self.value), options)
+
+    def _records(self, records: Iterable[Any], options: Options) -> Part:
+        return Part(self.name, "row", record_rows(self.name, enumerate(records, 1), options.text_column))
+
+
+def _is_hub_id(text: str) -> bool:
+    """A slip in a local path must not become a request to the Hub."""
+    match = _HUB_ID.fullmatch(text)
+    return bool(match and (match[3] or not (os.path.exists(match[1]) or format_of(match[2]))))
