@@ -6,7 +6,9 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-SPACE = "▁"
+from .runtime.glm_engines import LAST_BYTE_LETTER, to_bytes
+from .runtime.glm_engines import SPACE as SPACE
+from .runtime.glm_settings import AddedToken as AddedToken
 
 
 class PieceType(IntEnum):
@@ -26,18 +28,6 @@ class Piece(NamedTuple):
     text: str
     score: float = 0.0
     type: PieceType = PieceType.NORMAL
-
-
-class AddedToken(NamedTuple):
-    """A token that is cut out of the text before the model sees it. A special one is a control token."""
-
-    id: int
-    text: str
-    special: bool = True
-    normalized: bool = False
-    lstrip: bool = False
-    rstrip: bool = False
-    single_word: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +103,13 @@ class Vocabulary:
     def byte_level(self) -> bool:
         model = self.model
         return isinstance(model, RanksModel) or (isinstance(model, PipelineModel) and model.byte_level)
+
+    def readable(self, index: int) -> str:
+        """The entry as a person reads it. Byte-level pieces become text, with \\xNN for part of a character."""
+        text, _, kind = self.entries[index]
+        if not self.byte_level or kind is not PieceType.NORMAL or max(text, default="") > LAST_BYTE_LETTER:
+            return text
+        return to_bytes(text).decode(errors="backslashreplace").replace(" ", SPACE)
 
     def with_pieces(self, pieces: Iterable[Piece], merges: Iterable[tuple[str, str]] = ()) -> "Vocabulary":
         """Append from id `len(self)`. Only a PipelineModel lists merges; the others rank by score or id."""

@@ -12,7 +12,9 @@ Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a tokenizer that DIR already holds.")]
 Family = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="The source's family, such as chatglm3-6b, where its files do not tell."),
+    typer.Option(
+        metavar="NAME", help="The source's family, such as chatglm3-6b, where its files do not tell."
+    ),
 ]
 AutoClass = Annotated[
     Literal["exact", "fast"] | None,

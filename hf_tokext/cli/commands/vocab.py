@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import typer
+
+from ..options import Family, Tokenizer
+from ..terminal import printable
+
+
+def vocab(
+    tokenizer: Tokenizer,
+    details: Annotated[
+        bool, typer.Option("--details", help="Print id, piece, score and type, with tabs.")
+    ] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Spell byte-level pieces as their files do.")] = False,
+    unreachable: Annotated[
+        bool, typer.Option("--unreachable", help="Only pieces that no text gives.")
+    ] = False,
+    family: Family = None,
+) -> None:
+    """Print every piece, one a line, in id order."""
+    from ...evaluation.views import vocab
+
+    for entry in vocab(tokenizer, unreachable=unreachable, family=family):
+        piece = printable(entry.piece if raw else entry.text)
+        print(f"{entry.id}\t{piece}\t{entry.score:.9g}\t{entry.type}" if details else piece)

@@ -1,0 +1,30 @@
+"""Rewrites a checkpoint's tokenizer as a folder that loads everywhere."""
+
+import os
+from typing import Literal
+
+from ..formats.locate import Source
+from ..formats.source import read_vocabulary
+from ..writer import Folder, ensure_writable, write_folder
+
+
+def convert(
+    source: Source,
+    output: str | os.PathLike[str],
+    *,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+) -> Folder:
+    """`source` is a folder, a model file or a Hub id. `output` may be the source folder itself."""
+    ensure_writable(output, overwrite)
+    vocabulary = read_vocabulary(source, family=family)
+    return write_folder(
+        vocabulary,
+        output,
+        command="convert",
+        base=vocabulary,
+        settings={"auto_class": auto_class},
+        auto_class=auto_class,
+        overwrite=overwrite,
+    )

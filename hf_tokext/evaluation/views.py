@@ -1,0 +1,65 @@
+"""`show` and `vocab`: a tokenizer's work and its contents, as a person reads them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ..errors import TokextError
+from ..formats.locate import Source
+from ..formats.source import read_vocabulary
+from . import reach
+
+
+@dataclass(frozen=True)
+class Tokenization:
+    pieces: list[str]
+    ids: list[int]
+    decoded: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`piece` is the vocabulary's own spelling; `text` differs from it where that is byte-level."""
+
+    id: int
+    piece: str
+    text: str
+    score: float
+    type: str
+
+
+def show(
+    tokenizer: Source,
+    texts: str | Iterable[str | Sequence[int]],
+    *,
+    special_tokens: bool = False,
+    family: str | None = None,
+) -> list[Tokenization]:
+    """One result for each text or list of ids. `special_tokens` puts the model's template around texts."""
+    vocabulary = read_vocabulary(tokenizer, family=family)
+
+    from ..classes import exact_tokenizer
+
+    loaded = exact_tokenizer(vocabulary)
+    results = []
+    for text in [texts] if isinstance(texts, str) else texts:
+        try:
+            ids = loaded.encode(text, add_special_tokens=special_tokens) if isinstance(text, str) else [*text]
+        except ValueError as error:
+            raise TokextError(str(error)) from None
+        pieces = [
+            vocabulary.readable(index) if 0 <= index < len(vocabulary) else "<no such id>" for index in ids
+        ]
+        results.append(Tokenization(pieces, ids, loaded.decode(ids, skip_special_tokens=False)))
+    return results
+
+
+def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = None) -> list[Entry]:
+    """Every entry in id order, or only the pieces that no text produces."""
+    vocabulary = read_vocabulary(tokenizer, family=family)
+    kinds = {token.id: "control" if token.special else "added" for token in vocabulary.added}
+    entries = []
+    for index in reach.unreachable(vocabulary) if unreachable else range(len(vocabulary)):
+        text, score, kind = vocabulary.entries[index]
+        name = kind.name.lower() if kind.name == "UNKNOWN" else kinds.get(index, kind.name.lower())
+        entries.append(Entry(index, text, vocabulary.readable(index), score, name))
+    return entries

@@ -1,0 +1,24 @@
+"""Exact ids without transformers, which takes seconds to import."""
+
+from dataclasses import replace
+
+from ..runtime.glm_engines import open_engine
+from ..vocabulary import PipelineModel, Vocabulary
+from .folder import model_bytes, runtime_settings
+from .pipeline import load_backend
+
+
+class Encoder:
+    """The vocabulary's own engine on plain text: it adds no control token and recognises none."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._backend = None
+        if isinstance(vocabulary.model, PipelineModel):
+            self._backend = load_backend(model_bytes(replace(vocabulary, added=())).decode())
+        else:
+            self._engine = open_engine(model_bytes(vocabulary), runtime_settings(vocabulary))
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        if self._backend is None:
+            return self._engine.encode(texts)
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]

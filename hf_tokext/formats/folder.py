@@ -1,0 +1,59 @@
+"""A Vocabulary as the files of a folder."""
+
+from typing import Any
+
+from ..runtime.glm_saving import class_config, code_files, config_bytes, token_config
+from ..runtime.glm_settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, Settings
+from ..vocabulary import PipelineModel, RanksModel, SentencePieceModel, Vocabulary
+from .families import engine_name
+from .ranks import ranks_bytes
+from .sentencepiece import sentencepiece_bytes
+from .tokenizer_json import needed_flags, tokenizer_json
+
+STOCK = "stock"
+
+
+def model_bytes(vocabulary: Vocabulary) -> bytes:
+    """The file that decides the ids."""
+    if isinstance(vocabulary.model, PipelineModel):
+        return tokenizer_json(vocabulary).encode()
+    return (ranks_bytes if isinstance(vocabulary.model, RanksModel) else sentencepiece_bytes)(vocabulary)
+
+
+def runtime_settings(vocabulary: Vocabulary) -> Settings:
+    model, conventions = vocabulary.model, vocabulary.conventions
+    return Settings(
+        engine=engine_name(vocabulary),
+        family=conventions.family,
+        single=list(conventions.single),
+        pair=list(conventions.pair),
+        pattern=model.pattern if isinstance(model, RanksModel) else None,
+        dummy_prefix=isinstance(model, SentencePieceModel) and model.dummy_prefix,
+        collapses_spaces=isinstance(model, SentencePieceModel) and model.collapses_spaces,
+        needs=needed_flags(vocabulary),
+        **conventions.behaviour,
+    )
+
+
+def folder_files(vocabulary: Vocabulary, auto_class: str, *, with_json: bool = True) -> dict[str, bytes]:
+    """`auto_class` is "stock", "fast" or "exact". The config comes last, as it must on disk."""
+    model, conventions = vocabulary.model, vocabulary.conventions
+    files = {} if auto_class == STOCK else code_files()
+    if not isinstance(model, PipelineModel):
+        files[MODEL_FILE] = model_bytes(vocabulary)
+    if with_json:
+        files[JSON_FILE] = tokenizer_json(vocabulary, for_our_code=auto_class != STOCK).encode()
+    # Not TokenizersBackend, which transformers 4 lacks, nor a model's class, which on 5 rebuilds the pipeline.
+    config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    if auto_class != STOCK:
+        config = class_config(runtime_settings(vocabulary), fast=auto_class == "fast")
+    # The defaults of these two differ between versions.
+    config.update(model_input_names=["input_ids", "attention_mask"], clean_up_tokenization_spaces=False)
+    if isinstance(model, PipelineModel):
+        if model.algorithm == "wordpiece":
+            config["model_input_names"].insert(1, "token_type_ids")
+        # transformers 4.57 overwrites the pre-tokenizer's flag with the config's.
+        if (model.pipeline.get("pre_tokenizer") or {}).get("add_prefix_space"):
+            config["add_prefix_space"] = True
+    config.update(conventions.config, **token_config(vocabulary.added, conventions.roles))
+    return {**files, CONFIG_FILE: config_bytes(dict(sorted(config.items())))}

@@ -1,0 +1,57 @@
+"""Joins the tokens that a config declares to a model's pieces, and refuses those that contradict it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..errors import TokextError
+from ..vocabulary import AddedToken, PieceType, PipelineModel, Vocabulary
+
+_CURE = "Use the config files that belong to this vocabulary, or pass the model file alone."
+
+
+def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocabulary:
+    """A later declaration of an id replaces the flags of an earlier one."""
+    pieces = list(vocabulary.pieces)
+    added = {token.id: token for token in vocabulary.added}
+    for token in declared:
+        if token.id < 0 or not token.text:
+            raise TokextError(f"the added token {token.text!r} at id {token.id} is not valid. {_CURE}")
+        if token.id < len(pieces) and not pieces[token.id].text:
+            pieces[token.id] = pieces[token.id]._replace(text=token.text)
+        held = pieces[token.id].text if token.id < len(pieces) else added.get(token.id, token).text
+        if held != token.text:
+            raise TokextError(f"the config puts {token.text!r} at id {token.id}, which is {held!r}. {_CURE}")
+        if not isinstance(vocabulary.model, PipelineModel):
+            # The engine matches its user-defined symbols itself.
+            if (
+                token.id < len(pieces)
+                and pieces[token.id].type is PieceType.USER_DEFINED
+                and not token.special
+            ):
+                continue
+            token = token._replace(normalized=not token.special)
+        added[token.id] = token
+    result = replace(vocabulary, pieces=tuple(pieces), added=tuple(sorted(added.values())))
+    for token in result.added:
+        if result.ids[token.text] != token.id or (
+            token.id >= len(pieces)
+            and token.text in vocabulary.ids
+            and vocabulary.ids[token.text] != token.id
+        ):
+            raise TokextError(
+                f"the config puts {token.text!r} at id {token.id}, but the model's {len(pieces):,} pieces "
+                f"make it {vocabulary.ids.get(token.text, result.ids[token.text])}. {_CURE}"
+            )
+    return result
+
+
+def with_controls(vocabulary: Vocabulary, texts: Iterable[str], named_by: str) -> Vocabulary:
+    """Makes control tokens of entries that are already there."""
+    added = {token.text: token for token in vocabulary.added}
+    for text in texts:
+        if text not in vocabulary.ids:
+            raise TokextError(f"{named_by} names the token {text!r}, which the vocabulary lacks. {_CURE}")
+        token = added.get(text, AddedToken(vocabulary.ids[text], text))
+        added[text] = token if token.special else token._replace(special=True, normalized=False)
+    tokens = tuple(sorted(added.values()))
+    return vocabulary if tokens == vocabulary.added else replace(vocabulary, added=tokens)

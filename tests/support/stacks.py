@@ -1,0 +1,59 @@
+"""Virtual environments with other versions of transformers, and without hf_tokext."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+_COMMON = ["tiktoken", "jinja2"]
+STACKS = {
+    "t433": ["transformers==4.33.3", "sentencepiece==0.1.99", "protobuf==3.20.3", *_COMMON],
+    "t457": ["transformers==4.57.*", "sentencepiece", "protobuf", *_COMMON],
+    "t5": ["transformers>=5,<6", "sentencepiece", "protobuf", *_COMMON],
+}
+HOME = Path(os.environ.get("HF_TOKEXT_TEST_VENVS", Path(__file__).parents[2] / ".venvs"))
+
+
+def python(stack):
+    return HOME / stack / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def _interpreter(stack):
+    """The oldest stack runs on Python 3.9, to prove that the copied code does."""
+    if stack != "t433":
+        return sys.executable
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for candidate in [*pyenv.glob("versions/3.9*/bin/python"), "python3.9", "python3.10", "python3.11"]:
+        if subprocess.run(["env", candidate, "-m", "venv", "-h"], capture_output=True).returncode == 0:
+            return candidate
+    return None
+
+
+def install():
+    for stack, packages in STACKS.items():
+        interpreter = _interpreter(stack)
+        if interpreter is None:
+            print("transformers 4.33 needs Python 3.9, 3.10 or 3.11, so its tests will be skipped.")
+            continue
+        if not python(stack).exists():
+            subprocess.run([interpreter, "-m", "venv", HOME / stack], check=True)
+        subprocess.run([python(stack), "-m", "pip", "install", "--quiet", "--upgrade", *packages], check=True)
+
+
+def run(stack, jobs, scratch):
+    """Runs the jobs of stack_worker.py in a fresh process, and returns a result for each."""
+    result = subprocess.run(
+        [python(stack), "-I", Path(__file__).with_name("stack_worker.py")],
+        input=json.dumps(jobs, default=str),
+        env={**os.environ, "HF_MODULES_CACHE": str(scratch / f"modules-{stack}"), "HF_HUB_OFFLINE": "1"},
+        cwd=scratch,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+if __name__ == "__main__":
+    install()
