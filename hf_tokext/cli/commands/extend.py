@@ -1,0 +1,76 @@
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from .. import corpus_options as co
+from ..editing_options import Base, Eval, Protect, print_added, print_comparison
+from ..options import AutoClass, Family, Output, Overwrite
+from ..progress import progress_bar
+from ..terminal import print_folder, printable
+
+
+def extend(
+    base: Base,
+    corpus: co.Corpora,
+    add: Annotated[int, typer.Option(metavar="N", help="How many pieces to add.")],
+    output: Output,
+    protect: Protect = None,
+    words: co.Words = None,
+    eval_corpus: Eval = None,
+    no_punctuation: Annotated[
+        bool, typer.Option("--no-punctuation", help="Never join punctuation to anything else.")
+    ] = False,
+    join_digits: Annotated[
+        bool, typer.Option("--join-digits", help="Let digits into pieces, though the base keeps them apart.")
+    ] = False,
+    text_column: co.TextColumn = None,
+    documents: co.Documents = None,
+    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    weights: co.Weights = None,
+    max_documents: co.MaxDocuments = None,
+    skip_bad: co.SkipBad = False,
+    family: Family = None,
+    auto_class: AutoClass = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn new pieces from a corpus and add them to a tokenizer. No old id moves."""
+    from ...corpus import Corpus, read_words
+    from ...editing.extend import extend
+
+    read = partial(Corpus, text_column=text_column, documents=documents, encoding=encoding, skip_bad=skip_bad)
+    texts = read(*corpus, weights=weights, max_documents=max_documents)
+    held_out = read(eval_corpus) if eval_corpus else None
+    protected = read(protect) if protect and protect not in ("ascii", "none") else None
+    terms = read_words(words, encoding=encoding)
+    with progress_bar() as progress:
+        result = extend(
+            base,
+            texts,
+            output,
+            add=add,
+            protect=protected or protect or "ascii",
+            words=terms,
+            eval_corpus=held_out,
+            punctuation=not no_punctuation,
+            join_digits=join_digits,
+            family=family,
+            auto_class=auto_class,
+            overwrite=overwrite,
+            progress=progress,
+        )
+
+    for each in filter(None, (texts, protected, held_out)):
+        co.print_corpus(each)
+    print_added(result.first_id, result.pieces)
+    if terms:
+        made = len(terms) - len(result.refused_words)
+        print(
+            f"{made:,} of {len(terms):,} terms are one token, which took {result.for_words:,} of the pieces."
+        )
+    for term, reason in result.refused_words.items():
+        print(f"  Not one token: {printable(term)} {reason}.")
+    print_comparison(result.comparison)
+    for note in result.notes:
+        print(f"Note: {note}")
+    print_folder(result.folder)

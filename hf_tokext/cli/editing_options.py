@@ -1,0 +1,44 @@
+"""The arguments and the summary lines that merge, extend and prune share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .options import SOURCE_HELP
+from .terminal import printable
+
+if TYPE_CHECKING:
+    from ..editing.comparison import Comparison
+
+Base = Annotated[str, typer.Argument(metavar="BASE", help=SOURCE_HELP)]
+Protect = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ascii|none|FILE",
+        help="The text that keeps its ids: ASCII (the default), none, or every document of a corpus.",
+    ),
+]
+Eval = Annotated[
+    str | None,
+    typer.Option(
+        "--eval", metavar="CORPUS", help="Held-out text, on which to count tokens before and after."
+    ),
+]
+
+
+def examples(pieces: Sequence[str], limit: int = 8) -> str:
+    return printable(" ".join(pieces[:limit])) + " ..." * (len(pieces) > limit)
+
+
+def print_added(first_id: int, pieces: Sequence[str]) -> None:
+    print(f"Added {len(pieces):,} pieces, ids {first_id} to {first_id + len(pieces) - 1}: {examples(pieces)}")
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    before, after = comparison.tokens_before, comparison.tokens_after
+    text = "seen text (--eval CORPUS gives a fair figure)" if comparison.seen else "the --eval text"
+    change = f" ({after / before - 1:+.1%})" if before else ""
+    print(f"Tokens on {comparison.characters:,} characters of {text}: {before:,} -> {after:,}{change}")
+    for label, pieces in (("before", comparison.pieces_before), ("after", comparison.pieces_after)):
+        print(f"  {label:<6} {len(pieces):>3}  {printable(' '.join(pieces))}")

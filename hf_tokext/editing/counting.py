@@ -1,0 +1,56 @@
+"""The counting pass: a corpus as the base's own tokens. It needs no other shard, and learns nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import TokextError
+from .pairs import Ints
+from .symbols import BREAK, END, Symbols
+
+#: Learning holds every token in memory, at about 35 bytes each.
+MAX_TOKENS = 250_000_000
+#: A longer document is counted in parts of this many characters, which bounds the engine's memory.
+BLOCK = 32_768
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The runs of symbols that could merge, document by document (see `Symbols`).
+
+    The counts of shards add up, in any order, to counts from which the same pieces are learned.
+    """
+
+    base_size: int
+    symbols: Ints
+
+    def __add__(self, other: "Counts") -> "Counts":
+        if other.base_size != self.base_size:
+            raise TokextError("These counts were made with different tokenizers. Count every shard with one.")
+        return Counts(self.base_size, np.concatenate([self.symbols, other.symbols]))
+
+
+def blocks(texts: Iterable[str]) -> list[str]:
+    return [text[start : start + BLOCK] for text in texts for start in range(0, len(text), BLOCK)]
+
+
+def count(base: Symbols, batches: Iterable[list[str]]) -> Counts:
+    parts, total = [np.zeros(0, np.int32)], 0
+    for batch in batches:
+        parts.append(_without_lone_tokens(base.encode(blocks(batch)), base.size))
+        total += len(parts[-1])
+        if total > MAX_TOKENS:
+            raise TokextError(
+                f"The corpus has over {MAX_TOKENS:,} tokens, the most that extend learns from. "
+                "Pass a part of it, such as with --max-documents."
+            )
+    return Counts(base.size, np.concatenate(parts))
+
+
+def _without_lone_tokens(symbols: Ints, base_size: int) -> Ints:
+    """A word that is one token has nothing to merge, and in English most words are."""
+    token = np.pad(symbols >= 0, 1)
+    useful = token[1:-1] & (token[:-2] | token[2:] | (symbols >= base_size))
+    closes = np.insert(useful[:-1], 0, False) & (symbols == BREAK)
+    return symbols[useful | closes | (symbols == END)]

@@ -1,0 +1,138 @@
+"""Learning new pieces for a vocabulary from a corpus."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from ..corpus import CorpusLike, as_corpus, read_words
+from ..corpus.words import Words
+from ..errors import TokextError
+from ..formats.locate import Source
+from ..formats.source import read_vocabulary
+from ..progress import Progress, silent
+from ..writer import Folder, ensure_writable, write_folder
+from .comparison import Comparison, Sample, compare
+from .counting import Counts, count
+from .learner import Standing, learn
+from .models import Model, open_model
+from .rules import Rules
+from .symbols import Symbols
+from .terms import add_terms
+
+#: From this share of ASCII characters, protecting ASCII leaves most of a corpus as it was.
+MOSTLY_ASCII = 0.8
+
+
+@dataclass(frozen=True)
+class Extension:
+    """`pieces` are the new ones, from id `first_id`. The first `for_words` of them are for the terms."""
+
+    folder: Folder
+    first_id: int
+    pieces: tuple[str, ...]
+    for_words: int
+    #: The terms that did not become one token, each with its reason.
+    refused_words: Mapping[str, str]
+    comparison: Comparison
+    notes: tuple[str, ...]
+
+
+def extend(
+    base: Source,
+    corpus: CorpusLike,
+    output: str | os.PathLike[str],
+    *,
+    add: int,
+    protect: CorpusLike = "ascii",
+    words: Words | None = None,
+    eval_corpus: CorpusLike | None = None,
+    punctuation: bool = True,
+    join_digits: bool = False,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Extension:
+    """Write `base` with exactly `add` more pieces, learned from `corpus` by continuing its merges.
+
+    `protect` names the text that keeps its ids: "ascii", "none" or a corpus. Each of `words` becomes one
+    token. A smaller extension is a prefix of a larger one with the same settings.
+    """
+    if add < 1:
+        raise TokextError(f"--add {add}: pass 1 or more.")
+    ensure_writable(output, overwrite)
+    old = read_vocabulary(base, family=family)
+    model = open_model(old, "extend")
+    corpus, terms = as_corpus(corpus), read_words(words)
+    # Read now, so that a fault in it shows before the long work.
+    held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
+    rules = Rules(old, protect, punctuation=punctuation, join_digits=join_digits)
+
+    refused = add_terms(model, rules, terms) if terms else {}
+    for_words = len(model.new)
+    if for_words > add:
+        raise TokextError(
+            f"--add {add}: the --words alone need {for_words:,} pieces. Pass --add {for_words} or more."
+        )
+
+    sample = Sample()
+    symbols = Symbols(model.vocabulary())
+    learn_pieces(
+        model, rules, symbols, count(symbols, sample.watch(corpus.batches(progress=progress))), add, progress
+    )
+    notes = _ascii_note(sample.texts) if rules.protects_ascii else ()
+    if (found := len(model.new)) < add:
+        cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
+        raise TokextError(
+            " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *notes])
+        )
+
+    new = model.vocabulary()
+    comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
+    progress("Writing and checking", 0, None)
+    settings = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
+    folder = write_folder(
+        new,
+        output,
+        command="extend",
+        base=old,
+        settings=settings | rules.settings,
+        corpus=corpus.summary(),
+        auto_class=auto_class,
+        overwrite=overwrite,
+    )
+    return Extension(
+        folder,
+        len(old),
+        tuple(map(new.readable, range(len(old), len(new)))),
+        for_words,
+        refused,
+        comparison,
+        notes,
+    )
+
+
+def learn_pieces(
+    model: Model, rules: Rules, symbols: Symbols, counts: Counts, add: int, progress: Progress = silent
+) -> None:
+    """Append to `model` until it has `add` new pieces, or `counts` can give no more."""
+    pieces = learn(
+        counts, symbols.spell, lambda piece: Standing.BARRED if piece in model else rules.standing(piece)
+    )
+    while len(model.new) < add and (piece := next(pieces, None)):
+        # A new piece can complete an old one that nothing reached, which the learner does not see.
+        # The model does, and declines the few pieces that this cuts off.
+        if model.append(piece) and len(model.new) % 100 == 1:
+            progress("Learning", len(model.new), add)
+
+
+def _ascii_note(texts: list[str]) -> tuple[str, ...]:
+    text = "".join(texts)
+    share = len(text.encode("ascii", "ignore")) / len(text)
+    if share < MOSTLY_ASCII:
+        return ()
+    return (
+        f"The corpus is {share:.0%} ASCII, whose ids are protected, so there is little to learn. "
+        "--protect none learns from all of it.",
+    )

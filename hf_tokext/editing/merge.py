@@ -1,0 +1,116 @@
+"""Appending one SentencePiece model's pieces to another."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from ..corpus import CorpusLike
+from ..errors import TokextError
+from ..formats.locate import Source
+from ..formats.provenance import fingerprint
+from ..formats.source import read_vocabulary
+from ..vocabulary import Piece, PieceType, SentencePieceModel, Vocabulary
+from ..writer import Folder, ensure_writable, write_folder
+from .models import open_model
+from .reaching import reach
+from .rules import Rules, reserved_texts
+
+_PRESENT = "is in the base already"
+_SPECIAL = "is a control token or a byte of the donor"
+
+Skipped = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Merge:
+    """`pieces` are the new ones, from id `first_id`. The `bridges` among them lead to the donor's own."""
+
+    folder: Folder
+    first_id: int
+    pieces: tuple[str, ...]
+    bridges: tuple[str, ...]
+    #: The donor's pieces that were left out, by the reason.
+    skipped: Mapping[str, list[str]]
+
+
+def merge(
+    base: Source,
+    donor: Source,
+    output: str | os.PathLike[str],
+    *,
+    classic: bool = False,
+    protect: CorpusLike | None = None,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+) -> Merge:
+    """Write `base` with the pieces of `donor` after its own, each reachable, and `protect` as for `extend`.
+
+    `classic` is the usual recipe instead: every piece that the base lacks, at score 0, unprotected.
+    """
+    if classic and protect is not None:
+        raise TokextError(
+            "--classic is the usual recipe exactly, and protects nothing. Leave out it or --protect."
+        )
+    ensure_writable(output, overwrite)
+    old, given = read_vocabulary(base, family=family), read_vocabulary(donor)
+    for source, vocabulary in ((base, old), (donor, given)):
+        if not isinstance(vocabulary.model, SentencePieceModel):
+            raise TokextError(
+                f"{source}: not a SentencePiece model, and merge joins two of those. Use hf-tokext extend."
+            )
+    _refuse_collisions(old, given, donor)
+
+    if classic:
+        new, skipped = merge_classic(old, given)
+        settings = {}
+    else:
+        rules = Rules(old, "ascii" if protect is None else protect, join_digits=True)
+        new, skipped = merge_safely(old, given, rules)
+        settings = rules.settings
+    pieces = tuple(piece.text for piece in new.entries[len(old) :])
+    if not pieces:
+        reasons = "; ".join(f"{len(texts):,} skipped, as each {reason}" for reason, texts in skipped.items())
+        raise TokextError(f"{donor}: adds nothing to the base ({reasons}). Choose another donor.")
+
+    folder = write_folder(
+        new,
+        output,
+        command="merge",
+        base=old,
+        settings={"classic": classic, "donor": fingerprint(given)} | settings,
+        auto_class=auto_class,
+        overwrite=overwrite,
+    )
+    return Merge(folder, len(old), pieces, tuple(text for text in pieces if text not in given.ids), skipped)
+
+
+def merge_classic(base: Vocabulary, donor: Vocabulary) -> tuple[Vocabulary, Skipped]:
+    new = [Piece(piece.text) for piece in donor.pieces if piece.text not in base.ids]
+    return base.with_pieces(new), {_PRESENT: [piece.text for piece in donor.pieces if piece.text in base.ids]}
+
+
+def merge_safely(base: Vocabulary, donor: Vocabulary, rules: Rules) -> tuple[Vocabulary, Skipped]:
+    model = open_model(base, "merge")
+    scores = {piece.text: piece.score for piece in donor.pieces}
+    skipped: Skipped = {}
+    for text, _, kind in sorted(donor.pieces, key=lambda piece: -piece.score):
+        if text in base.ids:
+            skipped.setdefault(_PRESENT, []).append(text)
+        elif kind not in (PieceType.NORMAL, PieceType.USER_DEFINED):
+            skipped.setdefault(_SPECIAL, []).append(text)
+        elif refusal := reach(model, rules, text, lambda step: scores.get(step, -math.inf)):
+            skipped.setdefault(refusal.value, []).append(text)
+    return model.vocabulary(), skipped
+
+
+def _refuse_collisions(base: Vocabulary, donor: Vocabulary, source: Source) -> None:
+    controls = set(reserved_texts(base))
+    for piece in donor.pieces:
+        if piece.type == PieceType.NORMAL and piece.text in controls:
+            raise TokextError(
+                f"{source}: its piece {piece.text} collides with a control token of the base. "
+                "Train the donor without that text, or use hf-tokext extend."
+            )

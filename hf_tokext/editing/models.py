@@ -1,0 +1,157 @@
+"""A vocabulary's model in plain Python, for single pieces: how a text is cut, and which pieces make which."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ..errors import TokextError
+from ..vocabulary import Piece, PieceType, PipelineModel, SentencePieceModel, Vocabulary
+from .symbols import PARKED
+
+#: How much likelier than its best cut a new Unigram piece is, as a logarithm.
+MARGIN = 1.0
+
+
+class _Model:
+    """`scores` holds the ordinary pieces; `new` those that were appended, in order."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        self.base = base
+        self.scores = {piece.text: piece.score for piece in base.pieces if piece.type == PieceType.NORMAL}
+        self.new: list[str] = []
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.scores or text in self.base.ids
+
+    def undo(self, count: int) -> None:
+        """Keep only the first `count` new pieces."""
+        while len(self.new) > count:
+            del self.scores[self.new.pop()]
+
+
+class BPE(_Model):
+    """New merges rank after the old ones, so the old pieces are formed as before."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        super().__init__(base)
+        model = base.model
+        # SentencePiece and tiktoken merge any neighbours that spell a piece; tokenizer.json lists pairs.
+        self._listed: dict[tuple[str, str], int] | None = None
+        self._merges: dict[str, tuple[str, str]] = {}
+        if isinstance(model, PipelineModel):
+            self._listed = {pair: -rank for rank, pair in enumerate(model.merges)}
+            self._first = -float(len(model.merges))
+        elif isinstance(model, SentencePieceModel):
+            self._first = math.floor(min(score for score in self.scores.values() if score > PARKED)) - 1.0
+        else:
+            self.scores = {text: -float(base.ids[text]) for text in self.scores}
+            self._first = -float(len(base))
+
+    def _score(self, pair: tuple[str, str]) -> float:
+        text = pair[0] + pair[1]
+        if self._listed is None or self._merges.get(text) == pair:
+            return self.scores.get(text, -math.inf)
+        return self._listed.get(pair, -math.inf)
+
+    def _states(self, text: str, floor: float) -> Iterator[list[str]]:
+        parts = list(text)
+        scores = list(map(self._score, pairwise(parts)))
+        while True:
+            yield parts
+            if (best := max(scores, default=floor)) <= floor:
+                return
+            at = scores.index(best)
+            parts = [*parts[:at], parts[at] + parts[at + 1], *parts[at + 2 :]]
+            start = max(at - 1, 0)
+            scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
+
+    def cut(self, text: str) -> list[str]:
+        """The text when every merge that ranks before the next new one is done."""
+        *_, last = self._states(text, PARKED)
+        return last
+
+    def parts(self, piece: str) -> list[str]:
+        """What the piece's text becomes without it. If that is two pieces, it is always made of them."""
+        *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
+        return last
+
+    def append(self, text: str) -> bool:
+        """Add a piece, unless it is one already or its own text would not reach it."""
+        if text in self:
+            return False
+        if len(text) > 1:
+            parts = self.cut(text)
+            if len(parts) != 2 or not all(part in self.scores for part in parts):
+                return False
+            self._merges[text] = (parts[0], parts[1])
+        self.scores[text] = self._first - len(self.new)
+        self.new.append(text)
+        return True
+
+    def vocabulary(self) -> Vocabulary:
+        scored = isinstance(self.base.model, SentencePieceModel)
+        pieces = [Piece(text, self.scores[text] if scored else 0.0) for text in self.new]
+        return self.base.with_pieces(pieces, [self._merges[text] for text in self.new if len(text) > 1])
+
+
+class Unigram(_Model):
+    """A new piece scores a little over its best cut, so it replaces that cut and displaces few old pieces."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        super().__init__(base)
+        self._lowest, self._highest = min(self.scores.values()), max(self.scores.values())
+
+    def _best(self, text: str) -> tuple[float, list[str]]:
+        """The likeliest cut into two pieces or more."""
+        best: list[tuple[float, list[str]]] = [(0.0, [])]
+        for end in range(1, len(text) + 1):
+            # SentencePiece's score for a character that it lacks.
+            paths = [(best[-1][0] + self.scores.get(text[end - 1], self._lowest - 10), end - 1)]
+            for start in range(end == len(text), end - 1):
+                if text[start:end] in self.scores:
+                    paths.append((best[start][0] + self.scores[text[start:end]], start))
+            score, start = max(paths)
+            best.append((score, [*best[start][1], text[start:end]]))
+        return best[-1]
+
+    def parts(self, piece: str) -> list[str]:
+        return self._best(piece)[1]
+
+    def reaches(self, piece: str) -> bool:
+        return len(piece) == 1 or self.scores.get(piece, -math.inf) > self._best(piece)[0]
+
+    def append(self, text: str) -> bool:
+        if text in self:
+            return False
+        self.scores[text] = self._lowest
+        self.new.append(text)
+        return True
+
+    def vocabulary(self) -> Vocabulary:
+        # Short pieces first, because they are in the cuts that the long ones must beat. Scores stay within
+        # the base's range, from whose ends SentencePiece derives those of unknown and user-defined pieces.
+        for text in sorted(self.new, key=len):
+            self.scores[text] = min(max(self._best(text)[0] + MARGIN, self._lowest), self._highest)
+        return self.base.with_pieces(Piece(text, self.scores[text]) for text in self.new)
+
+
+Model = BPE | Unigram
+
+
+def open_model(base: Vocabulary, command: str) -> Model:
+    model = base.model
+    settings = model.pipeline["model"] if isinstance(model, PipelineModel) else {}
+    marked = settings.get("continuing_subword_prefix") or settings.get("end_of_word_suffix")
+    if model.algorithm == "bpe" and not marked:
+        return BPE(base)
+    if model.algorithm == "unigram":
+        return Unigram(base)
+    kind = (
+        f"BPE that marks its pieces with {marked}"
+        if model.algorithm == "bpe"
+        else f"a {model.algorithm} model"
+    )
+    raise TokextError(
+        f"The base is {kind}, and {command} needs plain BPE or Unigram. "
+        "Make a new tokenizer with hf-tokext train."
+    )

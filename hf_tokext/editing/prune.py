@@ -1,0 +1,160 @@
+"""Dropping the pieces that a corpus needs least."""
+
+import heapq
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ..corpus import CorpusLike, as_corpus
+from ..errors import TokextError
+from ..formats.encoder import Encoder
+from ..formats.files import ID_MAP_FILE
+from ..formats.locate import Source
+from ..formats.source import read_vocabulary
+from ..progress import Progress, silent
+from ..vocabulary import PipelineModel, Vocabulary
+from ..writer import Folder, ensure_writable, write_folder
+from .comparison import Comparison, Sample, compare
+from .counting import blocks
+from .models import BPE, Model, open_model
+from .symbols import flat
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """`removed` lists the least needed first. `old_to_new[i]` is the new id of the old id i, or None."""
+
+    folder: Folder
+    removed: tuple[str, ...]
+    #: How many of the removed pieces the corpus used.
+    used: int
+    old_to_new: tuple[int | None, ...]
+    comparison: Comparison
+
+
+def prune(
+    base: Source,
+    corpus: CorpusLike,
+    output: str | os.PathLike[str],
+    *,
+    remove: int,
+    eval_corpus: CorpusLike | None = None,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Pruning:
+    """Write `base` without the `remove` pieces whose loss costs `corpus` least, and the map of its ids."""
+    if remove < 1:
+        raise TokextError(f"--remove {remove}: pass 1 or more.")
+    ensure_writable(output, overwrite)
+    old = read_vocabulary(base, family=family)
+    model = open_model(old, "prune")
+    if remove > (most := len(_removable(model))):
+        raise TokextError(
+            f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control tokens "
+            f"that keep every text encodable. Pass --remove {most} or less."
+        )
+    corpus, sample = as_corpus(corpus), Sample()
+    held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
+    uses = count_uses(old, sample.watch(corpus.batches(progress=progress)))
+
+    removed = least_needed(model, uses, remove)
+    new = without(old, set(removed))
+    old_to_new = tuple(new.ids.get(piece.text) for piece in old.entries)
+    id_map = {"version": 1, "old_size": len(old), "new_size": len(new), "old_to_new": old_to_new}
+    comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
+    progress("Writing and checking", 0, None)
+    folder = write_folder(
+        new,
+        output,
+        command="prune",
+        base=old,
+        settings={"remove": remove},
+        corpus=corpus.summary(),
+        auto_class=auto_class,
+        overwrite=overwrite,
+        extra_files={ID_MAP_FILE: json.dumps(id_map).encode() + b"\n"},
+    )
+    names = tuple(old.readable(old.ids[text]) for text in removed)
+    return Pruning(folder, names, sum(uses[text] > 0 for text in removed), old_to_new, comparison)
+
+
+def count_uses(vocabulary: Vocabulary, batches: Iterable[list[str]]) -> Counter[str]:
+    encoder, uses = Encoder(vocabulary), np.zeros(len(vocabulary), np.int64)
+    for batch in batches:
+        uses += np.bincount(flat(encoder.encode(blocks(batch))), minlength=len(uses))
+    return Counter(dict(zip((piece.text for piece in vocabulary.entries), uses.tolist(), strict=True)))
+
+
+def _removable(model: Model) -> list[str]:
+    named = {token.text for token in model.base.added} | set(model.base.conventions.roles.values())
+    return [text for text in model.scores if len(text) > 1 and text not in named]
+
+
+def least_needed(model: Model, uses: Counter[str], count: int) -> list[str]:
+    """Takes them out of `model` one by one. A piece hands its uses to its parts, and goes before they can."""
+    removable, uses = set(_removable(model)), uses.copy()
+    # A Unigram piece needs no other, and its best cut changes as pieces go.
+    made_of = {text: model.parts(text) for text in removable} if isinstance(model, BPE) else {}
+    needed_by = Counter(part for parts in made_of.values() for part in parts)
+
+    def parts(text: str) -> list[str]:
+        return made_of.get(text) or model.parts(text)
+
+    def cost(text: str) -> tuple[int, float, int, str]:
+        """The extra tokens. At the same cost, the piece that the base itself rates lowest goes first."""
+        return (
+            uses[text] and uses[text] * (len(parts(text)) - 1),
+            model.scores[text],
+            -model.base.ids[text],
+            text,
+        )
+
+    heap = sorted(cost(text) for text in removable if not needed_by[text])
+    removed: list[str] = []
+    while len(removed) < count:
+        stored = heapq.heappop(heap)
+        if (current := cost(text := stored[-1])) > stored:
+            heapq.heappush(heap, current)
+            continue
+        for part in parts(text) if made_of or uses[text] else ():
+            uses[part] += uses[text]
+            needed_by[part] -= 1
+            if made_of and not needed_by[part] and part in removable:
+                heapq.heappush(heap, cost(part))
+        del model.scores[text]
+        removed.append(text)
+    return removed
+
+
+def without(vocabulary: Vocabulary, removed: set[str]) -> Vocabulary:
+    """The other pieces keep their order."""
+    kept = (index for index, piece in enumerate(vocabulary.entries) if piece.text not in removed)
+    new_ids = {old: new for new, old in enumerate(kept)}
+    model = vocabulary.model
+    if isinstance(model, PipelineModel):
+        merges = tuple(pair for pair in model.merges if removed.isdisjoint((*pair, "".join(pair))))
+        model = replace(model, merges=merges, pipeline=_renumbered(model.pipeline, new_ids))
+    return replace(
+        vocabulary,
+        pieces=tuple(piece for piece in vocabulary.pieces if piece.text not in removed),
+        model=model,
+        added=tuple(token._replace(id=new_ids[token.id]) for token in vocabulary.added),
+    )
+
+
+def _renumbered(part: Any, new_ids: Mapping[int, int], key: str = "") -> Any:
+    """A part of tokenizer.json, whose post-processor, padding and Unigram model name tokens by id."""
+    if isinstance(part, Mapping):
+        return {name: _renumbered(value, new_ids, name) for name, value in part.items()}
+    if isinstance(part, list):
+        return [_renumbered(value, new_ids, key) for value in part]
+    if key in ("ids", "sep", "cls", "pad_id", "unk_id") and isinstance(part, int):
+        return new_ids[part]
+    return part

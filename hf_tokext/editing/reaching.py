@@ -1,0 +1,38 @@
+"""Adding a piece that was asked for by name, with the pieces that BPE needs on the way to it."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+from .models import Model, Unigram
+from .rules import Refusal, Rules
+
+
+def reach(model: Model, rules: Rules, text: str, prefer: Callable[[str], float]) -> Refusal | None:
+    """Make `text` one token, or change nothing and say why. `prefer` rates the possible steps."""
+    before = len(model.new)
+    refusal = _build(model, rules, text, prefer)
+    if refusal:
+        model.undo(before)
+    return refusal
+
+
+def _build(model: Model, rules: Rules, text: str, prefer: Callable[[str], float]) -> Refusal | None:
+    if text not in model and (refusal := rules.refusal(text)):
+        return refusal
+    if isinstance(model, Unigram):
+        if text in model.base.ids and not model.reaches(text):
+            return Refusal.DORMANT
+        model.append(text)
+        return None
+
+    for character in text:
+        if character not in model:
+            if refusal := rules.refusal(character):
+                return refusal
+            model.append(character)
+    while len(parts := model.cut(text)) > 1:
+        steps = [left + right for left, right in pairwise(parts)]
+        steps.sort(key=lambda step: (rules.ragged(step), -prefer(step), len(step)))
+        if not any(not rules.refusal(step) and model.append(step) for step in steps):
+            return next(filter(None, map(rules.refusal, steps)), Refusal.DORMANT)
+    return None

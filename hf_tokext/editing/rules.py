@@ -1,0 +1,149 @@
+"""What a new piece may hold, and which text it must leave alone."""
+
+import re
+from collections.abc import Callable, Iterable
+from enum import Enum
+from typing import Any
+
+import numpy as np
+import regex
+
+from ..corpus import CorpusLike, as_corpus
+from ..formats.bytelevel import to_bytes
+from ..formats.pipeline import steps
+from ..vocabulary import SPACE, PieceType, PipelineModel, SentencePieceModel, Vocabulary
+from .learner import Standing
+from .symbols import Symbols
+
+#: The longest piece that is learned, in characters. Longer ones come from boilerplate.
+MAX_LENGTH = 32
+
+_DIGIT = re.compile(r"\d")
+_PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
+# A space after anything else, or punctuation beside a letter.
+_LOOSE = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
+_BROKEN = re.compile("[\udc80-\udcff]")
+
+Protected = Callable[[str], bool]
+
+
+class Refusal(str, Enum):
+    """Why a piece cannot be added, and what would allow it."""
+
+    RESERVED = "holds a control token, or a character that no piece can"
+    ASCII = "would change the ids of ASCII text; --protect none allows it"
+    PROTECTED = "would change the ids of the protected corpus; --protect none allows it"
+    DIGITS = "joins a digit, which the base keeps apart; --join-digits allows it"
+    PUNCTUATION = "holds punctuation; leave out --no-punctuation to allow it"
+    WORDS = "is several words to the base, which never merges across them"
+    DORMANT = "is a piece of the base already, but one that the base never produces"
+
+
+class Rules:
+    """Judges pieces in the vocabulary's spelling. `protect` is "ascii", "none" or a corpus."""
+
+    def __init__(
+        self,
+        base: Vocabulary,
+        protect: CorpusLike = "ascii",
+        *,
+        punctuation: bool = True,
+        join_digits: bool = False,
+    ) -> None:
+        self._byte_level = base.byte_level
+        self.protects_ascii = False
+        self._protected: Protected | None = None
+        #: For the folder's record of its settings.
+        self.settings: dict[str, Any] = {"protect": protect}
+        if isinstance(protect, str) and protect in ("ascii", "none"):
+            self.protects_ascii = protect == "ascii"
+        else:
+            corpus = as_corpus(protect)
+            self._protected = _protection(base, corpus.batches())
+            self.settings["protect"] = corpus.summary()
+        self._punctuation = punctuation
+        self._digits = join_digits or not _keeps_digits_apart(base)
+        # tokenizers would decode the first as a byte, and SentencePiece refuses the second.
+        reserved = [] if base.byte_level else ["<0x[0-9a-fA-F]{2}>", "\0"]
+        self._reserved = re.compile("|".join([*reserved, *map(re.escape, reserved_texts(base))]) or "(?!)")
+        # The Metaspace decoder deletes every space in a text's first token.
+        model = base.model
+        decoders = steps(model.pipeline["decoder"]) if isinstance(model, PipelineModel) else ()
+        self._inner_spaces = all(step["type"] != "Metaspace" for step in decoders)
+
+    def surface(self, piece: str) -> str:
+        """The text that a piece stands for. Each byte of an incomplete character is a lone surrogate."""
+        if self._byte_level:
+            return to_bytes(piece).decode(errors="surrogateescape")
+        return piece.replace(SPACE, " ")
+
+    def refusal(self, piece: str) -> Refusal | None:
+        text = self.surface(piece)
+        if self._reserved.search(text):
+            return Refusal.RESERVED
+        if self.protects_ascii and text.isascii():
+            return Refusal.ASCII
+        if len(text) > 1:
+            if not self._digits and _DIGIT.search(text):
+                return Refusal.DIGITS
+            if not self._punctuation and _PUNCTUATION.search(text):
+                return Refusal.PUNCTUATION
+            if not self._inner_spaces and " " in text[1:]:
+                return Refusal.WORDS
+        return Refusal.PROTECTED if self._protected and self._protected(piece) else None
+
+    def ragged(self, piece: str) -> bool:
+        """Whether it joins a part of a character to something outside that character."""
+        if not self._byte_level or not _BROKEN.search(self.surface(piece)):
+            return False
+        return any(byte & 0xC0 != 0x80 for byte in to_bytes(piece)[1:])
+
+    def standing(self, piece: str) -> Standing:
+        text = self.surface(piece)
+        if len(text) > MAX_LENGTH or self.refusal(piece):
+            return Standing.BARRED
+        return Standing.LOOSE if _LOOSE.search(text) else Standing.WORD
+
+
+def reserved_texts(vocabulary: Vocabulary) -> list[str]:
+    """What is cut out of a text before the model sees it, or stands for no text."""
+    kinds = (PieceType.UNKNOWN, PieceType.CONTROL, PieceType.USER_DEFINED)
+    texts = {piece.text for piece in vocabulary.entries if piece.type in kinds}
+    return sorted(texts | {token.text for token in vocabulary.added}, key=lambda text: (-len(text), text))
+
+
+def _keeps_digits_apart(base: Vocabulary) -> bool:
+    if isinstance(base.model, SentencePieceModel):
+        return base.model.splits_digits
+    # A byte-level base says so with its pre-tokenizer, across whose cuts nothing is learned.
+    texts = {piece.text for piece in base.pieces if piece.type == PieceType.NORMAL} - set(
+        reserved_texts(base)
+    )
+    return not base.byte_level and not any(len(text) > 1 and re.search("[0-9]", text) for text in texts)
+
+
+def _protection(base: Vocabulary, batches: Iterable[list[str]]) -> Protected:
+    symbols = Symbols(base)
+    # Callers may or may not cut a text at the control tokens that it spells, so both readings are kept.
+    controls = re.compile("|".join(map(re.escape, reserved_texts(base))) or "(?!)")
+    encoded = (
+        symbols.encode(
+            batch + [part for text in batch if controls.search(text) for part in controls.split(text)]
+        )
+        for batch in batches
+    )
+    if base.model.algorithm == "unigram":
+        # A Unigram piece competes wherever its text stands, whatever the cut was.
+        texts = ["".join(symbols.spell(s) if s >= 0 else "\0" for s in part.tolist()) for part in encoded]
+        alphabet = set().union(*texts)
+        return lambda piece: alphabet.issuperset(piece) and any(piece in text for text in texts)
+
+    # The first new merge in a text joins two of the base's tokens. Without it, no other can follow.
+    barred: set[str] = set()
+    for part in encoded:
+        pairs = (part[:-1].astype(np.int64) << 32 | part[1:])[(part[:-1] >= 0) & (part[1:] >= 0)]
+        barred.update(
+            symbols.spell(p >> 32) + symbols.spell(p & 0xFFFFFFFF) for p in np.unique(pairs).tolist()
+        )
+        barred.update(map(symbols.spell, np.unique(part[part >= symbols.size]).tolist()))
+    return barred.__contains__
