@@ -4,6 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import transformers
+
 from .errors import TokextError
 from .formats.files import read_json
 from .formats.folder import folder_files
@@ -76,9 +78,7 @@ def load_default_class(folder: Path, config: dict[str, Any]) -> Any:
     if CONFIG_KEY in config:
         fast = config["auto_map"]["AutoTokenizer"][1]
         return (GLMTokenizerFast if fast else GLMTokenizer)._from_folder(folder)
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
-
     # AutoTokenizer would first read the model's config, which takes seconds of imports and may want trust.
     generic = config.get("tokenizer_class") == "PreTrainedTokenizerFast"
-    loader = PreTrainedTokenizerFast if generic else AutoTokenizer
+    loader = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
     return loader.from_pretrained(str(folder), trust_remote_code=False, local_files_only=True)

@@ -105,7 +105,7 @@ class Vocabulary:
         return isinstance(model, RanksModel) or (isinstance(model, PipelineModel) and model.byte_level)
 
     def readable(self, index: int) -> str:
-        """The entry as a person reads it. Byte-level pieces become text, with \\xNN for part of a character."""
+        """As a person reads it: a byte-level piece becomes text, with \\xNN for part of a character."""
         text, _, kind = self.entries[index]
         if not self.byte_level or kind is not PieceType.NORMAL or max(text, default="") > LAST_BYTE_LETTER:
             return text

@@ -39,10 +39,10 @@ def why_inexact(vocabulary: Vocabulary) -> str | None:
     spelled = {piece.text for piece in normal}
     tied: dict[float, set[str]] = defaultdict(set)
     for text, score, _ in normal:
-        # The merge list orders tied runs of spaces as SentencePiece does, and pieces with nothing in common never meet.
+        # The merge list copes with tied runs of spaces, and pieces with nothing in common never meet.
         if len(text) > 1 and text.strip(SPACE):
             if not tied[score].isdisjoint(text):
-                return "pieces with equal scores compete, and a merge list cannot break the ties as SentencePiece does"
+                return "pieces with equal scores compete, and a merge list breaks such ties differently"
             tied[score].update(text)
     if not spelled.issuperset("".join(spelled)):
         return "some pieces hold a character that is no piece itself, which tokenizers cannot merge"

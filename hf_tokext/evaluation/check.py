@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import TokextError
 from ..formats.conventions import Configs
 from ..formats.encoder import Encoder
-from ..formats.files import MODEL_CONFIG_FILE, PROVENANCE_FILE, declared_rows, read_bytes, read_json
+from ..formats.files import PROVENANCE_FILE, declared_rows, read_bytes, read_json
 from ..formats.locate import Source, locate
 from ..formats.pipeline import load_backend
 from ..formats.provenance import read_provenance
@@ -88,7 +88,7 @@ class Inspection:
             backend = load_backend(read_bytes(self.folder / JSON_FILE).decode("utf-8-sig"))
         held, wanted = backend.get_vocab(), self.vocabulary.ids
         pieces = backend.get_vocab_size(with_added_tokens=False)
-        # A token that only the config lists is added by transformers on load.
+        # A stock class adds on load a token that only the config lists.
         moved = [text for text, index in held.items() if wanted.get(text) != index]
         if pieces != len(self.vocabulary.pieces) and (moved or pieces < len(self.vocabulary.pieces)):
             sizes = f"{len(self.vocabulary.pieces):,} pieces and {JSON_FILE} has {pieces:,}"
@@ -97,6 +97,8 @@ class Inspection:
             text = min(moved, key=held.__getitem__)
             ids = f"id {held[text]} from {JSON_FILE}, and {wanted.get(text, 'none')} from the other files"
             yield Finding(IDS, "fail", f"{text!r} gets {ids}. {self.cure}")
+        elif self.ours and len(held) < len(wanted):
+            yield Finding(IDS, "fail", f"{JSON_FILE} lacks {min(wanted.keys() - held)!r}. {self.cure}")
         else:
             yield Finding(IDS, "ok", f"{JSON_FILE} loads every token at its declared id.")
             backend.no_padding()
@@ -113,7 +115,7 @@ class Inspection:
             return
         if self.ours and any(self._differs(name, code) for name, code in code_files().items()):
             yield Finding(
-                ALONE, "skip", "Its code is not this release's, and was not run; the installed classes were."
+                ALONE, "skip", "Its code is another release's and was not run; the installed one was."
             )
 
         import transformers
@@ -187,7 +189,7 @@ class Inspection:
         rows = declared_rows(self.configs.model)
         if rows is None:
             return
-        sizes = f"The tokenizer has {len(self.vocabulary):,} tokens and the model {rows:,} rows ({MODEL_CONFIG_FILE})."
+        sizes = f"The tokenizer has {len(self.vocabulary):,} tokens and the model {rows:,} rows."
         if rows < len(self.vocabulary):
             cure = "Give it the rows with `hf-tokext adapt MODEL TOKENIZER -o DIR`."
             yield Finding(MODEL, "fail", f"{sizes} {cure}")

@@ -45,11 +45,11 @@ def faults(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> It
 def cautions(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> Iterator[str]:
     """Limits of transformers 4.33 that no rewriting of the files lifts."""
     if code_slots(config) and "." in folder.resolve().name:
-        yield "transformers 4.33 cannot load code from a folder with a dot in its name. Rename it for that version."
+        yield "transformers 4.33 cannot load code from a folder with a dot in its name. Rename it."
     if any(
         not step.get("split", True) or step.get("prepend_scheme") == "first" for step in _metaspaces(document)
     ):
-        yield "transformers 4.33 ignores this Metaspace step's options, and may give other ids. Use 4.57 or newer."
+        yield "transformers 4.33 ignores its Metaspace options, and may give other ids. Use 4.57 or newer."
 
 
 def _metaspaces(document: dict[str, Any]) -> list[dict[str, Any]]:

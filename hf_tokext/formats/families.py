@@ -74,8 +74,8 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
         raise TokextError(f"the files fit several families. Pass --family {' or --family '.join(choices)}.")
     if not choices and isinstance(vocabulary.model, RanksModel):
         raise TokextError(
-            f"{len(vocabulary.pieces):,} tiktoken ranks of no known family. If the file is cut short, download "
-            f"it again; otherwise pass --family {' or '.join(fitting)}, or use the model's tokenizer.json."
+            f"{len(vocabulary.pieces):,} tiktoken ranks of no known family. If the file is cut short, "
+            f"download it again; otherwise pass --family {' or '.join(fitting)}, or use its tokenizer.json."
         )
     return choices[0] if choices else None
 
@@ -100,7 +100,7 @@ def refuse_other_size(model: Vocabulary, whole: Vocabulary, rows: int | None) ->
     if rows is not None and not len(whole) <= rows <= len(whole) + _SPARE_ROWS:
         if len(model.pieces) != published or rows < published + len(whole) - len(model.pieces) - _SPARE_ROWS:
             raise TokextError(
-                f"config.json declares {rows:,} rows, but as {name} this model file has {len(whole):,} tokens. "
+                f"config.json declares {rows:,} rows, but as {name} the file has {len(whole):,} tokens. "
                 "Restore the checkpoint's own model file, or pass the model file alone."
             )
     elif rows is None and len(model.pieces) < published:

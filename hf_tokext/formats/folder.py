@@ -43,7 +43,7 @@ def folder_files(vocabulary: Vocabulary, auto_class: str, *, with_json: bool = T
         files[MODEL_FILE] = model_bytes(vocabulary)
     if with_json:
         files[JSON_FILE] = tokenizer_json(vocabulary, for_our_code=auto_class != STOCK).encode()
-    # Not TokenizersBackend, which transformers 4 lacks, nor a model's class, which on 5 rebuilds the pipeline.
+    # Not TokenizersBackend, which transformers 4 lacks, nor a model's class, which 5 rebuilds.
     config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
     if auto_class != STOCK:
         config = class_config(runtime_settings(vocabulary), fast=auto_class == "fast")

@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from ..errors import TokextError
+from ..runtime.glm_settings import BREAK
 from ..vocabulary import AddedToken, Piece, PieceType, PipelineModel, Vocabulary
 from .tokens import with_tokens
 
@@ -56,6 +57,10 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
     pipeline = {
         name: document.get(name) for name in ("normalizer", "pre_tokenizer", "post_processor", "decoder")
     }
+    # The step that a folder with our code adds is no part of the vocabulary.
+    first, *rest = [*steps(pipeline["normalizer"])] or [{}]
+    if first.get("pattern") == {"String": BREAK}:
+        pipeline["normalizer"] = {"type": "Sequence", "normalizers": rest} if rest else None
     described = PipelineModel(
         algorithm=algorithm.lower(),
         pipeline={**pipeline, "model": model},

@@ -17,7 +17,7 @@ FORMAT = 1
 
 
 def fingerprint(vocabulary: Vocabulary) -> str:
-    """Equal for two vocabularies with the same model and added tokens, whichever files they were read from."""
+    """Equal for vocabularies with the same model and added tokens, whichever files they came from."""
     return sha256(model_bytes(vocabulary) + json.dumps(vocabulary.added).encode()).hexdigest()
 
 

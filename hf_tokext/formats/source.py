@@ -79,7 +79,7 @@ def blamed_on(place: object) -> Iterator[None]:
         raise TokextError(f"{place}: {error}") from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise TokextError(
-            f"{place}: a config entry has the wrong form ({error!r}). Restore the checkpoint's own JSON files."
+            f"{place}: a config entry has the wrong form ({error!r}). Restore the original JSON files."
         ) from error
 
 

@@ -1,6 +1,7 @@
 """Any Vocabulary as a tokenizer.json of stock parts, in the form that every release of tokenizers reads."""
 
 import json
+import re
 from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from ..vocabulary import (
     SentencePieceModel,
     Vocabulary,
 )
+from .pipeline import steps
 
 # Unigram in tokenizers matches every piece in text. At this score, spelling a control piece out always wins.
 _NEVER = -10_000.0
@@ -38,12 +40,9 @@ def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str
         conventions = vocabulary.conventions
         parts["post_processor"] = template_processor(conventions.single, conventions.pair, vocabulary.ids)
     if for_our_code:
-        rest = parts["normalizer"]
-        rest = rest["normalizers"] if rest and rest["type"] == "Sequence" else [rest] * bool(rest)
-        unbreak = _replace(BREAK, "")
         parts["normalizer"] = {
             "type": "Sequence",
-            "normalizers": [unbreak, *(s for s in rest if s != unbreak)],
+            "normalizers": [_replace(BREAK, ""), *steps(parts["normalizer"])],
         }
     document = {
         "version": "1.0",
@@ -71,6 +70,10 @@ def needed_flags(vocabulary: Vocabulary) -> list[str]:
 
 def _replace(pattern: str, content: str, kind: str = "String") -> dict[str, Any]:
     return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
+
+
+def _split(pattern: str) -> dict[str, Any]:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 def _symbols(vocabulary: Vocabulary) -> list[AddedToken]:
@@ -118,8 +121,8 @@ def _sentencepiece_parts(
         folding += [_replace("  +", " ", "Regex"), _replace(r"\A | \z", "", "Regex")]
     prefix = [{"type": "Prepend", "prepend": SPACE}] * model.dummy_prefix
     # Where it can, the prefix goes first: a lone newline then keeps it, and only a typed <n> loses it.
-    steps = [*marking, *folding, *prefix] if folding else [*prefix, *marking]
-    normalizer = {"type": "Sequence", "normalizers": [*steps, _replace(" ", SPACE)]}
+    ordered = [*marking, *folding, *prefix] if folding else [*prefix, *marking]
+    normalizer = {"type": "Sequence", "normalizers": [*ordered, _replace(" ", SPACE)]}
     if model.dummy_prefix:
         normalizer = sparing_words(normalizer, symbols, alone=True)
         normalizer = sparing_words(
@@ -133,22 +136,32 @@ def _sentencepiece_parts(
     decoders += [_replace(name, text) for text, name in whitespace.items()]
 
     unknown = next(index for index, piece in enumerate(pieces) if piece.type is PieceType.UNKNOWN)
+    cutter = None
     if model.algorithm == "bpe":
         core = _bpe(pieces, unk_token=pieces[unknown].text, fuse_unk=True, byte_fallback=model.byte_fallback)
     else:
         matched = {PieceType.NORMAL, PieceType.USER_DEFINED}
         scores = [(text, score if kind in matched else _NEVER) for text, score, kind in pieces]
         core = {"type": "Unigram", "unk_id": unknown, "vocab": scores, "byte_fallback": model.byte_fallback}
+        cutter = _stranger_cutter(vocabulary)
     decoder = {"type": "Sequence", "decoders": decoders}
-    return {"normalizer": normalizer, "pre_tokenizer": None, "decoder": decoder, "model": core}
+    return {"normalizer": normalizer, "pre_tokenizer": cutter, "decoder": decoder, "model": core}
+
+
+def _stranger_cutter(vocabulary: Vocabulary) -> dict[str, Any] | None:
+    """An unknown character scores below _NEVER, so a control piece that holds one would win. Cut it out."""
+    pieces = vocabulary.pieces
+    letters = set("".join(text for text, _, kind in pieces if kind is not PieceType.NORMAL))
+    strangers = sorted(letters - set("".join(text for text, _, kind in pieces if kind is PieceType.NORMAL)))
+    symbols = sorted((token.text for token in _symbols(vocabulary)), key=len, reverse=True)
+    return _split("|".join(map(re.escape, [*symbols, *strangers]))) if strangers else None
 
 
 def _ranks_parts(vocabulary: Vocabulary, model: RanksModel) -> dict[str, Any]:
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    split = {"type": "Split", "pattern": {"Regex": model.pattern}, "behavior": "Isolated", "invert": False}
     return {
         "normalizer": None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [_split(model.pattern), byte_level]},
         "decoder": byte_level,
         # tiktoken takes a word that is a piece as it is, even where merging would not reach it.
         "model": _bpe(vocabulary.pieces, fuse_unk=False, byte_fallback=False, ignore_merges=True),

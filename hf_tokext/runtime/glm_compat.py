@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import tokenizers
-from transformers import PreTrainedTokenizerBase
+from transformers.tokenization_utils_base import PreTrainedTokenizerBase, TruncationStrategy
 
 from .glm_settings import AddedToken
 
@@ -48,6 +48,12 @@ def ignored_flags(needs: list[str], unigram: bool) -> list[str]:
 def can_split_special_tokens() -> bool:
     """tokenizers 0.13 always cuts them out of the text."""
     return hasattr(tokenizers.Tokenizer, "encode_special_tokens")
+
+
+def fast_batch(tokenizer: Any, rows: list[Any], truncation: str, **options: Any) -> Any:
+    """The stock encoding of a batch. transformers 4's public calls would come back to our overrides."""
+    encode = getattr(tokenizer, "_batch_encode_plus", None) or tokenizer._encode_plus
+    return encode(rows, truncation_strategy=TruncationStrategy(truncation), **options)
 
 
 class ChatFallback:
@@ -107,6 +113,6 @@ class FastBridges:
 
 
 def lengths(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:
-    """The padding strategy, truncation strategy and length that the options mean. Only a private method knows."""
+    """The padding, truncation and length that the options mean. Only a private method knows."""
     padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(**options)
     return padding.value, truncation.value, max_length

@@ -127,7 +127,7 @@ class TiktokenEngine:
         for text in texts:
             if len(text) > MAX_WHITESPACE_RUN and re.search(rf"(?<!\s)\s{{{MAX_WHITESPACE_RUN + 1}}}", text):
                 raise ValueError(
-                    f"The text has over {MAX_WHITESPACE_RUN:,} whitespace characters in a row. Shorten that run."
+                    f"A text has over {MAX_WHITESPACE_RUN:,} whitespace characters in a row. Shorten it."
                 )
         threads = _threads_for(texts)
         if threads == 1:

@@ -16,6 +16,7 @@ from .glm_compat import (
     ChatFallback,
     FastBridges,
     can_split_special_tokens,
+    fast_batch,
     ignored_flags,
     library_token,
 )
@@ -54,8 +55,8 @@ class GLMTokenizerFast(ChatMixin, CallMixin, TokensMixin, FastBridges, PreTraine
         unigram = isinstance(self._tokenizer.model, tokenizers.models.Unigram)
         if ignored := ignored_flags(self._settings.needs, unigram):
             raise ValueError(
-                f"tokenizers {tokenizers.__version__} ignores {ignored[0]}, and would give wrong ids for this "
-                f"vocabulary. Upgrade transformers{', or pass use_fast=False' if self._model else ''}."
+                f"tokenizers {tokenizers.__version__} ignores {ignored[0]}, and would give wrong ids for "
+                f"this vocabulary. Upgrade transformers{', or pass use_fast=False' if self._model else ''}."
             )
         if self._settings.engine != "tokenizers":
             ids = {text: token.id for text, token in self._added.items()}
@@ -90,16 +91,19 @@ class GLMTokenizerFast(ChatMixin, CallMixin, TokensMixin, FastBridges, PreTraine
         if not texts:
             return {"input_ids": []}, None
         passed = {name: options[name] for name in _PASSED_ON if name in options}
-        inputs: Any = [texts, pairs]
         if can_split_special_tokens():
             passed["split_special_tokens"] = options["split_special_tokens"]
         elif options["split_special_tokens"]:
-            inputs = keep_as_text(inputs, (token.text for token in self._added.values() if token.special))
-            if passed.get("return_offsets_mapping") and inputs[0] != texts:
+            given = [texts, pairs]
+            texts, pairs = keep_as_text(
+                given, (token.text for token in self._added.values() if token.special)
+            )
+            if passed.get("return_offsets_mapping") and [texts, pairs] != given:
                 raise ValueError("Offsets together with split_special_tokens need a newer transformers.")
-        if truncation != "do_not_truncate":
-            passed.update(truncation=truncation, max_length=max_length)
-        batch = PreTrainedTokenizerFast.__call__(self, *inputs, return_attention_mask=False, **passed)
+        rows = texts if pairs is None else list(zip(texts, pairs))
+        batch = fast_batch(
+            self, rows, truncation, max_length=max_length, return_attention_mask=False, **passed
+        )
         columns = dict(batch)
         if self._settings.keeps_masks and options.get("add_special_tokens", True):
             self._respect_masks(columns, batch.encodings)

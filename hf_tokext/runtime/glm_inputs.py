@@ -41,7 +41,7 @@ def forbidden_mask(length: int, context: int) -> np.ndarray:
 def _refuse_huge_mask(length: int) -> None:
     if length > MAX_MASK_LENGTH:
         raise ValueError(
-            f"A row of {length:,} tokens is over the limit of {MAX_MASK_LENGTH:,} for a square attention mask. "
+            f"A row of {length:,} tokens is over the limit of {MAX_MASK_LENGTH:,} for a square mask. "
             "Pass truncation=True with max_length, or return_attention_mask=False."
         )
 

@@ -39,7 +39,7 @@ def template_processor(single: Sequence[str], pair: Sequence[str], ids: Mapping[
 def sparing_words(normalizer: dict[str, Any], words: Iterable[str], *, alone: bool = False) -> dict[str, Any]:
     """Takes the dummy prefix back from a text that starts with one of `words`, or, with `alone`, is one.
 
-    tokenizers normalises an added token as it does a text. With the prefix, it would match only after a space.
+    tokenizers normalises an added token as it does a text. With the prefix, it would need a space first.
     """
     steps = list(normalizer["normalizers"])
     place = next(index for index, step in enumerate(steps) if step["type"] == "Prepend")

@@ -1,4 +1,4 @@
-"""The files of a folder with our code. transformers' own save differs by version and loads only on that one."""
+"""The files of a folder with our code. What transformers itself saves loads only on its own version."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from .glm_engines import SPACE, SentencePieceEngine, TiktokenEngine
 from .glm_settings import BREAK, AddedToken, Settings
@@ -90,9 +91,11 @@ class Splitter:
             spaced = re.sub(r"\A (?! )|(?<! ) \Z", "", spaced)
         first = self._words.pattern.match(spaced)
         # Decoding drops one leading space, so a word that brings its own needs the dummy before it.
-        if self._settings.dummy_prefix and not (first and (spaced[0] != " " or first[0] == spaced)):
-            spaced = " " + spaced
-        parts = list(self._words.split(spaced))
+        dummy = self._settings.dummy_prefix and not (first and (spaced[0] != " " or first[0] == spaced))
+        parts = list(self._words.split(" " * dummy + spaced))
+        if dummy and parts[0]:
+            # As a plain space it would be counted into a <|blank_N|>.
+            parts[0] = SPACE + str(parts[0])[1:]
         if len(parts) == 1:
             yield text
         else:
@@ -102,7 +105,7 @@ class Splitter:
         return text.replace(SPACE, " ") if isinstance(self._engine, SentencePieceEngine) else text
 
 
-def keep_as_text(value: object, controls: Iterable[str]) -> object:
+def keep_as_text(value: Any, controls: Iterable[str]) -> Any:
     """A copy of nested messages in which no string spells a control token."""
     start = re.compile("(?=" + ("|".join(map(re.escape, controls)) or "(?!)") + ").", re.DOTALL)
 

@@ -34,6 +34,12 @@ def _control_member(text: str, as_id: bool) -> property:
     return property(get)
 
 
+class _Cache(dict):
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # Pickled empty, so that datasets computes the same fingerprint before and after a call.
+        return type(self), ()
+
+
 class TokensMixin:
     gmask_token, gmask_token_id = _control_member("[gMASK]", False), _control_member("[gMASK]", True)
     eop_token, eop_token_id = _control_member("<eop>", False), _control_member("<eop>", True)
@@ -61,11 +67,7 @@ class TokensMixin:
         entries = config.pop("added_tokens_decoder", {})
         tokens = (AddedToken.read(index, entry) for index, entry in entries.items())
         self._added = {token.text: token for token in tokens}
-        self._cache: dict[Any, Any] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Without the caches, datasets computes the same fingerprint before and after a call.
-        return {**self.__dict__, "_cache": {}}
+        self._cache = _Cache()
 
     def __len__(self: Any) -> int:
         return max([self.vocab_size, *(token.id + 1 for token in self._added.values())])
@@ -85,7 +87,7 @@ class TokensMixin:
             self._added[text] = token
             changed.append(token)
         if changed:
-            self._cache = {key: value for key, value in self._cache.items() if key == "engine"}
+            self._cache = _Cache(item for item in self._cache.items() if item[0] == "engine")
             named = set(self.all_special_tokens)
             extra = [token.text for token in changed if token.special and token.text not in named]
             set_extra_special_tokens(self, extra_special_tokens(self) + extra)

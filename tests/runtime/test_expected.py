@@ -13,7 +13,7 @@ from tests.support.tiny import GLM_FAMILIES
 
 # Where tokenizers' Precompiled normaliser and its float64 sums part from SentencePiece; see docs/glm.md.
 FOLDED_DIFFERENTLY = {"ａ́ ﬁ́", "ｶﾞｷﾞ ガギ"}
-MOST_NEAR_TIES = 10
+MOST_NEAR_TIES = 4
 
 
 def documents(shared, name):
@@ -81,7 +81,6 @@ def test_corpora(tok, family, expected, shared):
         rows = tok(documents(shared, name), add_special_tokens=False, verbose=False)["input_ids"]
         for ids, digest in zip(rows, digests, strict=True):
             wrong += digest not in (None, hashlib.sha1(",".join(map(str, ids)).encode()).hexdigest()[:8])
-    print(f"{wrong} documents differ")
     assert wrong <= MOST_NEAR_TIES * is_approximate(tok, family)
 
 

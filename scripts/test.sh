@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Installs the project and three versions of transformers, then runs the tests. Arguments go to pytest.
+set -euo pipefail
+source "$(dirname "$0")/env.sh"
+
+python tests/support/stacks.py &
+pip install --quiet --editable '.[dev]'
+wait $!
+# The workers already fill the cores, and torch's own threads would fight them.
+OMP_NUM_THREADS=1 python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
