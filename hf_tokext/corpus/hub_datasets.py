@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import TokextError
+from ..hub.faults import LOGIN, explain, failed_request, status_of
 
 
 def stream_dataset(name: str) -> Iterator[Any]:
@@ -14,12 +15,27 @@ def stream_dataset(name: str) -> Iterator[Any]:
     try:
         splits = datasets.load_dataset(repo, config or None, streaming=True)
         split = split or ("train" if len(splits) != 1 else next(iter(splits)))
-        if split not in splits:
-            raise TokextError(
-                f"{name}: no split {split}. Write {repo}:{config}:SPLIT, with {', '.join(splits)}."
-            )
-        yield from splits[split]
-    except TokextError:
-        raise
+        if split in splits:
+            yield from splits[split]
+            return
+    # datasets raises the errors of whichever parser, file system and HTTP client it was using.
     except Exception as error:
-        raise TokextError(f"{name}: {' '.join(str(error).split())}") from None
+        raise TokextError(f"{name}: {_cause(error, repo)}") from None
+    raise TokextError(
+        f"{name}: no split {split}. Write {repo}:{config}:SPLIT, with one of: {', '.join(splits)}."
+    )
+
+
+def _cause(error: BaseException, repo: str) -> str:
+    from datasets.exceptions import DatasetNotFoundError
+
+    status = status_of(failed_request(error))
+    said = " ".join(str(error).split("Example of usage")[0].split()).rstrip(".")
+    if "gated" in said or status == 403:
+        return f"this dataset is gated. Ask for access on its page, then {LOGIN}."
+    if isinstance(error, DatasetNotFoundError):
+        return f"no such file or folder, and no such dataset on the Hub. For a private one, {LOGIN}."
+    if isinstance(error, ValueError) and "config" in said.lower():
+        return f"{said}. Write {repo}:CONFIG."
+    sentence = explain(error, repo) if status != 404 else None
+    return sentence or f"cannot be read ({said or type(error).__name__})."

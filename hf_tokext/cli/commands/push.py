@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..progress import progress_bar
+from ..terminal import printable
+
+
+def push(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A tokenizer folder.")],
+    repo: Annotated[str, typer.Argument(metavar="REPO", help="OWNER/NAME, or NAME in your own account.")],
+    private: Annotated[bool, typer.Option("--private", help="Make a new repo private.")] = False,
+    revision: Annotated[
+        str | None, typer.Option(metavar="R", help="The branch to commit to. It is made if it is missing.")
+    ] = None,
+    create_pr: Annotated[bool, typer.Option("--create-pr", help="Open a pull request instead.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would change, and stop.")] = False,
+    with_model: Annotated[
+        bool, typer.Option("--with-model", help="Also upload the weights and config.json that DIR holds.")
+    ] = False,
+) -> None:
+    """Check a tokenizer folder, put it on the Hub in one commit, and compare what arrived."""
+    from huggingface_hub.utils import disable_progress_bars, logging
+
+    from ...hub.push import push
+
+    # The client's own bars and retry warnings would cut across ours, and show in logs too.
+    disable_progress_bars()
+    logging.set_verbosity_error()
+    with progress_bar() as progress:
+        result = push(
+            folder,
+            repo,
+            private=private,
+            revision=revision,
+            create_pr=create_pr,
+            dry_run=dry_run,
+            with_model=with_model,
+            progress=progress,
+        )
+    hint = " (--with-model uploads weights)" * any(
+        name.endswith((".safetensors", ".bin")) for name in result.left_out
+    )
+    for label, names in {
+        "Would add" if dry_run else "Added": result.added,
+        "Would remove" if dry_run else "Removed": result.removed,
+        "Already there": result.unchanged,
+        f"Left out{hint}": result.left_out,
+    }.items():
+        if names:
+            print(printable(f"{label}: {', '.join(names)}"))
+    for note in result.notes:
+        print(f"Note: {printable(note)}")
+    if dry_run:
+        print(f"Dry run: nothing was sent to {'the new repo ' * result.new_repo}{result.repo}.")
+    elif result.added or result.removed:
+        print(printable(f"Pushed, downloaded again and compared: {result.url}"))
+    else:
+        print(f"{result.repo} is up to date.")

@@ -1,0 +1,1 @@
+"""Publishing a tokenizer folder on the Hugging Face Hub."""

@@ -1,0 +1,63 @@
+"""The model card of a new repo: how to load the tokenizer, and facts measured on it."""
+
+import re
+from pathlib import Path
+
+from ..configs import CONFIGS
+from ..evaluation.portability import code_slots
+from ..formats.encoder import Encoder
+from ..formats.files import read_json
+from ..formats.provenance import read_provenance
+from ..formats.source import read_vocabulary
+from ..runtime.glm_settings import CONFIG_FILE
+
+_SAMPLES = {"Chinese": "zh.txt", "English": "en.txt"}
+_LISTED = 20
+
+
+def model_card(folder: Path, repo: str) -> str:
+    vocabulary = read_vocabulary(folder)
+    trust = ", trust_remote_code=True" * bool(code_slots(read_json(folder / CONFIG_FILE)))
+    controls = [_code(token.text) for token in vocabulary.added if token.special]
+    more = f" and {len(controls) - _LISTED:,} more" * (len(controls) > _LISTED)
+    facts = {
+        "Tokens": f"{len(vocabulary):,}",
+        "Algorithm": "byte-level " * vocabulary.byte_level + vocabulary.model.algorithm,
+        "Control tokens": " ".join(controls[:_LISTED]) + more or "none",
+    }
+    if vocabulary.conventions.family:
+        facts["Family"] = _code(vocabulary.conventions.family)
+    if record := read_provenance(folder):
+        facts["Made by"] = _code(f"hf-tokext {record['command']}") + f", version {_code(record['version'])}"
+        corpus = record.get("corpus")
+        if isinstance(corpus, dict) and all(
+            isinstance(corpus.get(key), int) for key in ("documents", "bytes")
+        ):
+            facts["Corpus"] = f"{corpus['documents']:,} documents, {corpus['bytes']:,} bytes"
+
+    encoder, measured = Encoder(vocabulary), []
+    for language, name in _SAMPLES.items():
+        lines = (CONFIGS / "samples" / name).read_text("utf-8").splitlines()
+        characters, tokens = sum(map(len, lines)), sum(map(len, encoder.encode(lines)))
+        measured.append(f"| {language} | {characters:,} | {tokens:,} | {characters / max(tokens, 1):.2f} |")
+    return "\n".join(
+        [
+            "---\nlibrary_name: transformers\ntags:\n- tokenizer\n- hf-tokext\n---\n",
+            f"# {repo}\n",
+            "```python\nfrom transformers import AutoTokenizer\n",
+            f'tokenizer = AutoTokenizer.from_pretrained("{repo}"{trust})',
+            'ids = tokenizer("你好, world")["input_ids"]\n```\n',
+            "| | |\n|---|---|",
+            *(f"| {name} | {value} |" for name, value in facts.items()),
+            "\n## Measured\n",
+            "On the short, model-written samples that ship with hf-tokext, with no special tokens added.\n",
+            "| Sample | Characters | Tokens | Characters per token |\n|---|--:|--:|--:|",
+            *measured,
+            "",
+        ]
+    )
+
+
+def _code(text: object) -> str:
+    """Entities keep a token such as <s> or <|user|> from acting as HTML, Markdown or a table's border."""
+    return "<code>" + re.sub(r"[^\w .-]|_", lambda match: f"&#{ord(match[0])};", str(text)) + "</code>"

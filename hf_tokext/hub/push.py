@@ -1,0 +1,190 @@
+"""Puts a checked tokenizer folder on the Hub in one commit."""
+
+import os
+import re
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from huggingface_hub import get_token
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id
+
+from ..errors import TokextError
+from ..evaluation.check import check
+from ..evaluation.portability import code_slots
+from ..formats.files import (
+    MODEL_CONFIG_FILE,
+    TEMPLATE_FOLDER,
+    TOKENIZER_FILES,
+    declared_rows,
+    read_json,
+    tokenizer_files,
+)
+from ..formats.source import read_vocabulary
+from ..progress import Progress, silent
+from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY
+from .card import model_card
+from .faults import LOGIN, explained
+from .remote import UNCHANGED, Remote
+
+CARD = "README.md"
+_WEIGHTS = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
+_MODEL_FILES = re.compile(
+    r"(generation_|adapter_)?config\.json|(modeling_|configuration_|quantization)\w*\.py"
+)
+_PAPERS = re.compile(r"README\.md|(MODEL_)?LICEN[CS]E(\.\w+)?|NOTICE(\.\w+)?")
+
+
+@dataclass(frozen=True)
+class Pushed:
+    """What a push did, or would do. `commit` is None after a dry run."""
+
+    repo: str
+    url: str
+    commit: str | None
+    new_repo: bool
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    unchanged: tuple[str, ...]
+    #: Files of the folder that are no part of what was pushed.
+    left_out: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def push(
+    folder: str | os.PathLike[str],
+    repo: str,
+    *,
+    private: bool = False,
+    revision: str | None = None,
+    create_pr: bool = False,
+    dry_run: bool = False,
+    with_model: bool = False,
+    progress: Progress = silent,
+) -> Pushed:
+    """Uploads the tokenizer's files, and `with_model` also the weights and config that lie beside them."""
+    path = Path(folder)
+    _refuse_bad_arguments(path, repo, dry_run)
+    progress("Checking the folder", 0, None)
+    for finding in check(path).findings:
+        if finding.status == "fail":
+            raise TokextError(f"{folder}: not pushed, since it failed its check. {finding.message}")
+    files, model = _choose_files(path, with_model)
+
+    progress("Reading the repo", 0, None)
+    remote = Remote(repo, revision)
+    held = remote.head.files if remote.head else {}
+    _refuse_unsafe(remote, model, private, create_pr)
+    with tempfile.TemporaryDirectory() as scratch:
+        # A card or a licence that is already there is its owner's.
+        files = {name: file for name, file in files.items() if not (_PAPERS.fullmatch(name) and name in held)}
+        if CARD not in files and not held.keys() - {".gitattributes"}:
+            files[CARD] = Path(scratch, CARD)
+            files[CARD].write_bytes(model_card(path, remote.repo).encode())
+        add = {
+            name: file for name, file in files.items() if not (remote.head and remote.head.holds(name, file))
+        }
+        stale = sorted(name for name in held if _is_tokenizer_file(name) and name not in files)
+        plan = Pushed(
+            repo=remote.repo,
+            url=remote.url,
+            commit=None,
+            new_repo=remote.head is None,
+            added=tuple(sorted(add)),
+            removed=tuple(stale),
+            unchanged=tuple(sorted(files.keys() - add.keys())),
+            left_out=tuple(sorted(_visible_files(path) - files.keys())),
+            notes=tuple(_notes(path, remote, files, scratch)),
+        )
+        if dry_run:
+            return plan
+        if remote.head and not add and not stale:
+            if remote.branch_exists:
+                return replace(plan, commit=remote.head.commit)
+            return replace(plan, commit=remote.branch())
+        progress("Uploading", 0, None)
+        message = f"Upload {'model and ' * bool(model)}tokenizer with hf-tokext"
+        commit, url = remote.commit(add, stale, message=message, private=private, create_pr=create_pr)
+        progress("Comparing the commit", 0, None)
+        remote.verify(commit, files, [name for name in files if not _WEIGHTS.fullmatch(name)], stale)
+    return replace(plan, commit=commit, url=url)
+
+
+def _refuse_bad_arguments(folder: Path, repo: str, dry_run: bool) -> None:
+    if not folder.is_dir():
+        raise TokextError(f"{folder}: no such folder. The folder comes first, and the repo second.")
+    try:
+        validate_repo_id(repo)
+    except HFValidationError:
+        raise TokextError(
+            f"{repo}: not a repo's name. Write OWNER/NAME, in letters, digits and -_."
+        ) from None
+    if not dry_run and not get_token():
+        raise TokextError(f"{repo}: you are not logged in to the Hub: {LOGIN}. {UNCHANGED}")
+
+
+def _visible_files(folder: Path) -> set[str]:
+    return {path.name for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
+
+
+def _is_tokenizer_file(name: str) -> bool:
+    return name in TOKENIZER_FILES or (name.startswith(f"{TEMPLATE_FOLDER}/") and name.endswith(".jinja"))
+
+
+def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[str]]:
+    """By name, and never all that is there: the folder may also hold a corpus or a key."""
+    visible = _visible_files(folder)
+    model = {
+        name for name in visible if with_model and (_WEIGHTS.fullmatch(name) or _MODEL_FILES.fullmatch(name))
+    }
+    if with_model and not any(map(_WEIGHTS.fullmatch, model)):
+        raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
+    names = {path.relative_to(folder).as_posix() for path in tokenizer_files(folder)}
+    names |= model | set(filter(_PAPERS.fullmatch, visible))
+    config = read_json(folder / CONFIG_FILE)
+    if code_slots(config) and CONFIG_KEY not in config:
+        # Its code is not ours, so there is no telling which of these it opens.
+        own = {name for name in visible if name.endswith((".py", ".model", ".tiktoken"))}
+        names |= {name for name in own if not _MODEL_FILES.fullmatch(name)}
+    return {name: folder / name for name in sorted(names)}, model
+
+
+def _refuse_unsafe(remote: Remote, model: Collection[str], private: bool, create_pr: bool) -> None:
+    if create_pr and not remote.branch_exists:
+        raise TokextError(
+            f"{remote.repo}: no branch {remote.revision} for a pull request to go to. {UNCHANGED}"
+        )
+    if remote.head is None:
+        return
+    if private and not remote.head.private:
+        raise TokextError(
+            f"{remote.repo}: it exists and is public. Make it private on the Hub, or leave out --private. "
+            f"{UNCHANGED}"
+        )
+    others = sorted(name for name in remote.head.files if _WEIGHTS.fullmatch(name) and name not in model)
+    if model and others:
+        raise TokextError(
+            f"{remote.repo}: its {others[0]} could be loaded in place of your weights, and push removes no "
+            f"weights. Delete it there, or push to a new repo. {UNCHANGED}"
+        )
+
+
+def _notes(folder: Path, remote: Remote, files: Collection[str], scratch: str) -> list[str]:
+    notes = []
+    if not get_token():
+        notes.append(f"You are not logged in, so a private repo looks like a new one. To push, {LOGIN}.")
+    if remote.head and MODEL_CONFIG_FILE in remote.head.files and MODEL_CONFIG_FILE not in files:
+        with explained(remote.repo, UNCHANGED):
+            config = remote.read(MODEL_CONFIG_FILE, remote.head.commit, scratch)
+        try:
+            rows = declared_rows(read_json(config))
+        except TokextError:
+            return [*notes, f"The repo's {MODEL_CONFIG_FILE} is not valid, so its size was not compared."]
+        if rows is not None and rows < (size := len(read_vocabulary(folder))):
+            notes.append(
+                f"The repo's model has {rows:,} rows and this tokenizer {size:,} tokens. "
+                "Run `hf-tokext adapt`, and push its result with --with-model."
+            )
+    return notes

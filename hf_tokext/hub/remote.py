@@ -1,0 +1,193 @@
+"""One revision of one repo: reading it, and changing it all at once or not at all."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
+
+from ..errors import TokextError
+from .faults import explain, explained, is_transient, retried, status_of
+
+UNCHANGED = "Nothing was changed."
+_TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`files` maps each path to its id: git's for a small file, and the SHA-256 for a large one."""
+
+    commit: str
+    private: bool
+    files: Mapping[str, str]
+
+    def holds(self, name: str, path: Path) -> bool:
+        held = self.files.get(name)
+        return held is not None and held == file_id(path, git=len(held) == 40)
+
+
+def file_id(path: Path, *, git: bool = False) -> str:
+    digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if git else hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+class Remote:
+    def __init__(self, repo: str, revision: str | None) -> None:
+        self.api = HfApi(library_name="hf-tokext")
+        with explained(repo, UNCHANGED):
+            self.repo = repo if "/" in repo else f"{retried(self.api.whoami)['name']}/{repo}"
+            self.revision = revision
+            #: The revision, or the commit that it would start from. None if there is no repo.
+            self.head = self._snapshot(revision)
+            self.branch_exists = self.head is not None or revision in (None, "main")
+            if self.head is None and revision:
+                self.head = self._snapshot(None)
+
+    @property
+    def url(self) -> str:
+        return f"{self.api.endpoint}/{self.repo}"
+
+    def read(self, name: str, commit: str, folder: str) -> Path:
+        """Into a cache of its own, so that what comes back is the Hub's copy and never an older one."""
+        return Path(
+            retried(lambda: self.api.hf_hub_download(self.repo, name, revision=commit, cache_dir=folder))
+        )
+
+    def commit(
+        self, add: Mapping[str, Path], remove: Sequence[str], *, message: str, private: bool, create_pr: bool
+    ) -> tuple[str, str]:
+        """Return the commit and its page. A repo or branch that was made for it is removed if it fails."""
+        with ExitStack() as undo:
+            with explained(self.repo, UNCHANGED):
+                parent = self._prepare(private, undo)
+                additions = [CommitOperationAdd(name, str(path)) for name, path in add.items()]
+                # Apart from the commit, because the client retries this step itself.
+                self.api.preupload_lfs_files(
+                    self.repo, additions, revision=self.revision, create_pr=create_pr, free_memory=False
+                )
+            operations = [*additions, *(CommitOperationDelete(name, is_folder=False) for name in remove)]
+
+            def send() -> tuple[str, str]:
+                info = self.api.create_commit(
+                    self.repo,
+                    operations,  # type: ignore[arg-type]
+                    commit_message=message,
+                    revision=self.revision,
+                    create_pr=create_pr,
+                    parent_commit=parent,
+                )
+                return info.oid, info.pr_url or info.commit_url
+
+            try:
+                # Naming the parent makes a second try safe on a branch. It could open a second pull request.
+                return retried(send, (lambda error: status_of(error) == 429) if create_pr else is_transient)
+            except Exception as error:
+                return self._after_failure(error, add, remove, create_pr)
+
+    def branch(self) -> str:
+        """Make the missing branch, with no commit of its own, and return its head."""
+        with explained(self.repo, UNCHANGED), ExitStack() as undo:
+            return self._prepare(False, undo)
+
+    def verify(
+        self, commit: str, files: Mapping[str, Path], download: Sequence[str], gone: Sequence[str]
+    ) -> None:
+        """Files that are not in `download`, such as weights, are compared by the Hub's hash of them."""
+        outcome = f"Commit {commit[:7]} was made, but could not be compared: push again to compare it."
+        with explained(self.repo, outcome), tempfile.TemporaryDirectory() as cache:
+            there = self._snapshot(commit) or Snapshot(commit, False, {})
+            wrong = [name for name in gone if name in there.files] + [
+                name
+                for name, path in files.items()
+                if not there.holds(name, path)
+                or (name in download and file_id(self.read(name, commit, cache)) != file_id(path))
+            ]
+        if wrong:
+            raise TokextError(
+                f"{self.repo}: commit {commit[:7]} differs from the folder in {', '.join(wrong)}. "
+                "Check the repo's .gitignore and .gitattributes, then push again."
+            )
+
+    def _snapshot(self, revision: str | None) -> Snapshot | None:
+        try:
+            info = retried(lambda: self.api.model_info(self.repo, revision=revision, timeout=_TIMEOUT))
+        except (RepositoryNotFoundError, RevisionNotFoundError):
+            return None
+        tree = retried(lambda: list(self.api.list_repo_tree(self.repo, revision=info.sha, recursive=True)))
+        files = {
+            entry.path: entry.lfs.sha256 if entry.lfs else entry.blob_id
+            for entry in tree
+            if hasattr(entry, "blob_id") and hasattr(entry, "lfs")
+        }
+        return Snapshot(str(info.sha), bool(info.private), files)
+
+    def _prepare(self, private: bool, undo: ExitStack) -> str:
+        """Make the repo and the branch where they are missing, and return the commit to build on."""
+        api, repo, branch = self.api, self.repo, self.revision or "main"
+        made = False
+        if self.head is None:
+            try:
+                retried(lambda: api.create_repo(repo, private=private or None))
+                made = True
+            except HfHubHTTPError as error:
+                # A try whose answer was lost has made it. So may someone else have, so it is never removed.
+                if status_of(error) != 409:
+                    raise
+            self.head = self._snapshot(None)
+            if self.head is None or set(self.head.files) - {".gitattributes"} or private > self.head.private:
+                raise TokextError(f"{repo}: the name is taken, by a repo that appeared just now. {UNCHANGED}")
+        start = self.head.commit
+        if made:
+            undo.enter_context(self._undone_on_failure(start, whole=True))
+        if not self.branch_exists:
+            retried(lambda: api.create_branch(repo, branch=branch, revision=start, exist_ok=True))
+            if not made:
+                undo.enter_context(self._undone_on_failure(start, whole=False))
+        return start
+
+    @contextmanager
+    def _undone_on_failure(self, start: str, *, whole: bool) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if self._remove(start, whole=whole) or not isinstance(error, TokextError):
+                raise
+            kept = f"The new {'repo' if whole else 'branch'} was made, and is still there."
+            raise TokextError(f"{str(error).removesuffix(UNCHANGED).rstrip()} {kept}") from None
+
+    def _remove(self, start: str, *, whole: bool) -> bool:
+        """Remove the repo or branch that this push made, but only while nothing has been committed to it."""
+        with suppress(Exception):
+            heads = map(self._snapshot, {self.revision, None} if whole else {self.revision})
+            if all(head is None or head.commit == start for head in heads):
+                if whole:
+                    self.api.delete_repo(self.repo)
+                else:
+                    self.api.delete_branch(self.repo, branch=str(self.revision))
+                return True
+        return False
+
+    def _after_failure(
+        self, error: Exception, add: Mapping[str, Path], remove: Sequence[str], create_pr: bool
+    ) -> tuple[str, str]:
+        """A commit can arrive although its answer is lost, so look before saying that it failed."""
+        sentence = explain(error, self.repo)
+        if sentence is None:
+            if isinstance(error, ValueError) and "README.md" in str(error):
+                raise TokextError(f"{' '.join(str(error).split())} {UNCHANGED}") from None
+            raise error
+        if create_pr and is_transient(error):
+            raise TokextError(f"{self.repo}: {sentence} First see whether the pull request was opened.")
+        if not create_pr and status_of(error) not in (401, 403, 429):
+            with explained(self.repo, "The commit may have arrived: push again to find out."):
+                head = self._snapshot(self.revision)
+            if head and all(map(head.holds, add, add.values())) and not head.files.keys() & remove:
+                return head.commit, f"{self.url}/commit/{head.commit}"
+        raise TokextError(f"{self.repo}: {sentence} {UNCHANGED}") from None
