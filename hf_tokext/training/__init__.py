@@ -1,0 +1,1 @@
+"""New vocabularies from text, and the presets that shape them."""

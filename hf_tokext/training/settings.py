@@ -1,0 +1,165 @@
+"""Everything that shapes a training run. A preset is a JSON file that sets some of the same fields."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import regex
+
+from ..configs import CONFIGS
+from ..errors import TokextError
+from ..formats.files import read_json
+
+FORMAT = 1
+Algorithm = Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char"]
+Preset = str | os.PathLike[str] | None
+
+SENTENCEPIECE = ("bpe", "unigram")
+MAX_SIZE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    algorithm: str = "bpe"
+    vocab_size: int = 0
+    family: str | None = None
+    documents: Literal["line", "paragraph", "file"] | None = None
+    #: Each is TEXT or ROLE=TEXT.
+    special_tokens: tuple[str, ...] = ()
+    reserve: int = 0
+    add_bos: bool = False
+    add_eos: bool = False
+    alphabet: str = ""
+    #: None lets characters compete with longer pieces, or keeps all where there is no byte fallback.
+    character_coverage: float | None = None
+    max_piece_length: int | None = None
+    min_frequency: int = 0
+    split_digits: bool = False
+    leading_space: bool = False
+    #: Patterns, tried in order, whose matches are the stretches of text that a piece may not leave.
+    rules: tuple[str, ...] = ()
+    #: Patterns whose matches each become one token, if the corpus holds them more than once.
+    keep: tuple[str, ...] = ()
+    sample_mb: float | None = None
+    seed: int = 0
+
+
+_TYPES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("algorithm", "family", "documents", "alphabet"), (str, "a string")),
+    **dict.fromkeys(
+        ("vocab_size", "reserve", "max_piece_length", "min_frequency", "seed"), (int, "a whole number")
+    ),
+    **dict.fromkeys(("character_coverage", "sample_mb"), (int | float, "a number")),
+    **dict.fromkeys(("add_bos", "add_eos", "split_digits", "leading_space"), (bool, "true or false")),
+    **dict.fromkeys(("special_tokens", "rules", "keep"), (list | tuple, "a list of strings")),
+}
+#: Settings that only some algorithms have. A preset's is passed over, and a flag is refused.
+_ONLY_FOR = {
+    "character_coverage": (*SENTENCEPIECE, "wordpiece", "char"),
+    "max_piece_length": (*SENTENCEPIECE, "byte-bpe"),
+    "min_frequency": ("byte-bpe", "wordpiece", "char"),
+    "leading_space": SENTENCEPIECE,
+    "rules": (*SENTENCEPIECE, "byte-bpe"),
+}
+
+
+def flag(name: str) -> str:
+    return "--special-token" if name == "special_tokens" else "--" + name.replace("_", "-")
+
+
+def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str, Any]) -> Settings:
+    """A flag beats --preset, which beats --domain, which beats --language. Lists add up in that order."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    layers = [_read("language", language), _read("domain", domain), _read("preset", preset), given]
+    _check_types(given, "")
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            merged[name] = (*value, *merged.get(name, ())) if isinstance(value, list | tuple) else value
+    algorithm = merged.get("algorithm", Settings.algorithm)
+    if algorithm not in get_args(Algorithm):
+        raise TokextError(
+            f"there is no algorithm {algorithm!r}. Choose from {', '.join(get_args(Algorithm))}."
+        )
+    for name, algorithms in _ONLY_FOR.items():
+        if algorithm not in algorithms:
+            if given.get(name):
+                raise TokextError(f"{algorithm} has no {flag(name)}. It is for {', '.join(algorithms)}.")
+            merged.pop(name, None)
+    if "vocab_size" not in merged:
+        raise TokextError("no size was given. Pass --vocab-size N, or a --language that sets one.")
+    settings = Settings(**merged)
+    _check_values(settings)
+    return settings
+
+
+def changed(settings: Settings) -> dict[str, Any]:
+    """The fields that are not at their defaults, for provenance."""
+    values = {field.name: getattr(settings, field.name) for field in fields(settings)}
+    return {
+        name: value
+        for name, value in values.items()
+        if value != getattr(Settings, name) or name == "algorithm"
+    }
+
+
+def _read(kind: str, name: Preset) -> dict[str, Any]:
+    if name is None:
+        return {}
+    shipped = {path.stem: path for path in sorted((CONFIGS / f"{kind}s").glob("*.json"))}
+    path = shipped.get(name.lower() if isinstance(name, str) else "", Path(name))
+    if not path.is_file():
+        raise TokextError(f"--{kind} {name}: no such preset or file. Choose from {', '.join(shipped)}.")
+    values = read_json(path)
+    if values.pop("format", FORMAT) != FORMAT:
+        raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Upgrade hf-tokext.")
+    values = {key: value for key, value in values.items() if key != "description" and value is not None}
+    _check_types(values, f"{path}: ")
+    return values
+
+
+def _check_types(values: Mapping[str, Any], place: str) -> None:
+    for name, value in values.items():
+        if name not in _TYPES:
+            raise TokextError(
+                f"{place}there is no setting {name!r}. Choose from {', '.join(sorted(_TYPES))}."
+            )
+        kind, wording = _TYPES[name]
+        items = value if isinstance(value, list | tuple) else ()
+        if (
+            not isinstance(value, kind)
+            or isinstance(value, bool) != (kind is bool)
+            or not all(isinstance(item, str) for item in items)
+        ):
+            raise TokextError(f"{place}{name} must be {wording}, not {value!r}.")
+        for pattern in items if name in ("rules", "keep") else ():
+            try:
+                compiled = regex.compile(pattern)
+            except regex.error as error:
+                raise TokextError(f"{place}{pattern} is no regular expression ({error}).") from None
+            if compiled.groups or compiled.match(""):
+                raise TokextError(f"{place}{pattern} must match some text, and group only with (?:...).")
+
+
+def _check_values(settings: Settings) -> None:
+    ranges = {
+        "vocab_size": (1, MAX_SIZE),
+        "reserve": (0, MAX_SIZE),
+        # SentencePiece's own bounds.
+        "character_coverage": (0.98 if settings.algorithm in SENTENCEPIECE else 0.5, 1),
+        "max_piece_length": (1, 512),
+        "min_frequency": (0, 10**12),
+        "sample_mb": (0.01, 10**6),
+    }
+    for name, (low, high) in ranges.items():
+        value = getattr(settings, name)
+        if value is not None and not low <= value <= high:
+            raise TokextError(f"{flag(name)} {value}: pass a value from {low:,} to {high:,}.")
+    if settings.family not in (None, "glm"):
+        raise TokextError(f"there is no family {settings.family!r} to train. The only one is glm.")
+    if settings.family and settings.algorithm not in SENTENCEPIECE:
+        raise TokextError("--preset glm needs SentencePiece. Pass --algorithm bpe or --algorithm unigram.")
+    if settings.family and (settings.add_bos or settings.add_eos):
+        raise TokextError("--preset glm has its own template. Leave out --add-bos and --add-eos.")

@@ -1,0 +1,146 @@
+"""From a corpus to a checked tokenizer folder."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from ..corpus import Corpus, CorpusLike, as_corpus, read_words
+from ..corpus.words import Words
+from ..errors import TokextError
+from ..progress import Progress, silent
+from ..vocabulary import SPACE, Vocabulary
+from ..writer import Folder, ensure_writable, write_folder
+from .cutting import passages, without_fixed, word_finder
+from .fixed import fixed_tokens, with_kept
+from .pipeline_models import learn_pipeline
+from .sampling import Limits, sample
+from .sentencepiece_models import learn_sentencepiece
+from .settings import SENTENCEPIECE, Algorithm, Preset, Settings, changed, resolve
+
+#: How much text keeps each trainer under 3 GB; scripts/benchmark_train.py measures it.
+_LIMITS = {
+    "bpe": Limits(100e6, 16e6),
+    "unigram": Limits(30e6),
+    "byte-bpe": Limits(100e6, 5e6),
+    "wordpiece": Limits(100e6, 12e6),
+    "char": Limits(100e6),
+}
+_LOSSES = {
+    "wordpiece": "wordpiece does not keep whitespace, and a word with an unseen character becomes unknown.",
+    "char": "char turns every character that it has not seen into the unknown token.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trained(Folder):
+    algorithm: str
+    #: The share of the corpus that was learned from. It is under 1 where the corpus was sampled.
+    sampled: float
+    seed: int
+
+
+def train(
+    corpus: CorpusLike,
+    output: str | os.PathLike[str],
+    *,
+    vocab_size: int | None = None,
+    algorithm: Algorithm | None = None,
+    preset: Preset = None,
+    language: Preset = None,
+    domain: Preset = None,
+    words: Words | None = None,
+    special_tokens: Sequence[str] | None = None,
+    reserve: int | None = None,
+    add_bos: bool | None = None,
+    add_eos: bool | None = None,
+    alphabet: str | None = None,
+    character_coverage: float | None = None,
+    max_piece_length: int | None = None,
+    min_frequency: int | None = None,
+    split_digits: bool | None = None,
+    leading_space: bool | None = None,
+    sample_mb: float | None = None,
+    seed: int | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Trained:
+    """Each option is the flag of the same name. None leaves it to the presets, or at its default."""
+    flags = {
+        "vocab_size": vocab_size,
+        "algorithm": algorithm,
+        "special_tokens": special_tokens,
+        "reserve": reserve,
+        "add_bos": add_bos,
+        "add_eos": add_eos,
+        "alphabet": alphabet,
+        "character_coverage": character_coverage,
+        "max_piece_length": max_piece_length,
+        "min_frequency": min_frequency,
+        "split_digits": split_digits,
+        "leading_space": leading_space,
+        "sample_mb": sample_mb,
+        "seed": seed,
+    }
+    settings = resolve(language, domain, preset, flags)
+    ensure_writable(output, overwrite)
+    texts, terms = as_corpus(corpus, documents=settings.documents), read_words(words)
+    vocabulary, share = learn(texts, settings, terms, progress)
+    progress("Writing and checking", 0, None)
+    folder = write_folder(
+        vocabulary,
+        output,
+        command="train",
+        settings=changed(settings) | ({"words": len(terms)} if terms else {}),
+        corpus=texts.summary() | ({"sampled": round(share, 6)} if share < 1 else {}),
+        auto_class=auto_class,
+        overwrite=overwrite,
+    )
+    if loss := _LOSSES.get(settings.algorithm):
+        folder = replace(folder, notes=(*folder.notes, loss))
+    return Trained(**vars(folder), algorithm=settings.algorithm, sampled=share, seed=settings.seed)
+
+
+def learn(
+    corpus: Corpus, settings: Settings, words: Sequence[str] = (), progress: Progress = silent
+) -> tuple[Vocabulary, float]:
+    """The vocabulary, and the share of the corpus that it was learned from."""
+    fixed = fixed_tokens(settings, words)
+    documents = corpus.read(progress)
+    if settings.leading_space:
+        documents = (f" {document}" for document in documents)
+    limits = Limits(settings.sample_mb * 1e6) if settings.sample_mb else _LIMITS[settings.algorithm]
+    by_pattern = settings.rules or settings.algorithm == "byte-bpe"
+    find = word_finder(settings.rules) if by_pattern else partial(str.split, sep=" ")
+    # The other trainers slow down with the length of a run of text that has no spaces.
+    length = 4096 if settings.algorithm == "bpe" else 256
+    texts, share = sample(passages(documents, length), limits, find, settings.seed)
+
+    progress(f"Training {settings.algorithm}", 0, None)
+    is_sentencepiece = settings.algorithm in SENTENCEPIECE
+    if is_sentencepiece:
+        texts = [text.replace(SPACE, " ") for text in texts]
+    fixed = with_kept(fixed, settings, texts)
+    texts = without_fixed(texts, fixed)
+    if not any(text.strip(" \t\r\n\0▅") for text in texts):
+        raise TokextError("the corpus holds nothing but special tokens and --words. Add text to learn from.")
+    trainer = learn_sentencepiece if is_sentencepiece else learn_pipeline
+    return _interruptible(partial(trainer, texts, settings, fixed)), share
+
+
+def _interruptible(work: Callable[[], Vocabulary]) -> Vocabulary:
+    """A native trainer does not return for Ctrl-C, so the main thread only waits for it."""
+    result: Future[Vocabulary] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return result.result()
