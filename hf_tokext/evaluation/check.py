@@ -183,7 +183,7 @@ class Inspection:
             more = f", and {len(lost) - _LISTED:,} more (`hf-tokext vocab --unreachable`)" * (
                 len(lost) > _LISTED
             )
-            yield Finding(IDS, "note", f"{len(lost):,} pieces are unreachable: {texts}{more}.")
+            yield Finding(IDS, "note", f"Unreachable pieces ({len(lost):,}): {texts}{more}.")
 
     def _model_rows(self) -> Iterator[Finding]:
         rows = declared_rows(self.configs.model)

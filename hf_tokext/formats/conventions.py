@@ -14,7 +14,7 @@ from .pipeline import listed_tokens, template_of
 from .tokens import with_controls, with_tokens
 
 GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
-_CARRIED = {
+_CARRIED: dict[str, Any] = {
     "model_max_length": (int, float),
     "model_input_names": list,
     "padding_side": str,

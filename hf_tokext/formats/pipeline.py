@@ -64,7 +64,9 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
     described = PipelineModel(
         algorithm=algorithm.lower(),
         pipeline={**pipeline, "model": model},
-        merges=tuple(tuple(merge.split(" ") if isinstance(merge, str) else merge) for merge in merges),
+        merges=tuple(
+            (left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in merges)
+        ),
         byte_level=any(step["type"] == "ByteLevel" for step in steps(pipeline["pre_tokenizer"])),
     )
     pieces = tuple([Piece(text, score, kinds.get(text, PieceType.NORMAL)) for text, score in vocab])

@@ -27,6 +27,7 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
             raise ValueError(
                 f"The exact class needs the folder's {MODEL_FILE}. Use GLMTokenizerFast without one."
             )
+        # Opened now, so that a damaged file or a missing library shows at load time.
         self._cache["engine"] = open_engine(self._model, self._settings)
         super().__init__(**config)
         self.chat_template = self.chat_template or config.get("chat_template")
@@ -34,6 +35,7 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
     @property
     def _engine(self) -> SentencePieceEngine | TiktokenEngine:
         if "engine" not in self._cache:
+            assert self._model is not None
             self._cache["engine"] = open_engine(self._model, self._settings)
         return self._cache["engine"]
 

@@ -63,7 +63,10 @@ class Splitter:
         whole = self._engine.encode([text for row, text in enumerate(texts) if row not in cut])
         plain = self._engine.encode([part for part in parts if isinstance(part, str)])
         inner = [part[0] for part in parts if isinstance(part, tuple)]
-        sources = {str: iter(plain), tuple: iter(self._engine.encode(inner, verbatim=True) if inner else ())}
+        sources: dict[type, Iterator[list[int]]] = {
+            str: iter(plain),
+            tuple: iter(self._engine.encode(inner, verbatim=True) if inner else ()),
+        }
         others = iter(whole)
 
         def joined(row: list[str | tuple[str] | int]) -> list[int]:
