@@ -1,0 +1,1 @@
+"""Word segmenters: training, storing and scoring them. What cuts the text is in runtime/word_*.py."""

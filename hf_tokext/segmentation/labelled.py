@@ -1,0 +1,92 @@
+"""Text with its word boundaries marked: words separated by spaces, or CoNLL-U."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from ..corpus.rows import Unused
+from ..corpus.text import read_lines, text_encoding
+from ..errors import TokextError
+
+#: A file that is mostly "words" of more characters than this was never segmented.
+_LONG_WORD = 16
+_CONLLU_ROW = re.compile(r"\d+(?:[-.]\d+)?\t.*\t")
+_WITH_TAG = re.compile(r".+/[A-Za-z]{1,5}")
+_CHARACTER_TAG = re.compile(r"[BMESI](-\w+)?")
+_FORMATS = "Put one sentence on each line, with spaces between its words, or pass CoNLL-U."
+
+
+class Sentence(NamedTuple):
+    """`line` is where it starts in its file. No word holds whitespace."""
+
+    line: int
+    words: list[str]
+
+    @property
+    def text(self) -> str:
+        return "".join(self.words)
+
+
+def numbered_lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tuple[int, str]]:
+    """Without the whitespace around them."""
+    try:
+        with open(path, "rb") as stream:
+            for number, line in read_lines(stream, text_encoding(encoding)):
+                if isinstance(line, Unused):
+                    raise TokextError(f"{path}, line {number}: {line.fault}")
+                yield number, line.strip()
+    except OSError as error:
+        raise TokextError(f"{path}: {error.strerror}. Pass a text file.") from None
+
+
+def read_labelled(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> list[Sentence]:
+    lines = list(numbered_lines(path, encoding))
+    first = next((line for _, line in lines if line and not line.startswith("#")), "")
+    if _CONLLU_ROW.match(first) or os.fspath(path).lower().endswith(".conllu"):
+        blocks = (
+            _conllu_sentence(path, rows) for full, rows in groupby(lines, lambda row: bool(row[1])) if full
+        )
+        sentences = [sentence for sentence in blocks if sentence.words]
+    else:
+        sentences = [Sentence(number, line.split()) for number, line in lines if line]
+    if fault := _fault(sentences):
+        raise TokextError(f"{path}: {fault}. {_FORMATS}")
+    return sentences
+
+
+def _conllu_sentence(path: str | os.PathLike[str], rows: Iterable[tuple[int, str]]) -> Sentence:
+    start, parts, words = 0, range(0), []
+    for number, row in rows:
+        if row.startswith("#"):
+            continue
+        if not _CONLLU_ROW.match(row):
+            raise TokextError(f"{path}, line {number}: not a CoNLL-U row. Separate its ten fields with tabs.")
+        start = start or number
+        index, form, _ = row.split("\t", 2)
+        # The text spells a contraction, such as 1-2 "du", but not its parts, nor an empty node such as 2.1.
+        if "-" in index:
+            low, high = map(int, index.split("-"))
+            parts = range(low, high + 1)
+        elif "." in index or int(index) in parts:
+            continue
+        words += form.split()
+    return Sentence(start, words)
+
+
+def _fault(sentences: list[Sentence]) -> str | None:
+    """What would otherwise be learned, or scored against, in silence."""
+    words = [word for sentence in sentences for word in sentence.words]
+    if not words:
+        return "no text"
+    if sum(sentence.text.startswith('{"') for sentence in sentences) * 2 > len(sentences):
+        return "JSON lines, not labelled text"
+    in_long_words = sum(len(word) for word in words if len(word) > _LONG_WORD and not word.isascii())
+    if len(words) == len(sentences) or in_long_words * 2 > sum(map(len, words)):
+        return "no word boundaries are marked"
+    if sum(bool(_WITH_TAG.fullmatch(word)) for word in words) * 2 > len(words):
+        return "the words carry tags, as in word/n"
+    if all(len(each.words) == 2 and _CHARACTER_TAG.fullmatch(each.words[1]) for each in sentences):
+        return "a character and its tag on each line"
+    return None
