@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
@@ -33,17 +34,16 @@ class Sample:
         self.texts: list[str] = []
         self._stride, self._seen, self._size = 1, 0, 0
 
-    def watch(self, batches: Iterable[list[str]]) -> Iterator[list[str]]:
-        for batch in batches:
-            for text in blocks(batch):
-                if self._seen % self._stride == 0:
-                    self.texts.append(text)
-                    self._size += len(text)
-                self._seen += 1
-                if self._size > SAMPLE:
-                    del self.texts[1::2]
-                    self._stride, self._size = self._stride * 2, sum(map(len, self.texts))
-            yield batch
+    def watch(self, texts: Iterable[str]) -> Iterator[str]:
+        for text in chain.from_iterable(blocks(texts)):
+            if self._seen % self._stride == 0:
+                self.texts.append(text)
+                self._size += len(text)
+            self._seen += 1
+            if self._size > SAMPLE:
+                del self.texts[1::2]
+                self._stride, self._size = self._stride * 2, sum(map(len, self.texts))
+            yield text
 
 
 def compare(before: Vocabulary, after: Vocabulary, batches: Iterable[list[str]], *, seen: bool) -> Comparison:

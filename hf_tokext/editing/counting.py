@@ -1,6 +1,6 @@
 """The counting pass: a corpus as the base's own tokens. It needs no other shard, and learns nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from .symbols import BREAK, END, Symbols
 MAX_TOKENS = 250_000_000
 #: A longer document is counted in parts of this many characters, which bounds the engine's memory.
 BLOCK = 32_768
+_BATCH = 400_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +32,24 @@ class Counts:
         return Counts(self.base_size, np.concatenate([self.symbols, other.symbols]))
 
 
-def blocks(texts: Iterable[str]) -> list[str]:
-    return [text[start : start + BLOCK] for text in texts for start in range(0, len(text), BLOCK)]
+def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
+    """The same text, in batches of a bounded size however long a document is."""
+    batch, size = [], 0
+    for text in texts:
+        for start in range(0, len(text), BLOCK):
+            batch.append(text[start : start + BLOCK])
+            size += len(batch[-1])
+            if size >= _BATCH:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
 
 
-def count(base: Symbols, batches: Iterable[list[str]]) -> Counts:
+def count(base: Symbols, texts: Iterable[str]) -> Counts:
     parts, total = [np.zeros(0, np.int32)], 0
-    for batch in batches:
-        parts.append(_without_lone_tokens(base.encode(blocks(batch)), base.size))
+    for batch in blocks(texts):
+        parts.append(_without_lone_tokens(base.encode(batch), base.size))
         total += len(parts[-1])
         if total > MAX_TOKENS:
             raise TokextError(

@@ -78,9 +78,7 @@ def extend(
 
     sample = Sample()
     symbols = Symbols(model.vocabulary())
-    learn_pieces(
-        model, rules, symbols, count(symbols, sample.watch(corpus.batches(progress=progress))), add, progress
-    )
+    learn_pieces(model, rules, symbols, count(symbols, sample.watch(corpus.read(progress))), add, progress)
     notes = _ascii_note(sample.texts) if rules.protects_ascii else ()
     if (found := len(model.new)) < add:
         cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ..errors import TokextError
+from ..formats.tokenizer_json import needed_flags
 from ..vocabulary import Piece, PieceType, PipelineModel, SentencePieceModel, Vocabulary
 from .symbols import PARKED
 
 #: How much likelier than its best cut a new Unigram piece is, as a logarithm.
-MARGIN = 1.0
+MARGIN = 3.0
 
 
 class _Model:
@@ -37,6 +38,7 @@ class BPE(_Model):
         model = base.model
         # SentencePiece and tiktoken merge any neighbours that spell a piece; tokenizer.json lists pairs.
         self._listed: dict[tuple[str, str], int] | None = None
+        self._whole_words = "ignore_merges" in needed_flags(base)
         self._merges: dict[str, tuple[str, str]] = {}
         if isinstance(model, PipelineModel):
             self._listed = {pair: -rank for rank, pair in enumerate(model.merges)}
@@ -74,6 +76,9 @@ class BPE(_Model):
         """What the piece's text becomes without it. If that is two pieces, it is always made of them."""
         *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
         return last
+
+    def reaches(self, text: str) -> bool:
+        return text in self.scores and (self._whole_words or len(self.cut(text)) == 1)
 
     def append(self, text: str) -> bool:
         """Add a piece, unless it is one already or its own text would not reach it."""
@@ -117,8 +122,10 @@ class Unigram(_Model):
     def parts(self, piece: str) -> list[str]:
         return self._best(piece)[1]
 
-    def reaches(self, piece: str) -> bool:
-        return len(piece) == 1 or self.scores.get(piece, -math.inf) > self._best(piece)[0]
+    def reaches(self, text: str) -> bool:
+        if text not in self.scores:
+            return False
+        return len(text) == 1 or text not in self.base.ids or self.scores[text] > self._best(text)[0]
 
     def append(self, text: str) -> bool:
         if text in self:

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,7 @@ import numpy as np
 
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
+from ..evaluation.reach import unreachable
 from ..formats.encoder import Encoder
 from ..formats.files import ID_MAP_FILE
 from ..formats.locate import Source
@@ -62,7 +64,7 @@ def prune(
         )
     corpus, sample = as_corpus(corpus), Sample()
     held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
-    uses = count_uses(old, sample.watch(corpus.batches(progress=progress)))
+    uses = count_uses(old, sample.watch(corpus.read(progress)))
 
     removed = least_needed(model, uses, remove)
     new = without(old, set(removed))
@@ -85,10 +87,10 @@ def prune(
     return Pruning(folder, names, sum(uses[text] > 0 for text in removed), old_to_new, comparison)
 
 
-def count_uses(vocabulary: Vocabulary, batches: Iterable[list[str]]) -> Counter[str]:
+def count_uses(vocabulary: Vocabulary, texts: Iterable[str]) -> Counter[str]:
     encoder, uses = Encoder(vocabulary), np.zeros(len(vocabulary), np.int64)
-    for batch in batches:
-        uses += np.bincount(flat(encoder.encode(blocks(batch))), minlength=len(uses))
+    for batch in blocks(texts):
+        uses += np.bincount(flat(encoder.encode(batch)), minlength=len(uses))
     return Counter(dict(zip((piece.text for piece in vocabulary.entries), uses.tolist(), strict=True)))
 
 
@@ -100,6 +102,7 @@ def _removable(model: Model) -> list[str]:
 def least_needed(model: Model, uses: Counter[str], count: int) -> list[str]:
     """Takes them out of `model` one by one. A piece hands its uses to its parts, and goes before they can."""
     removable, uses = set(_removable(model)), uses.copy()
+    dead = set(unreachable(model.base))
     # A Unigram piece needs no other, and its best cut changes as pieces go.
     made_of = {text: model.parts(text) for text in removable} if isinstance(model, BPE) else {}
     needed_by = Counter(part for parts in made_of.values() for part in parts)
@@ -109,12 +112,9 @@ def least_needed(model: Model, uses: Counter[str], count: int) -> list[str]:
 
     def cost(text: str) -> tuple[int, float, int, str]:
         """The extra tokens. At the same cost, the piece that the base itself rates lowest goes first."""
-        return (
-            uses[text] and uses[text] * (len(parts(text)) - 1),
-            model.scores[text],
-            -model.base.ids[text],
-            text,
-        )
+        index = model.base.ids[text]
+        extra = uses[text] and uses[text] * (len(parts(text)) - 1)
+        return extra, -math.inf if index in dead else model.scores[text], -index, text
 
     heap = sorted(cost(text) for text in removable if not needed_by[text])
     removed: list[str] = []

@@ -17,13 +17,12 @@ def reach(model: Model, rules: Rules, text: str, prefer: Callable[[str], float])
 
 
 def _build(model: Model, rules: Rules, text: str, prefer: Callable[[str], float]) -> Refusal | None:
-    if text not in model and (refusal := rules.refusal(text)):
+    if model.reaches(text):
+        return None
+    if refusal := rules.refusal(text):
         return refusal
     if isinstance(model, Unigram):
-        if text in model.base.ids and not model.reaches(text):
-            return Refusal.DORMANT
-        model.append(text)
-        return None
+        return None if model.append(text) else Refusal.DORMANT
 
     for character in text:
         if character not in model:

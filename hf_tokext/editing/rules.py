@@ -70,6 +70,8 @@ class Rules:
         model = base.model
         decoders = steps(model.pipeline["decoder"]) if isinstance(model, PipelineModel) else ()
         self._inner_spaces = all(step["type"] != "Metaspace" for step in decoders)
+        # There a piece that ends in a space could not be made from its own text.
+        self._trims = isinstance(model, SentencePieceModel) and model.collapses_spaces
 
     def surface(self, piece: str) -> str:
         """The text that a piece stands for. Each byte of an incomplete character is a lone surrogate."""
@@ -100,7 +102,7 @@ class Rules:
 
     def standing(self, piece: str) -> Standing:
         text = self.surface(piece)
-        if len(text) > MAX_LENGTH or self.refusal(piece):
+        if len(text) > MAX_LENGTH or (self._trims and text.endswith(" ")) or self.refusal(piece):
             return Standing.BARRED
         return Standing.LOOSE if _LOOSE.search(text) else Standing.WORD
 
