@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from .editing.merge import merge
     from .editing.prune import prune
     from .evaluation.check import check
+    from .evaluation.evaluate import evaluate
+    from .evaluation.route import Router, route
+    from .evaluation.tune import tune
     from .evaluation.views import show, vocab
     from .hub.push import push
     from .modeling.adapt import adapt
@@ -27,15 +30,19 @@ _HOMES = {
     "GLMTokenizer": "classes",
     "GLMTokenizerFast": "classes",
     "InfillingCollator": "modeling.infilling",
+    "Router": "evaluation.route",
     "adapt": "modeling.adapt",
     "check": "evaluation.check",
     "convert": "editing.convert",
+    "evaluate": "evaluation.evaluate",
     "extend": "editing.extend",
     "merge": "editing.merge",
     "prune": "editing.prune",
     "push": "hub.push",
+    "route": "evaluation.route",
     "show": "evaluation.views",
     "train": "training.train",
+    "tune": "evaluation.tune",
     "vocab": "evaluation.views",
 }
 
@@ -45,16 +52,20 @@ __all__ = [
     "GLMTokenizer",
     "GLMTokenizerFast",
     "InfillingCollator",
+    "Router",
     "TokextError",
     "adapt",
     "check",
     "convert",
+    "evaluate",
     "extend",
     "merge",
     "prune",
     "push",
+    "route",
     "show",
     "train",
+    "tune",
     "vocab",
 ]
 __version__ = "0.1.0"

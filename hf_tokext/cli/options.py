@@ -20,3 +20,7 @@ AutoClass = Annotated[
     Literal["exact", "fast"] | None,
     typer.Option(help="Put our code in the folder, and give AutoTokenizer this class of it."),
 ]
+Tokenizers = Annotated[list[str], typer.Argument(metavar="TOKENIZER...", help=SOURCE_HELP)]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Allow the source's own code to run.")
+]

@@ -1,22 +1,26 @@
-"""What commands print: users' text made safe, and the lines that close a written folder."""
+"""What commands print: tables, and the lines that close a written folder."""
 
-import unicodedata
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
+
+from ..text import printable as printable
 
 if TYPE_CHECKING:
     from ..writer import Folder
 
-_INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """The first column to the left and the others to the right, by their width in a terminal."""
+    from rich.cells import cell_len
 
-def printable(text: str) -> str:
-    """Spell out what would break a line, move the cursor or not show: escapes, newlines, bidi marks."""
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(character)[1:-1] if unicodedata.category(character) in _INVISIBLE else character
-        for character in text
-    )
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip_longest(*cells, fillvalue="")]
+    for first, *others in cells:
+        padded = (
+            " " * (width + 2 - cell_len(cell)) + cell for cell, width in zip(others, widths[1:], strict=False)
+        )
+        print((first + " " * (widths[0] - cell_len(first)) + "".join(padded)).rstrip())
 
 
 def print_folder(folder: "Folder") -> None:

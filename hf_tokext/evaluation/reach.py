@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..formats.bytelevel import to_bytes
+from ..formats.bytelevel import is_text, to_bytes
 from ..formats.folder import model_bytes, runtime_settings
 from ..formats.pipeline import load_backend
 from ..runtime.glm_engines import SentencePieceEngine
@@ -41,13 +41,9 @@ def unreachable(vocabulary: Vocabulary) -> list[int]:
         return [
             index
             for index, text in texts.items()
-            if not _is_text(to_bytes(text))
+            if not is_text(to_bytes(text))
             and not any(text[:cut] in known and text[cut:] in known for cut in range(1, len(text)))
         ]
     engine = SentencePieceEngine(model_bytes(vocabulary), replace(runtime_settings(vocabulary), max_blank=0))
     rows = engine.encode([text.replace(SPACE, " ") for text in texts.values()], verbatim=True)
     return [index for index, ids in zip(texts, rows, strict=True) if ids != [index]]
-
-
-def _is_text(raw: bytes) -> bool:
-    return raw.decode(errors="ignore").encode() == raw

@@ -2,4 +2,9 @@
 
 from ..runtime.glm_engines import to_bytes, to_text
 
-__all__ = ["to_bytes", "to_text"]
+__all__ = ["is_text", "to_bytes", "to_text"]
+
+
+def is_text(raw: bytes) -> bool:
+    """False for bytes that hold only part of a character."""
+    return raw.decode(errors="ignore").encode() == raw

@@ -10,6 +10,7 @@ from ..runtime.glm_settings import CONFIG_FILE, JSON_FILE, MODEL_FILE
 
 PROVENANCE_FILE = "hf_tokext.json"
 ID_MAP_FILE = "id_map.json"
+CURVE_FILE = "tuning.svg"
 TEMPLATE_FOLDER = "additional_chat_templates"
 ICE_FILE = "ice_text.model"
 MODEL_CONFIG_FILE = "config.json"
@@ -17,7 +18,7 @@ MODEL_CONFIG_FILE = "config.json"
 #: What a new tokenizer replaces or removes. A checkpoint's ice_text.model and its code are not among them.
 TOKENIZER_FILES = frozenset(
     {CONFIG_FILE, JSON_FILE, MODEL_FILE, PROVENANCE_FILE, ID_MAP_FILE, *CODE_FILES, *OVERRULING_FILES}
-    | {"vocab.json", "merges.txt", "vocab.txt"}
+    | {CURVE_FILE, "vocab.json", "merges.txt", "vocab.txt"}
 )
 
 # Eight times the largest tokenizer.json in use; anything larger is weights or a corpus.

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from ..errors import TokextError
 from ..runtime.glm_settings import CONFIG_FILE
@@ -98,3 +99,28 @@ def _move_in(stage: Path, target: Path) -> None:
     # Only now: until the new config is there, a rerun may need these to read the source again.
     for path in stale:
         path.unlink()
+
+
+def ensure_file_writable(output: str | os.PathLike[str]) -> None:
+    if os.path.isdir(output):
+        raise TokextError(f"{output}: a folder, not a file. Name the file to write.")
+    ensure_writable(Path(output).parent, overwrite=True)
+
+
+@contextmanager
+def replacing(output: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `output` only once it is whole."""
+    target = Path(output).expanduser()
+    with _explained(output):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_STAGE, dir=target.parent) as scratch:
+            with open(Path(scratch, "file"), "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            Path(scratch, "file").replace(target)
+
+
+def write_file(output: str | os.PathLike[str], content: bytes) -> None:
+    with replacing(output) as file:
+        file.write(content)

@@ -111,6 +111,14 @@ def model_file(folder: Path, configs: Configs) -> Path:
     return others[0]
 
 
+def has_readable_model(folder: Path, configs: Configs) -> bool:
+    try:
+        model_file(folder, configs)
+    except TokextError:
+        return False
+    return True
+
+
 def _is_foreign_ranks(folder: Path, configs: Configs) -> bool:
     """Such as Llama 3's: only tokenizer.json knows their split pattern."""
     is_glm = "GLM" in str(configs.tokenizer.get("tokenizer_class"))

@@ -1,0 +1,98 @@
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import corpus_options as co
+from ..options import Tokenizers, TrustRemoteCode
+from ..progress import progress_bar
+from ..terminal import print_table, printable
+
+
+def evaluate(
+    tokenizers: Tokenizers,
+    corpus: Annotated[
+        list[str], typer.Option("--corpus", metavar="CORPUS", help=f"{co.CORPUS_HELP} Repeat it.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print only a JSON list of the metrics.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report.")] = None,
+    gold: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Labelled words or morphemes, for boundary scores.")
+    ] = None,
+    parallel: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="The same lines in one language, for parity. The first is the reference."
+        ),
+    ] = None,
+    model_impact: Annotated[
+        bool, typer.Option("--model-impact", help="Train a small language model with each tokenizer.")
+    ] = False,
+    impact_mb: Annotated[float, typer.Option(metavar="MB", help="How much text that model gets.")] = 1.0,
+    seeds: Annotated[int, typer.Option(metavar="N", help="How many times it is trained.")] = 3,
+    trust_remote_code: TrustRemoteCode = False,
+    text_column: co.TextColumn = None,
+    documents: co.Documents = None,
+    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    max_documents: co.MaxDocuments = None,
+    skip_bad: co.SkipBad = False,
+) -> None:
+    """Measure and compare tokenizers on corpora."""
+    from ...corpus import Corpus
+    from ...evaluation.evaluate import evaluate
+
+    corpora = {
+        source: Corpus(
+            source,
+            text_column=text_column,
+            documents=documents,
+            encoding=encoding,
+            max_documents=max_documents,
+            skip_bad=skip_bad,
+        )
+        for source in corpus
+    }
+    with progress_bar() as progress:
+        results = evaluate(
+            tokenizers,
+            corpora,
+            gold=gold,
+            parallel=parallel or (),
+            encoding=encoding,
+            model_impact=model_impact,
+            impact_mb=impact_mb,
+            seeds=seeds,
+            html=html,
+            trust_remote_code=trust_remote_code,
+            progress=progress,
+        )
+    for name, texts in corpora.items():
+        if as_json:
+            with redirect_stdout(sys.stderr):
+                co.print_corpus(texts)
+        else:
+            co.print_corpus(texts)
+            _print_comparison([result for result in results if result["corpus"] == name])
+    if as_json:
+        print(json.dumps(results, indent=2))
+    elif html:
+        print(f"Wrote {printable(str(html))}.")
+
+
+def _print_comparison(results: list[dict[str, Any]]) -> None:
+    from ...evaluation.labels import score_basis, short_names, table
+
+    names = short_names([result["tokenizer"] for result in results])
+    rows = [["", *names]]
+    for group, members in table(results):
+        rows += [[group], *([f"  {label}", *(cell.text for cell in cells)] for label, cells in members)]
+    print_table(rows)
+    print(score_basis(results[0]))
+    for name, result in zip(names, results, strict=True):
+        troubles = [f"{each['level']}: {each['advice']}" for each in result["health"] if each["advice"]]
+        for line in troubles or ["good on every health check."]:
+            print(printable(f"{name}: {line}"))
+    print()

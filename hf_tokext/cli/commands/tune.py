@@ -1,0 +1,109 @@
+from typing import Annotated, Literal
+
+import typer
+
+from .. import corpus_options as co
+from ..editing_options import Protect
+from ..options import AutoClass, Family, Output, Overwrite
+from ..progress import progress_bar
+from ..terminal import print_folder, print_table, printable
+
+
+def tune(
+    corpus: co.Corpora,
+    output: Output,
+    base: Annotated[
+        str | None, typer.Option(metavar="TOKENIZER", help="Choose how many pieces to add to this.")
+    ] = None,
+    hidden_size: Annotated[int, typer.Option(metavar="H", help="The model's width.")] = 768,
+    architecture: Annotated[
+        Literal["transformer", "rnn", "cnn"],
+        typer.Option(help="rnn also tries characters, and cnn short n-grams."),
+    ] = "transformer",
+    algorithms: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--algorithm", metavar="NAME", help="bpe, byte-bpe, unigram, wordpiece, char or ngram. Repeat it."
+        ),
+    ] = None,
+    sizes: Annotated[
+        list[int] | None,
+        typer.Option("--size", metavar="N", help="A size, or an addition, to try. Repeat it."),
+    ] = None,
+    alpha: Annotated[
+        float | None, typer.Option(metavar="W", help="The cost of a row of the vocabulary.")
+    ] = None,
+    beta: Annotated[
+        float | None, typer.Option(metavar="W", help="The cost of a token of mean length.")
+    ] = None,
+    gamma: Annotated[float | None, typer.Option(metavar="W", help="The cost of the unknown rate.")] = None,
+    language: Annotated[str | None, typer.Option(metavar="L", help="As in train.")] = None,
+    domain: Annotated[str | None, typer.Option(metavar="D", help="As in train.")] = None,
+    protect: Protect = None,
+    text_column: co.TextColumn = None,
+    documents: co.Documents = None,
+    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    weights: co.Weights = None,
+    max_documents: co.MaxDocuments = None,
+    skip_bad: co.SkipBad = False,
+    family: Family = None,
+    auto_class: AutoClass = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Search sizes and algorithms on held-out text, and write the best tokenizer."""
+    from ...corpus import Corpus
+    from ...evaluation.tune import tune
+    from ...formats.files import CURVE_FILE
+
+    texts = Corpus(
+        *corpus,
+        text_column=text_column,
+        documents=documents,
+        encoding=encoding,
+        weights=weights,
+        max_documents=max_documents,
+        skip_bad=skip_bad,
+    )
+    with progress_bar() as progress:
+        result = tune(
+            texts,
+            output,
+            base=base,
+            hidden_size=hidden_size,
+            architecture=architecture,
+            algorithms=algorithms or (),
+            sizes=sizes or (),
+            alpha=alpha,
+            beta=beta,
+            gamma=gamma,
+            language=language,
+            domain=domain,
+            protect=protect,
+            family=family,
+            auto_class=auto_class,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    co.print_corpus(texts)
+    rows = [
+        [
+            c.algorithm,
+            f"{c.size:,}",
+            f"{c.mean_length:,.1f}",
+            f"{c.unk_rate:.2%}",
+            f"{c.cost:,.1f}",
+            "best" * (c == result.best),
+        ]
+        for c in result.candidates
+    ]
+    print_table([["algorithm", "size", "mean length", "unknown", "cost"], *rows])
+    print("Cost: {:.3g} × size + {:.3g} × mean length + {:.3g} × unknown rate.".format(*result.weights))
+    choice = result.best.algorithm if result.added is None else f"extend --add {result.added}"
+    print(
+        f"Best: {choice}, {result.best.size:,} tokens. "
+        f"The rule of thumb, 30,000·√(H/768), gives {result.rule_of_thumb:,}."
+    )
+    for note in result.notes:
+        print(f"Note: {printable(note)}")
+    print(f"The curve is in {printable(str(output / CURVE_FILE))}.")
+    print_folder(result.folder)

@@ -1,0 +1,101 @@
+"""Charts from matplotlib, as SVG whose text and colours the page or the viewer sets."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, NullLocator
+
+#: After Okabe and Ito, so that they stay apart for colour-blind readers, on white and on black.
+COLOURS = ("#3b8fd0", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#8c7ae6", "#8a9a2b", "#7f8c99")
+# Stands for the colour of the surrounding text.
+_INK = "#010203"
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "hf-tokext",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), _INK),
+}
+
+
+def colour(place: int) -> str:
+    return COLOURS[place % len(COLOURS)]
+
+
+def _label(name: str) -> str:
+    name = "".join(filter(str.isprintable, name))
+    return name if len(name) <= 32 else f"…{name[-31:]}"
+
+
+@contextmanager
+def _axes(width: float, height: float) -> Iterator[Any]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # The viewer's fonts draw the text, so matplotlib's own need not have Chinese.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield Figure((width, height), layout="constrained").subplots()
+
+
+def _svg(axes: Any, *, transparent: bool = True) -> str:
+    file = io.StringIO()
+    blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    axes.figure.savefig(file, format="svg", transparent=transparent, metadata=blank)
+    svg = file.getvalue()
+    svg = re.sub(r"font-family: [^;\"]*", "font-family: system-ui, sans-serif", svg[svg.index("<svg") :])
+    return svg.replace(_INK, "currentColor")
+
+
+def bars(names: Sequence[str], values: Sequence[float], form: str) -> str:
+    with _axes(3.4, 0.1 + 0.45 * len(names)) as axes:
+        drawn = axes.barh(range(len(names)), values, 0.36, color=list(map(colour, range(len(names)))))
+        axes.bar_label(drawn, [format(value, form) for value in values], padding=4)
+        for place, name in enumerate(names):
+            axes.text(0, place - 0.27, _label(name))
+        axes.set(xlim=(0, max(values) * 1.3 or 1), ylim=(len(names) - 0.7, -0.65))
+        axes.set_axis_off()
+        return _svg(axes)
+
+
+def lines(
+    series: Mapping[str, Sequence[tuple[float, float]]],
+    x: str,
+    y: str,
+    *,
+    chosen: tuple[float, float] | None = None,
+    rule_of_thumb: float | None = None,
+) -> str:
+    """With `chosen`, a picture of its own: larger, on white, and with a logarithmic x."""
+    with _axes(*((6.4, 4.0) if chosen else (3.4, 2.3 + 0.17 * len(series)))) as axes:
+        for place, points in enumerate(series.values()):
+            axes.plot(*zip(*points, strict=True), color=colour(place), marker="o" if chosen else None)
+        axes.figure.legend(
+            axes.lines[:], list(map(_label, series)), loc="outside lower left", ncols=4 if chosen else 1
+        )
+        axes.set(xlabel=x, ylabel=y)
+        if chosen:
+            axes.set_xscale("log")
+            axes.set_xticks(
+                [
+                    tick
+                    for tick in (1e2, 3e2, 1e3, 2e3, 4e3, 8e3, 16e3, 32e3, 64e3, 128e3, 256e3)
+                    if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]
+                ]
+            )
+            axes.xaxis.set_minor_locator(NullLocator())
+            axes.plot(*chosen, marker="o", markersize=13, markerfacecolor="none", color=_INK)
+            axes.annotate("chosen", chosen, (0, 11), textcoords="offset points", ha="center")
+        if rule_of_thumb:
+            axes.axvline(rule_of_thumb, color=_INK, linestyle=":", linewidth=1)
+            axes.text(
+                rule_of_thumb, 1, "rule of thumb ", transform=axes.get_xaxis_transform(), ha="right", va="top"
+            )
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        return _svg(axes, transparent=not chosen)

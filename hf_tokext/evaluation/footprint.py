@@ -1,0 +1,50 @@
+"""The time and memory that a tokenizer's engine takes to load, in a process that has done nothing else."""
+
+import json
+import subprocess
+import sys
+import time
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import psutil
+
+from ..runtime.glm_engines import open_engine
+from ..runtime.glm_settings import Settings
+
+if TYPE_CHECKING:
+    from .subjects import Subject
+
+
+def footprint(subject: "Subject") -> dict[str, float | None]:
+    # Imported here, since the measuring process runs this file too and must stay bare.
+    from ..formats.folder import model_bytes, runtime_settings
+
+    if subject.vocabulary:
+        settings, model = runtime_settings(subject.vocabulary), model_bytes(subject.vocabulary)
+    elif subject.tokenizer.is_fast:
+        settings, model = Settings(engine="tokenizers"), subject.tokenizer.backend_tokenizer.to_str().encode()
+    else:
+        return {"load_seconds": None, "memory_mb": None}
+    command = [sys.executable, "-m", __name__, json.dumps(settings.stored())]
+    return json.loads(subprocess.run(command, input=model, capture_output=True, check=True).stdout)
+
+
+def _measure(settings: Settings, model: bytes) -> dict[str, float]:
+    library, process = import_module(settings.engine), psutil.Process()
+    memory, start = process.memory_info().rss, time.process_time()
+    loaded = (
+        library.Tokenizer.from_buffer(model)
+        if settings.engine == "tokenizers"
+        else open_engine(model, settings)
+    )
+    figures = {
+        "load_seconds": time.process_time() - start,
+        "memory_mb": (process.memory_info().rss - memory) / 1e6,
+    }
+    del loaded
+    return figures
+
+
+if __name__ == "__main__":
+    json.dump(_measure(Settings.read(json.loads(sys.argv[1])), sys.stdin.buffer.read()), sys.stdout)

@@ -1,0 +1,86 @@
+"""Verdicts on the metrics, and the overall score."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+from typing import Any
+
+import regex
+
+#: Tokens per character: good up to the first figure, bad beyond the second.
+BANDS = {
+    "Han": (0.85, 1.2),
+    "Hiragana": (0.65, 1.0),
+    "Katakana": (0.65, 1.0),
+    "Hangul": (0.85, 1.3),
+    "Arabic": (0.45, 0.75),
+    "Cyrillic": (0.4, 0.6),
+    "Latin": (0.35, 0.5),
+}
+OTHER_BAND = (0.55, 1.0)
+
+WEIGHTS = {"basic": 0.30, "linguistic": 0.25, "model_impact": 0.35, "efficiency": 0.10}
+#: For each part, its metrics with the values that score 0 and 1.
+ENDS = {
+    "basic": {
+        "bytes_per_token": (1, 6),
+        "unk_rate": (0.05, 0),
+        "round_trip": (0, 1),
+        "single_token_word_share": (0, 1),
+        "consistency": (0.5, 1),
+    },
+    "linguistic": {"boundary_f1": (0.5, 1), "worst_parity": (3, 1)},
+    "model_impact": {"bits_per_byte": (5, 2), "convergence": (1, 0), "gradient_variation": (1, 0)},
+    "efficiency": {"encode_mb_per_second": (0, 10), "load_seconds": (2, 0), "memory_mb": (500, 0)},
+}
+
+
+def band(characters: Counter[str]) -> tuple[float, float]:
+    """The scripts' bands, weighted by their shares of the letters."""
+    letters = "".join(filter(str.isalpha, characters))
+    weighted = [
+        (sum(map(characters.__getitem__, regex.findall(rf"\p{{Script={script}}}", letters))), ends)
+        for script, ends in BANDS.items()
+    ]
+    total = sum(map(characters.__getitem__, letters))
+    if not total:
+        return OTHER_BAND
+    weighted.append((total - sum(count for count, _ in weighted), OTHER_BAND))
+    good, bad = (sum(count * ends[side] for count, ends in weighted) / total for side in (0, 1))
+    return good, bad
+
+
+def verdicts(metrics: Mapping[str, Any], characters: Counter[str]) -> Iterator[dict[str, Any]]:
+    good, bad = band(characters)
+    extend = "`hf-tokext extend TOKENIZER CORPUS --add N -o DIR`"
+    train = "`hf-tokext train CORPUS --vocab-size N -o DIR`"
+
+    def verdict(name: str, is_good: bool, is_bad: bool, problem: str, cure: str) -> dict[str, Any]:
+        level = "good" if is_good else "bad" if is_bad else "warning"
+        return {"metric": name, "level": level, "advice": None if is_good else f"{problem}. {cure}."}
+
+    if (rate := metrics["unk_rate"]) is not None:
+        problem = f"{rate:.1%} of the tokens are unknown"
+        yield verdict("unk_rate", rate < 0.02, rate > 0.05, problem, f"{train} makes one that loses nothing")
+    if (kept := metrics["consistency"]) is not None:
+        problem = f"Words keep their cuts in only {kept:.0%} of changed settings"
+        cure = f"{extend} makes more of them one token; --segmenter keeps pieces inside words"
+        yield verdict("consistency", kept > 0.9, kept < 0.7, problem, cure)
+    cost = metrics["tokens_per_character"]
+    problem = f"{cost:.2f} tokens a character, where up to {good:.2f} is good for these scripts"
+    yield verdict("tokens_per_character", cost <= good, cost > bad, problem, f"{extend} adds pieces for them")
+
+
+def score(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """The parts that were measured, and their weighted mean."""
+    parts = {}
+    for part, ends in ENDS.items():
+        scaled = [
+            min(max((metrics[name] - worst) / (best - worst), 0.0), 1.0)
+            for name, (worst, best) in ends.items()
+            if metrics[name] is not None
+        ]
+        if scaled:
+            parts[part] = fmean(scaled)
+    total = sum(WEIGHTS[part] * value for part, value in parts.items()) / sum(map(WEIGHTS.__getitem__, parts))
+    return {"score": total, "score_parts": parts}

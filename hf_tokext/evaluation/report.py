@@ -1,0 +1,131 @@
+"""The comparison as one HTML file that needs no network and runs no script."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from .. import __version__
+from ..text import printable
+from . import charts
+from .evaluate import Study
+from .labels import score_basis, short_names, table
+from .subjects import Subject, Token
+
+_PASSAGES = 3
+_CHARACTERS = 16
+_ADDITIONS = 40
+
+
+class Run(NamedTuple):
+    """Characters with the tokens that spell them: one token, or several for a character that is split."""
+
+    text: str
+    ids: list[int]
+    unknown: bool = False
+
+
+def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[Run]:
+    """They always cover the whole text. What the tokenizer skips goes with the token after it."""
+    start, end, ids = 0, 0, []
+    for token in tokens:
+        if ids and start < end <= token.start and token.start < token.end:
+            yield Run(text[start:end], ids, unknown in ids)
+            start, ids = end, []
+        ids.append(token.id)
+        end = max(end, token.end)
+    yield Run(text[start:], ids, unknown in ids)
+
+
+def _visible(text: str) -> str:
+    # The joiners hold emoji and Persian words together, so they stay as they are.
+    marks = {"\n": "↵", "\t": "⇥", "\u200c": "\u200c", "\u200d": "\u200d"}
+    return "".join(marks.get(character) or printable(character) for character in text)
+
+
+def _passages(study: Study, subjects: Sequence[Subject]) -> list[list[dict[str, Any]]]:
+    texts = sorted(study.passages[: _PASSAGES * 4], key=len, reverse=True)[:_PASSAGES]
+    rows = [subject.tokens(texts) for subject in subjects]
+    return [
+        [
+            {"count": len(tokens[place]), "runs": list(runs(text, tokens[place], subject.unknown))}
+            for subject, tokens in zip(subjects, rows, strict=True)
+        ]
+        for place, text in enumerate(texts)
+    ]
+
+
+def _length_curve(lengths: Counter[int]) -> list[tuple[float, float]]:
+    values = sorted(lengths)
+    reached = np.cumsum([lengths[value] for value in values]) * 100 / lengths.total()
+    return [(values[int(np.searchsorted(reached, percent))], percent) for percent in range(1, 100)]
+
+
+def _charts(study: Study, names: list[str]) -> dict[str, Markup]:
+    def bars(key: str, form: str) -> str:
+        return charts.bars(names, [result[key] or 0 for result in study.results], form)
+
+    lengths = {name: _length_curve(tally.lengths) for name, tally in zip(names, study.tallies, strict=True)}
+    drawn = {
+        "Tokens (fewer is better)": bars("tokens", ",d"),
+        "Words in one token": bars("single_token_word_share", ".0%"),
+        "Documents that fit a length": charts.lines(lengths, "tokens", "% of documents"),
+    }
+    if study.curves:
+        curves = dict(zip(names, study.curves, strict=True))
+        drawn["A small model's learning"] = charts.lines(curves, "bytes trained on", "held-out bits per byte")
+    # matplotlib has escaped the names.
+    return {title: Markup(svg) for title, svg in drawn.items()}
+
+
+def _additions(subjects: Sequence[Subject], studies: Sequence[Study]) -> Iterator[dict[str, Any]]:
+    first = set(subjects[0].pieces)
+    for place, subject in enumerate(subjects[1:], start=1):
+        counts = np.sum([study.tallies[place].counts for study in studies], axis=0)
+        new = [index for index, piece in enumerate(subject.pieces) if piece not in first]
+        used = sorted((index for index in new if counts[index]), key=lambda index: -counts[index])
+        yield {
+            "place": place,
+            "added": len(new),
+            "lacking": len(first - set(subject.pieces)),
+            "used": len(used),
+            "share": counts[new].sum() / max(counts.sum(), 1),
+            "pieces": [(subject.pieces[index], counts[index]) for index in used[:_ADDITIONS]],
+        }
+
+
+def render(subjects: Sequence[Subject], studies: Sequence[Study]) -> str:
+    names = short_names([subject.name for subject in subjects])
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(visible=_visible, number=format)
+    sections = [
+        {
+            "name": name,
+            "results": study.results,
+            "table": list(table(study.results)),
+            "basis": score_basis(study.results[0]),
+            "charts": _charts(study, names),
+            "passages": _passages(study, subjects),
+            "worst": [
+                (tally.worst, tally.worst_characters(study.text, _CHARACTERS)) for tally in study.tallies
+            ],
+        }
+        for name, study in zip(short_names([study.name for study in studies]), studies, strict=True)
+    ]
+    return environment.get_template("report.html").render(
+        names=names,
+        colours=list(map(charts.colour, range(len(names)))),
+        sections=sections,
+        additions=list(_additions(subjects, studies)),
+        version=__version__,
+    )
