@@ -1,6 +1,7 @@
 """CSV, TSV, Parquet and Arrow. A cell stays the text that it is: 007 and NA are not converted."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -88,6 +89,8 @@ def _style(header: str, separator: str) -> dict[str, Any]:
 def parquet_rows(place: str, stream: IO[bytes], wanted: str | None) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
+    # Parquet's index is at its end.
+    stream = stream if stream.seekable() else io.BytesIO(stream.read())
     file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
     column = _arrow_column(place, file.schema_arrow, wanted)
     yield from _arrow_cells(file.iter_batches(256, columns=[column], use_threads=False), column)

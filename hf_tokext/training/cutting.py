@@ -19,6 +19,7 @@ _WORDS = (
     r"\s+(?= \S)",
     r"\s+",
 )
+_ENDING = re.compile(r"(?<=\S)(?=\s)|(?<=[。，！？；、])(?=\w)")
 
 
 def word_pattern(rules: Sequence[str]) -> str:
@@ -32,13 +33,14 @@ def word_finder(rules: Sequence[str]) -> Callable[[str], list[str]]:
 
 def passages(documents: Iterable[str], length: int) -> Iterator[str]:
     """At most `length` characters each, ending where a word or a clause does if there is one."""
-    ending = r"(?<=\S)(?=\s)|(?<=[。，！？；、])(?=\w)"
-    cut = re.compile(rf".{{1,{length}}}\Z|.{{{length // 2},{length}}}(?:{ending})|.{{{length}}}", re.DOTALL)
     for document in documents:
-        if len(document) <= length:
-            yield document
-        else:
-            yield from (match[0] for match in cut.finditer(document))
+        start = 0
+        while len(document) - start > length:
+            ending = _ENDING.search(document, start + length * 3 // 4, start + length)
+            end = ending.start() if ending else start + length
+            yield document[start:end]
+            start = end
+        yield document[start:]
 
 
 def without_fixed(texts: list[str], fixed: Fixed) -> list[str]:

@@ -28,17 +28,18 @@ def learn_pipeline(texts: list[str], settings: Settings, fixed: Fixed) -> Vocabu
     learn = {"byte-bpe": _byte_bpe, "wordpiece": _wordpiece, "char": _characters}[settings.algorithm]
     document = learn(texts, settings, fixed)
     model = document["model"]
-    given = dict.fromkeys([*fixed.controls, *fixed.words])
-    learned = [text for text in sorted(model["vocab"], key=model["vocab"].get) if text not in given]
-    # A given token can also be a piece that the trainer must have, so the sum is known only now.
-    surplus = len(given) + len(learned) - settings.vocab_size
-    if surplus > 0:
-        raise too_small(settings, len(given) + len(learned), len(learned), len(given))
-    if surplus < 0 and settings.algorithm != "char":
-        raise too_large(settings, len(given) + len(learned))
-    ids = model["vocab"] = {text: index for index, text in enumerate([*given, *learned])}
+    controls, given = set(fixed.controls), len({*fixed.controls, *fixed.words})
+    learned = [text for text in sorted(model["vocab"], key=model["vocab"].get) if text not in controls]
+    # tokenizers 0.13 ignores an added word that the model also has. Such a word is a single character.
+    words = [word for word in fixed.words if word not in model["vocab"]]
+    size = len(controls) + len(learned) + len(words)
+    if size > settings.vocab_size:
+        raise too_small(settings, size, size - given, given)
+    if size < settings.vocab_size and settings.algorithm != "char":
+        raise too_large(settings, size)
+    ids = model["vocab"] = {text: index for index, text in enumerate([*fixed.controls, *learned])}
     added = [AddedToken(ids[text], text) for text in fixed.controls]
-    added += [AddedToken(ids[text], text, special=False) for text in fixed.words]
+    added += [AddedToken(index, word, special=False) for index, word in enumerate(words, len(ids))]
     document["added_tokens"] = [{"id": token.id, **token.entry()} for token in added]
     conventions = fixed.conventions
     document["post_processor"] = template_processor(conventions.single, conventions.pair, ids)
@@ -144,7 +145,10 @@ def _wordpiece(texts: list[str], settings: Settings, fixed: Fixed) -> dict[str, 
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
-    return json.loads(tokenizer.to_str())
+    document = json.loads(tokenizer.to_str())
+    for word in fixed.words:
+        del document["model"]["vocab"][word]
+    return document
 
 
 def _continues(tokenizer: Tokenizer, character: str) -> bool:

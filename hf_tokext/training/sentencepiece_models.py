@@ -2,6 +2,7 @@
 
 import io
 import re
+import string
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -41,8 +42,7 @@ def learn_sentencepiece(texts: list[str], settings: Settings, fixed: Fixed) -> V
     given = len(fixed) + 256
     room = settings.vocab_size - given
     words = [word.replace(" ", SPACE) for word in fixed.words]
-    # Without the space piece, a space would fall back on the bytes of its mark and decode as that mark.
-    forced = [c for c in dict.fromkeys(SPACE + settings.alphabet.replace(" ", SPACE)) if c not in words]
+    forced = [character for character in _forced(texts, settings) if character not in words]
     if room < len(forced) and _competes(settings):
         characters = len({*count_characters(texts), " "} | set(settings.alphabet))
         raise too_small(settings, given + characters, characters, given, bare=given + len(forced))
@@ -74,6 +74,15 @@ def learn_sentencepiece(texts: list[str], settings: Settings, fixed: Fixed) -> V
 def _competes(settings: Settings) -> bool:
     """Whether a rare character must earn its id against longer pieces, by the tokens that it saves."""
     return settings.algorithm == "bpe" and settings.character_coverage is None
+
+
+def _forced(texts: list[str], settings: Settings) -> list[str]:
+    # Without the space piece, a space would fall back on the bytes of its mark and decode as that mark.
+    characters = " " + settings.alphabet
+    if _competes(settings):
+        # As a byte, ASCII costs no more, so it would lose; but nothing could ever be merged with it.
+        characters += "".join(c for c in string.printable if any(c in text for text in texts))
+    return list(dict.fromkeys(characters.replace(" ", SPACE)))
 
 
 def _run_trainer(texts: list[str], settings: Settings, room: int) -> Any:
@@ -135,18 +144,18 @@ def _drop_surplus(learned: dict[str, float], room: int, forced: list[str], *, el
 
 
 def _fill(proto: Any, settings: Settings, fixed: Fixed, words: list[str], learned: dict[str, float]) -> None:
-    """Given tokens come first, so that their ids do not depend on the size."""
+    """Control tokens come first, whatever the size. Words come last, where tokenizer.json can add them."""
     roles, spec = fixed.conventions.roles, proto.trainer_spec
     del proto.pieces[:]
     add = proto.pieces.add
     for text in fixed.controls:
         add(piece=text, type=int(PieceType.UNKNOWN if text == roles["unk_token"] else PieceType.CONTROL))
-    for text in (*fixed.placeholders, *words):
-        add(piece=text, type=int(PieceType.USER_DEFINED))
     for byte in range(256):
         add(piece=f"<0x{byte:02X}>", type=int(PieceType.BYTE))
     for text, score in learned.items():
         add(piece=text, score=score)
+    for text in (*fixed.placeholders, *words):
+        add(piece=text, type=int(PieceType.USER_DEFINED))
     for role in ("unk", "bos", "eos", "pad"):
         setattr(spec, f"{role}_piece", roles[f"{role}_token"])
         setattr(spec, f"{role}_id", fixed.controls.index(roles[f"{role}_token"]))

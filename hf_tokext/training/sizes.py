@@ -4,6 +4,12 @@ from ..errors import TokextError
 from .settings import SENTENCEPIECE, Settings
 
 
+class TooLarge(TokextError):
+    """`most` is the largest size that the corpus can fill."""
+
+    most: int
+
+
 def too_small(settings: Settings, enough: int, characters: int, given: int, bare: int = 0) -> TokextError:
     """`given` tokens are not learned. The size `bare` works, by falling back on bytes."""
     floor = 0.98 if settings.algorithm in SENTENCEPIECE else 0.5
@@ -19,9 +25,11 @@ def too_small(settings: Settings, enough: int, characters: int, given: int, bare
     )
 
 
-def too_large(settings: Settings, most: int) -> TokextError:
+def too_large(settings: Settings, most: int) -> TooLarge:
     other = "a lower --min-frequency" if settings.min_frequency > 1 else "more text"
-    return TokextError(
+    error = TooLarge(
         f"--vocab-size {settings.vocab_size} is more than this corpus can fill. "
         f"Pass --vocab-size {most} or less, or {other}."
     )
+    error.most = most
+    return error

@@ -23,7 +23,7 @@ from .settings import SENTENCEPIECE, Algorithm, Preset, Settings, changed, resol
 
 #: How much text keeps each trainer under 3 GB; scripts/benchmark_train.py measures it.
 _LIMITS = {
-    "bpe": Limits(100e6, 16e6),
+    "bpe": Limits(100e6, 24e6),
     "unigram": Limits(30e6),
     "byte-bpe": Limits(100e6, 5e6),
     "wordpiece": Limits(100e6, 12e6),

@@ -1,0 +1,30 @@
+import itertools
+
+import pytest
+
+from hf_tokext import train
+from hf_tokext.configs import CONFIGS
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return [
+        line
+        for path in sorted((CONFIGS / "samples").iterdir())
+        for line in path.read_text("utf-8").splitlines()
+    ]
+
+
+@pytest.fixture
+def trained(tmp_path, sample):
+    """trained(corpus=the shipped sample, **options) is the tokenizer as AutoTokenizer loads it."""
+    from transformers import AutoTokenizer
+
+    numbers = itertools.count()
+
+    def run(corpus=None, **options):
+        output = tmp_path / f"out{next(numbers)}"
+        run.result = train(sample if corpus is None else corpus, output, **{"vocab_size": 1400} | options)
+        return AutoTokenizer.from_pretrained(output, trust_remote_code=True)
+
+    return run
