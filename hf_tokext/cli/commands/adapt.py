@@ -1,0 +1,93 @@
+from typing import Annotated
+
+import typer
+
+from ...errors import TokextError
+from .. import corpus_options as co
+from ..options import Family, Output, Tokenizer
+from ..progress import progress_bar
+from ..terminal import print_folder, printable
+
+
+def adapt(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A model's folder or Hub id, with its own tokenizer.")
+    ],
+    tokenizer: Tokenizer,
+    output: Output,
+    # An option takes one value, so the others of `--corpus a b c` arrive as arguments.
+    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
+    corpus: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--corpus", metavar="CORPUS...", help=f"Fit the new rows to this text. {co.CORPUS_HELP}"
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="M", help="The time for fitting. Default: 10.")
+    ] = None,
+    pad_to_multiple_of: Annotated[
+        int, typer.Option(metavar="N", help="Add spare rows up to a multiple of N, such as 64.")
+    ] = 1,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Let the fit run the model's own code.")
+    ] = False,
+    text_column: co.TextColumn = None,
+    documents: co.Documents = None,
+    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    weights: co.Weights = None,
+    max_documents: co.MaxDocuments = None,
+    skip_bad: co.SkipBad = False,
+    family: Family = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a model that DIR already holds.")
+    ] = False,
+) -> None:
+    """Write a model with a new tokenizer, and an embedding row for each of its tokens."""
+    if more and not corpus:
+        raise TokextError(
+            f"{more[0]}: adapt takes one MODEL and one TOKENIZER. Put --corpus before a corpus."
+        )
+
+    from ...corpus import Corpus
+    from ...modeling.adapt import adapt
+
+    texts = None
+    if corpus:
+        texts = Corpus(
+            *corpus,
+            *(more or ()),
+            text_column=text_column,
+            documents=documents,
+            encoding=encoding,
+            weights=weights,
+            max_documents=max_documents,
+            skip_bad=skip_bad,
+        )
+    with progress_bar() as progress:
+        result = adapt(
+            model,
+            tokenizer,
+            output,
+            corpus=texts,
+            minutes=minutes,
+            pad_to_multiple_of=pad_to_multiple_of,
+            trust_remote_code=trust_remote_code,
+            family=family,
+            overwrite=overwrite,
+            progress=progress,
+        )
+
+    head = "tied to the head" if result.tied else "not tied"
+    print(f"Tokens: {result.kept:,} kept, {result.added:,} new, {result.dropped:,} dropped.")
+    print(f"Embedding rows, {head}: {result.old_rows:,} before, {result.rows:,} now.")
+    if texts is not None and (fit := result.fit):
+        co.print_corpus(texts)
+        print(f"Fitted the new rows on {fit.tokens:,} tokens ({fit.device}).")
+        print(f"Bits per byte on {co.format_bytes(fit.held_out_bytes)} of held-out text:")
+        print(f"  base    {fit.base:.3f}\n  start   {fit.start:.3f}\n  result  {fit.result:.3f}")
+    elif result.added:
+        print("The new rows start from the old tokens that spell them. --corpus makes them much better.")
+    for note in result.notes:
+        print(f"Note: {printable(note)}")
+    print_folder(result.folder)

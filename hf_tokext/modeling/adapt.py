@@ -1,0 +1,244 @@
+"""Giving a model the rows of another vocabulary."""
+
+import math
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..corpus import CorpusLike, as_corpus
+from ..errors import TokextError
+from ..evaluation.portability import code_slots
+from ..formats.encoder import Encoder
+from ..formats.files import ID_MAP_FILE, MODEL_CONFIG_FILE, TOKENIZER_FILES, read_json
+from ..formats.locate import Source, locate
+from ..formats.placing import staged
+from ..formats.provenance import read_provenance
+from ..formats.source import read_vocabulary
+from ..progress import Progress, silent
+from ..runtime.glm_saving import config_bytes
+from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY
+from ..vocabulary import Vocabulary
+from ..writer import Folder, ensure_writable, write_folder
+from .checkpoint import COMPANIONS, Checkpoint, locate_model, weight_files
+from .fitting import Fit, fit
+from .frozen import Frozen, load_model, running
+from .layout import Layout, find_layout
+from .lessons import Lessons, sample_passages
+from .matching import Matching, match
+from .model_config import Renumbering
+from .rows import INPUT, OUTPUT, TIED, NewRows, Rule, rebuilt, row_count, start_rows
+
+_GENERATION_FILE = "generation_config.json"
+_DEFAULT_MINUTES = 10.0
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    folder: Folder
+    #: Tokens that kept their rows, that got new ones, and that the new vocabulary lacks.
+    kept: int
+    added: int
+    dropped: int
+    old_rows: int
+    rows: int
+    tied: bool
+    #: None without a corpus, or with no new row to fit.
+    fit: Fit | None
+    notes: tuple[str, ...]
+
+
+def adapt(
+    model: Source,
+    tokenizer: Source,
+    output: str | os.PathLike[str],
+    *,
+    corpus: CorpusLike | None = None,
+    minutes: float | None = None,
+    pad_to_multiple_of: int = 1,
+    trust_remote_code: bool = False,
+    family: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Adaptation:
+    """Write `model` with `tokenizer` and a row for each of its tokens. Every other weight stays as it is.
+
+    With a `corpus`, the new rows are fitted to it for `minutes` (default 10). Only that runs the model.
+    """
+    _check_options(corpus, minutes, pad_to_multiple_of)
+    texts = None if corpus is None else as_corpus(corpus)
+    target = _writable(output, overwrite, model, tokenizer)
+    tokenizer_path = locate(tokenizer)
+    new = read_vocabulary(tokenizer_path)
+    checkpoint = Checkpoint(locate_model(model), os.fspath(model))
+    deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
+    config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
+    layout = find_layout(checkpoint, config)
+    old = _own_vocabulary(checkpoint, family)
+    matching = match(old, new, layout.rows)
+    rows = row_count(layout.rows, matching, pad_to_multiple_of)
+    _require_space(target, output, checkpoint, layout, rows)
+
+    renumbering = Renumbering(matching, new, layout.rows, rows)
+    files = _companions(checkpoint.folder)
+    for name in (MODEL_CONFIG_FILE, _GENERATION_FILE):
+        if document := read_json(checkpoint.folder / name):
+            files[name] = config_bytes(renumbering.config(document, name))
+    notes = [*renumbering.notes, *_cautions(old, new, matching, tokenizer_path)]
+
+    def by_rule(for_input: Rule, for_output: Rule) -> NewRows:
+        head = checkpoint.tensor(layout.output or layout.inputs[0])
+        return NewRows(
+            start_rows(checkpoint.tensor(layout.inputs[0]), matching, for_input),
+            start_rows(head, matching, for_output),
+            start_rows(checkpoint.tensor(layout.bias), matching, for_output) if layout.bias else None,
+        )
+
+    new_rows = by_rule(TIED, TIED) if layout.tied else by_rule(INPUT, OUTPUT)
+    settings: dict[str, Any] = {
+        "new_rows": _ranges(matching),
+        "pad_to_multiple_of": pad_to_multiple_of,
+        "tokenizer": read_provenance(tokenizer_path),
+    }
+    result = None
+    if texts is not None and not matching.spellings:
+        notes.append("Every token has a row already, so the corpus was not read.")
+    elif texts is not None:
+        loaded = load_model(checkpoint, config, layout, trust_remote_code)
+        passages, whole = sample_passages(texts, (time.monotonic() * 9 + deadline) / 10, progress)
+        if not whole:
+            notes.append("There was time to read only the start of the corpus. Shuffle it if it is sorted.")
+        encoders, opening = (Encoder(old), Encoder(new)), _opening(old)
+        lessons = Lessons(passages, encoders[1], matching, opening)
+        with running(checkpoint.shown):
+            frozen = Frozen(loaded, layout, matching.old_size, len(matching.spellings), opening)
+            new_rows, result = fit(
+                frozen, lessons, encoders, new_rows, by_rule(INPUT, OUTPUT), deadline, progress
+            )
+        del loaded, frozen
+        settings["minutes"] = minutes or _DEFAULT_MINUTES
+        if result.result == result.start:
+            notes.append(
+                "The fit did not beat its start, which was kept. Give it more text or more --minutes."
+            )
+
+    pairs = [
+        *((name, new_rows.inputs) for name in layout.inputs),
+        (layout.output, new_rows.outputs),
+        (layout.bias, new_rows.bias),
+    ]
+    edits = {
+        name: partial(rebuilt, matching=matching, new_rows=made, rows=rows) for name, made in pairs if name
+    }
+    with staged(target, {}) as stage:
+        folder = write_folder(
+            new,
+            stage,
+            command="adapt",
+            base=old,
+            settings=settings,
+            corpus=texts.summary() if texts is not None and result else None,
+            auto_class=_own_class(tokenizer_path),
+        )
+        for name, content in files.items():
+            (stage / name).write_bytes(content)
+        checkpoint.write(stage, edits, progress)
+        written = {path.name for path in stage.iterdir()}
+    # An earlier model's single file would hide the new shards, and its generation ids would be wrong.
+    for path in [*weight_files(target), *target.glob(_GENERATION_FILE)]:
+        if path.name not in written:
+            path.unlink()
+    added = len(matching.spellings)
+    dropped = matching.old_size - len(matching.new_ids)
+    folder = replace(folder, path=Path(output))
+    return Adaptation(
+        folder, len(new) - added, added, dropped, layout.rows, rows, layout.tied, result, tuple(notes)
+    )
+
+
+def _check_options(corpus: object, minutes: float | None, multiple: int) -> None:
+    if minutes is not None and corpus is None:
+        raise TokextError("--minutes is the time for fitting to a corpus. Pass --corpus too, or neither.")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise TokextError(f"--minutes {minutes}: pass a number above 0.")
+    if multiple < 1:
+        raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
+
+
+def _writable(output: str | os.PathLike[str], overwrite: bool, *sources: Source) -> Path:
+    target = Path(output).expanduser().resolve()
+    if any(
+        target == Path(source).expanduser().resolve()
+        for source in sources
+        if os.path.exists(os.path.expanduser(source))
+    ):
+        raise TokextError(f"{output}: is also a source, which adapt never changes. Choose another with -o.")
+    if not overwrite and (weight_files(target) or os.path.exists(target / MODEL_CONFIG_FILE)):
+        raise TokextError(f"{output}: already holds a model. Pass --overwrite to replace it.")
+    return ensure_writable(output, overwrite)
+
+
+def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
+    if not any(checkpoint.folder.glob("*.model")) and not (checkpoint.folder / "tokenizer.json").exists():
+        raise TokextError(
+            f"{checkpoint.shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
+            "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
+        )
+    return read_vocabulary(checkpoint.folder, family=family)
+
+
+def _require_space(target: Path, shown: object, checkpoint: Checkpoint, layout: Layout, rows: int) -> None:
+    """Before the long work. Running out later is safe too, only slower to learn of."""
+    matrices = [checkpoint.tensor(name) for name in (*layout.inputs, layout.output) if name]
+    growth = sum(matrix[0].nbytes for matrix in matrices) * (rows - layout.rows)
+    needed = sum(file.stat().st_size for file in checkpoint.files) + growth
+    free = shutil.disk_usage(next(path for path in (target, *target.parents) if path.exists())).free
+    if needed > free:
+        raise TokextError(
+            f"{shown}: the model needs {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free. "
+            "Make room, or choose another with -o."
+        )
+
+
+def _companions(folder: Path) -> dict[str, bytes]:
+    paths = (path for pattern in COMPANIONS for path in folder.glob(pattern) if path.is_file())
+    return {
+        path.name: path.read_bytes()
+        for path in paths
+        if path.name not in TOKENIZER_FILES and not path.name.startswith("tokenization_")
+    }
+
+
+def _own_class(tokenizer: Path) -> str | None:
+    """The class that was chosen for a folder of ours."""
+    config = read_json(tokenizer / CONFIG_FILE)
+    return ("fast" if code_slots(config)[-1] else "exact") if CONFIG_KEY in config else None
+
+
+def _cautions(old: Vocabulary, new: Vocabulary, matching: Matching, tokenizer: Path) -> Iterator[str]:
+    id_map = read_json(tokenizer / ID_MAP_FILE)
+    if id_map and id_map.get("old_to_new") != [matching.new_ids.get(index) for index in range(len(old))]:
+        yield f"The tokenizer's {ID_MAP_FILE} is for another base. Rows were matched by piece."
+    if "chat_template" in old.conventions.config and "chat_template" not in new.conventions.config:
+        yield "The model's own tokenizer has a chat template, and the new one has none."
+    if unspelled := sum(not spelling for spelling in matching.spellings.values()):
+        yield f"The old tokenizer cannot spell {unspelled:,} of the new tokens. They start from the mean row."
+
+
+def _ranges(matching: Matching) -> list[list[int]]:
+    """The new ids as [start, stop] pairs, for whoever trains them further."""
+    new = matching.spellings
+    starts, stops = (i for i in new if i - 1 not in new), (i + 1 for i in new if i + 1 not in new)
+    return [list(pair) for pair in zip(starts, stops, strict=True)]
+
+
+def _opening(vocabulary: Vocabulary) -> list[int]:
+    """The control tokens that the model expects before running text."""
+    conventions = vocabulary.conventions
+    controls = [text for text in conventions.single if text not in ("$A", conventions.roles.get("eos_token"))]
+    named = [conventions.roles[role] for role in ("bos_token", "eos_token") if role in conventions.roles]
+    return [vocabulary.ids[text] for text in controls or named[:1]] or [0]

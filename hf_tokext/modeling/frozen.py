@@ -1,0 +1,181 @@
+"""The base model, frozen, with the new rows appended to its embeddings.
+
+Its ids are the base's, followed by one for each new token, so that it can read a text in either spelling.
+Hooks take the states that a fit needs and stop the model there, which works whatever its class.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy, linear
+
+from ..errors import TokextError
+from .checkpoint import Checkpoint
+from .layout import Layout
+
+
+class _Stop(Exception):
+    pass
+
+
+def load_model(
+    checkpoint: Checkpoint, config: dict[str, Any], layout: Layout, trust_remote_code: bool
+) -> Any:
+    import transformers
+
+    if not (layout.tied or layout.output):
+        raise TokextError(f"{checkpoint.shown}: has no head to predict tokens with. Leave out --corpus.")
+    own = config.get("auto_map") or {}
+    if own and not trust_remote_code and config.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise TokextError(
+            f"{checkpoint.shown}: fitting to a corpus runs this model's own code. Read that code and pass "
+            "--trust-remote-code, or leave out --corpus."
+        )
+    # ChatGLM-6B registers its language model as AutoModel only.
+    bare = trust_remote_code and "AutoModel" in own and "AutoModelForCausalLM" not in own
+    device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu"
+    # Few processors are fast in 16 bits, and gradients in float16 underflow.
+    half = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    dtype = torch.bfloat16 if half else torch.float32
+    with running(checkpoint.shown):
+        loader = transformers.AutoModel if bare else transformers.AutoModelForCausalLM
+        model = loader.from_pretrained(
+            str(checkpoint.folder), dtype=dtype, trust_remote_code=trust_remote_code
+        )
+        # ChatGLM's code makes its layers in the config's type, whatever it is asked for.
+        if any(parameter.dtype != dtype for parameter in model.parameters()):
+            model.to(dtype)
+        return model.to(device).eval().requires_grad_(False)
+
+
+@contextmanager
+def running(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the model's own code can raise anything
+        cause = " ".join(str(error).split())[:200]
+        raise TokextError(
+            f"{shown}: running it as a causal language model failed ({type(error).__name__}: {cause}). "
+            "Without --corpus, adapt does not run it."
+        ) from error
+
+
+class Frozen:
+    def __init__(self, model: Any, layout: Layout, old_size: int, added: int, start: Sequence[int]) -> None:
+        """`start` is what the model expects before a text."""
+        self._model = model
+        self.old_size, self.tied = old_size, layout.tied
+        self.start = list(start)
+        self._embedding = _module(model, layout.inputs[0]) or model.get_input_embeddings()
+        self._head = _module(model, layout.output) or model.get_output_embeddings()
+        stacks = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
+        self._layers = max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
+        self.depth = len(self._layers)
+        self.device = self._embedding.weight.device
+
+        def grown(tensor: torch.Tensor) -> nn.Parameter:
+            return nn.Parameter(
+                torch.cat([tensor[:old_size], tensor.new_zeros(added, *tensor.shape[1:])]), False
+            )
+
+        self._embedding.weight = grown(self._embedding.weight)
+        self._head.weight = self._embedding.weight if layout.tied else grown(self._head.weight)
+        if layout.bias:
+            self._head.bias = grown(self._head.bias)
+        self._bias = self._head.bias if layout.bias else None
+        #: The mean length of an old input row.
+        self.row_norm = float(self._embedding.weight[:old_size].norm(dim=1).float().mean())
+        if self.device.type == "cpu":
+            for module in self._layers.modules():
+                if isinstance(module, nn.Linear):
+                    # The same values, laid out for the forward product, which is then a fifth faster.
+                    module.weight.data = module.weight.data.T.contiguous().T
+        probe = self._padded([[*start, 1, 2]] * (len(start) + 3))
+        # ChatGLM keeps its states as [position, row, width].
+        self._sequence_first = False
+        self._sequence_first = len(self._states(probe, None)) != len(probe)
+        # Some models multiply their logits by a constant after the head.
+        plain = self._head(self._states(probe[:1], None)).float()
+        self._logit_scale = float(
+            (self._model(input_ids=probe[:1]).logits * plain).sum() / plain.square().sum()
+        )
+
+    def set_rows(self, inputs: torch.Tensor, outputs: torch.Tensor) -> None:
+        self._embedding.weight[self.old_size :] = inputs
+        self._head.weight[self.old_size :] = outputs
+
+    def set_bias(self, bias: torch.Tensor) -> None:
+        self._head.bias[self.old_size :] = bias
+
+    def read(self, rows: Sequence[Sequence[int]], layers: int | None = None) -> torch.Tensor:
+        """[row, position, width] after that many layers, or else as the head gets them."""
+        return self._states(self._padded(rows), layers).float()
+
+    def head_inputs(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        """Scaled so that their product with an output row is the logit."""
+        return self.read(rows) * self._logit_scale
+
+    def offsets(self, states: torch.Tensor, kept: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | float]:
+        """The logit of all `kept` old tokens together, and what the head adds to each new token's."""
+        weight = self._head.weight[: self.old_size]
+        logits = linear(states.to(weight.dtype), weight).float()
+        if self._bias is None:
+            return logits.masked_fill_(~kept, -math.inf).logsumexp(-1), 0.0
+        bias = self._bias.float() * self._logit_scale
+        logits += bias[: self.old_size]
+        return logits.masked_fill_(~kept, -math.inf).logsumexp(-1), bias[self.old_size :]
+
+    def bits(self, ids: Sequence[int], columns: torch.Tensor) -> float:
+        """What a text costs in the vocabulary whose id i is our id `columns[i]`, by the real logits."""
+        targets = torch.tensor(ids, device=self.device, dtype=torch.long)
+        row = self._padded([[*self.start, *columns[targets[:-1]].tolist()]])
+        logits = self._model(input_ids=row).logits[0, len(self.start) - 1 :][: len(ids), columns]
+        return float(cross_entropy(logits.float(), targets, reduction="sum")) / math.log(2)
+
+    @contextmanager
+    def watching_inputs(self) -> Iterator[list[torch.Tensor]]:
+        """Collects the embedded rows as leaves, so that no gradient is made for the whole matrix."""
+        leaves: list[torch.Tensor] = []
+
+        def detach(module: nn.Module, arguments: Any, output: torch.Tensor) -> torch.Tensor:
+            leaves.append(output.detach().requires_grad_())
+            return leaves[-1].clone()
+
+        with self._embedding.register_forward_hook(detach):
+            yield leaves
+
+    def _states(self, ids: torch.Tensor, layers: int | None) -> torch.Tensor:
+        def stop(module: nn.Module, arguments: tuple[Any, ...], output: Any = None) -> None:
+            states = arguments if output is None else output
+            raise _Stop(states if isinstance(states, torch.Tensor) else states[0])
+
+        if layers is None:
+            hook = self._head.register_forward_pre_hook(stop)
+        else:
+            hook = self._layers[layers - 1].register_forward_hook(stop)
+        try:
+            with hook:
+                self._model(input_ids=ids, use_cache=False)
+        except _Stop as stopped:
+            return stopped.args[0].transpose(0, 1) if self._sequence_first else stopped.args[0]
+        raise RuntimeError("it never calls its head or its layers as modules")
+
+    def _padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        """On the right, where a causal model needs no mask."""
+        return nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(
+            self.device
+        )
+
+
+def _module(model: nn.Module, tensor: str | None) -> Any:
+    """Checkpoints may leave out the first part of a name, as GPT-2's does."""
+    ending = "." + (tensor or "").removesuffix(".weight")
+    return (
+        next((module for name, module in model.named_modules() if f".{name}".endswith(ending)), None)
+        if tensor
+        else None
+    )

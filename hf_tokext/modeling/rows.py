@@ -1,0 +1,66 @@
+"""New rows made from old ones, and the matrices that hold both."""
+
+from typing import NamedTuple
+
+import torch
+
+from .matching import Matching
+
+
+class Rule(NamedTuple):
+    """Weights of a spelling's first token, its last, and its mean. The rest goes to the mean of all rows."""
+
+    first: float
+    last: float
+    mean: float
+
+
+class NewRows(NamedTuple):
+    """In float32, one for each new token, in the order of their ids."""
+
+    inputs: torch.Tensor
+    outputs: torch.Tensor
+    bias: torch.Tensor | None
+
+
+# A model has read a word at its last token, and decides to write it at its first.
+INPUT = Rule(first=0.0, last=0.7, mean=0.3)
+OUTPUT = Rule(first=0.6, last=0.0, mean=0.3)
+TIED = Rule(first=0.2, last=0.3, mean=0.5)
+
+
+def mean_row(matrix: torch.Tensor, count: int) -> torch.Tensor:
+    """In blocks, since a whole matrix in float32 can be twice the size of a shard."""
+    return sum(block.float().sum(0) for block in matrix[:count].split(4096)) / count
+
+
+def start_rows(matrix: torch.Tensor, matching: Matching, rule: Rule) -> torch.Tensor:
+    """One float32 row for each new token. `matrix` may also be a vector of biases."""
+    table = matrix.reshape(len(matrix), -1)
+    centre = mean_row(table, matching.old_size)
+    rows = centre.repeat(len(matching.spellings), 1)
+    for row, spelling in zip(rows, matching.spellings.values(), strict=True):
+        if spelling:
+            parts = table[list(spelling)].float() - centre
+            row += rule.first * parts[0] + rule.last * parts[-1] + rule.mean * parts.mean(0)
+    return rows.reshape(len(rows), *matrix.shape[1:])
+
+
+def row_count(old_rows: int, matching: Matching, multiple: int) -> int:
+    """Spare rows stay, since a model may depend on their number, unless the vocabulary has shrunk."""
+    tokens = len(matching.sources)
+    rows = tokens if tokens < matching.old_size else max(tokens, old_rows)
+    return rows + -rows % multiple
+
+
+def rebuilt(matrix: torch.Tensor, matching: Matching, new_rows: torch.Tensor, rows: int) -> torch.Tensor:
+    tokens = len(matching.sources)
+    order = [source or 0 for source in matching.sources] + [
+        min(i, len(matrix) - 1) for i in range(tokens, rows)
+    ]
+    result = matrix[order]
+    result[list(matching.spellings)] = new_rows.to(matrix.dtype)
+    # Not zeros: their logit would beat every real token's in a model whose logits are all negative.
+    added = [i for i in range(tokens, rows) if not matching.old_size <= i < len(matrix)]
+    result[added] = mean_row(matrix, matching.old_size).to(matrix.dtype)
+    return result
