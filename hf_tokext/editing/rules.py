@@ -1,11 +1,9 @@
 """What a new piece may hold, and which text it must leave alone."""
 
 import re
-from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
-import numpy as np
 import regex
 
 from ..corpus import CorpusLike, as_corpus
@@ -13,8 +11,10 @@ from ..formats.bytelevel import to_bytes
 from ..formats.pipeline import steps
 from ..vocabulary import SPACE, PieceType, PipelineModel, SentencePieceModel, Vocabulary
 from .learner import Standing
-from .symbols import Symbols
+from .protection import Protected, protection
 
+#: What `protect` can be, other than a corpus.
+MODES = ("ascii", "none")
 #: The longest piece that is learned, in characters. Longer ones come from boilerplate.
 MAX_LENGTH = 32
 
@@ -23,8 +23,6 @@ _PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
 # A space after anything else, or punctuation beside a letter.
 _LOOSE = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
 _BROKEN = re.compile("[\udc80-\udcff]")
-
-Protected = Callable[[str], bool]
 
 
 class Refusal(str, Enum):
@@ -55,11 +53,11 @@ class Rules:
         self._protected: Protected | None = None
         #: For the folder's record of its settings.
         self.settings: dict[str, Any] = {"protect": protect}
-        if isinstance(protect, str) and protect in ("ascii", "none"):
+        if isinstance(protect, str) and protect in MODES:
             self.protects_ascii = protect == "ascii"
         else:
             corpus = as_corpus(protect)
-            self._protected = _protection(base, corpus.batches())
+            self._protected = protection(base, corpus.batches(), reserved_texts(base))
             self.settings["protect"] = corpus.summary()
         self._punctuation = punctuation
         self._digits = join_digits or not _keeps_digits_apart(base)
@@ -122,30 +120,3 @@ def _keeps_digits_apart(base: Vocabulary) -> bool:
         reserved_texts(base)
     )
     return not base.byte_level and not any(len(text) > 1 and re.search("[0-9]", text) for text in texts)
-
-
-def _protection(base: Vocabulary, batches: Iterable[list[str]]) -> Protected:
-    symbols = Symbols(base)
-    # Callers may or may not cut a text at the control tokens that it spells, so both readings are kept.
-    controls = re.compile("|".join(map(re.escape, reserved_texts(base))) or "(?!)")
-    encoded = (
-        symbols.encode(
-            batch + [part for text in batch if controls.search(text) for part in controls.split(text)]
-        )
-        for batch in batches
-    )
-    if base.model.algorithm == "unigram":
-        # A Unigram piece competes wherever its text stands, whatever the cut was.
-        texts = ["".join(symbols.spell(s) if s >= 0 else "\0" for s in part.tolist()) for part in encoded]
-        alphabet = set().union(*texts)
-        return lambda piece: alphabet.issuperset(piece) and any(piece in text for text in texts)
-
-    # The first new merge in a text joins two of the base's tokens. Without it, no other can follow.
-    barred: set[str] = set()
-    for part in encoded:
-        pairs = (part[:-1].astype(np.int64) << 32 | part[1:])[(part[:-1] >= 0) & (part[1:] >= 0)]
-        barred.update(
-            symbols.spell(p >> 32) + symbols.spell(p & 0xFFFFFFFF) for p in np.unique(pairs).tolist()
-        )
-        barred.update(map(symbols.spell, np.unique(part[part >= symbols.size]).tolist()))
-    return barred.__contains__

@@ -37,11 +37,12 @@ def extend(
     """Learn new pieces from a corpus and add them to a tokenizer. No old id moves."""
     from ...corpus import Corpus, read_words
     from ...editing.extend import extend
+    from ...editing.rules import MODES
 
     read = partial(Corpus, text_column=text_column, documents=documents, encoding=encoding, skip_bad=skip_bad)
     texts = read(*corpus, weights=weights, max_documents=max_documents)
     held_out = read(eval_corpus) if eval_corpus else None
-    protected = read(protect) if protect and protect not in ("ascii", "none") else None
+    protected = read(protect) if protect and protect not in MODES else None
     terms = read_words(words, encoding=encoding)
     with progress_bar() as progress:
         result = extend(

@@ -1,0 +1,151 @@
+"""The counting pass in files, one from each task of a cluster, which add up in bounded memory.
+
+Past a limit, only the documents whose text hashes below a bar are kept. The lowest hashes of a sum are among
+the lowest of its parts, so the sample does not depend on how the corpus was divided.
+"""
+
+import json
+import os
+import zipfile
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..corpus import Corpus
+from ..corpus import corpus as reading
+from ..errors import TokextError
+from ..formats.placing import replacing
+from ..formats.provenance import fingerprint
+from ..vocabulary import Vocabulary
+from .comparison import Sample
+from .counting import Counts, blocks, count
+from .symbols import END, Symbols
+
+FORMAT = 1
+_PATTERN = "counts-*-of-*.npz"
+_NO_BAR = 1 << 56
+#: A task keeps up to this many times its even share of the limit.
+_SLACK = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """The symbols of every document whose key is below `bar`."""
+
+    keys: np.ndarray
+    symbols: np.ndarray
+    bar: int
+
+
+def added(parts: Iterable[Kept], limit: int) -> Kept:
+    """The sum, with the bar as high as `limit` symbols allow."""
+    held, size = [Kept(np.zeros(0, np.int64), np.zeros(0, np.int32), _NO_BAR)], 0
+    for part in parts:
+        held.append(part)
+        if (size := size + len(part.symbols)) > 1.25 * limit:
+            held = [_thinned(held, limit)]
+            size = len(held[0].symbols)
+    return _thinned(held, limit)
+
+
+def _thinned(parts: list[Kept], limit: int) -> Kept:
+    keys = np.concatenate([part.keys for part in parts])
+    sizes = [np.diff(np.flatnonzero(part.symbols == END), prepend=-1) for part in parts]
+    order = np.argsort(keys)
+    excess = keys[order][np.cumsum(np.concatenate(sizes)[order]) > limit]
+    bar = min([*(part.bar for part in parts), *excess[:1].tolist()])
+    symbols = [p.symbols[np.repeat(p.keys < bar, size)] for p, size in zip(parts, sizes, strict=True)]
+    return Kept(keys[keys < bar], np.concatenate(symbols), bar)
+
+
+def write_counts(
+    base: Vocabulary, texts: Iterable[str], corpus: Corpus, folder: Path, task: int, tasks: int, limit: int
+) -> int:
+    """`corpus` tells what was read, once `texts` are used up. Returns how many symbols were kept."""
+    symbols, sample = Symbols(base), Sample()
+    share = min(_SLACK * limit // tasks, limit)
+    held, size, bar = [], 0, _NO_BAR
+    for batch in blocks(sample.watch(texts)):
+        # What hashes over the bar need not even be encoded.
+        chosen = [(key, text) for text in batch if (key := _key(text)) < bar]
+        keys = np.array([key for key, _ in chosen], np.int64)
+        held.append(Kept(keys, count(symbols, (text for _, text in chosen)).symbols, bar))
+        if (size := size + len(held[-1].symbols)) > 1.25 * share:
+            held = [_thinned(held, share)]
+            size, bar = len(held[0].symbols), held[0].bar
+    kept = added(held, share)
+    record = {
+        "format": FORMAT,
+        "base": fingerprint(base),
+        "limit": limit,
+        "bar": kept.bar,
+        "corpus": corpus.summary(),
+        "sample": sample.texts[:: min(tasks, len(sample.texts) or 1)],
+    }
+    with replacing(folder / _name(task, tasks)) as file:
+        text = np.frombuffer(json.dumps(record).encode(), np.uint8)
+        np.savez(file, record=text, keys=kept.keys, symbols=kept.symbols)
+    return len(kept.symbols)
+
+
+def counts_folder(corpus: Corpus) -> Path | None:
+    """The folder of counts that `corpus` names, if it does."""
+    files = corpus._sources[0].files
+    alone = len(corpus._sources) == 1
+    return files.path if alone and files and files.path.is_dir() and any(files.path.glob(_PATTERN)) else None
+
+
+def read_counts(folder: Path, base: Vocabulary, corpus: Corpus) -> tuple[Counts, list[str], tuple[str, ...]]:
+    """The sum, a sample of the text, and notes. It fills in the counts of `corpus` too."""
+    found = sorted(path.name for path in folder.glob(_PATTERN))
+    tasks = int(found[0].removesuffix(".npz").rpartition("-")[2])
+    if odd := sorted({_name(task, tasks) for task in range(tasks)} ^ set(found)):
+        cause = "is from another run. Delete it" if odd[0] in found else "is missing. Run the job again"
+        raise TokextError(f"{folder}: {odd[0]} {cause}.")
+    records, wanted = [_record(folder / name) for name in found], fingerprint(base)
+    if any(record["base"] != wanted for record in records):
+        raise TokextError(
+            f"{folder}: counted with another tokenizer. Pass that one as the base, and without --words."
+        )
+    parts = (
+        Kept(*_arrays(folder / name, "keys", "symbols"), r["bar"])
+        for name, r in zip(found, records, strict=True)
+    )
+    kept = added(parts, min(record["limit"] for record in records))
+    sources = [source for record in records for source in record["corpus"]["sources"]]
+    documents, size = (sum(source[name] for source in sources) for name in ("documents", "bytes"))
+    if not documents:
+        raise TokextError(f"{folder}: the tasks found no text. Check the corpus that they were given.")
+    skipped = sum((Counter(source["skipped"]) for source in sources), Counter())
+    corpus.counts[:] = [reading.Counts(os.fspath(folder), documents, size, skipped)]
+    note = f"The pieces were learned from an even sample: {kept.bar / _NO_BAR * 100:.2g}% of the corpus."
+    sample = [text for record in records for text in record["sample"]]
+    return Counts(len(base), kept.symbols), sample, (note,) * (kept.bar < _NO_BAR)
+
+
+def _name(task: int, tasks: int) -> str:
+    return f"counts-{task:05d}-of-{tasks:05d}.npz"
+
+
+def _key(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "big")
+
+
+def _arrays(path: Path, *names: str) -> Any:
+    try:
+        with np.load(path) as file:
+            return [file[name] for name in names]
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
+        raise TokextError(f"{path}: cut short or damaged. Run its task again.") from None
+
+
+def _record(path: Path) -> dict[str, Any]:
+    record = json.loads(_arrays(path, "record")[0].tobytes())
+    if record.get("format") != FORMAT:
+        raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Count again.")
+    return record
