@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from ..formats.tokenizer_json import json_model_size
 from ..vocabulary import SPACE, PieceType, PipelineModel, RanksModel, Vocabulary
 
 # Model-written. Each line is a place where engines have been seen to part.
@@ -48,6 +49,11 @@ def why_inexact(vocabulary: Vocabulary) -> str | None:
         return "some pieces hold a character that is no piece itself, which tokenizers cannot merge"
     if any(piece.type is PieceType.UNUSED for piece in vocabulary.pieces):
         return "SentencePiece merges through unused pieces and splits them again, which tokenizers cannot"
+    inside = vocabulary.pieces[: json_model_size(vocabulary)]
+    if any(piece.type is PieceType.USER_DEFINED for piece in inside) or any(
+        token.id < len(inside) and not token.special for token in vocabulary.added
+    ):
+        return "tokenizers 0.13 ignores an added word or symbol that other pieces follow"
     symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
     if model.dummy_prefix and not all(text.startswith("<") and text.endswith(">") for text in symbols):
         return "a text that is just one user-defined symbol loses its leading space in tokenizers"

@@ -13,7 +13,7 @@ from ..formats.locate import Source, locate
 from ..formats.pipeline import load_backend
 from ..formats.provenance import read_provenance
 from ..formats.source import blamed_on, read_vocabulary
-from ..formats.tokenizer_json import needed_flags
+from ..formats.tokenizer_json import json_model_size, needed_flags
 from ..runtime.glm_saving import code_files
 from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE
 from ..vocabulary import PipelineModel, Vocabulary
@@ -90,7 +90,8 @@ class Inspection:
         pieces = backend.get_vocab_size(with_added_tokens=False)
         # A stock class adds on load a token that only the config lists.
         moved = [text for text, index in held.items() if wanted.get(text) != index]
-        if pieces != len(self.vocabulary.pieces) and (moved or pieces < len(self.vocabulary.pieces)):
+        sizes_fit = pieces in (len(self.vocabulary.pieces), json_model_size(self.vocabulary))
+        if not sizes_fit and (moved or pieces < len(self.vocabulary.pieces)):
             sizes = f"{len(self.vocabulary.pieces):,} pieces and {JSON_FILE} has {pieces:,}"
             yield Finding(IDS, "fail", f"The model file has {sizes}, so one is out of date. {self.cure}")
         elif moved:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..formats.files import read_bytes
-from ..formats.pipeline import steps
+from ..formats.pipeline import listed_tokens, steps
 from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.(\w+) import", re.MULTILINE)
@@ -50,6 +50,11 @@ def cautions(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> 
         not step.get("split", True) or step.get("prepend_scheme") == "first" for step in _metaspaces(document)
     ):
         yield "transformers 4.33 ignores its Metaspace options, and may give other ids. Use 4.57 or newer."
+    vocab = document.get("model", {}).get("vocab", ())
+    words = [token for token in listed_tokens(document) if not token.special and token.id < len(vocab)]
+    # Our exact class does not read the file.
+    if words and (code_slots(config) or [True])[-1]:
+        yield f"transformers 4.33 misses added words that other pieces follow, such as {words[0].text!r}."
 
 
 def _metaspaces(document: dict[str, Any]) -> list[dict[str, Any]]:

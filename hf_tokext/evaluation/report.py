@@ -16,7 +16,7 @@ from .evaluate import Study
 from .labels import score_basis, short_names, table
 from .subjects import Subject, Token
 
-_PASSAGES = 3
+_PASSAGES = 2
 _CHARACTERS = 16
 _ADDITIONS = 40
 
@@ -32,8 +32,9 @@ class Run(NamedTuple):
 def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[Run]:
     """They always cover the whole text. What the tokenizer skips goes with the token after it."""
     start, end, ids = 0, 0, []
-    for token in tokens:
-        if ids and start < end <= token.start and token.start < token.end:
+    # A dummy space spells nothing, and would make the first character look split.
+    for token in (token for token in tokens if token.start < token.end):
+        if ids and end <= token.start:
             yield Run(text[start:end], ids, unknown in ids)
             start, ids = end, []
         ids.append(token.id)

@@ -128,7 +128,15 @@ def _alignment(decoded: str, text: str) -> Sequence[int]:
     """For each place in what a lossy tokenizer gives back, the place in the text."""
     if len(decoded) == len(text):
         return range(len(text) + 1)
-    places = []
+    solid = [place for place, character in enumerate(text) if not character.isspace()]
+    places: list[int] = []
+    if len(solid) == len("".join(decoded.split())):
+        # Only whitespace came or went, beside characters that were folded one for one.
+        following, end = iter(solid), 0
+        for character in decoded:
+            places.append(end if character.isspace() else next(following))
+            end = end if character.isspace() else places[-1] + 1
+        return [*places, len(text)]
     for _, start, end, low, high in SequenceMatcher(None, decoded, text, autojunk=False).get_opcodes():
         places += [min(low + offset, high) for offset in range(end - start)]
     return [*places, len(text)]

@@ -12,7 +12,7 @@ from ..vocabulary import SPACE
 from .subjects import Subject
 
 RENYI_ORDER = 2.5
-_WORST = 5
+_WORST = 3
 # A shorter document is costly for no better reason than its length.
 _SHORTEST_WORST = 20
 _EXCERPT = 160

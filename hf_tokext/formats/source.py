@@ -17,6 +17,7 @@ from .locate import Source, locate
 from .pipeline import parse_pipeline
 from .ranks import GAP, is_ranks, parse_ranks
 from .sentencepiece import parse_sentencepiece
+from .tokenizer_json import json_model_size
 
 _ENGINE_SETTINGS = (
     "engine",
@@ -128,7 +129,8 @@ def _is_foreign_ranks(folder: Path, configs: Configs) -> bool:
 def same_pieces(model: Vocabulary, document: dict[str, Any], configs: Configs) -> bool:
     """Whether a tokenizer.json is as large as the model file, and so not left over from an older one."""
     images = configs.tokenizer.get(CONFIG_KEY, {}).get("image_tokens", 0)
-    return len(document.get("model", {}).get("vocab", ())) == len(model.pieces) + images
+    size = len(document.get("model", {}).get("vocab", ())) - images
+    return size in (len(model.pieces), json_model_size(model))
 
 
 def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | None) -> Vocabulary:

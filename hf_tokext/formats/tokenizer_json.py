@@ -57,6 +57,19 @@ def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
 
 
+def json_model_size(vocabulary: Vocabulary) -> int:
+    """How many pieces the file's model holds.
+
+    tokenizers 0.13 ignores an added word that is in the model too, so a SentencePiece BPE's last symbols are
+    left out of it. As added tokens they get the same ids.
+    """
+    size = len(vocabulary.pieces)
+    if isinstance(vocabulary.model, SentencePieceModel) and vocabulary.model.algorithm == "bpe":
+        while vocabulary.pieces[size - 1].type is PieceType.USER_DEFINED:
+            size -= 1
+    return size
+
+
 def needed_flags(vocabulary: Vocabulary) -> list[str]:
     """The flags of the file's model that decide ids, and that tokenizers 0.13 ignores."""
     model = vocabulary.model
@@ -138,7 +151,8 @@ def _sentencepiece_parts(
     unknown = next(index for index, piece in enumerate(pieces) if piece.type is PieceType.UNKNOWN)
     cutter = None
     if model.algorithm == "bpe":
-        core = _bpe(pieces, unk_token=pieces[unknown].text, fuse_unk=True, byte_fallback=model.byte_fallback)
+        flags = {"unk_token": pieces[unknown].text, "fuse_unk": True, "byte_fallback": model.byte_fallback}
+        core = _bpe(pieces[: json_model_size(vocabulary)], **flags)
     else:
         matched = {PieceType.NORMAL, PieceType.USER_DEFINED}
         scores = [(text, score if kind in matched else _NEVER) for text, score, kind in pieces]

@@ -63,6 +63,16 @@ class GLMTokenizerFast(ChatMixin, CallMixin, TokensMixin, FastBridges, PreTraine
             processor = template_processor(self._settings.single, self._settings.pair, ids)
             self._tokenizer.post_processor = load_part("post_processor", processor)
 
+    @property
+    def vocab_size(self) -> int:
+        """With the model's own symbols, which tokenizer.json lists as added tokens."""
+        if "size" not in self._cache:
+            size = self._tokenizer.get_vocab_size(with_added_tokens=False)
+            while (piece := self._piece(size)) is not None and piece not in self._added:
+                size += 1
+            self._cache["size"] = size
+        return self._cache["size"]
+
     def _piece(self, index: int) -> str:
         return self._tokenizer.id_to_token(index)
 
