@@ -1,5 +1,6 @@
 """The command line. Commands parse arguments, call the library and print; they import it late."""
 
+import io
 import os
 import pkgutil
 import sys
@@ -46,6 +47,9 @@ def _root(
 
 
 def main() -> None:
+    # A terminal that lacks Chinese gets escapes, not a crash after the work is done.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="hf-tokext")
     except TokextError as error:
