@@ -17,6 +17,7 @@ from .counting import Counts, count
 from .learner import Standing, learn
 from .models import Model, open_model
 from .rules import Rules
+from .stored_counts import counts_folder, read_counts
 from .symbols import Symbols
 from .terms import add_terms
 
@@ -57,7 +58,8 @@ def extend(
     """Write `base` with exactly `add` more pieces, learned from `corpus` by continuing its merges.
 
     `protect` names the text that keeps its ids: "ascii", "none" or a corpus. Each of `words` becomes one
-    token. A smaller extension is a prefix of a larger one with the same settings.
+    token. A smaller extension is a prefix of a larger one with the same settings. `corpus` may be the
+    folder that `cluster.CountStep` wrote.
     """
     if add < 1:
         raise TokextError(f"--add {add}: pass 1 or more.")
@@ -78,8 +80,12 @@ def extend(
 
     sample = Sample()
     symbols = Symbols(model.vocabulary())
-    learn_pieces(model, rules, symbols, count(symbols, sample.watch(corpus.read(progress))), add, progress)
-    notes = _ascii_note(sample.texts) if rules.protects_ascii else ()
+    if stored := counts_folder(corpus):
+        counts, notes = read_counts(stored, model.vocabulary(), corpus, sample)
+    else:
+        counts, notes = count(symbols, sample.watch(corpus.read(progress))), ()
+    learn_pieces(model, rules, symbols, counts, add, progress)
+    notes += _ascii_note(sample.texts) if rules.protects_ascii else ()
     if (found := len(model.new)) < add:
         cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
         raise TokextError(

@@ -42,25 +42,34 @@ class Kept:
     bar: int
 
 
-def added(parts: Iterable[Kept], limit: int) -> Kept:
-    """The sum, with the bar as high as `limit` symbols allow."""
-    held, size = [Kept(np.zeros(0, np.int64), np.zeros(0, np.int32), _NO_BAR)], 0
-    for part in parts:
-        held.append(part)
-        if (size := size + len(part.symbols)) > 1.25 * limit:
-            held = [_thinned(held, limit)]
-            size = len(held[0].symbols)
-    return _thinned(held, limit)
+class Total:
+    """A sum that holds about `limit` symbols at most, by lowering its bar."""
 
+    def __init__(self, limit: int) -> None:
+        self._limit, self._size = limit, 0
+        self._parts = [Kept(np.zeros(0, np.int64), np.zeros(0, np.int32), _NO_BAR)]
+        self.bar = _NO_BAR
 
-def _thinned(parts: list[Kept], limit: int) -> Kept:
-    keys = np.concatenate([part.keys for part in parts])
-    sizes = [np.diff(np.flatnonzero(part.symbols == END), prepend=-1) for part in parts]
-    order = np.argsort(keys)
-    excess = keys[order][np.cumsum(np.concatenate(sizes)[order]) > limit]
-    bar = min([*(part.bar for part in parts), *excess[:1].tolist()])
-    symbols = [p.symbols[np.repeat(p.keys < bar, size)] for p, size in zip(parts, sizes, strict=True)]
-    return Kept(keys[keys < bar], np.concatenate(symbols), bar)
+    def add(self, part: Kept) -> None:
+        self._parts.append(part)
+        self._size += len(part.symbols)
+        self.bar = min(self.bar, part.bar)
+        if self._size > 1.25 * self._limit:
+            self.kept()
+
+    def kept(self) -> Kept:
+        keys = np.concatenate([part.keys for part in self._parts])
+        sizes = [np.diff(np.flatnonzero(part.symbols == END), prepend=-1) for part in self._parts]
+        order = np.argsort(keys)
+        excess = keys[order][np.cumsum(np.concatenate(sizes)[order]) > self._limit]
+        self.bar = min([self.bar, *excess[:1].tolist()])
+        symbols = [
+            part.symbols[np.repeat(part.keys < self.bar, size)]
+            for part, size in zip(self._parts, sizes, strict=True)
+        ]
+        kept = Kept(keys[keys < self.bar], np.concatenate(symbols), self.bar)
+        self._parts, self._size = [kept], len(kept.symbols)
+        return kept
 
 
 def write_counts(
@@ -68,17 +77,13 @@ def write_counts(
 ) -> int:
     """`corpus` tells what was read, once `texts` are used up. Returns how many symbols were kept."""
     symbols, sample = Symbols(base), Sample()
-    share = min(_SLACK * limit // tasks, limit)
-    held, size, bar = [], 0, _NO_BAR
+    total = Total(min(_SLACK * limit // tasks, limit))
     for batch in blocks(sample.watch(texts)):
         # What hashes over the bar need not even be encoded.
-        chosen = [(key, text) for text in batch if (key := _key(text)) < bar]
+        chosen = [(key, text) for text in batch if (key := _key(text)) < total.bar]
         keys = np.array([key for key, _ in chosen], np.int64)
-        held.append(Kept(keys, count(symbols, (text for _, text in chosen)).symbols, bar))
-        if (size := size + len(held[-1].symbols)) > 1.25 * share:
-            held = [_thinned(held, share)]
-            size, bar = len(held[0].symbols), held[0].bar
-    kept = added(held, share)
+        total.add(Kept(keys, count(symbols, (text for _, text in chosen)).symbols, total.bar))
+    kept = total.kept()
     record = {
         "format": FORMAT,
         "base": fingerprint(base),
@@ -100,8 +105,10 @@ def counts_folder(corpus: Corpus) -> Path | None:
     return files.path if alone and files and files.path.is_dir() and any(files.path.glob(_PATTERN)) else None
 
 
-def read_counts(folder: Path, base: Vocabulary, corpus: Corpus) -> tuple[Counts, list[str], tuple[str, ...]]:
-    """The sum, a sample of the text, and notes. It fills in the counts of `corpus` too."""
+def read_counts(
+    folder: Path, base: Vocabulary, corpus: Corpus, sample: Sample
+) -> tuple[Counts, tuple[str, ...]]:
+    """The sum, and notes. As a pass over the text would, it fills `sample` and the counts of `corpus`."""
     found = sorted(path.name for path in folder.glob(_PATTERN))
     tasks = int(found[0].removesuffix(".npz").rpartition("-")[2])
     if odd := sorted({_name(task, tasks) for task in range(tasks)} ^ set(found)):
@@ -112,20 +119,21 @@ def read_counts(folder: Path, base: Vocabulary, corpus: Corpus) -> tuple[Counts,
         raise TokextError(
             f"{folder}: counted with another tokenizer. Pass that one as the base, and without --words."
         )
-    parts = (
-        Kept(*_arrays(folder / name, "keys", "symbols"), r["bar"])
-        for name, r in zip(found, records, strict=True)
-    )
-    kept = added(parts, min(record["limit"] for record in records))
+    total = Total(min(record["limit"] for record in records))
+    for name, record in zip(found, records, strict=True):
+        keys, symbols = _arrays(folder / name, "keys", "symbols")
+        total.add(Kept(keys, symbols, record["bar"]))
+    kept = total.kept()
     sources = [source for record in records for source in record["corpus"]["sources"]]
     documents, size = (sum(source[name] for source in sources) for name in ("documents", "bytes"))
     if not documents:
         raise TokextError(f"{folder}: the tasks found no text. Check the corpus that they were given.")
     skipped = sum((Counter(source["skipped"]) for source in sources), Counter())
     corpus.counts[:] = [reading.Counts(os.fspath(folder), documents, size, skipped)]
-    note = f"The pieces were learned from an even sample: {kept.bar / _NO_BAR * 100:.2g}% of the corpus."
-    sample = [text for record in records for text in record["sample"]]
-    return Counts(len(base), kept.symbols), sample, (note,) * (kept.bar < _NO_BAR)
+    note = f"The pieces were learned from an even sample: {kept.bar / _NO_BAR * 100:.3g}% of the corpus."
+    for _ in sample.watch(text for record in records for text in record["sample"]):
+        pass
+    return Counts(len(base), kept.symbols), (note,) * (kept.bar < _NO_BAR)
 
 
 def _name(task: int, tasks: int) -> str:

@@ -8,6 +8,7 @@ from binascii import a2b_base64
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from .glm_settings import Settings
@@ -25,6 +26,9 @@ LAST_BYTE_LETTER = chr(max(_UNSPELL))
 _SPACES = re.compile("  +")
 # Starting threads costs more than encoding fewer characters than this.
 _WORTH_THREADS = 20_000
+# Encoding each distinct word once is about this many times faster, but the cutting runs on one thread.
+_WORDS_GAIN = 4
+_LONGEST_MEAN_WORD = 12
 # tiktoken's regex engine aborts at a million steps of backtracking, which a run of whitespace takes.
 MAX_WHITESPACE_RUN = 500_000
 
@@ -74,6 +78,13 @@ def _threads_for(texts: list[str]) -> int:
     return min(usable_threads(), len(texts)) if sum(map(len, texts)) > _WORTH_THREADS else 1
 
 
+def _has_many_words(texts: list[str]) -> bool:
+    size = sum(map(len, texts))
+    if size <= _WORTH_THREADS or _threads_for(texts) > _WORDS_GAIN:
+        return False
+    return sum(text.count(" ") for text in texts) * _LONGEST_MEAN_WORD > size
+
+
 def _library(name: str) -> Any:
     # Not an import statement: transformers would demand both libraries of every folder.
     try:
@@ -89,22 +100,51 @@ class SentencePieceEngine:
         images = b"".join(b"\x0a%c\x0a%c%s\x18\x05" % (len(name) + 4, len(name), name) for name in names)
         self._model = images + model
         self._max_blank = settings.max_blank
+        self._dummy_prefix = settings.dummy_prefix
         self.native = _library("sentencepiece").SentencePieceProcessor(model_proto=self._model)
         self.size: int = self.native.get_piece_size()
 
     @cached_property
-    def _verbatim(self) -> Any:
+    def verbatim(self) -> Any:
         # The appended bytes turn off add_dummy_prefix and remove_extra_whitespaces.
         return type(self.native)(model_proto=self._model + b"\x1a\x04\x18\x00\x20\x00")
+
+    @cached_property
+    def glued(self) -> str | None:
+        """A space starts a word that BPE merges on its own, unless it follows one of these characters.
+
+        None where the words of a text cannot be encoded apart.
+        """
+        # These bytes say: BPE, no character map, spaces are kept. They change a model that is otherwise.
+        plain = type(self.native)(model_proto=self._model + b"\x12\x02\x18\x02\x1a\x04\x12\x00\x20\x00")
+        if self._max_blank or plain.serialized_model_proto() != self.native.serialized_model_proto():
+            return None
+        ids = range(self.size)
+        # How an unused piece is split again depends on the whole text, and unknown characters run together.
+        if any(map(plain.is_unused, ids)) or self.index(SPACE) is None:
+            return None
+        pieces = (piece for piece in map(plain.id_to_piece, ids) if SPACE in piece[1:])
+        before = {character for piece in pieces for character in re.findall(f"(?s)(.)(?={SPACE})", piece)}
+        return "".join(sorted({" ", SPACE, *before}))
 
     def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
         """`verbatim` neither adds a space at the start nor trims any."""
         if self._max_blank:
             texts = [write_placeholders(text, self._max_blank) for text in texts]
-        processor = self._verbatim if verbatim else self.native
+        elif not verbatim and _has_many_words(texts) and self.glued:
+            return self._encode_words(texts, self.glued)
+        processor = self.verbatim if verbatim else self.native
         if len(texts) < 4 and _threads_for(texts) == 1:
             return [processor.encode(text) for text in texts]
         return processor.encode(texts, num_threads=_threads_for(texts))
+
+    def _encode_words(self, texts: list[str], glued: str) -> list[list[int]]:
+        split = re.compile(f" (?<![{re.escape(glued)}] )").split
+        rows = [split(" " + text if text and self._dummy_prefix else text) for text in texts]
+        heads = self.encode([row.pop(0) for row in rows], verbatim=True)
+        words = list(set(chain.from_iterable(rows)))
+        ids = dict(zip(words, self.encode([" " + word for word in words], verbatim=True))).__getitem__
+        return [[*head, *chain.from_iterable(map(ids, row))] for head, row in zip(heads, rows)]
 
     def piece(self, index: int) -> str:
         return self.native.id_to_piece(index)

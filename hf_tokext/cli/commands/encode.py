@@ -1,0 +1,92 @@
+from typing import Annotated, Literal
+
+import typer
+
+from .. import corpus_options as co
+from ..options import Family, Output, Tokenizer
+from ..progress import progress_bar
+from ..terminal import printable
+
+
+def encode(
+    tokenizer: Tokenizer,
+    corpus: co.Corpora,
+    output: Output,
+    format: Annotated[
+        Literal["parquet", "megatron"],
+        typer.Option(help="Parquet files with an input_ids column, or Megatron's .bin and .idx."),
+    ] = "parquet",
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="The cores to use in all. Default: every one.")
+    ] = None,
+    pack: Annotated[
+        int | None, typer.Option(metavar="LENGTH", help="Join the documents, and cut rows of this length.")
+    ] = None,
+    no_special_tokens: Annotated[
+        bool, typer.Option("--no-special-tokens", help="Leave out the tokens around each text, such as <s>.")
+    ] = False,
+    eos: Annotated[bool, typer.Option("--eos", help="End each document with the eos token.")] = False,
+    parse_control_tokens: Annotated[
+        bool, typer.Option("--parse-control-tokens", help="Turn text that spells a control token into it.")
+    ] = False,
+    engine: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Such as sentencepiece or gigatoken. Default: the fastest in a trial."
+        ),
+    ] = None,
+    text_column: co.TextColumn = None,
+    documents: co.Documents = None,
+    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    weights: co.Weights = None,
+    max_documents: co.MaxDocuments = None,
+    skip_bad: co.SkipBad = False,
+    family: Family = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Discard what an earlier run left in DIR, and start anew.")
+    ] = False,
+) -> None:
+    """Tokenize a whole corpus into shards, with exact ids. Run it again to go on after a failure."""
+    from ...corpus import Corpus
+    from ...encoding.encode import encode
+
+    texts = Corpus(
+        *corpus,
+        text_column=text_column,
+        documents=documents,
+        encoding=encoding,
+        weights=weights,
+        max_documents=max_documents,
+        skip_bad=skip_bad,
+    )
+    with progress_bar() as progress:
+        result = encode(
+            tokenizer,
+            texts,
+            output,
+            format=format,
+            workers=workers,
+            pack=pack,
+            special_tokens=not no_special_tokens,
+            eos=eos,
+            parse_control_tokens=parse_control_tokens,
+            engine=engine,
+            family=family,
+            overwrite=overwrite,
+            progress=progress,
+        )
+
+    co.print_corpus(texts)
+    for note in result.notes:
+        print(f"Note: {note}")
+    if result.engines:
+        used = sorted(result.engines.items(), key=lambda item: -item[1])
+        print("Encoded with", ", ".join(f"{name} ({co.format_bytes(size)})" for name, size in used))
+    rows = f"{result.rows:,} row{'s' * (result.rows != 1)}"
+    if pack:
+        rows += f" of {pack:,}; the last {result.dropped:,} did not fill one"
+    print(f"{printable(str(result.path))} holds {result.tokens:,} tokens in {rows}.")
+    if format == "megatron":
+        print(f"Megatron's --data-path is {printable(str(result.path / 'tokens'))}")
+    else:
+        print(f'Load it with datasets.load_dataset("parquet", data_files={str(result.path / "*.parquet")!r})')

@@ -1,0 +1,133 @@
+"""Steps for datatrove's executors. They hold paths and options, and each task reads the tokenizer itself."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from .corpus import Corpus, CorpusLike, as_corpus
+from .corpus.dividing import Division
+from .editing.counting import MAX_TOKENS
+from .editing.models import open_model
+from .editing.stored_counts import write_counts
+from .encoding.exact import one_thread
+from .encoding.gathering import gather, task_output
+from .encoding.run import Run, Settings
+from .errors import TokextError
+from .extras import require
+from .formats.locate import Source
+from .formats.source import read_vocabulary
+
+require("datatrove", extra="datatrove", purpose="hf_tokext.cluster")
+
+from datatrove.pipeline.base import PipelineStep  # noqa: E402
+from datatrove.utils.logging import logger  # noqa: E402
+
+__all__ = ["CountStep", "EncodeStep", "GatherStep"]
+
+
+class _Step(PipelineStep):
+    type = "hf-tokext"
+
+    def __init__(self, output: str | os.PathLike[str]) -> None:
+        super().__init__()
+        if "://" in os.fspath(output):
+            raise TokextError(f"{output}: not a folder. Pass one on a file system that every task can reach.")
+        self.output = os.path.abspath(os.path.expanduser(output))
+
+
+class _TextStep(_Step):
+    def __init__(
+        self, tokenizer: Source, output: str | os.PathLike[str], corpus: CorpusLike | None, family: str | None
+    ) -> None:
+        super().__init__(output)
+        self.tokenizer = os.path.abspath(tokenizer) if os.path.exists(tokenizer) else os.fspath(tokenizer)
+        # Listed once, here, so that every task divides the same files.
+        self.corpus = None if corpus is None else as_corpus(corpus)
+        self.family = family
+
+    def _share(self, data: Any, rank: int, world_size: int) -> tuple[Corpus, int, int]:
+        """A corpus, and which of how many parts of it is this task's."""
+        if (data is None) == (self.corpus is None):
+            raise TokextError(f"{self.name}: either pass corpus=, or put a reader before this step.")
+        if self.corpus is None:
+            return Corpus(document.text for document in data), 0, 1
+        return self.corpus, rank, world_size
+
+
+class EncodeStep(_TextStep):
+    """`hf_tokext.encode` on one task's documents: its stretch of `corpus`, or those of the step before.
+
+    `output` holds no file until a GatherStep has run.
+    """
+
+    name = "EncodeStep"
+
+    def __init__(
+        self,
+        tokenizer: Source,
+        output: str | os.PathLike[str],
+        *,
+        corpus: CorpusLike | None = None,
+        format: Literal["parquet", "megatron"] = "parquet",
+        pack: int | None = None,
+        special_tokens: bool = True,
+        eos: bool = False,
+        parse_control_tokens: bool = False,
+        engine: str | None = None,
+        family: str | None = None,
+    ) -> None:
+        super().__init__(tokenizer, output, corpus, family)
+        self.settings = Settings(format, pack, special_tokens, eos, parse_control_tokens)
+        self.engine = engine
+
+    def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
+        output = task_output(self.output, rank, world_size)
+        vocabulary = read_vocabulary(self.tokenizer, family=self.family)
+        run = Run(vocabulary, self.settings, self.engine, workers=1, partial=True)
+        with self.track_time("task"):
+            done = run.write(run.divide(*self._share(data, rank, world_size)), output, overwrite=False)
+        for note in done.notes:
+            logger.info(note)
+        self.stat_update("documents", value=done.documents, unit="task")
+        self.stat_update("tokens", value=done.tokens, unit="task")
+
+
+class GatherStep(_Step):
+    """Run it as one task, after every EncodeStep. It moves their files into `output`, with one manifest."""
+
+    name = "GatherStep"
+
+    def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
+        if rank == 0:
+            self.stat_update("tokens", value=gather(self.output).tokens, unit="task")
+
+
+class CountStep(_TextStep):
+    """The counting pass of `extend`, which then takes `output` as its corpus.
+
+    Of a corpus that has more than `max_tokens` to learn from, the tasks together keep an even sample.
+    """
+
+    name = "CountStep"
+
+    def __init__(
+        self,
+        base: Source,
+        output: str | os.PathLike[str],
+        *,
+        corpus: CorpusLike | None = None,
+        max_tokens: int = MAX_TOKENS,
+        family: str | None = None,
+    ) -> None:
+        super().__init__(base, output, corpus, family)
+        if not 0 < max_tokens <= MAX_TOKENS:
+            raise TokextError(f"max_tokens={max_tokens}: pass a number from 1 to {MAX_TOKENS:,}.")
+        self.max_tokens = max_tokens
+
+    def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
+        base = open_model(read_vocabulary(self.tokenizer, family=self.family), "extend").vocabulary()
+        corpus, task, tasks = self._share(data, rank, world_size)
+        texts = Division(corpus, task=task, tasks=tasks).texts()
+        with self.track_time("task"), one_thread():
+            kept = write_counts(base, texts, corpus, Path(self.output), rank, world_size, self.max_tokens)
+        self.stat_update("tokens kept", value=kept, unit="task")

@@ -1,0 +1,1 @@
+"""Whole corpora to exact ids, at the speed of the native engines."""

@@ -1,0 +1,96 @@
+"""Cuts a long document at places that no BPE piece can cross, so that an engine's memory stays bounded."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import TokextError
+from ..formats.bytelevel import to_text
+from ..vocabulary import SPACE
+from .exact import Exact
+
+#: About the size of a part.
+PART_BYTES = 1 << 17
+#: The most that an engine is given at once: a Unigram document, or a stretch of text that BPE could join.
+MAX_WHOLE_BYTES = 4_000_000
+
+_CONTEXT = 200
+_SEARCH_BYTES = 4096
+_WORD_END = re.compile(r"\w(?!\w)")
+_MAX_TESTS = 20
+
+
+class Cutter:
+    """A part after the first starts with the character before the cut, whose own ids are then dropped. So
+    whatever a tokenizer does to the start of a text, such as adding a space, happens to that character.
+    """
+
+    def __init__(self, exact: Exact) -> None:
+        self._exact = exact
+        self._byte_level = exact.vocabulary.byte_level
+
+    def parts(self, data: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+        """The bytes of each part, and how many of its first ids to drop."""
+        start, dropped = 0, 0
+        for target in range(PART_BYTES, len(data) - PART_BYTES // 2, PART_BYTES):
+            _refuse_long(data[start:target])
+            if found := self._cut_near(data, target):
+                overlap, cut, count = found
+                yield data[start:cut], dropped
+                start, dropped = overlap, count
+        _refuse_long(data[start:])
+        yield data[start:], dropped
+
+    def _cut_near(self, data: np.ndarray, start: int) -> tuple[int, int, int] | None:
+        while data[start] & 0xC0 == 0x80:
+            start += 1
+        text = data[start : start + _SEARCH_BYTES].tobytes().decode(errors="ignore")
+        inner = range(_CONTEXT, len(text) - _CONTEXT)
+        word_ends = [match.end() for match in _WORD_END.finditer(text) if match.end() in inner]
+        tests, tried = 0, set()
+        for place in (*word_ends, *inner):
+            left, right = text[place - _CONTEXT : place], text[place : place + _CONTEXT]
+            if (left, right) in tried or not self._uncrossed(left, right):
+                tried.add((left, right))
+                continue
+            # A normaliser or a split pattern may see more than the pieces do.
+            whole, first, lone, second = self._exact.encode([left + right, left, left[-1], left[-1] + right])
+            if second[: len(lone)] == lone and first + second[len(lone) :] == whole:
+                cut = start + len(text[:place].encode())
+                return cut - len(left[-1].encode()), cut, len(lone)
+            if (tests := tests + 1) == _MAX_TESTS:
+                break
+        return None
+
+    def _uncrossed(self, left: str, right: str) -> bool:
+        # A split pattern measures a run of whitespace from its end, and groups digits from their start.
+        if left[-1].isspace() or (self._byte_level and left[-1].isnumeric() and right[0].isnumeric()):
+            return False
+        before, after = self._spelled(left), self._spelled(right)[:1]
+        tails = [before[start:] for start in range(len(before))] + [self._spelled(" " + left[-1])]
+        return not any(self._starts_a_piece(tail + after) for tail in reversed(tails))
+
+    def _spelled(self, text: str) -> str:
+        return to_text(text.encode()) if self._byte_level else text.replace(" ", SPACE)
+
+    def _starts_a_piece(self, text: str) -> bool:
+        place = bisect_left(self._pieces, text)
+        return place < len(self._pieces) and self._pieces[place].startswith(text)
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        vocabulary = self._exact.vocabulary
+        added = [self._spelled(token.text) for token in vocabulary.added]
+        return sorted([*(piece.text for piece in vocabulary.pieces), *added])
+
+
+def _refuse_long(data: np.ndarray) -> None:
+    if len(data) > MAX_WHOLE_BYTES:
+        opening = data[MAX_WHOLE_BYTES // 2 :][:30].tobytes().decode(errors="ignore")
+        raise TokextError(
+            f"a document runs on for over {MAX_WHOLE_BYTES // 10**6} MB with no place to cut it "
+            f"(around {opening!r}). Remove or shorten it."
+        )

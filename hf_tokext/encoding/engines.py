@@ -1,0 +1,186 @@
+"""The native engines, each as a function from texts to rows of ids, and which of them suit a vocabulary."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import TokextError
+from ..evaluation.agreement import why_inexact
+from ..extras import require
+from ..formats.pipeline import load_backend, steps
+from ..formats.tokenizer_json import tokenizer_json
+from ..runtime.glm_engines import SentencePieceEngine, write_placeholders
+from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary
+from .arrays import Rows, Texts, make_rows, opened, rows_from_buffers, rows_from_lists
+from .detours import Engine, NewCharacters, detour, spelling
+from .exact import Exact
+from .words import WordCache
+
+#: The exact class's own code. It is the last resort, and builds a Python list for each text.
+EXACT = "exact"
+WORDS = "-words"
+
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+# GLM-4's split pattern, which is also Llama 3's and, with single digits, Qwen's.
+_KNOWN_SPLIT = re.compile(
+    r"(\{1,3\})?".join(
+        map(
+            re.escape,
+            (
+                r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
+                r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+            ),
+        )
+    )
+)
+
+
+class Unsupported(Exception):
+    """An engine would not load this vocabulary."""
+
+
+def open_engines(exact: Exact, wanted: str | None) -> dict[str, Engine]:
+    """The engines that are worth a trial, or only the wanted one. They know no added token."""
+    makers = _makers(exact)
+    if wanted is not None:
+        if wanted not in makers:
+            raise TokextError(
+                f"--engine {wanted}: no such engine is exact for this vocabulary. "
+                f"Leave it out, or pass one of: {', '.join(makers)}."
+            )
+        if wanted == "gigatoken":
+            require("gigatoken", extra="gigatoken", purpose="--engine gigatoken")
+        try:
+            return {wanted: makers[wanted]()}
+        except Unsupported as error:
+            raise TokextError(f"--engine {wanted}: {error}. Leave it out.") from None
+    del makers[EXACT]
+    if exact.backend is None:
+        # It takes a second to load, and is several times slower than the vocabulary's own engine.
+        makers.pop("tokenizers", None)
+    if find_spec("gigatoken") is None:
+        makers.pop("gigatoken", None)
+    engines = {}
+    for name, make in makers.items():
+        try:
+            engines[name] = make()
+        except Unsupported:
+            continue
+    return engines
+
+
+def listed(encode: Callable[[list[str]], list[list[int]]]) -> Engine:
+    return lambda texts: rows_from_lists(encode(texts.to_pylist()))
+
+
+def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
+    vocabulary = exact.vocabulary
+    model = vocabulary.model
+    glued: str | None = _WHITESPACE if _splits_at_spaces(vocabulary) else None
+    prefix = False
+    if isinstance(model, SentencePieceModel):
+        assert isinstance(exact.engine, SentencePieceEngine)
+        max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
+        name, native = "sentencepiece", partial(_sentencepiece, exact.engine.native, max_blank)
+        glued = exact.engine.glued if model.algorithm == "bpe" else None
+        prefix = model.dummy_prefix
+        inner: Engine = partial(_sentencepiece, exact.engine.verbatim, 0) if glued else native
+        translates = model.algorithm == "bpe" and not max_blank and why_inexact(_plain(vocabulary)) is None
+        quick = translates and model.byte_fallback
+    elif isinstance(model, RanksModel):
+        name, native = "tiktoken", partial(_tiktoken, exact.engine.native)
+        inner, translates, quick = native, True, True
+    else:
+        name = "tokenizers"
+        inner = native = listed(exact.encode)
+        translates, quick = False, model.byte_level and not model.pipeline["normalizer"]
+
+    makers: dict[str, Callable[[], Engine]] = {name: lambda: native}
+    if glued:
+        makers[name + WORDS] = partial(WordCache, inner, glued, prefix=prefix)
+    if translates:
+        makers["tokenizers"] = lambda: _translated(_tokenizers, vocabulary, native)
+    if quick and model.algorithm == "bpe":
+        makers["gigatoken"] = lambda: _translated(_Gigatoken, vocabulary, native)
+    return {**makers, EXACT: lambda: listed(exact.encode)}
+
+
+def _splits_at_spaces(vocabulary: Vocabulary) -> bool:
+    """Whether a byte-level vocabulary's own rule starts a word at each space after other text."""
+    model = vocabulary.model
+    if not isinstance(model, PipelineModel):
+        return isinstance(model, RanksModel) and bool(_KNOWN_SPLIT.fullmatch(model.pattern))
+    splits = False
+    for step in steps(model.pipeline["pre_tokenizer"]):
+        if step["type"] == "ByteLevel" and not step.get("add_prefix_space"):
+            splits |= step.get("use_regex", True)
+        elif step["type"] == "Split" and _KNOWN_SPLIT.fullmatch(step["pattern"].get("Regex", "")):
+            splits = True
+        elif step["type"] != "Digits":
+            return False
+    return (
+        splits and model.byte_level and all(s["type"] == "NFC" for s in steps(model.pipeline["normalizer"]))
+    )
+
+
+def _sentencepiece(processor: Any, max_blank: int, texts: Texts) -> Rows:
+    if max_blank:
+        items = [write_placeholders(text, max_blank) for text in texts.to_pylist()]
+    else:
+        items = texts.view(pa.large_binary()).to_pylist()
+    return rows_from_buffers(processor.encode(items, return_type="numpy", num_threads=1))
+
+
+def _tiktoken(encoding: Any, texts: Texts) -> Rows:
+    # Its call that returns an array also searches for special tokens, and measures a third slower.
+    return rows_from_lists(list(map(encoding.encode_ordinary, texts.to_pylist())))
+
+
+def _tokenizers(document: str) -> Engine:
+    encode = partial(load_backend(document).encode_batch_fast, add_special_tokens=False)
+    return listed(lambda texts: [encoding.ids for encoding in encode(texts)])
+
+
+class _Gigatoken:
+    def __init__(self, document: str) -> None:
+        import awkward
+        import gigatoken
+
+        self._awkward = awkward
+        try:
+            self._tokenizer = gigatoken.Tokenizer.from_json(document)
+        except (RuntimeError, ValueError) as error:
+            raise Unsupported(f"it cannot load this vocabulary ({str(error).splitlines()[0]})") from None
+
+    def __call__(self, texts: Texts) -> Rows:
+        ak = self._awkward
+        data, offsets = opened(texts)
+        characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
+        strings = ak.contents.ListOffsetArray(
+            ak.index.Index64(offsets), characters, parameters={"__array__": "string"}
+        )
+        rows = self._tokenizer.encode_batch(ak.Array(strings), parallel=False).layout
+        return make_rows(rows.content.data.view(np.int32), rows.offsets.data)
+
+
+def _plain(vocabulary: Vocabulary) -> Vocabulary:
+    """With nothing that is cut out of a text before the model sees it."""
+    pieces = tuple(
+        piece._replace(type=PieceType.CONTROL) if piece.type is PieceType.USER_DEFINED else piece
+        for piece in vocabulary.pieces
+    )
+    return Vocabulary(pieces, vocabulary.model)
+
+
+def _translated(load: Callable[[str], Engine], vocabulary: Vocabulary, native: Engine) -> Engine:
+    """An engine that reads the tokenizer.json. Texts on which the two could part go to `native`."""
+    engine = load(tokenizer_json(_plain(vocabulary)))
+    if vocabulary.byte_level:
+        return detour(NewCharacters(engine, native), native, engine)
+    symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
+    return detour(spelling(symbols), native, engine) if symbols else engine

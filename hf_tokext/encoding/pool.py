@@ -1,0 +1,79 @@
+"""Runs calls on worker processes, and gives their results in order."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from ..errors import TokextError
+
+Result = TypeVar("Result")
+
+# A forked worker shares the loaded vocabulary. Elsewhere than on Linux, forking is not safe.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+
+_function: Any = None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_order(
+    function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], workers: int
+) -> Iterator[Result]:
+    """The next call is prepared only when a worker is idle, so no more than `workers` cores are ever busy."""
+    calls = iter(calls)
+    first = deque(islice(calls, 2 * (workers > 1)))
+    rest = chain((first.popleft() for _ in range(len(first))), calls)
+    if len(first) < 2:
+        yield from (function(*call) for call in rest)
+        return
+    waiting: deque[Future[Result]] = deque()
+    running: set[Future[Result]] = set()
+    context = multiprocessing.get_context(START_METHOD)
+    try:
+        with ProcessPoolExecutor(workers, context, _start, (function,)) as pool:
+            for call in rest:
+                waiting.append(pool.submit(_call, *call))
+                running.add(waiting[-1])
+                if len(running) == workers:
+                    done, running = wait(running, return_when=FIRST_COMPLETED)
+                    if any(future.exception() for future in done):
+                        break
+                while waiting and waiting[0].done():
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+    except BrokenProcessPool:
+        raise TokextError(
+            "a worker died, perhaps for want of memory. Run the same command again to go on, "
+            "if need be with fewer --workers."
+        ) from None
+
+
+def _start(function: Callable[..., Any]) -> None:
+    global _function
+    _function = function
+    # Ctrl-C reaches every process, and only the parent should speak.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """An orphan would wait for work for ever, and keep the output locked."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _call(*arguments: Any) -> Any:
+    return _function(*arguments)

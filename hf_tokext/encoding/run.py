@@ -1,0 +1,200 @@
+"""One run of a job: the shards, then the files, then the manifest."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from ..corpus import CorpusLike, as_corpus
+from ..corpus.dividing import Division
+from ..errors import TokextError
+from ..formats.folder import runtime_settings
+from ..formats.provenance import fingerprint
+from ..progress import Progress, silent
+from ..vocabulary import Vocabulary
+from .array_encoder import ArrayEncoder, too_long
+from .assembling import assemble
+from .cutting import MAX_WHOLE_BYTES
+from .files import id_type
+from .output import FORMAT, Output
+from .pool import in_order
+from .shards import OtherText, Read, Shard, ShardWriter, grouped, read_only, rejected_engines
+
+MAX_PACK = 1 << 24
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A finished output. With `pack`, `dropped` tokens at the end were too few for one more row."""
+
+    path: Path
+    files: tuple[Path, ...]
+    documents: int
+    rows: int
+    tokens: int
+    dropped: int
+    #: The bytes of text that each engine encoded. Empty if the output was finished before the call.
+    engines: Mapping[str, int]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides the output, apart from the tokenizer and the corpus."""
+
+    format: str = "parquet"
+    pack: int | None = None
+    special_tokens: bool = True
+    eos: bool = False
+    parse_control_tokens: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format not in ("parquet", "megatron"):
+            raise TokextError(f"--format {self.format}: choose parquet or megatron.")
+        if self.pack is not None and not 1 <= self.pack <= MAX_PACK:
+            raise TokextError(f"--pack {self.pack}: pass a length from 1 to {MAX_PACK:,}.")
+
+
+@dataclass(frozen=True)
+class Run:
+    vocabulary: Vocabulary
+    settings: Settings
+    engine: str | None
+    workers: int
+    progress: Progress = silent
+    #: Whether this is one task of many, whose output may be empty.
+    partial: bool = False
+
+    def divide(self, corpus: CorpusLike, task: int = 0, tasks: int = 1) -> Division:
+        whole = self.vocabulary.model.algorithm != "bpe"
+        limit = (MAX_WHOLE_BYTES, too_long(self.vocabulary)) if whole else None
+        return Division(as_corpus(corpus), limit=limit, task=task, tasks=tasks)
+
+    def job(self, reading: Mapping[str, Any]) -> dict[str, Any]:
+        vocabulary, rules = self.vocabulary, runtime_settings(self.vocabulary)
+        tokenizer = {
+            "sha256": fingerprint(vocabulary),
+            "tokens": len(vocabulary),
+            "family": rules.family,
+            "template": rules.single,
+            "eos_token": vocabulary.conventions.roles.get("eos_token"),
+            "pattern": rules.pattern,
+        }
+        return {"tokenizer": tokenizer, "settings": dict(vars(self.settings)), "reading": dict(reading)}
+
+    def write(self, division: Division, output: Output, *, overwrite: bool) -> Encoded:
+        settings, kind = self.settings, id_type(len(self.vocabulary))
+        job = self.job({**division.identity(), "skip_bad": division.rules.skip_bad})
+        self.progress("Loading the engines", 0, None)
+        encoder = ArrayEncoder(
+            self.vocabulary,
+            special_tokens=settings.special_tokens,
+            eos=settings.eos,
+            parse_control_tokens=settings.parse_control_tokens,
+            engine=self.engine,
+        )
+        with output.held():
+            if manifest := output.begin(job, overwrite=overwrite):
+                self._confirm(division, output, manifest)
+                return result(output, manifest, {}, ["This output was finished already, and is intact."])
+            raw = settings.format == "megatron" or settings.pack
+            shards, notes = self._shards(
+                division, output, ShardWriter(encoder, output.stage, kind if raw else None)
+            )
+            self.progress("Finishing the files", 0, None)
+            files = assemble(
+                shards,
+                output.stage,
+                format=settings.format,
+                pack=settings.pack,
+                kind=kind,
+                workers=self.workers,
+            )
+            encoded = sum(shard.written.tokens for shard in shards)
+            if not files and not self.partial:
+                raise TokextError(
+                    f"--pack {settings.pack}: the corpus has only {encoded:,} tokens. "
+                    "Pass a shorter length, with --overwrite."
+                )
+            tokens = sum(written.tokens for *_, written in files)
+            manifest = {
+                "format": FORMAT,
+                **job,
+                "corpus": {"sha256": _text_hash(shard.read for shard in shards), **division.corpus.summary()},
+                "id_type": kind if settings.format == "megatron" else "int32",
+                "documents": sum(shard.written.rows for shard in shards),
+                "rows": sum(written.rows for *_, written in files),
+                "tokens": tokens,
+                "dropped_tokens": encoded - tokens,
+                "files": [{"name": name, **written._asdict()} for name, _, written in files],
+            }
+            output.finish(manifest, [path for _, path, _ in files])
+        return result(output, manifest, sum((Counter(shard.engines) for shard in shards), Counter()), notes)
+
+    def _shards(
+        self, division: Division, output: Output, writer: ShardWriter
+    ) -> tuple[list[Shard], list[str]]:
+        notes = []
+        shards = self._pass(division, output, writer)
+        if reused := sum(shard.reused for shard in shards):
+            notes.append(f"{reused:,} of {len(shards):,} shards were kept from an earlier run.")
+        while rejected := rejected_engines(output.stage):
+            suspect = sum(not rejected.isdisjoint(shard.engines) for shard in shards)
+            if suspect and division.rereadable:
+                shards = self._pass(division, output, writer)
+                continue
+            outcome = "None of its ids were kept."
+            if suspect:
+                outcome = (
+                    f"It had encoded {suspect:,} shards of a stream. To be sure of those, encode a file."
+                )
+            notes.append(
+                f"{', '.join(sorted(rejected))} differed from the exact class, and was dropped. {outcome}"
+            )
+            break
+        return shards, notes
+
+    def _pass(self, division: Division, output: Output, writer: ShardWriter) -> list[Shard]:
+        shards, done = [], 0
+        self.progress("Encoding", 0, division.total)
+        try:
+            for shard in in_order(writer, enumerate(grouped(division, division.size)), self.workers):
+                shards.append(shard)
+                self.progress("Encoding", done := done + shard.read.size, division.total)
+            # A stream that has grown shorter.
+            if any(int(note.stem) >= len(shards) for note in output.stage.glob("[0-9]*.json")):
+                raise OtherText
+        except OtherText:
+            raise output.other("an unfinished output of another corpus") from None
+        self._count(division, (shard.read for shard in shards))
+        return shards
+
+    def _confirm(self, division: Division, output: Output, manifest: Mapping[str, Any]) -> None:
+        self.progress("Checking the finished output", 0, None)
+        reads = list(in_order(read_only, zip(grouped(division, division.size)), self.workers))
+        if _text_hash(reads) != manifest["corpus"]["sha256"]:
+            raise output.other("a finished output of another corpus")
+        self._count(division, reads)
+        output.refuse_damage(manifest)
+
+    def _count(self, division: Division, reads: Iterable[Read]) -> None:
+        for read in reads:
+            for counts in read.counts:
+                division.add(*counts)
+        division.close(may_be_empty=self.partial)
+
+
+def result(
+    output: Output, manifest: Mapping[str, Any], engines: Mapping[str, int], notes: list[str]
+) -> Encoded:
+    path = Path(output.name)
+    files = tuple(path / file["name"] for file in manifest["files"])
+    counts = (manifest[name] for name in ("documents", "rows", "tokens", "dropped_tokens"))
+    documents, rows, tokens, dropped = counts
+    return Encoded(path, files, documents, rows, tokens, dropped, dict(engines), tuple(notes))
+
+
+def _text_hash(reads: Iterable[Read]) -> str:
+    return sha256("".join(read.sha256 for read in reads).encode()).hexdigest()
