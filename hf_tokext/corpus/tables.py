@@ -25,8 +25,12 @@ def csv_rows(place: str, lines: Iterable[Row], separator: str, wanted: str | Non
         return
     names = [name.strip() or f"column {index}" for index, name in enumerate(header, 1)]
     ahead = list(islice(records, PEEK))
-    cells = (cell for _, row in ahead if isinstance(row, list) for cell in zip(names, row, strict=False))
-    strings = {name for name, cell in cells if not _NUMBER.fullmatch(cell)}
+    rows = [row for _, row in ahead if isinstance(row, list)]
+    strings = {name for index, name in enumerate(names) if _holds_text(rows, index)}
+    # Words under no name mean that the first line was a title, so no column is the only one of text.
+    unnamed = {name for name, given in zip(names, header, strict=True) if not given.strip()}
+    if any(_cells(rows, names.index(name), words=True) for name in unnamed):
+        strings = set()
     try:
         column = names.index(choose_column(place, names, strings, wanted))
     except TokextError as error:
@@ -41,6 +45,17 @@ def csv_rows(place: str, lines: Iterable[Row], separator: str, wanted: str | Non
             yield number, Unused("with too many fields", f"{fault} {_HEADER_CURE}")
         else:
             yield number, row[column] if column < len(row) else NO_TEXT
+
+
+def _cells(rows: list[list[str]], index: int, *, words: bool = False) -> int:
+    """How many of a column's cells are filled, or hold more than a number."""
+    filled = [row[index] for row in rows if index < len(row) and row[index].strip()]
+    return sum(not _NUMBER.fullmatch(cell) for cell in filled) if words else len(filled)
+
+
+def _holds_text(rows: list[list[str]], index: int) -> bool:
+    """Most of it must, since a column of numbers often has an n/a."""
+    return _cells(rows, index, words=True) * 2 > _cells(rows, index)
 
 
 def _csv_records(lines: Iterable[Row], separator: str) -> Iterator[tuple[int, list[str] | Unused]]:

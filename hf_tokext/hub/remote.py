@@ -68,10 +68,7 @@ class Remote:
             with explained(self.repo, UNCHANGED):
                 parent = self._prepare(private, undo)
                 additions = [CommitOperationAdd(name, str(path)) for name, path in add.items()]
-                # Apart from the commit, because the client retries this step itself.
-                self.api.preupload_lfs_files(
-                    self.repo, additions, revision=self.revision, create_pr=create_pr, free_memory=False
-                )
+                self._upload(additions, create_pr)
             operations = [*additions, *(CommitOperationDelete(name, is_folder=False) for name in remove)]
 
             def send() -> tuple[str, str]:
@@ -114,6 +111,17 @@ class Remote:
                 f"{self.repo}: commit {commit[:7]} differs from the folder in {', '.join(wrong)}. "
                 "Check the repo's .gitignore and .gitattributes, then push again."
             )
+
+    def _upload(self, additions: list[CommitOperationAdd], create_pr: bool) -> None:
+        """Apart from the commit, because the client retries this step itself."""
+        try:
+            self.api.preupload_lfs_files(
+                self.repo, additions, revision=self.revision, create_pr=create_pr, free_memory=False
+            )
+        except (RuntimeError, OSError) as error:
+            # Xet transfers run outside the HTTP client, so their errors carry no status.
+            said = f"an upload failed ({' '.join(str(error).split())}). Try again."
+            raise TokextError(f"{self.repo}: {explain(error, self.repo) or said} {UNCHANGED}") from None
 
     def _snapshot(self, revision: str | None) -> Snapshot | None:
         try:
@@ -180,8 +188,9 @@ class Remote:
         """A commit can arrive although its answer is lost, so look before saying that it failed."""
         sentence = explain(error, self.repo)
         if sentence is None:
-            if isinstance(error, ValueError) and "README.md" in str(error):
-                raise TokextError(f"{' '.join(str(error).split())} {UNCHANGED}") from None
+            if isinstance(error, UnicodeError) or (isinstance(error, ValueError) and "README" in str(error)):
+                said = " ".join(str(error).split())
+                raise TokextError(f"README.md is no valid model card ({said}). {UNCHANGED}") from None
             raise error
         if create_pr and is_transient(error):
             raise TokextError(f"{self.repo}: {sentence} First see whether the pull request was opened.")

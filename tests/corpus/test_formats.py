@@ -99,6 +99,7 @@ def test_what_a_document_of_a_text_file_is(read):
         ("a.csv", "\nid; TEXT \n1; a\n;\n2; b\n"),
         ("a.csv", "n,body,\n1,a,\n2.5,b,\n"),
         ("a.csv", "body\na\nb"),
+        ("a.csv", ",n,body\n0,n/a,a\n1,2,b\n2,3,\n"),
         ("a.parquet", parquet({"n": [1, 2, 3], "tags": [["x"]] * 3, "body": ["a", None, "b"]})),
     ],
 )
@@ -134,7 +135,7 @@ def test_quotes_in_a_tsv_that_quotes_nothing(read):
         ("a.csv", "text\na\nb, c\n", "line 3: 2 fields under a header of 1"),
         ("a.csv", 'n,text\n1,a\n2,"open\n3,b\n', "line 3: bad quoting"),
         ("a.csv", "My export\n\nn,text\n1,a\n", "delete any title"),
-        ("a.csv", "My export,\nn,text\n1,a\n", "delete any title"),
+        ("a.csv", "My export,\nn,text\n1,a\n2,b\n", "delete any title"),
         ("a.txt", "", "a.txt: no text"),
         ("a.json", "[]", "no text"),
         ("a.csv", "n,text\n", "no text"),

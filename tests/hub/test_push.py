@@ -242,6 +242,13 @@ def test_bad_arguments_are_refused_before_anything_is_sent(hub, folder):
     assert not hub.count("POST", "/")
 
 
+def test_a_card_that_is_not_utf_8_leaves_no_repo(hub, folder):
+    (folder / "README.md").write_bytes("分词器".encode("gbk"))
+    with pytest.raises(TokextError, match="no valid model card"):
+        push(folder, REPO)
+    assert hub.repos == {}
+
+
 def test_the_token_is_stored_nowhere(hub, folder, tmp_path):
     push(folder, REPO)
     written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]

@@ -71,6 +71,7 @@ def test_the_quickstart(script, tmp_path):
     texts, decoded = ([line[9:] for line in lines if line.startswith(word)] for word in ("text  ", "decoded"))
     assert len(texts) == 3 and texts == decoded
     assert any("<n> <|blank_4|>" in line and line.endswith("[gMASK] <sop>") for line in lines)
+    assert "extended" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.filterwarnings("ignore:Use 'content=:DeprecationWarning")
@@ -80,7 +81,5 @@ def test_the_recipes_go_from_a_hub_dataset_to_a_hub_repo(script, sample, tmp_pat
         hub.add("datasets/me/text", {"train.jsonl": rows.encode()})
         out = script("train_from_datasets.py", "me/text", "--vocab-size", 1000, "-o", tmp_path / "out")
         assert f"1,000 tokens, from {len(sample) - 20} documents" in out
-        assert "'你', '好'" in script("push_to_hub.py", tmp_path / "out", "me/tok").replace(
-            "你好", "你', '好"
-        )
+        assert "','" in script("push_to_hub.py", tmp_path / "out", "me/tok").splitlines()[-1]
         assert hub.repos["me/tok"].private

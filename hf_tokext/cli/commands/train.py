@@ -66,7 +66,7 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a new tokenizer on any corpus."""
-    from ...corpus import Corpus
+    from ...corpus import Corpus, read_words
     from ...training.train import train
 
     texts = Corpus(
@@ -87,7 +87,7 @@ def train(
             preset=preset,
             language=language,
             domain=domain,
-            words=words,
+            words=read_words(words, encoding=encoding),
             special_tokens=special_tokens,
             reserve=reserve,
             add_bos=add_bos,
