@@ -11,9 +11,10 @@ from .formats.files import read_json
 from .formats.folder import folder_files
 from .formats.locate import Source, locate
 from .formats.source import read_vocabulary
-from .runtime import glm_exact, glm_fast
-from .runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE
-from .vocabulary import PipelineModel, Vocabulary
+from .formats.words import segmenter_faults
+from .runtime import glm_exact, glm_fast, tokenization_word
+from .runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WORDS_FILE
+from .vocabulary import PipelineModel, Vocabulary, WordModel
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
 
@@ -30,6 +31,7 @@ class _AnySource:
         path = locate(source, **{name: options.pop(name) for name in _HUB_OPTIONS if name in options})
         path /= options.pop("subfolder", None) or ""
         converted = path.is_dir() and CONFIG_KEY in read_json(path / CONFIG_FILE)
+        converted = converted and not (path / WORDS_FILE).exists()
         if converted and not family and (cls._kind == "exact" or (path / JSON_FILE).exists()):
             tokenizer = cls._from_folder(path, **options)
         else:
@@ -63,19 +65,28 @@ class GLMTokenizerFast(_AnySource, glm_fast.GLMTokenizerFast):
     _kind = "fast"
 
 
+class WordTokenizer(_AnySource, tokenization_word.WordTokenizer):
+    _kind = "word"
+
+
 def exact_tokenizer(vocabulary: Vocabulary) -> Any:
+    if isinstance(vocabulary.model, WordModel):
+        with segmenter_faults(WORDS_FILE):
+            return WordTokenizer._from_vocabulary(vocabulary)
     kind = GLMTokenizerFast if isinstance(vocabulary.model, PipelineModel) else GLMTokenizer
     return kind._from_vocabulary(vocabulary)
 
 
 def load_tokenizer(source: Source, *, family: str | None = None) -> Any:
     """A transformers tokenizer with the exact ids of any source."""
-    return exact_tokenizer(read_vocabulary(source, family=family))
+    return exact_tokenizer(read_vocabulary(source, family=family, words=True))
 
 
 def load_default_class(folder: Path, config: dict[str, Any]) -> Any:
     """What AutoTokenizer would return, with the installed classes standing in for the folder's copies."""
     if CONFIG_KEY in config:
+        if config[CONFIG_KEY]["engine"] == "words":
+            return WordTokenizer._from_folder(folder)
         fast = config["auto_map"]["AutoTokenizer"][1]
         return (GLMTokenizerFast if fast else GLMTokenizer)._from_folder(folder)
     # AutoTokenizer would first read the model's config, which takes seconds of imports and may want trust.

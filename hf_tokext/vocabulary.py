@@ -62,6 +62,14 @@ class PipelineModel:
 
 
 @dataclass(frozen=True)
+class WordModel:
+    """Whole words, which the stored `segmenter` finds. It can be shown and measured, but not edited."""
+
+    segmenter: bytes = field(repr=False)
+    algorithm: str = "word"
+
+
+@dataclass(frozen=True)
 class Conventions:
     """How a language model expects its tokenizer to behave. Tokens are named by text, never by id."""
 
@@ -82,7 +90,7 @@ class Vocabulary:
     """`pieces[i]` has id i. An added token has the id of the piece that spells it, or follows the pieces."""
 
     pieces: tuple[Piece, ...] = field(repr=False)
-    model: SentencePieceModel | RanksModel | PipelineModel
+    model: SentencePieceModel | RanksModel | PipelineModel | WordModel
     added: tuple[AddedToken, ...] = ()
     conventions: Conventions = Conventions()
 

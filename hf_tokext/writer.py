@@ -13,7 +13,7 @@ from .formats.files import PROVENANCE_FILE
 from .formats.folder import STOCK, folder_files
 from .formats.placing import ensure_writable, staged
 from .formats.provenance import provenance_bytes
-from .vocabulary import PipelineModel, Vocabulary
+from .vocabulary import PipelineModel, Vocabulary, WordModel
 
 __all__ = ["Folder", "choose_class", "ensure_writable", "write_folder"]
 
@@ -25,7 +25,7 @@ class Folder:
     path: Path
     size: int
     family: str | None
-    #: What AutoTokenizer returns: "exact" or "fast" from the folder's code, or transformers' own, "stock".
+    #: What AutoTokenizer returns: "exact", "fast" or "word" from the folder's code, or "stock".
     auto_class: str
     notes: tuple[str, ...] = ()
 
@@ -33,6 +33,8 @@ class Folder:
 def choose_class(vocabulary: Vocabulary, wanted: str | None = None) -> str:
     if wanted not in (None, "exact", "fast"):
         raise TokextError(f"there is no class {wanted!r}. Pass --auto-class exact or --auto-class fast.")
+    if isinstance(vocabulary.model, WordModel):
+        return "word"
     if wanted:
         # Where tokenizer.json is the vocabulary itself, the fast class is the exact one.
         return "fast" if isinstance(vocabulary.model, PipelineModel) else wanted

@@ -25,6 +25,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def print_folder(folder: "Folder") -> None:
     kind = {"stock": "transformers' own fast class", "fast": "GLMTokenizerFast", "exact": "GLMTokenizer"}
+    kind["word"] = "WordTokenizer"
     family = f"{folder.family}, " if folder.family else ""
     path = printable(str(folder.path))
     print(f"Wrote and checked {path}: {family}{folder.size:,} tokens, {kind[folder.auto_class]}.")

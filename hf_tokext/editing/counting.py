@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import TokextError
+from ..runtime.word_segmenter import Segmenter
+from .boundaries import with_word_breaks
 from .pairs import Ints
 from .symbols import BREAK, END, Symbols
 
@@ -46,10 +48,13 @@ def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
         yield batch
 
 
-def count(base: Symbols, texts: Iterable[str]) -> Counts:
+def count(base: Symbols, texts: Iterable[str], segmenter: Segmenter | None = None) -> Counts:
     parts, total = [np.zeros(0, np.int32)], 0
     for batch in blocks(texts):
-        parts.append(_without_lone_tokens(base.encode(batch), base.size))
+        symbols = base.encode(batch)
+        if segmenter:
+            symbols = with_word_breaks(symbols, base, segmenter)
+        parts.append(_without_lone_tokens(symbols, base.size))
         total += len(parts[-1])
         if total > MAX_TOKENS:
             raise TokextError(

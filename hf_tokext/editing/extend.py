@@ -11,6 +11,7 @@ from ..errors import TokextError
 from ..formats.locate import Source
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
+from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..writer import Folder, ensure_writable, write_folder
 from .comparison import Comparison, Sample, compare
 from .counting import Counts, count
@@ -50,6 +51,7 @@ def extend(
     eval_corpus: CorpusLike | None = None,
     punctuation: bool = True,
     join_digits: bool = False,
+    segmenter: SegmenterLike | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
@@ -59,7 +61,7 @@ def extend(
 
     `protect` names the text that keeps its ids: "ascii", "none" or a corpus. Each of `words` becomes one
     token. A smaller extension is a prefix of a larger one with the same settings. `corpus` may be the
-    folder that `cluster.CountStep` wrote.
+    folder that `cluster.CountStep` wrote. With a `segmenter`, pieces are learned only within its words.
     """
     if add < 1:
         raise TokextError(f"--add {add}: pass 1 or more.")
@@ -67,6 +69,7 @@ def extend(
     old = read_vocabulary(base, family=family)
     model = open_model(old, "extend")
     corpus, terms = as_corpus(corpus), read_words(words)
+    cut = None if segmenter is None else load_segmenter(segmenter)
     # Read now, so that a fault in it shows before the long work.
     held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
     rules = Rules(old, protect, punctuation=punctuation, join_digits=join_digits)
@@ -81,9 +84,13 @@ def extend(
     sample = Sample()
     symbols = Symbols(model.vocabulary())
     if stored := counts_folder(corpus):
+        if cut:
+            raise TokextError(
+                f"{stored}: these counts know no words. Leave out --segmenter, or pass the text."
+            )
         counts, notes = read_counts(stored, model.vocabulary(), corpus, sample)
     else:
-        counts, notes = count(symbols, sample.watch(corpus.read(progress))), ()
+        counts, notes = count(symbols, sample.watch(corpus.read(progress)), cut), ()
     learn_pieces(model, rules, symbols, counts, add, progress)
     notes += _ascii_note(sample.texts) if rules.protects_ascii else ()
     if (found := len(model.new)) < add:
@@ -101,7 +108,7 @@ def extend(
         output,
         command="extend",
         base=old,
-        settings=settings | rules.settings,
+        settings=settings | rules.settings | ({"segmenter": cut.method} if cut else {}),
         corpus=corpus.summary(),
         auto_class=auto_class,
         overwrite=overwrite,
@@ -118,11 +125,21 @@ def extend(
 
 
 def learn_pieces(
-    model: Model, rules: Rules, symbols: Symbols, counts: Counts, add: int, progress: Progress = silent
+    model: Model,
+    rules: Rules,
+    symbols: Symbols,
+    counts: Counts,
+    add: int,
+    progress: Progress = silent,
+    *,
+    evidence: float = 0,
 ) -> None:
     """Append to `model` until it has `add` new pieces, or `counts` can give no more."""
     pieces = learn(
-        counts, symbols.spell, lambda piece: Standing.BARRED if piece in model else rules.standing(piece)
+        counts,
+        symbols.spell,
+        lambda piece: Standing.BARRED if piece in model else rules.standing(piece),
+        evidence,
     )
     while len(model.new) < add and (piece := next(pieces, None)):
         # A new piece can complete an old one that nothing reached, which the learner does not see.

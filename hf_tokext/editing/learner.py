@@ -38,8 +38,10 @@ class Standing(IntEnum):
     WORD = 3
 
 
-def learn(counts: Counts, spell: Callable[[int], str], judge: Callable[[str], Standing]) -> Iterator[str]:
-    """Yield new pieces until no pair is left."""
+def learn(
+    counts: Counts, spell: Callable[[int], str], judge: Callable[[str], Standing], evidence: float = 0
+) -> Iterator[str]:
+    """Yield new pieces until no pair is left, or none whose score reaches `evidence`."""
     symbols, cells = _renumbered(counts)
     texts = ["", *map(spell, symbols.tolist())]
     unknown = np.concatenate([[False], symbols >= counts.base_size])
@@ -50,11 +52,11 @@ def learn(counts: Counts, spell: Callable[[int], str], judge: Callable[[str], St
     def judge_pair(left: int, right: int) -> Standing:
         return judge(texts[left] + texts[right])
 
-    bar = TOP
+    bar, floor = TOP, int(evidence * UNIT)
     while bar and pairs.symbols < pairs.max_symbols:
         chosen = scores.reaching(bar, judge_pair)
         if not len(chosen):
-            bar = int(bar * STEP)
+            bar = max(int(bar * STEP), floor) if bar > floor else 0
             continue
         places = pairs.find(chosen)
         mergeable = pairs.mergeable(chosen, places)

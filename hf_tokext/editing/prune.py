@@ -99,16 +99,20 @@ def _removable(model: Model) -> list[str]:
     return [text for text in model.scores if len(text) > 1 and text not in named]
 
 
-def least_needed(model: Model, uses: Counter[str], count: int) -> list[str]:
-    """Takes them out of `model` one by one. A piece hands its uses to its parts, and goes before they can."""
-    removable, uses = set(_removable(model)), uses.copy()
-    dead = set(unreachable(model.base))
+def least_needed(model: Model, uses: Counter[str], count: int, among: Iterable[str] = ()) -> list[str]:
+    """Takes them out of `model` one by one. A piece hands its uses to its parts, and goes before they can.
+
+    `among` names the only pieces that may go, characters too.
+    """
+    removable, uses = set(among or _removable(model)), uses.copy()
+    dead = set() if among else set(unreachable(model.base))
     # A Unigram piece needs no other, and its best cut changes as pieces go.
-    made_of = {text: model.parts(text) for text in removable} if isinstance(model, BPE) else {}
+    made_of = {text: model.parts(text) for text in removable if len(text) > 1 and isinstance(model, BPE)}
     needed_by = Counter(part for parts in made_of.values() for part in parts)
 
     def parts(text: str) -> list[str]:
-        return made_of.get(text) or model.parts(text)
+        # A character falls back on its bytes, which are nobody's to remove.
+        return [""] * len(text.encode()) if len(text) == 1 else made_of.get(text) or model.parts(text)
 
     def cost(text: str) -> tuple[int, float, int, str]:
         """The extra tokens. At the same cost, the piece that the base itself rates lowest goes first."""

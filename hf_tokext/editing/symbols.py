@@ -7,11 +7,12 @@ from itertools import chain
 import numpy as np
 import regex
 
+from ..formats.bytelevel import to_bytes
 from ..formats.encoder import Encoder
 from ..formats.pipeline import load_backend
 from ..formats.sentencepiece import with_byte_fallback
 from ..formats.tokenizer_json import tokenizer_json
-from ..vocabulary import Piece, PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary
+from ..vocabulary import SPACE, Piece, PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary
 from .pairs import Ints
 
 #: No piece can cross this place.
@@ -32,7 +33,7 @@ class Symbols:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.size = len(vocabulary)
-        self._pieces = vocabulary.entries
+        self._pieces, self._byte_level = vocabulary.entries, vocabulary.byte_level
         probe = _spelling_unknowns(vocabulary)
         self._engine = _engine(probe)
         self._symbol = np.arange(len(probe), dtype=np.int32)
@@ -44,6 +45,11 @@ class Symbols:
 
     def spell(self, symbol: int) -> str:
         return self._pieces[symbol].text if symbol < self.size else chr(symbol - self.size)
+
+    def raw(self, symbol: int) -> bytes:
+        """The bytes of the text that it stands for."""
+        text = self.spell(symbol)
+        return to_bytes(text) if self._byte_level else text.replace(SPACE, " ").encode()
 
     def encode(self, texts: list[str]) -> Ints:
         rows, word_starts = self._engine(texts)

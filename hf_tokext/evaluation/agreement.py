@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from ..formats.tokenizer_json import json_model_size
-from ..vocabulary import SPACE, PieceType, PipelineModel, RanksModel, Vocabulary
+from ..vocabulary import SPACE, PieceType, PipelineModel, RanksModel, Vocabulary, WordModel
 
 # Model-written. Each line is a place where engines have been seen to part.
 _TRAPS = (
@@ -26,7 +26,7 @@ _PIECES_PER_PROBE = 50
 def why_inexact(vocabulary: Vocabulary) -> str | None:
     """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
     model = vocabulary.model
-    if isinstance(model, PipelineModel):
+    if isinstance(model, PipelineModel | WordModel):
         return None
     if isinstance(model, RanksModel):
         return "tokenizers 0.13 cannot take whole words as tiktoken does"

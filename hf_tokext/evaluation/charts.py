@@ -54,7 +54,7 @@ def _svg(axes: Any, *, transparent: bool = True) -> str:
 
 
 def bars(names: Sequence[str], values: Sequence[float], form: str) -> str:
-    with _axes(3.4, 0.1 + 0.45 * len(names)) as axes:
+    with _axes(3.4, 0.1 + 0.5 * len(names)) as axes:
         drawn = axes.barh(range(len(names)), values, 0.36, color=list(map(colour, range(len(names)))))
         axes.bar_label(drawn, [format(value, form) for value in values], padding=4)
         for place, name in enumerate(names):
@@ -72,15 +72,13 @@ def lines(
     chosen: tuple[float, float] | None = None,
     rule_of_thumb: float | None = None,
 ) -> str:
-    """With `chosen`, a picture of its own: larger, on white, and with a logarithmic x."""
-    with _axes(*((6.4, 4.0) if chosen else (3.4, 2.3 + 0.17 * len(series)))) as axes:
+    """With `chosen`, a picture of its own: larger, on white, with a legend and a logarithmic x."""
+    with _axes(*((6.4, 4.0) if chosen else (3.4, 1.9))) as axes:
         for place, points in enumerate(series.values()):
             axes.plot(*zip(*points, strict=True), color=colour(place), marker="o" if chosen else None)
-        axes.figure.legend(
-            axes.lines[:], list(map(_label, series)), loc="outside lower left", ncols=4 if chosen else 1
-        )
         axes.set(xlabel=x, ylabel=y)
         if chosen:
+            axes.figure.legend(axes.lines[:], list(series), loc="outside lower left", ncols=5)
             axes.set_xscale("log")
             axes.set_xticks(
                 [
@@ -95,7 +93,29 @@ def lines(
         if rule_of_thumb:
             axes.axvline(rule_of_thumb, color=_INK, linestyle=":", linewidth=1)
             axes.text(
-                rule_of_thumb, 1, "rule of thumb ", transform=axes.get_xaxis_transform(), ha="right", va="top"
+                rule_of_thumb,
+                1,
+                "rule of thumb\xa0",
+                transform=axes.get_xaxis_transform(),
+                ha="right",
+                va="top",
             )
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         return _svg(axes, transparent=not chosen)
+
+
+def training_curves(losses: Sequence[float], scores: Sequence[float]) -> str:
+    """Each epoch's loss and F1, on white."""
+    epochs = range(1, len(losses) + 1)
+    with _axes(6.4, 4.0) as axes:
+        right = axes.twinx()
+        for place, (side, values, name) in enumerate(
+            ((axes, losses, "training loss"), (right, scores, "F1"))
+        ):
+            side.plot(epochs, values, color=colour(place), marker="o")
+            side.set_ylabel(name, color=colour(place))
+        best = max(zip(scores, epochs, strict=True))
+        right.annotate("kept", best[::-1], (0, -14), textcoords="offset points", ha="center")
+        axes.set_xlabel("epoch")
+        axes.locator_params("x", integer=True)
+        return _svg(axes, transparent=False)

@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import TokextError
 from ..formats.conventions import Configs
 from ..formats.encoder import Encoder
+from ..formats.families import engine_name
 from ..formats.files import PROVENANCE_FILE, declared_rows, read_bytes, read_json
 from ..formats.locate import Source, locate
 from ..formats.pipeline import load_backend
@@ -35,7 +36,7 @@ def check(folder: Source, *, family: str | None = None) -> Report:
             f"{folder}: a file, not a folder. Pass its folder, or make one with `hf-tokext convert`."
         )
     try:
-        vocabulary = read_vocabulary(path, family=family)
+        vocabulary = read_vocabulary(path, family=family, words=True)
         with blamed_on(folder):
             return Report(tuple(Inspection(path, vocabulary, shown=str(folder)).findings()))
     except TokextError as error:
@@ -76,6 +77,8 @@ class Inspection:
             yield Finding(
                 ALONE, "ok", "The files are in the forms that transformers 4.33, 4.57 and 5 all read."
             )
+        if needed := self.vocabulary.conventions.behaviour.get("requires"):
+            yield Finding(ALONE, "note", f"Wherever it is loaded, it needs: pip install {' '.join(needed)}")
         engines: dict[str, Callable[[list[str]], list[list[int]]]] = {}
         yield from self._json_ids(engines)
         yield from self._classes(engines)
@@ -114,7 +117,8 @@ class Inspection:
                 ALONE, "skip", "Loading it and comparing its class's ids need the folder's own code."
             )
             return
-        if self.ours and any(self._differs(name, code) for name, code in code_files().items()):
+        code = code_files(engine_name(self.vocabulary))
+        if self.ours and any(self._differs(*file) for file in code.items()):
             yield Finding(
                 ALONE, "skip", "Its code is another release's and was not run; the installed one was."
             )

@@ -31,11 +31,15 @@ def footprint(subject: "Subject") -> dict[str, float | None]:
 
 
 def _measure(settings: Settings, model: bytes) -> dict[str, float]:
-    library, process = import_module(settings.engine), psutil.Process()
+    words = settings.engine == "words"
+    library = import_module("..runtime.word_engine" if words else settings.engine, __package__)
+    process = psutil.Process()
     memory, start = process.memory_info().rss, time.process_time()
     loaded = (
         library.Tokenizer.from_buffer(model)
         if settings.engine == "tokenizers"
+        else library.WordEngine(model)
+        if words
         else open_engine(model, settings)
     )
     figures = {

@@ -182,7 +182,7 @@ def _load(name: str, source: Any, trust: bool) -> Subject:
         from ..classes import exact_tokenizer
 
         try:
-            vocabulary = read_vocabulary(path)
+            vocabulary = read_vocabulary(path, words=True)
         except TokextError as error:
             # With several tokenizers on one command line, there is no --family here.
             raise TokextError(

@@ -35,7 +35,7 @@ def show(
     family: str | None = None,
 ) -> list[Tokenization]:
     """One result for each text or list of ids. `special_tokens` puts the model's template around texts."""
-    vocabulary = read_vocabulary(tokenizer, family=family)
+    vocabulary = read_vocabulary(tokenizer, family=family, words=True)
 
     from ..classes import exact_tokenizer
 
@@ -55,7 +55,7 @@ def show(
 
 def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = None) -> list[Entry]:
     """Every entry in id order, or only the pieces that no text produces."""
-    vocabulary = read_vocabulary(tokenizer, family=family)
+    vocabulary = read_vocabulary(tokenizer, family=family, words=True)
     kinds = {token.id: "control" if token.special else "added" for token in vocabulary.added}
     entries = []
     for index in reach.unreachable(vocabulary) if unreachable else range(len(vocabulary)):

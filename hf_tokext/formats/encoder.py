@@ -1,11 +1,15 @@
 """Exact ids without transformers, which takes seconds to import."""
 
 from dataclasses import replace
+from typing import Any
 
 from ..runtime.glm_engines import open_engine
-from ..vocabulary import PipelineModel, Vocabulary
+from ..runtime.glm_settings import WORDS_FILE
+from ..runtime.word_engine import WordEngine
+from ..vocabulary import PipelineModel, Vocabulary, WordModel
 from .folder import model_bytes, runtime_settings
 from .pipeline import load_backend
+from .words import segmenter_faults
 
 
 class Encoder:
@@ -13,8 +17,12 @@ class Encoder:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._backend = None
+        self._engine: Any
         if isinstance(vocabulary.model, PipelineModel):
             self._backend = load_backend(model_bytes(replace(vocabulary, added=())).decode())
+        elif isinstance(vocabulary.model, WordModel):
+            with segmenter_faults(WORDS_FILE):
+                self._engine = WordEngine(model_bytes(vocabulary))
         else:
             self._engine = open_engine(model_bytes(vocabulary), runtime_settings(vocabulary))
 

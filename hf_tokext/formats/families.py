@@ -42,7 +42,7 @@ def _originals() -> dict[str, dict[str, Any]]:
 
 def engine_name(vocabulary: Vocabulary) -> str:
     names = {SentencePieceModel: "sentencepiece", RanksModel: "tiktoken", PipelineModel: "tokenizers"}
-    return names[type(vocabulary.model)]
+    return names.get(type(vocabulary.model), "words")
 
 
 def _could_be(vocabulary: Vocabulary, name: str) -> bool:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from ..runtime.glm_saving import CODE_FILES, OVERRULING_FILES
-from ..runtime.glm_settings import CONFIG_FILE, JSON_FILE, MODEL_FILE
+from ..runtime.glm_saving import CODE_FILES, OVERRULING_FILES, WORD_CODE_FILES
+from ..runtime.glm_settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, WORDS_FILE
 
 PROVENANCE_FILE = "hf_tokext.json"
 ID_MAP_FILE = "id_map.json"
@@ -18,7 +18,7 @@ MODEL_CONFIG_FILE = "config.json"
 #: What a new tokenizer replaces or removes. A checkpoint's ice_text.model and its code are not among them.
 TOKENIZER_FILES = frozenset(
     {CONFIG_FILE, JSON_FILE, MODEL_FILE, PROVENANCE_FILE, ID_MAP_FILE, *CODE_FILES, *OVERRULING_FILES}
-    | {CURVE_FILE, "vocab.json", "merges.txt", "vocab.txt"}
+    | {CURVE_FILE, "vocab.json", "merges.txt", "vocab.txt", WORDS_FILE, *WORD_CODE_FILES}
 )
 
 # Eight times the largest tokenizer.json in use; anything larger is weights or a corpus.

@@ -3,12 +3,13 @@
 from typing import Any
 
 from ..runtime.glm_saving import class_config, code_files, config_bytes, token_config
-from ..runtime.glm_settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, Settings
-from ..vocabulary import PipelineModel, RanksModel, SentencePieceModel, Vocabulary
+from ..runtime.glm_settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, WORDS_FILE, Settings
+from ..vocabulary import PipelineModel, RanksModel, SentencePieceModel, Vocabulary, WordModel
 from .families import engine_name
 from .ranks import ranks_bytes
 from .sentencepiece import sentencepiece_bytes
 from .tokenizer_json import needed_flags, tokenizer_json
+from .words import words_bytes
 
 STOCK = "stock"
 
@@ -17,6 +18,8 @@ def model_bytes(vocabulary: Vocabulary) -> bytes:
     """The file that decides the ids."""
     if isinstance(vocabulary.model, PipelineModel):
         return tokenizer_json(vocabulary).encode()
+    if isinstance(vocabulary.model, WordModel):
+        return words_bytes(vocabulary)
     return (ranks_bytes if isinstance(vocabulary.model, RanksModel) else sentencepiece_bytes)(vocabulary)
 
 
@@ -38,10 +41,10 @@ def runtime_settings(vocabulary: Vocabulary) -> Settings:
 def folder_files(vocabulary: Vocabulary, auto_class: str, *, with_json: bool = True) -> dict[str, bytes]:
     """`auto_class` is "stock", "fast" or "exact". The config comes last, as it must on disk."""
     model, conventions = vocabulary.model, vocabulary.conventions
-    files = {} if auto_class == STOCK else code_files()
+    files = {} if auto_class == STOCK else code_files(engine_name(vocabulary))
     if not isinstance(model, PipelineModel):
-        files[MODEL_FILE] = model_bytes(vocabulary)
-    if with_json:
+        files[WORDS_FILE if isinstance(model, WordModel) else MODEL_FILE] = model_bytes(vocabulary)
+    if with_json and not isinstance(model, WordModel):
         files[JSON_FILE] = tokenizer_json(vocabulary, for_our_code=auto_class != STOCK).encode()
     # Not TokenizersBackend, which transformers 4 lacks, nor a model's class, which 5 rebuilds.
     config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}

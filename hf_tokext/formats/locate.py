@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from ..runtime.glm_saving import CODE_FILES
 from .files import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
 
 Source = str | os.PathLike[str]
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_CODE = sorted(name for name in TOKENIZER_FILES if name.endswith(".py"))
 _WANTED = [
-    *sorted(TOKENIZER_FILES - {*CODE_FILES}),
+    *sorted(TOKENIZER_FILES - {*_CODE}),
     MODEL_CONFIG_FILE,
     "*.model",
     f"{TEMPLATE_FOLDER}/*.jinja",
@@ -34,7 +34,7 @@ def locate(source: Source, *, with_code: bool = False, **hub_options: Any) -> Pa
 
     from huggingface_hub import errors, snapshot_download
 
-    wanted = _WANTED + [*CODE_FILES, "tokenization_*.py"] * with_code
+    wanted = _WANTED + [*_CODE, "tokenization_*.py"] * with_code
     try:
         return Path(
             snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*.model", **hub_options)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, Settings
+from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, WORDS_FILE, Settings
 from ..vocabulary import Conventions, RanksModel, Vocabulary
 from .conventions import Configs, with_configs
 from .families import named_family, recognise, refuse_other_size, with_family, with_images
@@ -18,6 +18,7 @@ from .pipeline import parse_pipeline
 from .ranks import GAP, is_ranks, parse_ranks
 from .sentencepiece import parse_sentencepiece
 from .tokenizer_json import json_model_size
+from .words import read_words_file
 
 _ENGINE_SETTINGS = (
     "engine",
@@ -44,12 +45,22 @@ _RENUMBERING = (
 )
 
 
-def read_vocabulary(source: Source, *, family: str | None = None) -> Vocabulary:
-    """A folder or a Hub id is read with its configs. A file is read alone."""
+def read_vocabulary(source: Source, *, family: str | None = None, words: bool = False) -> Vocabulary:
+    """A folder or a Hub id is read with its configs. A file is read alone.
+
+    Only a caller that passes `words` can be given a WordModel.
+    """
     path = locate(source)
     configs = Configs.read(path) if path.is_dir() else Configs()
     file = model_file(path, configs) if path.is_dir() else path
-    if file.suffix.lower() == ".json":
+    if file.name == WORDS_FILE:
+        if not (words and path.is_dir()):
+            raise TokextError(
+                f"{source}: a word tokenizer, whose folder only show, vocab, check, evaluate and push take. "
+                "For other commands, train with --segmenter and another --algorithm."
+            )
+        vocabulary, document = read_words_file(file), {}
+    elif file.suffix.lower() == ".json":
         document = read_json(file)
         with blamed_on(file):
             vocabulary = parse_pipeline(document)
@@ -94,7 +105,9 @@ def model_file(folder: Path, configs: Configs) -> Path:
     """The file that decides the ids. Beside a model file, tokenizer.json is only a translation of it."""
     stored = configs.tokenizer.get(CONFIG_KEY)
     if isinstance(stored, dict):
-        return folder / (JSON_FILE if stored.get("engine") == "tokenizers" else MODEL_FILE)
+        return folder / {"tokenizers": JSON_FILE, "words": WORDS_FILE}.get(
+            str(stored.get("engine")), MODEL_FILE
+        )
     renumbers = str(configs.tokenizer.get("tokenizer_class")).startswith(_RENUMBERING)
     for name in (JSON_FILE,) if renumbers else (ICE_FILE, MODEL_FILE, JSON_FILE):
         if (folder / name).exists():

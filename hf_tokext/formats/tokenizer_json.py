@@ -34,6 +34,7 @@ def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str
         if isinstance(model, RanksModel):
             parts = _ranks_parts(vocabulary, model)
         else:
+            assert isinstance(model, SentencePieceModel)
             symbols = _symbols(vocabulary) if model.algorithm == "bpe" else []
             parts = _sentencepiece_parts(vocabulary, model, [token.text for token in symbols])
             added += symbols
@@ -78,7 +79,8 @@ def needed_flags(vocabulary: Vocabulary) -> list[str]:
         return [flag] * bool(model.pipeline["model"].get(flag))
     if isinstance(model, RanksModel):
         return ["ignore_merges"]
-    return ["byte_fallback"] * (model.algorithm == "unigram" and model.byte_fallback)
+    unigram = model.algorithm == "unigram"
+    return ["byte_fallback"] * (isinstance(model, SentencePieceModel) and unigram and model.byte_fallback)
 
 
 def _replace(pattern: str, content: str, kind: str = "String") -> dict[str, Any]:

@@ -16,7 +16,7 @@ _LISTED = 20
 
 
 def model_card(folder: Path, repo: str) -> str:
-    vocabulary = read_vocabulary(folder)
+    vocabulary = read_vocabulary(folder, words=True)
     trust = ", trust_remote_code=True" * bool(code_slots(read_json(folder / CONFIG_FILE)))
     controls = [_code(token.text) for token in vocabulary.added if token.special]
     more = f" and {len(controls) - _LISTED:,} more" * (len(controls) > _LISTED)
@@ -27,6 +27,8 @@ def model_card(folder: Path, repo: str) -> str:
     }
     if vocabulary.conventions.family:
         facts["Family"] = _code(vocabulary.conventions.family)
+    if needed := vocabulary.conventions.behaviour.get("requires"):
+        facts["Needs"] = _code(f"pip install {' '.join(needed)}")
     if record := read_provenance(folder):
         facts["Made by"] = _code(f"hf-tokext {record['command']}") + f", version {_code(record['version'])}"
         corpus = record.get("corpus")

@@ -182,7 +182,7 @@ def _notes(folder: Path, remote: Remote, files: Collection[str], scratch: str) -
             rows = declared_rows(read_json(config))
         except TokextError:
             return [*notes, f"The repo's {MODEL_CONFIG_FILE} is not valid, so its size was not compared."]
-        if rows is not None and rows < (size := len(read_vocabulary(folder))):
+        if rows is not None and rows < (size := len(read_vocabulary(folder, words=True))):
             notes.append(
                 f"The repo's model has {rows:,} rows and this tokenizer {size:,} tokens. "
                 "Run `hf-tokext adapt`, and push its result with --with-model."

@@ -24,20 +24,23 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
     def __init__(self, vocab_file: str | None = None, **config: Any) -> None:
         self._configure(vocab_file, config)
         if self._model is None:
-            raise ValueError(
-                f"The exact class needs the folder's {MODEL_FILE}. Use GLMTokenizerFast without one."
-            )
+            name = self.vocab_files_names["vocab_file"]
+            cure = "Use GLMTokenizerFast without one." if name == MODEL_FILE else "Restore it."
+            raise ValueError(f"The exact class needs the folder's {name}. {cure}")
         # Opened now, so that a damaged file or a missing library shows at load time.
-        self._cache["engine"] = open_engine(self._model, self._settings)
+        self._cache["engine"] = self._open_engine()
         super().__init__(**config)
         self.chat_template = self.chat_template or config.get("chat_template")
 
     @property
     def _engine(self) -> SentencePieceEngine | TiktokenEngine:
         if "engine" not in self._cache:
-            assert self._model is not None
-            self._cache["engine"] = open_engine(self._model, self._settings)
+            self._cache["engine"] = self._open_engine()
         return self._cache["engine"]
+
+    def _open_engine(self) -> Any:
+        assert self._model is not None
+        return open_engine(self._model, self._settings)
 
     @property
     def vocab_size(self) -> int:

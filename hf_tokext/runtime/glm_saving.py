@@ -15,12 +15,20 @@ _PARTS = (
     "calling chat compat decoding engines exact fast inputs members pipeline saving settings splitting tokens"
 )
 CODE_FILES = (f"{ENTRY}.py", *(f"glm_{part}.py" for part in _PARTS.split()))
+WORD_ENTRY = "tokenization_word"
+_WORD_PARTS = "engine features lexicon models neural segmenter tagging text"
+WORD_CODE_FILES = (
+    f"{WORD_ENTRY}.py",
+    *(name for name in CODE_FILES[1:] if name not in ("glm_fast.py", "glm_pipeline.py")),
+    *(f"word_{part}.py" for part in _WORD_PARTS.split()),
+)
 #: What other savers leave behind. transformers would let them overrule our config.
 OVERRULING_FILES = ("added_tokens.json", "special_tokens_map.json", "chat_template.jinja")
 
 
-def code_files() -> dict[str, bytes]:
-    return {name: Path(__file__).with_name(name).read_bytes() for name in CODE_FILES}
+def code_files(engine: str | None = None) -> dict[str, bytes]:
+    names = WORD_CODE_FILES if engine == "words" else CODE_FILES
+    return {name: Path(__file__).with_name(name).read_bytes() for name in names}
 
 
 def token_config(added: Iterable[AddedToken], roles: Mapping[str, str]) -> dict[str, Any]:
@@ -32,6 +40,9 @@ def token_config(added: Iterable[AddedToken], roles: Mapping[str, str]) -> dict[
 
 
 def class_config(settings: Settings, *, fast: bool) -> dict[str, Any]:
+    if settings.engine == "words":
+        auto_map = {"AutoTokenizer": [f"{WORD_ENTRY}.WordTokenizer", None]}
+        return {"tokenizer_class": "WordTokenizer", "auto_map": auto_map, CONFIG_KEY: settings.stored()}
     # transformers 5 ignores use_fast, so an empty second slot is the only way to choose the exact class.
     exact_slot = f"{ENTRY}.GLMTokenizer" if settings.engine != "tokenizers" else None
     fast_slot = f"{ENTRY}.GLMTokenizerFast" if fast else None
@@ -49,9 +60,9 @@ def config_bytes(config: Mapping[str, Any]) -> bytes:
 def save_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) -> tuple[str, ...]:
     folder.mkdir(parents=True, exist_ok=True)
     stale = list(OVERRULING_FILES)
-    if JSON_FILE not in files and not _holds_same_tokens(folder, files[MODEL_FILE], config):
+    if JSON_FILE not in files and not _holds_same_tokens(folder, files.get(MODEL_FILE), config):
         stale.append(JSON_FILE)
-    files = {**code_files(), **files, CONFIG_FILE: config_bytes(config)}
+    files = {**code_files(config[CONFIG_KEY]["engine"]), **files, CONFIG_FILE: config_bytes(config)}
     for name, content in files.items():
         # Replaced, not rewritten: in the Hub's cache the file is a link to a blob that others share.
         partial = folder / f".{name}.{os.getpid()}"
@@ -62,7 +73,7 @@ def save_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) ->
     return tuple(str(folder / name) for name in files)
 
 
-def _holds_same_tokens(folder: Path, model: bytes, config: dict[str, Any]) -> bool:
+def _holds_same_tokens(folder: Path, model: bytes | None, config: dict[str, Any]) -> bool:
     try:
         old = json.loads((folder / CONFIG_FILE).read_bytes())
         same = all(old.get(key) == config[key] for key in (CONFIG_KEY, "added_tokens_decoder"))

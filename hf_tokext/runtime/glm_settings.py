@@ -10,6 +10,7 @@ CONFIG_KEY = "glm"
 CONFIG_FILE = "tokenizer_config.json"
 MODEL_FILE = "tokenizer.model"
 JSON_FILE = "tokenizer.json"
+WORDS_FILE = "words.npz"
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
 #: Put inside a control token's spelling, it keeps that spelling text, and is dropped before the model runs.
@@ -41,7 +42,9 @@ class AddedToken(NamedTuple):
 @dataclass(frozen=True)
 class Settings:
     #: "sentencepiece" or "tiktoken" on the model file, or "tokenizers" where tokenizer.json is all there is.
+    #: "words" is WordTokenizer's, whose segmenter imports the packages in `requires`.
     engine: str = "sentencepiece"
+    requires: list[str] = field(default_factory=list)
     family: str | None = None
     #: The tokens around the texts $A and $B.
     single: list[str] = field(default_factory=lambda: ["$A"])

@@ -12,7 +12,7 @@ from .glm_decoding import Decoder
 from .glm_inputs import untensored
 from .glm_members import SPTokenizer
 from .glm_saving import class_config, save_files, token_config
-from .glm_settings import CONFIG_KEY, MODEL_FILE, ROLES, AddedToken, Settings, plain_templates
+from .glm_settings import CONFIG_KEY, ROLES, AddedToken, Settings, plain_templates
 
 _SAVED = (
     "model_max_length",
@@ -195,9 +195,10 @@ class TokensMixin:
     ) -> tuple[str, ...]:
         if self._model is None:
             raise ValueError("This tokenizer has no model file. Use save_pretrained.")
-        path = Path(save_directory, f"{filename_prefix}-{MODEL_FILE}" if filename_prefix else MODEL_FILE)
+        name = self.vocab_files_names["vocab_file"]
+        path = Path(save_directory, f"{filename_prefix}-{name}" if filename_prefix else name)
         path.write_bytes(self._model)
         return (str(path),)
 
     def _files(self: Any) -> dict[str, bytes]:
-        return {MODEL_FILE: self._model} if self._model else {}
+        return {self.vocab_files_names["vocab_file"]: self._model} if self._model else {}

@@ -8,7 +8,9 @@ import numpy as np
 import regex
 from tokenizers import Tokenizer, models
 
+from ..progress import Progress
 from ..runtime.glm_engines import write_placeholders
+from ..runtime.word_segmenter import Segmenter, spaces_first
 from .fixed import Fixed
 
 #: Where no rule of a preset matches: a word with the space or mark before it, a number, marks, whitespace.
@@ -67,6 +69,17 @@ def _between(texts: list[str], words: Sequence[str]) -> Iterator[str]:
                 for token, (start, end) in zip(found.ids, found.offsets, strict=True)
                 if not token
             )
+
+
+def within_words(texts: list[str], segmenter: Segmenter, progress: Progress) -> list[str]:
+    """Each word as a text of its own. Equal words are one object, which saves most of the memory."""
+    distinct: dict[str, str] = {}
+    words: list[str] = []
+    for first in range(0, len(texts), 500):
+        progress("Segmenting", first, len(texts))
+        for row in segmenter.cut(texts[first : first + 500]):
+            words += (distinct.setdefault(word, word) for word in spaces_first(row))
+    return words
 
 
 def count_characters(texts: Sequence[str]) -> Counter[str]:

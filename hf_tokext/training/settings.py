@@ -13,7 +13,7 @@ from ..errors import TokextError
 from ..formats.files import read_json
 
 FORMAT = 1
-Algorithm = Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char"]
+Algorithm = Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char", "word"]
 Preset = str | os.PathLike[str] | None
 
 SENTENCEPIECE = ("bpe", "unigram")
@@ -58,8 +58,8 @@ _TYPES: dict[str, tuple[Any, str]] = {
 #: Settings that only some algorithms have. A preset's is passed over, and a flag is refused.
 _ONLY_FOR = {
     "character_coverage": (*SENTENCEPIECE, "wordpiece", "char"),
-    "max_piece_length": (*SENTENCEPIECE, "byte-bpe"),
-    "min_frequency": ("byte-bpe", "wordpiece", "char"),
+    "max_piece_length": (*SENTENCEPIECE, "byte-bpe", "word"),
+    "min_frequency": ("byte-bpe", "wordpiece", "char", "word"),
     "leading_space": SENTENCEPIECE,
     "rules": (*SENTENCEPIECE, "byte-bpe"),
 }

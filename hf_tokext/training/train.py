@@ -12,14 +12,17 @@ from ..corpus import Corpus, CorpusLike, as_corpus, read_words
 from ..corpus.words import Words
 from ..errors import TokextError
 from ..progress import Progress, silent
+from ..runtime.word_segmenter import Segmenter
+from ..segmentation.loading import Function, SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
 from ..writer import Folder, ensure_writable, write_folder
-from .cutting import passages, without_fixed, word_finder
+from .cutting import passages, within_words, without_fixed, word_finder
 from .fixed import fixed_tokens, with_kept
 from .pipeline_models import learn_pipeline
 from .sampling import Limits, sample
 from .sentencepiece_models import learn_sentencepiece
 from .settings import SENTENCEPIECE, Algorithm, Preset, Settings, changed, resolve
+from .word_model import learn_words
 
 #: How much text keeps each trainer under 3 GB; scripts/benchmark_train.py measures it.
 _LIMITS = {
@@ -28,6 +31,7 @@ _LIMITS = {
     "byte-bpe": Limits(100e6, 5e6),
     "wordpiece": Limits(100e6, 12e6),
     "char": Limits(100e6),
+    "word": Limits(100e6),
 }
 _LOSSES = {
     "wordpiece": "wordpiece does not keep whitespace, and a word with an unseen character becomes unknown.",
@@ -53,6 +57,7 @@ def train(
     language: Preset = None,
     domain: Preset = None,
     words: Words | None = None,
+    segmenter: SegmenterLike | None = None,
     special_tokens: Sequence[str] | None = None,
     reserve: int | None = None,
     add_bos: bool | None = None,
@@ -88,14 +93,17 @@ def train(
     }
     settings = resolve(language, domain, preset, flags)
     ensure_writable(output, overwrite)
+    cut = _open_segmenter(segmenter, settings.algorithm, auto_class)
     texts, terms = as_corpus(corpus, documents=settings.documents), read_words(words)
-    vocabulary, share = learn(texts, settings, terms, progress)
+    vocabulary, share = learn(texts, settings, terms, progress, cut)
     progress("Writing and checking", 0, None)
     folder = write_folder(
         vocabulary,
         output,
         command="train",
-        settings=changed(settings) | ({"words": len(terms)} if terms else {}),
+        settings=changed(settings)
+        | ({"words": len(terms)} if terms else {})
+        | ({"segmenter": cut.method} if cut else {}),
         corpus=texts.summary() | ({"sampled": round(share, 6)} if share < 1 else {}),
         auto_class=auto_class,
         overwrite=overwrite,
@@ -105,10 +113,34 @@ def train(
     return Trained(**vars(folder), algorithm=settings.algorithm, sampled=share, seed=settings.seed)
 
 
+def _open_segmenter(
+    segmenter: SegmenterLike | None, algorithm: str, auto_class: str | None
+) -> Segmenter | None:
+    if algorithm != "word":
+        if segmenter is not None and algorithm in _LOSSES:
+            raise TokextError(f"{algorithm} has no --segmenter. It is for bpe, unigram, byte-bpe, word.")
+        return None if segmenter is None else load_segmenter(segmenter)
+    if auto_class == "fast":
+        raise TokextError("word has no fast class. Leave out --auto-class.")
+    loaded = load_segmenter("jieba" if segmenter is None else segmenter)
+    if isinstance(loaded, Function):
+        raise TokextError(
+            "A word tokenizer's folder cannot hold a function. Segment some text with it, train a segmenter "
+            "on that, and pass its folder."
+        )
+    return loaded
+
+
 def learn(
-    corpus: Corpus, settings: Settings, words: Sequence[str] = (), progress: Progress = silent
+    corpus: Corpus,
+    settings: Settings,
+    words: Sequence[str] = (),
+    progress: Progress = silent,
+    segmenter: Segmenter | None = None,
 ) -> tuple[Vocabulary, float]:
     """The vocabulary, and the share of the corpus that it was learned from."""
+    if settings.algorithm == "word" and not segmenter:
+        raise TokextError("word needs a segmenter, which only train takes. Choose another --algorithm.")
     fixed = fixed_tokens(settings, words)
     documents = corpus.read(progress)
     if settings.leading_space:
@@ -117,7 +149,7 @@ def learn(
     by_pattern = settings.rules or settings.algorithm == "byte-bpe"
     find = word_finder(settings.rules) if by_pattern else partial(str.split, sep=" ")
     # The other trainers slow down with the length of a run of text that has no spaces.
-    length = 4096 if settings.algorithm == "bpe" else 256
+    length = 4096 if settings.algorithm == "bpe" or segmenter else 256
     texts, share = sample(passages(documents, length), limits, find, settings.seed)
 
     progress(f"Training {settings.algorithm}", 0, None)
@@ -128,6 +160,14 @@ def learn(
     texts = without_fixed(texts, fixed)
     if not any(text.strip(" \t\r\n\0▅") for text in texts):
         raise TokextError("the corpus holds nothing but special tokens and --words. Add text to learn from.")
+    if segmenter:
+        texts = within_words(texts, segmenter, progress)
+        if settings.algorithm == "word":
+            return learn_words(texts, settings, fixed, segmenter), share
+        progress(f"Training {settings.algorithm}", 0, None)
+        if is_sentencepiece and not settings.rules:
+            # A rule makes the trainer take each row as one word, with its whitespace and in any scripts.
+            settings = replace(settings, rules=(r"[\s\S]+",))
     trainer = learn_sentencepiece if is_sentencepiece else learn_pipeline
     return _interruptible(partial(trainer, texts, settings, fixed)), share
 

@@ -7,6 +7,7 @@ from .. import corpus_options as co
 from ..editing_options import Base, Eval, Protect, print_added, print_comparison
 from ..options import AutoClass, Family, Output, Overwrite
 from ..progress import progress_bar
+from ..segmenter_options import Segmenter
 from ..terminal import print_folder, printable
 
 
@@ -24,6 +25,7 @@ def extend(
     join_digits: Annotated[
         bool, typer.Option("--join-digits", help="Let digits into pieces, though the base keeps them apart.")
     ] = False,
+    segmenter: Segmenter = None,
     text_column: co.TextColumn = None,
     documents: co.Documents = None,
     encoding: co.Encoding = co.DEFAULT_ENCODING,
@@ -55,6 +57,7 @@ def extend(
             eval_corpus=held_out,
             punctuation=not no_punctuation,
             join_digits=join_digits,
+            segmenter=segmenter,
             family=family,
             auto_class=auto_class,
             overwrite=overwrite,

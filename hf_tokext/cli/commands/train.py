@@ -5,6 +5,7 @@ import typer
 from .. import corpus_options as co
 from ..options import AutoClass, Output, Overwrite
 from ..progress import progress_bar
+from ..segmenter_options import Segmenter
 from ..terminal import print_folder
 
 
@@ -23,13 +24,16 @@ def train(
         int | None, _option("N", "How many tokens in all. --language sets a default.")
     ] = None,
     algorithm: Annotated[
-        Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char"] | None,
-        typer.Option(help="Default: bpe. The first three lose no text."),
+        Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char", "word"] | None,
+        typer.Option(
+            help="Default: bpe. Only wordpiece and char lose text. word's --segmenter defaults to jieba."
+        ),
     ] = None,
     preset: Annotated[str | None, _option("NAME", "glm, or a JSON file of settings.")] = None,
     language: Annotated[str | None, _option("L", "ar, en, ja, tr, zh, or a file.")] = None,
     domain: Annotated[str | None, _option("D", "classical, code, legal, medical, social, or a file.")] = None,
     words: co.Words = None,
+    segmenter: Segmenter = None,
     special_tokens: Annotated[
         list[str] | None,
         _option(
@@ -45,7 +49,7 @@ def train(
     ] = None,
     max_piece_length: Annotated[int | None, _option("N", "The longest piece, in characters.")] = None,
     min_frequency: Annotated[
-        int | None, _option("N", "Learn nothing that is seen less often (byte-bpe, wordpiece, char).")
+        int | None, _option("N", "Learn nothing that is seen less often (not bpe, unigram).")
     ] = None,
     split_digits: Annotated[bool | None, _switch("split-digits", "Make every digit a token.")] = None,
     leading_space: Annotated[
@@ -88,6 +92,7 @@ def train(
             language=language,
             domain=domain,
             words=read_words(words, encoding=encoding),
+            segmenter=segmenter,
             special_tokens=special_tokens,
             reserve=reserve,
             add_bos=add_bos,

@@ -1,0 +1,107 @@
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .. import corpus_options as co
+from ..editing_options import Protect, examples
+from ..options import AutoClass, Family, Output, Overwrite
+from ..progress import progress_bar
+from ..segmenter_options import Segmenter
+from ..terminal import print_folder
+
+if TYPE_CHECKING:
+    from ...growing.grow import Growth
+
+
+def grow(
+    base: Annotated[
+        str, typer.Argument(metavar="BASE", help="The first base, or the last folder that this state wrote.")
+    ],
+    corpus: co.Corpora,
+    output: Output,
+    state: Annotated[
+        Path, typer.Option(metavar="FILE", help="What is carried from run to run. The first run makes it.")
+    ],
+    max_size: Annotated[int, typer.Option(metavar="N", help="The most tokens in all.")],
+    update_at: Annotated[
+        float,
+        typer.Option(metavar="SHARE", help="Update once that saves this share of the new text's tokens."),
+    ] = 0.005,
+    min_count: Annotated[
+        int,
+        typer.Option(metavar="N", help="The uses that a piece needs. Repeats in one document count less."),
+    ] = 10,
+    evict: Annotated[
+        bool,
+        typer.Option("--evict", help="At the limit, give the ids of little-used additions to new pieces."),
+    ] = False,
+    protect: Protect = None,
+    segmenter: Segmenter = None,
+    text_column: co.TextColumn = None,
+    documents: co.Documents = None,
+    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    weights: co.Weights = None,
+    max_documents: co.MaxDocuments = None,
+    skip_bad: co.SkipBad = False,
+    family: Family = None,
+    auto_class: AutoClass = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Watch a new batch of text, and add its frequent new pieces when that pays."""
+    from ...corpus import Corpus
+    from ...growing.grow import grow
+
+    read = partial(Corpus, text_column=text_column, documents=documents, encoding=encoding, skip_bad=skip_bad)
+    texts = read(*corpus, weights=weights, max_documents=max_documents)
+    protected = read(protect) if protect and protect not in ("ascii", "none") else None
+    with progress_bar() as progress:
+        result = grow(
+            base,
+            texts,
+            output,
+            state=state,
+            max_size=max_size,
+            update_at=update_at,
+            min_count=min_count,
+            evict=evict,
+            protect=protected or protect or "ascii",
+            segmenter=segmenter,
+            family=family,
+            auto_class=auto_class,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    co.print_corpus(texts)
+    _print_growth(result, update_at, evict)
+    print_folder(result.folder)
+
+
+def _print_growth(result: "Growth", update_at: float, evict: bool) -> None:
+    seen, update = result.statistics, result.update
+    recent = seen.recent
+    since = f"update {seen.updates}" if seen.updates else "the start"
+    drift = "" if seen.drift is None else f" (drift {seen.drift:+.1%})"
+    print(
+        f"Since {since}: {recent.characters:,} characters, "
+        f"{recent.tokens_per_character:.3f} tokens for each{drift}, "
+        f"{recent.unknown_rate:.2%} unknown, {recent.fallback_rate:.2%} byte fallback."
+    )
+    if seen.added:
+        print(f"Of the {seen.added:,} pieces added so far, {seen.added - seen.unused:,} have been used.")
+    if update:
+        print(
+            f"Update {update.number} saves {update.saving:.1%} of that text's tokens, with "
+            f"{len(update.added):,} new pieces: {examples(list(update.added.values()))}"
+        )
+        if update.evicted:
+            print(f"Evicted {len(update.evicted):,}: {examples(list(update.evicted.values()))}")
+            print("Reused ids, whose rows `hf-tokext adapt` resets:", *update.evicted)
+    elif result.saving:
+        print(f"No update is due: it would save {result.saving:.2%}, and --update-at is {update_at:.2%}.")
+    elif seen.size == seen.max_size and not evict:
+        print("No update: the vocabulary is full. Raise --max-size, or pass --evict.")
+    else:
+        print("No update is due: no new piece has enough evidence yet.")
+    print(f"Room for {seen.max_size - result.folder.size:,} more pieces.")

@@ -1,0 +1,75 @@
+import json
+import sys
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ...progress import silent
+from .. import corpus_options as co
+from ..progress import progress_bar
+from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scores
+from ..terminal import printable
+
+
+def segment(
+    corpus: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help=co.CORPUS_HELP)] = None,
+    method: Annotated[
+        Literal["rule", "dict", "hmm", "jieba", "crf", "neural"] | None,
+        typer.Option(
+            help="Default: the model's. hmm, crf and neural need one; dict needs one or a dictionary."
+        ),
+    ] = None,
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder from train-segmenter.")] = None,
+    dictionary: Dictionary = None,
+    matching: Matching = None,
+    gold: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help=f"Print scores, not words. {LABELLED_HELP} It needs no CORPUS."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines, with offsets.")] = False,
+    text_column: co.TextColumn = None,
+    documents: co.Documents = None,
+    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    max_documents: co.MaxDocuments = None,
+    skip_bad: co.SkipBad = False,
+) -> None:
+    """Cut text into words: one line of output for each line of input."""
+    from ...corpus import Corpus
+    from ...segmentation.scores import spans
+    from ...segmentation.segment import segment
+
+    texts = None
+    if corpus:
+        texts = Corpus(
+            *corpus,
+            text_column=text_column,
+            documents=documents,
+            encoding=encoding,
+            max_documents=max_documents,
+            skip_bad=skip_bad,
+        )
+    # What goes to a file must still spell the text. On a terminal, the words themselves show the progress.
+    on_terminal = sys.stdout.isatty()
+    with nullcontext(silent) if on_terminal else progress_bar() as progress:
+        result = segment(
+            texts,
+            method=method,
+            model=model,
+            dictionary=dictionary,
+            matching=matching,
+            gold=gold,
+            encoding=encoding,
+            progress=progress,
+        )
+        if result.scores:
+            print(json.dumps(asdict(result.scores)) if as_json else format_scores(result.scores))
+            return
+        for words in result:
+            if as_json:
+                line = json.dumps({"words": words, "offsets": spans(words)}, ensure_ascii=False)
+            else:
+                line = " ".join(word for word in words if not word.isspace())
+            print(printable(line) if on_terminal else line)

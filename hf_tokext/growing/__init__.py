@@ -1,0 +1,1 @@
+"""A vocabulary that watches text, and takes in its new terms."""

@@ -1,0 +1,302 @@
+"""A vocabulary that encodes and watches text, and changes only when it is told to update."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from ..corpus import CorpusLike, as_corpus
+from ..editing.counting import blocks
+from ..editing.models import BPE, open_model
+from ..editing.rules import Rules
+from ..editing.symbols import flat
+from ..errors import TokextError
+from ..formats.locate import Source, locate
+from ..formats.provenance import fingerprint, read_provenance
+from ..formats.source import read_vocabulary
+from ..progress import Progress, silent
+from ..segmentation.loading import SegmenterLike, load_segmenter
+from ..vocabulary import SPACE, Vocabulary
+from ..writer import Folder, write_folder
+from .nearest import edit_distances
+from .state import State, Update, locked, read_state, state_path, write_state
+from .updating import Policy, updated
+from .usage import Meter, Usage
+
+UPDATE_AT = 0.005
+MIN_COUNT = 10
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`recent` is the text since the last update, and `total` all text, as it was encoded on arrival."""
+
+    size: int
+    max_size: int
+    added: int
+    #: How many of the added pieces no text has used since they came.
+    unused: int
+    updates: int
+    total: Usage
+    recent: Usage
+    #: The relative rise in tokens per character, from the text of the last update to the recent text.
+    drift: float | None
+
+
+@dataclass(frozen=True)
+class TokenDetails:
+    id: int
+    text: str
+    type: str
+    uses: int
+    #: The number of the update that added it. A piece of the base has none.
+    update: int | None
+    #: The pieces that BPE joins to make it.
+    parts: tuple[str, ...]
+
+
+class DynamicVocabulary:
+    """`base` is the first base, or the last folder written from `state`, a file that need not exist yet.
+
+    The options are those of `grow`. Threads may share one: each call sees one vocabulary from start to end.
+    """
+
+    def __init__(
+        self,
+        base: Source,
+        *,
+        max_size: int,
+        state: str | os.PathLike[str] | None = None,
+        update_at: float = UPDATE_AT,
+        min_count: float = MIN_COUNT,
+        evict: bool = False,
+        protect: CorpusLike = "ascii",
+        segmenter: SegmenterLike | None = None,
+        family: str | None = None,
+    ) -> None:
+        if not 0 <= update_at <= 1:
+            raise TokextError(f"--update-at {update_at}: pass a share from 0 to 1, such as 0.01 for 1%.")
+        if not 2 <= min_count < 1e9:
+            raise TokextError(f"--min-count {min_count}: pass 2 or more, and under a billion.")
+        self._path = None if state is None else state_path(state)
+        stored, checksum = read_state(self._path) if self._path else (None, None)
+        self._checksum: str | None = checksum
+        given = read_vocabulary(base, family=family)
+        open_model(given, "grow")
+        identity = fingerprint(given)
+        self._state = stored or State(identity, identity, len(given), [0] * len(given))
+        if identity == self._state.base:
+            self._base = given
+        elif identity == self._state.current or self._was_cut_short(base):
+            self._base = self._state.without_additions(given)
+        else:
+            raise TokextError(
+                f"{state}: belongs to another tokenizer than {base}. Pass its first base or the last folder "
+                "that it wrote, or name a new state file."
+            )
+        self._meter = Meter(self._state.grown(self._base))
+        if max_size < len(self):
+            raise TokextError(
+                f"--max-size {max_size}: the tokenizer has {len(self):,} tokens already. "
+                "Pass the size in all, not the number to add."
+            )
+        cut = None if segmenter is None else load_segmenter(segmenter)
+        self._policy = Policy(max_size, min_count, evict, Rules(self._base, protect), cut)
+        self._update_at = update_at
+        self._proposal: tuple[Meter, float] | None = None
+        self._lock = threading.RLock()
+
+    def _was_cut_short(self, base: Source) -> bool:
+        """Whether a run went on from our state, wrote this folder, and was killed before it saved."""
+        record = read_provenance(locate(base)) or {}
+        return record.get("command") == "grow" and record.get("settings", {}).get("state") == self._checksum
+
+    def __len__(self) -> int:
+        return len(self._meter.vocabulary)
+
+    @overload
+    def encode(self, texts: str) -> list[int]: ...  # type: ignore[overload-overlap]
+    @overload
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+    def encode(self, texts: str | Sequence[str]) -> list[int] | list[list[int]]:
+        """The ids of plain text, which is watched. No control token is added or recognised."""
+        if isinstance(texts, str):
+            return self.encode([texts])[0]
+        texts = list(texts)
+        try:
+            "".join(texts).encode()
+        except UnicodeEncodeError:
+            raise TokextError("A text holds half of a surrogate pair, which is no text. Mend it.") from None
+        with self._lock:
+            state, rows = self._state, self._meter.encode(texts)
+            ids = flat(rows)
+            for index, uses in Counter(ids.tolist()).items():
+                state.uses[index] += uses
+            usage = self._meter.usage(texts, ids)
+            state.total += usage
+            state.recent += usage
+            for passage in chain.from_iterable(blocks(texts)):
+                state.memory.add(passage)
+            self._proposal = None
+        return rows
+
+    def watch(self, corpus: CorpusLike, *, progress: Progress = silent) -> None:
+        for batch in blocks(as_corpus(corpus).read(progress, "Watching")):
+            self.encode(batch)
+
+    def saving(self, *, progress: Progress = silent) -> float:
+        """The share of the recent text's tokens that an update would save. It learns, so it takes seconds."""
+        with self._lock:
+            return self._proposed(progress)[1]
+
+    def due(self, *, progress: Progress = silent) -> bool:
+        """Whether an update would add something, and save `update_at` or more."""
+        with self._lock:
+            meter, saving = self._proposed(progress)
+            return meter is not self._meter and saving >= self._update_at
+
+    def _proposed(self, progress: Progress) -> tuple[Meter, float]:
+        if self._proposal is None:
+            state, old = self._state, self._meter.vocabulary
+            recent = state.memory.texts(state.updated_at)
+            new = (
+                updated(old, state.base_size, state.memory.texts(), self._policy, progress) if recent else old
+            )
+            self._proposal = (self._meter, 0.0)
+            if new is not old:
+                meter = Meter(new)
+                before, after = self._meter.measure(recent), meter.measure(recent)
+                # A piece for a character that was unknown saves no token, but is worth as much as one.
+                saved = before.tokens - after.tokens + before.unknown - after.unknown
+                self._proposal = (meter, min(max(saved / (before.tokens or 1), 0.0), 1.0))
+        return self._proposal
+
+    def update(self, *, progress: Progress = silent) -> Update | None:
+        """Adds pieces, due or not. Returns None for want of room, of new text or of evidence."""
+        with self._lock:
+            meter, saving = self._proposed(progress)
+            if meter is self._meter:
+                return None
+            state, old, new = self._state, self._meter.vocabulary, meter.vocabulary
+            changed = [i for i in range(state.base_size, len(new)) if new.entries[i].text not in old.ids]
+            update = Update(
+                len(state.history) + 1,
+                state.total.characters,
+                len(new),
+                saving,
+                {index: new.readable(index) for index in changed},
+                {index: old.readable(index) for index in changed if index < len(old)},
+            )
+            state.reference = meter.measure(state.memory.texts(state.updated_at)).tokens_per_character
+            state.take_additions(new)
+            state.current, state.recent, state.updated_at = fingerprint(new), Usage(), state.memory.seen
+            state.uses += [0] * (len(new) - len(old))
+            for index in update.evicted:
+                state.uses[index] = 0
+            state.history.append(update)
+            self._meter, self._proposal = meter, None
+            return update
+
+    @property
+    def history(self) -> tuple[Update, ...]:
+        return tuple(self._state.history)
+
+    def statistics(self) -> Statistics:
+        with self._lock:
+            state = self._state
+            rate = state.recent.tokens_per_character
+            return Statistics(
+                len(self),
+                self._policy.max_size,
+                len(state.pieces),
+                state.uses[state.base_size :].count(0),
+                len(state.history),
+                state.total,
+                state.recent,
+                rate / state.reference - 1 if rate and state.reference else None,
+            )
+
+    def token(self, token: int | str) -> TokenDetails:
+        """By its id, or by its text as `hf-tokext vocab` prints it."""
+        with self._lock:
+            vocabulary = self._meter.vocabulary
+            if isinstance(token, str):
+                texts = _readable(vocabulary)
+                if token.replace(" ", SPACE) not in texts:
+                    raise TokextError(f"{token[:40]!r} is no token. nearest() gives those that are like it.")
+                token = texts.index(token.replace(" ", SPACE))
+            if not 0 <= token < len(vocabulary):
+                raise TokextError(f"there is no id {token}. The ids are 0 to {len(vocabulary) - 1}.")
+            piece, model = vocabulary.entries[token], open_model(vocabulary, "grow")
+            merged = isinstance(model, BPE) and len(piece.text) > 1 and piece.text in model.scores
+            parts = [vocabulary.ids.get(part) for part in model.parts(piece.text)] if merged else []
+            return TokenDetails(
+                token,
+                vocabulary.readable(token),
+                piece.type.name.lower(),
+                self._state.uses[token],
+                max((each.number for each in self._state.history if token in each.added), default=None),
+                tuple(vocabulary.readable(part) for part in parts if part is not None),
+            )
+
+    def nearest(self, text: str, *, count: int = 5) -> list[tuple[str, int]]:
+        """Tokens with their edit distance from `text`. At the same distance, the most used comes first."""
+        with self._lock:
+            texts, uses = _readable(self._meter.vocabulary), np.array(self._state.uses)
+        distances = edit_distances(text.replace(" ", SPACE), texts)
+        return [
+            (texts[index], int(distances[index])) for index in np.lexsort((-uses, distances))[: max(count, 0)]
+        ]
+
+    def write(
+        self,
+        output: str | os.PathLike[str],
+        *,
+        auto_class: Literal["exact", "fast"] | None = None,
+        overwrite: bool = False,
+    ) -> Folder:
+        """The present vocabulary, as a tokenizer folder."""
+        with self._lock:
+            policy, state = self._policy, self._state
+            settings: dict[str, Any] = {
+                "max_size": policy.max_size,
+                "update_at": self._update_at,
+                "min_count": policy.min_count,
+                "evict": policy.evict,
+                "segmenter": policy.segmenter and policy.segmenter.method,
+                "updates": len(state.history),
+                "reused_ids": sorted({index for update in state.history for index in update.evicted}),
+                "state": self._checksum,
+            }
+            return write_folder(
+                self._meter.vocabulary,
+                output,
+                command="grow",
+                base=self._base.with_pieces(()),
+                settings=settings | policy.rules.settings,
+                corpus={"characters": state.total.characters},
+                auto_class=auto_class,
+                overwrite=overwrite,
+            )
+
+    def save(self) -> None:
+        """Replaces the state file in one step, unless someone else has done so since it was read."""
+        if self._path is None:
+            raise TokextError("This vocabulary has no state file. Make it with state=FILE.")
+        with self._lock, locked(self._path):
+            if read_state(self._path)[1] not in (None, self._checksum):
+                raise TokextError(f"{self._path}: another run has saved this state since. Load it again.")
+            self._save(self._path)
+
+    def _save(self, path: Path) -> None:
+        self._checksum = write_state(path, self._state)
+
+
+def _readable(vocabulary: Vocabulary) -> list[str]:
+    return list(map(vocabulary.readable, range(len(vocabulary))))

@@ -1,0 +1,68 @@
+"""One batch of text through a growing vocabulary."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from ..corpus import CorpusLike
+from ..errors import TokextError
+from ..formats.files import TOKENIZER_FILES
+from ..formats.locate import Source
+from ..progress import Progress, silent
+from ..segmentation.loading import SegmenterLike
+from ..writer import Folder, ensure_writable
+from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics
+from .state import Update, locked, state_path
+
+
+@dataclass(frozen=True)
+class Growth:
+    folder: Folder
+    #: After the batch was watched, and before any update.
+    statistics: Statistics
+    #: The share of tokens that an update saves, or would have saved.
+    saving: float
+    update: Update | None
+
+
+def grow(
+    base: Source,
+    corpus: CorpusLike,
+    output: str | os.PathLike[str],
+    *,
+    state: str | os.PathLike[str],
+    max_size: int,
+    update_at: float = UPDATE_AT,
+    min_count: float = MIN_COUNT,
+    evict: bool = False,
+    protect: CorpusLike = "ascii",
+    segmenter: SegmenterLike | None = None,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Growth:
+    """Watch `corpus`, update if due, write `output` and save `state`. A failure leaves the old state."""
+    target, path = ensure_writable(output, overwrite), state_path(state)
+    if path in (target, *target.parents) or (path.parent == target and path.name in TOKENIZER_FILES):
+        raise TokextError(f"--state {state}: the tokenizer needs that name. Choose another.")
+    with locked(path):
+        vocabulary = DynamicVocabulary(
+            base,
+            max_size=max_size,
+            state=state,
+            update_at=update_at,
+            min_count=min_count,
+            evict=evict,
+            protect=protect,
+            segmenter=segmenter,
+            family=family,
+        )
+        vocabulary.watch(corpus, progress=progress)
+        statistics, saving = vocabulary.statistics(), vocabulary.saving(progress=progress)
+        update = vocabulary.update() if vocabulary.due() else None
+        progress("Writing and checking", 0, None)
+        # The folder goes first: after a kill between the two, the same command does the same again.
+        folder = vocabulary.write(output, auto_class=auto_class, overwrite=overwrite)
+        vocabulary._save(path)
+    return Growth(folder, statistics, saving, update)

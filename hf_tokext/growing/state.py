@@ -1,0 +1,149 @@
+"""All that a growing vocabulary knows besides its first base, and the file that holds it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..errors import TokextError
+from ..formats.files import read_bytes
+from ..formats.placing import ensure_file_writable, write_file
+from ..vocabulary import Piece, PipelineModel, Vocabulary
+from .memory import Memory, Passage
+from .usage import Usage
+
+FORMAT = 1
+_KIND = "hf-tokext grow"
+
+
+@dataclass(frozen=True)
+class Update:
+    """`added` gives each new piece by its id. `evicted` gives the pieces whose ids those took over."""
+
+    number: int
+    #: How many characters had been watched, in all.
+    characters: int
+    size: int
+    #: The share of tokens that it saves on the remembered text since the update before.
+    saving: float
+    added: dict[int, str]
+    evicted: dict[int, str]
+
+
+@dataclass
+class State:
+    #: The fingerprints of the first base, and of that base with `pieces`.
+    base: str
+    current: str
+    base_size: int
+    #: How often each id has been used since it got its piece.
+    uses: list[int]
+    #: Our additions in the order of their ids, and their merges where the model lists any.
+    pieces: list[Piece] = field(default_factory=list)
+    merges: list[tuple[str, str]] = field(default_factory=list)
+    total: Usage = field(default_factory=Usage)
+    #: The text since the last update, which came when `memory.seen` was `updated_at`.
+    recent: Usage = field(default_factory=Usage)
+    updated_at: int = 0
+    #: Tokens per character on the text that the last update was fitted to.
+    reference: float | None = None
+    history: list[Update] = field(default_factory=list)
+    memory: Memory = field(default_factory=Memory)
+
+    def grown(self, base: Vocabulary) -> Vocabulary:
+        return base.with_pieces(self.pieces, self.merges) if self.pieces else base
+
+    def take_additions(self, grown: Vocabulary) -> None:
+        self.pieces = list(grown.entries[self.base_size :])
+        if isinstance(grown.model, PipelineModel):
+            ours = {piece.text for piece in self.pieces}
+            self.merges = [pair for pair in grown.model.merges if "".join(pair) in ours]
+
+    def without_additions(self, grown: Vocabulary) -> Vocabulary:
+        """The first base as `with_pieces` sees it, from any vocabulary that was grown from it."""
+        model = grown.model
+        if isinstance(model, PipelineModel):
+            ours = {piece.text for piece in grown.pieces[self.base_size :]}
+            model = replace(model, merges=tuple(pair for pair in model.merges if "".join(pair) not in ours))
+        return replace(grown, pieces=grown.pieces[: self.base_size], model=model)
+
+
+def _spelled(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def write_state(path: Path, state: State) -> str:
+    """Returns its checksum."""
+    body = vars(state) | {
+        "total": asdict(state.total),
+        "recent": asdict(state.recent),
+        "history": list(map(vars, state.history)),
+        "memory": {"seen": state.memory.seen, "passages": sorted(state.memory.heap)},
+    }
+    checksum = sha256(_spelled(body)).hexdigest()
+    write_file(path, _spelled({"kind": _KIND, "format": FORMAT, "sha256": checksum, "state": body}) + b"\n")
+    return checksum
+
+
+def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
+    """The state and its checksum, unless there is no such file."""
+    if not path.exists():
+        return None, None
+    try:
+        document = json.loads(read_bytes(path))
+        if document["kind"] == _KIND and document["format"] != FORMAT:
+            raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Upgrade hf-tokext.")
+        body = document["state"]
+        if document["sha256"] == sha256(_spelled(body)).hexdigest():
+            return _parse(body), document["sha256"]
+    except (LookupError, TypeError, ValueError, RecursionError):
+        pass
+    raise TokextError(
+        f"{path}: damaged, or not a state of grow. Restore a copy, or name a new file to start afresh."
+    )
+
+
+def _parse(body: dict[str, Any]) -> State:
+    def by_id(pieces: dict[str, str]) -> dict[int, str]:
+        return {int(index): text for index, text in pieces.items()}
+
+    parsed: dict[str, Any] = {
+        "pieces": [Piece(text, score) for text, score, _ in body["pieces"]],
+        "merges": list(map(tuple, body["merges"])),
+        "total": Usage(**body["total"]),
+        "recent": Usage(**body["recent"]),
+        "history": [
+            Update(**each | {name: by_id(each[name]) for name in ("added", "evicted")})
+            for each in body["history"]
+        ],
+        "memory": Memory([Passage(*each) for each in body["memory"]["passages"]], body["memory"]["seen"]),
+    }
+    return State(**body | parsed)
+
+
+def state_path(state: str | os.PathLike[str]) -> Path:
+    """Through any link, so that two names for one state share its lock."""
+    return Path(state).expanduser().resolve()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, so a killed run leaves none."""
+    ensure_file_writable(path)
+    lock = FileLock(path.with_name(f"{path.name}.lock"), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise TokextError(
+            f"{path}: another run is using this state. Run this again when that has ended."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

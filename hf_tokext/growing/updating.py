@@ -1,0 +1,69 @@
+"""One update: which pieces come, and whose ids they take when there is no room."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from ..editing.counting import count
+from ..editing.extend import learn_pieces
+from ..editing.models import open_model
+from ..editing.prune import count_uses, least_needed, without
+from ..editing.rules import Rules
+from ..editing.symbols import Symbols
+from ..progress import Progress
+from ..runtime.word_segmenter import Segmenter
+from ..vocabulary import Vocabulary
+
+#: One update takes at most this share of the room that is left, since nobody knows how many will follow.
+SHARE_OF_FREE = 1 / 4
+#: It may always take this share of the whole room, so that the room does fill. It evicts no more than this.
+SHARE_OF_ALL = 1 / 20
+#: A piece keeps its id against one that is up to this many times as useful: a new one costs a trained row.
+INCUMBENCY = 2
+
+
+@dataclass(frozen=True)
+class Policy:
+    max_size: int
+    min_count: float
+    evict: bool
+    rules: Rules
+    segmenter: Segmenter | None
+
+
+def updated(
+    old: Vocabulary, base_size: int, texts: list[str], policy: Policy, progress: Progress
+) -> Vocabulary:
+    """`old` itself, where there is no room or nothing has enough evidence."""
+    free = policy.max_size - len(old)
+    least = ceil((policy.max_size - base_size) * SHARE_OF_ALL)
+    quota = max(ceil(free * SHARE_OF_FREE), least if policy.evict else min(least, free))
+    if not quota:
+        return old
+    model, symbols = open_model(old, "grow"), Symbols(old)
+    counts = count(symbols, texts, policy.segmenter)
+    learn_pieces(model, policy.rules, symbols, counts, quota, progress, evidence=policy.min_count)
+    if not model.new:
+        return old
+    new = model.vocabulary()
+    # As a model file stores them, so that a vocabulary that was never saved is the same as one that was.
+    fresh = (piece._replace(score=float(np.float32(piece.score))) for piece in new.pieces[len(old) :])
+    new = replace(new, pieces=(*old.entries, *fresh))
+    return new if len(new) <= policy.max_size else _fitted(old, new, base_size, texts, policy.max_size)
+
+
+def _fitted(old: Vocabulary, new: Vocabulary, base_size: int, texts: list[str], size: int) -> Vocabulary:
+    """The old additions and the new ones compete. The new ones that stay take the ids of the old that go."""
+    uses = count_uses(new, texts)
+    uses = Counter({text: n * (INCUMBENCY if text in old.ids else 1) for text, n in uses.items()})
+    # Ties go against the newcomer, which has the lower score, or the higher id.
+    ours = [piece.text for piece in new.pieces[base_size:]]
+    gone = set(least_needed(open_model(new, "grow"), uses, len(new) - size, among=ours))
+    arrivals = [piece for piece in new.pieces[len(old) :] if piece.text not in gone]
+    if not arrivals:
+        return old
+    waiting = iter(arrivals)
+    placed = [next(waiting) if piece.text in gone else piece for piece in old.entries]
+    return replace(without(new, gone), pieces=(*placed, *waiting))

@@ -1,0 +1,102 @@
+"""From a method's name, a model's folder or a user's function to a segmenter."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ..errors import TokextError
+from ..formats.files import read_bytes
+from ..formats.words import require_packages, segmenter_faults
+from ..runtime.word_lexicon import MATCHINGS
+from ..runtime.word_models import METHODS, parse_segmenter
+from ..runtime.word_segmenter import Dict, Segmenter, starts_of
+from ..runtime.word_text import Text
+from .dictionary import Dictionary, read_dictionary
+
+#: The protocol: a text goes in, and its words come out in order. They may leave out whitespace.
+Cut = Callable[[str], Iterable[str]]
+SegmenterLike = str | os.PathLike[str] | Cut
+Matching = Literal["forward", "backward", "bidirectional", "probable"]
+
+MODEL_FILE = "segmenter.npz"
+
+
+class Function(Segmenter):
+    """A user's own function, which is given one line at a time."""
+
+    method = "function"
+
+    def __init__(self, cut: Cut) -> None:
+        super().__init__()
+        self._cut = cut
+
+    def starts(self, text: Text) -> np.ndarray:
+        words: list[str] = []
+        for line in text.string.split("\n"):
+            if letters := "".join(line.split()):
+                found = self._cut(line)
+                found = [found] if isinstance(found, str) else list(found)
+                if not all(isinstance(word, str) for word in found):
+                    raise TokextError("The segmenter must return strings. If it returns tags too, drop them.")
+                found = " ".join(found).split()
+                if "".join(found) != letters:
+                    raise TokextError(
+                        f"The segmenter's words do not spell {line[:40]!r}. It may drop whitespace, "
+                        "but must not drop, add or change anything else."
+                    )
+                words += found
+        starts = np.zeros(len(text), bool)
+        starts[~text.blank] = starts_of(words)
+        return starts
+
+
+def load_segmenter(
+    segmenter: SegmenterLike, *, dictionary: Dictionary | None = None, matching: Matching | None = None
+) -> Segmenter:
+    """`segmenter` is "rule", "jieba", "dict", a trained model's folder, or a function from text to words.
+
+    Each word of `dictionary` comes out whole. For "dict", which has no other words, they are what is matched.
+    """
+    counts = {} if dictionary is None else read_dictionary(dictionary)
+    loaded: Segmenter
+    if segmenter == "dict" and counts:
+        loaded, counts = Dict(counts, settings={"matching": "forward"}), {}
+    else:
+        loaded = _load(segmenter)
+    if matching:
+        check_matching(loaded.method, matching)
+        loaded = Dict(loaded.lexicon.counts, settings={"matching": matching}).with_dictionary(
+            loaded.dictionary.counts
+        )
+    return loaded.with_dictionary(counts) if counts else loaded
+
+
+def check_matching(method: str, matching: str) -> None:
+    if method != "dict":
+        raise TokextError(f"{method} has no --matching. It is for dict.")
+    if matching not in MATCHINGS:
+        raise TokextError(f"--matching {matching}: choose from {', '.join(MATCHINGS)}.")
+
+
+def _load(segmenter: SegmenterLike) -> Segmenter:
+    if isinstance(segmenter, Segmenter):
+        return segmenter
+    if callable(segmenter):
+        return Function(segmenter)
+    if segmenter in ("rule", "jieba"):
+        require_packages(*METHODS[str(segmenter)].packages)
+        return METHODS[str(segmenter)]()
+    if segmenter in METHODS and not os.path.isdir(segmenter):
+        raise TokextError(
+            f"{segmenter} needs {'a --dictionary or ' * (segmenter == 'dict')}a model. Make one with "
+            f"`hf-tokext train-segmenter LABELLED -o DIR --method {segmenter}`, and pass that folder."
+        )
+    file = Path(segmenter).expanduser() / MODEL_FILE
+    if not file.is_file():
+        cause = f"holds no {MODEL_FILE}" if file.parent.is_dir() else "no such method or folder"
+        raise TokextError(f"{segmenter}: {cause}. Pass rule, jieba, or a folder that train-segmenter wrote.")
+    with segmenter_faults(file):
+        return parse_segmenter(read_bytes(file))

@@ -1,0 +1,121 @@
+"""Cutting a corpus into words, and scoring the cuts against labelled text."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from os.path import commonprefix
+from pathlib import Path
+
+from ..corpus import Corpus, CorpusLike, as_corpus
+from ..errors import TokextError
+from ..progress import Progress, silent
+from ..runtime.word_segmenter import BATCH, Segmenter
+from .dictionary import Dictionary, read_dictionary
+from .labelled import Sentence, read_labelled
+from .loading import Matching, SegmenterLike, load_segmenter
+from .scores import WordScores, word_scores
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """Iterate over it, once, for the words of each document. Joined, they are the document."""
+
+    method: str
+    rows: Iterator[list[str]]
+    #: Only where there is a gold file.
+    scores: WordScores | None = None
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return self.rows
+
+
+def segment(
+    corpus: CorpusLike | None = None,
+    *,
+    method: SegmenterLike | None = None,
+    model: str | os.PathLike[str] | None = None,
+    dictionary: Dictionary | None = None,
+    matching: Matching | None = None,
+    gold: str | os.PathLike[str] | None = None,
+    encoding: str = "utf-8-sig",
+    progress: Progress = silent,
+) -> Segmentation:
+    """`method` is a name, or any function from a text to its words. A blank row of the corpus gives no words.
+
+    With `gold` and no `corpus`, the text is the gold's without its spaces. `encoding` is for the two files.
+    """
+    if dictionary is not None:
+        dictionary = read_dictionary(dictionary, encoding=encoding)
+    if model is not None:
+        segmenter = load_segmenter(Path(model), dictionary=dictionary, matching=matching)
+        if method not in (None, segmenter.method):
+            raise TokextError(
+                f"{model}: a model for {segmenter.method}, not for {method}. Leave out --method."
+            )
+    elif method or dictionary:
+        segmenter = load_segmenter(method or "dict", dictionary=dictionary, matching=matching)
+    else:
+        raise TokextError("no segmenter was named. Pass --method rule, --method jieba or --model DIR.")
+
+    if gold is None:
+        if corpus is None:
+            raise TokextError("no text was named. Pass a corpus, - for standard input, or --gold FILE.")
+        return Segmentation(segmenter.method, _rows(segmenter, as_corpus(corpus), progress))
+    sentences = read_labelled(gold, encoding=encoding)
+    texts = (
+        [each.text for each in sentences] if corpus is None else _spelled(as_corpus(corpus), sentences, gold)
+    )
+    rows = segmenter.cut(texts)
+    scores = word_scores([each.words for each in sentences], rows, segmenter.knows)
+    return Segmentation(segmenter.method, iter(rows), scores)
+
+
+def _rows(segmenter: Segmenter, corpus: Corpus, progress: Progress) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for text in _with_gaps(corpus, progress):
+        batch.append(text)
+        size += len(text) + 1
+        if size >= BATCH // 3:
+            yield from segmenter.cut(batch)
+            batch, size = [], 0
+    yield from segmenter.cut(batch)
+
+
+def _with_gaps(corpus: Corpus, progress: Progress) -> Iterator[str]:
+    """An empty text for each row that the corpus leaves out, so that output and input stay side by side."""
+    given = 0
+
+    def gaps() -> list[str]:
+        nonlocal given
+        reasons = (item for counts in corpus.counts for item in counts.skipped.items())
+        before, given = given, sum(count for reason, count in reasons if not reason.startswith("files "))
+        return [""] * (given - before)
+
+    for text in corpus.read(progress, "Segmenting"):
+        yield from gaps()
+        yield text
+    yield from gaps()
+
+
+def _spelled(corpus: Corpus, sentences: list[Sentence], gold: str | os.PathLike[str]) -> list[str]:
+    texts: list[str] = []
+    for text, sentence in zip_longest(corpus, sentences):
+        if text is None or sentence is None:
+            count = "more" if text else f"{len(texts):,}"
+            raise TokextError(
+                f"{gold}: has {len(sentences):,} sentences, and the text has {count}. "
+                "Give both the same lines, or pass --gold with no corpus."
+            )
+        if (letters := "".join(text.split())) != sentence.text:
+            at = max(len(commonprefix([letters, sentence.text])) - 5, 0)  # noqa: RUF071
+            raise TokextError(
+                f"{gold}, line {sentence.line}: spells {sentence.text[at : at + 15]!r} where the text has "
+                f"{letters[at : at + 15]!r}. Only whitespace may differ."
+            )
+        texts.append(text)
+    if all(text.split() == each.words for text, each in zip(texts, sentences, strict=True)):
+        raise TokextError(
+            f"{gold}: the text has the same spaces, which give the answers away. Pass --gold with no corpus."
+        )
+    return texts

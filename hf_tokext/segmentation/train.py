@@ -1,0 +1,145 @@
+"""From labelled text to a segmenter's folder."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from .. import __version__
+from ..errors import TokextError
+from ..formats.placing import ensure_file_writable, write_file
+from ..formats.words import require_packages
+from ..progress import Progress, silent
+from ..runtime.glm_saving import config_bytes
+from ..runtime.word_models import FORMAT, segmenter_bytes
+from ..runtime.word_segmenter import Dict, Segmenter
+from .crf import train_crf
+from .dictionary import Dictionary, read_dictionary
+from .hmm import train_hmm
+from .labelled import read_labelled
+from .loading import MODEL_FILE, Matching, check_matching
+from .neural import EPOCHS, Epoch, train_neural
+from .scores import WordScores, word_scores
+from .tags import Sentences, word_counts
+
+Method = Literal["dict", "hmm", "crf", "neural"]
+RECORD_FILE, CURVES_FILE = "training.json", "curves.svg"
+#: With no dev file, the neural method chooses its checkpoint on one sentence in this many.
+HELD_OUT = 20
+
+
+@dataclass(frozen=True)
+class TrainedSegmenter:
+    path: Path
+    segmenter: Segmenter
+    sentences: int
+    words: int
+    #: On the dev file or, where `held_out` is not 0, on that many sentences that were kept from training.
+    scores: WordScores | None
+    held_out: int
+    curves: tuple[Epoch, ...]
+
+
+def train_segmenter(
+    labelled: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    method: Method,
+    dev: str | os.PathLike[str] | None = None,
+    dictionary: Dictionary | None = None,
+    matching: Matching | None = None,
+    jieba: bool = True,
+    epochs: int | None = None,
+    seed: int = 0,
+    encoding: str = "utf-8-sig",
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> TrainedSegmenter:
+    """Each option is the flag of the same name. The model keeps `dictionary`, and gives its words whole."""
+    _check_options(method, matching, jieba, epochs, seed)
+    folder = Path(output).expanduser()
+    ensure_file_writable(folder / MODEL_FILE)
+    if (folder / MODEL_FILE).exists() and not overwrite:
+        raise TokextError(f"{output}: already holds a segmenter. Pass --overwrite to replace it.")
+    sentences = [each.words for each in read_labelled(labelled, encoding=encoding)]
+    gold = [] if dev is None else [each.words for each in read_labelled(dev, encoding=encoding)]
+    counts = {} if dictionary is None else read_dictionary(dictionary, encoding=encoding)
+    if method == "neural" and not gold:
+        if len(sentences) < HELD_OUT:
+            raise TokextError(f"{labelled}: too few sentences to hold some out. Pass --dev FILE.")
+        gold = sentences[HELD_OUT - 1 :: HELD_OUT]
+        del sentences[HELD_OUT - 1 :: HELD_OUT]
+
+    curves: list[Epoch] = []
+    segmenter: Segmenter
+    if method == "dict":
+        segmenter = Dict(word_counts(sentences), settings={"matching": matching or "forward"})
+    elif method == "hmm":
+        segmenter = train_hmm(sentences)
+    elif method == "crf":
+        segmenter = train_crf(sentences, jieba, progress)
+    else:
+        segmenter, curves = train_neural(
+            sentences,
+            lambda each: _scores(each.with_dictionary(counts), gold).f1,
+            epochs or EPOCHS,
+            seed,
+            progress,
+        )
+    segmenter = segmenter.with_dictionary(counts)
+    result = TrainedSegmenter(
+        Path(output),
+        segmenter,
+        len(sentences),
+        sum(map(len, sentences)),
+        _scores(segmenter, gold) if gold else None,
+        len(gold) if dev is None else 0,
+        tuple(curves),
+    )
+    _write(folder, result, seed)
+    return result
+
+
+def _check_options(method: str, matching: str | None, jieba: bool, epochs: int | None, seed: int) -> None:
+    if method not in get_args(Method):
+        raise TokextError(f"--method {method}: choose from {', '.join(get_args(Method))}.")
+    if matching:
+        check_matching(method, matching)
+    if not jieba and method != "crf":
+        raise TokextError(f"{method} has no --no-jieba. It is for crf.")
+    if epochs is not None and method != "neural":
+        raise TokextError(f"{method} has no --epochs. It is for neural.")
+    if epochs is not None and epochs < 1:
+        raise TokextError(f"--epochs {epochs}: pass 1 or more.")
+    if not 0 <= seed < 1 << 63:
+        raise TokextError(f"--seed {seed}: pass 0 or more, with at most 18 digits.")
+    require_packages(*{"crf": ["pycrfsuite", *["rjieba"] * jieba], "neural": ["torch"]}.get(method, []))
+
+
+def _scores(segmenter: Segmenter, gold: Sentences) -> WordScores:
+    return word_scores(gold, segmenter.cut(list(map("".join, gold))), segmenter.knows)
+
+
+def _write(folder: Path, result: TrainedSegmenter, seed: int) -> None:
+    """The model is one file and is replaced in one step. The other files only describe it."""
+    record = {
+        "format": FORMAT,
+        "version": __version__,
+        "method": result.segmenter.method,
+        "settings": result.segmenter.settings | ({"seed": seed} if result.curves else {}),
+        "packages": result.segmenter.packages,
+        "sentences": result.sentences,
+        "words": result.words,
+        "held_out": result.held_out,
+        "scores": result.scores and asdict(result.scores),
+        "epochs": [epoch._asdict() for epoch in result.curves],
+    }
+    write_file(folder / MODEL_FILE, segmenter_bytes(result.segmenter))
+    write_file(folder / RECORD_FILE, config_bytes(record))
+    if result.curves:
+        from ..evaluation.charts import training_curves
+
+        losses, scores = zip(*result.curves, strict=True)
+        write_file(folder / CURVES_FILE, training_curves(losses, scores).encode())
+    else:
+        (folder / CURVES_FILE).unlink(missing_ok=True)

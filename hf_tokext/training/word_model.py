@@ -1,0 +1,54 @@
+"""A vocabulary of whole words, which keeps its segmenter."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from ..formats.words import word_vocabulary
+from ..runtime.word_engine import BYTES, fallback
+from ..runtime.word_models import segmenter_bytes
+from ..runtime.word_segmenter import Segmenter
+from ..vocabulary import SPACE, AddedToken, Vocabulary
+from .fixed import MAX_WORD, Fixed
+from .settings import Settings
+from .sizes import too_large, too_small
+
+_ROUNDS = 3
+
+
+def learn_words(words: list[str], settings: Settings, fixed: Fixed, segmenter: Segmenter) -> Vocabulary:
+    given = len(fixed) + len(BYTES)
+    room, taken = settings.vocab_size - given, {*fixed.controls, *fixed.words, *BYTES}
+    forced = [character for character in dict.fromkeys(settings.alphabet) if character not in {*taken, SPACE}]
+    if room < len(forced):
+        raise too_small(settings, given + len(forced), len(forced), given, bare=given + len(forced))
+    counts = Counter(words)
+    taken.update(forced)
+
+    def allowed(text: str) -> bool:
+        joins_digit = settings.split_digits and len(text) > 1 and re.search(r"\d", text)
+        fits = len(text) <= (settings.max_piece_length or MAX_WORD)
+        return fits and not joins_digit and SPACE not in text and text not in taken
+
+    def most_used(uses: Counter[str]) -> list[str]:
+        ranked = (text for text, count in uses.most_common() if count >= settings.min_frequency)
+        return [*forced, *filter(allowed, ranked)][:room]
+
+    # A word that is left out gives its uses to its characters, which then push out other words.
+    chosen = most_used(counts)
+    for _ in range(_ROUNDS):
+        uses, known = counts.copy(), set(chosen)
+        for word, count in counts.items():
+            if word not in known and len(word) > 1:
+                for part in fallback(word, known):
+                    uses[part] += count
+        chosen = most_used(uses)
+    if len(chosen) < room:
+        raise too_large(settings, given + len(chosen))
+
+    spelled = [word.replace(" ", SPACE) for word in chosen]
+    vocabulary = word_vocabulary(fixed.controls, spelled, segmenter_bytes(segmenter))
+    terms = (AddedToken(index, text, False) for index, text in enumerate(fixed.words, len(vocabulary)))
+    behaviour = {"requires": list(segmenter.packages)} if segmenter.packages else {}
+    conventions = replace(fixed.conventions, behaviour=behaviour)
+    return replace(vocabulary, added=(*vocabulary.added, *terms), conventions=conventions)
