@@ -17,16 +17,22 @@ if TYPE_CHECKING:
     from .evaluation.route import Router, route
     from .evaluation.tune import tune
     from .evaluation.views import show, vocab
+    from .growing.dynamic import DynamicVocabulary
+    from .growing.grow import grow
     from .hub.push import push
     from .modeling.adapt import adapt
     from .modeling.collators import ChatCollator
     from .modeling.infilling import InfillingCollator
+    from .segmentation.loading import load_segmenter
+    from .segmentation.segment import segment
+    from .segmentation.train import train_segmenter
     from .training.train import train
 
 # Imported on first use: transformers alone takes a second, and torch is optional.
 _HOMES = {
     "ChatCollator": "modeling.collators",
     "Corpus": "corpus",
+    "DynamicVocabulary": "growing.dynamic",
     "GLMTokenizer": "classes",
     "GLMTokenizerFast": "classes",
     "InfillingCollator": "modeling.infilling",
@@ -36,12 +42,16 @@ _HOMES = {
     "convert": "editing.convert",
     "evaluate": "evaluation.evaluate",
     "extend": "editing.extend",
+    "grow": "growing.grow",
+    "load_segmenter": "segmentation.loading",
     "merge": "editing.merge",
     "prune": "editing.prune",
     "push": "hub.push",
     "route": "evaluation.route",
+    "segment": "segmentation.segment",
     "show": "evaluation.views",
     "train": "training.train",
+    "train_segmenter": "segmentation.train",
     "tune": "evaluation.tune",
     "vocab": "evaluation.views",
 }
@@ -49,6 +59,7 @@ _HOMES = {
 __all__ = [
     "ChatCollator",
     "Corpus",
+    "DynamicVocabulary",
     "GLMTokenizer",
     "GLMTokenizerFast",
     "InfillingCollator",
@@ -59,12 +70,16 @@ __all__ = [
     "convert",
     "evaluate",
     "extend",
+    "grow",
+    "load_segmenter",
     "merge",
     "prune",
     "push",
     "route",
+    "segment",
     "show",
     "train",
+    "train_segmenter",
     "tune",
     "vocab",
 ]
