@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from .editing.extend import extend
     from .editing.merge import merge
     from .editing.prune import prune
+    from .encoding.array_encoder import ArrayEncoder
+    from .encoding.encode import encode
     from .evaluation.check import check
     from .evaluation.evaluate import evaluate
     from .evaluation.route import Router, route
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 # Imported on first use: transformers alone takes a second, and torch is optional.
 _HOMES = {
+    "ArrayEncoder": "encoding.array_encoder",
     "ChatCollator": "modeling.collators",
     "Corpus": "corpus",
     "DynamicVocabulary": "growing.dynamic",
@@ -40,6 +43,7 @@ _HOMES = {
     "adapt": "modeling.adapt",
     "check": "evaluation.check",
     "convert": "editing.convert",
+    "encode": "encoding.encode",
     "evaluate": "evaluation.evaluate",
     "extend": "editing.extend",
     "grow": "growing.grow",
@@ -57,6 +61,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "ArrayEncoder",
     "ChatCollator",
     "Corpus",
     "DynamicVocabulary",
@@ -68,6 +73,7 @@ __all__ = [
     "adapt",
     "check",
     "convert",
+    "encode",
     "evaluate",
     "extend",
     "grow",
