@@ -43,7 +43,7 @@ def evaluate(
     parallel: Sequence[File] = (),
     encoding: str = "utf-8-sig",
     model_impact: bool = False,
-    impact_mb: float = 1.0,
+    impact_mb: float = 2.0,
     seeds: int = 3,
     html: File | None = None,
     trust_remote_code: bool = False,

@@ -16,10 +16,10 @@ from .tally import flat
 
 MIN_BYTES = 20_000
 _WIDTH, _LAYERS, _HEADS = 64, 2, 2
-_BATCH = 16
+_BATCH = 8
 _CHECKPOINTS = 10
 _HELD_OUT_SHARE = 0.05
-_RATE = 6e-3
+_RATE = 4e-3
 # The output layer ranks tokens by frequency and spends little on rare ones, or it would be most of the work.
 _CLUSTERS = (512, 4096, 16384)
 
@@ -127,7 +127,7 @@ class Trial:
         late = norms[len(norms) // 2 :]
         figures = {
             "bits_per_byte": curve[-1][1],
-            "convergence": _reached(curve, curve[-1][1] * 1.05) / seen,
+            "convergence": _reached(curve, curve[-1][1] * 1.02) / seen,
             "gradient_variation": statistics.pstdev(late) / statistics.fmean(late),
         }
         return figures, curve

@@ -31,7 +31,7 @@ def evaluate(
     model_impact: Annotated[
         bool, typer.Option("--model-impact", help="Train a small language model with each tokenizer.")
     ] = False,
-    impact_mb: Annotated[float, typer.Option(metavar="MB", help="How much text that model gets.")] = 1.0,
+    impact_mb: Annotated[float, typer.Option(metavar="MB", help="How much text that model gets.")] = 2.0,
     seeds: Annotated[int, typer.Option(metavar="N", help="How many times it is trained.")] = 3,
     trust_remote_code: TrustRemoteCode = False,
     text_column: co.TextColumn = None,
