@@ -1,8 +1,5 @@
-"""Embedding rows for a new vocabulary, and batches for training. Only this package imports torch."""
+"""Embedding rows for a new vocabulary, and batches for training, which need torch."""
 
-from importlib.util import find_spec
+from ..extras import require
 
-from ..errors import TokextError
-
-if find_spec("torch") is None:
-    raise TokextError("this needs PyTorch. Install it with: pip install 'hf-tokext[torch]'")
+require("torch", extra="torch", purpose="Adapting or fine-tuning a model")

@@ -13,7 +13,6 @@ from typing import Any
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..evaluation.portability import code_slots
-from ..formats.encoder import Encoder
 from ..formats.files import ID_MAP_FILE, MODEL_CONFIG_FILE, TOKENIZER_FILES, read_json
 from ..formats.locate import Source, locate
 from ..formats.placing import staged
@@ -29,9 +28,9 @@ from .fitting import Fit, fit
 from .frozen import Frozen, load_model, running
 from .layout import Layout, find_layout
 from .lessons import Lessons, sample_passages
-from .matching import Matching, match
+from .matching import Matching, match, truncated
 from .model_config import Renumbering
-from .rows import INPUT, OUTPUT, TIED, NewRows, Rule, rebuilt, row_count, start_rows
+from .rows import INPUT, OUTPUT, TIED, by_rules, rebuilt, row_count
 
 _GENERATION_FILE = "generation_config.json"
 _DEFAULT_MINUTES = 10.0
@@ -78,8 +77,8 @@ def adapt(
     deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
     config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
     layout = find_layout(checkpoint, config)
-    old = _own_vocabulary(checkpoint, family)
-    matching = match(old, new, layout.rows)
+    old = truncated(_own_vocabulary(checkpoint, family), layout.rows)
+    matching = match(old, new)
     rows = row_count(layout.rows, matching, pad_to_multiple_of)
     _require_space(target, output, checkpoint, layout, rows)
 
@@ -90,15 +89,7 @@ def adapt(
             files[name] = config_bytes(renumbering.config(document, name))
     notes = [*renumbering.notes, *_cautions(old, new, matching, tokenizer_path)]
 
-    def by_rule(for_input: Rule, for_output: Rule) -> NewRows:
-        head = checkpoint.tensor(layout.output or layout.inputs[0])
-        return NewRows(
-            start_rows(checkpoint.tensor(layout.inputs[0]), matching, for_input),
-            start_rows(head, matching, for_output),
-            start_rows(checkpoint.tensor(layout.bias), matching, for_output) if layout.bias else None,
-        )
-
-    new_rows = by_rule(TIED, TIED) if layout.tied else by_rule(INPUT, OUTPUT)
+    new_rows = by_rules(checkpoint, layout, matching, *((TIED, TIED) if layout.tied else (INPUT, OUTPUT)))
     settings: dict[str, Any] = {
         "new_rows": _ranges(matching),
         "pad_to_multiple_of": pad_to_multiple_of,
@@ -109,16 +100,16 @@ def adapt(
         notes.append("Every token has a row already, so the corpus was not read.")
     elif texts is not None:
         loaded = load_model(checkpoint, config, layout, trust_remote_code)
-        passages, whole = sample_passages(texts, (time.monotonic() * 9 + deadline) / 10, progress)
+        # Reading and encoding get a tenth of the time.
+        enough = (9 * time.monotonic() + deadline) / 10
+        passages, whole = sample_passages(texts, enough, progress)
         if not whole:
             notes.append("There was time to read only the start of the corpus. Shuffle it if it is sorted.")
-        encoders, opening = (Encoder(old), Encoder(new)), _opening(old)
-        lessons = Lessons(passages, encoders[1], matching, opening)
+        lessons = Lessons(passages, old, new, matching, enough)
+        seed = by_rules(checkpoint, layout, matching, INPUT, OUTPUT._replace(spread=1.0))
         with running(checkpoint.shown):
-            frozen = Frozen(loaded, layout, matching.old_size, len(matching.spellings), opening)
-            new_rows, result = fit(
-                frozen, lessons, encoders, new_rows, by_rule(INPUT, OUTPUT), deadline, progress
-            )
+            frozen = Frozen(loaded, layout, len(old), len(matching.spellings), lessons.start)
+            new_rows, result = fit(frozen, lessons, new_rows, seed, deadline, progress)
         del loaded, frozen
         settings["minutes"] = minutes or _DEFAULT_MINUTES
         if result.result == result.start:
@@ -234,11 +225,3 @@ def _ranges(matching: Matching) -> list[list[int]]:
     new = matching.spellings
     starts, stops = (i for i in new if i - 1 not in new), (i + 1 for i in new if i + 1 not in new)
     return [list(pair) for pair in zip(starts, stops, strict=True)]
-
-
-def _opening(vocabulary: Vocabulary) -> list[int]:
-    """The control tokens that the model expects before running text."""
-    conventions = vocabulary.conventions
-    controls = [text for text in conventions.single if text not in ("$A", conventions.roles.get("eos_token"))]
-    named = [conventions.roles[role] for role in ("bos_token", "eos_token") if role in conventions.roles]
-    return [vocabulary.ids[text] for text in controls or named[:1]] or [0]

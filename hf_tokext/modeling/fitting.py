@@ -5,22 +5,23 @@ from dataclasses import dataclass
 
 import torch
 
-from ..formats.encoder import Encoder
 from ..progress import Progress
 from .frozen import Frozen
 from .learners import Predictor, Reader, base_states
 from .lessons import Lessons
 from .rows import NewRows
 
+#: Of the time: for scoring the base, which decides how much text is held out, and for warming up.
 _SCORING_SHARE = 0.015
 _WARM_SHARE = 0.06
 _WARM_TOKENS = 8192
+#: A row of a batch is one window of so many tokens, or so many snippets.
 _WINDOW = 96
 _SNIPPETS = 6
-#: Reading takes most of the time until this point, and predicting after it.
-_TURN = 0.55
+#: Until this point reading takes nearly all the time: output rows can only fit states that have settled.
+_TURN = 0.6
 #: Small corpora are learned by heart long before the time is up.
-_MOST_PASSES = 3
+_MOST_PASSES = 12
 
 
 @dataclass(frozen=True)
@@ -41,31 +42,27 @@ class Fit:
 def fit(
     model: Frozen,
     lessons: Lessons,
-    encoders: tuple[Encoder, Encoder],
     start: NewRows,
     seed: NewRows,
     deadline: float,
     progress: Progress,
 ) -> tuple[NewRows, Fit]:
-    """`encoders` are the old and the new. `start` is the rows to beat, and `seed` those to begin from."""
+    """`start` is the rows to beat, and `seed` those to begin from."""
     progress("Scoring the base", 0, None)
     began = time.monotonic()
-    old_columns, columns = torch.arange(lessons.first), torch.from_numpy(lessons.columns)
+    old_columns = torch.arange(lessons.first, device=model.device)
+    columns = torch.from_numpy(lessons.columns).to(model.device)
     texts, base = [], 0.0
-    for text, ids in zip(lessons.held_out, encoders[0].encode(lessons.held_out), strict=True):
-        # A tokenizer that had outgrown its model can give ids that have no row.
-        if ids and max(ids) < lessons.first:
-            texts.append(text)
-            base += model.bits(ids, old_columns.to(model.device))
+    for text in lessons.held_out:
+        texts.append(text)
+        base += model.bits(text.old, old_columns)
         if len(texts) >= 4 and time.monotonic() - began > (deadline - began) * _SCORING_SHARE:
             break
-    size = max(sum(len(text.encode()) for text in texts), 1)
+    size = sum(text.bytes for text in texts)
 
     def score(rows: NewRows) -> float:
         model.set_rows(rows.inputs, rows.outputs)
-        return (
-            sum(model.bits(ids, columns.to(model.device)) for ids in encoders[1].encode(texts) if ids) / size
-        )
+        return sum(model.bits(text.new, columns) for text in texts) / size
 
     if start.bias is not None:
         model.set_bias(start.bias)
@@ -93,7 +90,7 @@ class _Training:
 
     def _done(self) -> float:
         elapsed = (time.monotonic() - self._began) / max(self._end - self._began, 1e-9)
-        done = min(max(elapsed, self.tokens / (_MOST_PASSES * 4 * len(self._lessons.ids))), 1.0)
+        done = min(max(elapsed, self.tokens / (_MOST_PASSES * len(self._lessons.ids))), 1.0)
         self._progress("Fitting the new rows", int(done * 1000), 1000)
         return done
 
@@ -106,7 +103,7 @@ class _Training:
         surplus = 0.0
         while (done := self._done()) < 1:
             model.set_rows(self._inputs, self._outputs)
-            share = 0.85 if done < _TURN else 0.3
+            share = 0.9 if done < _TURN else 0.45
             began = time.monotonic()
             if surplus <= 0:
                 reader.step(
@@ -115,9 +112,7 @@ class _Training:
                 surplus += (time.monotonic() - began) * (1 - share)
             else:
                 batch = self._counted(lessons.windows(self._rows, _WINDOW))
-                predictor.step(
-                    batch, model.head_inputs([row[:-1] for row in batch]), min(0.7, 2 * (1 - done))
-                )
+                predictor.step(batch, model.head_inputs([row[:-1] for row in batch]), min(1, 3 * (1 - done)))
                 surplus -= (time.monotonic() - began) * share
         return NewRows(self._inputs.cpu(), self._outputs.cpu(), self._seed.bias)
 

@@ -10,14 +10,16 @@ from .frozen import Frozen
 from .lessons import Lessons
 from .ngrams import Trigrams
 
-READ_DEPTH = 0.4
-READ_RATE = 0.09
-READ_PRE = 0.6
-READ_N0 = 40
-PREDICT_RATE = 0.12
-TEXT_SHARE = 0.15
-HEAD_SHARE = 0.22
-TAIL = 0.5
+#: The share of the layers that reading runs. Fewer are cheaper, and teach less.
+_READ_DEPTH = 0.4
+#: A step's length, in lengths of an old row. It falls for a token that has had many.
+_READ_RATE = 0.09
+_SETTLING_VISITS = 40
+_PREDICT_RATE = 0.15
+#: The share of the target that goes to the true next token, which knows more than two tokens of context.
+_TEXT_SHARE = 0.1
+#: The share of the directions that a tied row keeps for its logits.
+_HEAD_SHARE = 0.22
 
 
 def base_states(model: Frozen, lessons: Lessons, rows: list[list[int]], layers: int | None) -> torch.Tensor:
@@ -35,7 +37,7 @@ class Reader:
     ) -> None:
         """It changes `rows` in place. A step is multiplied by `room`, which spares what a tied head needs."""
         self._model, self._lessons, self._rows, self._room = model, lessons, rows, room
-        self._layers = math.ceil(model.depth * READ_DEPTH)
+        self._layers = math.ceil(model.depth * _READ_DEPTH)
         self._momentum = torch.zeros_like(rows)
         self._visits = rows.new_zeros(len(rows), 1)
         self._spread = rows.new_zeros(rows.shape[1], rows.shape[1])
@@ -55,7 +57,7 @@ class Reader:
         self._learn_metric(gradients)
         self._momentum[tokens] = 0.5 * self._momentum[tokens] + normalize(gradients @ self._metric, dim=1)
         self._visits[tokens] += 1
-        length = rate * READ_RATE * model.row_norm * (1 + self._visits[tokens] / READ_N0).rsqrt()
+        length = rate * _READ_RATE * model.row_norm * (1 + self._visits[tokens] / _SETTLING_VISITS).rsqrt()
         self._rows[tokens] -= length * self._momentum[tokens]
 
     def _learn_metric(self, gradients: torch.Tensor) -> None:
@@ -64,7 +66,7 @@ class Reader:
         self._steps += 1
         if self._steps % 50 == 10:
             values, axes = _eigen(self._spread)
-            metric = axes * (values + 0.1 * values.mean() + 1e-12) ** -READ_PRE @ axes.T
+            metric = axes * (values + 0.1 * values.mean() + 1e-12) ** -0.6 @ axes.T
             self._metric = metric if self._room is None else self._room @ metric @ self._room
 
 
@@ -79,12 +81,12 @@ class Predictor:
         self._teacher = Trigrams(lessons.ids, lessons.size, lessons.first)
         self._kept = torch.from_numpy(np.isin(np.arange(lessons.first), lessons.columns)).to(model.device)
         values, axes = _eigen(states.T @ states / len(states))
-        floor = values[-math.ceil(len(values) * HEAD_SHARE)] + 1e-6 * values[-1]
+        floor = values[-math.ceil(len(values) * _HEAD_SHARE)] + 1e-6 * values[-1]
         shares = values / (values + floor)
         #: Keeps the directions in which states vary much, and so decide the logits.
         self.loud = axes * shares @ axes.T
         # Whitened, a step changes the logits as much in one direction as in another.
-        self._basis = axes * (values + 2 * floor).rsqrt() * (shares**TAIL if tied else 1)
+        self._basis = axes * (values + 2 * floor).rsqrt() * (shares.sqrt() if tied else 1)
         # The largest direction is the states' mean. Along it a row has its bias, which has far to go.
         self._basis[:, -1] *= 8
         #: Adding this to a row adds about 1 to its logit in every state.
@@ -111,13 +113,13 @@ class Predictor:
         """`states[i, j]` follows `batch[i][j]`."""
         skipped = len(self._model.start) - 1
         states = states[:, skipped : len(batch[0]) - 1].flatten(0, 1)
-        taught = np.concatenate([self._teacher.predict(row[skipped:-1]) for row in batch]) * (1 - TEXT_SHARE)
+        taught = np.concatenate([self._teacher.predict(row[skipped:-1]) for row in batch]) * (1 - _TEXT_SHARE)
         following = np.array(batch)[:, skipped + 1 :].ravel() - self._lessons.first
-        taught[following >= 0, following[following >= 0]] += TEXT_SHARE
+        taught[following >= 0, following[following >= 0]] += _TEXT_SHARE
         errors = self._probabilities(states, *self._model.offsets(states, self._kept))
         errors -= torch.from_numpy(taught).to(errors)
         self._weights.grad = normalize(errors.T @ (states @ self._basis), dim=(0, 1))
-        self._optimizer.param_groups[0]["lr"] = rate * PREDICT_RATE / math.sqrt(states.shape[1])
+        self._optimizer.param_groups[0]["lr"] = rate * _PREDICT_RATE / math.sqrt(states.shape[1])
         self._optimizer.step()
         self._rows.addmm_(self._weights, self._basis.T)
         self._weights.zero_()

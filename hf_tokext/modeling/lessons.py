@@ -3,8 +3,9 @@
 import heapq
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 from itertools import accumulate, chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,17 @@ from ..corpus import Corpus
 from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..progress import Progress
+from ..vocabulary import Vocabulary
 from .matching import Matching
 
-PASSAGE = 1200
-#: With these, the trigram counts take about 1 GB.
-MAX_PASSAGES = 40_000
-HELD_OUT_CHARACTERS = 300
-MAX_HELD_OUT = 400
-MIN_PASSAGES = 10
+_PASSAGE = 1200
+#: More than a fit can use, and the trigram counts of so much take about 1 GB.
+_MAX_CHARACTERS = 20_000_000
+#: So much is used however short the time.
+_MIN_CHARACTERS = 500_000
+_HELD_OUT_CHARACTERS = 300
+_MAX_HELD_OUT = 400
+_MIN_PASSAGES = 10
 _SNIPPET = 4
 
 
@@ -27,41 +31,52 @@ def sample_passages(corpus: Corpus, deadline: float, progress: Progress) -> tupl
     """An even sample in random order, and whether there was time to read the corpus to its end."""
     chance = random.Random(0)
     sample: list[tuple[float, str]] = []
-    whole = True
+    whole, size = True, 0
     for text in corpus.read(progress):
-        for start in range(0, len(text), PASSAGE):
-            push = heapq.heappush if len(sample) < MAX_PASSAGES else heapq.heappushpop
-            push(sample, (chance.random(), text[start : start + PASSAGE]))
-        if len(sample) == MAX_PASSAGES and time.monotonic() > deadline:
+        if size > _MIN_CHARACTERS and time.monotonic() > deadline:
             whole = False
             break
+        size += len(text)
+        for start in range(0, len(text), _PASSAGE):
+            heapq.heappush(sample, (chance.random(), text[start : start + _PASSAGE]))
+        while size > _MAX_CHARACTERS:
+            size -= len(heapq.heappop(sample)[1])
     # A repeated passage could be both learned from and held out.
     passages = list(dict.fromkeys(text for _, text in sorted(sample) if text.strip()))
-    if len(passages) < MIN_PASSAGES:
+    if len(passages) < _MIN_PASSAGES:
         raise TokextError(
             f"--corpus has {len(passages)} different passages, too few to both learn from and test on. "
-            f"Pass at least {MIN_PASSAGES} documents, or {MIN_PASSAGES * PASSAGE:,} characters."
+            f"Pass at least {_MIN_PASSAGES} documents, or {_MIN_PASSAGES * _PASSAGE:,} characters."
         )
     return passages, whole
+
+
+class HeldOut(NamedTuple):
+    """One text, in the ids of each tokenizer."""
+
+    bytes: int
+    old: list[int]
+    new: list[int]
 
 
 class Lessons:
     """Its ids are those of `Frozen`: a kept token has its old id, and the new ones follow the old."""
 
     def __init__(
-        self, passages: list[str], encoder: Encoder, matching: Matching, start: Sequence[int]
+        self, passages: list[str], old: Vocabulary, new: Vocabulary, matching: Matching, deadline: float
     ) -> None:
-        held = min(len(passages) // 10, MAX_HELD_OUT)
-        self.held_out = [text[:HELD_OUT_CHARACTERS] for text in passages[:held]]
+        """It stops encoding the passages at the deadline."""
+        held, encoder = min(len(passages) // 10, _MAX_HELD_OUT), Encoder(new)
+        texts = [text[:_HELD_OUT_CHARACTERS] for text in passages[:held]]
+        encoded = zip(texts, Encoder(old).encode(texts), encoder.encode(texts), strict=True)
+        self.held_out = [HeldOut(len(text.encode()), a, b) for text, a, b in encoded if a and b]
         self.first, self.size = matching.old_size, matching.old_size + len(matching.spellings)
         #: Our id for each id of the new tokenizer.
         self.columns = np.array([source or 0 for source in matching.sources])
         self.columns[list(matching.spellings)] = range(self.first, self.size)
         self._spellings = list(matching.spellings.values())
-        self._start = list(start)
-        batches = (encoder.encode(passages[at : at + 1000]) for at in range(held, len(passages), 1000))
-        ids = np.fromiter(chain.from_iterable(chain.from_iterable(batches)), dtype=np.int64)
-        self.ids = self.columns[ids]
+        self.start = _opening(old)
+        self.ids = self.columns[np.fromiter(_encoded(passages[held:], encoder, deadline), dtype=np.int64)]
         places = np.flatnonzero(self.ids >= self.first)
         #: How often each new token occurs.
         self.counts = np.bincount(self.ids[places] - self.first, minlength=self.size - self.first)
@@ -79,7 +94,7 @@ class Lessons:
         """Running text, in which each token is as frequent as it is in the corpus."""
         length = min(length, len(self.ids))
         starts = self._chance.integers(len(self.ids) - length + 1, size=rows)
-        return [self._start + self.ids[at : at + length].tolist() for at in starts]
+        return [self.start + self.ids[at : at + length].tolist() for at in starts]
 
     def snippets(self, rows: int, each: int) -> list[list[int]]:
         """Rows of short snippets, around new tokens that are drawn so that rare ones get their turn."""
@@ -87,10 +102,28 @@ class Lessons:
         places = self._places[self._offsets[tokens] + self._chance.integers(self.counts[tokens])]
         starts = np.clip(places - _SNIPPET // 2, 0, len(self.ids) - _SNIPPET)
         ids = self.ids[starts[..., None] + np.arange(_SNIPPET)].reshape(rows, -1)
-        return [self._start + row for row in ids.tolist()]
+        return [self.start + row for row in ids.tolist()]
 
     def spelled(self, rows: list[list[int]]) -> tuple[list[list[int]], list[list[int]]]:
         """The rows in old tokens only, and where in them each of their tokens ends."""
         parts = [[self._spellings[i - self.first] if i >= self.first else (i,) for i in row] for row in rows]
         ends = [[end - 1 for end in accumulate(map(len, row))] for row in parts]
         return [list(chain.from_iterable(row)) for row in parts], ends
+
+
+def _encoded(passages: list[str], encoder: Encoder, deadline: float) -> Iterator[int]:
+    size = 0
+    for start in range(0, len(passages), 500):
+        if size > _MIN_CHARACTERS and time.monotonic() > deadline:
+            return
+        batch = passages[start : start + 500]
+        size += sum(map(len, batch))
+        yield from chain.from_iterable(encoder.encode(batch))
+
+
+def _opening(vocabulary: Vocabulary) -> list[int]:
+    """The control tokens that the model expects before running text."""
+    conventions = vocabulary.conventions
+    controls = [text for text in conventions.single if text not in ("$A", conventions.roles.get("eos_token"))]
+    named = [conventions.roles[role] for role in ("bos_token", "eos_token") if role in conventions.roles]
+    return [vocabulary.ids[text] for text in controls or named[:1]] or [0]

@@ -28,9 +28,7 @@ class Matching:
         return {old: new for new, old in pairs if old is not None}
 
 
-def match(old: Vocabulary, new: Vocabulary, rows: int) -> Matching:
-    """Old tokens from id `rows` on have no row, so they count as new ones."""
-    old = _first(old, rows)
+def match(old: Vocabulary, new: Vocabulary) -> Matching:
     old_meanings, controls = meanings(old), _controls(old)
     # A piece wins over the fallback byte that means the same, and then the lower id.
     ranked = sorted(range(len(old)), key=lambda i: (old.entries[i].type is not PieceType.BYTE, -i))
@@ -82,7 +80,8 @@ def _controls(vocabulary: Vocabulary) -> set[int]:
     return (typed | {token.id for token in vocabulary.added}) - words
 
 
-def _first(vocabulary: Vocabulary, count: int) -> Vocabulary:
+def truncated(vocabulary: Vocabulary, count: int) -> Vocabulary:
+    """Only the tokens that a model has rows for, where its tokenizer has outgrown it."""
     if len(vocabulary) <= count:
         return vocabulary
     model = vocabulary.model
@@ -90,7 +89,12 @@ def _first(vocabulary: Vocabulary, count: int) -> Vocabulary:
         merges = (pair for pair in model.merges if vocabulary.ids.get("".join(pair), 0) < count)
         model = replace(model, merges=tuple(merges))
     added = tuple(token for token in vocabulary.added if token.id < count)
-    return replace(vocabulary, pieces=vocabulary.pieces[:count], model=model, added=added)
+    roles = {
+        role: text
+        for role, text in vocabulary.conventions.roles.items()
+        if vocabulary.ids.get(text, count) < count
+    }
+    return Vocabulary(vocabulary.pieces[:count], model, added, replace(vocabulary.conventions, roles=roles))
 
 
 class _Speller:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import torch
 
+from .checkpoint import Checkpoint
+from .layout import Layout
 from .matching import Matching
 
 
@@ -13,6 +15,8 @@ class Rule(NamedTuple):
     first: float
     last: float
     mean: float
+    #: Below 1, new rows move toward each other. Their differences are partly noise, which logits amplify.
+    spread: float = 1.0
 
 
 class NewRows(NamedTuple):
@@ -25,8 +29,8 @@ class NewRows(NamedTuple):
 
 # A model has read a word at its last token, and decides to write it at its first.
 INPUT = Rule(first=0.0, last=0.7, mean=0.3)
-OUTPUT = Rule(first=0.6, last=0.0, mean=0.3)
-TIED = Rule(first=0.2, last=0.3, mean=0.5)
+OUTPUT = Rule(first=0.6, last=0.0, mean=0.3, spread=0.7)
+TIED = Rule(first=0.0, last=0.0, mean=1.15, spread=0.6)
 
 
 def mean_row(matrix: torch.Tensor, count: int) -> torch.Tensor:
@@ -43,7 +47,18 @@ def start_rows(matrix: torch.Tensor, matching: Matching, rule: Rule) -> torch.Te
         if spelling:
             parts = table[list(spelling)].float() - centre
             row += rule.first * parts[0] + rule.last * parts[-1] + rule.mean * parts.mean(0)
+    rows.lerp_(rows.mean(0), 1 - rule.spread)
     return rows.reshape(len(rows), *matrix.shape[1:])
+
+
+def by_rules(
+    checkpoint: Checkpoint, layout: Layout, matching: Matching, inputs: Rule, outputs: Rule
+) -> NewRows:
+    return NewRows(
+        start_rows(checkpoint.tensor(layout.inputs[0]), matching, inputs),
+        start_rows(checkpoint.tensor(layout.output or layout.inputs[0]), matching, outputs),
+        start_rows(checkpoint.tensor(layout.bias), matching, outputs) if layout.bias else None,
+    )
 
 
 def row_count(old_rows: int, matching: Matching, multiple: int) -> int:

@@ -15,7 +15,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from hf_tokext import TokextError, adapt, check, prune
 from hf_tokext.formats.source import read_vocabulary
 from hf_tokext.modeling import checkpoint
-from hf_tokext.modeling.rows import INPUT, OUTPUT
 from tests.loopback_hub import loopback_hub
 from tests.modeling.checkpoints import (
     chatglm,
@@ -90,12 +89,18 @@ def test_kept_rows_and_other_tensors_are_bit_identical(tiny, extended, tmp_path,
 def test_input_rows_lean_to_the_last_token_and_output_rows_to_the_first(model, extended, tmp_path):
     adapt(model, extended, tmp_path / "out")
     after, ids = tensors(tmp_path / "out"), read_vocabulary(extended).ids
-    for name, rule, nearer in ((EMBED, INPUT, "河"), (HEAD, OUTPUT, "白")):
-        old = tensors(model)[name]
-        first, last, row = old[ids["白"]], old[ids["河"]], after[name][ids["白河"]]
-        expected = rule.first * first + rule.last * last + rule.mean * (first + last) / 2
-        torch.testing.assert_close(row, expected + (1 - sum(rule)) * old.mean(0))
-        assert (old - row).norm(dim=1).argmin() == ids[nearer]
+    for name, nearer in ((EMBED, "河"), (HEAD, "白")):
+        distances = (tensors(model)[name] - after[name][ids["白河"]]).norm(dim=1)
+        assert distances.argmin() == ids[nearer]
+
+
+def test_an_id_that_was_given_to_another_piece_gets_a_new_row(tiny, extended, tmp_path):
+    model = llama(tmp_path / "model", extended)
+    result = adapt(
+        model, with_pieces(tiny("llama"), tmp_path / "new", *NEW[:2], "山海", *NEW[3:]), tmp_path / "out"
+    )
+    changed = (tensors(model)[EMBED] != tensors(tmp_path / "out")[EMBED]).any(1).nonzero().flatten()
+    assert (result.added, result.dropped, changed.tolist()) == (1, 1, [result.rows - 3])
 
 
 def test_spare_rows_are_used_and_nothing_shrinks(tiny, extended, tmp_path):

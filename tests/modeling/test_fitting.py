@@ -1,6 +1,7 @@
 import json
 import random
 import re
+import shutil
 import time
 
 import numpy as np
@@ -68,17 +69,35 @@ def test_other_architectures_and_an_unrelated_tokenizer(tiny, extended, tmp_path
     assert fit.result < 0.7 * fit.start
 
 
+def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows(tiny, extended, tmp_path):
+    model = llama(tmp_path / "model", tiny("llama"))
+    expected = adapt(model, extended, tmp_path / "a", corpus=CORPUS[:12]).fit.base
+    shutil.copytree(extended, model, dirs_exist_ok=True)
+    fit = adapt(model, model, tmp_path / "b", corpus=CORPUS[:12]).fit
+    assert fit.base == expected and fit.result < fit.start
+
+
+def test_a_large_corpus_is_sampled_evenly_or_else_cut_at_the_deadline(monkeypatch):
+    monkeypatch.setattr("hf_tokext.modeling.lessons._MAX_CHARACTERS", 800)
+    monkeypatch.setattr("hf_tokext.modeling.lessons._MIN_CHARACTERS", 100)
+    corpus = Corpus([f"{n:04}" for n in range(5000)])
+    passages, whole = sample_passages(corpus, np.inf, silent)
+    assert whole and len(passages) == 200 and 2200 < np.mean(list(map(int, passages))) < 2800
+    passages, whole = sample_passages(corpus, 0, silent)
+    assert not whole and len(passages) == 26
+
+
 def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended, tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained(
         llama(tmp_path / "model", tiny("llama"))
     ).requires_grad_(False)
     old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
-    matching = match(old, new, len(old))
+    matching = match(old, new)
     rows = start_rows(model.get_input_embeddings().weight, matching, INPUT)
     frozen = Frozen(
         model, Layout(len(old), ("embed_tokens.weight",), "lm_head.weight", None, False), len(old), 8, [1]
     )
-    lessons = Lessons(CORPUS, Encoder(new), matching, [1])
+    lessons = Lessons(CORPUS, old, new, matching, np.inf)
     reader, probe, errors = Reader(frozen, lessons, rows, None), lessons.snippets(20, 4), []
     for step in range(60):
         frozen.set_rows(rows, rows)

@@ -16,7 +16,7 @@ CORPUS = ["鲸鱼在海里游泳，鲸鱼唱歌。", "海里的鲸鱼游泳很�
 )
 def test_every_piece_is_matched_or_spelled_with_its_own_bytes(tiny, old, new):
     old, new = read_vocabulary(tiny(old)), read_vocabulary(tiny(new))
-    matching, before = match(old, new, len(old)), meanings(old)
+    matching, before = match(old, new), meanings(old)
     for index, meaning in enumerate(meanings(new)):
         if new.entries[index].type in (PieceType.NORMAL, PieceType.BYTE, PieceType.USER_DEFINED):
             parts = matching.spellings.get(index, [matching.sources[index]])
@@ -29,7 +29,7 @@ def test_spelling_out_an_extended_encoding_gives_the_base_encoding(tiny, tmp_pat
         read_vocabulary(tiny(name)),
         read_vocabulary(extend(tiny(name), CORPUS, tmp_path, add=12).folder.path),
     )
-    matching = match(old, new, len(old))
+    matching = match(old, new)
     assert matching.sources == (*range(len(old)), *[None] * 12)
     for before, after in zip(Encoder(old).encode(CORPUS[:2]), Encoder(new).encode(CORPUS[:2]), strict=True):
         assert len(after) < len(before) and before == [
@@ -39,4 +39,4 @@ def test_spelling_out_an_extended_encoding_gives_the_base_encoding(tiny, tmp_pat
 
 def test_placeholders_match_the_whitespace_that_they_stand_for(tiny):
     old, new = read_vocabulary(tiny("chatglm-6b")), read_vocabulary(tiny("byte-bpe"))
-    assert match(old, new, len(old)).sources[new.ids["Ċ"]] == old.ids["<n>"]
+    assert match(old, new).sources[new.ids["Ċ"]] == old.ids["<n>"]

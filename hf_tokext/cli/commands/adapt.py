@@ -4,7 +4,7 @@ import typer
 
 from ...errors import TokextError
 from .. import corpus_options as co
-from ..options import Family, Output, Tokenizer
+from ..options import Family, Output, Tokenizer, TrustRemoteCode
 from ..progress import progress_bar
 from ..terminal import print_folder, printable
 
@@ -29,9 +29,7 @@ def adapt(
     pad_to_multiple_of: Annotated[
         int, typer.Option(metavar="N", help="Add spare rows up to a multiple of N, such as 64.")
     ] = 1,
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", help="Let the fit run the model's own code.")
-    ] = False,
+    trust_remote_code: TrustRemoteCode = False,
     text_column: co.TextColumn = None,
     documents: co.Documents = None,
     encoding: co.Encoding = co.DEFAULT_ENCODING,
