@@ -82,7 +82,7 @@ class EncodeStep(_TextStep):
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
         output = task_output(self.output, rank, world_size)
-        vocabulary = read_vocabulary(self.tokenizer, family=self.family)
+        vocabulary = read_vocabulary(self.tokenizer, family=self.family, words=True)
         run = Run(vocabulary, self.settings, self.engine, workers=1, partial=True)
         with self.track_time("task"):
             done = run.write(run.divide(*self._share(data, rank, world_size)), output, overwrite=False)

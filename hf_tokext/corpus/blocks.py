@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -20,6 +19,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from ..errors import TokextError
+from . import long_json
 from .corpus import _size
 from .files import _COMPRESSIONS, _readable
 from .json_files import _parse
@@ -84,7 +84,7 @@ class Lines:
             start, data = self._load() if self.data is None else (self.start, self.data)
             data = data if start else data.removeprefix(codecs.BOM_UTF8)
             try:
-                return _sifted(self._parsed(data), self.rules) or self._read_slowly(data)
+                return self._read_quickly(data) or self._read_slowly(data)
             except _Fault as fault:
                 number, cause = fault.args
                 raise TokextError(
@@ -105,6 +105,13 @@ class Lines:
             end = file.tell()
             file.seek(start)
             return start, file.read(end - start)
+
+    def _read_quickly(self, data: bytes) -> Batch | None:
+        if self.column is None or len(data) < 8 * long_json.LONG_BYTES:
+            return _sifted(self._parsed(data), self.rules)
+        short = self._read_slowly(long_json.shortened(data))
+        batch = _sifted(long_json.restored(short.texts, data), self.rules)
+        return batch and Batch(batch.texts, batch.skipped + short.skipped)
 
     def _parsed(self, data: bytes) -> pa.Array | None:
         if not data:
@@ -173,8 +180,8 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
 def ready_blocks(source: int, name: str, unit: str, rows: Iterable[Row], rules: Rules) -> Iterator[Ready]:
     rows = iter(rows)
     try:
-        for first in rows:
-            yield Ready(source, _kept(chain([first], rows), rules, BLOCK_BYTES))
+        while len((batch := _kept(rows, rules, BLOCK_BYTES)).texts) or batch.skipped:
+            yield Ready(source, batch)
     except _Fault as fault:
         number, cause = fault.args
         raise TokextError(f"{name}, {unit} {number}: {cause}") from None
@@ -191,10 +198,10 @@ def _kept(rows: Iterable[Row], rules: Rules, enough: float = float("inf")) -> Ba
                 raise _Fault(number, size.fault)
             skipped[size.reason] += 1
             continue
-        texts.append(text)
+        texts.append(str(text).encode())
         if (total := total + size) >= enough:
             break
-    return Batch(pa.array(texts, pa.large_string()), skipped)
+    return Batch(pa.array(texts, pa.large_binary()).view(pa.large_string()), skipped)
 
 
 def _sifted(texts: Any, rules: Rules) -> Batch | None:

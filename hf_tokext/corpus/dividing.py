@@ -1,6 +1,5 @@
 """Divides a corpus into blocks, without reading what a worker can read by itself."""
 
-import codecs
 import io
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import TokextError
@@ -19,7 +19,8 @@ from .blocks import Block, Lines, RowGroup, Rules, decompressed, ready_blocks
 from .corpus import Corpus, Counts, _empty
 from .files import _COMPRESSIONS, Files, _formats, _parts, _readable, format_of
 from .json_files import _parse
-from .rows import PEEK, _column_of
+from .long_json import shortened
+from .rows import BLANK, PEEK, _column_of
 from .tables import _arrow_column
 from .text import read_lines
 
@@ -117,7 +118,12 @@ class Division:
         """Reads the blocks here, and counts them. A task's share may hold nothing."""
         for block in self:
             batch = block.read()
-            self.add(block.source, len(batch.texts), batch.texts.total_values_length, batch.skipped)
+            self.add(
+                block.source,
+                len(batch.texts),
+                pc.sum(pc.binary_length(batch.texts), min_count=0).as_py(),
+                batch.skipped,
+            )
             yield from batch.texts.to_pylist()
         self.close(may_be_empty=True)
 
@@ -160,17 +166,19 @@ class Division:
                 return False, None
             if kind == "text":
                 return options.documents in (None, "line"), None
-            wanted = options.text_column or "text"
-            if kind == "jsonl" and head.removeprefix(codecs.BOM_UTF8).startswith(b'{"%s"' % wanted.encode()):
-                return True, wanted
-            start = io.BytesIO(head + stream.readline())
-        records = _records(start, 2)
-        if len(records) == 2 and isinstance(records[0], dict) and wanted in records[0]:
-            return True, wanted
+        wanted = options.text_column or "text"
         with decompressed(path) as stream:
-            records = _records(stream, PEEK + 1)
-        if len(records) < 2 or not isinstance(records[0], dict):
-            return False, None
+            records = _records(stream, 2 if kind == "json" else 1)
+            # One line under the name .json may be a list of records, or hold one.
+            if (
+                not records
+                or not isinstance(records[0], dict)
+                or (kind == "json" and records[1:] in ([], [BLANK]))
+            ):
+                return False, None
+            if wanted in records[0]:
+                return True, wanted
+            records += _records(stream, PEEK + 1 - len(records))
         column = _column_of(str(path), records, options.text_column)
         return bool(column), column
 
@@ -196,5 +204,5 @@ def _compressed(path: Path) -> bool:
 
 
 def _records(stream: IO[bytes], count: int) -> list[object]:
-    lines = islice(read_lines(stream, "utf-8-sig"), count)
+    lines = read_lines(io.BytesIO(b"".join(map(shortened, islice(stream, count)))), "utf-8-sig")
     return [_parse(line) if isinstance(line, str) else line for _, line in lines]

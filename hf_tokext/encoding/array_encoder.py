@@ -44,7 +44,7 @@ class ArrayEncoder:
         family: str | None = None,
     ) -> None:
         if not isinstance(tokenizer, Vocabulary):
-            tokenizer = read_vocabulary(tokenizer, family=family)
+            tokenizer = read_vocabulary(tokenizer, family=family, words=True)
         vocabulary = tokenizer
         self._options: dict[str, Any] = {
             "special_tokens": special_tokens,

@@ -45,6 +45,10 @@ def opened(array: Texts | Rows) -> tuple[np.ndarray, np.ndarray]:
     return values[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
+def text_bytes(texts: Texts) -> int:
+    return len(opened(texts)[0])
+
+
 def framed(rows: Rows, before: bytes, after: bytes) -> Rows:
     """Each row between the same ids. As bytes, Arrow joins them in one pass."""
     if not before and not after:

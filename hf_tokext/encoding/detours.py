@@ -1,6 +1,7 @@
 """The few texts that a fast engine could get wrong are found beforehand, and go to one that cannot."""
 
 from collections.abc import Callable, Iterable
+from unicodedata import ucd_3_2_0
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +52,7 @@ class NewCharacters:
     """Finds the texts with a character that two engines class differently.
 
     Each brings its own Unicode tables, so a character of a recent release is a letter to only one of them.
-    Every character is put to both when it is first met.
+    Each one that is younger than Unicode 3.2 is put to both when it is first met.
     """
 
     def __init__(self, first: Engine, second: Engine) -> None:
@@ -70,10 +71,11 @@ class NewCharacters:
         return found
 
     def _ask(self, points: np.ndarray) -> None:
-        if len(points):
-            probes = [f"a{c}'s{c}1234{c}.a  {c}" for c in map(chr, points.tolist())]
-            answers = (engine(pa.array(probes, pa.large_string())).to_pylist() for engine in self._engines)
-            self._standing[points] = [_AGREED if a == b else _DISPUTED for a, b in zip(*answers, strict=True)]
+        self._standing[points] = _AGREED
+        if new := [c for c in map(chr, points.tolist()) if ucd_3_2_0.category(c) == "Cn"]:
+            probes = pa.array([f"a{c}'s{c}1234{c}.a  {c}" for c in new], pa.large_string())
+            first, second = (engine(probes).to_pylist() for engine in self._engines)
+            self._standing[[ord(c) for c, a, b in zip(new, first, second, strict=True) if a != b]] = _DISPUTED
 
 
 def _code_points(data: np.ndarray, leads: np.ndarray) -> np.ndarray:

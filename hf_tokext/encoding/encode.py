@@ -39,6 +39,10 @@ def encode(
     settings = Settings(format, pack, special_tokens, eos, parse_control_tokens)
     folder, corpus = Output(output), as_corpus(corpus)
     run = Run(
-        read_vocabulary(tokenizer, family=family), settings, engine, workers or usable_cores(), progress
+        read_vocabulary(tokenizer, family=family, words=True),
+        settings,
+        engine,
+        workers or usable_cores(),
+        progress,
     )
     return run.write(run.divide(corpus), folder, overwrite=overwrite)

@@ -6,7 +6,6 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ..errors import TokextError
@@ -15,8 +14,8 @@ from ..extras import require
 from ..formats.pipeline import load_backend, steps
 from ..formats.tokenizer_json import tokenizer_json
 from ..runtime.glm_engines import SentencePieceEngine, write_placeholders
-from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary
-from .arrays import Rows, Texts, make_rows, opened, rows_from_buffers, rows_from_lists
+from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary, WordModel
+from .arrays import Rows, Texts, rows_from_buffers, rows_from_lists
 from .detours import Engine, NewCharacters, detour, spelling
 from .exact import Exact
 from .words import WordCache
@@ -79,10 +78,12 @@ def listed(encode: Callable[[list[str]], list[list[int]]]) -> Engine:
 
 
 def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
+    """Every engine that is exact for the vocabulary, the most promising first."""
     vocabulary = exact.vocabulary
     model = vocabulary.model
-    glued: str | None = _WHITESPACE if _splits_at_spaces(vocabulary) else None
-    prefix = False
+    if isinstance(model, WordModel):
+        return {EXACT: lambda: listed(exact.encode)}
+    glued, prefix = None, False
     if isinstance(model, SentencePieceModel):
         assert isinstance(exact.engine, SentencePieceEngine)
         max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
@@ -94,27 +95,27 @@ def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
         quick = translates and model.byte_fallback
     elif isinstance(model, RanksModel):
         name, native = "tiktoken", partial(_tiktoken, exact.engine.native)
-        inner, translates, quick = native, True, True
+        # It looks a whole word up at once, so a cache of words gains it nothing.
+        translates = quick = True
     else:
         name = "tokenizers"
         inner = native = listed(exact.encode)
+        glued = _WHITESPACE if _splits_at_spaces(model) else None
         translates, quick = False, model.byte_level and not model.pipeline["normalizer"]
 
-    makers: dict[str, Callable[[], Engine]] = {name: lambda: native}
+    makers: dict[str, Callable[[], Engine]] = {}
+    if quick and model.algorithm == "bpe":
+        makers["gigatoken"] = lambda: _translated(_gigatoken, vocabulary, native)
     if glued:
         makers[name + WORDS] = partial(WordCache, inner, glued, prefix=prefix)
+    makers[name] = lambda: native
     if translates:
         makers["tokenizers"] = lambda: _translated(_tokenizers, vocabulary, native)
-    if quick and model.algorithm == "bpe":
-        makers["gigatoken"] = lambda: _translated(_Gigatoken, vocabulary, native)
     return {**makers, EXACT: lambda: listed(exact.encode)}
 
 
-def _splits_at_spaces(vocabulary: Vocabulary) -> bool:
+def _splits_at_spaces(model: PipelineModel) -> bool:
     """Whether a byte-level vocabulary's own rule starts a word at each space after other text."""
-    model = vocabulary.model
-    if not isinstance(model, PipelineModel):
-        return isinstance(model, RanksModel) and bool(_KNOWN_SPLIT.fullmatch(model.pattern))
     splits = False
     for step in steps(model.pipeline["pre_tokenizer"]):
         if step["type"] == "ByteLevel" and not step.get("add_prefix_space"):
@@ -146,26 +147,15 @@ def _tokenizers(document: str) -> Engine:
     return listed(lambda texts: [encoding.ids for encoding in encode(texts)])
 
 
-class _Gigatoken:
-    def __init__(self, document: str) -> None:
-        import awkward
-        import gigatoken
+def _gigatoken(document: str) -> Engine:
+    import gigatoken
 
-        self._awkward = awkward
-        try:
-            self._tokenizer = gigatoken.Tokenizer.from_json(document)
-        except (RuntimeError, ValueError) as error:
-            raise Unsupported(f"it cannot load this vocabulary ({str(error).splitlines()[0]})") from None
-
-    def __call__(self, texts: Texts) -> Rows:
-        ak = self._awkward
-        data, offsets = opened(texts)
-        characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
-        strings = ak.contents.ListOffsetArray(
-            ak.index.Index64(offsets), characters, parameters={"__array__": "string"}
-        )
-        rows = self._tokenizer.encode_batch(ak.Array(strings), parallel=False).layout
-        return make_rows(rows.content.data.view(np.int32), rows.offsets.data)
+    try:
+        encode = gigatoken.Tokenizer.from_json(document).backend.encode
+    except (RuntimeError, ValueError) as error:
+        raise Unsupported(f"it cannot load this vocabulary ({str(error).splitlines()[0]})") from None
+    # Its batch call costs milliseconds however small the batch, and is no faster on a large one.
+    return lambda texts: rows_from_buffers(list(map(encode, texts.view(pa.large_binary()).to_pylist())))
 
 
 def _plain(vocabulary: Vocabulary) -> Vocabulary:

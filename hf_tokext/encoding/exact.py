@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..formats.folder import model_bytes, runtime_settings
+from ..formats.encoder import model_engine
+from ..formats.folder import runtime_settings
 from ..formats.pipeline import load_backend
 from ..formats.tokenizer_json import tokenizer_json
-from ..runtime.glm_engines import open_engine
 from ..runtime.glm_splitting import Splitter
 from ..vocabulary import PipelineModel, Vocabulary
 
@@ -39,9 +39,8 @@ class Exact:
             self.backend = load_backend(tokenizer_json(vocabulary, for_our_code=True))
             self.backend.encode_special_tokens = not controls
         else:
-            settings = runtime_settings(vocabulary)
-            self.engine = open_engine(model_bytes(vocabulary), settings)
-            self._splitter = Splitter(self.engine, settings, vocabulary.added)
+            self.engine = model_engine(vocabulary)
+            self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if self.backend is None:

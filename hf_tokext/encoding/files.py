@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..formats.placing import replacing
 from .arrays import Rows, make_rows, offsets_of, opened
+from .parquet import write_column
 
-COLUMN = "input_ids"
-_SCHEMA = pa.schema([(COLUMN, pa.list_(pa.int32()))])
 _MEGATRON_TYPES = {"uint16": 8, "int32": 4}
 _CHUNK_IDS = 1 << 20
 
@@ -37,8 +34,6 @@ class Part(NamedTuple):
 
 class Sink:
     """Counts and hashes what passes through it to a file."""
-
-    closed = False
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._digest = file, sha256()
@@ -75,23 +70,7 @@ def id_type(vocabulary_size: int) -> str:
 
 def write_parquet(path: Path, batches: Iterable[Rows]) -> Written:
     with _sink(path) as sink:
-        # An id's high bytes are mostly zero, so they shrink to nothing once they are stored apart.
-        with pq.ParquetWriter(
-            sink,
-            _SCHEMA,
-            compression="zstd",
-            compression_level=1,
-            use_dictionary=False,
-            use_byte_stream_split=True,
-            write_statistics=False,
-            write_batch_size=1 << 16,
-        ) as writer:
-            for rows in batches:
-                ids, offsets = opened(rows)
-                if len(rows):
-                    column = pa.ListArray.from_arrays(offsets.astype(np.int32), ids)
-                    writer.write_table(pa.Table.from_arrays([column], schema=_SCHEMA))
-                sink.rows, sink.tokens = sink.rows + len(rows), sink.tokens + len(ids)
+        sink.rows, sink.tokens = write_column(sink.write, batches)
         return sink.written()
 
 

@@ -73,7 +73,7 @@ def _joined(output: Output, manifests: list[Any]) -> dict[str, Any]:
     return {
         **first,
         "corpus": {
-            "sha256": sha256("".join(corpus["sha256"] for corpus in corpora).encode()).hexdigest(),
+            "digest": sha256("".join(corpus["digest"] for corpus in corpora).encode()).hexdigest(),
             **totals,
             "sources": [{"source": f"{len(manifests)} tasks", **totals, "skipped": skipped}],
         },

@@ -1,5 +1,6 @@
 """Runs calls on worker processes, and gives their results in order."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -9,8 +10,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from ..errors import TokextError
 
@@ -24,6 +28,21 @@ _function: Any = None
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def lean_memory() -> Iterator[None]:
+    """For the length of a run. With the system's allocator, a long document's buffers are given back."""
+    pool, thawed = pa.default_memory_pool(), not gc.get_freeze_count()
+    pa.set_memory_pool(pa.system_memory_pool())
+    # A collection would walk every piece of the vocabulary, and make a forked worker copy them all.
+    gc.freeze()
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(pool)
+        if thawed:
+            gc.unfreeze()
 
 
 def in_order(

@@ -19,7 +19,7 @@ from .assembling import assemble
 from .cutting import MAX_WHOLE_BYTES
 from .files import id_type
 from .output import FORMAT, Output
-from .pool import in_order
+from .pool import in_order, lean_memory
 from .shards import OtherText, Read, Shard, ShardWriter, grouped, read_only, rejected_engines
 
 MAX_PACK = 1 << 24
@@ -95,7 +95,7 @@ class Run:
             parse_control_tokens=settings.parse_control_tokens,
             engine=self.engine,
         )
-        with output.held():
+        with output.held(), lean_memory():
             if manifest := output.begin(job, overwrite=overwrite):
                 self._confirm(division, output, manifest)
                 return result(output, manifest, {}, ["This output was finished already, and is intact."])
@@ -122,7 +122,7 @@ class Run:
             manifest = {
                 "format": FORMAT,
                 **job,
-                "corpus": {"sha256": _text_hash(shard.read for shard in shards), **division.corpus.summary()},
+                "corpus": {"digest": _text_hash(shard.read for shard in shards), **division.corpus.summary()},
                 "id_type": kind if settings.format == "megatron" else "int32",
                 "documents": sum(shard.written.rows for shard in shards),
                 "rows": sum(written.rows for *_, written in files),
@@ -174,7 +174,7 @@ class Run:
     def _confirm(self, division: Division, output: Output, manifest: Mapping[str, Any]) -> None:
         self.progress("Checking the finished output", 0, None)
         reads = list(in_order(read_only, zip(grouped(division, division.size)), self.workers))
-        if _text_hash(reads) != manifest["corpus"]["sha256"]:
+        if _text_hash(reads) != manifest["corpus"]["digest"]:
             raise output.other("a finished output of another corpus")
         self._count(division, reads)
         output.refuse_damage(manifest)
@@ -197,4 +197,4 @@ def result(
 
 
 def _text_hash(reads: Iterable[Read]) -> str:
-    return sha256("".join(read.sha256 for read in reads).encode()).hexdigest()
+    return sha256("".join(read.digest for read in reads).encode()).hexdigest()

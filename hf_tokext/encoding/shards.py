@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
+
+from xxhash import xxh3_128
 
 from ..corpus.blocks import Block
 from ..errors import TokextError
@@ -18,7 +19,7 @@ from .files import Written, checksum, write_parquet, write_raw
 
 #: A shard is about this share of the corpus, within these bounds in bytes. The workers have no say in it.
 SHARDS = 32
-MIN_SHARD_BYTES = 2 << 20
+MIN_SHARD_BYTES = 3 << 20
 MAX_SHARD_BYTES = 64 << 20
 
 _REJECTED = "rejected-"
@@ -44,10 +45,10 @@ class Read:
 
     counts: list[tuple[int, int, int, Counter[str]]] = field(default_factory=list)
     size: int = 0
-    sha256: str = ""
+    digest: str = ""
 
     def texts(self, blocks: list[Block]) -> Iterator[Texts]:
-        digest = sha256()
+        digest = xxh3_128()
         for block in blocks:
             texts, skipped = block.read()
             data, offsets = opened(texts)
@@ -56,7 +57,7 @@ class Read:
             self.counts.append((block.source, len(texts), len(data), skipped))
             self.size += block.size
             yield texts
-        self.sha256 = digest.hexdigest()
+        self.digest = digest.hexdigest()
 
 
 def read_only(blocks: list[Block]) -> Read:
@@ -100,7 +101,7 @@ class ShardWriter:
         path, note = self.stage / f"{index:06d}.part", self.stage / f"{index:06d}.json"
         if record := read_json(note):
             read, written = read_only(blocks), Written(**record["written"])
-            if read.sha256 != record["text"]:
+            if read.digest != record["text"]:
                 raise OtherText
             if chooser.rejected.isdisjoint(record["engines"]) and checksum(path) == written.sha256:
                 return Shard(path, read, written, record["engines"], reused=True)
@@ -110,7 +111,7 @@ class ShardWriter:
         # The other workers, and any later run, learn of a rejection from these.
         for name in chooser.rejected:
             (self.stage / f"{_REJECTED}{name}").touch()
-        done: dict[str, Any] = {"text": shard.read.sha256, "engines": shard.engines}
+        done: dict[str, Any] = {"text": shard.read.digest, "engines": shard.engines}
         write_file(note, config_bytes({**done, "written": shard.written._asdict()}))
         return shard
 

@@ -12,19 +12,23 @@ from .pipeline import load_backend
 from .words import segmenter_faults
 
 
+def model_engine(vocabulary: Vocabulary) -> Any:
+    """Of any vocabulary that is more than a tokenizer.json."""
+    if isinstance(vocabulary.model, WordModel):
+        with segmenter_faults(WORDS_FILE):
+            return WordEngine(model_bytes(vocabulary))
+    return open_engine(model_bytes(vocabulary), runtime_settings(vocabulary))
+
+
 class Encoder:
     """The vocabulary's own engine on plain text: it adds no control token and recognises none."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._backend = None
-        self._engine: Any
         if isinstance(vocabulary.model, PipelineModel):
             self._backend = load_backend(model_bytes(replace(vocabulary, added=())).decode())
-        elif isinstance(vocabulary.model, WordModel):
-            with segmenter_faults(WORDS_FILE):
-                self._engine = WordEngine(model_bytes(vocabulary))
         else:
-            self._engine = open_engine(model_bytes(vocabulary), runtime_settings(vocabulary))
+            self._engine = model_engine(vocabulary)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if self._backend is None:

@@ -56,8 +56,8 @@ def read_vocabulary(source: Source, *, family: str | None = None, words: bool = 
     if file.name == WORDS_FILE:
         if not (words and path.is_dir()):
             raise TokextError(
-                f"{source}: a word tokenizer, whose folder only show, vocab, check, evaluate and push take. "
-                "For other commands, train with --segmenter and another --algorithm."
+                f"{source}: a word tokenizer, which cannot be converted, edited or given to a trained model. "
+                "For that, train with --segmenter and another --algorithm."
             )
         vocabulary, document = read_words_file(file), {}
     elif file.suffix.lower() == ".json":

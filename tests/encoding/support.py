@@ -1,0 +1,50 @@
+import json
+import random
+
+import pyarrow.parquet as pq
+
+from hf_tokext.classes import load_tokenizer
+from hf_tokext.encoding.engines import _makers, open_engines
+from hf_tokext.encoding.exact import Exact
+from hf_tokext.formats.source import read_vocabulary
+
+_WORDS = (
+    "今天 天气 我们 学习 语言 模型 龘 ， 。 😊 𠮷 ａ é ｶﾞ çocuk мир the article philosophy it's 12345 , . ▁ "
+    "<s> </s> <n> <|user|> <sop> [gMASK] [MASK] <|endoftext|> <|blank_3|> \U00011f04 \x00"
+)
+_GAPS = [""] * 6 + [" "] * 6 + ["  ", "     ", "\n", "\t", "\r\n", " \n ", "\u3000"]
+
+
+def documents(seed, count, longest=25):
+    """Model-written words in several scripts, with awkward spacing and text that spells control tokens."""
+    rng, words = random.Random(seed), _WORDS.split()
+    return [
+        rng.choice(_GAPS)
+        + "".join(rng.choice(words) + rng.choice(_GAPS) for _ in range(rng.randint(1, longest)))
+        for _ in range(count)
+    ]
+
+
+def write_jsonl(path, texts):
+    path.write_text("".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts), "utf-8")
+    return path
+
+
+def exact_ids(source, texts, **options):
+    return load_tokenizer(source)(texts, **{"split_special_tokens": True, **options})["input_ids"]
+
+
+def engines(source):
+    """All that can be chosen. gigatoken decides for itself which vocabularies it loads."""
+    exact = Exact(read_vocabulary(source, words=True), controls=False)
+    chosen = open_engines(exact, None)
+    return [name for name in _makers(exact) if name != "gigatoken" or name in chosen]
+
+
+def rows(folder):
+    files = sorted(folder.glob("*.parquet"))
+    return [row for file in files for row in pq.read_table(file)["input_ids"].to_pylist()]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}

@@ -1,0 +1,120 @@
+import pickle
+
+import pyarrow as pa
+import pytest
+
+from hf_tokext import ArrayEncoder, TokextError, train
+from hf_tokext.encoding import array_encoder, choosing, cutting
+from hf_tokext.encoding.arrays import rows_from_lists
+from hf_tokext.encoding.choosing import Chooser
+from hf_tokext.encoding.engines import listed
+from hf_tokext.encoding.exact import Exact
+from hf_tokext.formats.source import read_vocabulary
+from tests.encoding.support import documents, engines, exact_ids
+from tests.support.tiny import GLM_FAMILIES, TEXT
+
+KINDS = [*GLM_FAMILIES, "llama", "byte-bpe"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_engine_gives_the_ids_of_the_exact_class(kind, tiny, texts):
+    texts = [*texts, "", " ", "\n"]
+    expected = exact_ids(tiny(kind), texts)
+    for engine in [None, *engines(tiny(kind))]:
+        encoder = ArrayEncoder(tiny(kind), engine=engine)
+        assert encoder(texts).to_pylist() == expected, engine
+        assert not encoder._chooser.rejected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("special_tokens", [True, False])
+def test_control_tokens_are_parsed_on_request(kind, special_tokens, tiny, texts):
+    encoder = ArrayEncoder(tiny(kind), parse_control_tokens=True, special_tokens=special_tokens)
+    expected = exact_ids(tiny(kind), texts, split_special_tokens=False, add_special_tokens=special_tokens)
+    assert encoder(texts).to_pylist() == expected
+    assert expected != exact_ids(tiny(kind), texts, add_special_tokens=special_tokens)
+
+
+@pytest.mark.parametrize("algorithm", ["bpe", "unigram", "byte-bpe", "wordpiece", "char", "word"])
+def test_trained_vocabularies_with_terms(algorithm, texts, tmp_path):
+    options = {"segmenter": "rule"} if algorithm == "word" else {}
+    train(
+        TEXT,
+        tmp_path,
+        vocab_size=320 if algorithm == "wordpiece" else 450,
+        algorithm=algorithm,
+        words=["天气", "article"],
+        **options,
+    )
+    expected = exact_ids(tmp_path, texts)
+    for engine in [None, *engines(tmp_path)]:
+        assert ArrayEncoder(tmp_path, engine=engine)(texts).to_pylist() == expected, engine
+
+
+def test_eos_ends_each_text_once(tiny, tmp_path):
+    (plain,) = exact_ids(tiny("llama"), ["你好"])
+    assert ArrayEncoder(tiny("llama"), eos=True)(["你好"]).to_pylist() == [[*plain, 2]]
+    train(TEXT, tmp_path, vocab_size=450, add_eos=True)
+    assert ArrayEncoder(tmp_path, eos=True)(["你好"]).to_pylist() == exact_ids(tmp_path, ["你好"])
+
+
+@pytest.mark.parametrize("kind", ["llama", "chatglm3-6b", "glm-4-9b-chat", "byte-bpe"])
+def test_a_long_document_is_cut_without_changing_its_ids(kind, tiny, monkeypatch):
+    monkeypatch.setattr(cutting, "PART_BYTES", 5000)
+    monkeypatch.setattr(array_encoder, "PART_BYTES", 5000)
+    # So that a document that is not cut is refused.
+    monkeypatch.setattr(cutting, "MAX_WHOLE_BYTES", 30_000)
+    texts = ["short", "".join(documents(1, 1500)), "".join(TEXT[5:8]) * 400, "end"]
+    assert ArrayEncoder(tiny(kind))(texts).to_pylist() == exact_ids(tiny(kind), texts)
+
+
+def test_text_that_cannot_be_cut_is_refused(tiny):
+    with pytest.raises(TokextError, match=r"over 4 MB. A Unigram"):
+        ArrayEncoder(tiny("chatglm-6b"))(["a" * 4_000_001])
+    with pytest.raises(TokextError, match="no place to cut"):
+        ArrayEncoder(tiny("llama"))([" " * 4_200_000])
+
+
+def test_it_takes_arrow_arrays_and_can_be_pickled(tiny, texts):
+    encoder, expected = ArrayEncoder(tiny("llama"), eos=True), exact_ids(tiny("llama"), texts)
+    chunked = pa.chunked_array([texts[:9], texts[9:]])[5:]
+    assert pickle.loads(pickle.dumps(encoder))(chunked).to_pylist() == [[*ids, 2] for ids in expected[5:]]
+    assert encoder([]).to_pylist() == []
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"), [("one", "not one string"), (["a", None], "None"), (["\ud800"], "valid string")]
+)
+def test_bad_texts(texts, message, tiny):
+    with pytest.raises(TokextError, match=message):
+        ArrayEncoder(tiny("llama"))(texts)
+
+
+def test_an_engine_that_is_not_exact_cannot_be_named(tiny):
+    with pytest.raises(TokextError, match="pass one of: sentencepiece, exact"):
+        ArrayEncoder(tiny("chatglm-6b"), engine="tokenizers")
+
+
+def test_the_faster_engine_takes_the_lead(tiny, texts, monkeypatch):
+    exact, clock = Exact(read_vocabulary(tiny("llama")), controls=False), [0.0]
+    monkeypatch.setattr(choosing, "process_time", lambda: clock[0])
+    monkeypatch.setattr(choosing, "MIN_SLICE_BYTES", 100)
+
+    def engine(pace):
+        def run(batch):
+            clock[0] += pace * sum(len(text.encode()) for text in batch.to_pylist())
+            return listed(exact.encode)(batch)
+
+        return run
+
+    chooser = Chooser(exact, {"slow": engine(3), "fast": engine(1)})
+    for _ in range(20):
+        assert chooser.encode(pa.array(texts, pa.large_string())).to_pylist() == exact.encode(texts)
+    assert chooser.used["fast"] > 5 * chooser.used["slow"] > 0
+
+
+def test_an_engine_that_fails_the_traps_never_runs(tiny):
+    exact = Exact(read_vocabulary(tiny("llama")), controls=False)
+    chooser = Chooser(exact, {"strips": lambda batch: rows_from_lists([[1]] * len(batch))})
+    assert chooser.encode(pa.array([" a "], pa.large_string())).to_pylist() == exact.encode([" a "])
+    assert (chooser.rejected, list(chooser.used)) == ({"strips"}, ["exact"])

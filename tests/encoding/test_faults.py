@@ -1,0 +1,162 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from hf_tokext import TokextError, encode
+from hf_tokext.corpus import blocks
+from hf_tokext.encoding import array_encoder, choosing, files, output, shards
+from hf_tokext.encoding.engines import listed
+from hf_tokext.encoding.output import Output
+from tests.encoding.support import contents, exact_ids, rows, write_jsonl
+
+# Sends SIGKILL to the main process at the given call of a method, which a worker may be the one to make.
+KILLED_RUN = """
+import os, signal, sys
+from pathlib import Path
+from hf_tokext import encode
+from hf_tokext.corpus import blocks
+from hf_tokext.encoding import files, shards
+
+source, corpus, out, format, place, blocks.BLOCK_BYTES, shards.MIN_SHARD_BYTES = (
+    *sys.argv[1:6], *map(int, sys.argv[6:])
+)
+main, write, replace, calls = os.getpid(), files.Sink.written, Path.replace, []
+
+def dying(function, count):
+    def call(*arguments):
+        calls.append(1)
+        if len(calls) == count:
+            os.kill(main, signal.SIGKILL)
+        return function(*arguments)
+    return call
+
+if place == "writing":
+    files.Sink.written = dying(write, 3)
+else:
+    last = dying(replace, 2)
+    Path.replace = lambda old, new: (last if Path(new).parent == Path(out) else replace)(old, new)
+encode(source, corpus, out, format=format, workers=2)
+"""
+
+
+@pytest.fixture
+def unbroken(tiny, corpus, tmp_path):
+    return lambda **options: contents(encode(tiny("llama"), corpus, tmp_path / "unbroken", **options).path)
+
+
+@pytest.fixture
+def unfinished(tiny, corpus, tmp_path):
+    def progress(stage, done, total):
+        if done > total / 2 if total else False:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        encode(tiny("llama"), corpus, tmp_path / "out", workers=1, progress=progress)
+    return tmp_path / "out"
+
+
+@pytest.mark.parametrize("place", ["writing", "publishing"])
+@pytest.mark.parametrize("format", ["parquet", "megatron"])
+def test_a_killed_run_goes_on_to_the_same_bytes(format, place, tiny, corpus, unbroken, tmp_path):
+    out = tmp_path / "out"
+    arguments = [tiny("llama"), corpus, out, format, place, blocks.BLOCK_BYTES, shards.MIN_SHARD_BYTES]
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_RUN, *map(str, arguments)]).returncode == -signal.SIGKILL
+    )
+    assert not [*out.glob("manifest.json"), *out.glob("part-00000*"), *out.glob("tokens.bin")]
+
+    result = encode(tiny("llama"), corpus, out, format=format)
+    assert contents(out) == unbroken(format=format)
+    assert ("kept from an earlier run" if place == "writing" else "finished already") in result.notes[0]
+
+
+def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
+    write = shards.ShardWriter._write
+    with monkeypatch.context() as patch, pytest.raises(TokextError, match="a worker died"):
+        patch.setattr(
+            shards.ShardWriter,
+            "_write",
+            lambda self, path, blocks: os._exit(9) if path.stem == "000005" else write(self, path, blocks),
+        )
+        encode(tiny("llama"), corpus, tmp_path / "out", workers=2)
+    assert "kept from an earlier run" in encode(tiny("llama"), corpus, tmp_path / "out").notes[0]
+    assert contents(tmp_path / "out") == unbroken()
+
+
+@pytest.mark.parametrize("format", ["parquet", "megatron"])
+def test_a_full_disk(format, tiny, corpus, unbroken, tmp_path, monkeypatch):
+    write, room = files.Sink.write, [15_000]
+
+    def filling(self, data):
+        room[0] -= (size := write(self, data))
+        if room[0] < 0:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return size
+
+    with monkeypatch.context() as patch, pytest.raises(TokextError, match="No space left"):
+        patch.setattr(files.Sink, "write", filling)
+        encode(tiny("llama"), corpus, tmp_path / "out", format=format, workers=1)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
+    assert (
+        "kept from an earlier run" in encode(tiny("llama"), corpus, tmp_path / "out", format=format).notes[0]
+    )
+    assert contents(tmp_path / "out") == unbroken(format=format)
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_another_job_is_refused(finished, unfinished, tiny, corpus, texts, tmp_path, monkeypatch):
+    if finished:
+        encode(tiny("llama"), corpus, unfinished)
+    with pytest.raises(TokextError, match="another tokenizer"):
+        encode(tiny("chatglm2-6b"), corpus, unfinished)
+    with pytest.raises(TokextError, match="eos=False, not True"):
+        encode(tiny("llama"), corpus, unfinished, eos=True)
+    with pytest.raises(TokextError, match="another corpus"):
+        encode(tiny("llama"), write_jsonl(tmp_path / "other.jsonl", texts[1:]), unfinished)
+    encode(tiny("llama"), texts[:3], unfinished, overwrite=True)
+    assert rows(unfinished) == exact_ids(tiny("llama"), texts[:3])
+
+
+def test_a_change_deep_inside_the_corpus_is_noticed(tiny, texts, tmp_path):
+    texts = texts * 10
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", [*texts, "one", *texts])
+    encode(tiny("llama"), corpus, tmp_path / "out")
+    with pytest.raises(TokextError, match="another corpus"):
+        encode(tiny("llama"), write_jsonl(corpus, [*texts, "two", *texts]), tmp_path / "out")
+
+
+def test_damage_is_mended_before_the_end_and_reported_after(unfinished, tiny, corpus, unbroken):
+    (unfinished / ".unfinished" / "000001.part").write_bytes(b"")
+    result = encode(tiny("llama"), corpus, unfinished)
+    assert contents(unfinished) == unbroken()
+    result.files[2].write_bytes(b"")
+    with pytest.raises(TokextError, match="is missing or has changed"):
+        encode(tiny("llama"), corpus, unfinished)
+
+
+def test_two_runs_on_one_folder(unfinished, tiny, corpus, monkeypatch):
+    monkeypatch.setattr(output, "LOCK_SECONDS", 0)
+    with Output(unfinished).held(), pytest.raises(TokextError, match="another run is writing"):
+        encode(tiny("llama"), corpus, unfinished)
+
+
+def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(tiny, texts, tmp_path, small_shards, monkeypatch):
+    def open_engines(exact, wanted):
+        return {"liar": listed(lambda batch: exact.encode([text.replace("late", "") for text in batch]))}
+
+    monkeypatch.setattr(array_encoder, "open_engines", open_engines)
+    # No time for a comparison, until the wrong ids of the first text are in a finished shard.
+    monkeypatch.setattr(choosing, "CHECK_SHARE", 0)
+    texts = ["late", *(f"a text of some length, number {n}" for n in range(500)), *["too late"] * 2000]
+
+    def progress(stage, done, total):
+        monkeypatch.setattr(choosing, "CHECK_SHARE", 1000 * bool(done))
+
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", texts)
+    result = encode(tiny("llama"), corpus, tmp_path / "out", workers=1, progress=progress)
+    assert rows(result.path) == exact_ids(tiny("llama"), texts)
+    assert "liar differed from the exact class" in result.notes[0]
