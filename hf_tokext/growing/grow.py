@@ -62,7 +62,7 @@ def grow(
         statistics, saving = vocabulary.statistics(), vocabulary.saving(progress=progress)
         update = vocabulary.update() if vocabulary.due() else None
         progress("Writing and checking", 0, None)
-        # The folder goes first: after a kill between the two, the same command does the same again.
+        # The folder goes first: after a kill between the two, a rerun does not count the batch twice.
         folder = vocabulary.write(output, auto_class=auto_class, overwrite=overwrite)
         vocabulary._save(path)
     return Growth(folder, statistics, saving, update)

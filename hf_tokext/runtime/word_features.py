@@ -10,7 +10,7 @@ import numpy as np
 
 from .word_lexicon import Lexicon
 from .word_segmenter import starts_of
-from .word_text import BLANK, Text, mixed, package, shifted
+from .word_text import BLANK, HAN, NUMERAL, Text, mixed, package, shifted
 
 
 def features(text: Text, lexicon: Lexicon, *, jieba: bool) -> Iterator[tuple[str, np.ndarray]]:
@@ -86,8 +86,7 @@ def _jieba(text: Text, lexicon: Lexicon, reach: _Reach) -> dict[str, tuple[np.nd
     known = np.array([word in lexicon.counts for word in words])[cut.word]
     plain = np.where(text.blank, 0, _Cut(starts_of(library.cut(string, False))).place)
 
-    has = library.has_word
-    two, three, four = (np.array([has(string[i : i + n]) for i in range(len(string))]) for n in (2, 3, 4))
+    two, three, four = (_listed(text, size) for size in (2, 3, 4))
     pairs = mixed(*_around(two, -2, -1, 0, 1))
     pair_speech = np.zeros(len(text), np.int64)
     pair_speech[two] = [_speech_of(string[i : i + 2]) for i in np.flatnonzero(two).tolist()]
@@ -124,6 +123,14 @@ def _jieba(text: Text, lexicon: Lexicon, reach: _Reach) -> dict[str, tuple[np.nd
         "own speech before": (*_around(own_speech, -1, 0), place),
         "own speech after": (*_around(own_speech, 0, 1), place),
     }
+
+
+def _listed(text: Text, size: int) -> np.ndarray:
+    """Whether the `size` characters from each place on are Han, and a word of jieba's dictionary."""
+    found = np.all(_around((text.kinds == HAN) | (text.kinds == NUMERAL), *range(size)), axis=0)
+    string, has = text.string, package("rjieba").has_word
+    found[found] = [has(string[i : i + size]) for i in np.flatnonzero(found).tolist()]
+    return found
 
 
 @lru_cache(maxsize=1024)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from .word_features import features
@@ -60,6 +62,26 @@ class HMM(Segmenter):
         return viterbi(text, scores, self.arrays["steps"])
 
 
+class _Index:
+    """`rows_of` for keys that are hashes. Their top bits lead almost straight to their place."""
+
+    def __init__(self, known: np.ndarray) -> None:
+        bits = len(known).bit_length() + 2
+        self._shift = np.uint64(64 - bits)
+        self._known = np.append(known, np.uint64(2**64 - 1))
+        self._first = np.searchsorted(known >> self._shift, np.arange(1 << bits, dtype=np.uint64)).astype(
+            np.int32
+        )
+
+    def rows(self, keys: np.ndarray) -> np.ndarray:
+        places = self._first.take((keys >> self._shift).view(np.int64))
+        early = np.flatnonzero(self._known.take(places) < keys)
+        while len(early):
+            places[early] += 1
+            early = early[self._known.take(places[early]) < keys[early]]
+        return (places + 1) * (self._known.take(places) == keys)
+
+
 class CRF(Segmenter):
     """Runs on the weights that CRFsuite learned. Passing it features as strings would be far slower."""
 
@@ -69,8 +91,12 @@ class CRF(Segmenter):
     def packages(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("rjieba",) * self.settings["jieba"]
 
+    @cached_property
+    def _indexes(self) -> dict[str, _Index]:
+        return {name: _Index(keys) for name, keys in self.arrays.items() if name.endswith(".keys")}
+
     def starts(self, text: Text) -> np.ndarray:
         scores = np.zeros((len(text), 4), np.int32)
         for name, keys in features(text, self.lexicon, jieba=self.settings["jieba"]):
-            scores += self.arrays[f"{name}.weights"].take(rows_of(self.arrays[f"{name}.keys"], keys), axis=0)
+            scores += self.arrays[f"{name}.weights"].take(self._indexes[f"{name}.keys"].rows(keys), axis=0)
         return viterbi(text, scores, self.arrays["steps"])

@@ -9,6 +9,7 @@ from ..runtime.word_engine import BYTES, fallback
 from ..runtime.word_models import segmenter_bytes
 from ..runtime.word_segmenter import Segmenter
 from ..vocabulary import SPACE, AddedToken, Vocabulary
+from .cutting import count_characters
 from .fixed import MAX_WORD, Fixed
 from .settings import Settings
 from .sizes import too_large, too_small
@@ -22,7 +23,7 @@ def learn_words(words: list[str], settings: Settings, fixed: Fixed, segmenter: S
     forced = [character for character in dict.fromkeys(settings.alphabet) if character not in {*taken, SPACE}]
     if room < len(forced):
         raise too_small(settings, given + len(forced), len(forced), given, bare=given + len(forced))
-    counts = Counter(words)
+    counts, characters = Counter(words), count_characters(words)
     taken.update(forced)
 
     def allowed(text: str) -> bool:
@@ -31,8 +32,10 @@ def learn_words(words: list[str], settings: Settings, fixed: Fixed, segmenter: S
         return fits and not joins_digit and SPACE not in text and text not in taken
 
     def most_used(uses: Counter[str]) -> list[str]:
-        ranked = (text for text, count in uses.most_common() if count >= settings.min_frequency)
-        return [*forced, *filter(allowed, ranked)][:room]
+        # Last come the characters that so far stand only in known words, for the new words that they spell.
+        ranked = [*uses.most_common(), *characters.most_common()]
+        frequent = dict.fromkeys(text for text, count in ranked if count >= settings.min_frequency)
+        return [*forced, *filter(allowed, frequent)][:room]
 
     # A word that is left out gives its uses to its characters, which then push out other words.
     chosen = most_used(counts)
