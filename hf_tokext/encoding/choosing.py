@@ -46,8 +46,7 @@ class Chooser:
         self._random = random.Random(0)
         self._slowness = dict.fromkeys(engines, _UNTRIED)
         #: The leader's seconds for a byte, and the seconds that trials and comparisons have earned.
-        self._pace = self._trial_credit = 0.0
-        self._check_credit = dict.fromkeys(engines, 0.0)
+        self._pace = self._last_pace = self._trial_credit = self._check_credit = 0.0
         traps = pa.array(probes(exact.vocabulary, most_pieces=_PROBED_PIECES), pa.large_string())
         expected = self._exact(traps)
         for name, engine in engines.items():
@@ -68,7 +67,9 @@ class Chooser:
     def _attempt(self, texts: Texts) -> Rows | None:
         """None where an engine was found wrong."""
         leader, count = self._order[0], self._slice(texts)
-        rows, self._pace = self._run(leader, texts[count:])
+        rows, pace = self._run(leader, texts[count:])
+        # One slow batch, as when an engine empties its cache, must not cost it the lead.
+        self._pace, self._last_pace = min(pace, self._last_pace or pace), pace
         self._trial_credit += self._pace * text_bytes(texts) * TRIAL_SHARE
         if rows is None or not count:
             return rows
@@ -80,6 +81,7 @@ class Chooser:
         self._slowness[rival], self._slowness[leader] = pace / self._pace, self._pace / pace
         if self._slowness[rival] < _MARGIN:
             self._order[:2] = rival, leader
+            self._last_pace = pace
         else:
             self._order.append(self._order.pop(1))
         return pa.concat_arrays([first, rows])
@@ -99,14 +101,14 @@ class Chooser:
         # A coarse clock may not have moved.
         seconds = max(process_time() - start, 1e-6)
         pace = seconds / max(text_bytes(texts), 1)
-        self._check_credit[name] += seconds * CHECK_SHARE
-        if self._check_credit[name] > 0 and not self._agrees(name, texts, rows):
+        self._check_credit += seconds * CHECK_SHARE
+        if self._check_credit > 0 and not self._agrees(texts, rows):
             self.reject(name)
             return None, pace
         self.used[name] += text_bytes(texts)
         return rows, pace
 
-    def _agrees(self, name: str, texts: Texts, rows: Rows) -> bool:
+    def _agrees(self, texts: Texts, rows: Rows) -> bool:
         """On a few texts from a random place. Short ones are favoured, so that more places are seen."""
         start = process_time()
         offsets = opened(texts)[1]
@@ -114,5 +116,5 @@ class Chooser:
         first = min(places, key=lambda row: offsets[row + 1] - offsets[row])
         last = max(int(np.searchsorted(offsets, offsets[first] + _CHECK_BYTES, "right")) - 1, first + 1)
         agrees = self._exact(texts[first:last]).equals(rows[first:last])
-        self._check_credit[name] -= process_time() - start
+        self._check_credit -= process_time() - start
         return bool(agrees)

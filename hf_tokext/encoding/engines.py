@@ -6,6 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import psutil
 import pyarrow as pa
 
 from ..errors import TokextError
@@ -23,6 +24,7 @@ from .words import WordCache
 #: The exact class's own code. It is the last resort, and builds a Python list for each text.
 EXACT = "exact"
 WORDS = "-words"
+GIGATOKEN_CACHE_BYTES = 150 << 20
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 # GLM-4's split pattern, which is also Llama 3's and, with single digits, Qwen's.
@@ -84,6 +86,7 @@ def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
     if isinstance(model, WordModel):
         return {EXACT: lambda: listed(exact.encode)}
     glued, prefix = None, False
+    native: Engine
     if isinstance(model, SentencePieceModel):
         assert isinstance(exact.engine, SentencePieceEngine)
         max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
@@ -105,7 +108,7 @@ def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
 
     makers: dict[str, Callable[[], Engine]] = {}
     if quick and model.algorithm == "bpe":
-        makers["gigatoken"] = lambda: _translated(_gigatoken, vocabulary, native)
+        makers["gigatoken"] = lambda: _translated(_Gigatoken, vocabulary, native)
     if glued:
         makers[name + WORDS] = partial(WordCache, inner, glued, prefix=prefix)
     makers[name] = lambda: native
@@ -147,15 +150,35 @@ def _tokenizers(document: str) -> Engine:
     return listed(lambda texts: [encoding.ids for encoding in encode(texts)])
 
 
-def _gigatoken(document: str) -> Engine:
-    import gigatoken
+class _Gigatoken:
+    """It caches every word for good, and in Chinese a word is a clause. So it is loaded anew as it swells."""
 
-    try:
-        encode = gigatoken.Tokenizer.from_json(document).backend.encode
-    except (RuntimeError, ValueError) as error:
-        raise Unsupported(f"it cannot load this vocabulary ({str(error).splitlines()[0]})") from None
-    # Its batch call costs milliseconds however small the batch, and is no faster on a large one.
-    return lambda texts: rows_from_buffers(list(map(encode, texts.view(pa.large_binary()).to_pylist())))
+    def __init__(self, document: str) -> None:
+        self._document = document.encode()
+        self._load()
+
+    def _load(self) -> None:
+        import gigatoken
+
+        self._backend: Any = None
+        self._grown = 0
+        try:
+            self._backend = gigatoken.Tokenizer.from_json(self._document).backend
+        except (RuntimeError, ValueError) as error:
+            raise Unsupported(f"it cannot load this vocabulary ({str(error).splitlines()[0]})") from None
+
+    def __call__(self, texts: Texts) -> Rows:
+        if self._grown > GIGATOKEN_CACHE_BYTES:
+            self._load()
+        before = _resident()
+        # Its batch call costs milliseconds however small the batch, and is no faster on a large one.
+        rows = rows_from_buffers(list(map(self._backend.encode, texts.view(pa.large_binary()).to_pylist())))
+        self._grown += _resident() - before
+        return rows
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def _plain(vocabulary: Vocabulary) -> Vocabulary:

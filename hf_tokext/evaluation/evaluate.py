@@ -104,7 +104,8 @@ def _read(
 ) -> tuple[Study, list[str]]:
     text, tallies = TextTally(), [TokenTally(subject) for subject in subjects]
     samples = [Passages(size) for size in (SAMPLE_CHARACTERS, model_characters) if size]
+    collectors: list[TextTally | TokenTally | Passages] = [text, *tallies, *samples]
     for batch in corpus.batches(1 << 18, progress):
-        for collector in (text, *tallies, *samples):
+        for collector in collectors:
             collector.add(batch)
     return Study(name, text, tallies, list(samples[0])), list(samples[-1])

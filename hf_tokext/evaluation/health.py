@@ -21,7 +21,7 @@ OTHER_BAND = (0.55, 1.0)
 
 WEIGHTS = {"basic": 0.30, "linguistic": 0.25, "model_impact": 0.35, "efficiency": 0.10}
 #: For each part, its metrics with the values that score 0 and 1.
-ENDS = {
+ENDS: dict[str, dict[str, tuple[float, float]]] = {
     "basic": {
         "bytes_per_token": (1, 6),
         "unk_rate": (0.05, 0),

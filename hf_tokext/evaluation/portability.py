@@ -53,7 +53,8 @@ def cautions(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> 
     vocab = document.get("model", {}).get("vocab", ())
     words = [token for token in listed_tokens(document) if not token.special and token.id < len(vocab)]
     # Our exact class does not read the file.
-    if words and (code_slots(config) or [True])[-1]:
+    slots = code_slots(config)
+    if words and (not slots or slots[-1]):
         yield f"transformers 4.33 misses added words that other pieces follow, such as {words[0].text!r}."
 
 

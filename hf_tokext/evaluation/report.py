@@ -31,7 +31,8 @@ class Run(NamedTuple):
 
 def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[Run]:
     """They always cover the whole text. What the tokenizer skips goes with the token after it."""
-    start, end, ids = 0, 0, []
+    start = end = 0
+    ids: list[int] = []
     # A dummy space spells nothing, and would make the first character look split.
     for token in (token for token in tokens if token.start < token.end):
         if ids and end <= token.start:

@@ -130,7 +130,7 @@ class Search:
 
         def attempt(place: int) -> Candidate | None:
             vocabulary = self._train(name, sizes[place]) if 0 <= place < len(sizes) else None
-            return vocabulary and self._measure(name, vocabulary)
+            return None if vocabulary is None else self._measure(name, vocabulary)
 
         leader = min(self.tried, key=cost, default=None)
         start = (

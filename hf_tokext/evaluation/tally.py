@@ -112,7 +112,7 @@ class TokenTally:
     def worst_characters(self, text: TextTally, count: int) -> list[tuple[str, int, int | None]]:
         """Characters with their frequency and their tokens (None if unknown), the most wasteful first."""
         characters = [character for character in text.characters if not character.isspace()]
-        found = []
+        found: list[tuple[str, int, int | None]] = []
         for character, ids in zip(characters, self.subject.encode(characters), strict=True):
             cost = len(ids) - (len(ids) > 1 and self.subject.piece(ids[0]) == SPACE)
             if self.subject.unknown in ids:

@@ -112,7 +112,8 @@ def tune(
         extra_files={CURVE_FILE: picture.encode()},
     )
     notes = [*search.notes, *_edge_note(best, curves[best.algorithm])]
-    return Tuning(folder, best, tuple(candidates), weights, thumb, old and best.size - len(old), tuple(notes))
+    added = None if old is None else best.size - len(old)
+    return Tuning(folder, best, tuple(candidates), weights, thumb, added, tuple(notes))
 
 
 def _check(

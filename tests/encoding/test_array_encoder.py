@@ -1,4 +1,6 @@
+import itertools
 import pickle
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
@@ -7,7 +9,7 @@ from hf_tokext import ArrayEncoder, TokextError, train
 from hf_tokext.encoding import array_encoder, choosing, cutting
 from hf_tokext.encoding.arrays import rows_from_lists
 from hf_tokext.encoding.choosing import Chooser
-from hf_tokext.encoding.engines import listed
+from hf_tokext.encoding.engines import GIGATOKEN_CACHE_BYTES, listed
 from hf_tokext.encoding.exact import Exact
 from hf_tokext.formats.source import read_vocabulary
 from tests.encoding.support import documents, engines, exact_ids
@@ -95,20 +97,21 @@ def test_an_engine_that_is_not_exact_cannot_be_named(tiny):
         ArrayEncoder(tiny("chatglm-6b"), engine="tokenizers")
 
 
-def test_the_faster_engine_takes_the_lead(tiny, texts, monkeypatch):
-    exact, clock = Exact(read_vocabulary(tiny("llama")), controls=False), [0.0]
+def test_the_faster_engine_takes_the_lead_and_a_pause_does_not_cost_it(tiny, texts, monkeypatch):
+    exact, clock, pauses = Exact(read_vocabulary(tiny("llama")), controls=False), [0.0], {}
     monkeypatch.setattr(choosing, "process_time", lambda: clock[0])
     monkeypatch.setattr(choosing, "MIN_SLICE_BYTES", 100)
 
     def engine(pace):
         def run(batch):
-            clock[0] += pace * sum(len(text.encode()) for text in batch.to_pylist())
+            clock[0] += pauses.get(pace, 0) + pace * sum(len(text.encode()) for text in batch.to_pylist())
             return listed(exact.encode)(batch)
 
         return run
 
     chooser = Chooser(exact, {"slow": engine(3), "fast": engine(1)})
-    for _ in range(20):
+    for pause in [0] * 8 + [1e6] + [0] * 11:
+        pauses[1] = pause
         assert chooser.encode(pa.array(texts, pa.large_string())).to_pylist() == exact.encode(texts)
     assert chooser.used["fast"] > 5 * chooser.used["slow"] > 0
 
@@ -118,3 +121,15 @@ def test_an_engine_that_fails_the_traps_never_runs(tiny):
     chooser = Chooser(exact, {"strips": lambda batch: rows_from_lists([[1]] * len(batch))})
     assert chooser.encode(pa.array([" a "], pa.large_string())).to_pylist() == exact.encode([" a "])
     assert (chooser.rejected, list(chooser.used)) == ({"strips"}, ["exact"])
+
+
+def test_gigatoken_is_loaded_anew_when_its_cache_has_swollen(tiny, texts, monkeypatch):
+    import gigatoken
+
+    encoder = ArrayEncoder(tiny("llama"), engine="gigatoken")
+    resident = itertools.count(step=GIGATOKEN_CACHE_BYTES // 2 + 1)
+    monkeypatch.setattr("hf_tokext.encoding.engines._resident", lambda: next(resident))
+    monkeypatch.setattr(gigatoken.Tokenizer, "from_json", load := Mock(wraps=gigatoken.Tokenizer.from_json))
+    for _ in range(5):
+        assert encoder(texts).to_pylist() == exact_ids(tiny("llama"), texts)
+    assert load.call_count == 2
