@@ -47,9 +47,9 @@ def _root(
 
 
 def main() -> None:
-    # A terminal that lacks Chinese gets escapes, not a crash after the work is done.
+    # A terminal that lacks Chinese gets escapes, not a crash after the work is done. A file gets the text.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(prog_name="hf-tokext")
     except TokextError as error:

@@ -24,7 +24,7 @@ from .words import WordCache
 #: The exact class's own code. It is the last resort, and builds a Python list for each text.
 EXACT = "exact"
 WORDS = "-words"
-GIGATOKEN_CACHE_BYTES = 150 << 20
+GIGATOKEN_CACHE_BYTES = 200 << 20
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 # GLM-4's split pattern, which is also Llama 3's and, with single digits, Qwen's.

@@ -1,6 +1,6 @@
 """Whether tokenizers can give a vocabulary's ids, and the texts on which engines are compared."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from ..formats.tokenizer_json import json_model_size
 from ..vocabulary import SPACE, PieceType, PipelineModel, RanksModel, Vocabulary, WordModel
@@ -39,9 +39,10 @@ def why_inexact(vocabulary: Vocabulary) -> str | None:
     normal = [piece for piece in vocabulary.pieces if piece.type is PieceType.NORMAL]
     spelled = {piece.text for piece in normal}
     tied: dict[float, set[str]] = defaultdict(set)
+    ties = Counter(piece.score for piece in normal)
     for text, score, _ in normal:
         # The merge list copes with tied runs of spaces, and pieces with nothing in common never meet.
-        if len(text) > 1 and text.strip(SPACE):
+        if ties[score] > 1 and len(text) > 1 and text.strip(SPACE):
             if not tied[score].isdisjoint(text):
                 return "pieces with equal scores compete, and a merge list breaks such ties differently"
             tied[score].update(text)

@@ -83,7 +83,8 @@ def evaluate(
         for tally, fixed, impact in zip(study.tallies, own, impacts, strict=True):
             result: dict[str, Any] = {"tokenizer": tally.subject.name, "corpus": name}
             result.update(tally.metrics(study.text) | words.metrics(tally.subject), **fixed, **impact)
-            result.update(health.score(result), health=list(health.verdicts(result, study.text.characters)))
+            verdicts = health.verdicts(result, study.text.characters, extendable=tally.subject.extendable)
+            result.update(health.score(result), health=list(verdicts))
             study.results.append(result)
         studies.append(study)
     if html is not None:

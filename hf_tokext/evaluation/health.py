@@ -50,10 +50,12 @@ def band(characters: Counter[str]) -> tuple[float, float]:
     return good, bad
 
 
-def verdicts(metrics: Mapping[str, Any], characters: Counter[str]) -> Iterator[dict[str, Any]]:
+def verdicts(
+    metrics: Mapping[str, Any], characters: Counter[str], *, extendable: bool
+) -> Iterator[dict[str, Any]]:
     good, bad = band(characters)
-    extend = "`hf-tokext extend TOKENIZER CORPUS --add N -o DIR`"
     train = "`hf-tokext train CORPUS --vocab-size N -o DIR`"
+    learn = "`hf-tokext extend TOKENIZER CORPUS --add N -o DIR`" if extendable else train
 
     def verdict(name: str, is_good: bool, is_bad: bool, problem: str, cure: str) -> dict[str, Any]:
         level = "good" if is_good else "bad" if is_bad else "warning"
@@ -64,11 +66,13 @@ def verdicts(metrics: Mapping[str, Any], characters: Counter[str]) -> Iterator[d
         yield verdict("unk_rate", rate < 0.02, rate > 0.05, problem, f"{train} makes one that loses nothing")
     if (kept := metrics["consistency"]) is not None:
         problem = f"Words keep their cuts in only {kept:.0%} of changed settings"
-        cure = f"{extend} makes more of them one token; --segmenter keeps pieces inside words"
+        cure = f"{learn} makes more of them one token; --segmenter keeps pieces inside words"
         yield verdict("consistency", kept > 0.9, kept < 0.7, problem, cure)
     cost = metrics["tokens_per_character"]
     problem = f"{cost:.2f} tokens a character, where up to {good:.2f} is good for these scripts"
-    yield verdict("tokens_per_character", cost <= good, cost > bad, problem, f"{extend} adds pieces for them")
+    yield verdict(
+        "tokens_per_character", cost <= good, cost > bad, problem, f"{learn} learns pieces for them"
+    )
 
 
 def score(metrics: Mapping[str, Any]) -> dict[str, Any]:

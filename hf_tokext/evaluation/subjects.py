@@ -39,6 +39,7 @@ class Subject:
     def __init__(self, name: str, tokenizer: Any, vocabulary: Vocabulary | None) -> None:
         self.name, self.tokenizer, self.vocabulary = name, tokenizer, vocabulary
         self.size = len(tokenizer)
+        self.extendable = vocabulary is not None and vocabulary.model.algorithm in ("bpe", "unigram")
         self.unknown: int | None = tokenizer.unk_token_id
         if vocabulary:
             # A byte-level config may name an unk_token that its model never gives.

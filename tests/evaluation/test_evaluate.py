@@ -1,4 +1,4 @@
-"""Each metric against a value worked out by hand, on vocabularies small enough for that."""
+"""Each metric against a value worked out apart from the code, on vocabularies small enough for that."""
 
 import json
 import math
@@ -9,7 +9,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models
 from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
-from hf_tokext import GLMTokenizerFast, TokextError, evaluate
+from hf_tokext import GLMTokenizerFast, TokextError, evaluate, train
 from hf_tokext.evaluation import health
 from hf_tokext.evaluation.sampling import Passages
 from hf_tokext.evaluation.subjects import load_subjects
@@ -226,3 +226,10 @@ def test_llama2_on_chinese(shared):
     assert (
         evaluate(shared / "vocab" / "llama2", shared / "corpus" / "zh" / "test.jsonl")[0]["tokens"] == 522_206
     )
+
+
+@pytest.mark.parametrize(("algorithm", "command"), [("bpe", "extend"), ("wordpiece", "train")])
+def test_the_advice_names_a_command_that_takes_the_tokenizer(algorithm, command, tmp_path):
+    train(TEXT, tmp_path, vocab_size=330 if algorithm == "wordpiece" else 450, algorithm=algorithm)
+    (result,) = evaluate(tmp_path, ["zq xj kv wz"])
+    assert f"hf-tokext {command} " in result["health"][-1]["advice"]

@@ -1,6 +1,8 @@
 import io
 import json
+import os
 import shutil
+import subprocess
 import sys
 from xml.etree import ElementTree
 
@@ -146,3 +148,17 @@ def test_the_quick_methods_reach_their_targets_on_the_treebank(shared, tmp_path,
         train_segmenter(data / "train.txt", tmp_path, method=method, dev=data / "test.txt").scores.f1
         >= target
     )
+
+
+def test_words_that_go_to_a_file_are_utf8_in_any_locale():
+    command = [
+        sys.executable,
+        "-c",
+        "from hf_tokext.cli import main; main()",
+        "segment",
+        "-",
+        "--method",
+        "rule",
+    ]
+    environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    assert subprocess.check_output(command, input="你好ab".encode(), env=environment) == "你好 ab\n".encode()
