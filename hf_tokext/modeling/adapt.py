@@ -30,7 +30,7 @@ from .layout import Layout, find_layout
 from .lessons import Lessons, sample_passages
 from .matching import Matching, match, truncated
 from .model_config import Renumbering
-from .rows import INPUT, OUTPUT, TIED, by_rules, rebuilt, row_count
+from .rows import INPUT, OUTPUT, TIED, as_stored, by_rules, rebuilt, row_count
 
 _GENERATION_FILE = "generation_config.json"
 _DEFAULT_MINUTES = 10.0
@@ -117,14 +117,12 @@ def adapt(
                 "The fit did not beat its start, which was kept. Give it more text or more --minutes."
             )
 
-    pairs = [
-        *((name, new_rows.inputs) for name in layout.inputs),
-        (layout.output, new_rows.outputs),
-        (layout.bias, new_rows.bias),
-    ]
     edits = {
-        name: partial(rebuilt, matching=matching, new_rows=made, rows=rows) for name, made in pairs if name
+        name: partial(rebuilt, matching=matching, new_rows=made, rows=rows)
+        for name, made in as_stored(new_rows, checkpoint, layout).items()
     }
+    # In float32 they can take more memory than a shard.
+    del new_rows
     with staged(target, {}) as stage:
         folder = write_folder(
             new,

@@ -61,6 +61,16 @@ def by_rules(
     )
 
 
+def as_stored(rows: NewRows, checkpoint: Checkpoint, layout: Layout) -> dict[str, torch.Tensor]:
+    """By the name of the tensor that they go into, and in its type."""
+    pairs = [
+        *((name, rows.inputs) for name in layout.inputs),
+        (layout.output, rows.outputs),
+        (layout.bias, rows.bias),
+    ]
+    return {name: made.to(checkpoint.tensor(name).dtype) for name, made in pairs if name and made is not None}
+
+
 def row_count(old_rows: int, matching: Matching, multiple: int) -> int:
     """Spare rows stay, since a model may depend on their number, unless the vocabulary has shrunk."""
     tokens = len(matching.sources)
@@ -74,7 +84,7 @@ def rebuilt(matrix: torch.Tensor, matching: Matching, new_rows: torch.Tensor, ro
         min(i, len(matrix) - 1) for i in range(tokens, rows)
     ]
     result = matrix[order]
-    result[list(matching.spellings)] = new_rows.to(matrix.dtype)
+    result[list(matching.spellings)] = new_rows
     # Not zeros: their logit would beat every real token's in a model whose logits are all negative.
     added = [i for i in range(tokens, rows) if not matching.old_size <= i < len(matrix)]
     result[added] = mean_row(matrix, matching.old_size).to(matrix.dtype)
