@@ -129,7 +129,11 @@ def speed(folders: Callable[[str], Path], shared: Path, scratch: Path, repeats: 
         folder = folders(family)
         runners = [("encode", 1), *(("bare", engine) for engine in engines), ("map", "")]
         idle = {
-            each: measure(each[0], folder, scratch / "five.jsonl", each[1])["cpu loaded"] for each in runners
+            (kind, option): min(
+                measure(kind, folder, scratch / "five.jsonl", option)["cpu loaded"]
+                for _ in range(1 if kind == "map" else repeats)
+            )
+            for kind, option in runners
         }
         for language, file in files.items():
             runs = {each: [] for each in runners}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -88,10 +88,19 @@ class TokensMixin:
             changed.append(token)
         if changed:
             self._cache = _Cache(item for item in self._cache.items() if item[0] == "engine")
-            named = set(self.all_special_tokens)
-            extra = [token.text for token in changed if token.special and token.text not in named]
-            set_extra_special_tokens(self, extra_special_tokens(self) + extra)
+            self._list_as_special(changed)
         return changed
+
+    def _list_as_special(self: Any, tokens: Iterable[AddedToken]) -> None:
+        named = set(self.all_special_tokens)
+        extra = [token.text for token in tokens if token.special and token.text not in named]
+        set_extra_special_tokens(self, extra_special_tokens(self) + extra)
+
+    def add_special_tokens(self: Any, *arguments: Any, **options: Any) -> int:
+        """transformers would drop from its lists the control tokens that these replace. They stay special."""
+        count = super().add_special_tokens(*arguments, **options)  # type: ignore[misc]
+        self._list_as_special(self._added.values())
+        return count
 
     def convert_tokens_to_ids(self: Any, tokens: Any) -> Any:
         if tokens is None:

@@ -196,7 +196,7 @@ def test_the_same_inputs_give_the_same_bytes(sample, tmp_path, algorithm):
     [
         ({"vocab_size": None}, "Pass --vocab-size N, or a --language"),
         ({"vocab_size": 10**9}, "from 1 to 1,000,000"),
-        ({"algorithm": "word"}, "Choose from bpe"),
+        ({"algorithm": "morph"}, "Choose from bpe"),
         ({"min_frequency": 2}, "bpe has no --min-frequency"),
         ({"character_coverage": 0.9}, "from 0.98 to 1"),
         ({"preset": "glm", "algorithm": "byte-bpe"}, "needs SentencePiece"),

@@ -1,5 +1,6 @@
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -47,7 +48,7 @@ def _aligned(pieces: list[str], ids: list[str]) -> Iterator[str]:
     """Each id under its piece. Only a terminal's lines are wrapped."""
     from rich.cells import cell_len
 
-    room = shutil.get_terminal_size((1 << 30, 1)).columns - _LABEL
+    room = shutil.get_terminal_size().columns - _LABEL if sys.stdout.isatty() else sys.maxsize
     upper, lower = "", ""
     for piece, index in zip(pieces, ids, strict=True):
         width = max(cell_len(piece), len(index)) + 1
