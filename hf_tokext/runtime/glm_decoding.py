@@ -10,6 +10,7 @@ from .glm_settings import AddedToken, Settings
 
 _BYTE = re.compile("<0x([0-9A-F]{2})>")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_SHORT_ROW = 32
 
 
 class Decoder(dict):
@@ -22,7 +23,9 @@ class Decoder(dict):
         settings: Settings,
         added: Iterable[AddedToken],
         hidden: Iterable[int],
+        native: Callable[[Sequence[int]], bytes] | None = None,
     ) -> None:
+        """`native` is faster than the table, and raises for an id that is none of the engine's pieces."""
         self._piece = piece
         self._size = size
         self._settings = settings
@@ -36,6 +39,30 @@ class Decoder(dict):
             else:
                 self[token.id] = self._spell(token.id, token.text)
         self.update(dict.fromkeys(hidden, b""))
+        self._own = frozenset(self)
+        self._native = native
+        if any(self._natively([index]) not in (None, self[index]) for index in self._own):
+            self._native = None
+
+    def _natively(self, ids: Sequence[int]) -> bytes | None:
+        try:
+            return self._native(ids) if self._native else None
+        except (KeyError, OverflowError):
+            return None
+
+    def _bytes(self, ids: Sequence[int]) -> bytes:
+        if self._native and len(ids) > _SHORT_ROW:
+            # Control tokens mostly stand at the ends.
+            start, end = 0, len(ids)
+            while start < end and ids[start] in self._own:
+                start += 1
+            while start < end and ids[end - 1] in self._own:
+                end -= 1
+            if (middle := self._natively(ids[start:end])) is not None:
+                return b"".join(
+                    [*map(self.__getitem__, ids[:start]), middle, *map(self.__getitem__, ids[end:])]
+                )
+        return b"".join(map(self.__getitem__, ids))
 
     def __missing__(self, index: int) -> bytes:
         if not self._settings.image_tokens <= index < self._size:
@@ -52,7 +79,7 @@ class Decoder(dict):
         return self._whitespace.get(piece, piece.replace(SPACE, " ")).encode()
 
     def decode(self, ids: Sequence[int]) -> str:
-        raw = b"".join(map(self.__getitem__, ids))
+        raw = self._bytes(ids)
         if raw[:1] == b" " and (self._settings.dummy_prefix or self._settings.collapses_spaces):
             raw = raw[self._dummy_spaces(ids) :]
         try:

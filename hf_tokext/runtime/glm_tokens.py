@@ -155,7 +155,9 @@ class TokensMixin:
             names = self._settings.hidden if skip is None else ["*"] * bool(skip)
             added = self._added.values()
             hidden = [token.id for token in added if token.special and ("*" in names or token.text in names)]
-            self._cache[key] = Decoder(self._piece, self.vocab_size, self._settings, added, hidden)
+            by_ranks = self._settings.engine == "tiktoken" and not self.is_fast
+            native = self._engine.native.decode_bytes if by_ranks else None
+            self._cache[key] = Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
         return list(map(self._cache[key].decode, rows))
 
     def convert_tokens_to_string(self: Any, tokens: list[str]) -> str:

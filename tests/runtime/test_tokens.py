@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tokenizers import AddedToken, Tokenizer
 from tokenizers.decoders import DecodeStream
 from transformers import TextIteratorStreamer
 
+from hf_tokext import GLMTokenizer, GLMTokenizerFast
 from tests.support.tiny import GLM_FAMILIES
 
 
@@ -124,3 +126,20 @@ def test_sp_tokenizer(load):
     assert inner.text_tokenizer.convert_token_to_id("</s>") == tok.end_token_id - 20_000
     assert inner.tokenize("你好", add_dummy_prefix=False)[0][0] == "你"
     assert "<n>" not in inner.tokenize(text, linebreak=False)
+
+
+@pytest.mark.parametrize("controls", [[], ["Ġthe"]])
+@pytest.mark.parametrize("skip", [False, True])
+def test_long_rows_decode_alike_through_tiktoken_and_through_the_table(controls, skip, converted):
+    exact, fast = (
+        kind.from_pretrained(converted("glm-4-9b-chat")) for kind in (GLMTokenizer, GLMTokenizerFast)
+    )
+    for tokenizer in (exact, fast):
+        tokenizer.add_tokens(controls, special_tokens=True)
+    rng, size = random.Random(0), exact.vocab_size
+    odd = [-100, 2**40, len(exact), *exact.all_special_ids]
+    rows = [rng.choices(range(size), k=200) for _ in range(100)]
+    for row in rows:
+        for place in rng.sample([0, 1, 100, -2, -1], rng.randint(0, 3)):
+            row[place] = rng.choice(odd)
+    assert exact.batch_decode(rows, skip) == fast.batch_decode(rows, skip)
