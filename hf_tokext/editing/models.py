@@ -145,20 +145,20 @@ class Unigram(_Model):
 Model = BPE | Unigram
 
 
-def open_model(base: Vocabulary, command: str) -> Model:
+def uneditable_kind(base: Vocabulary) -> str | None:
+    """What the base is, if it is neither plain BPE nor Unigram."""
     model = base.model
+    if model.algorithm != "bpe":
+        return None if model.algorithm == "unigram" else f"a {model.algorithm} model"
     settings = model.pipeline["model"] if isinstance(model, PipelineModel) else {}
     marked = settings.get("continuing_subword_prefix") or settings.get("end_of_word_suffix")
-    if model.algorithm == "bpe" and not marked:
-        return BPE(base)
-    if model.algorithm == "unigram":
-        return Unigram(base)
-    kind = (
-        f"BPE that marks its pieces with {marked}"
-        if model.algorithm == "bpe"
-        else f"a {model.algorithm} model"
-    )
-    raise TokextError(
-        f"The base is {kind}, and {command} needs plain BPE or Unigram. "
-        "Make a new tokenizer with hf-tokext train."
-    )
+    return f"BPE that marks its pieces with {marked}" if marked else None
+
+
+def open_model(base: Vocabulary, command: str) -> Model:
+    if kind := uneditable_kind(base):
+        raise TokextError(
+            f"The base is {kind}, and {command} needs plain BPE or Unigram. "
+            "Make a new tokenizer with hf-tokext train."
+        )
+    return BPE(base) if base.model.algorithm == "bpe" else Unigram(base)

@@ -10,6 +10,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from ..editing.models import uneditable_kind
 from ..errors import TokextError
 from ..formats.bytelevel import is_text, to_bytes
 from ..formats.conventions import Configs
@@ -39,7 +40,7 @@ class Subject:
     def __init__(self, name: str, tokenizer: Any, vocabulary: Vocabulary | None) -> None:
         self.name, self.tokenizer, self.vocabulary = name, tokenizer, vocabulary
         self.size = len(tokenizer)
-        self.extendable = vocabulary is not None and vocabulary.model.algorithm in ("bpe", "unigram")
+        self.extendable = vocabulary is not None and not uneditable_kind(vocabulary)
         self.unknown: int | None = tokenizer.unk_token_id
         if vocabulary:
             # A byte-level config may name an unk_token that its model never gives.
