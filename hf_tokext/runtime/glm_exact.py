@@ -49,6 +49,9 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
     def _piece(self, index: int) -> str:
         return self._engine.piece(index)
 
+    def _native_decoder(self) -> Any:
+        return self._engine.native.decode_bytes if self._settings.engine == "tiktoken" else None
+
     def _index(self, piece: str) -> int | None:
         return self._engine.index(piece)
 

@@ -149,14 +149,16 @@ class TokensMixin:
             clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
         return list(map(self.clean_up_tokenization, texts)) if clean_up_tokenization_spaces else texts
 
+    def _native_decoder(self) -> Any:
+        return None
+
     def _decode_rows(self: Any, rows: list[list[int]], skip: bool | None) -> list[str]:
         key = ("decoder", skip)
         if key not in self._cache:
             names = self._settings.hidden if skip is None else ["*"] * bool(skip)
             added = self._added.values()
             hidden = [token.id for token in added if token.special and ("*" in names or token.text in names)]
-            by_ranks = self._settings.engine == "tiktoken" and not self.is_fast
-            native = self._engine.native.decode_bytes if by_ranks else None
+            native = self._native_decoder()
             self._cache[key] = Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
         return list(map(self._cache[key].decode, rows))
 
