@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import IO, Any, Literal
 
 from ..errors import TokextError
@@ -92,6 +93,13 @@ class Corpus:
         if batch:
             yield batch
 
+    def local_paths(self) -> list[Path]:
+        """Every file on this machine that the corpus is read from, so that no output replaces one.
+
+        A folder gives its files. Standard input, Hub datasets and Python objects give none.
+        """
+        return [path for source in self._sources if source.files for path in source.files.inputs]
+
     def summary(self) -> dict[str, Any]:
         """The counts of the last pass, as JSON with no local path in it."""
         sources = [
@@ -174,11 +182,15 @@ def _spread(source: Any) -> Sequence[Any]:
         return [source]
     if any(isinstance(item, os.PathLike) or hasattr(item, "column_names") for item in source):
         return source
-    if all(isinstance(item, str) and len(item) < 1000 and os.path.isfile(item) for item in source):
+    if all(isinstance(item, str) and len(item) < 1000 and _is_file(item) for item in source):
         raise TokextError(
             "A list of strings is read as documents, but these name files. Pass Corpus(*names)."
         )
     return [source]
+
+
+def _is_file(name: str) -> bool:
+    return "\0" not in name and os.path.isfile(os.path.expanduser(name))
 
 
 def _size(text: str | Unused) -> int | Unused:

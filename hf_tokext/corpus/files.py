@@ -42,6 +42,7 @@ _FORMATS = {
     ".ndjson": "jsonl",
     ".tgz": "tar",
 }
+_DATASET_FILES = ("dataset_dict.json", "dataset_info.json", "state.json")
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 
@@ -70,6 +71,13 @@ class Files:
             self.size = sum(file.stat().st_size for file in self.paths)
         self._finished = 0
         self._stream: IO[bytes] | None = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files of text, and those that make a folder a saved Dataset."""
+        folders = sorted({self.path, *(path.parent for path in self.paths if path.suffix == ".arrow")})
+        described = (folder / name for folder in folders for name in _DATASET_FILES)
+        return list(dict.fromkeys([*self.paths, *filter(os.path.isfile, described)]))
 
     @property
     def position(self) -> int:

@@ -31,7 +31,7 @@ class Source:
         elif isinstance(value, str) and _is_hub_id(value):
             self.name = self.label = value
         elif isinstance(value, str | os.PathLike):
-            path = Path(value)
+            path = Path(os.path.expanduser(value))
             if not value or not os.path.exists(path):
                 raise TokextError(f"{str(value)[:200]}: no such file or folder. A Hub dataset is OWNER/NAME.")
             self.files = Files(path)

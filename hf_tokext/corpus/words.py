@@ -25,7 +25,7 @@ def read_words(words: Words | None, *, encoding: str = "utf-8-sig") -> list[str]
 def _lines(path: str | os.PathLike[str], encoding: str) -> Iterator[str]:
     # Never as a table: a list that was saved as CSV would lose its first term to the header.
     try:
-        with open(path, "rb") as stream:
+        with open(os.path.expanduser(path), "rb") as stream:
             for number, line in read_lines(stream, text_encoding(encoding)):
                 if isinstance(line, Unused):
                     raise TokextError(f"{path}, line {number}: {line.fault}")

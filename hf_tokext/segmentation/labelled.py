@@ -32,7 +32,7 @@ class Sentence(NamedTuple):
 def numbered_lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tuple[int, str]]:
     """Without the whitespace around them."""
     try:
-        with open(path, "rb") as stream:
+        with open(os.path.expanduser(path), "rb") as stream:
             for number, line in read_lines(stream, text_encoding(encoding)):
                 if isinstance(line, Unused):
                     raise TokextError(f"{path}, line {number}: {line.fault}")

@@ -94,7 +94,7 @@ def _load(segmenter: SegmenterLike) -> Segmenter:
             f"{segmenter} needs {'a --dictionary or ' * (segmenter == 'dict')}a model. Make one with "
             f"`hf-tokext train-segmenter LABELLED -o DIR --method {segmenter}`, and pass that folder."
         )
-    file = Path(segmenter).expanduser() / MODEL_FILE
+    file = Path(os.path.expanduser(segmenter)) / MODEL_FILE
     if not file.is_file():
         cause = f"holds no {MODEL_FILE}" if file.parent.is_dir() else "no such method or folder"
         raise TokextError(f"{segmenter}: {cause}. Pass rule, jieba, or a folder that train-segmenter wrote.")
