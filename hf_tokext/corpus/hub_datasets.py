@@ -31,11 +31,13 @@ def _cause(error: BaseException, repo: str) -> str:
 
     status = status_of(failed_request(error))
     said = " ".join(str(error).split("Example of usage")[0].split()).rstrip(".")
-    if "gated" in said or status == 403:
+    # The message quotes the name, which may hold any word.
+    words = said.replace(repo, "").lower().split()
+    if "gated" in words or status == 403:
         return f"this dataset is gated. Ask for access on its page, then {LOGIN}."
     if isinstance(error, DatasetNotFoundError):
         return f"no such file or folder, and no such dataset on the Hub. For a private one, {LOGIN}."
-    if isinstance(error, ValueError) and "config" in said.lower():
+    if isinstance(error, ValueError) and any("config" in word for word in words):
         return f"{said}. Write {repo}:CONFIG."
     sentence = explain(error, repo) if status != 404 else None
     return sentence or f"cannot be read ({said or type(error).__name__})."

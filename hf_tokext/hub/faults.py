@@ -53,7 +53,7 @@ def retried(call: Callable[[], T], when: Callable[[Exception], bool] = is_transi
     return call()
 
 
-def explain(error: BaseException, repo: str) -> str | None:
+def explain(error: BaseException, repo: str, *, writing: bool = True) -> str | None:
     """None for an error that did not come from talking to the Hub."""
     from huggingface_hub import constants
     from huggingface_hub.errors import OfflineModeIsEnabled
@@ -64,7 +64,7 @@ def explain(error: BaseException, repo: str) -> str | None:
         return "HF_HUB_OFFLINE is set. Unset it to reach the Hub."
     if status == 401:
         return f"the Hub did not accept your token (401). It may have expired: {LOGIN}."
-    if status == 403:
+    if status == 403 and writing:
         return f"your token may not write there (403). Use one with write access to {repo.split('/')[0]}."
     if status == 412:
         return "someone else committed to it meanwhile (412). Look at their change, then push again."

@@ -57,6 +57,8 @@ def test_later_shards_are_not_fetched_before_they_are_needed(hub):
     ("name", "message"),
     [
         ("me/nothing", "no such file or folder, and no such dataset"),
+        ("o/aggregated", "no such dataset"),
+        ("gated/gated", "no such dataset"),
         ("me/wiki", r"'zh', 'en'.*Write me/wiki:CONFIG"),
         ("me/wiki:fr", r"'zh', 'en'.*Write me/wiki:CONFIG"),
         ("me/wiki:zh:dev", "no split dev.*train, test"),
