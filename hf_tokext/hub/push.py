@@ -4,8 +4,10 @@ import os
 import re
 import tempfile
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import get_token
 from huggingface_hub.errors import HFValidationError
@@ -15,7 +17,10 @@ from ..errors import TokextError
 from ..evaluation.check import check
 from ..evaluation.portability import code_slots
 from ..formats.files import (
+    CURVE_FILE,
+    ID_MAP_FILE,
     MODEL_CONFIG_FILE,
+    PROVENANCE_FILE,
     TEMPLATE_FOLDER,
     TOKENIZER_FILES,
     declared_rows,
@@ -24,7 +29,8 @@ from ..formats.files import (
 )
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
-from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY
+from ..runtime.glm_saving import CODE_FILES, OVERRULING_FILES, WORD_CODE_FILES
+from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, WORDS_FILE
 from .card import model_card
 from .faults import LOGIN, explained
 from .remote import UNCHANGED, Remote
@@ -34,6 +40,8 @@ _WEIGHTS = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bi
 _MODEL_FILES = re.compile(
     r"(generation_|adapter_)?config\.json|(modeling_|configuration_|quantization)\w*\.py"
 )
+_VOCABULARIES = {"vocab.json", "merges.txt", "vocab.txt"}
+_FOREIGN = re.compile(r"tokenization_\w+\.py|[^/]+\.(model|tiktoken)")
 _PAPERS = re.compile(r"README\.md|(MODEL_)?LICEN[CS]E(\.\w+)?|NOTICE(\.\w+)?")
 
 
@@ -51,6 +59,8 @@ class Pushed:
     #: Files of the folder that are no part of what was pushed.
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
+    #: Those of `added` that the repo held with other contents. Its history keeps those.
+    replaced: tuple[str, ...] = ()
 
 
 def push(
@@ -65,7 +75,7 @@ def push(
     progress: Progress = silent,
 ) -> Pushed:
     """Uploads the tokenizer's files, and `with_model` also the weights and config that lie beside them."""
-    path = Path(folder)
+    path = Path(os.path.expanduser(folder))
     _refuse_bad_arguments(path, repo, dry_run)
     progress("Checking the folder", 0, None)
     for finding in check(path).findings:
@@ -86,7 +96,14 @@ def push(
         add = {
             name: file for name, file in files.items() if not (remote.head and remote.head.holds(name, file))
         }
-        stale = sorted(name for name in held if _is_tokenizer_file(name) and name not in files)
+        owned = _held_tokenizer(remote, scratch)
+        if others := sorted(add.keys() & held.keys() - owned - model):
+            raise TokextError(
+                f"{remote.repo}: push would replace its {', '.join(others)}, which is no part of its "
+                f"tokenizer. Rename or delete that there, or push to a new repo. {UNCHANGED}"
+            )
+        # A checkpoint's code and its other model files may serve its model too.
+        stale = sorted(name for name in owned & (TOKENIZER_FILES | _templates(held)) if name not in files)
         plan = Pushed(
             repo=remote.repo,
             url=remote.url,
@@ -97,6 +114,7 @@ def push(
             unchanged=tuple(sorted(files.keys() - add.keys())),
             left_out=tuple(sorted(_visible_files(path) - files.keys())),
             notes=tuple(_notes(path, remote, files, scratch)),
+            replaced=tuple(sorted(add.keys() & held.keys())),
         )
         if dry_run:
             return plan
@@ -129,8 +147,36 @@ def _visible_files(folder: Path) -> set[str]:
     return {path.name for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
 
 
-def _is_tokenizer_file(name: str) -> bool:
-    return name in TOKENIZER_FILES or (name.startswith(f"{TEMPLATE_FOLDER}/") and name.endswith(".jinja"))
+def _templates(names: Collection[str]) -> set[str]:
+    return {name for name in names if name.startswith(f"{TEMPLATE_FOLDER}/") and name.endswith(".jinja")}
+
+
+def _held_tokenizer(remote: Remote, scratch: str) -> set[str]:
+    """The repo's files that belong to its tokenizer. A name such as vocab.txt does not prove that."""
+    held = remote.head.files if remote.head else {}
+    record = _held_json(remote, PROVENANCE_FILE, scratch)
+    config = _held_json(remote, CONFIG_FILE, scratch)
+    names = {CONFIG_FILE, JSON_FILE, MODEL_FILE, *OVERRULING_FILES, *_templates(held)}
+    if "command" in record:
+        names.add(PROVENANCE_FILE)
+        names.update([CURVE_FILE] * (record["command"] == "tune"))
+        names.update([ID_MAP_FILE] * ("old_to_new" in _held_json(remote, ID_MAP_FILE, scratch)))
+    if CONFIG_KEY in config:
+        names |= {*WORD_CODE_FILES, WORDS_FILE} if "Word" in str(code_slots(config)) else {*CODE_FILES}
+    elif "command" not in record and held.keys() & {CONFIG_FILE, JSON_FILE, MODEL_CONFIG_FILE}:
+        names |= _VOCABULARIES | {name for name in held if _FOREIGN.fullmatch(name)}
+        names |= {f"{str(slot).rpartition('.')[0]}.py" for slot in code_slots(config) if slot}
+    return names & held.keys()
+
+
+def _held_json(remote: Remote, name: str, scratch: str) -> dict[str, Any]:
+    """Empty where the repo has no such file, or an invalid one."""
+    if remote.head and name in remote.head.files:
+        with explained(remote.repo, UNCHANGED):
+            file = remote.read(name, remote.head.commit, scratch)
+        with suppress(TokextError):
+            return read_json(file)
+    return {}
 
 
 def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[str]]:
@@ -176,12 +222,9 @@ def _notes(folder: Path, remote: Remote, files: Collection[str], scratch: str) -
     if not get_token():
         notes.append(f"You are not logged in, so a private repo looks like a new one. To push, {LOGIN}.")
     if remote.head and MODEL_CONFIG_FILE in remote.head.files and MODEL_CONFIG_FILE not in files:
-        with explained(remote.repo, UNCHANGED):
-            config = remote.read(MODEL_CONFIG_FILE, remote.head.commit, scratch)
-        try:
-            rows = declared_rows(read_json(config))
-        except TokextError:
+        if not (config := _held_json(remote, MODEL_CONFIG_FILE, scratch)):
             return [*notes, f"The repo's {MODEL_CONFIG_FILE} is not valid, so its size was not compared."]
+        rows = declared_rows(config)
         if rows is not None and rows < (size := len(read_vocabulary(folder, words=True))):
             notes.append(
                 f"The repo's model has {rows:,} rows and this tokenizer {size:,} tokens. "

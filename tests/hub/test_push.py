@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from hf_tokext import TokextError, push
+from hf_tokext import TokextError, prune, push
 from hf_tokext.formats.files import tokenizer_files
+from hf_tokext.runtime.glm_settings import WORDS_FILE
 from tests.loopback_hub import READ_TOKEN, TOKEN, loopback_hub
 from tests.support import stacks
 
@@ -104,6 +105,26 @@ def test_stale_tokenizer_files_go_and_all_else_stays(hub, folder):
         folder
     )
     assert len(repo.commits) == 2
+
+
+@pytest.mark.parametrize("holds", ["nothing", "ours", "foreign"])
+def test_a_file_that_only_has_a_tokenizers_name_stays(hub, folder, holds):
+    names = ["id_map.json", "tuning.svg", WORDS_FILE, *["vocab.txt", "merges.txt"] * (holds != "foreign")]
+    mine = dict.fromkeys(names, b"mine")
+    repo = hub.add(REPO, {"nothing": {}, "ours": contents(folder), "foreign": OLD}[holds] | mine)
+    push(folder, REPO)
+    assert (mine | contents(folder)).items() <= repo.files().items()
+
+
+def test_a_strangers_file_is_never_replaced_and_our_own_is_removed(hub, folder, tmp_path):
+    pruned = prune(folder, ["hello world"], tmp_path / "pruned", remove=3, auto_class="exact").folder.path
+    hub.add(REPO, {"id_map.json": b"mine"})
+    with pytest.raises(TokextError, match=r"would replace its id_map\.json"):
+        push(pruned, REPO)
+    assert not hub.count("POST", "/")
+    push(pruned, "me/other")
+    assert "tokenizer.model" in push(folder, "me/other").replaced
+    assert hub.repos["me/other"].files().keys() == {".gitattributes", "README.md", *contents(folder)}
 
 
 def test_a_second_push_makes_no_commit(hub, cli, folder):
