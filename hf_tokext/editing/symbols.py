@@ -31,11 +31,11 @@ _Engine = Callable[[list[str]], tuple[list[list[int]], Ints]]
 class Symbols:
     """A symbol is a piece's id, `size` plus the code point of a character that is no piece, BREAK or END."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, *, one_thread: bool = False) -> None:
         self.size = len(vocabulary)
         self._pieces, self._byte_level = vocabulary.entries, vocabulary.byte_level
         probe = _spelling_unknowns(vocabulary)
-        self._engine = _engine(probe)
+        self._engine = _engine(probe, one_thread)
         self._symbol = np.arange(len(probe), dtype=np.int32)
         self._symbol[[piece.type != PieceType.NORMAL for piece in probe.entries]] = BREAK
         self._symbol[[token.id for token in probe.added]] = BREAK
@@ -98,21 +98,24 @@ def _spelling_unknowns(vocabulary: Vocabulary) -> Vocabulary:
     return vocabulary if model.byte_fallback else with_byte_fallback(vocabulary)
 
 
-def _engine(vocabulary: Vocabulary) -> _Engine:
+def _engine(vocabulary: Vocabulary, one_thread: bool) -> _Engine:
     model = vocabulary.model
     if isinstance(model, PipelineModel):
-        return _pipeline_engine(vocabulary)
-    encoder = Encoder(vocabulary)
+        return _pipeline_engine(vocabulary, one_thread)
+    encoder = Encoder(vocabulary, one_thread=one_thread)
     if isinstance(model, RanksModel):
         return _ranks_engine(vocabulary, encoder, regex.compile(model.pattern))
     return lambda texts: (encoder.encode(texts), np.zeros(0, np.int64))
 
 
-def _pipeline_engine(vocabulary: Vocabulary) -> _Engine:
+def _pipeline_engine(vocabulary: Vocabulary, one_thread: bool) -> _Engine:
     tokenizer = load_backend(tokenizer_json(replace(vocabulary, added=())))
 
     def engine(texts: list[str]) -> tuple[list[list[int]], Ints]:
-        encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
+        batches = [[text] for text in texts] if one_thread else [texts]
+        encodings = [
+            row for batch in batches for row in tokenizer.encode_batch(batch, add_special_tokens=False)
+        ]
         words = flat([encoding.word_ids for encoding in encodings])
         return [encoding.ids for encoding in encodings], np.flatnonzero(np.diff(words)) + 1
 

@@ -20,7 +20,7 @@ from .choosing import Chooser
 from .cutting import MAX_WHOLE_BYTES, PART_BYTES, Cutter
 from .detours import Finder, detour, spelling
 from .engines import listed, open_engines
-from .exact import Exact, one_thread
+from .exact import Exact
 
 #: About the most text that an engine is given in one call.
 BATCH_BYTES = 3 << 19
@@ -55,10 +55,9 @@ class ArrayEncoder:
         self._exact = exact = Exact(vocabulary, controls=parse_control_tokens)
         self._cutter = Cutter(exact) if vocabulary.model.algorithm == "bpe" else None
         self._frame = _Frame(exact, special_tokens=special_tokens, eos=eos)
-        with one_thread():
-            careful, unusual = listed(exact.encode), _unusual(exact)
-            engines = open_engines(exact, engine).items()
-            self._chooser = Chooser(exact, {name: detour(unusual, careful, run) for name, run in engines})
+        careful, unusual = listed(exact.encode), _unusual(exact)
+        engines = open_engines(exact, engine).items()
+        self._chooser = Chooser(exact, {name: detour(unusual, careful, run) for name, run in engines})
 
     def __reduce__(self) -> tuple[Any, tuple[Vocabulary]]:
         return partial(type(self), **self._options), (self._exact.vocabulary,)
@@ -66,8 +65,7 @@ class ArrayEncoder:
     def __call__(self, texts: Iterable[str] | pa.Array | pa.ChunkedArray) -> pa.LargeListArray:
         strings = _as_texts(texts)
         try:
-            with one_thread():
-                return self._encode(strings)
+            return self._encode(strings)
         except ValueError as error:
             if "whitespace characters in a row" not in str(error):
                 raise
@@ -113,7 +111,7 @@ def _as_texts(texts: Any) -> Texts:
             texts = texts.cast(pa.large_string()).combine_chunks()
         array = texts if isinstance(texts, pa.Array) else pa.array(list(texts), pa.large_string())
         array = array.cast(pa.large_string())
-    except (pa.ArrowException, UnicodeError) as error:
+    except (pa.ArrowException, TypeError, UnicodeError) as error:
         raise TokextError(f"Every text must be a valid string ({error}).") from None
     if array.null_count:
         raise TokextError(f"{array.null_count:,} of the texts are None. Leave those out.")

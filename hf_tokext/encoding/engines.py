@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..errors import TokextError
 from ..evaluation.agreement import why_inexact
 from ..extras import require
+from ..formats.encoder import backend_ids
 from ..formats.pipeline import load_backend, steps
 from ..formats.tokenizer_json import tokenizer_json
 from ..runtime.glm_engines import SentencePieceEngine, write_placeholders
@@ -146,8 +147,7 @@ def _tiktoken(encoding: Any, texts: Texts) -> Rows:
 
 
 def _tokenizers(document: str) -> Engine:
-    encode = partial(load_backend(document).encode_batch_fast, add_special_tokens=False)
-    return listed(lambda texts: [encoding.ids for encoding in encode(texts)])
+    return listed(partial(backend_ids, load_backend(document), one_thread=True))
 
 
 class _Gigatoken:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..formats.encoder import model_engine
+from ..formats.encoder import backend_ids, model_engine
 from ..formats.folder import runtime_settings
 from ..formats.pipeline import load_backend
 from ..formats.tokenizer_json import tokenizer_json
@@ -39,13 +39,13 @@ class Exact:
             self.backend = load_backend(tokenizer_json(vocabulary, for_our_code=True))
             self.backend.encode_special_tokens = not controls
         else:
-            self.engine = model_engine(vocabulary)
+            self.engine = model_engine(vocabulary, one_thread=True)
             self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if self.backend is None:
             return self._splitter.encode(texts, controls=self.controls)
-        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        return backend_ids(self.backend, texts, one_thread=True)
 
     def ends(self) -> tuple[list[int], list[int]]:
         """The ids that the tokenizer puts before and after one text."""

@@ -87,7 +87,7 @@ class Trial:
         for seed in range(seeds):
             progress(f"Training with {subject.name}", seed, seeds)
             with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(seed)
+                torch.default_generator.manual_seed(seed)
                 model = _Model(subject.size, int((counts > 0).sum()), max(map(len, rows))).to(device)
             runs.append(self._train(model, rows, lost, seed))
         metrics: dict[str, float | None] = {}

@@ -74,13 +74,15 @@ def usable_threads() -> int:
     return int(os.environ.get("RAYON_NUM_THREADS") or 0) or cores or 1
 
 
-def _threads_for(texts: list[str]) -> int:
-    return min(usable_threads(), len(texts)) if sum(map(len, texts)) > _WORTH_THREADS else 1
+def _threads_for(texts: list[str], one_thread: bool) -> int:
+    return (
+        min(usable_threads(), len(texts)) if not one_thread and sum(map(len, texts)) > _WORTH_THREADS else 1
+    )
 
 
-def _has_many_words(texts: list[str]) -> bool:
+def _has_many_words(texts: list[str], one_thread: bool) -> bool:
     size = sum(map(len, texts))
-    if size <= _WORTH_THREADS or _threads_for(texts) > _WORDS_GAIN:
+    if size <= _WORTH_THREADS or _threads_for(texts, one_thread) > _WORDS_GAIN:
         return False
     return sum(text.count(" ") for text in texts) * _LONGEST_MEAN_WORD > size
 
@@ -94,6 +96,9 @@ def _library(name: str) -> Any:
 
 
 class SentencePieceEngine:
+    #: For callers that run workers of their own.
+    one_thread = False
+
     def __init__(self, model: bytes, settings: Settings) -> None:
         # Protobuf messages concatenate, so these UNUSED pieces move every id up at no cost for each token.
         names = (image(index).encode() for index in range(settings.image_tokens))
@@ -131,12 +136,12 @@ class SentencePieceEngine:
         """`verbatim` neither adds a space at the start nor trims any."""
         if self._max_blank:
             texts = [write_placeholders(text, self._max_blank) for text in texts]
-        elif not verbatim and _has_many_words(texts) and self.glued:
+        elif not verbatim and _has_many_words(texts, self.one_thread) and self.glued:
             return self._encode_words(texts, self.glued)
         processor = self.verbatim if verbatim else self.native
-        if len(texts) < 4 and _threads_for(texts) == 1:
+        if len(texts) < 4 and _threads_for(texts, self.one_thread) == 1:
             return [processor.encode(text) for text in texts]
-        return processor.encode(texts, num_threads=_threads_for(texts))
+        return processor.encode(texts, num_threads=_threads_for(texts, self.one_thread))
 
     def _encode_words(self, texts: list[str], glued: str) -> list[list[int]]:
         split = re.compile(f" (?<![{re.escape(glued)}] )").split
@@ -155,6 +160,8 @@ class SentencePieceEngine:
 
 
 class TiktokenEngine:
+    one_thread = False
+
     def __init__(self, model: bytes, settings: Settings) -> None:
         cells = model.split()
         self._ranks = dict(zip(map(a2b_base64, cells[::2]), map(int, cells[1::2])))
@@ -169,7 +176,7 @@ class TiktokenEngine:
                 raise ValueError(
                     f"A text has over {MAX_WHITESPACE_RUN:,} whitespace characters in a row. Shorten it."
                 )
-        threads = _threads_for(texts)
+        threads = _threads_for(texts, self.one_thread)
         if threads == 1:
             return self._encode_each(texts)
         # tiktoken's own batch call makes a future for each text, which costs more than a short text does.

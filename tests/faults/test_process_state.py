@@ -1,0 +1,26 @@
+"""The library changes nothing that the rest of the process can see."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hf_tokext import ArrayEncoder, show
+from hf_tokext.runtime import glm_engines
+
+
+@pytest.mark.parametrize("name", ["llama", "byte-bpe", "glm-4-9b-chat"])
+def test_encoders_in_threads_leave_the_environment_alone(tiny, monkeypatch, name):
+    texts = ["hello world 你好 " * 50] * 60
+    expected = [show(tiny(name), texts[0])[0].ids] * len(texts)
+    writes = []
+    monkeypatch.setattr(os, "putenv", lambda *entry: writes.append(entry))
+    monkeypatch.setattr(glm_engines, "usable_threads", lambda: 4)
+    monkeypatch.setattr(glm_engines, "ThreadPoolExecutor", None)
+
+    def encode(engine):
+        return ArrayEncoder(tiny(name), special_tokens=False, engine=engine)(texts).to_pylist()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(encode, [None, "exact"])) == [expected] * 2
+    assert writes == []
