@@ -4,8 +4,10 @@ import io
 import os
 import pkgutil
 import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -46,11 +48,47 @@ def _root(
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
+class _Output:
+    """Standard output, whose faults end the command at once instead of being blamed on one of its files."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        return self._guarded(self._stream.write, text)
+
+    def flush(self) -> None:
+        self._guarded(self._stream.flush)
+
+    def _guarded(self, call: Callable[..., Any], *arguments: str) -> Any:
+        try:
+            return call(*arguments)
+        except OSError as error:
+            # Python would try to write the rest as it exits, and fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            if isinstance(error, BrokenPipeError):
+                sys.exit(1)  # A reader such as `head` has had enough, which needs no message.
+            sys.exit(f"error: standard output: {error.strerror}. Free some space, or send it elsewhere.")
+
+
 def main() -> None:
+    if sys.stdout is None:
+        sys.exit("error: standard output is closed. To discard it, send it to /dev/null.")
     # A terminal that lacks Chinese gets escapes, not a crash after the work is done. A file gets the text.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
-        app(prog_name="hf-tokext")
+        with redirect_stdout(_Output(sys.stdout)) as output:
+            try:
+                app(prog_name="hf-tokext")
+            finally:
+                output.flush()
     except TokextError as error:
         sys.exit(f"error: {printable(str(error))}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        said = " ".join(str(error.strerror or error).split())
+        sys.exit(printable(f"error: {place}{said}. Check the path, its permissions and the free space."))

@@ -1,5 +1,6 @@
 """Tests a folder, ours or not, against the promises that every folder of ours keeps."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..formats.source import blamed_on, read_vocabulary
 from ..formats.tokenizer_json import json_model_size, needed_flags
 from ..runtime.glm_saving import code_files
 from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE
-from ..vocabulary import PipelineModel, Vocabulary
+from ..vocabulary import PipelineModel, Vocabulary, WordModel
 from . import portability
 from .agreement import probes, why_inexact
 from .findings import Finding, Report
@@ -26,6 +27,7 @@ from .reach import unreachable
 WHOLE, ALONE, ONE_ANSWER, IDS, MODEL, ORIGIN = "whole", "stands alone", "one answer", "ids", "model", "origin"
 _PROBED_PIECES = 4000
 _LISTED = 20
+_RUN = "Run:"
 
 
 def check(folder: Source, *, family: str | None = None) -> Report:
@@ -38,14 +40,27 @@ def check(folder: Source, *, family: str | None = None) -> Report:
     try:
         vocabulary = read_vocabulary(path, family=family, words=True)
         with blamed_on(folder):
-            return Report(tuple(Inspection(path, vocabulary, shown=str(folder)).findings()))
+            inspection = Inspection(
+                path, vocabulary, shown=str(folder), cure=_cure(folder, vocabulary, family)
+            )
+            return Report(tuple(inspection.findings()))
     except TokextError as error:
         return Report((Finding(WHOLE, "fail", str(error)),))
 
 
+def _cure(folder: Source, vocabulary: Vocabulary, family: str | None) -> str:
+    if isinstance(vocabulary.model, WordModel):
+        return "A word tokenizer cannot be converted: restore its files, or train it again."
+    name = os.fspath(folder)
+    local = os.path.exists(os.path.expanduser(name))
+    output = [name, "--overwrite"] if local else [f"{name.split('/')[-1]}-converted"]
+    options = ["--family", family] if family else []
+    return f"{_RUN} {shlex.join(['hf-tokext', 'convert', name, '-o', *output, *options])}"
+
+
 class Inspection:
-    def __init__(self, folder: Path, vocabulary: Vocabulary, *, shown: str) -> None:
-        """`shown` is the folder as the user knows it."""
+    def __init__(self, folder: Path, vocabulary: Vocabulary, *, shown: str, cure: str | None = None) -> None:
+        """`shown` is the folder as the user knows it. A folder that is still being written has no `cure`."""
         self.folder = folder
         self.shown = shown
         self.vocabulary = vocabulary
@@ -55,8 +70,14 @@ class Inspection:
         self.slots = portability.code_slots(self.config)
         self._exact_by_default = bool(self.slots) and not self.slots[-1]
         self.ours = CONFIG_KEY in self.config
-        target = shlex.quote(shown)
-        self.cure = f"Run: hf-tokext convert {target} -o {target} --overwrite"
+        if cure:
+            self.cure = cure
+        elif self._exact_by_default or (self.ours and isinstance(vocabulary.model, PipelineModel)):
+            self.cure = "No option avoids this. Please report it as a fault in hf-tokext."
+        elif read_json(folder / PROVENANCE_FILE).get("command") == "adapt":
+            self.cure = "Convert the tokenizer with --auto-class exact, and pass the result to adapt."
+        else:
+            self.cure = "Run the same command with --auto-class exact."
 
     def findings(self) -> Iterator[Finding]:
         yield Finding(WHOLE, "ok", f"The files are complete and agree on {len(self.vocabulary):,} tokens.")
@@ -164,8 +185,13 @@ class Inspection:
                 agreeing.append(name)
             elif not (excused and name != "GLMTokenizer"):
                 count = f"{len(differing)} of {len(texts)} texts, such as {min(differing, key=len)[:40]!r}"
-                cure = self.cure + " --auto-class exact" * (self.ours or (not reason and name == JSON_FILE))
-                yield Finding(ONE_ANSWER, "fail", f"{name} and the model file differ on {count}. {cure}")
+                fault, cure = f"{name} and the model file differ on {count}.", self.cure
+                if self.ours and self._exact_by_default and name == JSON_FILE:
+                    yield Finding(ONE_ANSWER, "note", f"{fault} AutoTokenizer gets the exact class.")
+                    continue
+                if cure.startswith(_RUN) and (self.ours or (not reason and name == JSON_FILE)):
+                    cure += " --auto-class exact"
+                yield Finding(ONE_ANSWER, "fail", f"{fault} {cure}")
         if agreeing:
             names = " and ".join(agreeing)
             yield Finding(ONE_ANSWER, "ok", f"{names}: the engine's own ids on {len(texts)} test texts.")

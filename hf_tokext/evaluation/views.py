@@ -1,12 +1,18 @@
 """`show` and `vocab`: a tokenizer's work and its contents, as a person reads them."""
 
+import operator
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import TokextError
 from ..formats.locate import Source
 from ..formats.source import read_vocabulary
 from . import reach
+
+_MAX_TEXT_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,18 @@ def show(
     family: str | None = None,
 ) -> list[Tokenization]:
     """One result for each text or list of ids. `special_tokens` puts the model's template around texts."""
+    inputs = list(
+        map(_checked, texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
+    )
     vocabulary = read_vocabulary(tokenizer, family=family, words=True)
 
     from ..classes import exact_tokenizer
 
     loaded = exact_tokenizer(vocabulary)
     results = []
-    for text in [texts] if isinstance(texts, str) else texts:
+    for text in inputs:
         try:
-            ids = loaded.encode(text, add_special_tokens=special_tokens) if isinstance(text, str) else [*text]
+            ids = loaded.encode(text, add_special_tokens=special_tokens) if isinstance(text, str) else text
         except ValueError as error:
             raise TokextError(str(error)) from None
         pieces = [
@@ -51,6 +60,21 @@ def show(
         ]
         results.append(Tokenization(pieces, ids, loaded.decode(ids, skip_special_tokens=False)))
     return results
+
+
+def _checked(text: Any) -> str | list[int]:
+    if isinstance(text, str):
+        if len(text.encode(errors="replace")) > _MAX_TEXT_BYTES:
+            raise TokextError(f"show takes texts of up to {_MAX_TEXT_BYTES // 10**6} MB. Pass a part of it.")
+        if re.search("[\ud800-\udfff]", text):
+            raise TokextError(f"{text[:40]!r} holds a lone surrogate. Pass the text in UTF-8.")
+        return text
+    if not isinstance(text, bytes):
+        with suppress(TypeError):
+            return list(map(operator.index, text))
+    raise TokextError(
+        f"{repr(text)[:40]} is neither a text nor a list of ids. Pass texts, or lists such as [[1, 2, 3]]."
+    )
 
 
 def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = None) -> list[Entry]:
