@@ -64,7 +64,9 @@ class Search:
         self._presets, self._progress = presets, progress
         self.tried: dict[Candidate, Vocabulary] = {}
         self.refusals: list[str] = []
-        texts, share = sample(corpus.read(progress), Limits(100e6), str.split, seed=0)
+        # A held-out text is encoded whole for each candidate, so a longer one is searched in parts.
+        documents = passages(corpus.read(progress), _HELD_OUT_CHARACTERS)
+        texts, share = sample(documents, Limits(100e6), str.split, seed=0)
         self.notes = [f"The search used an even sample of {share:.1%} of the corpus."] * (share < 1)
         if len(texts) < _FEW_DOCUMENTS:
             texts = list(passages(texts, max(min(sum(map(len, texts)) // _FEW_DOCUMENTS, 4096), 50)))

@@ -75,6 +75,10 @@ def push(
     progress: Progress = silent,
 ) -> Pushed:
     """Uploads the tokenizer's files, and `with_model` also the weights and config that lie beside them."""
+    if not isinstance(folder, str | os.PathLike):
+        raise TokextError(
+            f"push takes a folder, not {type(folder).__name__}. Save it with save_pretrained()."
+        )
     path = Path(os.path.expanduser(folder))
     _refuse_bad_arguments(path, repo, dry_run)
     progress("Checking the folder", 0, None)

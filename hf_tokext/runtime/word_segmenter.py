@@ -56,6 +56,8 @@ class Segmenter:
 
     def cut(self, texts: Sequence[str]) -> list[list[str]]:
         """The words of each text. One call for many texts is far faster than a call for each."""
+        if isinstance(texts, str):
+            raise TypeError("Pass a list of texts, not one string.")
         rows: list[list[str]] = [[] for _ in texts]
         for batch in _batches(texts):
             text = joined(part for _, part in batch)

@@ -109,7 +109,7 @@ def _read(kind: str, name: Preset) -> dict[str, Any]:
     if name is None:
         return {}
     shipped = {path.stem: path for path in sorted((CONFIGS / f"{kind}s").glob("*.json"))}
-    path = shipped.get(name.lower() if isinstance(name, str) else "", Path(os.path.expanduser(name)))
+    path = shipped.get(name.lower() if isinstance(name, str) else "", Path(os.path.expanduser(str(name))))
     if not path.is_file():
         raise TokextError(f"--{kind} {name}: no such preset or file. Choose from {', '.join(shipped)}.")
     values = read_json(path)
