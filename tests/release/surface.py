@@ -1,0 +1,184 @@
+"""The public API and the command line as plain data, and what may change in them.
+
+An entry is named by how a program reaches it, such as `extend().folder.path`, and never by its module.
+"""
+
+import dataclasses
+import inspect
+import re
+import sys
+import typing
+from functools import cached_property
+
+import typer.main
+
+import hf_tokext
+import hf_tokext.cli
+import hf_tokext.cluster
+
+_POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+_VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
+
+
+def _is_ours(value):
+    return getattr(value, "__module__", "").partition(".")[0] == "hf_tokext"
+
+
+def _hints(value):
+    # An annotation may name a class that its module imports only for the type checker.
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("hf_tokext.")]
+    classes = {
+        name: each for module in modules for name, each in vars(module).items() if inspect.isclass(each)
+    }
+    own = vars(sys.modules[value.__module__])
+    try:
+        return typing.get_type_hints(value, localns=classes | own)
+    except NameError:
+        return {}
+
+
+def _classes_in(hint):
+    if arguments := typing.get_args(hint):
+        return [each for argument in arguments for each in _classes_in(argument)]
+    return [hint] if inspect.isclass(hint) and _is_ours(hint) else []
+
+
+def parameters(function):
+    described = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        words = [name, parameter.kind.name]
+        if parameter.default is not parameter.empty:
+            words.append("a function" if callable(parameter.default) else repr(parameter.default))
+        if name not in ("self", "cls"):
+            described.append(words)
+    return described
+
+
+class _Walk:
+    def __init__(self, roots, inherited):
+        self.entries, self.inherited = {}, inherited
+        self.public = [root for root in roots.values() if inspect.isclass(root)]
+        for name, root in roots.items():
+            if inspect.isclass(root):
+                self.entries[name] = {"parameters": parameters(root.__init__)}
+                self.members(name, root, ())
+            elif callable(root):
+                self.function(name, root, ())
+
+    def function(self, path, function, above):
+        self.entries[path] = {"parameters": parameters(function)}
+        if _is_ours(function):
+            self.value(f"{path}()", _hints(function).get("return"), above)
+
+    def value(self, path, hint, above):
+        for kind in _classes_in(hint):
+            if kind not in above and kind not in self.public:
+                self.members(path, kind, above)
+
+    def members(self, path, kind, above):
+        above, ours = (*above, kind), list(filter(_is_ours, kind.__mro__))
+        if hasattr(kind, "_fields"):
+            # Programs unpack these, so they can neither grow nor change their order.
+            self.entries[f"{path}[:]"] = {"fields": list(kind._fields)}
+        hints = _hints(kind)
+        names = {name for base in (kind.__mro__ if self.inherited else ours) for name in vars(base)}
+        if dataclasses.is_dataclass(kind):
+            names |= {field.name for field in dataclasses.fields(kind)}
+        for base in ours:
+            names |= set(re.findall(r"\bself\.(\w+)(?=[^=(\n]* = )", inspect.getsource(base)))
+        for name in sorted(names):
+            if name.startswith("_") and name not in ("__call__", "__iter__", "__len__"):
+                continue
+            member, place = inspect.getattr_static(kind, name, None), f"{path}.{name}"
+            if inspect.isfunction(member) or isinstance(member, classmethod | staticmethod):
+                self.function(place, getattr(kind, name), above)
+                continue
+            self.entries[place] = {}
+            hint = hints.get(name)
+            if isinstance(member, property | cached_property):
+                getter = member.fget if isinstance(member, property) else member.func
+                hint = _hints(getter).get("return") if _is_ours(getter) else None
+            self.value(place, hint, above)
+
+
+def python_api(*, inherited=False):
+    """`inherited` adds the members that our classes have from other libraries."""
+    roots = {name: getattr(hf_tokext, name) for name in hf_tokext.__all__}
+    roots |= {f"cluster.{name}": getattr(hf_tokext.cluster, name) for name in hf_tokext.cluster.__all__}
+    walk = _Walk(roots, inherited)
+    corpus = hf_tokext.Corpus(["text"])
+    list(corpus)
+    walk.members("Corpus.counts", type(corpus.counts[0]), ())
+    return walk.entries
+
+
+def _choices(hint):
+    if typing.get_origin(hint) is typing.Literal:
+        return list(typing.get_args(hint))
+    return [choice for argument in typing.get_args(hint) for choice in _choices(argument)]
+
+
+def command_line():
+    root = typer.main.get_command(hf_tokext.cli.app)
+    entries = {}
+    for name, command in {"": root, **root.commands}.items():
+        prefix = f"hf-tokext {name}".strip()
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        entries[prefix] = {"required": []}
+        hints = typing.get_type_hints(inspect.unwrap(command.callback))
+        for each in command.params:
+            spellings = (
+                [f"#{arguments.index(each) + 1}"] if each in arguments else each.opts + each.secondary_opts
+            )
+            if each.required:
+                entries[prefix]["required"].append(spellings)
+            for spelling in spellings:
+                entries[f"{prefix} {spelling}"] = {
+                    "switch": getattr(each, "is_flag", False),
+                    "many": each.multiple or each.nargs == -1,
+                    "choices": _choices(hints.get(each.name)),
+                } | ({} if each.required else {"default": repr(each.default)})
+    return entries
+
+
+def breaks(old, new):
+    """Why a program that was written against the entries `old` could fail with `new`."""
+    for path, was in old.items():
+        if path not in new:
+            yield f"{path} is gone"
+        else:
+            yield from (f"{path}: {reason}" for reason in _changes(was, new[path]))
+
+
+def _changes(was, now):
+    if ("parameters" in was) != ("parameters" in now):
+        yield "changed between a method and an attribute"
+    elif "parameters" in was:
+        yield from _signature_changes(was["parameters"], now["parameters"])
+    for name in ("fields", "switch", "default"):
+        if name in was and was[name] != now.get(name):
+            yield f"{name} changed from {was[name]} to {now.get(name)}"
+    if was.get("many") and not now["many"]:
+        yield "takes only one value"
+    if now.get("choices") and (lost := set(was["choices"]) - set(now["choices"])):
+        yield f"lost the choices {sorted(lost)}"
+    required = {spelling for spellings in was.get("required", ()) for spelling in spellings}
+    yield from (f"needs {each[0]}" for each in now.get("required", ()) if required.isdisjoint(each))
+
+
+def _signature_changes(was, now):
+    old_order, new_order = ([name for name, kind, *_ in each if kind in _POSITIONAL] for each in (was, now))
+    if new_order[: len(old_order)] != old_order:
+        yield f"the positional arguments changed from {old_order} to {new_order}"
+    today = {name: (kind, default) for name, kind, *default in now}
+    for name, kind, *default in was:
+        if kind in _VARIADIC:
+            if kind not in (each[1] for each in now):
+                yield f"lost *{name}"
+        elif name not in today or today[name][0] not in (kind, "POSITIONAL_OR_KEYWORD"):
+            yield f"lost {name}"
+        elif default and default != today[name][1]:
+            yield f"the default of {name} changed from {default} to {today[name][1]}"
+    for name, (kind, default) in today.items():
+        if not default and kind not in _VARIADIC and name not in (each[0] for each in was):
+            yield f"needs {name}"
