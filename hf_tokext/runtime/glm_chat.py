@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from .glm_splitting import keep_as_text
@@ -19,12 +20,32 @@ _CHAT_ARGUMENTS = (
 )
 
 
+def as_builtins(value: Any) -> Any:
+    """Messages as lists and dicts, from the arrays, mappings and objects that pandas and API clients give."""
+    if isinstance(value, (str, bytes, type)):
+        return value
+    if isinstance(value, Mapping):
+        return {key: as_builtins(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return as_builtins(asdict(value))
+    for method in ("tolist", "model_dump"):
+        if hasattr(value, method):
+            return as_builtins(getattr(value, method)())
+    if hasattr(value, "messages"):
+        return as_builtins(value.messages)
+    iterable = isinstance(value, Iterable) or (hasattr(value, "__getitem__") and hasattr(value, "__len__"))
+    return [as_builtins(item) for item in value] if iterable else value
+
+
 class ChatMixin:
     def apply_chat_template(self: Any, conversation: Any, *args: Any, **options: Any) -> Any:
         """As in transformers, but when this call tokenizes, no message can spell a control token."""
         if len(args) > len(_CHAT_ARGUMENTS):
             raise TypeError("Pass the options after tokenize by name.")
         options.update(zip(_CHAT_ARGUMENTS, args))
+        conversation = as_builtins(conversation)
+        for name in {"tools", "documents"} & options.keys():
+            options[name] = as_builtins(options[name])
         guarded = options.pop("sanitize_control_tokens", None) is not False
         if options.get("tokenize", True):
             options["tokenizer_kwargs"] = {
@@ -49,7 +70,8 @@ class ChatMixin:
 
     def build_prompt(self: Any, query: str, history: Iterable[tuple[str, str]] | None = None) -> str:
         """ChatGLM2's prompt."""
-        turns = [(question, f"{answer}\n\n") for question, answer in history or ()] + [(query, "")]
+        turns = [(question, f"{answer}\n\n") for question, answer in as_builtins(history) or ()]
+        turns.append((query, ""))
         return "".join(f"[Round {n}]\n\n问：{q}\n\n答：{a}" for n, (q, a) in enumerate(turns, start=1))
 
     def build_single_message(self: Any, role: str, metadata: str, message: str, tokenize: bool = True) -> Any:
@@ -67,9 +89,9 @@ class ChatMixin:
     ) -> Any:
         """ChatGLM3's prompt, as torch tensors."""
         ids = self.get_prefix_tokens()
-        for item in [*(history or ()), {"role": role, "content": query}]:
+        for item in [*(as_builtins(history) or ()), {"role": role, "content": query}]:
             content = item["content"]
-            if item["role"] == "system" and "tools" in item:
+            if item["role"] == "system" and item.get("tools") is not None:
                 content += "\n" + json.dumps(item["tools"], indent=4, ensure_ascii=False)
-            ids += self.build_single_message(item["role"], item.get("metadata", ""), content)
+            ids += self.build_single_message(item["role"], item.get("metadata") or "", content)
         return self.pad({"input_ids": [[*ids, self.get_command("<|assistant|>")]]}, return_tensors="pt")
