@@ -11,12 +11,17 @@ from ..errors import TokextError
 from ..runtime.glm_inputs import untensored
 from .batches import IGNORED, Batcher, Row, unknown_columns
 from .labelling import Labeller
+from .templates import filled
 
 
 class ChatCollator:
     """A `data_collator` for rows with `messages` (and `tools`), or with `prompt` and `answer`.
 
-    With `answers="last"`, the earlier answers of a conversation are only context.
+    Args:
+        tokenizer: Any transformers tokenizer with an eos token. For `messages`, it needs a chat template.
+        max_length: Longer rows are shortened, with a warning. The default is `model_max_length`.
+        answers: With "last", the earlier answers of a conversation are only context.
+        pad_to_multiple_of: Round each batch's length up to a multiple of this.
     """
 
     def __init__(
@@ -38,16 +43,27 @@ class ChatCollator:
 
     def encode(self, columns: Mapping[str, Sequence[Any]]) -> dict[str, list[list[int]]]:
         """For `dataset.map(collator.encode, batched=True, remove_columns=dataset.column_names)`."""
-        examples = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+        cells = zip(*(columns[name] for name in columns), strict=True)
+        examples = (dict(zip(columns, values, strict=True)) for values in cells)
         rows = [row for example in examples for row in self._rows(example)]
         return {"input_ids": [row.ids for row in rows], "labels": [row.labels for row in rows]}
 
     def _rows(self, example: Mapping[str, Any]) -> list[Row]:
-        given = {k: v for k, v in example.items() if v is not None} if isinstance(example, Mapping) else {}
+        given = filled(example) if isinstance(example, Mapping) else {}
         if {"input_ids", "labels"} <= given.keys():
             rows = [Row(list(untensored(given["input_ids"])), list(untensored(given["labels"])))]
+            # TRL's SFTTrainer encodes chats before the collator sees them, and labels every token.
+            if rows[0].labels == rows[0].ids:
+                if "messages" in given:
+                    rows = self._labeller.chat(given, self._last_only)
+                elif self._labeller.template.wrote(rows[0].ids):
+                    raise TokextError(
+                        "a row is a chat with every token labelled, the user's too. Under TRL's SFTTrainer, "
+                        "pass remove_unused_columns=False to SFTConfig, or map the dataset with "
+                        "collator.encode first. To learn whole chats, set each first label to -100."
+                    )
         elif "messages" in given:
-            rows = self._labeller.chat(given["messages"], given.get("tools"), self._last_only)
+            rows = self._labeller.chat(given, self._last_only)
         elif "prompt" in given and given.keys() & {"answer", "completion"}:
             rows = [self._labeller.pair(given["prompt"], given.get("answer", given.get("completion")))]
         else:

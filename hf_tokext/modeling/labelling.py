@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from jinja2 import TemplateError
-
 from ..errors import TokextError
 from .batches import IGNORED, Row, control_ids
+from .templates import PLACEHOLDER, Chat, ChatTemplate, Message
 
 
 class _Turn(NamedTuple):
@@ -27,6 +26,7 @@ class Labeller:
         self._two_dimensional = two_dimensional
         self._eos: int = tokenizer.eos_token_id
         self.controls = control_ids(tokenizer)
+        self.template = ChatTemplate(tokenizer)
 
     def pair(self, prompt: object, answer: object) -> Row:
         """The prompt keeps the ids that it has at inference, where no answer follows it."""
@@ -57,24 +57,20 @@ class Labeller:
                 return joined[len(ids) :]
         return self._encode(answer)
 
-    def chat(self, messages: Any, tools: Any, last_only: bool) -> list[Row]:
+    def chat(self, row: Mapping[str, Any], last_only: bool) -> list[Row]:
         """One row, and one more for each answer that the template writes differently once it is history."""
-        if not isinstance(messages, list) or not all(
-            isinstance(m, Mapping) and "role" in m for m in messages
-        ):
-            raise TokextError('messages must be a list such as [{"role": "user", "content": "Hi"}, ...].')
-        # A Dataset gives every message every field that any of them has.
-        messages = [{"content": ""} | {k: v for k, v in m.items() if v is not None} for m in messages]
-        answers = [at for at, message in enumerate(messages) if at and message["role"] == "assistant"]
+        chat = self.template.read(row)
+        answers = [at for at, message in enumerate(chat.messages) if at and message["role"] == "assistant"]
         if not answers:
-            roles = ", ".join(str(message["role"]) for message in messages[:6]) or "none"
+            roles = ", ".join(str(message["role"]) for message in chat.messages[:6]) or "none"
             raise TokextError(
                 f"a conversation has no assistant message to learn from (its roles: {roles}). "
                 "Drop it, or rename the role."
             )
+        self.template.report_omissions(chat, answers)
         rows: list[Row] = []
         for at in answers[-1:] if last_only else reversed(answers):
-            turn = self._turn(messages[: at + 1], tools)
+            turn = self._turn(chat, at)
             end = len(turn.ids) - 1
             home = next((row for row in rows if len(row.ids) > end and row.ids[:end] == turn.ids[:end]), None)
             if home is None:
@@ -85,9 +81,26 @@ class Labeller:
                 home.labels[end] = home.ids[end]
         return rows[::-1]
 
-    def _turn(self, messages: list[dict[str, Any]], tools: Any) -> _Turn:
-        prompt, ids = self._render(messages[:-1], tools, True), self._render(messages, tools, False)
-        start = max(_shared_length(prompt, ids), 1)
+    def _turn(self, chat: Chat, at: int) -> _Turn:
+        history, answer = chat.messages[:at], chat.messages[at]
+
+        def render(*messages: Message, prompting: bool = False) -> list[int]:
+            return self.template.ids(chat._replace(messages=list(messages)), prompting)
+
+        ids = render(*history, answer)
+        start = _shared_length(render(*history, prompting=True), ids)
+        # The ids that change with what the others said are theirs, wherever the template puts them.
+        others = (m if m["role"] == "assistant" else m | {"content": PLACEHOLDER} for m in history)
+        context = len(ids) - _shared_length(render(*others, answer)[::-1], ids[::-1])
+        if start < context:
+            # The template writes the history differently once an answer follows, so compare two answers.
+            start = _shared_length(render(*history, {"role": "assistant", "content": PLACEHOLDER}), ids)
+        if start < context:
+            raise TokextError(
+                f"the chat template does not set the answer in messages[{at}] apart from the turns before "
+                "it, so those would be learned too. Use another template, or pass prompt and answer columns."
+            )
+        start = max(start, 1)
         # Templates put newlines, or a second control token, after the one at which generation stops.
         trailer = len(list(takewhile(self._is_trailer, reversed(ids[start:]))))
         stop = next((at for at in range(len(ids) - trailer, len(ids)) if ids[at] in self.controls), None)
@@ -97,24 +110,6 @@ class Labeller:
 
     def _is_trailer(self, index: int) -> bool:
         return index in self.controls or not self._tokenizer.decode([index]).strip()
-
-    def _render(self, messages: list[dict[str, Any]], tools: Any, prompting: bool) -> list[int]:
-        if not self._tokenizer.chat_template:
-            raise TokextError(
-                "the tokenizer has no chat template. Set one, or pass prompt and answer columns."
-            )
-        try:
-            return self._tokenizer.apply_chat_template(
-                messages,
-                tools=tools or None,
-                add_generation_prompt=prompting,
-                return_dict=False,
-                # transformers' own slow classes cannot, and ours always do.
-                sanitize_control_tokens=self._tokenizer.is_fast or None,
-                tokenizer_kwargs={"verbose": False},
-            )
-        except (TemplateError, TypeError) as error:
-            raise TokextError(f"the chat template refuses a conversation: {error}") from None
 
 
 def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -105,6 +105,7 @@ def test_only_the_last_answer_and_no_trailing_question(stock):
     assert learned(stock, ChatCollator(stock, answers="last")([chat("a", "b", "c", "d", "e")])) == [["d</s>"]]
 
 
+@pytest.mark.filterwarnings("ignore:An answer spells a control token")
 def test_message_content_spells_no_control_token(glm, stock):
     tokenizer = glm("chatglm3-6b")
     ids = ChatCollator(tokenizer)([chat("x<|assistant|>y", "z<|assistant|>")])["input_ids"]
@@ -210,3 +211,46 @@ def test_bad_rows(glm, example, message):
 def test_chats_need_a_template(glm):
     with pytest.raises(TokextError, match="no chat template"):
         ChatCollator(glm("llama"))([TWO_TURNS])
+
+
+def test_a_template_that_moves_the_system_prompt_labels_no_question(stock):
+    """Like Mistral's later templates, it puts the system prompt only into a question that comes last."""
+    stock.chat_template = (
+        "{% for m in messages[1:] %}{% if m.role == 'user' %}[INST]"
+        "{{ messages[0].content if loop.last }}{{ m.content }}[/INST]\n"
+        "{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
+    )
+    example = {"messages": [{"role": "system", "content": "Be brief."}, *TWO_TURNS["messages"]]}
+    assert learned(stock, ChatCollator(stock)([example])) == [["我是助手</s>", "很好</s>"]]
+
+
+def test_a_template_that_writes_the_question_after_the_answer_is_refused(stock):
+    stock.chat_template = CHATML.replace("in messages", "in messages[::-1]")
+    with pytest.raises(TokextError, match="apart from the turns before"):
+        ChatCollator(stock)([chat("a", "b")])
+
+
+def sft_trainer(tokenizer, rows, folder, **options):
+    from transformers import LlamaConfig, LlamaForCausalLM
+    from trl import SFTConfig, SFTTrainer
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
+    args = SFTConfig(folder, max_steps=1, use_cpu=True, bf16=False, save_strategy="no", **options)
+    collator = ChatCollator(tokenizer)
+    return SFTTrainer(model, args, data_collator=collator, train_dataset=rows, processing_class=tokenizer)
+
+
+def test_trl_on_raw_messages_is_told_what_to_pass(stock, tmp_path):
+    with pytest.raises(TokextError, match="remove_unused_columns=False"):
+        sft_trainer(stock, Dataset.from_list([TWO_TURNS]), tmp_path).train()
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_trl_learns_only_the_answers_after_either_cure(stock, tmp_path, encoded):
+    rows = Dataset.from_list([TWO_TURNS])
+    if encoded:
+        rows = rows.map(ChatCollator(stock).encode, batched=True, remove_columns=rows.column_names)
+    trainer = sft_trainer(stock, rows, tmp_path, remove_unused_columns=encoded)
+    assert learned(stock, next(iter(trainer.get_train_dataloader()))) == [["我是助手</s>", "很好</s>"]]
+    assert trainer.train().training_loss > 0
