@@ -1,6 +1,8 @@
 """A vocabulary's model in plain Python, for single pieces: how a text is cut, and which pieces make which."""
 
 import math
+import random
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -9,8 +11,10 @@ from ..formats.tokenizer_json import needed_flags
 from ..vocabulary import Piece, PieceType, PipelineModel, SentencePieceModel, Vocabulary
 from .symbols import PARKED
 
-#: How much likelier than its best cut a new Unigram piece is, as a logarithm.
-MARGIN = 3.0
+#: How much likelier than its best cut a new Unigram piece is, as a logarithm: at least MARGIN, plus its own
+#: share of SPREAD. With one margin for all, new pieces AB and BC would tie in ABC.
+MARGIN, SPREAD = 2.0, 2.0
+_REPETITION = re.compile(r"(.+)\1+", re.DOTALL)
 
 
 class _Model:
@@ -127,8 +131,12 @@ class Unigram(_Model):
             return False
         return len(text) == 1 or text not in self.base.ids or self.scores[text] > self._best(text)[0]
 
-    def append(self, text: str) -> bool:
-        if text in self:
+    def append(self, text: str, *, named: bool = False) -> bool:
+        """Add a piece, unless it is one already, or is a repetition that the user has not `named`.
+
+        AA ties with itself in AAA whatever its score, and versions of SentencePiece break ties differently.
+        """
+        if text in self or (not named and _REPETITION.fullmatch(text)):
             return False
         self.scores[text] = self._lowest
         self.new.append(text)
@@ -137,8 +145,10 @@ class Unigram(_Model):
     def vocabulary(self) -> Vocabulary:
         # Short pieces first, because they are in the cuts that the long ones must beat. Scores stay within
         # the base's range, from whose ends SentencePiece derives those of unknown and user-defined pieces.
+        spread = min(SPREAD, self._highest - self._lowest)
         for text in sorted(self.new, key=len):
-            self.scores[text] = min(max(self._best(text)[0] + MARGIN, self._lowest), self._highest)
+            least = min(max(self._best(text)[0] + MARGIN, self._lowest), self._highest - spread)
+            self.scores[text] = least + spread * random.Random(text).random()
         return self.base.with_pieces(Piece(text, self.scores[text]) for text in self.new)
 
 

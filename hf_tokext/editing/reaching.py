@@ -7,22 +7,31 @@ from .models import Model, Unigram
 from .rules import Refusal, Rules
 
 
-def reach(model: Model, rules: Rules, text: str, prefer: Callable[[str], float]) -> Refusal | None:
-    """Make `text` one token, or change nothing and say why. `prefer` rates the possible steps."""
+def reach(
+    model: Model, rules: Rules, text: str, prefer: Callable[[str], float], *, named: bool = False
+) -> Refusal | None:
+    """Make `text` one token, or change nothing and say why. `prefer` rates the possible steps.
+
+    `named` says that the user listed this very text, which then may be a repetition in a Unigram model too.
+    """
     before = len(model.new)
-    refusal = _build(model, rules, text, prefer)
+    refusal = _build(model, rules, text, prefer, named)
     if refusal:
         model.undo(before)
     return refusal
 
 
-def _build(model: Model, rules: Rules, text: str, prefer: Callable[[str], float]) -> Refusal | None:
+def _build(
+    model: Model, rules: Rules, text: str, prefer: Callable[[str], float], named: bool
+) -> Refusal | None:
     if model.reaches(text):
         return None
     if refusal := rules.refusal(text):
         return refusal
     if isinstance(model, Unigram):
-        return None if model.append(text) else Refusal.DORMANT
+        if text in model:
+            return Refusal.DORMANT
+        return None if model.append(text, named=named) else Refusal.REPETITION
 
     for character in text:
         if character not in model:

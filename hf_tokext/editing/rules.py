@@ -35,6 +35,7 @@ class Refusal(str, Enum):
     PUNCTUATION = "holds punctuation; leave out --no-punctuation to allow it"
     WORDS = "is several words to the base, which never merges across them"
     DORMANT = "is a piece of the base already, but one that the base never produces"
+    REPETITION = "is a repetition, which ties with itself in a Unigram model; extend --words adds it"
 
 
 class Rules:

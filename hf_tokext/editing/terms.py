@@ -34,7 +34,7 @@ def add_terms(model: Model, rules: Rules, terms: list[str]) -> dict[str, str]:
     refused = {}
     for term, texts in forms.items():
         before = len(model.new)
-        refusals = (reach(model, rules, text, shared.__getitem__) for text in texts)
+        refusals = (reach(model, rules, text, shared.__getitem__, named=True) for text in texts)
         if refusal := next(filter(None, refusals), None) if texts else Refusal.WORDS:
             model.undo(before)
             refused[term] = refusal.value
