@@ -17,9 +17,11 @@ CORPUS_HELP = (
 
 Corpora = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=CORPUS_HELP)]
 TextColumn = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
-        metavar="NAME", help="The column to read. Default: text, messages or the only string column."
+        metavar="NAME",
+        help="A column to read; repeat it to join several. Default: text, the columns of ShareGPT, Alpaca or "
+        "preference data, or the only one that holds text.",
     ),
 ]
 Documents = Annotated[
@@ -38,7 +40,11 @@ MaxDocuments = Annotated[
 ]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Count a broken record and go on.")]
 Words = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Terms that each become one token, one on a line.")
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="Terms that each become one token: one on a line, perhaps with a count and a tag.",
+    ),
 ]
 
 DEFAULT_ENCODING = "utf-8-sig"
@@ -52,10 +58,15 @@ def format_bytes(size: float) -> str:
 
 
 def print_corpus(corpus: "Corpus") -> None:
-    """One line for each source, with everything that was left out and why."""
+    """One line for each source, with the columns that were read, and everything that was left out and why."""
     for counts in corpus.counts:
         documents = f"{counts.documents:,} document{'s' * (counts.documents != 1)}"
         parts = [f"Read {counts.name}: {documents}, {format_bytes(counts.bytes)}"]
+        if counts.columns:
+            parts[0] += f", from {', '.join(map(repr, counts.columns))}"
+        parts += [f"header: {header}" if header else "no header" for header in counts.headers[:3]]
+        if len(counts.headers) > 3:
+            parts.append(f"{len(counts.headers) - 3:,} more headers")
         if counts.repeats:
             parts.append(f"{counts.repeats:,} are repeats, for its weight")
         if counts.skipped:

@@ -23,8 +23,9 @@ from . import long_json
 from .corpus import _size
 from .files import _COMPRESSIONS, _readable
 from .json_files import _parse
-from .rows import BLANK, NO_TEXT, Row, Unused, text_of
-from .tables import _arrow_cells
+from .records import ENCODED, folded, record_text
+from .rows import BLANK, NO_TEXT, Row, Unused
+from .tables import batch_rows
 from .text import read_lines, text_rows
 
 #: About the size of a block.
@@ -66,7 +67,7 @@ class Ready:
 
 @dataclass(frozen=True)
 class Lines:
-    """The lines of a UTF-8 file that start in `size` bytes from `start`: JSON with `column`, or plain text.
+    """The lines of a UTF-8 file that start in `size` bytes from `start`: JSON with `columns`, or plain text.
 
     Those of a compressed file come as `data`, since no worker could seek to them.
     """
@@ -74,7 +75,7 @@ class Lines:
     source: int
     rules: Rules
     path: Path
-    column: str | None
+    columns: tuple[str, ...]
     start: int
     size: int
     data: bytes | None = None
@@ -107,7 +108,9 @@ class Lines:
             return start, file.read(end - start)
 
     def _read_quickly(self, data: bytes) -> Batch | None:
-        if self.column is None or len(data) < 8 * long_json.LONG_BYTES:
+        if self.columns and not _is_plain(self.columns):
+            return None
+        if not self.columns or len(data) < 8 * long_json.LONG_BYTES:
             return _sifted(self._parsed(data), self.rules)
         short = self._read_slowly(long_json.shortened(data))
         batch = _sifted(long_json.restored(short.texts, data), self.rules)
@@ -121,14 +124,14 @@ class Lines:
         )
         try:
             whole.validate(full=True)
-            return _json_column(data, self.column) if self.column else _text_lines(data, whole)
+            return _json_column(data, self.columns[0]) if self.columns else _text_lines(data, whole)
         except pa.ArrowException:
             return None
 
     def _read_slowly(self, data: bytes) -> Batch:
         # The reader drops one byte-order mark, and any that the block starts with is text.
         lines = read_lines(io.BytesIO(codecs.BOM_UTF8 + data), "utf-8-sig")
-        rows = text_rows(lines, None) if self.column is None else _json_rows(lines, self.column)
+        rows = _json_rows(lines, self.columns) if self.columns else text_rows(lines, None)
         return _kept(rows, self.rules)
 
     def _lines_before(self, start: int) -> int:
@@ -147,18 +150,20 @@ class RowGroup:
     source: int
     rules: Rules
     path: Path
-    column: str
+    columns: tuple[str, ...]
     index: int
     rows_before: int
     size: int
 
     def read(self) -> Batch:
         with _readable(str(self.path)), pq.ParquetFile(self.path, pre_buffer=False) as file:
-            table = file.read_row_group(self.index, [self.column], use_threads=False)
-            texts = table[self.column].cast(pa.large_string()).combine_chunks()
-            texts.validate(full=True)
+            present = [name for name in self.columns if name in file.schema_arrow.names]
+            table, texts = file.read_row_group(self.index, present, use_threads=False), None
+            if _is_plain(self.columns):
+                texts = table[0].cast(pa.large_string()).combine_chunks()
+                texts.validate(full=True)
             try:
-                rows = _arrow_cells(table.to_batches(), self.column)
+                rows = batch_rows(table.to_batches(256), self.columns)
                 return _sifted(texts, self.rules) or _kept(rows, self.rules)
             except _Fault as fault:
                 number, cause = fault.args
@@ -166,6 +171,11 @@ class RowGroup:
 
 
 Block = Ready | Lines | RowGroup
+
+
+def _is_plain(columns: tuple[str, ...]) -> bool:
+    """Whether a string in the column is the document, just as it stands."""
+    return len(columns) == 1 and folded(columns[0]) not in ENCODED
 
 
 @contextmanager
@@ -248,7 +258,7 @@ def _text_lines(data: bytes, whole: pa.Array) -> pa.Array | None:
     return lines[:-1] if data.endswith((b"\n", b"\r")) else lines
 
 
-def _json_rows(lines: Iterable[Row], column: str) -> Iterator[Row]:
+def _json_rows(lines: Iterable[Row], columns: tuple[str, ...]) -> Iterator[Row]:
     for number, line in lines:
         record = _parse(line) if isinstance(line, str) else line
-        yield number, text_of(record.get(column) if isinstance(record, dict) else record)
+        yield number, record_text(record, columns)

@@ -4,35 +4,26 @@ import math
 import os
 import pickle
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from ..errors import TokextError
 from ..progress import Progress, silent
-from .rows import BLANK, Options, Unused
+from .rows import BLANK, Counts, Options, Unused
 from .sources import Source
 from .text import text_encoding
 
+#: For the commands that encode a document whole, in about 60 times its size of memory.
+MAX_DOCUMENT_BYTES = 10_000_000
+
 _REPORT_BYTES = 1 << 18
+_OPTIONAL_COUNTS = ("columns", "headers", "repeats", "cut_short")
 _SURROGATE = Unused(
     "with a lone surrogate", "half of a surrogate pair, which is no text. Mend it, or pass --skip-bad."
 )
-
-
-@dataclass
-class Counts:
-    """What one source gave. `bytes` is UTF-8, and `skipped` counts the unused rows by their reason."""
-
-    name: str
-    documents: int = 0
-    bytes: int = 0
-    skipped: Counter[str] = field(default_factory=Counter)
-    repeats: int = 0
-    cut_short: bool = False
 
 
 class Corpus:
@@ -40,12 +31,13 @@ class Corpus:
 
     A source is a path, "-", a Hub dataset as "owner/name[:config[:split]]", a `Dataset`, an `IterableDataset`
     or any iterable of strings. `weights` are the sources' shares of the text, one for each.
+    `text_column` is one column or several, which are joined by newlines; see docs/corpora.md for the default.
     """
 
     def __init__(
         self,
         *sources: Any,
-        text_column: str | None = None,
+        text_column: str | Sequence[str] | None = None,
         documents: Literal["line", "paragraph", "file"] | None = None,
         encoding: str = "utf-8-sig",
         weights: Sequence[float] | None = None,
@@ -56,7 +48,8 @@ class Corpus:
             raise TokextError(f"--documents {documents}: choose line, paragraph or file.")
         if max_documents is not None and max_documents < 1:
             raise TokextError(f"--max-documents {max_documents}: pass 1 or more.")
-        self._options = Options(text_column, documents, text_encoding(encoding))
+        columns = (text_column,) if isinstance(text_column, str) else tuple(text_column or ())
+        self._options = Options(columns, documents, text_encoding(encoding))
         self._sources = [Source(value) for source in sources for value in _spread(source)]
         if not self._sources:
             raise TokextError("No corpus: name a file, a folder or a dataset.")
@@ -67,6 +60,7 @@ class Corpus:
         self._weights = tuple(weights or ())
         self._max_documents = max_documents
         self._skip_bad = skip_bad
+        self._max_bytes = math.inf
         self.counts: list[Counts] = []
 
     def __iter__(self) -> Iterator[str]:
@@ -81,10 +75,18 @@ class Corpus:
             for index, counts in enumerate(self.counts):
                 yield from self._documents(index, counts, progress, stage)
 
-    def batches(self, characters: int = 1 << 20, progress: Progress = silent) -> Iterator[list[str]]:
-        """Lists of whole documents, each closed once it holds that many characters."""
+    def batches(
+        self, characters: int = 1 << 20, progress: Progress = silent, *, max_bytes: float = math.inf
+    ) -> Iterator[list[str]]:
+        """Lists of whole documents, each closed once it holds that many characters.
+
+        A document of over `max_bytes` stops the run as a broken record does, or is counted under `skip_bad`.
+        """
+        # The copy shares `counts`.
+        limited = copy(self)
+        limited._max_bytes = max_bytes
         batch, size = [], 0
-        for document in self.read(progress):
+        for document in limited.read(progress):
             batch.append(document)
             size += len(document)
             if size >= characters:
@@ -104,7 +106,7 @@ class Corpus:
         """The counts of the last pass, as JSON with no local path in it."""
         sources = [
             {"source": source.label, "documents": counts.documents, "bytes": counts.bytes}
-            | {name: value for name in ("repeats", "cut_short") if (value := getattr(counts, name))}
+            | {name: value for name in _OPTIONAL_COUNTS if (value := getattr(counts, name))}
             | {"skipped": dict(counts.skipped)}
             for source, counts in zip(self._sources, self.counts, strict=False)
         ]
@@ -117,12 +119,14 @@ class Corpus:
     def _documents(self, index: int, counts: Counts, progress: Progress, stage: str) -> Iterator[str]:
         source = self._sources[index]
         reported = -_REPORT_BYTES
-        for name, unit, rows in source.parts(self._options):
+        for name, unit, rows in source.parts(self._options, counts):
             for number, text in rows:
                 if counts.documents == self._max_documents:
                     counts.cut_short = True
                     return
                 size = _size(text)
+                if isinstance(size, int) and size > self._max_bytes:
+                    size = _too_long(self._max_bytes)
                 if isinstance(size, Unused):
                     if size.fault and not self._skip_bad:
                         raise TokextError(f"{name}, {unit} {number}: {size.fault}")
@@ -155,6 +159,7 @@ class Corpus:
             scale = sum(size.bytes for size in sizes) / sum(self._weights)
             for index, (counts, size) in enumerate(zip(self.counts, sizes, strict=True)):
                 counts.skipped, counts.cut_short = size.skipped, size.cut_short
+                counts.columns, counts.headers = size.columns, size.headers
                 if self._sources[index].once:
                     texts = _replay(spool, size.documents)
                 else:
@@ -204,10 +209,19 @@ def _size(text: str | Unused) -> int | Unused:
         return _SURROGATE
 
 
+def _too_long(limit: float) -> Unused:
+    over = f"over {limit / 1e6:g} MB"
+    return Unused(
+        over, f"a document of {over}, the most that this command takes whole. Split it, or pass --skip-bad."
+    )
+
+
 def _empty(counts: Counts) -> str:
     skipped = ", ".join(f"{number:,} {reason}" for reason, number in counts.skipped.items())
     if "files of another type" in counts.skipped:
         cure = "Name the files themselves, or pass --documents file to read every file as one document."
+    elif counts.columns:
+        cure = f"Check the file, or pass --text-column: what was read is {', '.join(counts.columns)}."
     else:
         cure = "Check the file, or --text-column if it has columns."
     return f"{counts.name}: no text{f' ({skipped})' if skipped else ''}. {cure}"

@@ -16,12 +16,13 @@ import pyarrow.parquet as pq
 from ..errors import TokextError
 from . import blocks
 from .blocks import Block, Lines, RowGroup, Rules, decompressed, ready_blocks
-from .corpus import Corpus, Counts, _empty
+from .columns import choose_columns
+from .corpus import Corpus, _empty
 from .files import _COMPRESSIONS, Files, _formats, _parts, _readable, format_of
 from .json_files import _parse
 from .long_json import shortened
-from .rows import BLANK, PEEK, _column_of
-from .tables import _arrow_column
+from .rows import BLANK, PEEK, Counts
+from .tables import parquet_columns
 from .text import read_lines
 
 #: A worker reads a row group whole, so a file with a larger one is streamed to it.
@@ -76,7 +77,7 @@ class Division:
                             yield from self._file(index, path, kind, position, size)
                     position += size
             else:
-                for part in source.parts(self._options):
+                for part in source.parts(self._options, self._totals[index]):
                     yield from ready_blocks(index, *part, self.rules)
 
     def identity(self) -> dict[str, object]:
@@ -92,8 +93,16 @@ class Division:
                         digest.update(file.read(_ENDS))
                         file.seek(max(size - _ENDS, 0))
                         digest.update(file.read())
-        reading = {**vars(self._options), "weights": list(self.corpus._weights)}
-        return {"files": digest.hexdigest(), **reading, "max_documents": self.corpus._max_documents}
+        columns = self._options.columns
+        return {
+            "files": digest.hexdigest(),
+            # Stored outputs hold a single column as a string, and the default as null.
+            "text_column": list(columns) if len(columns) > 1 else next(iter(columns), None),
+            "documents": self._options.documents,
+            "encoding": self._options.encoding,
+            "weights": list(self.corpus._weights),
+            "max_documents": self.corpus._max_documents,
+        }
 
     def add(self, source: int, documents: int, size: int, skipped: Counter[str]) -> None:
         """Tells what a block held."""
@@ -137,8 +146,8 @@ class Division:
         if kind == "parquet" and (groups := self._row_groups(source, path)):
             yield from (group for group in groups if size * group.index // len(groups) in ours)
             return
-        by_line, column = self._line_format(path, kind)
-        lines = partial(Lines, source, self.rules, path, column)
+        by_line, columns = self._line_format(path, kind, self._totals[source])
+        lines = partial(Lines, source, self.rules, path, columns)
         if by_line and not _compressed(path):
             end = min(ours.stop, size)
             for start in range(max(ours.start, 0), end, blocks.BLOCK_BYTES):
@@ -151,22 +160,21 @@ class Division:
                     start += len(data)
         elif 0 in ours:
             with path.open("rb") as stream:
-                for part in _parts(str(path), stream, kind, self._options):
+                for part in _parts(str(path), stream, kind, self._options, self._totals[source]):
                     yield from ready_blocks(source, *part, self.rules)
 
-    def _line_format(self, path: Path, kind: str | None) -> tuple[bool, str | None]:
-        """Whether each line is a document that can be read alone, and its column if it is JSON."""
+    def _line_format(self, path: Path, kind: str | None, counts: Counts) -> tuple[bool, tuple[str, ...]]:
+        """Whether each line is a document that can be read alone, and its columns if it is JSON."""
         options = self._options
         if options.encoding != "utf-8-sig" or kind not in ("text", "json", "jsonl"):
-            return False, None
+            return False, ()
         with decompressed(path) as stream:
             head = stream.read(_ENDS)
             # Lines that end in a lone CR would all be one block.
             if b"\r" in head.replace(b"\r\n", b"")[:-1]:
-                return False, None
+                return False, ()
             if kind == "text":
-                return options.documents in (None, "line"), None
-        wanted = options.text_column or "text"
+                return options.documents in (None, "line"), ()
         with decompressed(path) as stream:
             records = _records(stream, 2 if kind == "json" else 1)
             # One line under the name .json may be a list of records, or hold one.
@@ -175,26 +183,30 @@ class Division:
                 or not isinstance(records[0], dict)
                 or (kind == "json" and records[1:] in ([], [BLANK]))
             ):
-                return False, None
-            if wanted in records[0]:
-                return True, wanted
-            records += _records(stream, PEEK + 1 - len(records))
-        column = _column_of(str(path), records, options.text_column)
-        return bool(column), column
+                return False, ()
+            # Where the first record decides, the next ones, which may be huge, are not parsed.
+            if not all(records[0].get(name) for name in options.columns or ["text"]):
+                records += _records(stream, PEEK + 1 - len(records))
+        return True, choose_columns(str(path), records, options.columns, counts)
 
     def _row_groups(self, source: int, path: Path) -> list[RowGroup]:
         if _compressed(path):
             return []
         with pq.ParquetFile(path) as file:
-            column = _arrow_column(str(path), file.schema_arrow, self._options.text_column)
-            if file.schema_arrow.field(column).type not in (pa.string(), pa.large_string()):
+            columns = parquet_columns(str(path), file, self._options.columns, self._totals[source])
+            strings = (pa.string(), pa.large_string())
+            if any(
+                file.schema_arrow.field(name).type not in strings
+                for name in columns
+                if name in file.schema_arrow.names
+            ):
                 return []
-            place = [leaf.path for leaf in file.schema].index(column)
+            places = [place for place, leaf in enumerate(file.schema) if leaf.path in columns]
             groups, rows = [], 0
             for index in range(file.num_row_groups):
                 group = file.metadata.row_group(index)
-                size = group.column(place).total_uncompressed_size
-                groups.append(RowGroup(source, self.rules, path, column, index, rows, size))
+                size = sum(group.column(place).total_uncompressed_size for place in places)
+                groups.append(RowGroup(source, self.rules, path, columns, index, rows, size))
                 rows += group.num_rows
         return groups if all(group.size <= _MAX_ROW_GROUP for group in groups) else []
 

@@ -15,9 +15,11 @@ from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
 
 from ..errors import TokextError
+from .columns import record_rows
+from .csv_files import csv_rows
 from .json_files import json_records
-from .rows import Options, Row, Unused, record_rows
-from .tables import arrow_rows, csv_rows, parquet_rows
+from .rows import Counts, Options, Row, Unused
+from .tables import arrow_rows, parquet_rows
 from .text import read_lines, text_rows
 
 
@@ -85,7 +87,7 @@ class Files:
         stream = self._stream
         return self._finished + (stream.tell() if stream and not stream.closed and stream.seekable() else 0)
 
-    def parts(self, options: Options) -> Iterator[Part]:
+    def parts(self, options: Options, counts: Counts) -> Iterator[Part]:
         self._finished = 0
         if self.path.is_dir():
             formats = _formats([str(path) for path in self.paths], options)
@@ -93,7 +95,7 @@ class Files:
             formats = [format_of(self.path.name) or "text"]
         for path, kind in zip(self.paths, formats, strict=True):
             with _readable(str(path)), path.open("rb") as self._stream:
-                yield from _parts(str(path), self._stream, kind, options)
+                yield from _parts(str(path), self._stream, kind, options, counts)
             self._finished += path.stat().st_size
 
 
@@ -127,11 +129,14 @@ def _formats(names: list[str], options: Options) -> list[str | None]:
     if options.documents == "file" and None in formats and not {"jsonl", "parquet", "arrow"} & set(formats):
         # A tree of source code, where package.json is one more file and an image is no fault.
         return ["text" if kind == "text" else "any" for kind in formats]
-    cards = [PurePath(name).name.lower() == "readme.md" for name in names]
+    # LLaMA-Factory's data folder describes its files in dataset_info.json.
+    cards = [PurePath(name).name.lower() in ("readme.md", "dataset_info.json") for name in names]
     return [None if card else kind for kind, card in zip(formats, cards, strict=True)]
 
 
-def _parts(name: str, stream: IO[bytes], kind: str | None, options: Options) -> Iterator[Part]:
+def _parts(
+    name: str, stream: IO[bytes], kind: str | None, options: Options, counts: Counts
+) -> Iterator[Part]:
     if kind is None:
         yield Part(name, "line", iter([(1, Unused("files of another type"))]))
         return
@@ -143,10 +148,10 @@ def _parts(name: str, stream: IO[bytes], kind: str | None, options: Options) -> 
             members = _members(stream, kind, stack)
             for member, inner in zip(members, _formats(list(members), options), strict=True):
                 with members[member]() as content:
-                    yield from _parts(f"{name}/{member}", content, inner, options)
+                    yield from _parts(f"{name}/{member}", content, inner, options, counts)
         else:
             unit = {"parquet": "row", "arrow": "row"}.get(kind, "line")
-            yield Part(name, unit, _rows(name, stream, kind, options))
+            yield Part(name, unit, _rows(name, stream, kind, options, counts))
 
 
 def _members(stream: IO[bytes], kind: str, stack: ExitStack) -> dict[str, Callable[[], Any]]:
@@ -161,17 +166,19 @@ def _members(stream: IO[bytes], kind: str, stack: ExitStack) -> dict[str, Callab
     return {name: opener for name, opener in members.items() if _visible(name)}
 
 
-def _rows(name: str, stream: IO[bytes], kind: str, options: Options) -> Iterator[Row]:
-    column = options.text_column
+def _rows(name: str, stream: IO[bytes], kind: str, options: Options, counts: Counts) -> Iterator[Row]:
+    wanted = options.columns
     with _readable(name):
         if kind in ("parquet", "arrow"):
-            yield from (parquet_rows if kind == "parquet" else arrow_rows)(name, stream, column)
+            yield from (parquet_rows if kind == "parquet" else arrow_rows)(name, stream, wanted, counts)
             return
         lines = read_lines(stream, options.encoding)
         if kind in ("json", "jsonl"):
-            yield from record_rows(name, json_records(name, lines, by_line=kind == "jsonl"), column)
+            yield from record_rows(
+                name, json_records(name, lines, wanted, counts, by_line=kind == "jsonl"), wanted, counts
+            )
         elif kind in ("csv", "tsv"):
-            yield from csv_rows(name, lines, "," if kind == "csv" else "\t", column)
+            yield from csv_rows(name, lines, "," if kind == "csv" else "\t", wanted, counts)
         elif kind == "any":
             for number, text in text_rows(lines, "file"):
                 yield number, Unused(f"files {text.reason}") if isinstance(text, Unused) else text

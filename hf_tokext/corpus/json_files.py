@@ -1,12 +1,13 @@
 """JSON Lines and JSON. Either may stand under the other's extension, as it often does."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
 from ..errors import TokextError
-from .rows import BLANK, Row, Unused
+from .columns import wrapped_list
+from .rows import BLANK, Counts, Row, Unused
 from .text import joined
 
 #: One JSON value is parsed whole, in several times its size of memory.
@@ -16,7 +17,9 @@ MAX_CHARACTERS = 256_000_000
 _decode = json.JSONDecoder(strict=False).decode
 
 
-def json_records(place: str, lines: Iterable[Row], *, by_line: bool) -> Iterator[tuple[int, Any]]:
+def json_records(
+    place: str, lines: Iterable[Row], wanted: Sequence[str], counts: Counts, *, by_line: bool
+) -> Iterator[tuple[int, Any]]:
     """`by_line` is what the extension says. The items of one JSON value are numbered as lines are."""
     lines = iter(lines)
     head = list(islice((row for row in lines if isinstance(row[1], Unused) or not row[1].isspace()), 2))
@@ -26,7 +29,11 @@ def json_records(place: str, lines: Iterable[Row], *, by_line: bool) -> Iterator
     if isinstance(first, str) and first.lstrip()[0] in "[{":
         spread = first.strip() in ("[", "{") or not by_line
         if (len(head) == 1 and (spread or first.lstrip()[0] == "[")) or (spread and _is_broken(first)):
-            yield from _items(place, head, lines)
+            value = _value(place, head, lines)
+            if isinstance(value, dict) and (key := wrapped_list(value, wanted)) is not None:
+                counts.note_columns([key])
+                value = value[key]
+            yield from enumerate(value if isinstance(value, list) else [value], 1)
             return
     for number, line in chain(head, lines):
         yield number, _parse(line) if isinstance(line, str) else line
@@ -48,24 +55,18 @@ def _broken(error: Exception) -> Unused:
     return Unused("broken JSON", f"broken JSON ({cause}). Mend the line, or pass --skip-bad.")
 
 
-def _items(place: str, head: list[Row], rest: Iterator[Row]) -> Iterator[tuple[int, Any]]:
+def _value(place: str, head: list[Row], rest: Iterator[Row]) -> Any:
     number, text = joined(_bounded(place, chain(head, rest)))
     if isinstance(text, Unused):
         raise TokextError(f"{place}, line {number}: {text.fault}")
     try:
-        value = _decode(text)
+        return _decode(text)
     except json.JSONDecodeError as error:
         # The blank lines before the second line of text were passed over.
         line = head[0][0] if error.lineno == 1 else head[-1][0] + error.lineno - len(head)
         raise TokextError(f"{place}, line {line}: broken JSON ({error.msg}: column {error.colno}).") from None
     except (ValueError, RecursionError) as error:
         raise TokextError(f"{place}: broken JSON ({error}).") from None
-    if isinstance(value, dict):
-        # Such as {"version": 1, "data": [...]}. Anything else is a single record.
-        lists = [name for name, item in value.items() if isinstance(item, list)]
-        wrapped = len(lists) == 1 and lists != ["messages"] and not isinstance(value.get("text"), str)
-        value = value[lists[0]] if wrapped else [value]
-    yield from enumerate(value, 1)
 
 
 def _bounded(place: str, lines: Iterable[Row]) -> Iterator[Row]:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
+from .columns import record_rows
 from .files import Files, Part, format_of
 from .json_files import json_records
-from .rows import Options, record_rows
+from .rows import Counts, Options
 from .text import read_lines, text_rows
 
 _HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(:[^:]*){0,2}")
@@ -44,31 +45,33 @@ class Source:
         else:
             raise TokextError(f"A corpus is a path, a dataset or strings, not {type(value).__name__}.")
 
-    def parts(self, options: Options) -> Iterator[Part]:
+    def parts(self, options: Options, counts: Counts) -> Iterator[Part]:
         if self.once and self._read:
             raise TokextError(f"{self.name} can be read only once. Save it to a file, and pass that.")
         self._read = True
         if self.files:
-            yield from self.files.parts(options)
+            yield from self.files.parts(options, counts)
         elif not isinstance(self.value, str):
-            yield self._records(self.value, options)
+            # Iterating a pandas DataFrame gives the names of its columns.
+            is_frame = hasattr(self.value, "itertuples")
+            yield self._records(self.value.to_dict("records") if is_frame else self.value, options, counts)
         elif self.value == "-":
             lines = read_lines(sys.stdin.buffer, options.encoding)
-            if options.text_column is None:
+            if not options.columns:
                 yield Part(self.name, "line", text_rows(lines, options.documents))
             else:
-                records = json_records(self.name, lines, by_line=True)
-                yield Part(self.name, "line", record_rows(self.name, records, options.text_column))
+                records = json_records(self.name, lines, options.columns, counts, by_line=True)
+                yield Part(self.name, "line", record_rows(self.name, records, options.columns, counts))
         else:
             from .hub_datasets import stream_dataset
 
-            yield self._records(stream_dataset(self.value), options)
+            yield self._records(stream_dataset(self.value), options, counts)
 
-    def _records(self, records: Iterable[Any], options: Options) -> Part:
-        return Part(self.name, "row", record_rows(self.name, enumerate(records, 1), options.text_column))
+    def _records(self, records: Iterable[Any], options: Options, counts: Counts) -> Part:
+        return Part(self.name, "row", record_rows(self.name, enumerate(records, 1), options.columns, counts))
 
 
 def _is_hub_id(text: str) -> bool:
-    """A slip in a local path must not become a request to the Hub."""
+    """A name with a data file's extension is a slip in a local path, and never goes to the Hub."""
     match = _HUB_ID.fullmatch(text)
-    return bool(match and (match[3] or not (os.path.exists(match[1]) or format_of(match[2]))))
+    return bool(match and not os.path.lexists(text) and (match[3] or not format_of(match[2])))

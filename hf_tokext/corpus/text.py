@@ -2,16 +2,25 @@
 
 import codecs
 import io
+import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import IO
+from typing import IO, Any
 
 from ..errors import TokextError
 from .rows import BLANK, Row, Unused
 
 # A decoder reads ahead, so its own exception cannot name the line. A mark that no text can hold does.
 _MARK = "\udcff"
-codecs.register_error("hf_tokext.mark", lambda error: (_MARK, error.end))  # type: ignore[attr-defined]
+_UTF16_MARK = _MARK + "\udcfe"
+
+
+def _mark(error: Any) -> tuple[str, int]:
+    is_utf16 = error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), error.start)
+    return _UTF16_MARK if is_utf16 else _MARK, error.end
+
+
+codecs.register_error("hf_tokext.mark", _mark)
 
 
 def text_encoding(name: str) -> str:
@@ -38,9 +47,24 @@ def read_lines(stream: IO[bytes], encoding: str) -> Iterator[Row]:
             reader.detach()
 
 
+def numbered_lines(
+    path: str | os.PathLike[str], encoding: str, place: str | None = None
+) -> Iterator[tuple[int, str]]:
+    """The lines of a file, without the whitespace around them. `place` is its name in messages."""
+    try:
+        with open(os.path.expanduser(path), "rb") as stream:
+            for number, line in read_lines(stream, text_encoding(encoding)):
+                if isinstance(line, Unused):
+                    raise TokextError(f"{place or path}, line {number}: {line.fault}")
+                yield number, line.strip()
+    except OSError as error:
+        cause = str(error.strerror).lower() if place else error.strerror
+        raise TokextError(f"{place or path}: {cause}. Pass a text file.") from None
+
+
 def _undecodable(line: str, encoding: str) -> Unused:
     name = "UTF-8" if encoding == "utf-8-sig" else encoding
-    if line.startswith(_MARK * 2) and "\0" in line:
+    if line.startswith(_UTF16_MARK):
         cure = "If this is a Windows 'Unicode' file, pass --encoding utf-16."
     elif "\0" in line:
         cure = "If this is text at all, try --encoding utf-16 or utf-16-le."

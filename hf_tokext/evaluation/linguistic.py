@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from ..corpus import Corpus
+from ..corpus import MAX_DOCUMENT_BYTES, Corpus
+from ..corpus.text import numbered_lines
 from ..errors import TokextError
-from ..segmentation.labelled import numbered_lines, read_labelled
+from ..segmentation.labelled import read_labelled
 from ..segmentation.scores import agreement
 from .subjects import Subject
 from .tally import ratio
@@ -75,7 +76,7 @@ def parity(subjects: Sequence[Subject], files: Sequence[File], encoding: str) ->
     tokens, lines = {}, []
     for file in files:
         corpus, totals = Corpus(file, encoding=encoding), [0] * len(subjects)
-        for batch in corpus.batches():
+        for batch in corpus.batches(max_bytes=MAX_DOCUMENT_BYTES):
             for place, subject in enumerate(subjects):
                 totals[place] += sum(map(len, subject.encode(batch)))
         tokens[os.fspath(file)] = totals

@@ -69,14 +69,16 @@ class Lexicon:
 
     def impose(self, text: Text) -> None:
         """Makes each word of ours one word of the text: the leftmost, and the longest there."""
-        # "AI" is not to be found in "SAID".
-        found = _allowed(self.matches(text), text.must, text.never | text.unbroken)
+        # "AI" is not to be found in "SAID". A word such as "New York" overrules the cuts at its own space.
+        found = _allowed(
+            self.matches(text), np.zeros_like(text.must), (text.never | text.unbroken) & ~text.must
+        )
         longest = np.zeros(len(text), np.int64)
         np.maximum.at(longest, found.start, found.end)
         done = 0
         for start, end in zip(np.flatnonzero(longest).tolist(), longest[longest > 0].tolist()):
             if start >= done:
-                text.never[start + 1 : end] = True
+                text.never[start + 1 : end], text.must[start + 1 : end] = True, False
                 text.must[start] = text.must[end : end + 1] = True
                 done = end
 

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
-from ..corpus.rows import Unused
-from ..corpus.text import read_lines, text_encoding
+from ..corpus.text import numbered_lines
 from ..errors import TokextError
 
 #: A file that is mostly "words" of more characters than this was never segmented.
@@ -27,18 +26,6 @@ class Sentence(NamedTuple):
     @property
     def text(self) -> str:
         return "".join(self.words)
-
-
-def numbered_lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tuple[int, str]]:
-    """Without the whitespace around them."""
-    try:
-        with open(os.path.expanduser(path), "rb") as stream:
-            for number, line in read_lines(stream, text_encoding(encoding)):
-                if isinstance(line, Unused):
-                    raise TokextError(f"{path}, line {number}: {line.fault}")
-                yield number, line.strip()
-    except OSError as error:
-        raise TokextError(f"{path}: {error.strerror}. Pass a text file.") from None
 
 
 def read_labelled(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> list[Sentence]:

@@ -63,7 +63,9 @@ def load_segmenter(
     counts = {} if dictionary is None else read_dictionary(dictionary)
     loaded: Segmenter
     if segmenter == "dict" and counts:
-        loaded, counts = Dict(counts, settings={"matching": "forward"}), {}
+        loaded = Dict(counts, settings={"matching": "forward"})
+        # Matching stops at a space, so a word that holds one is imposed, as it is on the other methods.
+        counts = {word: count for word, count in counts.items() if len(word.split()) > 1}
     else:
         loaded = _load(segmenter)
     if matching:

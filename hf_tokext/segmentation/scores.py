@@ -45,7 +45,7 @@ def word_scores(
 ) -> WordScores:
     """A word is right when both its ends are. Whitespace among the words that were found is ignored."""
     wanted = list(map(spans, gold))
-    offered = [set(spans(word for word in words if not word.isspace())) for words in found]
+    offered = [set(spans("".join(word.split()) for word in words if not word.isspace())) for words in found]
     knows = cache(knows)
     unseen = [
         {span for span, word in zip(places, words, strict=True) if not knows(word)}

@@ -119,3 +119,11 @@ def test_words(tmp_path):
     )
     with pytest.raises(TokextError, match="--words me/terms: no such file"):
         read_words("me/terms")
+
+
+def test_batches_can_refuse_a_long_document():
+    with pytest.raises(TokextError, match=r"row 2: a document of over 1 MB.*--skip-bad"):
+        list(Corpus(["a", "中" * 400_000]).batches(max_bytes=1e6))
+    corpus = Corpus(["a", "中" * 400_000], skip_bad=True)
+    assert list(corpus.batches(max_bytes=1e6)) == [["a"]]
+    assert corpus.counts[0].skipped == {"over 1 MB": 1} and len(list(corpus)) == 2

@@ -18,6 +18,7 @@ def test_a_tilde_is_the_home_folder_in_every_reader(home):
     (home / "a.txt").write_text("北京\n", "utf-8")
     (home / "gold.txt").write_text("我 爱 北京\n", "utf-8")
     assert list(Corpus("~/a.txt")) == read_words("~/a.txt") == list(read_dictionary("~/a.txt")) == ["北京"]
+    assert read_words(read_words("~/a.txt")).local_paths() == [home / "a.txt"]
     assert read_labelled("~/gold.txt")[0].words == ["我", "爱", "北京"]
     with pytest.raises(TokextError, match="no such file"):
         Corpus("~nobody-here/a.txt")

@@ -1,6 +1,6 @@
 import pytest
 
-from hf_tokext import TokextError
+from hf_tokext import TokextError, load_segmenter
 from hf_tokext.segmentation.dictionary import read_dictionary
 from hf_tokext.segmentation.labelled import read_labelled
 from hf_tokext.segmentation.scores import agreement, word_scores
@@ -59,7 +59,7 @@ def test_a_dictionary_in_jiebas_format(file):
     assert read_dictionary(file(text)) == expected
 
 
-@pytest.mark.parametrize("text", ["big data", "云 计算", "书" * 101, "\n"])
+@pytest.mark.parametrize("text", ["书" * 101, "\n"])
 def test_a_dictionary_that_holds_no_words_is_refused(file, text):
     with pytest.raises(TokextError, match=r"on each line"):
         read_dictionary(file(text))
@@ -74,3 +74,10 @@ def test_scores_count_whole_words():
     assert (scores.precision, scores.recall, scores.f1) == pytest.approx((200 / 3, 50, 400 / 7))
     assert (scores.words, scores.unseen, scores.unseen_recall) == (4, 2, 50)
     assert agreement([set()], [set()]).f1 == 0
+
+
+@pytest.mark.parametrize("method", ["dict", "hmm", "crf"])
+def test_a_trained_model_keeps_a_word_with_a_space_whole(trained, method):
+    words = load_segmenter(trained(method).path, dictionary=["Edu Trust认证"])("我们Edu Trust认证")
+    assert words[-1] == "Edu Trust认证"
+    assert word_scores([["Edu", "认证", "书"]], [["Edu 认证", "书"]], bool).precision == 50

@@ -1,0 +1,163 @@
+"""The text of one record: a string, a list of strings or a conversation, in one column or several."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
+from typing import Any
+
+from .rows import NO_TEXT, NOT_TEXT, Unused
+
+CONVERSATIONS = ("conversations", "conversation", "messages")
+PREFERENCES = ("chosen", "chosen_messages", "rejected", "rejected_messages")
+_LISTS = (*CONVERSATIONS, "history", "paragraphs")
+#: Columns in which a string may spell a list, as it must in a CSV file.
+ENCODED = (*_LISTS, *PREFERENCES, "prompt", "completion", "tools")
+
+_REASONING = ("reasoning_content", "reasoning", "thinking")
+_CONTENT = ("content", "value", "text", "parts")
+# Firefly and XTuner keep both sides of a turn in one mapping.
+_TURN = ("system", "human", "user", "input", "assistant", "output")
+_MEDIA = ("image", "video", "audio")
+_SPELLED_LIST = re.compile(r"""\s*\[\s*(\]\s*$|[\[{('"]|array\()""")
+_SPELLED_MESSAGE = re.compile(r"""\s*\[?\s*\{\s*['"](role|content|from|value)['"]\s*:""")
+# NumPy prints no commas between items, and wraps an inner list in array(..., dtype=object).
+_NUMPY_TOKEN = re.compile(
+    r"""(?:('[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|[]}])|array\(|,\s+dtype=object\))"""
+    r"""(\s+(?=['"{[]|array))?"""
+)
+_BROKEN_LIST = Unused(
+    "with a broken list", "a list that is neither JSON nor a Python literal. Mend it, or pass --skip-bad."
+)
+
+
+def folded(name: object) -> str:
+    """A column's name as it is compared."""
+    return str(name).strip().casefold()
+
+
+def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
+    """One document: all that the columns say, joined by newlines. A record that is no mapping is one cell."""
+    if not isinstance(record, Mapping):
+        return _cell_text(record)
+    if len(columns) == 1 and folded(columns[0]) not in ENCODED:
+        return _cell_text(record.get(columns[0]))
+    parts: list[str] = []
+    for column in columns:
+        if (value := record.get(column)) is None:
+            continue
+        name = folded(column)
+        value = _decoded(name, value)
+        if isinstance(value, Unused):
+            return value
+        if name == "tools" and not isinstance(value, str):
+            parts += [_as_json(value)] if value else []
+        elif type(value) in (int, float) and len(columns) > 1:
+            # The answer to a sum. pandas writes NaN for an empty cell.
+            parts += [str(value)] if value == value else []
+        elif isinstance(value, list) and name in (*PREFERENCES, "messages"):
+            # Preference data often repeats the prompt at the start of each answer.
+            parts += list(dropwhile(set(parts).__contains__, _texts(value)))
+        else:
+            parts += _texts(value)
+    return "\n".join(parts) if parts else NO_TEXT
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, Mapping) and ("role" in value or ("from" in value and "value" in value))
+
+
+def _cell_text(value: Any) -> str | Unused:
+    if isinstance(value, str | Unused):
+        return value
+    if parts := list(_texts(value)):
+        return "\n".join(parts)
+    return NO_TEXT if value is None or isinstance(value, Mapping | list | tuple) else NOT_TEXT
+
+
+def _texts(value: Any) -> Iterator[str]:
+    value = _listed(value)
+    if isinstance(value, str):
+        if value:
+            yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif isinstance(value, Mapping) and not str(value.get("type")).startswith(_MEDIA):
+        yield from _first(value, _REASONING)
+        yield from _first(value, _CONTENT) or _texts([value.get(key) for key in _TURN if _is_turn(value)])
+        calls = _listed(value.get("tool_calls")) or value.get("function_call") or []
+        for call in [value] if value.get("type") == "tool_use" else _as_list(calls):
+            yield _call_text(call)
+
+
+def _is_turn(value: Mapping[str, Any]) -> bool:
+    return "assistant" in value or "output" in value
+
+
+def _first(message: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
+    """The keys are names for the same thing, and some exports fill in two of them."""
+    for key in keys:
+        if key in message and (texts := list(_texts(message[key]))):
+            return texts
+    return []
+
+
+def _call_text(call: Any) -> str:
+    """As LLaMA-Factory's function_call turns spell it, without the call's id."""
+    if not isinstance(call, Mapping):
+        return call if isinstance(call, str) else _as_json(call)
+    call = call["function"] if isinstance(call.get("function"), Mapping) else call
+    arguments = call.get("arguments") or call.get("input") or {}
+    if isinstance(arguments, str) and not isinstance(parsed := _parsed(arguments), Unused):
+        arguments = parsed
+    return _as_json({"name": call.get("name"), "arguments": arguments})
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(_without_nulls(value), ensure_ascii=False, default=str)
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives every mapping the keys of all the others in its column, as nulls."""
+    value = _listed(value)
+    if isinstance(value, Mapping):
+        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _listed(value: Any) -> Any:
+    """pandas holds a list as a NumPy array."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _decoded(name: str, value: Any) -> Any:
+    """The list or message that a string spells, in a column that holds those."""
+    if not isinstance(value, str) or name not in ENCODED:
+        return _listed(value)
+    if name in _LISTS and _SPELLED_LIST.match(value):
+        return _parsed(value)
+    if name == "tools" and _SPELLED_LIST.match(value):
+        parsed = _parsed(value)
+        return value if isinstance(parsed, Unused) else parsed
+    # An answer may itself be JSON, so nothing but messages is unpacked.
+    if _SPELLED_MESSAGE.match(value) and all(map(is_message, _as_list(parsed := _parsed(value)))):
+        return parsed
+    return value
+
+
+def _parsed(text: str) -> Any:
+    """JSON, or what pandas and datasets write into a CSV file."""
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        literal = _NUMPY_TOKEN.sub(lambda match: (match[1] or "") + ("," if match[2] else ""), text.strip())
+    try:
+        return ast.literal_eval(literal)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return _BROKEN_LIST
