@@ -20,7 +20,11 @@ _TAIL = re.compile(
     r"(?P<term>.*?[^\s,;，])(?:(?:\s+|(?<!\d)\s*[,;，]\s*|[,;](?!\d{3}\b))(?P<count>[0-9]{1,15}))?"
     r"(?:[\s,;]+(?P<tag>[A-Za-z]+))?"
 )
-_NUMBER = re.compile(r"\d[\d,.]*")
+_NUMBER = re.compile(r"[0-9][0-9,]{0,18}(\.[0-9]+([eE]\+?[01]?[0-9])?)?")
+_QUOTED = re.compile(r'".+"')
+_HALF_QUOTED = re.compile(r'"[^"\t]+\t[^"\t]*"\t|[^"\t]*[^"\t\d]"\t')
+_CSV_ROW = re.compile(r'("[^"]+")[,;]"?([0-9]+)"?(?:[,;]"?[A-Za-z]*"?)?')
+_TOTAL = re.compile(r"(?i)(total|合计|总计)\t")
 _HEADER = re.compile(r"(?i)\W*(words?|terms?|词语?|词条)\W+(count|freq|frequency|df|词频|频次)\b.*")
 #: A longer line is no term with a count, and whoever takes the term states the limit.
 _LONG_LINE = 300
@@ -68,9 +72,9 @@ def read_terms(
     "Windows 10" and "云计算 5" have one shape, so the file as a whole decides which a line is.
     """
     place = f"{flag} {path}"
-    lines = [(number, line) for number, line in numbered_lines(path, encoding, place) if line.strip(",; ")]
-    headers = [index for index, (_, line) in enumerate(lines[:5]) if _HEADER.fullmatch(line)]
-    entries = [_entry(place, *row) for row in lines[headers[0] + 1 if headers else 0 :]]
+    lines = _body(numbered_lines(path, encoding, place))
+    _check_columns(place, [(number, line) for number, line in lines if "\t" in line])
+    entries = [_entry(*row) for row in lines]
     if not entries:
         raise TokextError(f"{place}: the file is empty. Put one term on each line.")
     has_tail = _tails(entries, expected=flag == "--dictionary")
@@ -85,17 +89,49 @@ def read_terms(
     return dict(counts)
 
 
-def _entry(place: str, number: int, line: str) -> _Entry:
+def _body(numbered: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Without blank lines and comments, nor the title, header and total that a spreadsheet adds."""
+    lines = [row for row in numbered if row[1].strip(",; ") and not row[1].startswith(("# ", "```"))]
+    for index, (number, line) in enumerate(lines[:5]):
+        if _HEADER.fullmatch(line):
+            lines = lines[index + 1 :]
+            break
+        # A title has no count, and a blank line sets it apart from lines that all have one.
+        apart = index + 1 < len(lines) and lines[index + 1][0] > number + 1
+        if apart and all(("\t" in text) == (at > index) for at, (_, text) in enumerate(lines)):
+            lines = lines[index + 1 :]
+            break
+    if len(lines) > 2 and _TOTAL.match(lines[-1][1]):
+        *counts, total = (_entry(*row).frequency for row in lines)
+        return lines[:-1] if sum(counts) == total else lines
+    return lines
+
+
+def _check_columns(place: str, lines: list[tuple[int, str]]) -> None:
+    """A few spoilt counts, as real lists have, lose no term. Mostly other things mean another table."""
+    seconds = [(number, line, _fields(line)[1]) for number, line in lines]
+    odd = [row for row in seconds if not _NUMBER.match(row[2]) and not _TAG.fullmatch(row[2])]
+    # A spreadsheet quotes a cell that holds a tab or a line break, which cuts the term in two here.
+    cut = [row for row in seconds if _HALF_QUOTED.match(row[1])]
+    if cut or len(odd) * 2 > len(lines):
+        number, line, _ = (cut or odd)[0]
+        raise TokextError(
+            f"{place}, line {number}: {line[:40]!r} is not TERM [COUNT] [TAG]. Put one term on each line."
+        )
+
+
+def _fields(line: str) -> list[str]:
+    fields = filter(None, map(str.strip, line.split("\t")))
+    return [field[1:-1].replace('""', '"') if _QUOTED.fullmatch(field) else field for field in fields]
+
+
+def _entry(number: int, line: str) -> _Entry:
     if "\t" in line:
-        term, *rest = (field.strip() for field in line.split("\t"))
-        first, *rest = " ".join(rest).split()
-        numbers = [field for field in (first, *rest) if _NUMBER.fullmatch(field)]
-        if not _NUMBER.fullmatch(first) and not _TAG.fullmatch(first):
-            raise TokextError(
-                f"{place}, line {number}: {line[:40]!r} is not TERM [COUNT] [TAG]. Put one term on each line."
-            )
-        count = numbers[0].replace(",", "").partition(".")[0][:15] if numbers else "1"
-        return _Entry(number, line, term, int(count), "tabbed")
+        term, *rest = _fields(line)
+        count = next((match[0] for field in rest if (match := _NUMBER.match(field))), "1")
+        return _Entry(number, line, term, round(float(count.replace(",", ""))), "tabbed")
+    if quoted := _CSV_ROW.fullmatch(line):
+        return _entry(number, f"{quoted[1]}\t{quoted[2]}")
     match = _TAIL.fullmatch(line) if len(line) < _LONG_LINE else None
     if not match or not (match["count"] or match["tag"]):
         return _Entry(number, line, line, 1, "none")

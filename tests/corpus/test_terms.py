@@ -21,6 +21,9 @@ def file(tmp_path):
     [
         ("版权\t13204281\n字符串 \t 395499\r", {"版权": 13204281, "字符串": 395499}),
         ("\ufeffword\tcount\r\n版权\t1,204\tn\r\n\t\r\n", {"版权": 1204}),
+        ("Report\n\n# Source: x\n版权\t2\n专利\t3\nTotal\t5", {"版权": 2, "专利": 3}),
+        ('```tsv\n"版权"\t"1.2E+03"\n专利\t12?\n商标\tn/a\n```', {"版权": 1200, "专利": 12, "商标": 1}),
+        ('"word","count"\n"Windows 10","3"', {"Windows 10": 3}),
         ("人工智能 5 n", {"人工智能": 5}),
         ("Edu Trust认证 2000", {"Edu Trust认证": 2000}),
         (
@@ -54,6 +57,7 @@ def test_a_number_in_a_plain_list_is_part_of_its_term(file):
         ("Windows 10\nvitamin B 12", "line 1: cannot tell.*Windows 10<TAB>1"),
         ("客机\n波音 747\n空客", "line 2: cannot tell"),
         ("人工智能 5 n\ntype 2 diabetes", "line 2: cannot tell"),
+        ('"版\n权"\t5\n专利\t3', "line 2: .* is not TERM"),
         ("1\t版权\n2\t专利", "line 1: .* is not TERM"),
     ],
 )
