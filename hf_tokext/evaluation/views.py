@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ..corpus import MAX_DOCUMENT_BYTES
 from ..errors import TokextError
 from ..formats.locate import Source
 from ..formats.source import read_vocabulary
 from . import reach
-
-_MAX_TEXT_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,10 @@ def show(
 
 def _checked(text: Any) -> str | list[int]:
     if isinstance(text, str):
-        if len(text.encode(errors="replace")) > _MAX_TEXT_BYTES:
-            raise TokextError(f"show takes texts of up to {_MAX_TEXT_BYTES // 10**6} MB. Pass a part of it.")
+        if len(text.encode(errors="replace")) > MAX_DOCUMENT_BYTES:
+            raise TokextError(
+                f"show takes texts of up to {MAX_DOCUMENT_BYTES // 10**6} MB. Pass a part of it."
+            )
         if re.search("[\ud800-\udfff]", text):
             raise TokextError(f"{text[:40]!r} holds a lone surrogate. Pass the text in UTF-8.")
         return text

@@ -39,7 +39,13 @@ def test_a_config_and_a_split_are_streamed(hub):
     corpus = Corpus("me/wiki:zh", "me/wiki:zh:test", "me/wiki:en")
     assert list(corpus) == ["你好", "世界\n", "再见", "hello"]
     first = corpus.summary()["sources"][0]
-    assert first == {"source": "me/wiki:zh", "documents": 2, "bytes": 13, "skipped": {"blank": 1}}
+    assert first == {
+        "source": "me/wiki:zh",
+        "documents": 2,
+        "bytes": 13,
+        "skipped": {"blank": 1},
+        "columns": ["text"],
+    }
 
 
 def test_later_shards_are_not_fetched_before_they_are_needed(hub):
@@ -94,7 +100,7 @@ def test_local_paths_and_slips_in_them_never_reach_the_hub(hub, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/a.jsonl").write_text('{"text": "a"}')
     assert list(Corpus("data/a.jsonl", "data")) == ["a", "a"]
-    for slip in ("data/b", "dtaa/a.jsonl", "dtaa/a.txt.gz", "dtaa"):
+    for slip in ("data/b.txt", "dtaa/a.jsonl", "dtaa/a.txt.gz", "dtaa"):
         with pytest.raises(TokextError, match="no such file or folder"):
             Corpus(slip)
     assert hub.log == []
