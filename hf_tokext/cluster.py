@@ -8,7 +8,7 @@ from .corpus import Corpus, CorpusLike, as_corpus
 from .corpus.dividing import Division
 from .editing.counting import MAX_TOKENS
 from .editing.models import open_model
-from .editing.stored_counts import write_counts
+from .editing.stored_counts import counts_output, write_counts
 from .encoding.exact import one_thread
 from .encoding.gathering import gather, task_output
 from .encoding.run import Run, Settings
@@ -40,7 +40,8 @@ class _TextStep(_Step):
         self, tokenizer: Source, output: str | os.PathLike[str], corpus: CorpusLike | None, family: str | None
     ) -> None:
         super().__init__(output)
-        self.tokenizer = os.path.abspath(tokenizer) if os.path.exists(tokenizer) else os.fspath(tokenizer)
+        local = os.path.expanduser(tokenizer)
+        self.tokenizer = os.path.abspath(local) if os.path.exists(local) else os.fspath(tokenizer)
         # Listed once, here, so that every task divides the same files.
         self.corpus = None if corpus is None else as_corpus(corpus)
         self.family = family
@@ -128,6 +129,10 @@ class CountStep(_TextStep):
         base = open_model(read_vocabulary(self.tokenizer, family=self.family), "extend").vocabulary()
         corpus, task, tasks = self._share(data, rank, world_size)
         texts = Division(corpus, task=task, tasks=tasks).texts()
-        with self.track_time("task"), one_thread():
-            kept = write_counts(base, texts, corpus, Path(self.output), rank, world_size, self.max_tokens)
+        with (
+            self.track_time("task"),
+            one_thread(),
+            counts_output(Path(self.output), rank, world_size, corpus) as output,
+        ):
+            kept = write_counts(base, texts, corpus, output, world_size, self.max_tokens)
         self.stat_update("tokens kept", value=kept, unit="task")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..formats.locate import Source
 from ..formats.source import read_vocabulary
-from ..writer import Folder, ensure_writable, write_folder
+from ..writer import Folder, TokenizerOutput
 
 
 def convert(
@@ -17,14 +17,11 @@ def convert(
     overwrite: bool = False,
 ) -> Folder:
     """`source` is a folder, a model file or a Hub id. `output` may be the source folder itself."""
-    ensure_writable(output, overwrite)
-    vocabulary = read_vocabulary(source, family=family)
-    return write_folder(
-        vocabulary,
-        output,
-        command="convert",
-        base=vocabulary,
-        settings={"auto_class": auto_class},
-        auto_class=auto_class,
-        overwrite=overwrite,
-    )
+    with TokenizerOutput(output, "convert", overwrite=overwrite, sources=[source]) as target:
+        vocabulary = read_vocabulary(source, family=family)
+        return target.write(
+            vocabulary,
+            base=vocabulary,
+            settings={"auto_class": auto_class},
+            auto_class=auto_class,
+        )

@@ -12,7 +12,7 @@ from ..formats.locate import Source
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
-from ..writer import Folder, ensure_writable, write_folder
+from ..writer import Folder, TokenizerOutput
 from .comparison import Comparison, Sample, compare
 from .counting import Counts, count
 from .learner import Standing, learn
@@ -65,54 +65,53 @@ def extend(
     """
     if add < 1:
         raise TokextError(f"--add {add}: pass 1 or more.")
-    ensure_writable(output, overwrite)
-    old = read_vocabulary(base, family=family)
-    model = open_model(old, "extend")
-    corpus, terms = as_corpus(corpus), read_words(words)
-    cut = None if segmenter is None else load_segmenter(segmenter)
-    # Read now, so that a fault in it shows before the long work.
-    held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
-    rules = Rules(old, protect, punctuation=punctuation, join_digits=join_digits)
+    corpus = as_corpus(corpus)
+    inputs = [corpus, words, protect, eval_corpus]
+    with TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs) as target:
+        old = read_vocabulary(base, family=family)
+        model = open_model(old, "extend")
+        terms = read_words(words)
+        cut = None if segmenter is None else load_segmenter(segmenter)
+        # Read now, so that a fault in it shows before the long work.
+        held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
+        rules = Rules(old, protect, punctuation=punctuation, join_digits=join_digits)
 
-    refused = add_terms(model, rules, terms) if terms else {}
-    for_words = len(model.new)
-    if for_words > add:
-        raise TokextError(
-            f"--add {add}: the --words alone need {for_words:,} pieces. Pass --add {for_words} or more."
-        )
-
-    sample = Sample()
-    symbols = Symbols(model.vocabulary())
-    if stored := counts_folder(corpus):
-        if cut:
+        refused = add_terms(model, rules, terms) if terms else {}
+        for_words = len(model.new)
+        if for_words > add:
             raise TokextError(
-                f"{stored}: these counts know no words. Leave out --segmenter, or pass the text."
+                f"--add {add}: the --words alone need {for_words:,} pieces. Pass --add {for_words} or more."
             )
-        counts, notes = read_counts(stored, model.vocabulary(), corpus, sample)
-    else:
-        counts, notes = count(symbols, sample.watch(corpus.read(progress)), cut), ()
-    learn_pieces(model, rules, symbols, counts, add, progress)
-    notes += _ascii_note(sample.texts) if rules.protects_ascii else ()
-    if (found := len(model.new)) < add:
-        cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
-        raise TokextError(
-            " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *notes])
-        )
 
-    new = model.vocabulary()
-    comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
-    progress("Writing and checking", 0, None)
-    settings = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
-    folder = write_folder(
-        new,
-        output,
-        command="extend",
-        base=old,
-        settings=settings | rules.settings | ({"segmenter": cut.method} if cut else {}),
-        corpus=corpus.summary(),
-        auto_class=auto_class,
-        overwrite=overwrite,
-    )
+        sample = Sample()
+        symbols = Symbols(model.vocabulary())
+        if stored := counts_folder(corpus):
+            if cut:
+                raise TokextError(
+                    f"{stored}: these counts know no words. Leave out --segmenter, or pass the text."
+                )
+            counts, notes = read_counts(stored, model.vocabulary(), corpus, sample)
+        else:
+            counts, notes = count(symbols, sample.watch(corpus.read(progress)), cut), ()
+        learn_pieces(model, rules, symbols, counts, add, progress)
+        notes += _ascii_note(sample.texts) if rules.protects_ascii else ()
+        if (found := len(model.new)) < add:
+            cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
+            raise TokextError(
+                " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *notes])
+            )
+
+        new = model.vocabulary()
+        comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
+        progress("Writing and checking", 0, None)
+        settings = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
+        folder = target.write(
+            new,
+            base=old,
+            settings=settings | rules.settings | ({"segmenter": cut.method} if cut else {}),
+            corpus=corpus.summary(),
+            auto_class=auto_class,
+        )
     return Extension(
         folder,
         len(old),

@@ -8,11 +8,11 @@ from typing import Literal
 
 from ..corpus import CorpusLike
 from ..errors import TokextError
+from ..formats.fingerprint import fingerprint
 from ..formats.locate import Source
-from ..formats.provenance import fingerprint
 from ..formats.source import read_vocabulary
 from ..vocabulary import Piece, PieceType, SentencePieceModel, Vocabulary
-from ..writer import Folder, ensure_writable, write_folder
+from ..writer import Folder, TokenizerOutput
 from .models import open_model
 from .reaching import reach
 from .rules import Rules, reserved_texts
@@ -54,36 +54,38 @@ def merge(
         raise TokextError(
             "--classic is the usual recipe exactly, and protects nothing. Leave out it or --protect."
         )
-    ensure_writable(output, overwrite)
-    old, given = read_vocabulary(base, family=family), read_vocabulary(donor)
-    for source, vocabulary in ((base, old), (donor, given)):
-        if not isinstance(vocabulary.model, SentencePieceModel):
-            raise TokextError(
-                f"{source}: not a SentencePiece model, and merge joins two of those. Use hf-tokext extend."
+    with TokenizerOutput(
+        output, "merge", overwrite=overwrite, sources=[base, donor], inputs=[protect]
+    ) as target:
+        old, given = read_vocabulary(base, family=family), read_vocabulary(donor)
+        for source, vocabulary in ((base, old), (donor, given)):
+            if not isinstance(vocabulary.model, SentencePieceModel):
+                raise TokextError(
+                    f"{source}: not a SentencePiece model, and merge joins two of those. "
+                    "Use hf-tokext extend."
+                )
+        _refuse_collisions(old, given, donor)
+
+        if classic:
+            new, skipped = merge_classic(old, given)
+            settings = {}
+        else:
+            rules = Rules(old, "ascii" if protect is None else protect, join_digits=True)
+            new, skipped = merge_safely(old, given, rules)
+            settings = rules.settings
+        pieces = tuple(piece.text for piece in new.entries[len(old) :])
+        if not pieces:
+            reasons = "; ".join(
+                f"{len(texts):,} skipped, as each {reason}" for reason, texts in skipped.items()
             )
-    _refuse_collisions(old, given, donor)
+            raise TokextError(f"{donor}: adds nothing to the base ({reasons}). Choose another donor.")
 
-    if classic:
-        new, skipped = merge_classic(old, given)
-        settings = {}
-    else:
-        rules = Rules(old, "ascii" if protect is None else protect, join_digits=True)
-        new, skipped = merge_safely(old, given, rules)
-        settings = rules.settings
-    pieces = tuple(piece.text for piece in new.entries[len(old) :])
-    if not pieces:
-        reasons = "; ".join(f"{len(texts):,} skipped, as each {reason}" for reason, texts in skipped.items())
-        raise TokextError(f"{donor}: adds nothing to the base ({reasons}). Choose another donor.")
-
-    folder = write_folder(
-        new,
-        output,
-        command="merge",
-        base=old,
-        settings={"classic": classic, "donor": fingerprint(given)} | settings,
-        auto_class=auto_class,
-        overwrite=overwrite,
-    )
+        folder = target.write(
+            new,
+            base=old,
+            settings={"classic": classic, "donor": fingerprint(given)} | settings,
+            auto_class=auto_class,
+        )
     return Merge(folder, len(old), pieces, tuple(text for text in pieces if text not in given.ids), skipped)
 
 

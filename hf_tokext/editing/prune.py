@@ -20,7 +20,7 @@ from ..formats.locate import Source
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
 from ..vocabulary import PipelineModel, Vocabulary
-from ..writer import Folder, ensure_writable, write_folder
+from ..writer import Folder, TokenizerOutput
 from .comparison import Comparison, Sample, compare
 from .counting import blocks
 from .models import BPE, Model, open_model
@@ -54,35 +54,39 @@ def prune(
     """Write `base` without the `remove` pieces whose loss costs `corpus` least, and the map of its ids."""
     if remove < 1:
         raise TokextError(f"--remove {remove}: pass 1 or more.")
-    ensure_writable(output, overwrite)
-    old = read_vocabulary(base, family=family)
-    model = open_model(old, "prune")
-    if remove > (most := len(_removable(model))):
-        raise TokextError(
-            f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control tokens "
-            f"that keep every text encodable. Pass --remove {most} or less."
-        )
     corpus, sample = as_corpus(corpus), Sample()
-    held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
-    uses = count_uses(old, sample.watch(corpus.read(progress)))
-
-    removed = least_needed(model, uses, remove)
-    new = without(old, set(removed))
-    old_to_new = tuple(new.ids.get(piece.text) for piece in old.entries)
-    id_map = {"version": 1, "old_size": len(old), "new_size": len(new), "old_to_new": old_to_new}
-    comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
-    progress("Writing and checking", 0, None)
-    folder = write_folder(
-        new,
+    with TokenizerOutput(
         output,
-        command="prune",
-        base=old,
-        settings={"remove": remove},
-        corpus=corpus.summary(),
-        auto_class=auto_class,
+        "prune",
         overwrite=overwrite,
-        extra_files={ID_MAP_FILE: json.dumps(id_map).encode() + b"\n"},
-    )
+        sources=[base],
+        inputs=[corpus, eval_corpus],
+        names=[ID_MAP_FILE],
+    ) as target:
+        old = read_vocabulary(base, family=family)
+        model = open_model(old, "prune")
+        if remove > (most := len(_removable(model))):
+            raise TokextError(
+                f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control "
+                f"tokens that keep every text encodable. Pass --remove {most} or less."
+            )
+        held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
+        uses = count_uses(old, sample.watch(corpus.read(progress)))
+
+        removed = least_needed(model, uses, remove)
+        new = without(old, set(removed))
+        old_to_new = tuple(new.ids.get(piece.text) for piece in old.entries)
+        id_map = {"version": 1, "old_size": len(old), "new_size": len(new), "old_to_new": old_to_new}
+        comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
+        progress("Writing and checking", 0, None)
+        folder = target.write(
+            new,
+            base=old,
+            settings={"remove": remove},
+            corpus=corpus.summary(),
+            auto_class=auto_class,
+            extra_files={ID_MAP_FILE: json.dumps(id_map).encode() + b"\n"},
+        )
     names = tuple(old.readable(old.ids[text]) for text in removed)
     return Pruning(folder, names, sum(uses[text] > 0 for text in removed), old_to_new, comparison)
 

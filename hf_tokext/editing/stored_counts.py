@@ -19,8 +19,8 @@ import numpy as np
 from ..corpus import Corpus
 from ..corpus import corpus as reading
 from ..errors import TokextError
-from ..formats.placing import replacing
-from ..formats.provenance import fingerprint
+from ..files.output import FileOutput
+from ..formats.fingerprint import fingerprint
 from ..vocabulary import Vocabulary
 from .comparison import Sample
 from .counting import Counts, blocks, count
@@ -72,8 +72,15 @@ class Total:
         return kept
 
 
+def counts_output(folder: Path, task: int, tasks: int, corpus: Corpus) -> FileOutput:
+    # An archive starts with the name of its first entry.
+    return FileOutput(
+        folder / _name(task, tasks), "CountStep", lambda head: b"record.npy" in head, inputs=[corpus]
+    )
+
+
 def write_counts(
-    base: Vocabulary, texts: Iterable[str], corpus: Corpus, folder: Path, task: int, tasks: int, limit: int
+    base: Vocabulary, texts: Iterable[str], corpus: Corpus, output: FileOutput, tasks: int, limit: int
 ) -> int:
     """`corpus` tells what was read, once `texts` are used up. Returns how many symbols were kept."""
     symbols, sample = Symbols(base), Sample()
@@ -92,9 +99,10 @@ def write_counts(
         "corpus": corpus.summary(),
         "sample": sample.texts[:: min(tasks, len(sample.texts) or 1)],
     }
-    with replacing(folder / _name(task, tasks)) as file:
+    with output.open() as file:
         text = np.frombuffer(json.dumps(record).encode(), np.uint8)
         np.savez(file, record=text, keys=kept.keys, symbols=kept.symbols)
+    output.publish()
     return len(kept.symbols)
 
 
@@ -114,8 +122,8 @@ def read_counts(
     if odd := sorted({_name(task, tasks) for task in range(tasks)} ^ set(found)):
         cause = "is from another run. Delete it" if odd[0] in found else "is missing. Run the job again"
         raise TokextError(f"{folder}: {odd[0]} {cause}.")
-    records, wanted = [_record(folder / name) for name in found], fingerprint(base)
-    if any(record["base"] != wanted for record in records):
+    records = [_record(folder / name) for name in found]
+    if any(fingerprint(base, stored) != stored for stored in {record["base"] for record in records}):
         raise TokextError(
             f"{folder}: counted with another tokenizer. Pass that one as the base, and without --words."
         )

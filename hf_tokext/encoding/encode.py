@@ -9,7 +9,7 @@ from ..formats.locate import Source
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
 from .output import Output
-from .pool import usable_cores
+from .pool import refuse_unguarded_import, usable_cores
 from .run import Encoded, Run, Settings
 
 
@@ -37,7 +37,9 @@ def encode(
     if workers is not None and workers < 1:
         raise TokextError(f"--workers {workers}: pass 1 or more.")
     settings = Settings(format, pack, special_tokens, eos, parse_control_tokens)
-    folder, corpus = Output(output), as_corpus(corpus)
+    refuse_unguarded_import()
+    corpus = as_corpus(corpus)
+    folder = Output(output, [corpus])
     run = Run(
         read_vocabulary(tokenizer, family=family, words=True),
         settings,

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..formats.placing import replacing
+from ..files.atomic import replacing
 from .arrays import Rows, make_rows, offsets_of, opened
 from .parquet import write_column
 

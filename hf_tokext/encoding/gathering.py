@@ -15,8 +15,9 @@ _SUMS = ("documents", "rows", "tokens", "dropped_tokens")
 
 def task_output(output: str | os.PathLike[str], task: int, tasks: int) -> Output:
     whole = Output(output)
-    if (whole.path / MANIFEST).exists():
+    if whole.finished():
         raise TokextError(f"{output}: holds a finished output. Delete it, or choose another folder.")
+    whole.refuse_other_shards()
     return Output(whole.stage / _task_name(task, tasks))
 
 
@@ -24,7 +25,10 @@ def gather(path: str | os.PathLike[str]) -> Encoded:
     output = Output(path)
     with output.held():
         manifest = output.finished()
-        if manifest is None:
+        if manifest is not None:
+            output.discard_stage()
+        else:
+            output.refuse_other_shards()
             tasks = _finished_tasks(output)
             manifest = _joined(output, list(tasks.values()))
             output.finish(manifest, [task / file["name"] for task in tasks for file in tasks[task]["files"]])

@@ -1,8 +1,9 @@
 """The output folder. All work happens in a hidden folder inside it, and the manifest is the last to leave."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import TokextError
+from ..files.atomic import write_file
+from ..files.output import FolderOutput
 from ..formats.files import read_json
-from ..formats.placing import ensure_writable, write_file
+from ..formats.own_files import peek_json
 from ..runtime.glm_saving import config_bytes
 from .files import checksum
 
@@ -24,30 +27,41 @@ TASKS = "task-*-of-*"
 JOB = ("tokenizer", "settings", "reading")
 
 _JOB_FILE = "job.json"
+#: Holds the checksum of the manifest that the unfinished run was told to replace.
+_REPLACES_FILE = "replaces"
 _LOCK_FILE = "lock"
-_OURS = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tokens.idx")
+_STAGED = re.compile(r"lock|job\.json|\.hf-tokext-.*|task-\d+-of-\d+")
+_SHARD_NAMES = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tokens.idx")
 #: The workers of a killed run take a moment to end.
 LOCK_SECONDS = 5
 
 
 class Output:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(path)
-        self.path = ensure_writable(path, overwrite=True)
+    def __init__(self, path: str | os.PathLike[str], inputs: Iterable[object] = ()) -> None:
+        # `begin` decides whether an earlier output may be replaced, since the same job may go on with it.
+        self._folder = FolderOutput(
+            path, "encode", "an output", _own_files, overwrite=True, names=[MANIFEST], inputs=inputs
+        )
+        self.name, self.path, self.shown = self._folder.name, self._folder.path, self._folder.shown
         self.stage = self.path / STAGE
+        self._published = False
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keeps other runs out. Afterwards the stage stays only if it holds work that is not published."""
-        lock = FileLock(self.stage / _LOCK_FILE, timeout=LOCK_SECONDS)
         try:
-            self.stage.mkdir(parents=True, exist_ok=True)
-            with lock:
-                try:
-                    yield
-                finally:
-                    if (self.path / MANIFEST).exists() or not self._begun():
-                        shutil.rmtree(self.stage, ignore_errors=True)
+            with self._folder:
+                self._refuse_strangers_stage()
+                self.stage.mkdir(parents=True, exist_ok=True)
+                # Workers inherit this lock, so it waits for those of a killed run.
+                with FileLock(self.stage / _LOCK_FILE, timeout=LOCK_SECONDS):
+                    try:
+                        self._finish_released_run()
+                        yield
+                    finally:
+                        if self._published or not self._begun():
+                            self._clear_stage()
+                            shutil.rmtree(self.stage, ignore_errors=True)
         except Timeout:
             raise TokextError(
                 f"{self.name}: another run is writing there. Wait for it, or stop it."
@@ -57,19 +71,30 @@ class Output:
                 f"{self.name}: cannot be written ({error.strerror}). Mend that, and run this again to go on."
             ) from None
 
+    def stored_fingerprints(self) -> list[str]:
+        """The tokenizer's hash in earlier work here and, for a cluster's task, in that of the other tasks."""
+        folders = [self.path, *(self.path.parent.glob(TASKS) if self.path.match(TASKS) else ())]
+        paths = (path for folder in folders for path in (folder / MANIFEST, folder / STAGE / _JOB_FILE))
+        entries = (peek_json(path).get("tokenizer") for path in paths)
+        return [entry.get("sha256", "") for entry in entries if isinstance(entry, dict)]
+
     def begin(self, job: dict[str, Any], *, overwrite: bool) -> dict[str, Any] | None:
-        """Returns the manifest if this job is finished already, and refuses the work of any other."""
-        manifest = self.finished()
+        """Returns the manifest if this job is finished already, and refuses the work of any other.
+
+        An earlier output stays whole until `finish` replaces it.
+        """
+        manifest, replaces = self.finished(), self.stage / _REPLACES_FILE
+        self.refuse_other_shards()
+        old = (checksum(self.path / MANIFEST) or "").encode()
+        is_replacing = self._begun() and replaces.exists() and replaces.read_bytes() == old
         if overwrite:
-            # The manifest goes first, so that a kill leaves nothing that claims to be whole.
-            for path in (self.path / MANIFEST, *self._our_files()):
-                path.unlink(missing_ok=True)
             self._clear_stage()
-        elif manifest:
+            write_file(replaces, old)
+        elif manifest and not (is_replacing and not _difference(self._read(self.stage / _JOB_FILE), job)):
             self.refuse_other(manifest, job, "a finished output")
+            # Unless it is the work of a later --overwrite, the stage is left from a run killed at its end.
+            self._published = not is_replacing
             return manifest
-        elif found := self._our_files():
-            raise self.other(f"{found[0].name}, but no {MANIFEST}")
         elif any(self.stage.glob(TASKS)):
             raise self.other("the unfinished output of a cluster's tasks")
         elif self._begun():
@@ -78,10 +103,11 @@ class Output:
         return None
 
     def finished(self) -> dict[str, Any] | None:
-        """The manifest, if there is one, after moving any files that a killed run had left behind."""
-        if (self.stage / MANIFEST).exists():
-            self._publish()
         return self._read(self.path / MANIFEST) if (self.path / MANIFEST).exists() else None
+
+    def refuse_other_shards(self) -> None:
+        """A loader would take any file that is named like a shard for part of the output."""
+        self._folder.check(path.name for path in _shard_files(self.path))
 
     def refuse_damage(self, manifest: Mapping[str, Any]) -> None:
         for file in manifest["files"]:
@@ -96,30 +122,40 @@ class Output:
         )
 
     def finish(self, manifest: Mapping[str, Any], staged: list[Path]) -> None:
-        """`staged` has the place of each of the manifest's files. From here on, a rerun only moves them."""
-        places = [path.relative_to(self.stage).as_posix() for path in staged]
-        write_file(self.stage / "places.json", config_bytes({"places": places}))
-        write_file(self.stage / MANIFEST, config_bytes(manifest))
-        self._publish()
+        """`staged` has the place of each of the manifest's files."""
+        names = [file["name"] for file in manifest["files"]]
+        with self._folder.staging({MANIFEST: config_bytes(manifest)}) as folder:
+            # Backwards, so that the first file is there only when all are.
+            files = dict(reversed(list(zip(names, staged, strict=True))))
+            self._folder.publish(MANIFEST, staged={**files, MANIFEST: folder / MANIFEST})
+        self._published = True
 
-    def _publish(self) -> None:
-        places = read_json(self.stage / "places.json")["places"]
-        # Backwards, so that the first file is there only when all are.
-        for place, file in reversed(
-            list(zip(places, self._read(self.stage / MANIFEST)["files"], strict=True))
-        ):
-            if (self.stage / place).exists():
-                (self.stage / place).replace(self.path / file["name"])
-        (self.stage / MANIFEST).replace(self.path / MANIFEST)
+    def discard_stage(self) -> None:
+        self._published = True
+
+    def _finish_released_run(self) -> None:
+        """Release 0.1.0 staged the manifest, with a list of places, before it moved the files."""
+        if (self.stage / MANIFEST).exists():
+            places = read_json(self.stage / "places.json")["places"]
+            for place, file in zip(places, self._read(self.stage / MANIFEST)["files"], strict=True):
+                if (self.stage / place).exists():
+                    self._folder.check([file["name"]])
+                    (self.stage / place).replace(self.path / file["name"])
+            (self.stage / MANIFEST).replace(self.path / MANIFEST)
 
     def _begun(self) -> bool:
         return any(self.stage.glob("[0-9]*.json")) or any(self.stage.glob(TASKS))
 
-    def _our_files(self) -> list[Path]:
-        return sorted(path for pattern in _OURS for path in self.path.glob(pattern))
+    def _refuse_strangers_stage(self) -> None:
+        names = os.listdir(self.stage) if self.stage.is_dir() else []
+        if self.stage.is_file() or (names and not any(map(_STAGED.fullmatch, names))):
+            raise TokextError(
+                f"{self.name}: encode needs the name {STAGE} there. Move that, or choose another -o."
+            )
 
     def _clear_stage(self) -> None:
-        for path in self.stage.iterdir():
+        # The job goes last, since the notes of finished shards mean nothing without it.
+        for path in sorted(self.stage.iterdir(), key=lambda path: path.name == _JOB_FILE):
             if path.is_dir():
                 shutil.rmtree(path)
             elif path.name != _LOCK_FILE:
@@ -134,12 +170,31 @@ class Output:
         return record
 
     def refuse_other(self, old: Mapping[str, Any], new: Mapping[str, Any], what: str) -> None:
-        if old["tokenizer"] != new["tokenizer"]:
-            raise self.other(f"{what} of another tokenizer")
-        if old["reading"]["files"] != new["reading"]["files"]:
-            raise self.other(f"{what} of another corpus")
-        for group in ("settings", "reading"):
-            for name, value in new[group].items():
-                # What a run had finished before a broken record stopped it is no different with --skip-bad.
-                if old[group].get(name) != value and (name, value) != ("skip_bad", True):
-                    raise self.other(f"{what} with {name}={old[group].get(name)}, not {value}")
+        if difference := _difference(old, new):
+            raise self.other(f"{what} {difference}")
+
+
+def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    if old["tokenizer"] != new["tokenizer"]:
+        return "of another tokenizer"
+    if old["reading"]["files"] != new["reading"]["files"]:
+        return "of another corpus"
+    for group in ("settings", "reading"):
+        for name, value in new[group].items():
+            # What a run had finished before a broken record stopped it is no different with --skip-bad.
+            if old[group].get(name) != value and (name, value) != ("skip_bad", True):
+                return f"with {name}={old[group].get(name)}, not {value}"
+    return None
+
+
+def _shard_files(folder: Path) -> list[Path]:
+    return sorted(path for pattern in _SHARD_NAMES for path in folder.glob(pattern))
+
+
+def _own_files(folder: Path) -> list[Path]:
+    """Our manifest, and the files that it lists."""
+    manifest = peek_json(folder / MANIFEST)
+    if not {"format", "files", *JOB} <= manifest.keys():
+        return []
+    listed = {file["name"] for file in manifest["files"]}
+    return [folder / MANIFEST, *(path for path in _shard_files(folder) if path.name in listed)]

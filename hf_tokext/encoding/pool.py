@@ -23,7 +23,20 @@ Result = TypeVar("Result")
 # A forked worker shares the loaded vocabulary. Elsewhere than on Linux, forking is not safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
+_WINDOWS_MAX_WORKERS = 61
+_UNGUARDED_EXIT = 86
+_UNGUARDED = (
+    "the workers could not start. On macOS and Windows each one imports your script again, so put the call "
+    'under `if __name__ == "__main__":`, or pass workers=1.'
+)
+
 _function: Any = None
+
+
+def refuse_unguarded_import() -> None:
+    """Stops a spawned worker that, while importing the user's script, runs into the call that started it."""
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise SystemExit(_UNGUARDED_EXIT)
 
 
 def usable_cores() -> int:
@@ -50,6 +63,8 @@ def in_order(
 ) -> Iterator[Result]:
     """The next call is prepared only when a worker is idle, so no more than `workers` cores are ever busy."""
     calls = iter(calls)
+    if sys.platform == "win32":
+        workers = min(workers, _WINDOWS_MAX_WORKERS)
     first = deque(islice(calls, 2 * (workers > 1)))
     rest = chain((first.popleft() for _ in range(len(first))), calls)
     if len(first) < 2:
@@ -58,6 +73,13 @@ def in_order(
     waiting: deque[Future[Result]] = deque()
     running: set[Future[Result]] = set()
     context = multiprocessing.get_context(START_METHOD)
+    if START_METHOD == "spawn":
+        # A worker that dies before it has read its large arguments can leave its parent waiting for ever.
+        probe = multiprocessing.get_context("spawn").Process()
+        probe.start()
+        probe.join()
+        if probe.exitcode == _UNGUARDED_EXIT:
+            raise TokextError(_UNGUARDED)
     try:
         with ProcessPoolExecutor(workers, context, _start, (function,)) as pool:
             for call in rest:

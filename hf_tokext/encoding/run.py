@@ -10,8 +10,8 @@ from typing import Any
 from ..corpus import CorpusLike, as_corpus
 from ..corpus.dividing import Division
 from ..errors import TokextError
+from ..formats.fingerprint import fingerprint
 from ..formats.folder import runtime_settings
-from ..formats.provenance import fingerprint
 from ..progress import Progress, silent
 from ..vocabulary import Vocabulary
 from .array_encoder import ArrayEncoder, too_long
@@ -72,10 +72,10 @@ class Run:
         limit = (MAX_WHOLE_BYTES, too_long(self.vocabulary)) if whole else None
         return Division(as_corpus(corpus), limit=limit, task=task, tasks=tasks)
 
-    def job(self, reading: Mapping[str, Any]) -> dict[str, Any]:
+    def job(self, reading: Mapping[str, Any], output: Output) -> dict[str, Any]:
         vocabulary, rules = self.vocabulary, runtime_settings(self.vocabulary)
         tokenizer = {
-            "sha256": fingerprint(vocabulary),
+            "sha256": fingerprint(vocabulary, *output.stored_fingerprints()),
             "tokens": len(vocabulary),
             "family": rules.family,
             "template": rules.single,
@@ -86,7 +86,6 @@ class Run:
 
     def write(self, division: Division, output: Output, *, overwrite: bool) -> Encoded:
         settings, kind = self.settings, id_type(len(self.vocabulary))
-        job = self.job({**division.identity(), "skip_bad": division.rules.skip_bad})
         self.progress("Loading the engines", 0, None)
         encoder = ArrayEncoder(
             self.vocabulary,
@@ -96,6 +95,7 @@ class Run:
             engine=self.engine,
         )
         with output.held(), lean_memory():
+            job = self.job({**division.identity(), "skip_bad": division.rules.skip_bad}, output)
             if manifest := output.begin(job, overwrite=overwrite):
                 self._confirm(division, output, manifest)
                 return result(output, manifest, {}, ["This output was finished already, and is intact."])
@@ -189,7 +189,7 @@ class Run:
 def result(
     output: Output, manifest: Mapping[str, Any], engines: Mapping[str, int], notes: list[str]
 ) -> Encoded:
-    path = Path(output.name)
+    path = output.shown
     files = tuple(path / file["name"] for file in manifest["files"])
     counts = (manifest[name] for name in ("documents", "rows", "tokens", "dropped_tokens"))
     documents, rows, tokens, dropped = counts

@@ -10,8 +10,8 @@ from xxhash import xxh3_128
 
 from ..corpus.blocks import Block
 from ..errors import TokextError
+from ..files.atomic import write_file
 from ..formats.files import read_json
-from ..formats.placing import write_file
 from ..runtime.glm_saving import config_bytes
 from .array_encoder import ArrayEncoder
 from .arrays import Texts, opened

@@ -1,13 +1,14 @@
 """Measures tokenizers on corpora, reading each corpus once."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..corpus import Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..extras import require
-from ..formats.placing import ensure_file_writable, write_file
+from ..files.output import FileOutput
 from ..progress import Progress, silent
 from . import health
 from .footprint import footprint
@@ -57,41 +58,45 @@ def evaluate(
         raise TokextError("--seeds and --impact-mb must be over 0.")
     if model_impact:
         require("torch", extra="torch", purpose="Model impact")
-    if html is not None:
-        ensure_file_writable(html)
     sources = corpus if isinstance(corpus, Mapping) else named([corpus], lambda _: "corpus")
     corpora = {name: as_corpus(source) for name, source in sources.items()}
     if not corpora:
         raise TokextError("No corpus: name a file, a folder or a dataset.")
-    labelled = None if gold is None else read_gold(gold, encoding)
-    subjects = load_subjects(tokenizers, trust_remote_code=trust_remote_code)
-    own = [
-        boundary_metrics(subject, labelled) | _parity_metrics(ratios) | footprint(subject)
-        for subject, ratios in zip(subjects, parity(subjects, parallel, encoding), strict=True)
-    ]
-    studies = []
-    for name, texts in corpora.items():
-        study, for_model = _read(name, texts, subjects, int(impact_mb * 1e6) * model_impact, progress)
-        words = WordSample(study.passages)
-        impacts: list[Mapping[str, Any]] = [_UNMEASURED_IMPACT] * len(subjects)
-        if model_impact:
-            from .impact import Trial
+    inputs = [*corpora.values(), gold, *parallel]
+    with nullcontext() if html is None else FileOutput(html, "evaluate", _is_report, inputs=inputs) as report:
+        labelled = None if gold is None else read_gold(gold, encoding)
+        subjects = load_subjects(tokenizers, trust_remote_code=trust_remote_code)
+        own = [
+            boundary_metrics(subject, labelled) | _parity_metrics(ratios) | footprint(subject)
+            for subject, ratios in zip(subjects, parity(subjects, parallel, encoding), strict=True)
+        ]
+        studies = []
+        for name, texts in corpora.items():
+            study, for_model = _read(name, texts, subjects, int(impact_mb * 1e6) * model_impact, progress)
+            words = WordSample(study.passages)
+            impacts: list[Mapping[str, Any]] = [_UNMEASURED_IMPACT] * len(subjects)
+            if model_impact:
+                from .impact import Trial
 
-            trial = Trial(name, for_model, impact_mb)
-            runs = [trial.run(subject, seeds, progress) for subject in subjects]
-            impacts, study.curves = [metrics for metrics, _ in runs], [curve for _, curve in runs]
-        for tally, fixed, impact in zip(study.tallies, own, impacts, strict=True):
-            result: dict[str, Any] = {"tokenizer": tally.subject.name, "corpus": name}
-            result.update(tally.metrics(study.text) | words.metrics(tally.subject), **fixed, **impact)
-            verdicts = health.verdicts(result, study.text.characters, extendable=tally.subject.extendable)
-            result.update(health.score(result), health=list(verdicts))
-            study.results.append(result)
-        studies.append(study)
-    if html is not None:
-        from .report import render
+                trial = Trial(name, for_model, impact_mb)
+                runs = [trial.run(subject, seeds, progress) for subject in subjects]
+                impacts, study.curves = [metrics for metrics, _ in runs], [curve for _, curve in runs]
+            for tally, fixed, impact in zip(study.tallies, own, impacts, strict=True):
+                result: dict[str, Any] = {"tokenizer": tally.subject.name, "corpus": name}
+                result.update(tally.metrics(study.text) | words.metrics(tally.subject), **fixed, **impact)
+                verdicts = health.verdicts(result, study.text.characters, extendable=tally.subject.extendable)
+                result.update(health.score(result), health=list(verdicts))
+                study.results.append(result)
+            studies.append(study)
+        if report:
+            from .report import render
 
-        write_file(html, render(subjects, studies).encode(errors="backslashreplace"))
+            report.write(render(subjects, studies).encode(errors="backslashreplace"))
     return [study.results[place] for place in range(len(subjects)) for study in studies]
+
+
+def _is_report(head: bytes) -> bool:
+    return b"<title>Tokenizer comparison</title>" in head
 
 
 def _parity_metrics(ratios: dict[str, Any] | None) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +12,14 @@ import numpy as np
 
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
+from ..files.output import FileOutput
 from ..formats.files import read_bytes, read_json
-from ..formats.placing import write_file
 from ..progress import Progress, silent
 from .subjects import Subject, Tokenizers, load_subjects, lost_bytes
 from .tally import code_points
 
 FORMAT = 1
+_ROUTED_LINE = re.compile(rb'\{"tokenizer":".*","input_ids":\[')
 _SNIPPET = 400
 _RIDGE = 1e-4
 #: From this leverage, a text is unlike all that were measured. At most so many are measured at a time.
@@ -137,6 +140,10 @@ class Router:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes what was learned, with each tokenizer's name and hash, but not the tokenizers."""
+        with _state_output(path) as output:
+            output.write(self._state_bytes())
+
+    def _state_bytes(self) -> bytes:
         entries = [
             {
                 "name": subject.name,
@@ -146,7 +153,7 @@ class Router:
             }
             for subject, gram, moment in zip(self._subjects, self._grams, self._moments, strict=True)
         ]
-        write_file(path, json.dumps({"router_format": FORMAT, "tokenizers": entries}).encode())
+        return json.dumps({"router_format": FORMAT, "tokenizers": entries}).encode()
 
     @classmethod
     def load(
@@ -157,8 +164,9 @@ class Router:
         trust_remote_code: bool = False,
     ) -> "Router":
         """Without `tokenizers`, the saved names are taken as their sources."""
-        read_bytes(Path(path))
-        state = read_json(Path(path))
+        file = Path(os.path.expanduser(path))
+        read_bytes(file)
+        state = read_json(file)
         if state.get("router_format") != FORMAT:
             raise TokextError(
                 f"{path}: not a router of format {FORMAT}. Check the path, or upgrade hf-tokext."
@@ -191,22 +199,43 @@ def route(
     *,
     sample: CorpusLike | None = None,
     state: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
     trust_remote_code: bool = False,
     progress: Progress = silent,
 ) -> Iterator[Routed]:
     """Each document's tokenizer and ids, in order. It learns from `sample`, or else as it reads.
 
-    `state` is loaded if it exists, and saved after the last document.
+    `state` is loaded if it exists, and saved after the last document. So is `output`, a JSON Lines file.
     """
-    if state is not None and os.path.exists(state):
-        router = Router.load(state, tokenizers, trust_remote_code=trust_remote_code)
-    else:
-        router = Router(tokenizers, trust_remote_code=trust_remote_code)
-    if sample is not None:
-        router.learn(sample)
-    for batch in as_corpus(corpus).batches(progress=progress):
-        if sample is None:
-            router._learn(batch)
-        yield from router.encode_batch(batch)
-    if state is not None:
-        router.save(state)
+    texts, sample = as_corpus(corpus), None if sample is None else as_corpus(sample)
+    saved = None if state is None else _state_output(state, texts, sample)
+    lines = None
+    if output is not None:
+        lines = FileOutput(output, "route", _ROUTED_LINE.match, inputs=[texts, sample], state=saved)
+    with lines or saved or nullcontext():
+        if saved and saved.path.exists():
+            router = Router.load(saved.name, tokenizers, trust_remote_code=trust_remote_code)
+        else:
+            router = Router(tokenizers, trust_remote_code=trust_remote_code)
+        if sample is not None:
+            router.learn(sample)
+        with lines.open() if lines else nullcontext() as file:
+            for batch in texts.batches(progress=progress):
+                if sample is None:
+                    router._learn(batch)
+                routed = router.encode_batch(batch)
+                if file:
+                    file.write("".join(map(json_line, routed)).encode())
+                yield from routed
+        if lines:
+            lines.publish(router._state_bytes() if saved else None)
+        elif saved:
+            saved.write(router._state_bytes())
+
+
+def json_line(routed: Routed) -> str:
+    return json.dumps({"tokenizer": routed.tokenizer, "input_ids": routed.ids}, separators=(",", ":")) + "\n"
+
+
+def _state_output(path: str | os.PathLike[str], *inputs: object) -> FileOutput:
+    return FileOutput(path, "route", lambda head: b'"router_format"' in head, inputs=inputs, updated=True)

@@ -13,7 +13,7 @@ from ..formats.locate import Source
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
 from ..training.settings import Preset, resolve
-from ..writer import Folder, ensure_writable, write_folder
+from ..writer import Folder, TokenizerOutput
 from . import charts
 from .costs import Architecture, Weights, rule_of_thumb
 from .search import ALGORITHMS, Candidate, Search
@@ -68,49 +68,49 @@ def tune(
         )
     if base is None and (protect is not None or family):
         raise TokextError("--protect and --family describe a base. Pass --base, or leave them out.")
-    ensure_writable(output, overwrite)
-    old = None if base is None else read_vocabulary(base, family=family)
     texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
-    search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
-    thumb = rule_of_thumb(hidden_size)
-    if old:
-        search.extensions(old, sorted({*sizes} or ADDITIONS), "ascii" if protect is None else protect)
-    else:
-        names = algorithms or ("bpe", "byte-bpe", "unigram", *_SEARCHED[architecture])
-        grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * thumb, SIZES[2])))
-        for name in sorted({*names}, key=list(ALGORITHMS).index):
-            search.algorithm(name, grid)
-    if not search.tried:
-        raise TokextError(f"No size suits this corpus: {search.refusals[-1]}")
+    inputs = [texts, protect, language, domain]
+    with TokenizerOutput(
+        output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
+    ) as target:
+        old = None if base is None else read_vocabulary(base, family=family)
+        search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
+        thumb = rule_of_thumb(hidden_size)
+        if old:
+            search.extensions(old, sorted({*sizes} or ADDITIONS), "ascii" if protect is None else protect)
+        else:
+            names = algorithms or ("bpe", "byte-bpe", "unigram", *_SEARCHED[architecture])
+            grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * thumb, SIZES[2])))
+            for name in sorted({*names}, key=list(ALGORITHMS).index):
+                search.algorithm(name, grid)
+        if not search.tried:
+            raise TokextError(f"No size suits this corpus: {search.refusals[-1]}")
 
-    weights = search.weights()
-    costed = {candidate.costed(weights): vocabulary for candidate, vocabulary in search.tried.items()}
-    candidates = sorted(costed, key=lambda candidate: (candidate.algorithm, candidate.size))
-    best = min(candidates, key=lambda candidate: candidate.cost)
-    curves = {
-        each.algorithm: [(c.size, c.cost) for c in candidates if c.algorithm == each.algorithm]
-        for each in candidates
-    }
-    picture = charts.lines(
-        curves,
-        "vocabulary size",
-        "cost of a held-out document",
-        chosen=(best.size, best.cost),
-        rule_of_thumb=thumb,
-    )
-    progress("Writing and checking", 0, None)
-    shape = {"architecture": architecture, "hidden_size": hidden_size, **weights._asdict()}
-    folder = write_folder(
-        costed[best],
-        output,
-        command="tune",
-        base=old,
-        settings=shape | {"candidates": list(map(asdict, candidates))},
-        corpus=texts.summary(),
-        auto_class=auto_class,
-        overwrite=overwrite,
-        extra_files={CURVE_FILE: picture.encode()},
-    )
+        weights = search.weights()
+        costed = {candidate.costed(weights): vocabulary for candidate, vocabulary in search.tried.items()}
+        candidates = sorted(costed, key=lambda candidate: (candidate.algorithm, candidate.size))
+        best = min(candidates, key=lambda candidate: candidate.cost)
+        curves = {
+            each.algorithm: [(c.size, c.cost) for c in candidates if c.algorithm == each.algorithm]
+            for each in candidates
+        }
+        picture = charts.lines(
+            curves,
+            "vocabulary size",
+            "cost of a held-out document",
+            chosen=(best.size, best.cost),
+            rule_of_thumb=thumb,
+        )
+        progress("Writing and checking", 0, None)
+        shape = {"architecture": architecture, "hidden_size": hidden_size, **weights._asdict()}
+        folder = target.write(
+            costed[best],
+            base=old,
+            settings=shape | {"candidates": list(map(asdict, candidates))},
+            corpus=texts.summary(),
+            auto_class=auto_class,
+            extra_files={CURVE_FILE: picture.encode()},
+        )
     notes = [*search.notes, *_edge_note(best, curves[best.algorithm])]
     added = None if old is None else best.size - len(old)
     return Tuning(folder, best, tuple(candidates), weights, thumb, added, tuple(notes))

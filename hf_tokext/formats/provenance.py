@@ -1,8 +1,6 @@
 """hf_tokext.json, which says where a folder came from."""
 
-import json
 from collections.abc import Mapping
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +9,9 @@ from ..errors import TokextError
 from ..runtime.glm_saving import config_bytes
 from ..vocabulary import Vocabulary
 from .files import PROVENANCE_FILE, read_json
-from .folder import model_bytes
+from .fingerprint import fingerprint
 
 FORMAT = 1
-
-
-def fingerprint(vocabulary: Vocabulary) -> str:
-    """Equal for vocabularies with the same model and added tokens, whichever files they came from."""
-    return sha256(model_bytes(vocabulary) + json.dumps(vocabulary.added).encode()).hexdigest()
 
 
 def provenance_bytes(

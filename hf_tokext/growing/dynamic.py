@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -17,15 +16,16 @@ from ..editing.models import BPE, open_model
 from ..editing.rules import Rules
 from ..editing.symbols import flat
 from ..errors import TokextError
+from ..formats.fingerprint import fingerprint
 from ..formats.locate import Source, locate
-from ..formats.provenance import fingerprint, read_provenance
+from ..formats.provenance import read_provenance
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
-from ..writer import Folder, write_folder
+from ..writer import Folder, TokenizerOutput
 from .nearest import edit_distances
-from .state import State, Update, locked, read_state, state_path, write_state
+from .state import State, Update, read_state, state_bytes, state_output
 from .updating import Policy, updated
 from .usage import Meter, Usage
 
@@ -84,16 +84,17 @@ class DynamicVocabulary:
             raise TokextError(f"--update-at {update_at}: pass a share from 0 to 1, such as 0.01 for 1%.")
         if not 2 <= min_count < 1e9:
             raise TokextError(f"--min-count {min_count}: pass 2 or more, and under a billion.")
-        self._path = None if state is None else state_path(state)
+        self._path = None if state is None else state_output(state).path
         stored, checksum = read_state(self._path) if self._path else (None, None)
         self._checksum: str | None = checksum
         given = read_vocabulary(base, family=family)
         open_model(given, "grow")
-        identity = fingerprint(given)
+        identity = fingerprint(given, *((stored.base, stored.current) if stored else ()))
         self._state = stored or State(identity, identity, len(given), [0] * len(given))
+        is_ahead = identity not in (self._state.base, self._state.current) and self._was_cut_short(base)
         if identity == self._state.base:
             self._base = given
-        elif identity == self._state.current or self._was_cut_short(base):
+        elif identity == self._state.current or is_ahead:
             self._base = self._state.without_additions(given)
         else:
             raise TokextError(
@@ -101,6 +102,9 @@ class DynamicVocabulary:
                 "that it wrote, or name a new state file."
             )
         self._meter = Meter(self._state.grown(self._base))
+        if is_ahead:
+            # A model may have been given the ids of that folder, so the state catches up with it.
+            self._accept(Meter(given), saving=0.0)
         if max_size < len(self):
             raise TokextError(
                 f"--max-size {max_size}: the tokenizer has {len(self):,} tokens already. "
@@ -115,7 +119,8 @@ class DynamicVocabulary:
     def _was_cut_short(self, base: Source) -> bool:
         """Whether a run went on from our state, wrote this folder, and was killed before it saved."""
         record = read_provenance(locate(base)) or {}
-        return record.get("command") == "grow" and record.get("settings", {}).get("state") == self._checksum
+        written_from = record.get("settings", {}).get("state")
+        return record.get("command") == "grow" and written_from is not None and written_from == self._checksum
 
     def __len__(self) -> int:
         return len(self._meter.vocabulary)
@@ -183,25 +188,28 @@ class DynamicVocabulary:
             meter, saving = self._proposed(progress)
             if meter is self._meter:
                 return None
-            state, old, new = self._state, self._meter.vocabulary, meter.vocabulary
-            changed = [i for i in range(state.base_size, len(new)) if new.entries[i].text not in old.ids]
-            update = Update(
-                len(state.history) + 1,
-                state.total.characters,
-                len(new),
-                saving,
-                {index: new.readable(index) for index in changed},
-                {index: old.readable(index) for index in changed if index < len(old)},
-            )
-            state.reference = meter.measure(state.memory.texts(state.updated_at)).tokens_per_character
-            state.take_additions(new)
-            state.current, state.recent, state.updated_at = fingerprint(new), Usage(), state.memory.seen
-            state.uses += [0] * (len(new) - len(old))
-            for index in update.evicted:
-                state.uses[index] = 0
-            state.history.append(update)
-            self._meter, self._proposal = meter, None
-            return update
+            return self._accept(meter, saving)
+
+    def _accept(self, meter: Meter, saving: float) -> Update:
+        state, old, new = self._state, self._meter.vocabulary, meter.vocabulary
+        changed = [i for i in range(state.base_size, len(new)) if new.entries[i].text not in old.ids]
+        update = Update(
+            len(state.history) + 1,
+            state.total.characters,
+            len(new),
+            saving,
+            {index: new.readable(index) for index in changed},
+            {index: old.readable(index) for index in changed if index < len(old)},
+        )
+        state.reference = meter.measure(state.memory.texts(state.updated_at)).tokens_per_character
+        state.take_additions(new)
+        state.current, state.recent, state.updated_at = fingerprint(new), Usage(), state.memory.seen
+        state.uses += [0] * (len(new) - len(old))
+        for index in update.evicted:
+            state.uses[index] = 0
+        state.history.append(update)
+        self._meter, self._proposal = meter, None
+        return update
 
     @property
     def history(self) -> tuple[Update, ...]:
@@ -262,6 +270,12 @@ class DynamicVocabulary:
         overwrite: bool = False,
     ) -> Folder:
         """The present vocabulary, as a tokenizer folder."""
+        with TokenizerOutput(output, "grow", overwrite=overwrite, inputs=[self._path]) as target:
+            return self._write(target, auto_class)
+
+    def _write(
+        self, target: TokenizerOutput, auto_class: str | None, state_file: bytes | None = None
+    ) -> Folder:
         with self._lock:
             policy, state = self._policy, self._state
             settings: dict[str, Any] = {
@@ -274,28 +288,25 @@ class DynamicVocabulary:
                 "reused_ids": sorted({index for update in state.history for index in update.evicted}),
                 "state": self._checksum,
             }
-            return write_folder(
+            return target.write(
                 self._meter.vocabulary,
-                output,
-                command="grow",
                 base=self._base.with_pieces(()),
                 settings=settings | policy.rules.settings,
                 corpus={"characters": state.total.characters},
                 auto_class=auto_class,
-                overwrite=overwrite,
+                state=state_file,
             )
 
     def save(self) -> None:
         """Replaces the state file in one step, unless someone else has done so since it was read."""
         if self._path is None:
             raise TokextError("This vocabulary has no state file. Make it with state=FILE.")
-        with self._lock, locked(self._path):
+        with self._lock, state_output(self._path) as output:
             if read_state(self._path)[1] not in (None, self._checksum):
                 raise TokextError(f"{self._path}: another run has saved this state since. Load it again.")
-            self._save(self._path)
-
-    def _save(self, path: Path) -> None:
-        self._checksum = write_state(path, self._state)
+            content, checksum = state_bytes(self._state)
+            output.write(content)
+            self._checksum = checksum
 
 
 def _readable(vocabulary: Vocabulary) -> list[str]:

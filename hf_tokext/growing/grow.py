@@ -4,15 +4,13 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
-from ..corpus import CorpusLike
-from ..errors import TokextError
-from ..formats.files import TOKENIZER_FILES
+from ..corpus import CorpusLike, as_corpus
 from ..formats.locate import Source
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike
-from ..writer import Folder, ensure_writable
+from ..writer import Folder, TokenizerOutput
 from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics
-from .state import Update, locked, state_path
+from .state import Update, state_bytes, state_output
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,12 @@ def grow(
     progress: Progress = silent,
 ) -> Growth:
     """Watch `corpus`, update if due, write `output` and save `state`. A failure leaves the old state."""
-    target, path = ensure_writable(output, overwrite), state_path(state)
-    if path in (target, *target.parents) or (path.parent == target and path.name in TOKENIZER_FILES):
-        raise TokextError(f"--state {state}: the tokenizer needs that name. Choose another.")
-    with locked(path):
+    corpus = as_corpus(corpus)
+    inputs = [corpus, protect]
+    saved = state_output(state, *inputs)
+    with TokenizerOutput(
+        output, "grow", overwrite=overwrite, sources=[base], inputs=inputs, state=saved
+    ) as target:
         vocabulary = DynamicVocabulary(
             base,
             max_size=max_size,
@@ -62,7 +62,5 @@ def grow(
         statistics, saving = vocabulary.statistics(), vocabulary.saving(progress=progress)
         update = vocabulary.update() if vocabulary.due() else None
         progress("Writing and checking", 0, None)
-        # The folder goes first: after a kill between the two, a rerun does not count the batch twice.
-        folder = vocabulary.write(output, auto_class=auto_class, overwrite=overwrite)
-        vocabulary._save(path)
+        folder = vocabulary._write(target, auto_class, state_bytes(vocabulary._state)[0])
     return Growth(folder, statistics, saving, update)

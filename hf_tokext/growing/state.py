@@ -2,18 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ..errors import TokextError
+from ..files.output import FileOutput
 from ..formats.files import read_bytes
-from ..formats.placing import ensure_file_writable, write_file
 from ..vocabulary import Piece, PipelineModel, Vocabulary
 from .memory import Memory, Passage
 from .usage import Usage
@@ -78,8 +74,8 @@ def _spelled(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def write_state(path: Path, state: State) -> str:
-    """Returns its checksum."""
+def state_bytes(state: State) -> tuple[bytes, str]:
+    """The file's content, and the checksum in it."""
     body = vars(state) | {
         "total": asdict(state.total),
         "recent": asdict(state.recent),
@@ -87,8 +83,7 @@ def write_state(path: Path, state: State) -> str:
         "memory": {"seen": state.memory.seen, "passages": sorted(state.memory.heap)},
     }
     checksum = sha256(_spelled(body)).hexdigest()
-    write_file(path, _spelled({"kind": _KIND, "format": FORMAT, "sha256": checksum, "state": body}) + b"\n")
-    return checksum
+    return _spelled({"kind": _KIND, "format": FORMAT, "sha256": checksum, "state": body}) + b"\n", checksum
 
 
 def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
@@ -127,23 +122,6 @@ def _parse(body: dict[str, Any]) -> State:
     return State(**body | parsed)
 
 
-def state_path(state: str | os.PathLike[str]) -> Path:
-    """Through any link, so that two names for one state share its lock."""
-    return Path(state).expanduser().resolve()
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """The system frees the lock when its process ends, so a killed run leaves none."""
-    ensure_file_writable(path)
-    lock = FileLock(path.with_name(f"{path.name}.lock"), blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise TokextError(
-            f"{path}: another run is using this state. Run this again when that has ended."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def state_output(state: str | os.PathLike[str], *inputs: object) -> FileOutput:
+    # A file of any other kind is refused when it is read, with a more useful message.
+    return FileOutput(state, "grow", lambda head: True, inputs=inputs)

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,26 +13,25 @@ from typing import Any
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..evaluation.portability import code_slots
-from ..formats.files import ID_MAP_FILE, MODEL_CONFIG_FILE, TOKENIZER_FILES, read_json
+from ..formats.files import ID_MAP_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE, read_json
 from ..formats.locate import Source, locate
-from ..formats.placing import staged
-from ..formats.provenance import read_provenance
+from ..formats.provenance import provenance_bytes, read_provenance
 from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
 from ..runtime.glm_saving import config_bytes
 from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary
-from ..writer import Folder, ensure_writable, write_folder
-from .checkpoint import COMPANIONS, Checkpoint, locate_model, weight_files
+from ..writer import Folder, stage_tokenizer
+from .checkpoint import Checkpoint, locate_model
 from .fitting import Fit, fit
 from .frozen import Frozen, load_model, running
 from .layout import Layout, find_layout
 from .lessons import Lessons, sample_passages
 from .matching import Matching, match, truncated
 from .model_config import Renumbering
+from .model_output import GENERATION_FILE, ModelOutput
 from .rows import INPUT, OUTPUT, TIED, as_stored, by_rules, rebuilt, row_count
 
-_GENERATION_FILE = "generation_config.json"
 _DEFAULT_MINUTES = 10.0
 
 
@@ -70,80 +69,71 @@ def adapt(
     """
     _check_options(corpus, minutes, pad_to_multiple_of)
     texts = None if corpus is None else as_corpus(corpus)
-    target = _writable(output, overwrite, model, tokenizer)
-    tokenizer_path = locate(tokenizer)
-    new = read_vocabulary(tokenizer_path)
-    checkpoint = Checkpoint(locate_model(model), os.fspath(model))
-    deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
-    config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
-    layout = find_layout(checkpoint, config)
-    old = truncated(_own_vocabulary(checkpoint, family), layout.rows)
-    matching = match(old, new)
-    rows = row_count(layout.rows, matching, pad_to_multiple_of)
-    _require_space(target, output, checkpoint, layout, rows)
+    target = ModelOutput(output, overwrite, sources=[model, tokenizer], inputs=[texts])
+    with target:
+        tokenizer_path = locate(tokenizer)
+        new = read_vocabulary(tokenizer_path)
+        checkpoint = Checkpoint(locate_model(model), os.fspath(model))
+        deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
+        config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
+        layout = find_layout(checkpoint, config)
+        old = truncated(_own_vocabulary(checkpoint, family), layout.rows)
+        matching = match(old, new)
+        rows = row_count(layout.rows, matching, pad_to_multiple_of)
+        _require_space(target.path, output, checkpoint, layout, rows)
 
-    renumbering = Renumbering(matching, new, layout.rows, rows)
-    files = _companions(checkpoint.folder)
-    for name in (MODEL_CONFIG_FILE, _GENERATION_FILE):
-        if document := read_json(checkpoint.folder / name):
-            files[name] = config_bytes(renumbering.config(document, name))
-    notes = [*renumbering.notes, *_cautions(old, new, matching, tokenizer_path)]
+        renumbering = Renumbering(matching, new, layout.rows, rows)
+        files, copied = target.companions(checkpoint.folder)
+        for name in (MODEL_CONFIG_FILE, GENERATION_FILE):
+            if document := read_json(checkpoint.folder / name):
+                files[name] = config_bytes(renumbering.config(document, name))
+        notes = [*renumbering.notes, *_cautions(old, new, matching, tokenizer_path)]
 
-    new_rows = by_rules(checkpoint, layout, matching, *((TIED, TIED) if layout.tied else (INPUT, OUTPUT)))
-    settings: dict[str, Any] = {
-        "new_rows": _ranges(matching),
-        "pad_to_multiple_of": pad_to_multiple_of,
-        "tokenizer": read_provenance(tokenizer_path),
-    }
-    result = None
-    if texts is not None and not matching.spellings:
-        notes.append("Every token has a row already, so the corpus was not read.")
-    elif texts is not None:
-        loaded = load_model(checkpoint, config, layout, trust_remote_code)
-        # Reading and encoding get a tenth of the time.
-        enough = (9 * time.monotonic() + deadline) / 10
-        passages, whole = sample_passages(texts, enough, progress)
-        if not whole:
-            notes.append("There was time to read only the start of the corpus. Shuffle it if it is sorted.")
-        lessons = Lessons(passages, old, new, matching, enough)
-        seed = by_rules(checkpoint, layout, matching, INPUT, OUTPUT._replace(spread=1.0))
-        with running(checkpoint.shown):
-            frozen = Frozen(loaded, layout, len(old), len(matching.spellings), lessons.start)
-            new_rows, result = fit(frozen, lessons, new_rows, seed, deadline, progress)
-        del loaded, frozen
-        settings["minutes"] = minutes or _DEFAULT_MINUTES
-        if result.result == result.start:
-            notes.append(
-                "The fit did not beat its start, which was kept. Give it more text or more --minutes."
-            )
+        new_rows = by_rules(checkpoint, layout, matching, *((TIED, TIED) if layout.tied else (INPUT, OUTPUT)))
+        settings: dict[str, Any] = {
+            "new_rows": _ranges(matching),
+            "pad_to_multiple_of": pad_to_multiple_of,
+            "tokenizer": read_provenance(tokenizer_path),
+            "copied": copied,
+        }
+        result = None
+        if texts is not None and not matching.spellings:
+            notes.append("Every token has a row already, so the corpus was not read.")
+        elif texts is not None:
+            loaded = load_model(checkpoint, config, layout, trust_remote_code)
+            # Reading and encoding get a tenth of the time.
+            enough = (9 * time.monotonic() + deadline) / 10
+            passages, whole = sample_passages(texts, enough, progress)
+            if not whole:
+                notes.append(
+                    "There was time to read only the start of the corpus. Shuffle it if it is sorted."
+                )
+            lessons = Lessons(passages, old, new, matching, enough)
+            seed = by_rules(checkpoint, layout, matching, INPUT, OUTPUT._replace(spread=1.0))
+            with running(checkpoint.shown):
+                frozen = Frozen(loaded, layout, len(old), len(matching.spellings), lessons.start)
+                new_rows, result = fit(frozen, lessons, new_rows, seed, deadline, progress)
+            del loaded, frozen
+            settings["minutes"] = minutes or _DEFAULT_MINUTES
+            if result.result == result.start:
+                notes.append(
+                    "The fit did not beat its start, which was kept. Give it more text or more --minutes."
+                )
 
-    edits = {
-        name: partial(rebuilt, matching=matching, new_rows=made, rows=rows)
-        for name, made in as_stored(new_rows, checkpoint, layout).items()
-    }
-    # In float32 they can take more memory than a shard.
-    del new_rows
-    with staged(target, {}) as stage:
-        folder = write_folder(
-            new,
-            stage,
-            command="adapt",
-            base=old,
-            settings=settings,
-            corpus=texts.summary() if texts is not None and result else None,
-            auto_class=_own_class(tokenizer_path),
-        )
-        for name, content in files.items():
-            (stage / name).write_bytes(content)
-        checkpoint.write(stage, edits, progress)
-        written = {path.name for path in stage.iterdir()}
-    # An earlier model's single file would hide the new shards, and its generation ids would be wrong.
-    for path in [*weight_files(target), *target.glob(_GENERATION_FILE)]:
-        if path.name not in written:
-            path.unlink()
+        edits = {
+            name: partial(rebuilt, matching=matching, new_rows=made, rows=rows)
+            for name, made in as_stored(new_rows, checkpoint, layout).items()
+        }
+        # In float32 they can take more memory than a shard.
+        del new_rows
+        summary = texts.summary() if texts is not None and result else None
+        provenance = {PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}
+        folder = stage_tokenizer(target, new, _own_class(tokenizer_path), provenance)
+        with target.staging(files) as stage:
+            checkpoint.write(stage, edits, progress)
+        target.publish(CONFIG_FILE)
     added = len(matching.spellings)
     dropped = matching.old_size - len(matching.new_ids)
-    folder = replace(folder, path=Path(output))
     return Adaptation(
         folder, len(new) - added, added, dropped, layout.rows, rows, layout.tied, result, tuple(notes)
     )
@@ -156,19 +146,6 @@ def _check_options(corpus: object, minutes: float | None, multiple: int) -> None
         raise TokextError(f"--minutes {minutes}: pass a number above 0.")
     if multiple < 1:
         raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
-
-
-def _writable(output: str | os.PathLike[str], overwrite: bool, *sources: Source) -> Path:
-    target = Path(output).expanduser().resolve()
-    if any(
-        target == Path(source).expanduser().resolve()
-        for source in sources
-        if os.path.exists(os.path.expanduser(source))
-    ):
-        raise TokextError(f"{output}: is also a source, which adapt never changes. Choose another with -o.")
-    if not overwrite and (weight_files(target) or os.path.exists(target / MODEL_CONFIG_FILE)):
-        raise TokextError(f"{output}: already holds a model. Pass --overwrite to replace it.")
-    return ensure_writable(output, overwrite)
 
 
 def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
@@ -191,15 +168,6 @@ def _require_space(target: Path, shown: object, checkpoint: Checkpoint, layout: 
             f"{shown}: the model needs {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free. "
             "Make room, or choose another with -o."
         )
-
-
-def _companions(folder: Path) -> dict[str, bytes]:
-    paths = (path for pattern in COMPANIONS for path in folder.glob(pattern) if path.is_file())
-    return {
-        path.name: path.read_bytes()
-        for path in paths
-        if path.name not in TOKENIZER_FILES and not path.name.startswith("tokenization_")
-    }
 
 
 def _own_class(tokenizer: Path) -> str | None:

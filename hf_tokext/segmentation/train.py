@@ -7,7 +7,8 @@ from typing import Literal, get_args
 
 from .. import __version__
 from ..errors import TokextError
-from ..formats.placing import ensure_file_writable, write_file
+from ..files.output import FolderOutput
+from ..formats.own_files import peek_json
 from ..formats.words import require_packages
 from ..progress import Progress, silent
 from ..runtime.glm_saving import config_bytes
@@ -57,46 +58,53 @@ def train_segmenter(
 ) -> TrainedSegmenter:
     """Each option is the flag of the same name. The model keeps `dictionary`, and gives its words whole."""
     _check_options(method, matching, jieba, epochs, seed)
-    folder = Path(output).expanduser()
-    ensure_file_writable(folder / MODEL_FILE)
-    if (folder / MODEL_FILE).exists() and not overwrite:
-        raise TokextError(f"{output}: already holds a segmenter. Pass --overwrite to replace it.")
-    sentences = [each.words for each in read_labelled(labelled, encoding=encoding)]
-    gold = [] if dev is None else [each.words for each in read_labelled(dev, encoding=encoding)]
-    counts = {} if dictionary is None else read_dictionary(dictionary, encoding=encoding)
-    if method == "neural" and not gold:
-        if len(sentences) < HELD_OUT:
-            raise TokextError(f"{labelled}: too few sentences to hold some out. Pass --dev FILE.")
-        gold = sentences[HELD_OUT - 1 :: HELD_OUT]
-        del sentences[HELD_OUT - 1 :: HELD_OUT]
-
-    curves: list[Epoch] = []
-    segmenter: Segmenter
-    if method == "dict":
-        segmenter = Dict(word_counts(sentences), settings={"matching": matching or "forward"})
-    elif method == "hmm":
-        segmenter = train_hmm(sentences)
-    elif method == "crf":
-        segmenter = train_crf(sentences, jieba, progress)
-    else:
-        segmenter, curves = train_neural(
-            sentences,
-            lambda each: _scores(each.with_dictionary(counts), gold).f1,
-            epochs or EPOCHS,
-            seed,
-            progress,
-        )
-    segmenter = segmenter.with_dictionary(counts)
-    result = TrainedSegmenter(
-        Path(output),
-        segmenter,
-        len(sentences),
-        sum(map(len, sentences)),
-        _scores(segmenter, gold) if gold else None,
-        len(gold) if dev is None else 0,
-        tuple(curves),
+    target = FolderOutput(
+        output,
+        "train-segmenter",
+        "a segmenter",
+        _own_files,
+        overwrite=overwrite,
+        names=[MODEL_FILE, RECORD_FILE, *([CURVES_FILE] if method == "neural" else [])],
+        inputs=[labelled, dev, dictionary],
     )
-    _write(folder, result, seed)
+    with target:
+        sentences = [each.words for each in read_labelled(labelled, encoding=encoding)]
+        gold = [] if dev is None else [each.words for each in read_labelled(dev, encoding=encoding)]
+        counts = {} if dictionary is None else read_dictionary(dictionary, encoding=encoding)
+        if method == "neural" and not gold:
+            if len(sentences) < HELD_OUT:
+                raise TokextError(f"{labelled}: too few sentences to hold some out. Pass --dev FILE.")
+            gold = sentences[HELD_OUT - 1 :: HELD_OUT]
+            del sentences[HELD_OUT - 1 :: HELD_OUT]
+
+        curves: list[Epoch] = []
+        segmenter: Segmenter
+        if method == "dict":
+            segmenter = Dict(word_counts(sentences), settings={"matching": matching or "forward"})
+        elif method == "hmm":
+            segmenter = train_hmm(sentences)
+        elif method == "crf":
+            segmenter = train_crf(sentences, jieba, progress)
+        else:
+            segmenter, curves = train_neural(
+                sentences,
+                lambda each: _scores(each.with_dictionary(counts), gold).f1,
+                epochs or EPOCHS,
+                seed,
+                progress,
+            )
+        segmenter = segmenter.with_dictionary(counts)
+        result = TrainedSegmenter(
+            target.shown,
+            segmenter,
+            len(sentences),
+            sum(map(len, sentences)),
+            _scores(segmenter, gold) if gold else None,
+            len(gold) if dev is None else 0,
+            tuple(curves),
+        )
+        with target.staging(_files(result, seed)):
+            target.publish(MODEL_FILE)
     return result
 
 
@@ -120,8 +128,16 @@ def _scores(segmenter: Segmenter, gold: Sentences) -> WordScores:
     return word_scores(gold, segmenter.cut(list(map("".join, gold))), segmenter.knows)
 
 
-def _write(folder: Path, result: TrainedSegmenter, seed: int) -> None:
-    """The model is one file and is replaced in one step. The other files only describe it."""
+def _own_files(folder: Path) -> list[Path]:
+    record = peek_json(folder / RECORD_FILE)
+    names = [MODEL_FILE]
+    if {"format", "method", "sentences"} <= record.keys():
+        names += [RECORD_FILE, CURVES_FILE] if record.get("epochs") else [RECORD_FILE]
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
+def _files(result: TrainedSegmenter, seed: int) -> dict[str, bytes]:
+    """The model is one file. The others only describe it."""
     record = {
         "format": FORMAT,
         "version": __version__,
@@ -134,12 +150,10 @@ def _write(folder: Path, result: TrainedSegmenter, seed: int) -> None:
         "scores": result.scores and asdict(result.scores),
         "epochs": [epoch._asdict() for epoch in result.curves],
     }
-    write_file(folder / MODEL_FILE, segmenter_bytes(result.segmenter))
-    write_file(folder / RECORD_FILE, config_bytes(record))
+    files = {MODEL_FILE: segmenter_bytes(result.segmenter), RECORD_FILE: config_bytes(record)}
     if result.curves:
         from ..evaluation.charts import training_curves
 
         losses, scores = zip(*result.curves, strict=True)
-        write_file(folder / CURVES_FILE, training_curves(losses, scores).encode())
-    else:
-        (folder / CURVES_FILE).unlink(missing_ok=True)
+        files[CURVES_FILE] = training_curves(losses, scores).encode()
+    return files

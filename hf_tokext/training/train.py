@@ -15,7 +15,7 @@ from ..progress import Progress, silent
 from ..runtime.word_segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
-from ..writer import Folder, ensure_writable, write_folder
+from ..writer import Folder, TokenizerOutput
 from .cutting import passages, within_words, without_fixed, word_finder
 from .fixed import fixed_tokens, with_kept
 from .pipeline_models import learn_pipeline
@@ -92,22 +92,21 @@ def train(
         "seed": seed,
     }
     settings = resolve(language, domain, preset, flags)
-    ensure_writable(output, overwrite)
-    cut = _open_segmenter(segmenter, settings.algorithm, auto_class)
-    texts, terms = as_corpus(corpus, documents=settings.documents), read_words(words)
-    vocabulary, share = learn(texts, settings, terms, progress, cut)
-    progress("Writing and checking", 0, None)
-    folder = write_folder(
-        vocabulary,
-        output,
-        command="train",
-        settings=changed(settings)
-        | ({"words": len(terms)} if terms else {})
-        | ({"segmenter": cut.method} if cut else {}),
-        corpus=texts.summary() | ({"sampled": round(share, 6)} if share < 1 else {}),
-        auto_class=auto_class,
-        overwrite=overwrite,
-    )
+    texts = as_corpus(corpus, documents=settings.documents)
+    inputs = [texts, words, preset, language, domain]
+    with TokenizerOutput(output, "train", overwrite=overwrite, inputs=inputs) as target:
+        cut = _open_segmenter(segmenter, settings.algorithm, auto_class)
+        terms = read_words(words)
+        vocabulary, share = learn(texts, settings, terms, progress, cut)
+        progress("Writing and checking", 0, None)
+        folder = target.write(
+            vocabulary,
+            settings=changed(settings)
+            | ({"words": len(terms)} if terms else {})
+            | ({"segmenter": cut.method} if cut else {}),
+            corpus=texts.summary() | ({"sampled": round(share, 6)} if share < 1 else {}),
+            auto_class=auto_class,
+        )
     if loss := _LOSSES.get(settings.algorithm):
         folder = replace(folder, notes=(*folder.notes, loss))
     return Trained(**vars(folder), algorithm=settings.algorithm, sampled=share, seed=settings.seed)

@@ -71,7 +71,7 @@ def test_a_killed_run_goes_on_to_the_same_bytes(format, place, tiny, corpus, unb
 
     result = encode(tiny("llama"), corpus, out, format=format)
     assert contents(out) == unbroken(format=format)
-    assert ("kept from an earlier run" if place == "writing" else "finished already") in result.notes[0]
+    assert "kept from an earlier run" in result.notes[0]
 
 
 def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):

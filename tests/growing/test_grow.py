@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from hf_tokext.formats.provenance import fingerprint
+from hf_tokext.formats.fingerprint import fingerprint
 from hf_tokext.formats.source import read_vocabulary
-from hf_tokext.growing import dynamic, memory
+from hf_tokext.growing import memory
 from hf_tokext.growing.dynamic import DynamicVocabulary
 from hf_tokext.growing.grow import grow
-from hf_tokext.growing.state import locked
+from hf_tokext.growing.state import state_output
 
 
 @pytest.mark.parametrize("name", ["llama", "byte-bpe", "chatglm-6b", "chatglm3-6b", "glm-4-9b-chat"])
@@ -74,8 +74,8 @@ def test_bad_input_leaves_the_old_state(run, tiny, tmp_path):
     ]:
         assert failed.code == 1
         assert message in failed.err
-    with locked(tmp_path / "state"):
-        assert "another run is using this state" in run(output="new").err
+    with state_output(tmp_path / "state"):
+        assert "another run is writing there" in run(output="new").err
     assert (tmp_path / "state").read_bytes() == state
     assert not (tmp_path / "new").exists()
 
@@ -94,14 +94,3 @@ def test_a_damaged_state_is_refused_and_kept(run, tmp_path):
         (tmp_path / "state").write_bytes(data)
         assert message in run(output="new").err
         assert (tmp_path / "state").read_bytes() == data
-
-
-def test_a_run_in_place_that_dies_before_saving_can_be_run_again(run, tmp_path, monkeypatch):
-    out = tmp_path / "out"
-    run()
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(dynamic, "write_state", lambda *_: 1 / 0)
-        run("--overwrite", base=out, topic=1)
-    written = (out / "tokenizer.model").read_bytes()
-    assert run("--overwrite", base=out, topic=1).code == 0
-    assert (out / "tokenizer.model").read_bytes() == written

@@ -1,7 +1,6 @@
-import json
 import sys
 from collections import Counter
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -39,11 +38,8 @@ def route(
 ) -> None:
     """Choose a tokenizer for each document, and print its name and ids as a JSON line."""
     from ...corpus import Corpus
-    from ...evaluation.route import route
-    from ...formats.placing import ensure_file_writable, replacing
+    from ...evaluation.route import json_line, route
 
-    for path in filter(None, (output, state)):
-        ensure_file_writable(path)
     read = partial(
         Corpus,
         text_column=text_column,
@@ -55,19 +51,20 @@ def route(
     texts = read(*corpus)
     chosen: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
-    with progress_bar() as progress, replacing(output) if output else nullcontext() as file:
-        for name, ids in route(
+    with progress_bar() as progress:
+        for routed in route(
             tokenizers,
             texts,
             sample=read(sample) if sample else None,
             state=state,
+            output=output,
             trust_remote_code=trust_remote_code,
             progress=progress,
         ):
-            line = json.dumps({"tokenizer": name, "input_ids": ids}, separators=(",", ":")) + "\n"
-            file.write(line.encode()) if file else sys.stdout.write(line)
-            chosen[name] += 1
-            tokens[name] += len(ids)
+            if not output:
+                sys.stdout.write(json_line(routed))
+            chosen[routed.tokenizer] += 1
+            tokens[routed.tokenizer] += len(routed.ids)
     with redirect_stdout(sys.stdout if output else sys.stderr):
         co.print_corpus(texts)
         rows = [[name, f"{count:,}", f"{tokens[name]:,}"] for name, count in chosen.most_common()]

@@ -1,0 +1,221 @@
+"""Publishes a result by renames, one run at a time, and clears up after a run that was killed.
+
+A killed run has either not finished its renames, and the next run undoes them, or it has, and its result
+stays. In that case a rerun of the same command gets back any input that the result replaced, such as the
+base of an edit in place, so that it does not apply its change twice.
+"""
+
+import os
+import shutil
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from ..errors import TokextError
+from .atomic import sync, write_file
+from .journal import Journal
+
+FORMAT = 1
+_PREFIX = ".hf-tokext-"
+#: The journal's key for the state file. No file in a folder can have this name.
+_STATE = "/state"
+
+Move = tuple[Path, Path]
+
+
+class Transaction:
+    """A context manager that holds the lock on `target`, and on the `state` that is saved with it.
+
+    Args:
+        target: The file or folder to write, as the user named it.
+        job: What tells a rerun of this command from another command.
+        state: A transaction, not yet entered, on a file that is saved together with the result.
+    """
+
+    def __init__(
+        self, target: str | os.PathLike[str], job: object, state: "Transaction | None" = None
+    ) -> None:
+        self.name, self._state = os.fspath(target), state
+        try:
+            #: The path to show in results: as the user gave it, with `~` expanded.
+            self.shown = Path(target).expanduser()
+        except RuntimeError:
+            raise TokextError(f"{self.name}: there is no such home folder. Check the path.") from None
+        self.path = Path(os.path.realpath(self.shown))
+        self._job = _digest(repr((job, state and state.path)).encode())
+        #: Whether the target holds the result of this same command, whose run was killed while it cleared up.
+        self.is_rerun = False
+
+    def __enter__(self) -> Any:
+        with ExitStack() as self._cleanup, self.explained():
+            self._lock()
+            if self._state:
+                self._cleanup.enter_context(self._state)
+            self._recover()
+            self._settled = True
+            self._prepare()
+            self._cleanup = self._cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _prepare(self) -> None:
+        """Runs under the lock, before the work. A subclass checks its target here."""
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TokextError(
+                f"{self.name}: cannot be written ({error.strerror}). Mend that, or choose another path."
+            ) from None
+
+    def _lock(self) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self.path.stat()  # Reports a loop of links.
+        parent = self.path.parent
+        # Renames are atomic only within one file system, so a mount point holds its own work.
+        inside = self.path.is_dir() and (os.path.ismount(self.path) or not os.access(parent, os.W_OK))
+        self._home = self.path if inside else parent
+        missing = [folder for folder in (self._home, *self._home.parents) if not folder.is_dir()]
+        for folder in reversed(missing):
+            if folder.is_file():
+                raise TokextError(f"{self.name}: {folder.name} is a file, not a folder. Choose another path.")
+            folder.mkdir(exist_ok=True)
+            self._cleanup.callback(self._remove_if_unused, folder)
+        #: A folder for files that are not published yet. It does not outlive the transaction.
+        self.work = self._home / (_PREFIX + _digest(os.fsencode(self.path.name))[:12])
+        self._settled = self._published = False
+        try:
+            self._journal = Journal(self.work.with_suffix(".lock"))
+        except BlockingIOError:
+            raise TokextError(
+                f"{self.name}: another run is writing there. Wait for it, or stop it."
+            ) from None
+        self._cleanup.callback(self._unlock)
+
+    def _unlock(self) -> None:
+        # Otherwise the work folder may hold the only copy of the old result, for the next run to put back.
+        if self._settled:
+            shutil.rmtree(self.work, ignore_errors=True)
+        self._journal.close(delete=self._settled or not self.work.exists())
+
+    def _remove_if_unused(self, folder: Path) -> None:
+        with suppress(OSError):
+            if not self._published:
+                folder.rmdir()
+
+    def _recover(self) -> None:
+        if record := self._journal.read():
+            if record.get("format") != FORMAT:
+                raise TokextError(f"{self.name}: a later release was killed there. Upgrade hf-tokext.")
+            moves = [(self._at_home(old), self._at_home(new)) for old, new in record["moves"]]
+            if moves and moves[-1][0].exists():
+                _undo(moves)
+            elif record["job"] == self._job:
+                self.is_rerun = self._restore(record["results"], record["originals"])
+            # The paths of the moves are about to be used again.
+            self._journal.write(record | {"moves": []} if self.is_rerun else {})
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.work.mkdir()
+
+    def _restore(self, results: Mapping[str, str | None], saved: Mapping[str, str | None]) -> bool:
+        """Puts back the replaced inputs, unless someone has changed the result since."""
+        originals = {key: None if text is None else b64decode(text) for key, text in saved.items()}
+        for key, result in results.items():
+            if _digest(_content(self._file(key))) not in (result, _digest(originals.get(key))):
+                return False
+        self.work.mkdir(exist_ok=True)
+        for key, content in originals.items():
+            if content is None:
+                self._file(key).unlink(missing_ok=True)
+            else:
+                self._file(key).parent.mkdir(exist_ok=True)
+                write_file(self._file(key), content, self._owner(key).work)
+        return True
+
+    def _owner(self, key: str) -> "Transaction":
+        return self._state if self._state and key == _STATE else self
+
+    def _file(self, key: str) -> Path:
+        return self._owner(key).path if key == _STATE else _within(self.path, key)
+
+    def _at_home(self, name: str) -> Path:
+        path = _within(self._home, name)
+        return _within(self.work if path.is_relative_to(self.work) else self.path, path)
+
+    def _publish(
+        self,
+        moves: Sequence[Move],
+        results: Mapping[str, Path | None],
+        inputs: Iterable[str],
+        state: bytes | None,
+    ) -> None:
+        """Makes the moves and then saves `state`, or else leaves everything as it was.
+
+        `results` gives, by their place in the target, the staged files by which a rerun recognises this
+        result; None stands for a file that is removed. `inputs` are the places that a rerun must get back.
+        """
+        digests = {key: _digest(path and path.read_bytes()) for key, path in results.items()}
+        steps, keys = list(moves), list(inputs)
+        if self._state and state is not None:
+            staged = self._state.work / "new"
+            with self._state.explained():
+                staged.write_bytes(state)
+                sync(staged)
+            steps.append((staged, self._state.path))
+            keys.append(_STATE)
+            digests[_STATE] = _digest(state)
+        contents = {key: _content(self._file(key)) for key in keys}
+        self._journal.write(
+            {
+                "format": FORMAT,
+                "job": self._job,
+                "moves": [[str(path.relative_to(self._home)) for path in move] for move in moves],
+                "results": digests,
+                "originals": {
+                    key: data if data is None else b64encode(data).decode() for key, data in contents.items()
+                },
+            }
+        )
+        self._settled = False
+        try:
+            for old, new in steps:
+                new.parent.mkdir(parents=True, exist_ok=True)
+                old.replace(new)
+        finally:
+            if steps[-1][0].exists():
+                _undo(moves)
+                self._journal.write({})
+            self._settled = True
+        self._published = True
+        if self._state:
+            self._state._published = True
+
+
+def _undo(moves: Sequence[Move]) -> None:
+    for old, new in reversed(moves):
+        if os.path.lexists(new) and not os.path.lexists(old):
+            old.parent.mkdir(parents=True, exist_ok=True)
+            new.replace(old)
+
+
+def _within(folder: Path, name: str | Path) -> Path:
+    """A journal can come with a downloaded folder, so its paths are not trusted."""
+    path = Path(os.path.normpath(folder / name))
+    if not (path.is_relative_to(folder) and path.parent.resolve().is_relative_to(folder.parent)):
+        raise TokextError(f"{folder}: a {_PREFIX}*.lock file there is damaged. Delete it.")
+    return path
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+def _digest(content: bytes | None) -> Any:
+    return None if content is None else sha256(content).hexdigest()
