@@ -9,7 +9,6 @@ from .corpus.dividing import Division
 from .editing.counting import MAX_TOKENS
 from .editing.models import open_model
 from .editing.stored_counts import counts_output, write_counts
-from .encoding.exact import one_thread
 from .encoding.gathering import gather, task_output
 from .encoding.run import Run, Settings
 from .errors import TokextError
@@ -82,7 +81,7 @@ class EncodeStep(_TextStep):
         self.engine = engine
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
-        output = task_output(self.output, rank, world_size)
+        output = task_output(self.output, rank, world_size, self.corpus)
         vocabulary = read_vocabulary(self.tokenizer, family=self.family, words=True)
         run = Run(vocabulary, self.settings, self.engine, workers=1, partial=True)
         with self.track_time("task"):
@@ -131,7 +130,6 @@ class CountStep(_TextStep):
         texts = Division(corpus, task=task, tasks=tasks).texts()
         with (
             self.track_time("task"),
-            one_thread(),
             counts_output(Path(self.output), rank, world_size, corpus) as output,
         ):
             kept = write_counts(base, texts, corpus, output, world_size, self.max_tokens)

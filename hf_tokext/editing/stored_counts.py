@@ -83,7 +83,7 @@ def write_counts(
     base: Vocabulary, texts: Iterable[str], corpus: Corpus, output: FileOutput, tasks: int, limit: int
 ) -> int:
     """`corpus` tells what was read, once `texts` are used up. Returns how many symbols were kept."""
-    symbols, sample = Symbols(base), Sample()
+    symbols, sample = Symbols(base, one_thread=True), Sample()
     total = Total(min(_SLACK * limit // tasks, limit))
     for batch in blocks(sample.watch(texts)):
         # What hashes over the bar need not even be encoded.

@@ -13,11 +13,11 @@ from .run import Encoded, result
 _SUMS = ("documents", "rows", "tokens", "dropped_tokens")
 
 
-def task_output(output: str | os.PathLike[str], task: int, tasks: int) -> Output:
-    whole = Output(output)
+def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: object) -> Output:
+    whole = Output(output, [corpus])
+    whole.refuse_other_shards()
     if whole.finished():
         raise TokextError(f"{output}: holds a finished output. Delete it, or choose another folder.")
-    whole.refuse_other_shards()
     return Output(whole.stage / _task_name(task, tasks))
 
 

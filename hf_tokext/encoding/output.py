@@ -107,7 +107,7 @@ class Output:
 
     def refuse_other_shards(self) -> None:
         """A loader would take any file that is named like a shard for part of the output."""
-        self._folder.check(path.name for path in _shard_files(self.path))
+        self._folder.check([MANIFEST, *(path.name for path in _shard_files(self.path))])
 
     def refuse_damage(self, manifest: Mapping[str, Any]) -> None:
         for file in manifest["files"]:

@@ -31,6 +31,7 @@ _UNGUARDED = (
 )
 
 _function: Any = None
+_LEAN = threading.Lock()
 
 
 def refuse_unguarded_import() -> None:
@@ -46,6 +47,10 @@ def usable_cores() -> int:
 @contextmanager
 def lean_memory() -> Iterator[None]:
     """For the length of a run. With the system's allocator, a long document's buffers are given back."""
+    # Of several runs in threads, only the first changes the process's settings and restores them.
+    if not _LEAN.acquire(blocking=False):
+        yield
+        return
     pool, thawed = pa.default_memory_pool(), not gc.get_freeze_count()
     pa.set_memory_pool(pa.system_memory_pool())
     # A collection would walk every piece of the vocabulary, and make a forked worker copy them all.
@@ -56,6 +61,7 @@ def lean_memory() -> Iterator[None]:
         pa.set_memory_pool(pool)
         if thawed:
             gc.unfreeze()
+        _LEAN.release()
 
 
 def in_order(

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,8 +108,8 @@ class Router:
             raise TokextError(
                 f"the router has no tokenizer {tokenizer!r}. Choose from {', '.join(self.names)}."
             )
-        if not 0 <= tokens < np.inf:
-            raise TokextError(f"{tokens} is no number of tokens. Pass 0 or more.")
+        if not isinstance(tokens, Real | np.number) or not 0 <= float(tokens) < np.inf:
+            raise TokextError(f"{tokens!s:.40} is no number of tokens. Pass 0 or more, such as len(ids).")
         self._record(self.names.index(tokenizer), [text], [tokens])
 
     def _record(self, place: int, texts: list[str], tokens: Sequence[float]) -> None:
@@ -131,6 +132,8 @@ class Router:
         return self.encode_batch([text])[0]
 
     def encode_batch(self, texts: Sequence[str]) -> list[Routed]:
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise TokextError("Pass one string to encode(), or a list of strings to encode_batch().")
         choices, routed = self._choices(list(texts)), {}
         for place, subject in enumerate(self._subjects):
             rows = np.flatnonzero(choices == place).tolist()

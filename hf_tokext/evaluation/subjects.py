@@ -161,14 +161,15 @@ def named(values: Any, name: Any) -> dict[str, Any]:
 
 
 def load_subjects(tokenizers: Tokenizers, *, trust_remote_code: bool = False) -> list[Subject]:
-    sources = named(tokenizers, lambda loaded: loaded.name_or_path or type(loaded).__name__)
+    sources = named(tokenizers, lambda loaded: getattr(loaded, "name_or_path", "") or type(loaded).__name__)
     if not sources:
         raise TokextError("No tokenizer: name a folder, a model file or a Hub id.")
     return [_load(name, source, trust_remote_code) for name, source in sources.items()]
 
 
 def _load(name: str, source: Any, trust: bool) -> Subject:
-    if not isinstance(source, str | os.PathLike):
+    # Anything else that is no path, such as None or a set, is refused by locate.
+    if hasattr(source, "batch_decode"):
         return Subject(name, source, None)
     path = locate(source)
     configs = Configs.read(path) if path.is_dir() else Configs()
@@ -195,7 +196,8 @@ def _load(name: str, source: Any, trust: bool) -> Subject:
     from transformers import AutoTokenizer
 
     try:
-        return Subject(name, AutoTokenizer.from_pretrained(os.fspath(source), trust_remote_code=trust), None)
+        loaded = AutoTokenizer.from_pretrained(os.path.expanduser(source), trust_remote_code=trust)
+        return Subject(name, loaded, None)
     except Exception as error:  # whatever a foreign folder makes transformers raise
         cause = " ".join(str(error).split())[:200]
         raise TokextError(f"{name}: transformers cannot load it ({cause}). Try `hf-tokext check`.") from None

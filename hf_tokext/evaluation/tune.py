@@ -125,6 +125,8 @@ def _check(
 ) -> None:
     if architecture not in get_args(Architecture):
         raise TokextError(f"there is no architecture {architecture!r}. Choose from {', '.join(_SEARCHED)}.")
+    if isinstance(algorithms, str) or isinstance(sizes, int | str):
+        raise TokextError('algorithms and sizes take lists, such as ["bpe"] and [8000].')
     if unknown := [name for name in algorithms if name not in ALGORITHMS]:
         raise TokextError(f"there is no algorithm {unknown[0]!r}. Choose from {', '.join(ALGORITHMS)}.")
     if min([hidden_size, *sizes]) < 1:

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 from ..errors import TokextError
 from ..formats.files import read_json
-from ..formats.locate import Source, locate
+from ..formats.locate import Source, fetch, locate
 from ..progress import Progress
 
 SAFE, PICKLED, INDEX = "model.safetensors", "pytorch_model.bin", ".index.json"
@@ -36,18 +36,12 @@ def locate_model(source: Source) -> Path:
     if os.path.exists(os.path.expanduser(source)):
         return folder
 
-    from huggingface_hub import snapshot_download
-
     for weights in ("model*.safetensors", "pytorch_model*.bin"):
-        wanted = [weights, weights.replace("*", "") + INDEX, "generation_config.json", *COMPANIONS]
-        try:
-            # The cache names the folder after its commit.
-            snapshot_download(str(source), revision=folder.name, allow_patterns=wanted, ignore_patterns="*/*")
-        except Exception as error:  # the HTTP library, and so its errors, differ between releases
-            raise TokextError(
-                f"{source}: its weights did not arrive ({type(error).__name__}). "
-                "Check the connection and the free space in the Hub's cache."
-            ) from None
+        whole = weights.replace("*", "")
+        wanted = [weights, whole + INDEX, "generation_config.json", *COMPANIONS]
+        # The cache names the folder after its commit.
+        deciding = [["generation_config.json"], [whole, whole + INDEX]]
+        fetch(str(source), wanted, "*/*", deciding, revision=folder.name)
         if any(folder.glob(weights)):
             break
     return folder

@@ -43,7 +43,8 @@ def push(
         name.endswith((".safetensors", ".bin")) for name in result.left_out
     )
     for label, names in {
-        "Would add" if dry_run else "Added": result.added,
+        "Would add" if dry_run else "Added": [name for name in result.added if name not in result.replaced],
+        "Would replace" if dry_run else "Replaced": result.replaced,
         "Would remove" if dry_run else "Removed": result.removed,
         "Already there": result.unchanged,
         f"Left out{hint}": result.left_out,
