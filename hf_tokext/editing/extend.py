@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..corpus import CorpusLike, as_corpus, read_words
+from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus, read_words
 from ..corpus.words import Words
 from ..errors import TokextError
 from ..formats.locate import Source
@@ -73,7 +73,11 @@ def extend(
         terms = read_words(words)
         cut = None if segmenter is None else load_segmenter(segmenter)
         # Read now, so that a fault in it shows before the long work.
-        held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
+        held_out = (
+            None
+            if eval_corpus is None
+            else list(as_corpus(eval_corpus).batches(max_bytes=MAX_DOCUMENT_BYTES))
+        )
         rules = Rules(old, protect, punctuation=punctuation, join_digits=join_digits)
 
         refused = add_terms(model, rules, terms) if terms else {}

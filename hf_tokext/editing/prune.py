@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..corpus import CorpusLike, as_corpus
+from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..evaluation.reach import unreachable
 from ..formats.encoder import Encoder
@@ -70,7 +70,11 @@ def prune(
                 f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control "
                 f"tokens that keep every text encodable. Pass --remove {most} or less."
             )
-        held_out = None if eval_corpus is None else list(as_corpus(eval_corpus).batches())
+        held_out = (
+            None
+            if eval_corpus is None
+            else list(as_corpus(eval_corpus).batches(max_bytes=MAX_DOCUMENT_BYTES))
+        )
         uses = count_uses(old, sample.watch(corpus.read(progress)))
 
         removed = least_needed(model, uses, remove)

@@ -138,6 +138,7 @@ def read_counts(
         raise TokextError(f"{folder}: the tasks found no text. Check the corpus that they were given.")
     skipped = sum((Counter(source["skipped"]) for source in sources), Counter())
     corpus.counts[:] = [reading.Counts(os.fspath(folder), documents, size, skipped)]
+    corpus.counts[0].note_columns(name for source in sources for name in source.get("columns", ()))
     note = f"The pieces were learned from an even sample: {kept.bar / _NO_BAR * 100:.3g}% of the corpus."
     for _ in sample.watch(text for record in records for text in record["sample"]):
         pass

@@ -73,13 +73,16 @@ def _joined(output: Output, manifests: list[Any]) -> dict[str, Any]:
         item for c in corpora for source in c["sources"] for item in source["skipped"].items()
     ):
         skipped[reason] = skipped.get(reason, 0) + number
+    columns = {name: None for c in corpora for source in c["sources"] for name in source.get("columns", ())}
     totals = {name: sum(corpus[name] for corpus in corpora) for name in ("documents", "bytes")}
     return {
         **first,
         "corpus": {
             "digest": sha256("".join(corpus["digest"] for corpus in corpora).encode()).hexdigest(),
             **totals,
-            "sources": [{"source": f"{len(manifests)} tasks", **totals, "skipped": skipped}],
+            "sources": [
+                {"source": f"{len(manifests)} tasks", **totals, "skipped": skipped, "columns": [*columns]}
+            ],
         },
         **{name: sum(manifest[name] for manifest in manifests) for name in _SUMS},
         "files": [

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..corpus import Corpus, CorpusLike, as_corpus
+from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..extras import require
 from ..files.output import FileOutput
@@ -114,7 +114,7 @@ def _read(
     text, tallies = TextTally(), [TokenTally(subject) for subject in subjects]
     samples = [Passages(size) for size in (SAMPLE_CHARACTERS, model_characters) if size]
     collectors: list[TextTally | TokenTally | Passages] = [text, *tallies, *samples]
-    for batch in corpus.batches(1 << 18, progress):
+    for batch in corpus.batches(1 << 18, progress, max_bytes=MAX_DOCUMENT_BYTES):
         for collector in collectors:
             collector.add(batch)
     return Study(name, text, tallies, list(samples[0])), list(samples[-1])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..corpus import CorpusLike, as_corpus
+from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..files.output import FileOutput
 from ..formats.files import read_bytes, read_json
@@ -74,7 +74,7 @@ class Router:
 
     def learn(self, corpus: CorpusLike) -> None:
         """Encodes short parts of a few documents with every tokenizer: those unlike any seen so far."""
-        for batch in as_corpus(corpus).batches():
+        for batch in as_corpus(corpus).batches(max_bytes=MAX_DOCUMENT_BYTES):
             self._learn(batch)
 
     def _learn(self, texts: list[str]) -> None:
@@ -223,7 +223,7 @@ def route(
         if sample is not None:
             router.learn(sample)
         with lines.open() if lines else nullcontext() as file:
-            for batch in texts.batches(progress=progress):
+            for batch in texts.batches(progress=progress, max_bytes=MAX_DOCUMENT_BYTES):
                 if sample is None:
                     router._learn(batch)
                 routed = router.encode_batch(batch)
