@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from .glm_splitting import keep_as_text
@@ -27,7 +27,7 @@ def as_builtins(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: as_builtins(item) for key, item in value.items()}
     if is_dataclass(value):
-        return as_builtins(asdict(value))
+        return {field.name: as_builtins(getattr(value, field.name)) for field in fields(value)}
     for method in ("tolist", "model_dump"):
         if hasattr(value, method):
             return as_builtins(getattr(value, method)())
