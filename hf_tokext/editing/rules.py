@@ -6,7 +6,7 @@ from typing import Any
 
 import regex
 
-from ..corpus import CorpusLike, as_corpus
+from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..formats.bytelevel import to_bytes
 from ..formats.pipeline import steps
 from ..vocabulary import SPACE, PieceType, PipelineModel, SentencePieceModel, Vocabulary
@@ -58,7 +58,9 @@ class Rules:
             self.protects_ascii = protect == "ascii"
         else:
             corpus = as_corpus(protect)
-            self._protected = protection(base, corpus.batches(), reserved_texts(base))
+            self._protected = protection(
+                base, corpus.batches(max_bytes=MAX_DOCUMENT_BYTES), reserved_texts(base)
+            )
             self.settings["protect"] = corpus.summary()
         self._punctuation = punctuation
         self._digits = join_digits or not _keeps_digits_apart(base)
