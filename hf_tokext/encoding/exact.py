@@ -1,31 +1,11 @@
 """The ids that every engine must give: the exact class's own code, without transformers around it."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from ..formats.encoder import backend_ids, model_engine
 from ..formats.folder import runtime_settings
 from ..formats.pipeline import load_backend
 from ..formats.tokenizer_json import tokenizer_json
 from ..runtime.glm_splitting import Splitter
 from ..vocabulary import PipelineModel, Vocabulary
-
-_PARALLELISM = "TOKENIZERS_PARALLELISM"
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """tokenizers has no other switch, and our own engines obey this one."""
-    old = os.environ.get(_PARALLELISM)
-    os.environ[_PARALLELISM] = "false"
-    try:
-        yield
-    finally:
-        if old is None:
-            os.environ.pop(_PARALLELISM, None)
-        else:
-            os.environ[_PARALLELISM] = old
 
 
 class Exact:

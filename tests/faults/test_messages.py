@@ -136,3 +136,22 @@ def test_the_advice_of_check_works(cli, tiny, tmp_path, monkeypatch, where):
         assert cli(*advice).code == 0
     output = advice[advice.index("-o") + 1]
     assert check(output).ok and show(output, "hi") == show(tiny("chatglm3-6b"), "hi")
+
+
+def test_one_value_where_a_list_belongs_is_not_read_letter_by_letter(tiny, tmp_path):
+    router = hf_tokext.Router(tiny("llama"))
+    for call, message in [
+        (lambda: router.encode_batch("abc"), "list of strings"),
+        (lambda: router.encode(["abc"]), "list of strings"),
+        (lambda: router.feedback("abc", router.names[0], [1, 2]), "no number of tokens"),
+        (lambda: hf_tokext.evaluate(tiny("llama"), ["abc"], parallel="en.txt"), "list of files"),
+        (lambda: hf_tokext.evaluate({tiny("llama")}, ["abc"]), "not set"),
+        (lambda: hf_tokext.tune(["abc"], tmp_path, algorithms="bpe"), "take lists"),
+        (lambda: hf_tokext.tune(["abc"], tmp_path, sizes=400), "take lists"),
+        (lambda: hf_tokext.train(["abc"], tmp_path, language=["zh", "en"]), "no such preset"),
+        (lambda: hf_tokext.push(router, "me/tok"), "takes a folder"),
+    ]:
+        with pytest.raises(TokextError, match=message):
+            call()
+    with pytest.raises(TypeError, match="list of texts"):
+        hf_tokext.load_segmenter("rule").cut("abc")

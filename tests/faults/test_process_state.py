@@ -3,9 +3,11 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
 import pytest
 
 from hf_tokext import ArrayEncoder, show
+from hf_tokext.encoding.pool import lean_memory
 from hf_tokext.runtime import glm_engines
 
 
@@ -24,3 +26,12 @@ def test_encoders_in_threads_leave_the_environment_alone(tiny, monkeypatch, name
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(encode, [None, "exact"])) == [expected] * 2
     assert writes == []
+
+
+def test_overlapping_runs_restore_the_memory_pool():
+    before, runs = pa.default_memory_pool().backend_name, [lean_memory(), lean_memory()]
+    for run in runs:
+        run.__enter__()
+    for run in runs:
+        run.__exit__(None, None, None)
+    assert pa.default_memory_pool().backend_name == before
