@@ -2,6 +2,7 @@ import pytest
 
 from hf_tokext import Corpus, encode, extend
 from tests.encoding.support import engines, exact_ids, rows
+from tests.support.corpora import held_out_files
 from tests.support.tiny import GLM_FAMILIES
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -13,7 +14,7 @@ def test_every_engine_equals_the_exact_class_on_every_test_corpus(name, shared, 
     if name == "extended":
         chinese = Corpus(shared / "corpus/zh/train.jsonl", max_documents=3000)
         source = extend(shared / "vocab/llama2", chinese, tmp_path / name, add=6000).folder.path
-    corpus = Corpus(*sorted(shared.glob("corpus/*/test.jsonl")))
+    corpus = Corpus(*held_out_files(shared))
     expected = exact_ids(source, list(corpus))
     assert ("gigatoken" in engines(source)) == (name != SMOLLM2 and "chatglm-6b" not in name)
     for engine in engines(source):

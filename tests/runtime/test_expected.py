@@ -9,6 +9,7 @@ import sentencepiece
 from transformers import AutoTokenizer
 
 from hf_tokext import GLMTokenizer, GLMTokenizerFast
+from tests.support.corpora import CORPORA
 from tests.support.tiny import GLM_FAMILIES
 
 # Where tokenizers' Precompiled normaliser and its float64 sums part from SentencePiece; see docs/glm.md.
@@ -91,8 +92,8 @@ def test_plain_checkpoints_match_sentencepiece(shared, real, name):
     tok = AutoTokenizer.from_pretrained(real(name), trust_remote_code=name != "llama2")
     assert (real(name) / "tokenizer.model").read_bytes() == original.read_bytes()
     assert tok.encode("a") == [1, 263]
-    for corpus in filter(lambda path: (path / "test.jsonl").exists(), (shared / "corpus").iterdir()):
-        texts = documents(shared, corpus.name)
+    for corpus in CORPORA:
+        texts = documents(shared, corpus)
         assert tok(texts, add_special_tokens=False)["input_ids"] == engine.encode(texts)
 
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from hf_tokext import Corpus, TokextError, check, train
+from tests.support.corpora import held_out_files
 
 LOSSLESS = ["bpe", "unigram", "byte-bpe"]
 ALL = [*LOSSLESS, "wordpiece", "char"]
@@ -55,9 +56,8 @@ def test_every_shared_test_document_round_trips(shared, trained, options):
     """Trained on Turkish, so that nearly all of the text is foreign to it."""
     corpus = Corpus(shared / "corpus/tr/train.jsonl", max_documents=500)
     tokenizer = trained(corpus, vocab_size=3000, **options)
-    files = sorted(shared.glob("corpus/*/test.jsonl"))
-    documents = list(Corpus(*files))
-    assert len(files) == 8 and tokenizer.batch_decode(ids(tokenizer, documents)) == documents
+    documents = list(Corpus(*held_out_files(shared)))
+    assert tokenizer.batch_decode(ids(tokenizer, documents)) == documents
 
 
 def test_every_algorithm_passes_check_and_has_one_answer_on_every_transformers(
