@@ -5,11 +5,13 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from ..errors import TokextError
+from ..runtime.glm_members import model_proto_class
 from ..runtime.glm_settings import plain_templates
 from ..vocabulary import AddedToken, Conventions, Piece, PieceType, SentencePieceModel, Vocabulary
+
+ModelProto = model_proto_class()
 
 _ALGORITHMS = {1: "unigram", 2: "bpe"}
 _TYPES = {int(kind): kind for kind in PieceType}

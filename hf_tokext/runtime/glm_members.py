@@ -9,6 +9,16 @@ from typing import Any
 from .glm_engines import NEWLINE, write_placeholders
 
 
+def model_proto_class() -> Any:
+    """The protobuf message of a SentencePiece model file."""
+    try:
+        return import_module("sentencepiece.sentencepiece_model_pb2").ModelProto
+    except Exception:
+        # sentencepiece's module needs the newest protobuf, and each older one raises another class of error.
+        # transformers has one that loads on them all. It comes second, since importing it takes a second.
+        return import_module("transformers.utils.sentencepiece_model_pb2_new").ModelProto
+
+
 class TextTokenizer:
     """The model file alone: its ids have no image offset."""
 
@@ -19,7 +29,7 @@ class TextTokenizer:
 
     @cached_property
     def proto(self) -> Any:
-        return import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(self._model)
+        return model_proto_class().FromString(self._model)
 
     def encode(self, text: str) -> list[int]:
         return self.sp.encode(text)

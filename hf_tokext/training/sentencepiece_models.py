@@ -9,11 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from sentencepiece import SentencePieceTrainer
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from ..errors import TokextError
 from ..formats.families import with_family
-from ..formats.sentencepiece import parse_sentencepiece
+from ..formats.sentencepiece import ModelProto, parse_sentencepiece
 from ..vocabulary import SPACE, PieceType, Vocabulary
 from .cutting import count_characters, word_finder
 from .fixed import Fixed
