@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import hf_tokext
-from hf_tokext.cluster import CountStep, EncodeStep, GatherStep
 from tests.release import examples
 from tests.release.examples import RELEASES, ROUTED, TEXTS, pieces, plain
 
@@ -137,6 +136,8 @@ def test_a_segmenter_cuts_as_it_did_and_can_be_replaced(release, name, take, cli
 
 @every("counts")
 def test_counts_give_the_pieces_that_their_text_gives(release, name, take):
+    from hf_tokext.cluster import CountStep
+
     take(base := f"folders/{name}", counts := f"counts/{name}")
     expected = hf_tokext.extend(base, "first.jsonl", "from-text", add=30).pieces
     assert hf_tokext.extend(base, counts, "from-counts", add=30).pieces == expected
@@ -190,6 +191,8 @@ def test_an_unfinished_output_is_finished_and_its_work_is_kept(release, name, ta
 
 @every_release
 def test_a_cluster_finishes_the_tasks_that_were_left(release, take):
+    from hf_tokext.cluster import EncodeStep, GatherStep
+
     take(LLAMA, "tasks")
     EncodeStep(LLAMA, "tasks", corpus="first.jsonl").run(None, 1, 2)
     GatherStep("tasks").run()

@@ -30,6 +30,10 @@ def _interpreter(stack):
     return None
 
 
+def _uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
 def install():
     for stack, packages in STACKS.items():
         interpreter = _interpreter(stack)
@@ -37,8 +41,8 @@ def install():
             print("transformers 4.33 needs Python 3.9, 3.10 or 3.11, so its tests will be skipped.")
             continue
         if not python(stack).exists():
-            subprocess.run([interpreter, "-m", "venv", HOME / stack], check=True)
-        subprocess.run([python(stack), "-m", "pip", "install", "--quiet", "--upgrade", *packages], check=True)
+            _uv("venv", "--python", interpreter, HOME / stack)
+        _uv("pip", "install", "--python", python(stack), "--upgrade", *packages)
 
 
 def run(stack, jobs, scratch):
