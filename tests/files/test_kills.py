@@ -1,4 +1,4 @@
-"""After a kill at any point, the same command gives the result of an unbroken run, and leaves nothing else."""
+"""After a kill at any point, the same command gives the result of one unbroken run."""
 
 import random
 import shutil
