@@ -6,43 +6,43 @@ from typing import TYPE_CHECKING, Any
 from .errors import TokextError
 
 if TYPE_CHECKING:
-    from .classes import GLMTokenizer, GLMTokenizerFast
+    from .adapting.adapt import adapt
+    from .collators.chat import ChatCollator
+    from .collators.infilling import InfillingCollator
     from .corpus import Corpus
-    from .editing.convert import convert
     from .editing.extend import extend
     from .editing.merge import merge
     from .editing.prune import prune
     from .encoding.array_encoder import ArrayEncoder
     from .encoding.encode import encode
-    from .evaluation.check import check
     from .evaluation.evaluate import evaluate
-    from .evaluation.route import Router, route
-    from .evaluation.tune import tune
-    from .evaluation.views import show, vocab
+    from .folders.check import check
+    from .folders.classes import GLMTokenizer, GLMTokenizerFast
+    from .folders.convert import convert
+    from .folders.views import show, vocab
     from .growing.dynamic import DynamicVocabulary
     from .growing.grow import grow
     from .hub.push import push
-    from .modeling.adapt import adapt
-    from .modeling.collators import ChatCollator
-    from .modeling.infilling import InfillingCollator
+    from .routing import Router, route
     from .segmentation.loading import load_segmenter
     from .segmentation.segment import segment
     from .segmentation.train import train_segmenter
     from .training.train import train
+    from .tuning.tune import tune
 
 # Imported on first use: transformers alone takes a second, and torch is optional.
 _HOMES = {
     "ArrayEncoder": "encoding.array_encoder",
-    "ChatCollator": "modeling.collators",
+    "ChatCollator": "collators.chat",
     "Corpus": "corpus",
     "DynamicVocabulary": "growing.dynamic",
-    "GLMTokenizer": "classes",
-    "GLMTokenizerFast": "classes",
-    "InfillingCollator": "modeling.infilling",
-    "Router": "evaluation.route",
-    "adapt": "modeling.adapt",
-    "check": "evaluation.check",
-    "convert": "editing.convert",
+    "GLMTokenizer": "folders.classes",
+    "GLMTokenizerFast": "folders.classes",
+    "InfillingCollator": "collators.infilling",
+    "Router": "routing",
+    "adapt": "adapting.adapt",
+    "check": "folders.check",
+    "convert": "folders.convert",
     "encode": "encoding.encode",
     "evaluate": "evaluation.evaluate",
     "extend": "editing.extend",
@@ -51,13 +51,13 @@ _HOMES = {
     "merge": "editing.merge",
     "prune": "editing.prune",
     "push": "hub.push",
-    "route": "evaluation.route",
+    "route": "routing",
     "segment": "segmentation.segment",
-    "show": "evaluation.views",
+    "show": "folders.views",
     "train": "training.train",
     "train_segmenter": "segmentation.train",
-    "tune": "evaluation.tune",
-    "vocab": "evaluation.views",
+    "tune": "tuning.tune",
+    "vocab": "folders.views",
 }
 
 __all__ = [

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .corpus import Corpus, CorpusLike, as_corpus
-from .corpus.dividing import Division
+from .corpus.partition import Division
 from .editing.counting import MAX_TOKENS
 from .editing.models import open_model
 from .editing.stored_counts import counts_output, write_counts
-from .encoding.gathering import gather, task_output
-from .encoding.run import Run, Settings
+from .encoding.run import EncodeSettings, Run
+from .encoding.task_outputs import gather, task_output
 from .errors import TokextError
 from .extras import require
-from .formats.locate import Source
-from .formats.source import read_vocabulary
+from .folders.locate import Source
+from .folders.read import read_vocabulary
 
 require("datatrove", extra="datatrove", purpose="hf_tokext.cluster")
 
@@ -77,7 +77,7 @@ class EncodeStep(_TextStep):
         family: str | None = None,
     ) -> None:
         super().__init__(tokenizer, output, corpus, family)
-        self.settings = Settings(format, pack, special_tokens, eos, parse_control_tokens)
+        self.settings = EncodeSettings(format, pack, special_tokens, eos, parse_control_tokens)
         self.engine = engine
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:

@@ -6,9 +6,9 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .runtime.glm_engines import LAST_BYTE_LETTER, to_bytes
-from .runtime.glm_engines import SPACE as SPACE
-from .runtime.glm_settings import AddedToken as AddedToken
+from .runtime.tokenizer.engines import LAST_BYTE_LETTER, to_bytes
+from .runtime.tokenizer.engines import SPACE as SPACE
+from .runtime.tokenizer.settings import AddedToken as AddedToken
 
 
 class PieceType(IntEnum):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..text import printable as printable
 
 if TYPE_CHECKING:
-    from ..writer import Folder
+    from ..folders.write import Folder
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

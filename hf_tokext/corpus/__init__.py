@@ -1,6 +1,6 @@
 """Every source of text, as one stream of documents."""
 
 from .corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
-from .words import read_words
+from .terms import read_words
 
 __all__ = ["MAX_DOCUMENT_BYTES", "Corpus", "CorpusLike", "as_corpus", "read_words"]

@@ -21,8 +21,8 @@ import pyarrow.parquet as pq
 from ..errors import TokextError
 from . import long_json
 from .corpus import _size
-from .files import _COMPRESSIONS, _readable
 from .json_files import _parse
+from .local_files import _COMPRESSIONS, _readable
 from .records import ENCODED, folded, record_text
 from .rows import BLANK, NO_TEXT, Row, Unused
 from .tables import batch_rows

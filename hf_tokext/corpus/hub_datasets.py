@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import TokextError
-from ..hub.faults import LOGIN, explain, failed_request, status_of
+from ..files.hub_errors import LOGIN, explain, failed_request, status_of
 
 
 def stream_dataset(name: str) -> Iterator[Any]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..errors import TokextError
 from .columns import record_rows
-from .files import Files, Part, format_of
 from .json_files import json_records
+from .local_files import Files, Part, format_of
 from .rows import Counts, Options
 from .text import read_lines, text_rows
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import TokextError
-from ..runtime.word_segmenter import Segmenter
-from .boundaries import with_word_breaks
+from ..runtime.segmenters.segmenter import Segmenter
 from .pairs import Ints
 from .symbols import BREAK, END, Symbols
+from .word_breaks import with_word_breaks
 
 #: Learning holds every token in memory, at about 35 bytes each.
 MAX_TOKENS = 250_000_000

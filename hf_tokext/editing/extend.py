@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus, read_words
-from ..corpus.words import Words
+from ..corpus.terms import Words
 from ..errors import TokextError
-from ..formats.locate import Source
-from ..formats.source import read_vocabulary
+from ..folders.locate import Source
+from ..folders.read import read_vocabulary
+from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
-from ..writer import Folder, TokenizerOutput
 from .comparison import Comparison, Sample, compare
 from .counting import Counts, count
 from .learner import Standing, learn

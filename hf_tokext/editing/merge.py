@@ -8,13 +8,13 @@ from typing import Literal
 
 from ..corpus import CorpusLike
 from ..errors import TokextError
+from ..folders.locate import Source
+from ..folders.read import read_vocabulary
+from ..folders.write import Folder, TokenizerOutput
 from ..formats.fingerprint import fingerprint
-from ..formats.locate import Source
-from ..formats.source import read_vocabulary
 from ..vocabulary import Piece, PieceType, SentencePieceModel, Vocabulary
-from ..writer import Folder, TokenizerOutput
+from .intermediate_pieces import reach
 from .models import open_model
-from .reaching import reach
 from .rules import Rules, reserved_texts
 
 _PRESENT = "is in the base already"

@@ -13,14 +13,14 @@ import numpy as np
 
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..errors import TokextError
-from ..evaluation.reach import unreachable
+from ..folders.filenames import ID_MAP_FILE
+from ..folders.locate import Source
+from ..folders.read import read_vocabulary
+from ..folders.write import Folder, TokenizerOutput
 from ..formats.encoder import Encoder
-from ..formats.files import ID_MAP_FILE
-from ..formats.locate import Source
-from ..formats.source import read_vocabulary
+from ..formats.unreachable import unreachable
 from ..progress import Progress, silent
 from ..vocabulary import PipelineModel, Vocabulary
-from ..writer import Folder, TokenizerOutput
 from .comparison import Comparison, Sample, compare
 from .counting import blocks
 from .models import BPE, Model, open_model

@@ -7,8 +7,8 @@ import regex
 
 from ..errors import TokextError
 from ..vocabulary import SPACE
+from .intermediate_pieces import reach
 from .models import Model
-from .reaching import reach
 from .rules import Refusal, Rules, reserved_texts
 from .symbols import Symbols
 

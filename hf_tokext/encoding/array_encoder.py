@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import TokextError
-from ..formats.locate import Source
-from ..formats.source import read_vocabulary
-from ..runtime.glm_engines import MAX_WHITESPACE_RUN
-from ..runtime.glm_settings import BREAK
+from ..folders.locate import Source
+from ..folders.read import read_vocabulary
+from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN
+from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import PipelineModel, Vocabulary
 from .arrays import Rows, Texts, framed, make_rows, make_texts, offsets_of, opened, rows_from_lists
-from .choosing import Chooser
-from .cutting import MAX_WHOLE_BYTES, PART_BYTES, Cutter
-from .detours import Finder, detour, spelling
+from .engine_choice import Chooser
 from .engines import listed, open_engines
 from .exact import Exact
+from .fallback import Finder, detour, spelling
+from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, Cutter
 
 #: About the most text that an engine is given in one call.
 BATCH_BYTES = 3 << 19

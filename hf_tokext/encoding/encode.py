@@ -5,12 +5,12 @@ from typing import Literal
 
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
-from ..formats.locate import Source
-from ..formats.source import read_vocabulary
+from ..folders.locate import Source
+from ..folders.read import read_vocabulary
 from ..progress import Progress, silent
 from .output import Output
 from .pool import refuse_unguarded_import, usable_cores
-from .run import Encoded, Run, Settings
+from .run import Encoded, EncodeSettings, Run
 
 
 def encode(
@@ -36,7 +36,7 @@ def encode(
     """
     if workers is not None and workers < 1:
         raise TokextError(f"--workers {workers}: pass 1 or more.")
-    settings = Settings(format, pack, special_tokens, eos, parse_control_tokens)
+    settings = EncodeSettings(format, pack, special_tokens, eos, parse_control_tokens)
     refuse_unguarded_import()
     corpus = as_corpus(corpus)
     folder = Output(output, [corpus])

@@ -10,17 +10,17 @@ import psutil
 import pyarrow as pa
 
 from ..errors import TokextError
-from ..evaluation.agreement import why_inexact
 from ..extras import require
 from ..formats.encoder import backend_ids
+from ..formats.exactness import why_inexact
 from ..formats.pipeline import load_backend, steps
 from ..formats.tokenizer_json import tokenizer_json
-from ..runtime.glm_engines import SentencePieceEngine, write_placeholders
+from ..runtime.tokenizer.engines import SentencePieceEngine, write_placeholders
 from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary, WordModel
 from .arrays import Rows, Texts, rows_from_buffers, rows_from_lists
-from .detours import Engine, NewCharacters, detour, spelling
 from .exact import Exact
-from .words import WordCache
+from .fallback import Engine, NewCharacters, detour, spelling
+from .word_cache import WordCache
 
 #: The exact class's own code. It is the last resort, and builds a Python list for each text.
 EXACT = "exact"

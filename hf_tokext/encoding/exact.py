@@ -1,10 +1,10 @@
 """The ids that every engine must give: the exact class's own code, without transformers around it."""
 
 from ..formats.encoder import backend_ids, model_engine
-from ..formats.folder import runtime_settings
 from ..formats.pipeline import load_backend
+from ..formats.serialise import runtime_settings
 from ..formats.tokenizer_json import tokenizer_json
-from ..runtime.glm_splitting import Splitter
+from ..runtime.tokenizer.splitting import Splitter
 from ..vocabulary import PipelineModel, Vocabulary
 
 

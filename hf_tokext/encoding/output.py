@@ -13,10 +13,9 @@ from filelock import FileLock, Timeout
 from ..errors import TokextError
 from ..files.atomic import write_file
 from ..files.output import FolderOutput
-from ..formats.files import read_json
-from ..formats.own_files import peek_json
-from ..runtime.glm_saving import config_bytes
-from .files import checksum
+from ..files.reading import peek_json, read_json
+from ..runtime.tokenizer.saving import config_bytes
+from .id_files import checksum
 
 FORMAT = 1
 MANIFEST = "manifest.json"

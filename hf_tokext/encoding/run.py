@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ..corpus import CorpusLike, as_corpus
-from ..corpus.dividing import Division
+from ..corpus.partition import Division
 from ..errors import TokextError
 from ..formats.fingerprint import fingerprint
-from ..formats.folder import runtime_settings
+from ..formats.serialise import runtime_settings
 from ..progress import Progress, silent
 from ..vocabulary import Vocabulary
 from .array_encoder import ArrayEncoder, too_long
-from .assembling import assemble
-from .cutting import MAX_WHOLE_BYTES
-from .files import id_type
+from .final_files import assemble
+from .id_files import id_type
+from .long_documents import MAX_WHOLE_BYTES
 from .output import FORMAT, Output
 from .pool import in_order, lean_memory
 from .shards import OtherText, Read, Shard, ShardWriter, grouped, read_only, rejected_engines
@@ -41,7 +41,7 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Settings:
+class EncodeSettings:
     """All that decides the output, apart from the tokenizer and the corpus."""
 
     format: str = "parquet"
@@ -60,7 +60,7 @@ class Settings:
 @dataclass(frozen=True)
 class Run:
     vocabulary: Vocabulary
-    settings: Settings
+    settings: EncodeSettings
     engine: str | None
     workers: int
     progress: Progress = silent

@@ -11,11 +11,11 @@ from xxhash import xxh3_128
 from ..corpus.blocks import Block
 from ..errors import TokextError
 from ..files.atomic import write_file
-from ..formats.files import read_json
-from ..runtime.glm_saving import config_bytes
+from ..files.reading import read_json
+from ..runtime.tokenizer.saving import config_bytes
 from .array_encoder import ArrayEncoder
 from .arrays import Texts, opened
-from .files import Written, checksum, write_parquet, write_raw
+from .id_files import Written, checksum, write_parquet, write_raw
 
 #: A shard is about this share of the corpus, within these bounds in bytes. The workers have no say in it.
 SHARDS = 32

@@ -1,1 +1,1 @@
-"""Commands that look at a tokenizer and change nothing."""
+"""`evaluate`: the metrics and the report."""

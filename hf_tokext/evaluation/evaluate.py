@@ -12,13 +12,13 @@ from ..extras import require
 from ..files.output import FileOutput
 from ..progress import Progress, silent
 from . import health
+from .counters import TextTally, TokenTally
 from .footprint import footprint
 from .labels import GROUPS
 from .linguistic import File, boundary_metrics, parity, read_gold
+from .loading import Subject, Tokenizers, load_subjects, named
 from .sampling import Passages
-from .subjects import Subject, Tokenizers, load_subjects, named
-from .tally import TextTally, TokenTally
-from .words import SAMPLE_CHARACTERS, WordSample
+from .word_metrics import SAMPLE_CHARACTERS, WordSample
 
 _UNMEASURED_IMPACT = {
     metric.key + suffix: None for metric in GROUPS["Model impact"] for suffix in ("", "_sd")
@@ -79,7 +79,7 @@ def evaluate(
             words = WordSample(study.passages)
             impacts: list[Mapping[str, Any]] = [_UNMEASURED_IMPACT] * len(subjects)
             if model_impact:
-                from .impact import Trial
+                from .model_impact import Trial
 
                 trial = Trial(name, for_model, impact_mb)
                 runs = [trial.run(subject, seeds, progress) for subject in subjects]

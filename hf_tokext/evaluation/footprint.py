@@ -9,28 +9,31 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from ..runtime.glm_engines import open_engine
-from ..runtime.glm_settings import Settings
+from ..runtime.tokenizer.engines import open_engine
+from ..runtime.tokenizer.settings import ClassSettings
 
 if TYPE_CHECKING:
-    from .subjects import Subject
+    from .loading import Subject
 
 
 def footprint(subject: "Subject") -> dict[str, float | None]:
     # Imported here, since the measuring process runs this file too and must stay bare.
-    from ..formats.folder import model_bytes, runtime_settings
+    from ..formats.serialise import model_bytes, runtime_settings
 
     if subject.vocabulary:
         settings, model = runtime_settings(subject.vocabulary), model_bytes(subject.vocabulary)
     elif subject.tokenizer.is_fast:
-        settings, model = Settings(engine="tokenizers"), subject.tokenizer.backend_tokenizer.to_str().encode()
+        settings, model = (
+            ClassSettings(engine="tokenizers"),
+            subject.tokenizer.backend_tokenizer.to_str().encode(),
+        )
     else:
         return {"load_seconds": None, "memory_mb": None}
     command = [sys.executable, "-m", __name__, json.dumps(settings.stored())]
     return json.loads(subprocess.run(command, input=model, capture_output=True, check=True).stdout)
 
 
-def _measure(settings: Settings, model: bytes) -> dict[str, float]:
+def _measure(settings: ClassSettings, model: bytes) -> dict[str, float]:
     words = settings.engine == "words"
     library = import_module("..runtime.word_engine" if words else settings.engine, __package__)
     process = psutil.Process()
@@ -51,4 +54,4 @@ def _measure(settings: Settings, model: bytes) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    json.dump(_measure(Settings.read(json.loads(sys.argv[1])), sys.stdin.buffer.read()), sys.stdout)
+    json.dump(_measure(ClassSettings.read(json.loads(sys.argv[1])), sys.stdin.buffer.read()), sys.stdout)

@@ -11,9 +11,9 @@ from ..corpus.text import numbered_lines
 from ..errors import TokextError
 from ..segmentation.labelled import read_labelled
 from ..segmentation.scores import agreement
-from .subjects import Subject
-from .tally import ratio
-from .words import cuts
+from .counters import ratio
+from .loading import Subject
+from .word_metrics import cuts
 
 File = str | os.PathLike[str]
 

@@ -9,12 +9,11 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from .. import __version__
+from .. import __version__, charts
 from ..text import printable
-from . import charts
 from .evaluate import Study
 from .labels import score_basis, short_names, table
-from .subjects import Subject, Token
+from .loading import Subject, Token
 
 _PASSAGES = 2
 _CHARACTERS = 16

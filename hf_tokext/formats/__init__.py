@@ -1,1 +1,1 @@
-"""Vocabulary files and tokenizer folders, read and written. Nothing here knows an algorithm."""
+"""The kinds of model and their files. Nothing here knows a folder or an algorithm."""

@@ -1,6 +1,6 @@
 """The printable alphabet in which byte-level vocabularies spell their pieces."""
 
-from ..runtime.glm_engines import to_bytes, to_text
+from ..runtime.tokenizer.engines import to_bytes, to_text
 
 __all__ = ["is_text", "to_bytes", "to_text"]
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from ..runtime.glm_engines import open_engine
-from ..runtime.glm_settings import WORDS_FILE
-from ..runtime.word_engine import WordEngine
+from ..runtime.segmenters.word_engine import WordEngine
+from ..runtime.tokenizer.engines import open_engine
+from ..runtime.tokenizer.settings import WORDS_FILE
 from ..vocabulary import PipelineModel, Vocabulary, WordModel
-from .folder import model_bytes, runtime_settings
 from .pipeline import load_backend
-from .words import segmenter_faults
+from .serialise import model_bytes, runtime_settings
+from .word_model import segmenter_faults
 
 
 def model_engine(vocabulary: Vocabulary, *, one_thread: bool = False) -> Any:

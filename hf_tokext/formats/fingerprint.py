@@ -13,7 +13,7 @@ import numpy as np
 from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary, WordModel
 from .bytelevel import to_bytes
 from .sentencepiece import ModelProto
-from .words import words_bytes
+from .word_model import words_bytes
 
 
 def fingerprint(vocabulary: Vocabulary, *stored: str | None) -> str:

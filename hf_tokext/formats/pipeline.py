@@ -8,9 +8,9 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from ..errors import TokextError
-from ..runtime.glm_settings import BREAK
+from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import AddedToken, Piece, PieceType, PipelineModel, Vocabulary
-from .tokens import with_tokens
+from .added_tokens import with_tokens
 
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 

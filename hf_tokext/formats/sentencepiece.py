@@ -7,8 +7,8 @@ from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
 
 from ..errors import TokextError
-from ..runtime.glm_members import model_proto_class
-from ..runtime.glm_settings import plain_templates
+from ..runtime.tokenizer.settings import plain_templates
+from ..runtime.tokenizer.sp_tokenizer import model_proto_class
 from ..vocabulary import AddedToken, Conventions, Piece, PieceType, SentencePieceModel, Vocabulary
 
 ModelProto = model_proto_class()

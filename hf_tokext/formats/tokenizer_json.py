@@ -6,9 +6,9 @@ from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
-from ..runtime.glm_engines import placeholders
-from ..runtime.glm_pipeline import portable_merges, sparing_words, template_processor
-from ..runtime.glm_settings import BREAK
+from ..runtime.tokenizer.engines import placeholders
+from ..runtime.tokenizer.json_parts import portable_merges, sparing_words, template_processor
+from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import (
     SPACE,
     AddedToken,

@@ -16,14 +16,14 @@ from ..editing.models import BPE, open_model
 from ..editing.rules import Rules
 from ..editing.symbols import flat
 from ..errors import TokextError
+from ..folders.locate import Source, locate
+from ..folders.provenance import read_provenance
+from ..folders.read import read_vocabulary
+from ..folders.write import Folder, TokenizerOutput
 from ..formats.fingerprint import fingerprint
-from ..formats.locate import Source, locate
-from ..formats.provenance import read_provenance
-from ..formats.source import read_vocabulary
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
-from ..writer import Folder, TokenizerOutput
 from .nearest import edit_distances
 from .state import State, Update, read_state, state_bytes, state_output
 from .updating import Policy, updated

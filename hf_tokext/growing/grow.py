@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..corpus import CorpusLike, as_corpus
-from ..formats.locate import Source
+from ..folders.locate import Source
+from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike
-from ..writer import Folder, TokenizerOutput
 from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics
 from .state import Update, state_bytes, state_output
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime.word_text import code_points
+from ..runtime.segmenters.text_arrays import code_points
 
 
 def edit_distances(text: str, others: Sequence[str]) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import TokextError
 from ..files.output import FileOutput
-from ..formats.files import read_bytes
+from ..files.reading import read_bytes
 from ..vocabulary import Piece, PipelineModel, Vocabulary
 from .memory import Memory, Passage
 from .usage import Usage

@@ -13,7 +13,7 @@ from ..editing.prune import count_uses, least_needed, without
 from ..editing.rules import Rules
 from ..editing.symbols import Symbols
 from ..progress import Progress
-from ..runtime.word_segmenter import Segmenter
+from ..runtime.segmenters.segmenter import Segmenter
 from ..vocabulary import Vocabulary
 
 #: One update takes at most this share of the room that is left, since nobody knows how many will follow.

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 from ..configs import CONFIGS
-from ..evaluation.portability import code_slots
+from ..files.reading import read_json
+from ..folders.portability import code_slots
+from ..folders.provenance import read_provenance
+from ..folders.read import read_vocabulary
 from ..formats.encoder import Encoder
-from ..formats.files import read_json
-from ..formats.provenance import read_provenance
-from ..formats.source import read_vocabulary
-from ..runtime.glm_settings import CONFIG_FILE
+from ..runtime.tokenizer.settings import CONFIG_FILE
 
 _SAMPLES = {"Chinese": "zh.txt", "English": "en.txt"}
 _LISTED = 20

@@ -14,25 +14,27 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from ..errors import TokextError
-from ..evaluation.check import check
-from ..evaluation.portability import code_slots
-from ..formats.files import (
+from ..files.hub_errors import LOGIN, explained
+from ..files.reading import read_json
+from ..folders.check import check
+from ..folders.filenames import (
+    CODE_FILES,
     CURVE_FILE,
     ID_MAP_FILE,
     MODEL_CONFIG_FILE,
     PROVENANCE_FILE,
     TEMPLATE_FOLDER,
     TOKENIZER_FILES,
+    WORD_CODE_FILES,
     declared_rows,
-    read_json,
     tokenizer_files,
 )
-from ..formats.source import read_vocabulary
+from ..folders.portability import code_slots
+from ..folders.read import read_vocabulary
 from ..progress import Progress, silent
-from ..runtime.glm_saving import CODE_FILES, OVERRULING_FILES, WORD_CODE_FILES
-from ..runtime.glm_settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, WORDS_FILE
+from ..runtime.tokenizer.saving import OVERRULING_FILES
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, WORDS_FILE
 from .card import model_card
-from .faults import LOGIN, explained
 from .remote import UNCHANGED, Remote
 
 CARD = "README.md"

@@ -11,7 +11,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
 
 from ..errors import TokextError
-from .faults import explain, explained, is_transient, retried, status_of
+from ..files.hub_errors import explain, explained, is_transient, retried, status_of
 
 UNCHANGED = "Nothing was changed."
 _TIMEOUT = 30

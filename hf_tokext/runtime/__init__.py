@@ -1,1 +1,1 @@
-"""The flat files that are copied into folders. They import nothing else of ours and run on Python 3.9."""
+"""The code that goes into folders. It runs on Python 3.9, and imports nothing else of ours."""

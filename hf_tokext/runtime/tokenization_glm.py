@@ -1,20 +1,17 @@
-"""The file that AutoTokenizer loads. Written by hf-tokext, and needs no installed copy of it."""
+"""The tokenizer classes. Written by hf-tokext, and needs no installed copy of it.
 
-# ruff: noqa: F401
-# From a local folder, transformers 4 copies only the files that this one imports directly.
-from .glm_calling import CallMixin
-from .glm_chat import ChatMixin
-from .glm_compat import FastBridges
-from .glm_decoding import Decoder
-from .glm_engines import open_engine
-from .glm_exact import GLMTokenizer
-from .glm_fast import GLMTokenizerFast
-from .glm_inputs import pad_columns
-from .glm_members import SPTokenizer
-from .glm_pipeline import load_part
-from .glm_saving import save_files
-from .glm_settings import Settings
-from .glm_splitting import Splitter
-from .glm_tokens import TokensMixin
+For whoever must decide whether to trust this file:
+
+- It imports the standard library, transformers, tokenizers and numpy. When they are first needed, it
+  imports sentencepiece or tiktoken for the model file, and jinja2 for chat templates on transformers 4.33.
+- It reads the tokenizer's files in this folder: tokenizer_config.json, tokenizer.model and tokenizer.json.
+- It writes only when you call save_pretrained or save_vocabulary, and only in the folder that you name. There
+  it also removes an earlier tokenizer's files that would overrule the new ones.
+- It opens no connection of its own, starts no process and unpickles nothing. With push_to_hub=True, it calls
+  transformers' own push_to_hub.
+"""
+
+from .tokenizer.exact import GLMTokenizer
+from .tokenizer.fast import GLMTokenizerFast
 
 __all__ = ["GLMTokenizer", "GLMTokenizerFast"]

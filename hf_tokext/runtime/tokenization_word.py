@@ -1,31 +1,23 @@
-"""The file that AutoTokenizer loads. Written by hf-tokext, and needs no installed copy of it."""
+"""A tokenizer of whole words. Written by hf-tokext, and needs no installed copy of it.
 
-# ruff: noqa: F401
-# From a local folder, transformers 4 copies only the files that this one imports directly.
+For whoever must decide whether to trust this file:
+
+- It imports the standard library, transformers, tokenizers and numpy, and regex. When they are first
+  needed, it imports rjieba or torch for the segmenter, and jinja2 for chat templates on transformers 4.33.
+- It reads the tokenizer's files in this folder: tokenizer_config.json and words.npz.
+- It writes only when you call save_pretrained or save_vocabulary, and only in the folder that you name. There
+  it also removes an earlier tokenizer's files that would overrule the new ones.
+- It opens no connection of its own, starts no process and unpickles nothing. With push_to_hub=True, it calls
+  transformers' own push_to_hub.
+"""
+
 from __future__ import annotations
 
 from typing import Any
 
-from .glm_calling import CallMixin
-from .glm_chat import ChatMixin
-from .glm_compat import ChatFallback
-from .glm_decoding import Decoder
-from .glm_engines import SPACE
-from .glm_exact import GLMTokenizer
-from .glm_inputs import pad_columns
-from .glm_members import SPTokenizer
-from .glm_saving import save_files
-from .glm_settings import WORDS_FILE
-from .glm_splitting import Splitter
-from .glm_tokens import TokensMixin
-from .word_engine import WordEngine
-from .word_features import features
-from .word_lexicon import Lexicon
-from .word_models import parse_segmenter
-from .word_neural import Neural
-from .word_segmenter import Segmenter
-from .word_tagging import CRF
-from .word_text import Text
+from .segmenters.word_engine import WordEngine
+from .tokenizer.exact import GLMTokenizer
+from .tokenizer.settings import WORDS_FILE
 
 
 class WordTokenizer(GLMTokenizer):

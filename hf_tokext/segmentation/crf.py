@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from ..progress import Progress
-from ..runtime.word_features import features
-from ..runtime.word_lexicon import Lexicon
-from ..runtime.word_tagging import CRF, UNIT
+from ..runtime.segmenters.crf_features import features
+from ..runtime.segmenters.lexicon import Lexicon
+from ..runtime.segmenters.tagging import CRF, UNIT
 from .tags import Sentences, tagged, word_counts
 
 _FOLDS = 10

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable, Mapping
 
-from ..corpus.words import read_terms
+from ..corpus.terms import read_terms
 from ..errors import TokextError
-from ..runtime.word_lexicon import MAX_WORD
+from ..runtime.segmenters.lexicon import MAX_WORD
 
 Dictionary = str | os.PathLike[str] | Mapping[str, int] | Iterable[str]
 

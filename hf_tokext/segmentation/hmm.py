@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..runtime.word_tagging import HMM, UNIT, B, S
-from ..runtime.word_text import KINDS, shifted
+from ..runtime.segmenters.tagging import HMM, UNIT, B, S
+from ..runtime.segmenters.text_arrays import KINDS, shifted
 from .tags import Sentences, tagged, word_counts
 
 #: How many occurrences' worth of its kind's habits each character is given.

@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from ..errors import TokextError
-from ..formats.files import read_bytes
-from ..formats.words import require_packages, segmenter_faults
-from ..runtime.word_lexicon import MATCHINGS
-from ..runtime.word_models import METHODS, parse_segmenter
-from ..runtime.word_segmenter import Dict, Segmenter, starts_of
-from ..runtime.word_text import Text
+from ..files.reading import read_bytes
+from ..formats.word_model import require_packages, segmenter_faults
+from ..runtime.segmenters.lexicon import MATCHINGS
+from ..runtime.segmenters.segmenter import Dict, Segmenter, starts_of
+from ..runtime.segmenters.storage import METHODS, parse_segmenter
+from ..runtime.segmenters.text_arrays import Text
 from .dictionary import Dictionary, read_dictionary
 
 #: The protocol: a text goes in, and its words come out in order. They may leave out whitespace.

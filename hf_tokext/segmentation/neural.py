@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..progress import Progress
-from ..runtime.word_neural import (
+from ..runtime.segmenters.bilstm import (
     Neural,
     Reading,
     batches,
@@ -17,8 +17,8 @@ from ..runtime.word_neural import (
     new_network,
     windows,
 )
-from ..runtime.word_segmenter import Segmenter
-from ..runtime.word_text import package
+from ..runtime.segmenters.segmenter import Segmenter
+from ..runtime.segmenters.text_arrays import package
 from .tags import Sentences, tagged, word_counts
 
 EPOCHS = 16

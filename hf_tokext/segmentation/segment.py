@@ -10,7 +10,7 @@ from pathlib import Path
 from ..corpus import Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..progress import Progress, silent
-from ..runtime.word_segmenter import BATCH, Segmenter
+from ..runtime.segmenters.segmenter import BATCH, Segmenter
 from .dictionary import Dictionary, read_dictionary
 from .labelled import Sentence, read_labelled
 from .loading import Matching, SegmenterLike, load_segmenter

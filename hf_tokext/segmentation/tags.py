@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime.word_segmenter import joined, starts_of
-from ..runtime.word_tagging import B, E, M, S
-from ..runtime.word_text import Text, shifted
+from ..runtime.segmenters.segmenter import joined, starts_of
+from ..runtime.segmenters.tagging import B, E, M, S
+from ..runtime.segmenters.text_arrays import Text, shifted
 
 Sentences = Sequence[Sequence[str]]
 

@@ -8,12 +8,12 @@ from typing import Literal, get_args
 from .. import __version__
 from ..errors import TokextError
 from ..files.output import FolderOutput
-from ..formats.own_files import peek_json
-from ..formats.words import require_packages
+from ..files.reading import peek_json
+from ..formats.word_model import require_packages
 from ..progress import Progress, silent
-from ..runtime.glm_saving import config_bytes
-from ..runtime.word_models import FORMAT, segmenter_bytes
-from ..runtime.word_segmenter import Dict, Segmenter
+from ..runtime.segmenters.segmenter import Dict, Segmenter
+from ..runtime.segmenters.storage import SEGMENTER_FORMAT, segmenter_bytes
+from ..runtime.tokenizer.saving import config_bytes
 from .crf import train_crf
 from .dictionary import Dictionary, read_dictionary
 from .hmm import train_hmm
@@ -139,7 +139,7 @@ def _own_files(folder: Path) -> list[Path]:
 def _files(result: TrainedSegmenter, seed: int) -> dict[str, bytes]:
     """The model is one file. The others only describe it."""
     record = {
-        "format": FORMAT,
+        "format": SEGMENTER_FORMAT,
         "version": __version__,
         "method": result.segmenter.method,
         "settings": result.segmenter.settings | ({"seed": seed} if result.curves else {}),
@@ -152,7 +152,7 @@ def _files(result: TrainedSegmenter, seed: int) -> dict[str, bytes]:
     }
     files = {MODEL_FILE: segmenter_bytes(result.segmenter), RECORD_FILE: config_bytes(record)}
     if result.curves:
-        from ..evaluation.charts import training_curves
+        from ..charts import training_curves
 
         losses, scores = zip(*result.curves, strict=True)
         files[CURVES_FILE] = training_curves(losses, scores).encode()

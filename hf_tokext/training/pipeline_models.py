@@ -13,18 +13,18 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from ..errors import TokextError
 from ..formats.pipeline import parse_pipeline
-from ..runtime.glm_engines import to_text
-from ..runtime.glm_pipeline import template_processor
+from ..runtime.tokenizer.engines import to_text
+from ..runtime.tokenizer.json_parts import template_processor
 from ..vocabulary import AddedToken, Vocabulary
-from .cutting import count_characters, word_pattern
-from .fixed import Fixed
-from .settings import Settings
-from .sizes import too_large, too_small
+from .fixed_tokens import Fixed
+from .passages import count_characters, word_pattern
+from .settings import TrainingSettings
+from .size_errors import too_large, too_small
 
 _BYTES = frozenset(pre_tokenizers.ByteLevel.alphabet())
 
 
-def learn_pipeline(texts: list[str], settings: Settings, fixed: Fixed) -> Vocabulary:
+def learn_pipeline(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> Vocabulary:
     learn = {"byte-bpe": _byte_bpe, "wordpiece": _wordpiece, "char": _characters}[settings.algorithm]
     document = learn(texts, settings, fixed)
     model = document["model"]
@@ -46,7 +46,7 @@ def learn_pipeline(texts: list[str], settings: Settings, fixed: Fixed) -> Vocabu
     return replace(parse_pipeline(document), conventions=conventions)
 
 
-def _byte_bpe(texts: list[str], settings: Settings, fixed: Fixed) -> dict[str, Any]:
+def _byte_bpe(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> dict[str, Any]:
     try:
         split = pre_tokenizers.Split(Regex(word_pattern(settings.rules)), "isolated")
     except Exception as error:  # tokenizers raises nothing narrower
@@ -122,7 +122,7 @@ def _join(parts: list[str], ranks: dict[Any, int]) -> None:
         parts[first : first + 2] = ["".join(pairs[first])]
 
 
-def _wordpiece(texts: list[str], settings: Settings, fixed: Fixed) -> dict[str, Any]:
+def _wordpiece(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> dict[str, Any]:
     tokenizer = Tokenizer(models.WordPiece(unk_token=fixed.conventions.roles["unk_token"]))
     tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False, strip_accents=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), *_digits(settings)])
@@ -157,7 +157,7 @@ def _continues(tokenizer: Tokenizer, character: str) -> bool:
     return [word for word, _ in words] == [f"a{character}"]
 
 
-def _characters(texts: list[str], settings: Settings, fixed: Fixed) -> dict[str, Any]:
+def _characters(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> dict[str, Any]:
     """BPE with no merges, which needs no pre-tokenizer and can be extended later."""
     counts = count_characters(texts)
     alphabet = _alphabet(counts, settings.character_coverage, settings.min_frequency, settings.alphabet)
@@ -177,5 +177,5 @@ def _alphabet(
     return list(dict.fromkeys([*covering, *forced]))
 
 
-def _digits(settings: Settings) -> list[Any]:
+def _digits(settings: TrainingSettings) -> list[Any]:
     return [pre_tokenizers.Digits(individual_digits=True)] * settings.split_digits

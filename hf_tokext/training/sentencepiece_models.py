@@ -11,13 +11,13 @@ from typing import Any
 from sentencepiece import SentencePieceTrainer
 
 from ..errors import TokextError
-from ..formats.families import with_family
+from ..folders.families import with_family
 from ..formats.sentencepiece import ModelProto, parse_sentencepiece
 from ..vocabulary import SPACE, PieceType, Vocabulary
-from .cutting import count_characters, word_finder
-from .fixed import Fixed
-from .settings import Settings
-from .sizes import too_large, too_small
+from .fixed_tokens import Fixed
+from .passages import count_characters, word_finder
+from .settings import TrainingSettings
+from .size_errors import too_large, too_small
 
 LOSSLESS = {
     "normalization_rule_name": "identity",
@@ -37,7 +37,7 @@ _HIDE, _SHOW = str.maketrans(" \t\r\n", _HIDDEN), str.maketrans(_HIDDEN, f"{SPAC
 _UNIGRAM_THREADS = 8
 
 
-def learn_sentencepiece(texts: list[str], settings: Settings, fixed: Fixed) -> Vocabulary:
+def learn_sentencepiece(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> Vocabulary:
     given = len(fixed) + 256
     room = settings.vocab_size - given
     words = [word.replace(" ", SPACE) for word in fixed.words]
@@ -70,12 +70,12 @@ def learn_sentencepiece(texts: list[str], settings: Settings, fixed: Fixed) -> V
     return with_family(vocabulary, settings.family) if settings.family else vocabulary
 
 
-def _competes(settings: Settings) -> bool:
+def _competes(settings: TrainingSettings) -> bool:
     """Whether a rare character must earn its id against longer pieces, by the tokens that it saves."""
     return settings.algorithm == "bpe" and settings.character_coverage is None
 
 
-def _forced(texts: list[str], settings: Settings) -> list[str]:
+def _forced(texts: list[str], settings: TrainingSettings) -> list[str]:
     # Without the space piece, a space would fall back on the bytes of its mark and decode as that mark.
     characters = " " + settings.alphabet
     if _competes(settings):
@@ -84,7 +84,7 @@ def _forced(texts: list[str], settings: Settings) -> list[str]:
     return list(dict.fromkeys(characters.replace(" ", SPACE)))
 
 
-def _run_trainer(texts: list[str], settings: Settings, room: int) -> Any:
+def _run_trainer(texts: list[str], settings: TrainingSettings, room: int) -> Any:
     options: dict[str, Any] = {}
     if _competes(settings):
         options["auto_character_coverage"] = True
@@ -142,7 +142,9 @@ def _drop_surplus(learned: dict[str, float], room: int, forced: list[str], *, el
             del learned[text]
 
 
-def _fill(proto: Any, settings: Settings, fixed: Fixed, words: list[str], learned: dict[str, float]) -> None:
+def _fill(
+    proto: Any, settings: TrainingSettings, fixed: Fixed, words: list[str], learned: dict[str, float]
+) -> None:
     """Control tokens come first, whatever the size. Words come last, where tokenizer.json can add them."""
     roles, spec = fixed.conventions.roles, proto.trainer_spec
     del proto.pieces[:]

@@ -10,7 +10,7 @@ import regex
 
 from ..configs import CONFIGS
 from ..errors import TokextError
-from ..formats.files import read_json
+from ..files.reading import read_json
 
 FORMAT = 1
 Algorithm = Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char", "word"]
@@ -21,7 +21,7 @@ MAX_SIZE = 1_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrainingSettings:
     algorithm: str = "bpe"
     vocab_size: int = 0
     family: str | None = None
@@ -55,7 +55,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("add_bos", "add_eos", "split_digits", "leading_space"), (bool, "true or false")),
     **dict.fromkeys(("special_tokens", "rules", "keep"), (list | tuple, "a list of strings")),
 }
-#: Settings that only some algorithms have. A preset's is passed over, and a flag is refused.
+#: TrainingSettings that only some algorithms have. A preset's is passed over, and a flag is refused.
 _ONLY_FOR = {
     "character_coverage": (*SENTENCEPIECE, "wordpiece", "char"),
     "max_piece_length": (*SENTENCEPIECE, "byte-bpe", "word"),
@@ -69,7 +69,7 @@ def flag(name: str) -> str:
     return "--special-token" if name == "special_tokens" else "--" + name.replace("_", "-")
 
 
-def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str, Any]) -> Settings:
+def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str, Any]) -> TrainingSettings:
     """A flag beats --preset, which beats --domain, which beats --language. Lists add up in that order."""
     given = {name: value for name, value in flags.items() if value is not None}
     layers = [_read("language", language), _read("domain", domain), _read("preset", preset), given]
@@ -78,7 +78,7 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
     for layer in layers:
         for name, value in layer.items():
             merged[name] = (*value, *merged.get(name, ())) if isinstance(value, list | tuple) else value
-    algorithm = merged.get("algorithm", Settings.algorithm)
+    algorithm = merged.get("algorithm", TrainingSettings.algorithm)
     if algorithm not in get_args(Algorithm):
         raise TokextError(
             f"there is no algorithm {algorithm!r}. Choose from {', '.join(get_args(Algorithm))}."
@@ -90,18 +90,18 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
             merged.pop(name, None)
     if "vocab_size" not in merged:
         raise TokextError("no size was given. Pass --vocab-size N, or a --language that sets one.")
-    settings = Settings(**merged)
+    settings = TrainingSettings(**merged)
     _check_values(settings)
     return settings
 
 
-def changed(settings: Settings) -> dict[str, Any]:
+def changed(settings: TrainingSettings) -> dict[str, Any]:
     """The fields that are not at their defaults, for provenance."""
     values = {field.name: getattr(settings, field.name) for field in fields(settings)}
     return {
         name: value
         for name, value in values.items()
-        if value != getattr(Settings, name) or name == "algorithm"
+        if value != getattr(TrainingSettings, name) or name == "algorithm"
     }
 
 
@@ -143,7 +143,7 @@ def _check_types(values: Mapping[str, Any], place: str) -> None:
                 raise TokextError(f"{place}{pattern} must match some text, and group only with (?:...).")
 
 
-def _check_values(settings: Settings) -> None:
+def _check_values(settings: TrainingSettings) -> None:
     ranges = {
         "vocab_size": (1, MAX_SIZE),
         "reserve": (0, MAX_SIZE),

@@ -9,22 +9,22 @@ from functools import partial
 from typing import Literal
 
 from ..corpus import Corpus, CorpusLike, as_corpus, read_words
-from ..corpus.words import Words
+from ..corpus.terms import Words
 from ..errors import TokextError
+from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
-from ..runtime.word_segmenter import Segmenter
+from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
-from ..writer import Folder, TokenizerOutput
-from .cutting import passages, within_words, without_fixed, word_finder
-from .fixed import fixed_tokens, with_kept
+from .fixed_tokens import fixed_tokens, with_kept
+from .passages import passages, within_words, without_fixed, word_finder
 from .pipeline_models import learn_pipeline
 from .sampling import Limits, sample
 from .sentencepiece_models import learn_sentencepiece
-from .settings import SENTENCEPIECE, Algorithm, Preset, Settings, changed, resolve
+from .settings import SENTENCEPIECE, Algorithm, Preset, TrainingSettings, changed, resolve
 from .word_model import learn_words
 
-#: How much text keeps each trainer under 3 GB; scripts/benchmark_train.py measures it.
+#: How much text keeps each trainer under 3 GB; scripts/benchmarks/train.py measures it.
 _LIMITS = {
     "bpe": Limits(100e6, 24e6),
     "unigram": Limits(30e6),
@@ -132,7 +132,7 @@ def _open_segmenter(
 
 def learn(
     corpus: Corpus,
-    settings: Settings,
+    settings: TrainingSettings,
     words: Sequence[str] = (),
     progress: Progress = silent,
     segmenter: Segmenter | None = None,

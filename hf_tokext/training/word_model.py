@@ -4,20 +4,22 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from ..formats.words import word_vocabulary
-from ..runtime.word_engine import BYTES, fallback
-from ..runtime.word_models import segmenter_bytes
-from ..runtime.word_segmenter import Segmenter
+from ..formats.word_model import word_vocabulary
+from ..runtime.segmenters.segmenter import Segmenter
+from ..runtime.segmenters.storage import segmenter_bytes
+from ..runtime.segmenters.word_engine import BYTES, fallback
 from ..vocabulary import SPACE, AddedToken, Vocabulary
-from .cutting import count_characters
-from .fixed import MAX_WORD, Fixed
-from .settings import Settings
-from .sizes import too_large, too_small
+from .fixed_tokens import MAX_WORD, Fixed
+from .passages import count_characters
+from .settings import TrainingSettings
+from .size_errors import too_large, too_small
 
 _ROUNDS = 3
 
 
-def learn_words(words: list[str], settings: Settings, fixed: Fixed, segmenter: Segmenter) -> Vocabulary:
+def learn_words(
+    words: list[str], settings: TrainingSettings, fixed: Fixed, segmenter: Segmenter
+) -> Vocabulary:
     given = len(fixed) + len(BYTES)
     room, taken = settings.vocab_size - given, {*fixed.controls, *fixed.words, *BYTES}
     forced = [character for character in dict.fromkeys(settings.alphabet) if character not in {*taken, SPACE}]

@@ -12,7 +12,7 @@ import pytest
 
 from hf_tokext import Corpus, TokextError
 from hf_tokext.cli.corpus_options import print_corpus
-from hf_tokext.corpus.dividing import Division
+from hf_tokext.corpus.partition import Division
 
 
 def turns(*texts):

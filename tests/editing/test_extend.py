@@ -6,7 +6,7 @@ from tokenizers import Tokenizer, models
 
 from hf_tokext import TokextError, extend, show
 from hf_tokext.editing.comparison import SAMPLE, Sample
-from hf_tokext.formats.source import read_vocabulary
+from hf_tokext.folders.read import read_vocabulary
 from tests.support.edits import assert_extends, ids, tokens
 from tests.support.tiny import TEXT
 

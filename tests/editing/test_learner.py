@@ -10,8 +10,8 @@ from hf_tokext.editing import counting, learner
 from hf_tokext.editing.counting import Counts, count
 from hf_tokext.editing.learner import Standing, learn
 from hf_tokext.editing.symbols import BREAK, END, Symbols
+from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
-from hf_tokext.formats.source import read_vocabulary
 
 LETTERS = "abcd"
 UNKNOWN = "é中😊"

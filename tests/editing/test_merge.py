@@ -2,7 +2,7 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from hf_tokext import TokextError, extend, merge
-from hf_tokext.formats.source import read_vocabulary
+from hf_tokext.folders.read import read_vocabulary
 from tests.support.edits import assert_extends, ids
 from tests.support.tiny import sentencepiece_model
 

@@ -3,10 +3,10 @@ import random
 
 import pyarrow.parquet as pq
 
-from hf_tokext.classes import load_tokenizer
 from hf_tokext.encoding.engines import _makers, open_engines
 from hf_tokext.encoding.exact import Exact
-from hf_tokext.formats.source import read_vocabulary
+from hf_tokext.folders.classes import load_tokenizer
+from hf_tokext.folders.read import read_vocabulary
 
 _WORDS = (
     "今天 天气 我们 学习 语言 模型 龘 ， 。 😊 𠮷 ａ é ｶﾞ çocuk мир the article philosophy it's 12345 , . ▁ "

@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 
 from hf_tokext import ArrayEncoder, TokextError, train
-from hf_tokext.encoding import array_encoder, choosing, cutting
+from hf_tokext.encoding import array_encoder, engine_choice, long_documents
 from hf_tokext.encoding.arrays import rows_from_lists
-from hf_tokext.encoding.choosing import Chooser
+from hf_tokext.encoding.engine_choice import Chooser
 from hf_tokext.encoding.engines import GIGATOKEN_CACHE_BYTES, listed
 from hf_tokext.encoding.exact import Exact
-from hf_tokext.formats.source import read_vocabulary
+from hf_tokext.folders.read import read_vocabulary
 from tests.encoding.support import documents, engines, exact_ids
 from tests.support.tiny import GLM_FAMILIES, TEXT
 
@@ -62,10 +62,10 @@ def test_eos_ends_each_text_once(tiny, tmp_path):
 
 @pytest.mark.parametrize("kind", ["llama", "chatglm3-6b", "glm-4-9b-chat", "byte-bpe"])
 def test_a_long_document_is_cut_without_changing_its_ids(kind, tiny, monkeypatch):
-    monkeypatch.setattr(cutting, "PART_BYTES", 5000)
+    monkeypatch.setattr(long_documents, "PART_BYTES", 5000)
     monkeypatch.setattr(array_encoder, "PART_BYTES", 5000)
     # So that a document that is not cut is refused.
-    monkeypatch.setattr(cutting, "MAX_WHOLE_BYTES", 30_000)
+    monkeypatch.setattr(long_documents, "MAX_WHOLE_BYTES", 30_000)
     texts = ["short", "".join(documents(1, 1500)), "".join(TEXT[5:8]) * 400, "end"]
     assert ArrayEncoder(tiny(kind))(texts).to_pylist() == exact_ids(tiny(kind), texts)
 
@@ -99,8 +99,8 @@ def test_an_engine_that_is_not_exact_cannot_be_named(tiny):
 
 def test_the_faster_engine_takes_the_lead_and_a_pause_does_not_cost_it(tiny, texts, monkeypatch):
     exact, clock, pauses = Exact(read_vocabulary(tiny("llama")), controls=False), [0.0], {}
-    monkeypatch.setattr(choosing, "process_time", lambda: clock[0])
-    monkeypatch.setattr(choosing, "MIN_SLICE_BYTES", 100)
+    monkeypatch.setattr(engine_choice, "process_time", lambda: clock[0])
+    monkeypatch.setattr(engine_choice, "MIN_SLICE_BYTES", 100)
 
     def engine(pace):
         def run(batch):

@@ -8,7 +8,7 @@ import pytest
 
 from hf_tokext import TokextError, encode
 from hf_tokext.corpus import blocks
-from hf_tokext.encoding import array_encoder, choosing, files, output, shards
+from hf_tokext.encoding import array_encoder, engine_choice, id_files, output, shards
 from hf_tokext.encoding.engines import listed
 from hf_tokext.encoding.output import Output
 from tests.encoding.support import contents, exact_ids, rows, write_jsonl
@@ -24,7 +24,7 @@ from hf_tokext.encoding import files, shards
 source, corpus, out, format, place, blocks.BLOCK_BYTES, shards.MIN_SHARD_BYTES = (
     *sys.argv[1:6], *map(int, sys.argv[6:])
 )
-main, write, replace, calls = os.getpid(), files.Sink.written, Path.replace, []
+main, write, replace, calls = os.getpid(), id_files.Sink.written, Path.replace, []
 
 def dying(function, count):
     def call(*arguments):
@@ -35,7 +35,7 @@ def dying(function, count):
     return call
 
 if place == "writing":
-    files.Sink.written = dying(write, 3)
+    id_files.Sink.written = dying(write, 3)
 else:
     last = dying(replace, 2)
     Path.replace = lambda old, new: (last if Path(new).parent == Path(out) else replace)(old, new)
@@ -89,7 +89,7 @@ def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("format", ["parquet", "megatron"])
 def test_a_full_disk(format, tiny, corpus, unbroken, tmp_path, monkeypatch):
-    write, room = files.Sink.write, [15_000]
+    write, room = id_files.Sink.write, [15_000]
 
     def filling(self, data):
         room[0] -= (size := write(self, data))
@@ -98,7 +98,7 @@ def test_a_full_disk(format, tiny, corpus, unbroken, tmp_path, monkeypatch):
         return size
 
     with monkeypatch.context() as patch, pytest.raises(TokextError, match="No space left"):
-        patch.setattr(files.Sink, "write", filling)
+        patch.setattr(id_files.Sink, "write", filling)
         encode(tiny("llama"), corpus, tmp_path / "out", format=format, workers=1)
     assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
     assert (
@@ -150,11 +150,11 @@ def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(tiny, texts, tmp_path
 
     monkeypatch.setattr(array_encoder, "open_engines", open_engines)
     # No time for a comparison, until the wrong ids of the first text are in a finished shard.
-    monkeypatch.setattr(choosing, "CHECK_SHARE", 0)
+    monkeypatch.setattr(engine_choice, "CHECK_SHARE", 0)
     texts = ["late", *(f"a text of some length, number {n}" for n in range(500)), *["too late"] * 2000]
 
     def progress(stage, done, total):
-        monkeypatch.setattr(choosing, "CHECK_SHARE", 1000 * bool(done))
+        monkeypatch.setattr(engine_choice, "CHECK_SHARE", 1000 * bool(done))
 
     corpus = write_jsonl(tmp_path / "corpus.jsonl", texts)
     result = encode(tiny("llama"), corpus, tmp_path / "out", workers=1, progress=progress)

@@ -5,7 +5,7 @@ import pytest
 
 from hf_tokext.encoding import parquet
 from hf_tokext.encoding.arrays import rows_from_lists
-from hf_tokext.encoding.files import write_parquet
+from hf_tokext.encoding.id_files import write_parquet
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -3,8 +3,8 @@
 import pytest
 
 from hf_tokext import Corpus, TokextError, show
-from hf_tokext.evaluation.search import Search
 from hf_tokext.progress import silent
+from hf_tokext.tuning.search import Search
 
 LONG = "hello world " * 900_000
 

@@ -8,7 +8,7 @@ from tests.support.tiny import TEXT, sentencepiece_model
 
 @pytest.fixture(scope="session")
 def materials(tiny, tmp_path_factory):
-    from tests.modeling.checkpoints import llama, with_pieces
+    from tests.adapting.checkpoints import llama, with_pieces
 
     root = tmp_path_factory.mktemp("materials")
     labelled = ["我们 学习 语言 模型 。", "他人 的 意见 很 好 。"]

@@ -5,9 +5,9 @@ import random
 import pytest
 from tokenizers import Tokenizer
 
-from hf_tokext.evaluation.agreement import why_inexact
+from hf_tokext.folders.families import with_family
 from hf_tokext.formats.encoder import Encoder
-from hf_tokext.formats.families import with_family
+from hf_tokext.formats.exactness import why_inexact
 from hf_tokext.formats.sentencepiece import parse_sentencepiece
 from hf_tokext.formats.tokenizer_json import tokenizer_json
 from hf_tokext.vocabulary import Piece, PieceType

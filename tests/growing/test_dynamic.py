@@ -6,9 +6,9 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError
-from hf_tokext.evaluation.reach import unreachable
+from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
-from hf_tokext.formats.source import read_vocabulary
+from hf_tokext.formats.unreachable import unreachable
 from hf_tokext.growing import memory
 from hf_tokext.growing.dynamic import DynamicVocabulary
 from hf_tokext.growing.nearest import edit_distances

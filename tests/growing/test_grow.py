@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.fingerprint import fingerprint
-from hf_tokext.formats.source import read_vocabulary
 from hf_tokext.growing import memory
 from hf_tokext.growing.dynamic import DynamicVocabulary
 from hf_tokext.growing.grow import grow

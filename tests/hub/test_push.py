@@ -7,8 +7,8 @@ import time
 import pytest
 
 from hf_tokext import TokextError, prune, push
-from hf_tokext.formats.files import tokenizer_files
-from hf_tokext.runtime.glm_settings import WORDS_FILE
+from hf_tokext.folders.filenames import tokenizer_files
+from hf_tokext.runtime.tokenizer.settings import WORDS_FILE
 from tests.loopback_hub import READ_TOKEN, TOKEN, loopback_hub
 from tests.support import stacks
 

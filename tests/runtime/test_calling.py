@@ -6,8 +6,8 @@ import torch
 from transformers import DataCollatorWithPadding
 
 from hf_tokext import GLMTokenizer, GLMTokenizerFast
-from hf_tokext.runtime.glm_engines import MAX_WHITESPACE_RUN
-from hf_tokext.runtime.glm_inputs import MAX_MASK_LENGTH
+from hf_tokext.runtime.tokenizer.engines import MAX_WHITESPACE_RUN
+from hf_tokext.runtime.tokenizer.model_inputs import MAX_MASK_LENGTH
 from tests.support.tiny import GLM_FAMILIES
 
 WORDS = [

@@ -8,7 +8,6 @@ import pytest
 from transformers import AutoTokenizer
 
 from hf_tokext import GLMTokenizer, GLMTokenizerFast, check
-from hf_tokext.runtime.glm_saving import CODE_FILES
 from tests.support.stacks import STACKS
 from tests.support.tiny import GLM_FAMILIES
 
@@ -45,11 +44,9 @@ def test_exact_save_keeps_tokenizer_json_only_while_it_is_true(converted, tmp_pa
     assert GLMTokenizerFast.from_pretrained(folder).encode("play Zork") == tok.encode("play Zork")
 
 
-def test_the_entry_file_imports_every_copied_file(converted):
-    folder = converted("chatglm2-6b")
-    entry = (folder / CODE_FILES[0]).read_text()
-    assert all(f"from .{name[:-3]} import" in entry for name in CODE_FILES[1:])
-    assert {path.name for path in folder.glob("*.py")} == set(CODE_FILES)
+def test_a_folder_holds_one_python_file(converted):
+    (file,) = converted("chatglm2-6b").glob("*.py")
+    assert file.name == "tokenization_glm.py" and "from ." not in file.read_text("utf-8")
 
 
 def without_class(results):

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from hf_tokext.runtime import word_models
+from hf_tokext.runtime.segmenters import storage
 from hf_tokext.segmentation.neural import train_neural
 from hf_tokext.segmentation.segment import segment
 from hf_tokext.segmentation.train import train_segmenter
@@ -114,8 +114,8 @@ def test_a_wrong_or_damaged_model_is_refused(cli, trained, labelled, tmp_path, m
         (tmp_path / "segmenter.npz").write_bytes(damaged)
         assert "damaged" in error("--model", tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(word_models, "FORMAT", 2)
-        (tmp_path / "segmenter.npz").write_bytes(word_models.segmenter_bytes(hmm.segmenter))
+        patch.setattr(storage, "FORMAT", 2)
+        (tmp_path / "segmenter.npz").write_bytes(storage.segmenter_bytes(hmm.segmenter))
     assert "has format 2" in error("--model", tmp_path)
 
 

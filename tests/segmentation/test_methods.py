@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from hf_tokext import TokextError
-from hf_tokext.runtime import word_neural, word_segmenter
-from hf_tokext.runtime.word_tagging import B, E, M, S, viterbi
-from hf_tokext.runtime.word_text import Text
+from hf_tokext.runtime.segmenters import bilstm, segmenter
+from hf_tokext.runtime.segmenters.tagging import B, E, M, S, viterbi
+from hf_tokext.runtime.segmenters.text_arrays import Text
 from hf_tokext.segmentation.loading import load_segmenter
 
 PARTS = [
@@ -48,7 +48,7 @@ def test_a_dictionary_works_with_every_method(source):
 
 
 def test_a_long_line_is_taken_in_parts_at_its_sentences(source, monkeypatch):
-    monkeypatch.setattr(word_segmenter, "BATCH", 40)
+    monkeypatch.setattr(segmenter, "BATCH", 40)
     cut, sentence = load_segmenter(source), "我们今天研究生命的起源。"
     assert cut(sentence * 30) == cut(sentence) * 30
     assert "".join(cut("书" * 500)) == "书" * 500
@@ -56,7 +56,7 @@ def test_a_long_line_is_taken_in_parts_at_its_sentences(source, monkeypatch):
 
 def test_neural_windows_tag_every_character_once():
     text = Text("书" * 450 + " a\n")
-    found = sorted(word_neural.windows(text))
+    found = sorted(bilstm.windows(text))
     assert [i for each in found for i in range(each.first, each.last)] == [*range(450), 451]
     assert found[1] == (180, 200, 400, 420)
 

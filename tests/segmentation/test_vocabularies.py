@@ -9,12 +9,12 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError
-from hf_tokext.classes import load_tokenizer
-from hf_tokext.editing.boundaries import with_word_breaks
 from hf_tokext.editing.symbols import BREAK, Symbols
-from hf_tokext.formats.source import read_vocabulary
+from hf_tokext.editing.word_breaks import with_word_breaks
+from hf_tokext.folders.classes import load_tokenizer
+from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.hub.card import model_card
-from hf_tokext.runtime.word_segmenter import spaces_first
+from hf_tokext.runtime.segmenters.segmenter import spaces_first
 from hf_tokext.segmentation.loading import load_segmenter
 
 TEXTS = ["我们今天研究他人的意见。", " a  b\n\t龘 𠮷😊▁<0x41>\0 书 ", "", "研究生也看3个计算机"]
@@ -111,7 +111,7 @@ def test_other_commands_read_a_word_folder_or_refuse_it(folder, cli, raw, tmp_pa
 
 
 def test_check_finds_a_damaged_word_folder_and_overwrite_clears_it(folder, tiny, tmp_path):
-    for name in ("words.npz", "word_text.py"):
+    for name in ("words.npz", "tokenization_word.py"):
         copy = shutil.copytree(folder, tmp_path / name.split(".")[0])
         (copy / name).write_bytes(b"PK") if name == "words.npz" else (copy / name).unlink()
         assert not hf_tokext.check(copy).ok

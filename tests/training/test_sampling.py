@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from hf_tokext.configs import CONFIGS
-from hf_tokext.training.cutting import passages, word_finder
+from hf_tokext.training.passages import passages, word_finder
 from hf_tokext.training.sampling import Limits, sample
 from hf_tokext.training.settings import resolve
 

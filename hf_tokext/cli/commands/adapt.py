@@ -47,8 +47,8 @@ def adapt(
             f"{more[0]}: adapt takes one MODEL and one TOKENIZER. Put --corpus before a corpus."
         )
 
+    from ...adapting.adapt import adapt
     from ...corpus import Corpus
-    from ...modeling.adapt import adapt
 
     texts = None
     if corpus:

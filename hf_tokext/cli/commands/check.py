@@ -11,7 +11,7 @@ def check(
     family: Family = None,
 ) -> None:
     """Test a tokenizer folder, ours or not, without running its code."""
-    from ...evaluation.check import check
+    from ...folders.check import check
 
     report = check(folder, family=family)
     for finding in report.findings:

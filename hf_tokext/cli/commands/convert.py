@@ -14,6 +14,6 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a checkpoint's tokenizer load on old and new transformers, with exact ids."""
-    from ...editing.convert import convert
+    from ...folders.convert import convert
 
     print_folder(convert(source, output, family=family, auto_class=auto_class, overwrite=overwrite))

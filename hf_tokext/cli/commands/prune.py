@@ -29,7 +29,7 @@ def prune(
     """Drop the pieces that a corpus needs least, and write the map from old ids to new."""
     from ...corpus import Corpus
     from ...editing.prune import prune
-    from ...formats.files import ID_MAP_FILE
+    from ...folders.filenames import ID_MAP_FILE
 
     read = partial(Corpus, text_column=text_column, documents=documents, encoding=encoding, skip_bad=skip_bad)
     texts = read(*corpus, weights=weights, max_documents=max_documents)

@@ -38,7 +38,7 @@ def route(
 ) -> None:
     """Choose a tokenizer for each document, and print its name and ids as a JSON line."""
     from ...corpus import Corpus
-    from ...evaluation.route import json_line, route
+    from ...routing import json_line, route
 
     read = partial(
         Corpus,

@@ -25,7 +25,7 @@ def show(
     family: Family = None,
 ) -> None:
     """Print the pieces, the ids and the decoded text."""
-    from ...evaluation.views import show
+    from ...folders.views import show
 
     inputs = [_parse_ids(" ".join(texts))] if ids else texts
     for number, result in enumerate(show(tokenizer, inputs, special_tokens=special_tokens, family=family)):

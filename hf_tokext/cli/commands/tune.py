@@ -52,8 +52,8 @@ def tune(
 ) -> None:
     """Search sizes and algorithms on held-out text, and write the best tokenizer."""
     from ...corpus import Corpus
-    from ...evaluation.tune import tune
-    from ...formats.files import CURVE_FILE
+    from ...folders.filenames import CURVE_FILE
+    from ...tuning.tune import tune
 
     texts = Corpus(
         *corpus,

@@ -18,7 +18,7 @@ def vocab(
     family: Family = None,
 ) -> None:
     """Print every piece, one a line, in id order."""
-    from ...evaluation.views import vocab
+    from ...folders.views import vocab
 
     for entry in vocab(tokenizer, unreachable=unreachable, family=family):
         piece = printable(entry.piece if raw else entry.text)

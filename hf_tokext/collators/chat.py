@@ -1,0 +1,95 @@
+"""Batches of chats and of prompts with answers, with the loss on the answers."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from typing import Any, Literal
+
+import torch
+
+from ..errors import TokextError
+from ..runtime.tokenizer.model_inputs import untensored
+from .batches import IGNORED, Batcher, Row, unknown_columns
+from .labels import Labeller
+from .templates import filled
+
+
+class ChatCollator:
+    """A `data_collator` for rows with `messages` (and `tools`), or with `prompt` and `answer`.
+
+    Args:
+        tokenizer: Any transformers tokenizer with an eos token. For `messages`, it needs a chat template.
+        max_length: Longer rows are shortened, with a warning. The default is `model_max_length`.
+        answers: With "last", the earlier answers of a conversation are only context.
+        pad_to_multiple_of: Round each batch's length up to a multiple of this.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        max_length: int | None = None,
+        answers: Literal["all", "last"] = "all",
+        pad_to_multiple_of: int | None = None,
+    ) -> None:
+        if answers not in ("all", "last"):
+            raise TokextError(f"answers is {answers!r}. Pass 'all' or 'last'.")
+        self._last_only = answers == "last"
+        self._batcher = Batcher(tokenizer, max_length, pad_to_multiple_of)
+        self._labeller = Labeller(tokenizer, self._batcher.two_dimensional)
+
+    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+        return self._batcher([row for example in examples for row in self._rows(example)])
+
+    def encode(self, columns: Mapping[str, Sequence[Any]]) -> dict[str, list[list[int]]]:
+        """For `dataset.map(collator.encode, batched=True, remove_columns=dataset.column_names)`."""
+        cells = zip(*(columns[name] for name in columns), strict=True)
+        examples = (dict(zip(columns, values, strict=True)) for values in cells)
+        rows = [row for example in examples for row in self._rows(example)]
+        return {"input_ids": [row.ids for row in rows], "labels": [row.labels for row in rows]}
+
+    def _rows(self, example: Mapping[str, Any]) -> list[Row]:
+        given = filled(example) if isinstance(example, Mapping) else {}
+        if {"input_ids", "labels"} <= given.keys():
+            rows = [Row(list(untensored(given["input_ids"])), list(untensored(given["labels"])))]
+            # TRL's SFTTrainer encodes chats before the collator sees them, and labels every token.
+            if rows[0].labels == rows[0].ids:
+                if "messages" in given:
+                    rows = self._labeller.chat(given, self._last_only)
+                elif self._labeller.template.wrote(rows[0].ids):
+                    raise TokextError(
+                        "a row is a chat with every token labelled, the user's too. Under TRL's SFTTrainer, "
+                        "pass remove_unused_columns=False to SFTConfig, or map the dataset with "
+                        "collator.encode first. To learn whole chats, set each first label to -100."
+                    )
+        elif "messages" in given:
+            rows = self._labeller.chat(given, self._last_only)
+        elif "prompt" in given and given.keys() & {"answer", "completion"}:
+            rows = [self._labeller.pair(given["prompt"], given.get("answer", given.get("completion")))]
+        else:
+            raise unknown_columns(given or example, "messages, or prompt and answer, or input_ids and labels")
+        return list(map(self._shortened, rows))
+
+    def _shortened(self, row: Row) -> Row:
+        """The first answer gets up to half of the room, from the start of its prompt. Then the end goes."""
+        limit = self._batcher.max_length
+        first = next((at for at, label in enumerate(row.labels) if at and label != IGNORED), None)
+        if first is None or len(row.ids) != len(row.labels):
+            raise TokextError(
+                "a row has no label to learn from, or not one entry of labels for each id. Drop it."
+            )
+        if len(row.ids) <= limit:
+            return row
+        warnings.warn(
+            f"Rows over max_length={limit} are shortened: each keeps some of its first answer, and may lose "
+            "the start of its prompt and its end.",
+            stacklevel=2,
+        )
+        answer = len(list(takewhile(IGNORED.__ne__, row.labels[first:])))
+        excess = max(first + min(answer, limit // 2) - limit, 0)
+        # Such as <s> or [gMASK]<sop>, without which a model reads badly.
+        opening = len(list(takewhile(self._labeller.controls.__contains__, row.ids[: limit // 4])))
+        ids, labels = (
+            (column[:opening] + column[opening + excess :])[:limit] for column in (row.ids, row.labels)
+        )
+        return Row(ids, labels)

@@ -1,0 +1,150 @@
+"""GLM's training task: cut spans out of a text, and write them after it."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import TokextError
+from ..runtime.tokenizer.model_inputs import untensored
+from .batches import IGNORED, Batcher, Row, unknown_columns
+
+Span = tuple[int, int]
+
+_MASKS = ("[MASK]", "[sMASK]", "[gMASK]")
+_MEAN_SPAN = 3
+_STOP = re.compile(r"([。！？；.!?;؟\n])[\s\"'”’」』)）]*\Z")
+
+
+class InfillingCollator:
+    """A `data_collator` for rows with `text`, or with `input_ids` that hold no special token.
+
+    `masks` weighs the kinds of blank, of which each row gets one: short spans for [MASK] and whole sentences
+    for [sMASK], over `ratio` of the text, or for [gMASK] its end, half of it or more. With a `seed`, a text
+    always gets the same blanks, as evaluation needs. Without, they follow torch's generator.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        max_length: int | None = 512,
+        masks: Mapping[str, float] | None = None,
+        ratio: float = 0.15,
+        seed: int | None = None,
+        pad_to_multiple_of: int | None = None,
+    ) -> None:
+        weights = dict.fromkeys(_MASKS, 1.0) if masks is None else dict(masks)
+        if (
+            not weights.keys() <= set(_MASKS)
+            or min(weights.values(), default=0) < 0
+            or not sum(weights.values())
+        ):
+            raise TokextError(f"masks is {masks}. Give weights of 0 or more to some of {', '.join(_MASKS)}.")
+        if not 0 < ratio <= 0.5:
+            raise TokextError(f"ratio is {ratio}. Pass more than 0 and at most 0.5.")
+        vocabulary = tokenizer.get_vocab()
+        if lacking := [token for token in (*weights, "<sop>", "<eop>") if token not in vocabulary]:
+            raise TokextError(f"the tokenizer has no {lacking[0]}. Blank infilling needs a GLM tokenizer.")
+        self._tokenizer, self._ratio, self._seed = tokenizer, ratio, seed
+        self._batcher = Batcher(tokenizer, max_length, pad_to_multiple_of)
+        self._ids = {token: vocabulary[token] for token in (*weights, "<sop>", "<eop>")}
+        self._masks, self._shares = list(weights), np.array([*weights.values()]) / sum(weights.values())
+        self._stops: dict[int, str] = {}
+        # What the tokenizer puts before a text. ChatGLM-6B's go after it.
+        self._opening = [] if self._batcher.two_dimensional else tokenizer.encode("")
+
+    def __call__(self, examples: Sequence[Mapping[str, Any] | str]) -> dict[str, torch.Tensor]:
+        return self._batcher([self._row(self._text_ids(example)) for example in examples])
+
+    def _text_ids(self, example: Mapping[str, Any] | str) -> list[int]:
+        given = example if isinstance(example, Mapping) else {"text": example}
+        if given.get("input_ids") is not None:
+            ids = list(untensored(given["input_ids"]))
+            if not set(self._ids.values()).isdisjoint(ids):
+                raise TokextError("input_ids holds a mask or <sop>. Encode with add_special_tokens=False.")
+        elif isinstance(given.get("text"), str):
+            options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+            ids = self._tokenizer.encode(given["text"], **options)
+        else:
+            raise unknown_columns(example, "text or input_ids")
+        if not ids:
+            raise TokextError("a row's text is empty, so it has no blank to fill. Filter such rows out.")
+        return ids
+
+    def _row(self, ids: list[int]) -> Row:
+        chance = np.random.default_rng(
+            int(torch.randint(2**62, ())) if self._seed is None else [self._seed, *ids]
+        )
+        mask = self._masks[chance.choice(len(self._masks), p=self._shares)]
+        limit = self._batcher.max_length
+        length = min(len(ids), limit)
+        while True:
+            start = chance.integers(len(ids) - length + 1)
+            text = ids[start : start + length]
+            row = self._filled(text, self._spans(text, mask, chance), self._ids[mask], chance)
+            if len(row.ids) <= limit:
+                return row
+            # The control tokens need room too, and how many there are depends on the spans.
+            length = max(length - (len(row.ids) - limit), 1)
+
+    def _spans(self, ids: list[int], mask: str, chance: np.random.Generator) -> list[Span]:
+        """In order, and apart from each other unless they are sentences."""
+        count = len(ids)
+        if mask == "[gMASK]":
+            return [(int(chance.integers(min(1, count // 2), count // 2 + 1)), count)]
+        wanted = math.ceil(count * self._ratio)
+        if mask == "[sMASK]":
+            sentences = list(pairwise([0, *self._sentence_ends(ids), count]))
+            drawn = [sentences[at] for at in chance.permutation(len(sentences))]
+            covered = np.cumsum([end - start for start, end in drawn])
+            return sorted(drawn[: covered.searchsorted(wanted) + 1])
+        lengths: list[int] = []
+        while (left := wanted - sum(lengths)) > 0:
+            lengths.append(min(max(int(chance.poisson(_MEAN_SPAN)), 1), left))
+        chance.shuffle(lengths)
+        # Each span goes into another gap between the tokens that stay.
+        gaps = np.sort(chance.choice(count - wanted + 1, len(lengths), replace=False))
+        ends = gaps + np.cumsum(lengths)
+        return [(int(end) - length, int(end)) for end, length in zip(ends, lengths, strict=True)]
+
+    def _sentence_ends(self, ids: list[int]) -> list[int]:
+        for index in set(ids) - self._stops.keys():
+            found = _STOP.search(self._tokenizer.decode([index]))
+            self._stops[index] = found[1] if found else ""
+        stops = [self._stops[index] for index in ids]
+        return [
+            at
+            for at in range(1, len(ids))
+            if stops[at - 1] and not stops[at]
+            # The point of 3.14 or example.org has no space after it.
+            if stops[at - 1] != "."
+            or not self._tokenizer.decode(ids[at - 1 : at + 1]).rpartition(".")[2][:1].isalnum()
+        ]
+
+    def _filled(self, text: list[int], spans: list[Span], mask: int, chance: np.random.Generator) -> Row:
+        sop, eop = self._ids["<sop>"], self._ids["<eop>"]
+        ids, blanks, done = list(self._opening), [], 0
+        for start, end in spans:
+            ids += [*text[done:start], mask]
+            blanks.append((len(ids) - 1, text[start:end]))
+            done = end
+        ids += text[done:]
+        # Only 2-D positions can tell a model which blank it is filling. The others fill them in order.
+        if self._batcher.two_dimensional:
+            blanks = [blanks[at] for at in chance.permutation(len(blanks))]
+            if mask != self._ids.get("[gMASK]"):
+                # The context as the tokenizer makes it at inference, up to its <sop>.
+                ids = self._tokenizer.build_inputs_with_special_tokens(ids)[:-1]
+        places, steps, labels = list(range(len(ids))), [0] * len(ids), [IGNORED] * (len(ids) + 1)
+        for place, span in blanks:
+            # The model shifts the labels, so a span's <eop> lies under the next one's <sop>.
+            ids += [sop, *span]
+            labels += [*span, eop]
+            places += [place] * (len(span) + 1)
+            steps += range(1, len(span) + 2)
+        return Row([*ids, eop], labels, np.array([[*places, places[-1]], [*steps, steps[-1] + 1]]))

@@ -1,0 +1,220 @@
+"""Divides a corpus into blocks, without reading what a worker can read by itself."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from hashlib import sha256
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ..errors import TokextError
+from . import blocks
+from .blocks import Block, Lines, RowGroup, Rules, decompressed, ready_blocks
+from .columns import choose_columns
+from .corpus import Corpus, _empty
+from .json_files import _parse
+from .local_files import _COMPRESSIONS, Files, _formats, _parts, _readable, format_of
+from .long_json import shortened
+from .rows import BLANK, PEEK, Counts
+from .tables import parquet_columns
+from .text import read_lines
+
+#: A worker reads a row group whole, so a file with a larger one is streamed to it.
+_MAX_ROW_GROUP = 96 << 20
+_ENDS = 1 << 16
+
+
+class Division:
+    """Iterate for the blocks. With `tasks` over 1, those of one task: a stretch of the files' bytes."""
+
+    def __init__(
+        self, corpus: Corpus, *, limit: tuple[int, str] | None = None, task: int = 0, tasks: int = 1
+    ) -> None:
+        self.corpus = corpus
+        self._sources = corpus._sources
+        self._options = corpus._options
+        self.rules = Rules(corpus._skip_bad, *limit or ())
+        #: Whether a document's fate depends on those before it, so that only one reader can tell.
+        self._serial = len(corpus._weights) > 1 or corpus._max_documents is not None
+        self._shared = tasks > 1
+        self._files = [source.files for source in self._sources if source.files and not source.once]
+        self.rereadable = not any(source.once for source in self._sources)
+        if self._shared and (self._serial or len(self._files) < len(self._sources)):
+            raise TokextError(
+                "Only files, with no weights or max_documents, can be shared out among tasks. "
+                "Put one of datatrove's readers before this step instead."
+            )
+        total = sum(files.size for files in self._files)
+        self._start, self._end = total * task // tasks, total * (task + 1) // tasks + (task + 1 == tasks)
+        #: The bytes on disk.
+        self.size = min(self._end, total) - self._start
+        paths = [path for files in self._files for path in files.paths]
+        plain = all(format_of(p.name) in ("jsonl", "text") and not _compressed(p) for p in paths)
+        #: What the blocks' sizes will about add up to, where that is known.
+        self.total = (
+            self.size if plain and len(self._files) == len(self._sources) and not self._serial else None
+        )
+        self._totals = [Counts(source.name) for source in self._sources]
+
+    def __iter__(self) -> Iterator[Block]:
+        self._totals = [Counts(source.name) for source in self._sources]
+        if self._serial:
+            yield from ready_blocks(0, "the corpus", "document", enumerate(self.corpus, 1), self.rules)
+            return
+        position = 0
+        for index, source in enumerate(self._sources):
+            if source.files and not source.once:
+                for path, kind in zip(source.files.paths, self._kinds(source.files), strict=True):
+                    with _readable(str(path)):
+                        size = path.stat().st_size
+                        if position < self._end and position + size >= self._start:
+                            yield from self._file(index, path, kind, position, size)
+                    position += size
+            else:
+                for part in source.parts(self._options, self._totals[index]):
+                    yield from ready_blocks(index, *part, self.rules)
+
+    def identity(self) -> dict[str, object]:
+        """What tells this corpus from another at a glance: the options, and each file's size and ends."""
+        digest = sha256()
+        for path in (path for files in self._files for path in files.paths):
+            with _readable(str(path)):
+                size = path.stat().st_size
+                digest.update(b"%d:" % size)
+                # Thousands of tasks must not each open every file.
+                if not self._shared:
+                    with path.open("rb") as file:
+                        digest.update(file.read(_ENDS))
+                        file.seek(max(size - _ENDS, 0))
+                        digest.update(file.read())
+        columns = self._options.columns
+        return {
+            "files": digest.hexdigest(),
+            # Stored outputs hold a single column as a string, and the default as null.
+            "text_column": list(columns) if len(columns) > 1 else next(iter(columns), None),
+            "documents": self._options.documents,
+            "encoding": self._options.encoding,
+            "weights": list(self.corpus._weights),
+            "max_documents": self.corpus._max_documents,
+        }
+
+    def add(self, source: int, documents: int, size: int, skipped: Counter[str]) -> None:
+        """Tells what a block held."""
+        counts = self._totals[source]
+        counts.documents += documents
+        counts.bytes += size
+        counts.skipped += skipped
+
+    def close(self, *, may_be_empty: bool) -> None:
+        """Once every block was added: fills in the corpus's counts, as a pass over it does."""
+        if self._serial:
+            # Its own pass has counted all but the documents that were too long.
+            self.corpus.counts[0].skipped += self._totals[0].skipped
+            return
+        self.corpus.counts[:] = self._totals
+        for counts in self._totals:
+            counts.skipped = Counter(dict(sorted(counts.skipped.items())))
+            if not counts.documents and not may_be_empty:
+                raise TokextError(_empty(counts))
+
+    def texts(self) -> Iterator[str]:
+        """Reads the blocks here, and counts them. A task's share may hold nothing."""
+        for block in self:
+            batch = block.read()
+            self.add(
+                block.source,
+                len(batch.texts),
+                pc.sum(pc.binary_length(batch.texts), min_count=0).as_py(),
+                batch.skipped,
+            )
+            yield from batch.texts.to_pylist()
+        self.close(may_be_empty=True)
+
+    def _kinds(self, files: Files) -> list[str | None]:
+        if files.path.is_dir():
+            return _formats([str(path) for path in files.paths], self._options)
+        return [format_of(files.path.name) or "text"]
+
+    def _file(self, source: int, path: Path, kind: str | None, position: int, size: int) -> Iterator[Block]:
+        ours = range(self._start - position, self._end - position)
+        if kind == "parquet" and (groups := self._row_groups(source, path)):
+            yield from (group for group in groups if size * group.index // len(groups) in ours)
+            return
+        by_line, columns = self._line_format(path, kind, self._totals[source])
+        lines = partial(Lines, source, self.rules, path, columns)
+        if by_line and not _compressed(path):
+            end = min(ours.stop, size)
+            for start in range(max(ours.start, 0), end, blocks.BLOCK_BYTES):
+                yield lines(start, min(blocks.BLOCK_BYTES, end - start))
+        elif by_line and 0 in ours:
+            with decompressed(path) as stream:
+                start = 0
+                while data := stream.read(blocks.BLOCK_BYTES) + stream.readline():
+                    yield lines(start, len(data), data)
+                    start += len(data)
+        elif 0 in ours:
+            with path.open("rb") as stream:
+                for part in _parts(str(path), stream, kind, self._options, self._totals[source]):
+                    yield from ready_blocks(source, *part, self.rules)
+
+    def _line_format(self, path: Path, kind: str | None, counts: Counts) -> tuple[bool, tuple[str, ...]]:
+        """Whether each line is a document that can be read alone, and its columns if it is JSON."""
+        options = self._options
+        if options.encoding != "utf-8-sig" or kind not in ("text", "json", "jsonl"):
+            return False, ()
+        with decompressed(path) as stream:
+            head = stream.read(_ENDS)
+            # Lines that end in a lone CR would all be one block.
+            if b"\r" in head.replace(b"\r\n", b"")[:-1]:
+                return False, ()
+            if kind == "text":
+                return options.documents in (None, "line"), ()
+        with decompressed(path) as stream:
+            records = _records(stream, 2 if kind == "json" else 1)
+            # One line under the name .json may be a list of records, or hold one.
+            if (
+                not records
+                or not isinstance(records[0], dict)
+                or (kind == "json" and records[1:] in ([], [BLANK]))
+            ):
+                return False, ()
+            # Where the first record decides, the next ones, which may be huge, are not parsed.
+            if not all(records[0].get(name) for name in options.columns or ["text"]):
+                records += _records(stream, PEEK + 1 - len(records))
+        return True, choose_columns(str(path), records, options.columns, counts)
+
+    def _row_groups(self, source: int, path: Path) -> list[RowGroup]:
+        if _compressed(path):
+            return []
+        with pq.ParquetFile(path) as file:
+            columns = parquet_columns(str(path), file, self._options.columns, self._totals[source])
+            strings = (pa.string(), pa.large_string())
+            if any(
+                file.schema_arrow.field(name).type not in strings
+                for name in columns
+                if name in file.schema_arrow.names
+            ):
+                return []
+            places = [place for place, leaf in enumerate(file.schema) if leaf.path in columns]
+            groups, rows = [], 0
+            for index in range(file.num_row_groups):
+                group = file.metadata.row_group(index)
+                size = sum(group.column(place).total_uncompressed_size for place in places)
+                groups.append(RowGroup(source, self.rules, path, columns, index, rows, size))
+                rows += group.num_rows
+        return groups if all(group.size <= _MAX_ROW_GROUP for group in groups) else []
+
+
+def _compressed(path: Path) -> bool:
+    return path.suffix.lower() in _COMPRESSIONS
+
+
+def _records(stream: IO[bytes], count: int) -> list[object]:
+    lines = read_lines(io.BytesIO(b"".join(map(shortened, islice(stream, count)))), "utf-8-sig")
+    return [_parse(line) if isinstance(line, str) else line for _, line in lines]

@@ -1,0 +1,203 @@
+"""Any Hugging Face tokenizer, behind the few operations that measuring needs."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ..editing.models import uneditable_kind
+from ..errors import TokextError
+from ..folders.configs import Configs
+from ..folders.locate import Source, locate
+from ..folders.portability import code_slots
+from ..folders.read import has_readable_model, read_vocabulary
+from ..formats.bytelevel import is_text, to_bytes
+from ..runtime.tokenizer.settings import CONFIG_KEY
+from ..vocabulary import SPACE, PieceType, Vocabulary
+
+#: Sources or loaded tokenizers; a mapping gives them names.
+Tokenizers = Source | Sequence[Any] | Mapping[str, Any]
+
+_BYTE = re.compile("<0x[0-9A-F]{2}>")
+
+
+class Token(NamedTuple):
+    """With the characters that it stands for. Tokens that share a character all cover it."""
+
+    id: int
+    start: int
+    end: int
+
+
+class Subject:
+    """`vocabulary` is None for a tokenizer whose files we do not read."""
+
+    def __init__(self, name: str, tokenizer: Any, vocabulary: Vocabulary | None) -> None:
+        self.name, self.tokenizer, self.vocabulary = name, tokenizer, vocabulary
+        self.size = len(tokenizer)
+        self.extendable = vocabulary is not None and not uneditable_kind(vocabulary)
+        self.unknown: int | None = tokenizer.unk_token_id
+        if vocabulary:
+            # A byte-level config may name an unk_token that its model never gives.
+            kinds = (
+                index for index, piece in enumerate(vocabulary.pieces) if piece.type is PieceType.UNKNOWN
+            )
+            self.unknown = next(kinds, None)
+        self.special = sorted(set(tokenizer.all_special_ids) - {self.unknown})
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return self._call(texts)["input_ids"] if texts else []
+
+    def _call(self, texts: list[str], **options: Any) -> Any:
+        try:
+            return self.tokenizer(
+                texts, add_special_tokens=False, return_attention_mask=False, verbose=False, **options
+            )
+        except ValueError as error:
+            raise TokextError(f"{self.name}: {error}") from None
+
+    def decode(self, rows: list[list[int]]) -> list[str]:
+        options = {"skip_special_tokens": False, "clean_up_tokenization_spaces": False}
+        return self.tokenizer.batch_decode(rows, **options) if rows else []
+
+    def piece(self, index: int) -> str:
+        if self.vocabulary:
+            return self.vocabulary.readable(index)
+        return str(self.tokenizer.convert_ids_to_tokens(index))
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        return list(map(self.piece, range(self.size)))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same whether the tokenizer was read from its files or passed loaded."""
+        return sha256(json.dumps(sorted(self.tokenizer.get_vocab().items())).encode()).hexdigest()
+
+    def is_byte(self, index: int) -> bool:
+        """A fallback byte, or a byte-level piece that is no whole text."""
+        if self.vocabulary and self.vocabulary.byte_level:
+            text, _, kind = self.vocabulary.entries[index]
+            return kind is PieceType.NORMAL and "\\x" in self.piece(index) and not is_text(to_bytes(text))
+        return bool(_BYTE.fullmatch(self.piece(index)))
+
+    @cached_property
+    def has_bytes(self) -> bool:
+        if self.vocabulary:
+            return self.vocabulary.byte_level or "<0x80>" in self.vocabulary.ids
+        return "<0x80>" in self.pieces
+
+    def tokens(self, texts: list[str]) -> list[list[Token]]:
+        """For short texts: without offsets, the work grows with the square of their length."""
+        if not texts:
+            return []
+        if self.tokenizer.is_fast:
+            batch = self._call(texts, return_offsets_mapping=True)
+            rows, spans = batch["input_ids"], batch["offset_mapping"]
+        else:
+            rows = self.encode(texts)
+            spans = list(map(self._decoded_spans, texts, rows))
+        marks = {index for index in {ids[0] for ids in rows if ids} if self.piece(index) == SPACE}
+        result = [
+            [Token(i, *span) for i, span in zip(ids, places, strict=True)]
+            for ids, places in zip(rows, spans, strict=True)
+        ]
+        for text, tokens in zip(texts, result, strict=True):
+            # tokenizers points a dummy space at the first character, which it does not spell.
+            if tokens and tokens[0].id in marks and not text[0].isspace():
+                tokens[0] = Token(tokens[0].id, 0, 0)
+        return result
+
+    def _decoded_spans(self, text: str, ids: list[int]) -> list[tuple[int, int]]:
+        prefixes = self.decode([ids[: count + 1] for count in range(len(ids))])
+        whole = prefixes[-1] if ids else ""
+        place = _alignment(whole, text)
+        spans, done = [], 0
+        for prefix in prefixes:
+            complete = len(prefix if whole.startswith(prefix) else prefix.rstrip("\ufffd"))
+            end = min(complete + (complete < len(prefix)), len(whole))
+            spans.append((place[min(done, end)], place[end]))
+            done = complete
+        return spans
+
+
+def _alignment(decoded: str, text: str) -> Sequence[int]:
+    """For each place in what a lossy tokenizer gives back, the place in the text."""
+    if len(decoded) == len(text):
+        return range(len(text) + 1)
+    solid = [place for place, character in enumerate(text) if not character.isspace()]
+    places: list[int] = []
+    if len(solid) == len("".join(decoded.split())):
+        # Only whitespace came or went, beside characters that were folded one for one.
+        following, end = iter(solid), 0
+        for character in decoded:
+            places.append(end if character.isspace() else next(following))
+            end = end if character.isspace() else places[-1] + 1
+        return [*places, len(text)]
+    for _, start, end, low, high in SequenceMatcher(None, decoded, text, autojunk=False).get_opcodes():
+        places += [min(low + offset, high) for offset in range(end - start)]
+    return [*places, len(text)]
+
+
+def lost_bytes(text: str, decoded: str) -> int:
+    """The size of the characters that decoding does not bring back."""
+    return 0 if decoded == text else len("".join((Counter(text) - Counter(decoded)).elements()).encode())
+
+
+def named(values: Any, name: Any) -> dict[str, Any]:
+    """One value, several or a mapping, by name. A repeated name gets a number."""
+    if isinstance(values, Mapping):
+        return dict(values)
+    result: dict[str, Any] = {}
+    for value in values if isinstance(values, list | tuple) else [values]:
+        label = os.fspath(value) if isinstance(value, str | os.PathLike) else name(value)
+        result[f"{label} ({len(result) + 1})" if label in result else label] = value
+    return result
+
+
+def load_subjects(tokenizers: Tokenizers, *, trust_remote_code: bool = False) -> list[Subject]:
+    sources = named(tokenizers, lambda loaded: getattr(loaded, "name_or_path", "") or type(loaded).__name__)
+    if not sources:
+        raise TokextError("No tokenizer: name a folder, a model file or a Hub id.")
+    return [_load(name, source, trust_remote_code) for name, source in sources.items()]
+
+
+def _load(name: str, source: Any, trust: bool) -> Subject:
+    # Anything else that is no path, such as None or a set, is refused by locate.
+    if hasattr(source, "batch_decode"):
+        return Subject(name, source, None)
+    path = locate(source)
+    configs = Configs.read(path) if path.is_dir() else Configs()
+    config = configs.tokenizer
+    foreign = (
+        bool(code_slots(config)) and CONFIG_KEY not in config and "ChatGLM" not in str(code_slots(config))
+    )
+    if foreign and not trust:
+        raise TokextError(
+            f"{name}: this tokenizer needs its own code. If you trust that, pass --trust-remote-code."
+        )
+    if not foreign and (not (config or configs.model) or has_readable_model(path, configs)):
+        from ..folders.classes import exact_tokenizer
+
+        try:
+            vocabulary = read_vocabulary(path, words=True)
+        except TokextError as error:
+            # With several tokenizers on one command line, there is no --family here.
+            raise TokextError(
+                f"{error}" + " Do that with `hf-tokext convert` first." * ("--family" in str(error))
+            ) from None
+        return Subject(name, exact_tokenizer(vocabulary), vocabulary)
+
+    from transformers import AutoTokenizer
+
+    try:
+        loaded = AutoTokenizer.from_pretrained(os.path.expanduser(source), trust_remote_code=trust)
+        return Subject(name, loaded, None)
+    except Exception as error:  # whatever a foreign folder makes transformers raise
+        cause = " ".join(str(error).split())[:200]
+        raise TokextError(f"{name}: transformers cannot load it ({cause}). Try `hf-tokext check`.") from None

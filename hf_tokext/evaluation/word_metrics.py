@@ -1,0 +1,101 @@
+"""Metrics that need words. ICU finds them, with its dictionaries for Chinese, Japanese and Thai."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import regex
+from icu4py.breakers import WordBreaker
+
+from .counters import entropy, ratio
+from .loading import Subject, Token
+
+SAMPLE_CHARACTERS = 50_000
+_PROBED_WORDS = 400
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+
+
+class Word(NamedTuple):
+    row: int
+    start: int
+    end: int
+
+
+def cuts(tokens: list[Token], text: str) -> set[int]:
+    """Where one token ends and the next begins, in characters that are not whitespace. Never inside one."""
+    before = np.cumsum([0, *(not character.isspace() for character in text)]).tolist()
+    places = {before[left.end] for left, right in pairwise(tokens) if left.end <= right.start}
+    return places - {0, before[-1]}
+
+
+def _covering(tokens: list[Token], start: int, end: int) -> list[Token]:
+    first = bisect_right(tokens, start, key=lambda token: token.end)
+    return tokens[first : bisect_left(tokens, end, key=lambda token: token.start)]
+
+
+def _inner_cuts(tokens: list[Token], start: int, end: int) -> list[int]:
+    return [max(token.start - start, 0) for token in _covering(tokens, start, end)[1:]]
+
+
+class WordSample:
+    """The same passages and words for every tokenizer."""
+
+    def __init__(self, passages: Iterable[str]) -> None:
+        self.texts = list(passages)
+        self.words: list[Word] = []
+        #: Words, and also the spaces and marks between them.
+        self.segments: Counter[str] = Counter()
+        for row, text in enumerate(self.texts):
+            for start, end in WordBreaker(text, "").segments():
+                self.segments[text[start:end]] += 1
+                if any(map(str.isalnum, text[start:end])):
+                    self.words.append(Word(row, start, end))
+
+    def metrics(self, subject: Subject) -> dict[str, float | None]:
+        tokens = subject.tokens(self.texts)
+        covering = [_covering(tokens[row], start, end) for row, start, end in self.words]
+        total = sum(map(len, tokens))
+        unknown = sum(any(token.id == subject.unknown for token in each) for each in covering)
+        whole = sum(len(each) == 1 and each[0].id != subject.unknown for each in covering)
+        return {
+            "tokens_per_word": total / len(covering) if covering else None,
+            "unk_word_share": ratio(unknown, len(covering)),
+            "single_token_word_share": ratio(whole, len(covering)),
+            "continuation_share": ratio(sum(len(each[1:]) for each in covering), total) if covering else None,
+            "consistency": self._consistency(subject, tokens),
+            "information_kept": self._information(subject),
+        }
+
+    def _consistency(self, subject: Subject, tokens: list[list[Token]]) -> float | None:
+        long = [word for word in self.words if word.end - word.start > 1]
+        kept = []
+        probes = [
+            (word, list(self._variants(word)))
+            for word in islice(long, 0, None, -(-len(long) // _PROBED_WORDS) or 1)
+        ]
+        results = iter(subject.tokens([text for _, variants in probes for text, _ in variants]))
+        for (row, start, end), variants in probes:
+            alone, *others = [_inner_cuts(next(results), at, at + end - start) for _, at in variants]
+            kept += [each == alone for each in (*others, _inner_cuts(tokens[row], start, end))]
+        return ratio(sum(kept), len(kept))
+
+    def _variants(self, word: Word) -> Iterator[tuple[str, int]]:
+        """Texts that hold the word, and where. The first is the word alone, as it stands in running text."""
+        text = self.texts[word.row][word.start : word.end]
+        space, marks = ("", "（）。") if _UNSPACED.match(text) else (" ", "().")
+        yield space + text, len(space)
+        yield marks[0] + text + marks[1], 1
+        yield space + text + marks[2], len(space)
+        swapped = text[0].swapcase() + text[1:]
+        if swapped != text and len(swapped) == len(text):
+            yield space + swapped, len(space)
+
+    def _information(self, subject: Subject) -> float | None:
+        """The ids are a function of the segment, so I(X;Y) is H(Y)."""
+        encodings: Counter[tuple[int, ...]] = Counter()
+        for ids, count in zip(subject.encode([*self.segments]), self.segments.values(), strict=True):
+            encodings[tuple(ids)] += count
+        return ratio(*(entropy(np.array([*counts.values()])) for counts in (encodings, self.segments)))

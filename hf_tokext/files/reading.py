@@ -1,0 +1,57 @@
+"""Reads a small file, with a useful error."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import TokextError
+
+# Eight times the largest tokenizer.json in use; anything larger is weights or a corpus.
+MAX_FILE_BYTES = 256 << 20
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise TokextError(
+                f"{path}: over {MAX_FILE_BYTES >> 20} MB, so not a tokenizer file. Check the path."
+            )
+        data = path.read_bytes()
+    except OSError as error:
+        raise TokextError(f"{path}: {error.strerror}. Check the path and its permissions.") from None
+    if not data:
+        raise TokextError(f"{path}: the file is empty. Download or copy it again.")
+    if data.startswith(b"version https://git-lfs"):
+        raise TokextError(
+            f"{path}: a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository."
+        )
+    return data
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise TokextError(f"{path}: {error}. Save it as UTF-8.") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The file's object, or an empty one where there is no such file."""
+    if not path.exists():
+        return {}
+    try:
+        document = json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise TokextError(f"{path}: not valid JSON ({error}). Mend it or download it again.") from None
+    if not isinstance(document, dict):
+        raise TokextError(f"{path}: holds no JSON object. Download it again.")
+    return document
+
+
+def peek_json(path: Path) -> dict[str, Any]:
+    """The file's object, or an empty one if it is missing or anything else."""
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(document := json.loads(path.read_bytes()), dict):
+            return document
+    return {}

@@ -1,0 +1,1 @@
+"""Tokenizer folders: locating, reading, writing and checking them."""

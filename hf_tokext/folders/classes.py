@@ -1,0 +1,100 @@
+"""Our classes as the installed package offers them: they also load a checkpoint that was never converted."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from ..errors import TokextError
+from ..files.reading import read_json
+from ..formats.word_model import segmenter_faults
+from ..runtime import tokenization_word
+from ..runtime.tokenizer import exact, fast
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WORDS_FILE
+from ..vocabulary import PipelineModel, Vocabulary, WordModel
+from .code import code_files
+from .layout import folder_files
+from .locate import Source, locate
+from .read import read_vocabulary
+
+_HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
+
+
+class _AnySource:
+    def _code(self: Any) -> dict[str, bytes]:
+        return code_files(self._settings.engine)
+
+    @classmethod
+    def from_pretrained(
+        cls: Any, pretrained_model_name_or_path: Source, *, family: str | None = None, **options: Any
+    ) -> Any:
+        """From a folder, a model file or a Hub id, converted or not. The source's code is never run."""
+        source = pretrained_model_name_or_path
+        options.pop("trust_remote_code", None)
+        options.pop("use_fast", None)
+        path = locate(source, **{name: options.pop(name) for name in _HUB_OPTIONS if name in options})
+        path /= options.pop("subfolder", None) or ""
+        converted = path.is_dir() and CONFIG_KEY in read_json(path / CONFIG_FILE)
+        converted = converted and not (path / WORDS_FILE).exists()
+        if converted and not family and (cls._kind == "exact" or (path / JSON_FILE).exists()):
+            tokenizer = cls._from_folder(path, **options)
+        else:
+            tokenizer = cls._from_vocabulary(read_vocabulary(path, family=family), **options)
+        tokenizer.name_or_path = str(source)
+        return tokenizer
+
+    @classmethod
+    def _from_folder(cls, folder: Path, **options: Any) -> Any:
+        return super().from_pretrained(str(folder), **options)  # type: ignore[misc]
+
+    @classmethod
+    def _from_vocabulary(cls: Any, vocabulary: Vocabulary, **options: Any) -> Any:
+        if cls._kind == "exact" and isinstance(vocabulary.model, PipelineModel):
+            raise TokextError(f"this vocabulary is only a {JSON_FILE}. Load it with GLMTokenizerFast.")
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in folder_files(vocabulary, cls._kind, with_json=cls._kind == "fast").items():
+                Path(folder, name).write_bytes(content)
+            return cls._from_folder(Path(folder), **options)
+
+
+class GLMTokenizer(_AnySource, exact.GLMTokenizer):
+    """Gives the ids that the model was trained on, through SentencePiece or tiktoken."""
+
+    _kind = "exact"
+
+
+class GLMTokenizerFast(_AnySource, fast.GLMTokenizerFast):
+    """Adds offsets and word ids. `hf-tokext check` says whether it is exact for a vocabulary."""
+
+    _kind = "fast"
+
+
+class WordTokenizer(_AnySource, tokenization_word.WordTokenizer):
+    _kind = "word"
+
+
+def exact_tokenizer(vocabulary: Vocabulary) -> Any:
+    if isinstance(vocabulary.model, WordModel):
+        with segmenter_faults(WORDS_FILE):
+            return WordTokenizer._from_vocabulary(vocabulary)
+    kind = GLMTokenizerFast if isinstance(vocabulary.model, PipelineModel) else GLMTokenizer
+    return kind._from_vocabulary(vocabulary)
+
+
+def load_tokenizer(source: Source, *, family: str | None = None) -> Any:
+    """A transformers tokenizer with the exact ids of any source."""
+    return exact_tokenizer(read_vocabulary(source, family=family, words=True))
+
+
+def load_default_class(folder: Path, config: dict[str, Any]) -> Any:
+    """What AutoTokenizer would return, with the installed classes standing in for the folder's copies."""
+    if CONFIG_KEY in config:
+        if config[CONFIG_KEY]["engine"] == "words":
+            return WordTokenizer._from_folder(folder)
+        fast = config["auto_map"]["AutoTokenizer"][1]
+        return (GLMTokenizerFast if fast else GLMTokenizer)._from_folder(folder)
+    # AutoTokenizer would first read the model's config, which takes seconds of imports and may want trust.
+    generic = config.get("tokenizer_class") == "PreTrainedTokenizerFast"
+    loader = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
+    return loader.from_pretrained(str(folder), trust_remote_code=False, local_files_only=True)

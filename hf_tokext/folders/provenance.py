@@ -1,0 +1,33 @@
+"""hf_tokext.json, which says where a folder came from."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..errors import TokextError
+from ..files.reading import read_json
+from ..formats.fingerprint import fingerprint
+from ..runtime.tokenizer.saving import config_bytes
+from ..vocabulary import Vocabulary
+from .filenames import PROVENANCE_FILE
+
+FORMAT = 1
+
+
+def provenance_bytes(
+    command: str, base: Vocabulary | None, settings: Mapping[str, Any] | None, corpus: Any
+) -> bytes:
+    described = base and {"sha256": fingerprint(base), "tokens": len(base), "family": base.conventions.family}
+    record = {"command": command, "base": described, "settings": dict(settings or {}), "corpus": corpus}
+    return config_bytes({"format": FORMAT, "version": __version__, **record})
+
+
+def read_provenance(folder: Path) -> dict[str, Any] | None:
+    path = folder / PROVENANCE_FILE
+    if not path.exists():
+        return None
+    record = read_json(path)
+    if record.get("format") != FORMAT or not {"command", "version"} <= record.keys():
+        raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Upgrade hf-tokext.")
+    return record

@@ -1,0 +1,89 @@
+"""`show` and `vocab`: a tokenizer's work and its contents, as a person reads them."""
+
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ..corpus import MAX_DOCUMENT_BYTES
+from ..errors import TokextError
+from .locate import Source
+from .read import read_vocabulary
+
+
+@dataclass(frozen=True)
+class Tokenization:
+    pieces: list[str]
+    ids: list[int]
+    decoded: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`piece` is the vocabulary's own spelling; `text` differs from it where that is byte-level."""
+
+    id: int
+    piece: str
+    text: str
+    score: float
+    type: str
+
+
+def show(
+    tokenizer: Source,
+    texts: str | Iterable[str | Sequence[int]],
+    *,
+    special_tokens: bool = False,
+    family: str | None = None,
+) -> list[Tokenization]:
+    """One result for each text or list of ids. `special_tokens` puts the model's template around texts."""
+    inputs = list(
+        map(_checked, texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
+    )
+    vocabulary = read_vocabulary(tokenizer, family=family, words=True)
+
+    from .classes import exact_tokenizer
+
+    loaded = exact_tokenizer(vocabulary)
+    results = []
+    for text in inputs:
+        try:
+            ids = loaded.encode(text, add_special_tokens=special_tokens) if isinstance(text, str) else text
+        except ValueError as error:
+            raise TokextError(str(error)) from None
+        pieces = [
+            vocabulary.readable(index) if 0 <= index < len(vocabulary) else "<no such id>" for index in ids
+        ]
+        results.append(Tokenization(pieces, ids, loaded.decode(ids, skip_special_tokens=False)))
+    return results
+
+
+def _checked(text: Any) -> str | list[int]:
+    if isinstance(text, str):
+        if len(text.encode(errors="replace")) > MAX_DOCUMENT_BYTES:
+            raise TokextError(
+                f"show takes texts of up to {MAX_DOCUMENT_BYTES // 10**6} MB. Pass a part of it."
+            )
+        if re.search("[\ud800-\udfff]", text):
+            raise TokextError(f"{text[:40]!r} holds a lone surrogate. Pass the text in UTF-8.")
+        return text
+    if not isinstance(text, bytes):
+        with suppress(TypeError):
+            return list(map(operator.index, text))
+    raise TokextError(
+        f"{repr(text)[:40]} is neither a text nor a list of ids. Pass texts, or lists such as [[1, 2, 3]]."
+    )
+
+
+def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = None) -> list[Entry]:
+    """Every entry in id order, or only the pieces that no text produces."""
+    vocabulary = read_vocabulary(tokenizer, family=family, words=True)
+    kinds = {token.id: "control" if token.special else "added" for token in vocabulary.added}
+    entries = []
+    for index in unreachable.unreachable(vocabulary) if unreachable else range(len(vocabulary)):
+        text, score, kind = vocabulary.entries[index]
+        name = kind.name.lower() if kind.name == "UNKNOWN" else kinds.get(index, kind.name.lower())
+        entries.append(Entry(index, text, vocabulary.readable(index), score, name))
+    return entries

@@ -1,0 +1,244 @@
+"""Chooses a tokenizer for each document from its characters, without encoding it with the others."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
+from .errors import TokextError
+from .evaluation.counters import code_points
+from .evaluation.loading import Subject, Tokenizers, load_subjects, lost_bytes
+from .files.output import FileOutput
+from .files.reading import read_bytes, read_json
+from .progress import Progress, silent
+
+FORMAT = 1
+_ROUTED_LINE = re.compile(rb'\{"tokenizer":".*","input_ids":\[')
+_SNIPPET = 400
+_RIDGE = 1e-4
+#: From this leverage, a text is unlike all that were measured. At most so many are measured at a time.
+_NOVEL, _AT_ONCE, _ROUNDS = 0.15, 24, 12
+
+
+def _feature_table() -> np.ndarray:
+    """Each code point's feature. Saved routers depend on it, so a change needs a new FORMAT."""
+    table = np.zeros(0x110000, np.uint8)
+    # Blocks of 128 follow the alphabets closely; the large scripts are one feature each.
+    table[:0x3400] = np.arange(0x3400) >> 7
+    starts = (0x3400, 0x4E00, 0xA000, 0xAC00, 0xD7B0, 0xFF00, 0x10000, 0x1F000, 0x20000)
+    for feature, start in enumerate(starts, start=104):
+        table[start:] = feature
+    # Single letters tell apart the languages that share the Latin alphabet.
+    groups = [*"abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ", "0123456789", " ", "\n\t"]
+    for feature, group in enumerate(groups, start=113):
+        table[code_points(group)] = feature
+    return table
+
+
+_TABLE = _feature_table()
+_FEATURES = int(_TABLE.max()) + 1
+# Until it is measured, a character is taken to cost this many tokens with every tokenizer.
+_PRIOR = 1.0
+
+
+def _shares(texts: Sequence[str]) -> np.ndarray:
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    cells = np.repeat(np.arange(len(texts)) * _FEATURES, lengths) + _TABLE[code_points("".join(texts))]
+    counts = np.bincount(cells, minlength=len(texts) * _FEATURES).reshape(-1, _FEATURES)
+    return counts / np.maximum(lengths, 1)[:, None]
+
+
+class Routed(NamedTuple):
+    """Ids mean nothing without their tokenizer, so they never travel alone. No special token is added."""
+
+    tokenizer: str
+    ids: list[int]
+
+
+class Router:
+    """For each tokenizer, a ridge regression of tokens per character on the shares of scripts and letters."""
+
+    def __init__(self, tokenizers: Tokenizers, *, trust_remote_code: bool = False) -> None:
+        self._subjects = load_subjects(tokenizers, trust_remote_code=trust_remote_code)
+        self.names = [subject.name for subject in self._subjects]
+        self._grams = np.zeros((len(self.names), _FEATURES, _FEATURES))
+        self._moments = np.zeros((len(self.names), _FEATURES))
+        self._rates: np.ndarray | None = None
+
+    def learn(self, corpus: CorpusLike) -> None:
+        """Encodes short parts of a few documents with every tokenizer: those unlike any seen so far."""
+        for batch in as_corpus(corpus).batches(max_bytes=MAX_DOCUMENT_BYTES):
+            self._learn(batch)
+
+    def _learn(self, texts: list[str]) -> None:
+        snippets = [
+            text[start : start + _SNIPPET]
+            for text in texts
+            for start in range(0, max(len(text) - _SNIPPET, 1), 10 * _SNIPPET)
+        ]
+        shares = _shares(snippets)
+        # A short text's cost is mostly chance, and weighs less.
+        weights = np.array([len(text) / _SNIPPET for text in snippets])
+        for _ in range(_ROUNDS):
+            least = self._grams[self._grams.trace(axis1=1, axis2=2).argmin()]
+            leverage = weights * (shares @ np.linalg.inv(least + _RIDGE * np.eye(_FEATURES)) * shares).sum(
+                axis=1
+            )
+            novel = np.flatnonzero(leverage > _NOVEL)
+            if not len(novel):
+                break
+            # Evenly through the novel ones: the most novel would all be of one rare kind.
+            rows = novel[np.argsort(-leverage[novel])][:: -(-len(novel) // _AT_ONCE)]
+            for place, subject in enumerate(self._subjects):
+                self._record(
+                    place, [snippets[row] for row in rows], _costs(subject, [snippets[row] for row in rows])
+                )
+            weights[rows] = 0
+
+    def feedback(self, text: str, tokenizer: str, tokens: float) -> None:
+        """Tells the router what `text` really cost with that tokenizer, such as the length of its ids."""
+        if tokenizer not in self.names:
+            raise TokextError(
+                f"the router has no tokenizer {tokenizer!r}. Choose from {', '.join(self.names)}."
+            )
+        if not isinstance(tokens, Real | np.number) or not 0 <= float(tokens) < np.inf:
+            raise TokextError(f"{tokens!s:.40} is no number of tokens. Pass 0 or more, such as len(ids).")
+        self._record(self.names.index(tokenizer), [text], [tokens])
+
+    def _record(self, place: int, texts: list[str], tokens: Sequence[float]) -> None:
+        shares, lengths = _shares(texts), np.array([max(len(text), 1) for text in texts])
+        weighted = shares.T * np.minimum(lengths / _SNIPPET, 1)
+        self._grams[place] += weighted @ shares
+        self._moments[place] += weighted @ (np.array(tokens) / lengths - _PRIOR)
+        self._rates = None
+
+    def _choices(self, texts: list[str]) -> np.ndarray:
+        if self._rates is None:
+            if not self._grams.any():
+                raise TokextError("the router has learned nothing yet. Call learn() with a sample first.")
+            self._rates = np.linalg.solve(self._grams + _RIDGE * np.eye(_FEATURES), self._moments[..., None])[
+                ..., 0
+            ]
+        return (_shares(texts) @ self._rates.T).argmin(axis=1)
+
+    def encode(self, text: str) -> Routed:
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: Sequence[str]) -> list[Routed]:
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise TokextError("Pass one string to encode(), or a list of strings to encode_batch().")
+        choices, routed = self._choices(list(texts)), {}
+        for place, subject in enumerate(self._subjects):
+            rows = np.flatnonzero(choices == place).tolist()
+            for row, ids in zip(rows, subject.encode([texts[row] for row in rows]), strict=True):
+                routed[row] = Routed(subject.name, ids)
+        return [routed[row] for row in range(len(texts))]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes what was learned, with each tokenizer's name and hash, but not the tokenizers."""
+        with _state_output(path) as output:
+            output.write(self._state_bytes())
+
+    def _state_bytes(self) -> bytes:
+        entries = [
+            {
+                "name": subject.name,
+                "sha256": subject.fingerprint,
+                "gram": gram.tolist(),
+                "moment": moment.tolist(),
+            }
+            for subject, gram, moment in zip(self._subjects, self._grams, self._moments, strict=True)
+        ]
+        return json.dumps({"router_format": FORMAT, "tokenizers": entries}).encode()
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        tokenizers: Tokenizers | None = None,
+        *,
+        trust_remote_code: bool = False,
+    ) -> "Router":
+        """Without `tokenizers`, the saved names are taken as their sources."""
+        file = Path(os.path.expanduser(path))
+        read_bytes(file)
+        state = read_json(file)
+        if state.get("router_format") != FORMAT:
+            raise TokextError(
+                f"{path}: not a router of format {FORMAT}. Check the path, or upgrade hf-tokext."
+            )
+        try:
+            saved: dict[str, Any] = {entry["sha256"]: entry for entry in state["tokenizers"]}
+            sources = [entry["name"] for entry in state["tokenizers"]] if tokenizers is None else tokenizers
+            router = cls(sources, trust_remote_code=trust_remote_code)
+            if saved.keys() != {subject.fingerprint for subject in router._subjects}:
+                raise TokextError(f"{path}: learned with other tokenizers. Pass those, or start a new file.")
+            for place, subject in enumerate(router._subjects):
+                router._grams[place] = np.reshape(saved[subject.fingerprint]["gram"], (_FEATURES, _FEATURES))
+                router._moments[place] = np.reshape(saved[subject.fingerprint]["moment"], _FEATURES)
+        except (KeyError, TypeError, ValueError):
+            raise TokextError(f"{path}: the router's state is damaged. Delete it, and learn again.") from None
+        return router
+
+
+def _costs(subject: Subject, texts: list[str]) -> list[int]:
+    """Or a tokenizer that knows no Chinese would win it, with one unknown token for a whole sentence."""
+    return [
+        len(ids) + (lost_bytes(text, subject.decode([ids])[0]) if subject.unknown in ids else 0)
+        for text, ids in zip(texts, subject.encode(texts), strict=True)
+    ]
+
+
+def route(
+    tokenizers: Tokenizers,
+    corpus: CorpusLike,
+    *,
+    sample: CorpusLike | None = None,
+    state: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    trust_remote_code: bool = False,
+    progress: Progress = silent,
+) -> Iterator[Routed]:
+    """Each document's tokenizer and ids, in order. It learns from `sample`, or else as it reads.
+
+    `state` is loaded if it exists, and saved after the last document. So is `output`, a JSON Lines file.
+    """
+    texts, sample = as_corpus(corpus), None if sample is None else as_corpus(sample)
+    saved = None if state is None else _state_output(state, texts, sample)
+    lines = None
+    if output is not None:
+        lines = FileOutput(output, "route", _ROUTED_LINE.match, inputs=[texts, sample], state=saved)
+    with lines or saved or nullcontext():
+        if saved and saved.path.exists():
+            router = Router.load(saved.name, tokenizers, trust_remote_code=trust_remote_code)
+        else:
+            router = Router(tokenizers, trust_remote_code=trust_remote_code)
+        if sample is not None:
+            router.learn(sample)
+        with lines.open() if lines else nullcontext() as file:
+            for batch in texts.batches(progress=progress, max_bytes=MAX_DOCUMENT_BYTES):
+                if sample is None:
+                    router._learn(batch)
+                routed = router.encode_batch(batch)
+                if file:
+                    file.write("".join(map(json_line, routed)).encode())
+                yield from routed
+        if lines:
+            lines.publish(router._state_bytes() if saved else None)
+        elif saved:
+            saved.write(router._state_bytes())
+
+
+def json_line(routed: Routed) -> str:
+    return json.dumps({"tokenizer": routed.tokenizer, "input_ids": routed.ids}, separators=(",", ":")) + "\n"
+
+
+def _state_output(path: str | os.PathLike[str], *inputs: object) -> FileOutput:
+    return FileOutput(path, "route", lambda head: b'"router_format"' in head, inputs=inputs, updated=True)

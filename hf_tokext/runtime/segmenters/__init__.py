@@ -1,0 +1,1 @@
+"""The word segmenters, which are joined into tokenization_word.py on writing."""

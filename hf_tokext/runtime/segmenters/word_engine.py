@@ -1,0 +1,79 @@
+"""A vocabulary of words, behind the same face as the other engines."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from ..tokenizer.engines import SPACE
+from .segmenter import spaces_first
+from .storage import DAMAGE, parse_segmenter
+
+BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+
+
+def pack(controls: Sequence[str], words: Sequence[str], segmenter: bytes) -> bytes:
+    """The model file. Ids go to the control tokens, the 256 bytes and the words, in that order."""
+    pieces = json.dumps({"controls": controls, "words": words}, ensure_ascii=False).encode()
+    file = io.BytesIO()
+    np.savez_compressed(
+        file, pieces=np.frombuffer(pieces, np.uint8), segmenter=np.frombuffer(segmenter, np.uint8)
+    )
+    return file.getvalue()
+
+
+def unpack(model: bytes) -> tuple[list[str], list[str], bytes]:
+    try:
+        arrays = np.lib.npyio.NpzFile(io.BytesIO(model), allow_pickle=False)
+        pieces = json.loads(arrays["pieces"].tobytes())
+        return pieces["controls"], pieces["words"], arrays["segmenter"].tobytes()
+    except DAMAGE:
+        raise ValueError("the file of words is damaged. Copy or download it again.") from None
+
+
+class WordEngine:
+    """A word that has no id is spelled in characters, and a character that has none in bytes."""
+
+    def __init__(self, model: bytes) -> None:
+        controls, words, segmenter = unpack(model)
+        self._segmenter = parse_segmenter(segmenter)
+        self._pieces = [*controls, *BYTES, *words]
+        self._indices = {piece: index for index, piece in enumerate(self._pieces)}
+        self._first_byte = len(controls)
+        # By their text, so that the mark for a space, met in a text, is a character like any other.
+        self._words = {word.replace(SPACE, " "): self._indices[word] for word in words}
+        self.size = len(self._pieces)
+
+    def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
+        rows, known = [], self._words
+        for words in self._segmenter.cut(texts):
+            ids = []
+            for word in spaces_first(words):
+                if word in known:
+                    ids.append(known[word])
+                else:
+                    ids += self._spelled(word)
+            rows.append(ids)
+        return rows
+
+    def _spelled(self, word: str) -> list[int]:
+        ids: list[int] = []
+        for part in fallback(word, self._words):
+            ids += (
+                [self._words[part]] if part in self._words else [self._first_byte + b for b in part.encode()]
+            )
+        return ids
+
+    def piece(self, index: int) -> str:
+        return self._pieces[index]
+
+    def index(self, piece: str) -> int | None:
+        return self._indices.get(piece)
+
+
+def fallback(word: str, known: Container[str]) -> Sequence[str]:
+    """The parts of a word that is not known."""
+    return (" ", word[1:]) if word[0] == " " and word[1:] in known else word

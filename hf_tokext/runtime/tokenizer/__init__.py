@@ -1,0 +1,1 @@
+"""The tokenizer classes, which are joined into tokenization_glm.py on writing."""

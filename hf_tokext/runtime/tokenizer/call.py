@@ -1,0 +1,264 @@
+"""From texts to a model's inputs, the same way in both classes and on every version of transformers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from transformers import BatchEncoding
+
+from .compat import lengths
+from .model_inputs import context_length, forbidden_mask, pad_columns, positions_2d, untensored
+
+_CALL_ARGUMENTS = (
+    "add_special_tokens",
+    "padding",
+    "truncation",
+    "max_length",
+    "stride",
+    "is_split_into_words",
+    "pad_to_multiple_of",
+)
+
+
+class CallMixin:
+    """Each class supplies `_encode_rows`, which neither pads nor masks."""
+
+    def __call__(
+        self: Any,
+        text: Any = None,
+        text_pair: Any = None,
+        text_target: Any = None,
+        text_pair_target: Any = None,
+        *args: Any,
+        **options: Any,
+    ) -> BatchEncoding:
+        if len(args) > len(_CALL_ARGUMENTS):
+            raise TypeError("Pass the options after pad_to_multiple_of by name.")
+        options = {
+            **dict(zip(_CALL_ARGUMENTS, args)),
+            **(options.pop("tokenizer_kwargs", None) or {}),
+            **options,
+        }
+        if text is None and text_target is None:
+            raise ValueError("Pass text or text_target.")
+        target_length = options.pop("max_target_length", None) or options.get("max_length")
+        inputs = None if text is None else self._inputs(text, text_pair, **options)
+        if text_target is None:
+            return inputs
+        targets = self._inputs(text_target, text_pair_target, **{**options, "max_length": target_length})
+        if inputs is None:
+            return targets
+        inputs["labels"] = targets["input_ids"]
+        return inputs
+
+    def encode(self: Any, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> Any:
+        return self.encode_plus(text, text_pair, *args, **{**options, "only_ids": True})["input_ids"]
+
+    def encode_plus(self: Any, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> BatchEncoding:
+        # Here a list is the tokens of one text, not a batch; the fast class has no such form.
+        if not self.is_fast and not options.get("is_split_into_words"):
+            options["batched"] = False
+        return self(text, text_pair, None, None, *args, **options)
+
+    def batch_encode_plus(
+        self: Any, batch_text_or_text_pairs: Any, *args: Any, **options: Any
+    ) -> BatchEncoding:
+        return self(batch_text_or_text_pairs, None, None, None, *args, **options)
+
+    def _inputs(
+        self: Any,
+        text: Any,
+        pair: Any,
+        *,
+        padding: Any = False,
+        truncation: Any = None,
+        max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        padding_side: str | None = None,
+        return_tensors: Any = None,
+        return_attention_mask: bool | None = None,
+        return_length: bool = False,
+        batched: bool | None = None,
+        only_ids: bool = False,
+        **options: Any,
+    ) -> BatchEncoding:
+        verbose = options.get("verbose", True)
+        padding, truncation, max_length = lengths(
+            self,
+            padding=padding,
+            truncation=truncation,
+            max_length=max_length,
+            pad_to_multiple_of=pad_to_multiple_of,
+            verbose=verbose,
+        )
+        if options.get("split_special_tokens") is None:
+            options["split_special_tokens"] = getattr(self, "split_special_tokens", False)
+        if batched is None:
+            nested = isinstance(text, (list, tuple)) and bool(text) and isinstance(text[0], (list, tuple))
+            batched = nested if options.get("is_split_into_words") else isinstance(text, (list, tuple))
+        if batched and pair is not None and (isinstance(pair, str) or len(pair) != len(text)):
+            raise ValueError("text_pair must be a list as long as text.")
+        texts, pairs = (list(text), pair) if batched else ([text], None if pair is None else [pair])
+        if batched and pair is None and texts and _is_pair(texts[0], options.get("is_split_into_words")):
+            texts, pairs = map(list, zip(*texts))
+        try:
+            columns, encodings = self._encode_rows(texts, pairs, truncation, max_length, **options)
+        except (TypeError, RuntimeError, UnicodeError):
+            _refuse_surrogates([texts, pairs])
+            raise
+        if return_length:
+            columns["length"] = list(map(len, columns["input_ids"]))
+        if not only_ids:
+            self._describe(columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length))
+        self._pad_rows(columns, encodings, padding, max_length, pad_to_multiple_of, padding_side)
+        if not batched and return_tensors is None and "overflow_to_sample_mapping" not in columns:
+            columns = {name: rows[0] for name, rows in columns.items()}
+        return BatchEncoding(columns, encodings, tensor_type=return_tensors)
+
+    def pad(
+        self: Any,
+        encoded_inputs: Any,
+        padding: Any = True,
+        max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        *,
+        padding_side: str | None = None,
+        return_attention_mask: bool | None = None,
+        return_tensors: Any = None,
+        verbose: bool = True,
+    ) -> BatchEncoding:
+        if not isinstance(encoded_inputs, Mapping):
+            names = encoded_inputs[0] if encoded_inputs else ["input_ids"]
+            encoded_inputs = {name: [row[name] for row in encoded_inputs] for name in names}
+        ids = encoded_inputs["input_ids"]
+        batched = not len(ids) or isinstance(untensored(ids[0]), (list, tuple))
+        if return_tensors is None and len(ids):
+            library = type(ids[0] if batched else ids).__module__
+            return_tensors = {"torch": "pt", "numpy": "np"}.get(library)
+        columns = {
+            name: [
+                row if getattr(row, "ndim", 0) > 1 else untensored(row)
+                for row in (rows if batched else [rows])
+            ]
+            for name, rows in encoded_inputs.items()
+        }
+        padding, _, max_length = lengths(self, padding=padding, max_length=max_length, verbose=verbose)
+        self._describe(columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length))
+        self._pad_rows(columns, None, padding, max_length, pad_to_multiple_of, padding_side)
+        rows = columns if batched else {name: rows[0] for name, rows in columns.items()}
+        return BatchEncoding(rows, tensor_type=return_tensors)
+
+    def _describe(self: Any, columns: dict[str, Any], mask: bool | None, *, sized: bool) -> None:
+        """Adds the attention mask and the positions, unless they are there."""
+        rows, names = columns["input_ids"], self.model_input_names
+        masks = ("attention_mask" in names if mask is None else mask) and "attention_mask" not in columns
+        positions = "position_ids" in names and "position_ids" not in columns
+        if self._settings.positions != "2d":
+            if masks:
+                columns["attention_mask"] = [[1] * len(ids) for ids in rows]
+            if positions:
+                places = list(range(max(map(len, rows), default=0)))
+                columns["position_ids"] = [places[: len(ids)] for ids in rows]
+        # Otherwise ChatGLM-6B builds both itself, and it would misread a flat mask.
+        elif sized or mask:
+            sop, *blanks = self.convert_tokens_to_ids(["<sop>", "[MASK]", "[gMASK]"])
+            if masks:
+                columns["attention_mask"] = [
+                    forbidden_mask(len(ids), context_length(ids, sop)) for ids in rows
+                ]
+            if positions:
+                columns["position_ids"] = [positions_2d(ids, sop, blanks) for ids in rows]
+
+    def _pad_rows(
+        self: Any,
+        columns: dict[str, Any],
+        encodings: Any,
+        padding: str,
+        max_length: Any,
+        multiple: int | None,
+        side: str | None,
+    ) -> None:
+        if padding == "do_not_pad":
+            return
+        width = max(map(len, columns["input_ids"]), default=0) if padding == "longest" else max_length
+        width += -width % (multiple or 1)
+        side, pad_id = side or self.padding_side, self.pad_token_id
+        pad_columns(columns, width, side, pad_id, self.pad_token_type_id)
+        for encoding in encodings or ():
+            encoding.pad(width, direction=side, pad_id=pad_id, pad_token=self.pad_token)
+
+    def _ends(self: Any) -> tuple[list[int], list[int]]:
+        """The ids before and after one text."""
+        single = self._settings.single
+        cut = single.index("$A")
+        return self.convert_tokens_to_ids(single[:cut]), self.convert_tokens_to_ids(single[cut + 1 :])
+
+    def _masks(self: Any) -> set[int]:
+        """The ids that, in a text, make the template leave out its own [gMASK]."""
+        return set(self.convert_tokens_to_ids(["[MASK]", "[gMASK]"])) if self._settings.keeps_masks else set()
+
+    def _template(self: Any, first: list[int], paired: bool) -> list[str]:
+        template = list(self._settings.pair if paired else self._settings.single)
+        masks = self._masks()
+        if masks and not masks.isdisjoint(first):
+            place = template.index("[gMASK]")
+            template[place : place + 1] = [] if first[-1] in masks else ["</s>"]
+        return template
+
+    def _layout(
+        self: Any, first: list[int], second: list[int] | None
+    ) -> tuple[list[int], list[int], list[int]]:
+        """The ids in their template, which of them it added, and which belong to the second text."""
+        template = self._template(first, second is not None)
+        first_part = len(self._template(first, False))
+        ids: list[int] = []
+        added: list[int] = []
+        types: list[int] = []
+        for place, part in enumerate(template):
+            text = {"$A": first, "$B": second}.get(part)
+            run = [self.convert_tokens_to_ids(part)] if text is None else text
+            ids += run
+            added += [int(text is None)] * len(run)
+            types += [int(place >= first_part)] * len(run)
+        return ids, added, types
+
+    def build_inputs_with_special_tokens(
+        self: Any, token_ids_0: list[int], token_ids_1: list[int] | None = None
+    ) -> list[int]:
+        return self._layout(token_ids_0, token_ids_1)[0]
+
+    def create_token_type_ids_from_sequences(
+        self: Any, token_ids_0: list[int], token_ids_1: list[int] | None = None
+    ) -> list[int]:
+        return self._layout(token_ids_0, token_ids_1)[2]
+
+    def get_special_tokens_mask(
+        self: Any,
+        token_ids_0: list[int],
+        token_ids_1: list[int] | None = None,
+        already_has_special_tokens: bool = False,
+    ) -> list[int]:
+        if not already_has_special_tokens:
+            return self._layout(token_ids_0, token_ids_1)[1]
+        controls = {token.id for token in self._added.values() if token.special}
+        return [int(index in controls) for index in untensored(token_ids_0)]
+
+
+def _is_pair(row: Any, words: bool | None) -> bool:
+    kind = (list, tuple) if words else str
+    return isinstance(row, (list, tuple)) and len(row) == 2 and isinstance(row[0], kind)
+
+
+def _refuse_surrogates(value: Any) -> None:
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            _refuse_surrogates(item)
+    elif isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"Character {error.start} of a text is the lone surrogate {value[error.start]!a}, which is "
+                "not Unicode text. Mend it with text.encode(errors='replace').decode()."
+            ) from None

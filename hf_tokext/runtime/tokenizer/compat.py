@@ -1,0 +1,118 @@
+"""Every bridge between the versions of transformers and tokenizers, each with its reason."""
+
+from __future__ import annotations
+
+import json
+from importlib import import_module
+from typing import Any
+
+import tokenizers
+from transformers.tokenization_utils_base import PreTrainedTokenizerBase, TruncationStrategy
+
+from .settings import AddedToken
+
+
+def library_token(token: AddedToken) -> Any:
+    """tokenizers 0.13 has no `special` flag."""
+    flags = token.entry()
+    if not hasattr(tokenizers.AddedToken, "special"):
+        del flags["special"]
+    return tokenizers.AddedToken(**flags)
+
+
+def extra_special_tokens(tokenizer: Any) -> list[str]:
+    """transformers 5 renamed the list, and in 4.57 the new name is a dict of something else."""
+    return list(getattr(tokenizer, _extra_name(tokenizer), None) or [])
+
+
+def set_extra_special_tokens(tokenizer: Any, tokens: list[str]) -> None:
+    setattr(tokenizer, _extra_name(tokenizer), tokens)
+
+
+def _extra_name(tokenizer: Any) -> str:
+    return (
+        "extra_special_tokens" if hasattr(tokenizer, "_extra_special_tokens") else "additional_special_tokens"
+    )
+
+
+def ignored_flags(needs: list[str], unigram: bool) -> list[str]:
+    """Old tokenizers reads a model flag that it does not know without a word, and gives other ids."""
+    model: dict[str, Any] = {"type": "BPE", "vocab": {"a": 0}, "merges": []}
+    if unigram:
+        model = {"type": "Unigram", "vocab": [["a", 0.0]], "unk_id": 0}
+    probe = tokenizers.Tokenizer.from_str(json.dumps({"model": {**model, **dict.fromkeys(needs, True)}}))
+    kept = json.loads(probe.to_str())["model"]
+    return [flag for flag in needs if not kept.get(flag)]
+
+
+def can_split_special_tokens() -> bool:
+    """tokenizers 0.13 always cuts them out of the text."""
+    return hasattr(tokenizers.Tokenizer, "encode_special_tokens")
+
+
+def fast_batch(tokenizer: Any, rows: list[Any], truncation: str, **options: Any) -> Any:
+    """The stock encoding of a batch. transformers 4's public calls would come back to our overrides."""
+    encode = getattr(tokenizer, "_batch_encode_plus", None) or tokenizer._encode_plus
+    return encode(rows, truncation_strategy=TruncationStrategy(truncation), **options)
+
+
+class ChatFallback:
+    """transformers 4.33 has no chat templates. This stands behind it, so the newer ones never reach it."""
+
+    chat_template: Any = None
+
+    def apply_chat_template(
+        self: Any,
+        conversation: Any,
+        *,
+        chat_template: str | None = None,
+        tokenize: bool = True,
+        return_dict: bool = False,
+        tokenizer_kwargs: dict[str, Any] | None = None,
+        **variables: Any,
+    ) -> Any:
+        source = chat_template or self.chat_template
+        if not isinstance(source, str):
+            raise ValueError("This tokenizer has no single chat template. Pass one as chat_template.")
+        names = {"padding", "truncation", "max_length", "return_tensors"} & variables.keys()
+        options = {name: variables.pop(name) for name in names}
+        template = _compile(source)
+        batched = isinstance(conversation[0], (list, tuple))
+        texts = [
+            template.render(messages=messages, **{**self.special_tokens_map, **variables})
+            for messages in (conversation if batched else [conversation])
+        ]
+        rendered = texts if batched else texts[0]
+        if not tokenize:
+            return rendered
+        inputs = self(rendered, add_special_tokens=False, **options, **(tokenizer_kwargs or {}))
+        return inputs if return_dict else inputs["input_ids"]
+
+
+def _compile(source: str) -> Any:
+    def fail(message: str) -> None:
+        raise import_module("jinja2").TemplateError(message)
+
+    sandbox = import_module("jinja2.sandbox").ImmutableSandboxedEnvironment
+    environment = sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    environment.filters["tojson"] = lambda value, **how: json.dumps(value, **{"ensure_ascii": False, **how})
+    environment.globals["raise_exception"] = fail
+    return environment.from_string(source)
+
+
+class FastBridges:
+    @classmethod
+    def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
+        """transformers 5 otherwise withholds tokenizer.json from a class with its own __init__."""
+        return kwargs
+
+    @classmethod
+    def _patch_mistral_regex(cls, tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """For any large vocabulary, transformers looks the model up and may warn of a Mistral fault."""
+        return tokenizer
+
+
+def lengths(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:
+    """The padding, truncation and length that the options mean. Only a private method knows."""
+    padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(**options)
+    return padding.value, truncation.value, max_length

@@ -1,0 +1,100 @@
+"""Ids to text, for both classes, through a table of each id's bytes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from .engines import SPACE, placeholders, to_bytes
+from .settings import AddedToken, ClassSettings
+
+_BYTE = re.compile("<0x([0-9A-F]{2})>")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_SHORT_ROW = 32
+
+
+class Decoder(dict):
+    """Fills itself as ids are met. Hidden ids, images and ids outside the vocabulary are no bytes."""
+
+    def __init__(
+        self,
+        piece: Callable[[int], str],
+        size: int,
+        settings: ClassSettings,
+        added: Iterable[AddedToken],
+        hidden: Iterable[int],
+        native: Callable[[Sequence[int]], bytes] | None = None,
+    ) -> None:
+        """`native` is faster than the table, and raises for an id that is none of the engine's pieces."""
+        self._piece = piece
+        self._size = size
+        self._settings = settings
+        self._whitespace = {name: text for text, name in placeholders(settings.max_blank).items()}
+        self._spaced: set[int] = set()
+        for token in added:
+            if token.special or settings.engine == "tiktoken":
+                # A word that is also a byte-level piece must go on decoding as that piece.
+                if token.special or token.id >= size:
+                    self[token.id] = token.text.encode()
+            else:
+                self[token.id] = self._spell(token.id, token.text)
+        self.update(dict.fromkeys(hidden, b""))
+        self._own = frozenset(self)
+        self._native = native
+        if any(self._natively([index]) not in (None, self[index]) for index in self._own):
+            self._native = None
+
+    def _natively(self, ids: Sequence[int]) -> bytes | None:
+        try:
+            return self._native(ids) if self._native else None
+        except (KeyError, OverflowError):
+            return None
+
+    def _bytes(self, ids: Sequence[int]) -> bytes:
+        if self._native and len(ids) > _SHORT_ROW:
+            # Control tokens mostly stand at the ends.
+            start, end = 0, len(ids)
+            while start < end and ids[start] in self._own:
+                start += 1
+            while start < end and ids[end - 1] in self._own:
+                end -= 1
+            if (middle := self._natively(ids[start:end])) is not None:
+                return b"".join(
+                    [*map(self.__getitem__, ids[:start]), middle, *map(self.__getitem__, ids[end:])]
+                )
+        return b"".join(map(self.__getitem__, ids))
+
+    def __missing__(self, index: int) -> bytes:
+        if not self._settings.image_tokens <= index < self._size:
+            return b""
+        piece = self._piece(int(index))
+        self[index] = to_bytes(piece) if self._settings.engine == "tiktoken" else self._spell(index, piece)
+        return self[index]
+
+    def _spell(self, index: int, piece: str) -> bytes:
+        if byte := _BYTE.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        if piece.startswith(SPACE):
+            self._spaced.add(index)
+        return self._whitespace.get(piece, piece.replace(SPACE, " ")).encode()
+
+    def decode(self, ids: Sequence[int]) -> str:
+        raw = self._bytes(ids)
+        if raw[:1] == b" " and (self._settings.dummy_prefix or self._settings.collapses_spaces):
+            raw = raw[self._dummy_spaces(ids) :]
+        try:
+            return raw.decode()
+        except UnicodeDecodeError:
+            if self._settings.engine == "tiktoken":
+                return raw.decode(errors="replace")
+            # SentencePiece marks every stray byte, where Python marks every broken character.
+            return _STRAY_BYTE.sub("\ufffd", raw.decode(errors="surrogateescape"))
+
+    def _dummy_spaces(self, ids: Sequence[int]) -> int:
+        count = 0
+        for index in ids:
+            if self[index]:
+                count += index in self._spaced
+                if not (self._settings.collapses_spaces and self[index] == b" "):
+                    break
+        return count

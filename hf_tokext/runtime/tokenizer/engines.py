@@ -1,0 +1,203 @@
+"""SentencePiece and tiktoken behind one face: plain text in, ids out. They know no control token."""
+
+from __future__ import annotations
+
+import os
+import re
+from binascii import a2b_base64
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from importlib import import_module
+from itertools import chain
+from typing import Any
+
+from .settings import ClassSettings
+
+SPACE = "▁"
+NEWLINE = "<n>"
+TAB = "<|tab|>"
+
+# GPT-2's alphabet: printable bytes stand for themselves, and the others for the letters from U+0100.
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+_SPELL = {byte: 256 + index for index, byte in enumerate(_UNPRINTABLE)}
+_UNSPELL = {letter: byte for byte, letter in _SPELL.items()}
+LAST_BYTE_LETTER = chr(max(_UNSPELL))
+
+_SPACES = re.compile("  +")
+# Starting threads costs more than encoding fewer characters than this.
+_WORTH_THREADS = 20_000
+# Encoding each distinct word once is about this many times faster, but the cutting runs on one thread.
+_WORDS_GAIN = 4
+_LONGEST_MEAN_WORD = 12
+# tiktoken's regex engine aborts at a million steps of backtracking, which a run of whitespace takes.
+MAX_WHITESPACE_RUN = 500_000
+
+
+def to_text(raw: bytes) -> str:
+    """How a byte-level vocabulary spells these bytes."""
+    return raw.decode("latin-1").translate(_SPELL)
+
+
+def to_bytes(piece: str) -> bytes:
+    return piece.translate(_UNSPELL).encode("latin-1")
+
+
+def blank(length: int) -> str:
+    return f"<|blank_{length}|>"
+
+
+def image(index: int) -> str:
+    return f"<image_{index}>"
+
+
+def placeholders(max_blank: int) -> dict[str, str]:
+    """Whitespace and the piece that stands for it, in the order of replacement."""
+    if not max_blank:
+        return {}
+    return {"\n": NEWLINE, "\t": TAB, **{" " * length: blank(length) for length in range(max_blank, 1, -1)}}
+
+
+def write_placeholders(text: str, max_blank: int) -> str:
+    def cut(run: re.Match[str]) -> str:
+        whole, rest = divmod(len(run[0]), max_blank)
+        return blank(max_blank) * whole + (blank(rest) if rest > 1 else " " * rest)
+
+    text = text.replace("\n", NEWLINE).replace("\t", TAB)
+    return _SPACES.sub(cut, text) if "  " in text else text
+
+
+def usable_threads() -> int:
+    """Obeys the variables that limit tokenizers, so that one setting rules both classes."""
+    if os.environ.get("TOKENIZERS_PARALLELISM", "").lower() in ("false", "0"):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(os.environ.get("RAYON_NUM_THREADS") or 0) or cores or 1
+
+
+def _threads_for(texts: list[str], one_thread: bool) -> int:
+    return (
+        min(usable_threads(), len(texts)) if not one_thread and sum(map(len, texts)) > _WORTH_THREADS else 1
+    )
+
+
+def _has_many_words(texts: list[str], one_thread: bool) -> bool:
+    size = sum(map(len, texts))
+    if size <= _WORTH_THREADS or _threads_for(texts, one_thread) > _WORDS_GAIN:
+        return False
+    return sum(text.count(" ") for text in texts) * _LONGEST_MEAN_WORD > size
+
+
+def _library(name: str) -> Any:
+    # Not an import statement: transformers would demand both libraries of every folder.
+    try:
+        return import_module(name)
+    except ImportError:
+        raise ImportError(f"This tokenizer needs {name}: pip install {name}") from None
+
+
+class SentencePieceEngine:
+    #: For callers that run workers of their own.
+    one_thread = False
+
+    def __init__(self, model: bytes, settings: ClassSettings) -> None:
+        # Protobuf messages concatenate, so these UNUSED pieces move every id up at no cost for each token.
+        names = (image(index).encode() for index in range(settings.image_tokens))
+        images = b"".join(b"\x0a%c\x0a%c%s\x18\x05" % (len(name) + 4, len(name), name) for name in names)
+        self._model = images + model
+        self._max_blank = settings.max_blank
+        self._dummy_prefix = settings.dummy_prefix
+        self.native = _library("sentencepiece").SentencePieceProcessor(model_proto=self._model)
+        self.size: int = self.native.get_piece_size()
+
+    @cached_property
+    def verbatim(self) -> Any:
+        # The appended bytes turn off add_dummy_prefix and remove_extra_whitespaces.
+        return type(self.native)(model_proto=self._model + b"\x1a\x04\x18\x00\x20\x00")
+
+    @cached_property
+    def glued(self) -> str | None:
+        """A space starts a word that BPE merges on its own, unless it follows one of these characters.
+
+        None where the words of a text cannot be encoded apart.
+        """
+        # These bytes say: BPE, no character map, spaces are kept. They change a model that is otherwise.
+        plain = type(self.native)(model_proto=self._model + b"\x12\x02\x18\x02\x1a\x04\x12\x00\x20\x00")
+        if self._max_blank or plain.serialized_model_proto() != self.native.serialized_model_proto():
+            return None
+        ids = range(self.size)
+        # How an unused piece is split again depends on the whole text, and unknown characters run together.
+        if any(map(plain.is_unused, ids)) or self.index(SPACE) is None:
+            return None
+        pieces = (piece for piece in map(plain.id_to_piece, ids) if SPACE in piece[1:])
+        before = {character for piece in pieces for character in re.findall(f"(?s)(.)(?={SPACE})", piece)}
+        return "".join(sorted({" ", SPACE, *before}))
+
+    def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
+        """`verbatim` neither adds a space at the start nor trims any."""
+        if self._max_blank:
+            texts = [write_placeholders(text, self._max_blank) for text in texts]
+        elif not verbatim and _has_many_words(texts, self.one_thread) and self.glued:
+            return self._encode_words(texts, self.glued)
+        processor = self.verbatim if verbatim else self.native
+        if len(texts) < 4 and _threads_for(texts, self.one_thread) == 1:
+            return [processor.encode(text) for text in texts]
+        return processor.encode(texts, num_threads=_threads_for(texts, self.one_thread))
+
+    def _encode_words(self, texts: list[str], glued: str) -> list[list[int]]:
+        split = re.compile(f" (?<![{re.escape(glued)}] )").split
+        rows = [split(" " + text if text and self._dummy_prefix else text) for text in texts]
+        heads = self.encode([row.pop(0) for row in rows], verbatim=True)
+        words = list(set(chain.from_iterable(rows)))
+        ids = dict(zip(words, self.encode([" " + word for word in words], verbatim=True))).__getitem__
+        return [[*head, *chain.from_iterable(map(ids, row))] for head, row in zip(heads, rows)]
+
+    def piece(self, index: int) -> str:
+        return self.native.id_to_piece(index)
+
+    def index(self, piece: str) -> int | None:
+        index = self.native.piece_to_id(piece)
+        return index if self.piece(index) == piece else None
+
+
+class TiktokenEngine:
+    one_thread = False
+
+    def __init__(self, model: bytes, settings: ClassSettings) -> None:
+        cells = model.split()
+        self._ranks = dict(zip(map(a2b_base64, cells[::2]), map(int, cells[1::2])))
+        self.native = _library("tiktoken").Encoding(
+            "glm", pat_str=settings.pattern, mergeable_ranks=self._ranks, special_tokens={}
+        )
+        self.size: int = self.native.n_vocab
+
+    def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
+        for text in texts:
+            if len(text) > MAX_WHITESPACE_RUN and re.search(rf"(?<!\s)\s{{{MAX_WHITESPACE_RUN + 1}}}", text):
+                raise ValueError(
+                    f"A text has over {MAX_WHITESPACE_RUN:,} whitespace characters in a row. Shorten it."
+                )
+        threads = _threads_for(texts, self.one_thread)
+        if threads == 1:
+            return self._encode_each(texts)
+        # tiktoken's own batch call makes a future for each text, which costs more than a short text does.
+        step = -(-len(texts) // (threads * 4))
+        slices = [texts[start : start + step] for start in range(0, len(texts), step)]
+        with ThreadPoolExecutor(threads) as pool:
+            return [ids for rows in pool.map(self._encode_each, slices) for ids in rows]
+
+    def _encode_each(self, texts: list[str]) -> list[list[int]]:
+        return list(map(self.native.encode_ordinary, texts))
+
+    def piece(self, index: int) -> str:
+        return to_text(self.native.decode_single_token_bytes(index))
+
+    def index(self, piece: str) -> int | None:
+        try:
+            raw = to_bytes(piece)
+        except UnicodeEncodeError:
+            return None
+        return self._ranks.get(raw) if to_text(raw) == piece else None
+
+
+def open_engine(model: bytes, settings: ClassSettings) -> SentencePieceEngine | TiktokenEngine:
+    return (TiktokenEngine if settings.engine == "tiktoken" else SentencePieceEngine)(model, settings)

@@ -1,0 +1,157 @@
+"""The fast class: tokenizers on a tokenizer.json of stock parts, with offsets."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from .call import CallMixin
+from .chat import ChatMixin
+from .compat import (
+    ChatFallback,
+    FastBridges,
+    can_split_special_tokens,
+    fast_batch,
+    ignored_flags,
+    library_token,
+)
+from .json_parts import load_part, portable_json, sparing_words, template_processor
+from .settings import JSON_FILE, MODEL_FILE
+from .splitting import keep_as_text
+from .tokens import TokensMixin
+
+_PASSED_ON = (
+    "add_special_tokens",
+    "stride",
+    "is_split_into_words",
+    "return_token_type_ids",
+    "return_special_tokens_mask",
+    "return_overflowing_tokens",
+    "return_offsets_mapping",
+    "verbose",
+)
+
+
+class GLMTokenizerFast(ChatMixin, CallMixin, TokensMixin, FastBridges, PreTrainedTokenizerFast, ChatFallback):
+    """Adds offsets and word ids. `hf-tokext check` says whether it is exact for a vocabulary."""
+
+    vocab_files_names = {"vocab_file": MODEL_FILE, "tokenizer_file": JSON_FILE}  # noqa: RUF012
+
+    def __init__(
+        self, vocab_file: str | None = None, tokenizer_file: str | None = None, **config: Any
+    ) -> None:
+        self._configure(vocab_file, config)
+        if tokenizer_file is None:
+            raise ValueError(
+                f"The fast class needs {JSON_FILE}. Run: hf-tokext convert DIR -o DIR --overwrite"
+            )
+        super().__init__(tokenizer_file=tokenizer_file, **config)
+        self.chat_template = self.chat_template or config.get("chat_template")
+        unigram = isinstance(self._tokenizer.model, tokenizers.models.Unigram)
+        if ignored := ignored_flags(self._settings.needs, unigram):
+            raise ValueError(
+                f"tokenizers {tokenizers.__version__} ignores {ignored[0]}, and would give wrong ids for "
+                f"this vocabulary. Upgrade transformers{', or pass use_fast=False' if self._model else ''}."
+            )
+        if self._settings.engine != "tokenizers":
+            ids = {text: token.id for text, token in self._added.items()}
+            processor = template_processor(self._settings.single, self._settings.pair, ids)
+            self._tokenizer.post_processor = load_part("post_processor", processor)
+
+    @property
+    def vocab_size(self) -> int:
+        """With the model's own symbols, which tokenizer.json lists as added tokens."""
+        if "size" not in self._cache:
+            size = self._tokenizer.get_vocab_size(with_added_tokens=False)
+            while (piece := self._piece(size)) is not None and piece not in self._added:
+                size += 1
+            self._cache["size"] = size
+        return self._cache["size"]
+
+    def _piece(self, index: int) -> str:
+        return self._tokenizer.id_to_token(index)
+
+    def _index(self, piece: str) -> int | None:
+        return self._tokenizer.token_to_id(piece)
+
+    def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
+        before = len(self)
+        changed = self._register(new_tokens, special_tokens)
+        words = [token.text for token in changed if not token.special]
+        if words and self._settings.dummy_prefix:
+            normalizer = json.loads(self._tokenizer.normalizer.__getstate__())
+            self._tokenizer.normalizer = load_part("normalizer", sparing_words(normalizer, words))
+        for special, run in _runs(changed):
+            (self._tokenizer.add_special_tokens if special else self._tokenizer.add_tokens)(run)
+        return len(self) - before
+
+    def _encode_rows(
+        self,
+        texts: list[Any],
+        pairs: list[Any] | None,
+        truncation: str,
+        max_length: int | None,
+        **options: Any,
+    ) -> tuple[dict[str, Any], Any]:
+        if not texts:
+            return {"input_ids": []}, None
+        passed = {name: options[name] for name in _PASSED_ON if name in options}
+        if can_split_special_tokens():
+            passed["split_special_tokens"] = options["split_special_tokens"]
+        elif options["split_special_tokens"]:
+            given = [texts, pairs]
+            texts, pairs = keep_as_text(
+                given, (token.text for token in self._added.values() if token.special)
+            )
+            if passed.get("return_offsets_mapping") and [texts, pairs] != given:
+                raise ValueError("Offsets together with split_special_tokens need a newer transformers.")
+        rows = texts if pairs is None else list(zip(texts, pairs))
+        batch = fast_batch(
+            self, rows, truncation, max_length=max_length, return_attention_mask=False, **passed
+        )
+        columns = dict(batch)
+        if self._settings.keeps_masks and options.get("add_special_tokens", True):
+            self._respect_masks(columns, batch.encodings)
+        return columns, batch.encodings
+
+    def _respect_masks(self, columns: dict[str, Any], encodings: list[Any]) -> None:
+        """A stock post-processor cannot depend on the text, so its [gMASK] is mended afterwards."""
+        masks = self._masks()
+        for row, encoding in enumerate(encodings):
+            place = encoding.special_tokens_mask.index(1)
+            first = encoding.ids[:place]
+            if masks.isdisjoint(first):
+                continue
+            columns["input_ids"][row][place] = self.end_token_id
+            if first[-1] in masks:
+                for rows in columns.values():
+                    if isinstance(rows[row], list):
+                        del rows[row][place]
+
+    def _layout(self, first: list[int], second: list[int] | None) -> tuple[list[int], list[int], list[int]]:
+        if self._settings.engine == "tokenizers":
+            raise NotImplementedError(
+                "This vocabulary's template is in tokenizer.json. Encode the text instead."
+            )
+        return super()._layout(first, second)
+
+    def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
+        if self._settings.engine != "tokenizers":
+            return super()._decode_rows(rows, skip)
+        known = range(len(self))
+        rows = [list(filter(known.__contains__, ids)) for ids in rows]
+        return self._tokenizer.decode_batch(rows, skip_special_tokens=bool(skip))
+
+    def _files(self) -> dict[str, bytes]:
+        return {**super()._files(), JSON_FILE: portable_json(self._tokenizer).encode()}
+
+
+def _runs(tokens: Iterable[Any]) -> Iterable[tuple[bool, list[Any]]]:
+    """Keeps the order, which decides the ids, while adding as many as possible in one call."""
+    for special, run in groupby(tokens, key=lambda token: token.special):
+        yield special, list(map(library_token, run))

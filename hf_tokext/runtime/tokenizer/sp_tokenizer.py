@@ -1,0 +1,91 @@
+"""ChatGLM-6B's `sp_tokenizer`, which its fine-tuning and merging scripts reach into."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from .engines import NEWLINE, write_placeholders
+
+
+def model_proto_class() -> Any:
+    """The protobuf message of a SentencePiece model file."""
+    try:
+        return import_module("sentencepiece.sentencepiece_model_pb2").ModelProto
+    except Exception:
+        # sentencepiece's module needs the newest protobuf, and each older one raises another class of error.
+        # transformers has one that loads on them all. It comes second, since importing it takes a second.
+        return import_module("transformers.utils.sentencepiece_model_pb2_new").ModelProto
+
+
+class TextTokenizer:
+    """The model file alone: its ids have no image offset."""
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self.sp = import_module("sentencepiece").SentencePieceProcessor(model_proto=model)
+        self.num_tokens: int = self.sp.get_piece_size()
+
+    @cached_property
+    def proto(self) -> Any:
+        return model_proto_class().FromString(self._model)
+
+    def encode(self, text: str) -> list[int]:
+        return self.sp.encode(text)
+
+    def decode(self, ids: list[int]) -> str:
+        return self.sp.decode(ids)
+
+    def tokenize(self, text: str) -> list[str]:
+        return self.sp.encode(text, out_type=str)
+
+    def convert_token_to_id(self, token: str) -> int:
+        return self.sp.piece_to_id(token)
+
+    def convert_id_to_token(self, index: int) -> str:
+        return self.sp.id_to_piece(index)
+
+    def __len__(self) -> int:
+        return self.num_tokens
+
+
+class SPTokenizer:
+    """Plain text to ids and back, with no control token recognised or added."""
+
+    def __init__(self, owner: Any, model: bytes, image_tokens: int, max_blank: int) -> None:
+        self._owner = owner
+        self._max_blank = max_blank
+        self.text_tokenizer = TextTokenizer(model)
+        self.num_image_tokens = image_tokens
+        self.num_text_tokens = self.text_tokenizer.num_tokens
+        self.num_tokens = image_tokens + self.num_text_tokens
+
+    def encode(
+        self, text: str, linebreak: bool = True, whitespaces: bool = True, add_dummy_prefix: bool = True
+    ) -> list[int]:
+        if self._max_blank:
+            lines = text.split("\n")
+            if whitespaces:
+                lines = [write_placeholders(line, self._max_blank) for line in lines]
+            text = (NEWLINE if linebreak else "\n").join(lines)
+        if add_dummy_prefix or not self._max_blank:
+            ids = self.text_tokenizer.encode(text)
+        else:
+            # No piece crosses <n>, so it takes the dummy space with it when it is cut off again.
+            ids = self.text_tokenizer.encode(NEWLINE + text)[len(self.text_tokenizer.encode(NEWLINE)) :]
+        return [index + self.num_image_tokens for index in ids]
+
+    def tokenize(self, text: str, *args: bool, **options: bool) -> list[str]:
+        return self._owner.convert_ids_to_tokens(self.encode(text, *args, **options))
+
+    def decode(self, text_ids: list[int]) -> str:
+        return self._owner.decode(text_ids, skip_special_tokens=True)
+
+    def __getitem__(self, key: int | str) -> int | str:
+        if isinstance(key, str):
+            return self._owner.convert_tokens_to_ids(key)
+        return self._owner.convert_ids_to_tokens(int(key))
+
+    def __len__(self) -> int:
+        return self.num_tokens

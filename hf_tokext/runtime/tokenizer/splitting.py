@@ -1,0 +1,127 @@
+"""Cuts control and added tokens out of text, so that the engine sees only what lies between them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .engines import SPACE, SentencePieceEngine, TiktokenEngine
+from .settings import BREAK, AddedToken, ClassSettings
+
+
+class _Finder:
+    """Finds the leftmost token, and the longest there, as tokenizers does."""
+
+    def __init__(self, tokens: dict[str, AddedToken]) -> None:
+        self._tokens = tokens
+        spellings = [
+            rf"(?<!\w){re.escape(text)}(?!\w)" if tokens[text].single_word else re.escape(text)
+            for text in sorted(tokens, key=len, reverse=True)
+        ]
+        self.pattern = re.compile("|".join(spellings) or r"\A(?!)")
+
+    def split(self, text: str) -> Iterator[str | int]:
+        start, strip = 0, False
+        for match in self.pattern.finditer(text):
+            token = self._tokens[match[0]]
+            before = text[start : match.start()]
+            before = before.lstrip() if strip else before
+            yield before.rstrip() if token.lstrip else before
+            yield token.id
+            start, strip = match.end(), token.rstrip
+        yield text[start:].lstrip() if strip else text[start:]
+
+
+class Splitter:
+    """Text after a control token is a text of its own, with SentencePiece's leading space.
+
+    An added word instead sits inside its text, which gains and loses no space around it.
+    """
+
+    def __init__(
+        self,
+        engine: SentencePieceEngine | TiktokenEngine,
+        settings: ClassSettings,
+        added: Iterable[AddedToken],
+    ) -> None:
+        self._engine = engine
+        self._settings = settings
+        tokens = list(added)
+        words = {self._spaced(token.text): token for token in tokens if not token.special}
+        self._controls = _Finder({token.text: token for token in tokens if token.special})
+        self._words = _Finder(words) if words else None
+
+    def encode(self, texts: list[str], *, controls: bool = True) -> list[list[int]]:
+        """The ids of each text, in one native call. Without `controls`, their spellings stay text."""
+        search = self._controls.pattern.search
+        cut = {
+            row: list(self._parts(text, controls))
+            for row, text in enumerate(texts)
+            if self._words or BREAK in text or (controls and search(text))
+        }
+        if not cut:
+            return self._engine.encode(texts)
+        parts = [part for row in cut.values() for part in row]
+        whole = self._engine.encode([text for row, text in enumerate(texts) if row not in cut])
+        plain = self._engine.encode([part for part in parts if isinstance(part, str)])
+        inner = [part[0] for part in parts if isinstance(part, tuple)]
+        sources: dict[type, Iterator[list[int]]] = {
+            str: iter(plain),
+            tuple: iter(self._engine.encode(inner, verbatim=True) if inner else ()),
+        }
+        others = iter(whole)
+
+        def joined(row: list[str | tuple[str] | int]) -> list[int]:
+            ids: list[int] = []
+            for part in row:
+                ids += [part] if isinstance(part, int) else next(sources[type(part)])
+            return ids
+
+        return [joined(cut[row]) if row in cut else next(others) for row in range(len(texts))]
+
+    def _parts(self, text: str, controls: bool) -> Iterator[str | tuple[str] | int]:
+        """Yields ids, texts of their own, and, in a tuple, text that touches an added word."""
+        for part in self._controls.split(text) if controls else [text]:
+            if isinstance(part, int):
+                yield part
+            elif part:
+                yield from self._around_words(str(part).replace(BREAK, ""))
+
+    def _around_words(self, text: str) -> Iterator[str | tuple[str] | int]:
+        if self._words is None:
+            yield text
+            return
+        spaced = self._spaced(text)
+        if self._settings.collapses_spaces:
+            spaced = re.sub(r"\A (?! )|(?<! ) \Z", "", spaced)
+        first = self._words.pattern.match(spaced)
+        # Decoding drops one leading space, so a word that brings its own needs the dummy before it.
+        dummy = self._settings.dummy_prefix and not (first and (spaced[0] != " " or first[0] == spaced))
+        parts = list(self._words.split(" " * dummy + spaced))
+        if dummy and parts[0]:
+            # As a plain space it would be counted into a <|blank_N|>.
+            parts[0] = SPACE + str(parts[0])[1:]
+        if len(parts) == 1:
+            yield text
+        else:
+            yield from (part if isinstance(part, int) else (part,) for part in parts)
+
+    def _spaced(self, text: str) -> str:
+        return text.replace(SPACE, " ") if isinstance(self._engine, SentencePieceEngine) else text
+
+
+def keep_as_text(value: Any, controls: Iterable[str]) -> Any:
+    """A copy of nested messages in which no string spells a control token."""
+    start = re.compile("(?=" + ("|".join(map(re.escape, controls)) or "(?!)") + ").", re.DOTALL)
+
+    def broken(item: object) -> object:
+        if isinstance(item, str):
+            return start.sub(rf"\g<0>{BREAK}", item)
+        if isinstance(item, dict):
+            return {broken(key): broken(entry) for key, entry in item.items()}
+        if isinstance(item, (list, tuple)):
+            return [broken(entry) for entry in item]
+        return item
+
+    return broken(value)

@@ -1,0 +1,124 @@
+"""The tokens that are given rather than learned: control tokens, spare ids, placeholders and words."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import regex
+
+from ..errors import TokextError
+from ..folders.families import families
+from ..runtime.tokenizer.engines import placeholders
+from ..runtime.tokenizer.settings import ROLES, plain_templates
+from ..vocabulary import SPACE, Conventions
+from .settings import SENTENCEPIECE, TrainingSettings
+
+#: A longer term, in characters, is a sentence in the wrong file.
+MAX_WORD = 100
+#: The most of a vocabulary that a preset's `keep` patterns may take.
+_KEPT_SHARE = 0.1
+
+_PLAIN_ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+_BERT_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+_BYTE = re.compile("<0x[0-9A-F]{2}>")
+_SPACED = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}])")
+
+
+@dataclass(frozen=True)
+class Fixed:
+    controls: tuple[str, ...]
+    words: tuple[str, ...]
+    conventions: Conventions
+    max_blank: int = 0
+
+    @property
+    def placeholders(self) -> list[str]:
+        return sorted(placeholders(self.max_blank).values(), key=lambda name: (len(name), name))
+
+    def __len__(self) -> int:
+        return len(self.controls) + len(self.words) + len(self.placeholders)
+
+
+def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
+    roles = dict(_BERT_ROLES if settings.algorithm == "wordpiece" else _PLAIN_ROLES)
+    if settings.algorithm == "byte-bpe":
+        del roles["unk_token"]
+    named, others = _special_tokens(settings.special_tokens)
+    family = families()[settings.family] if settings.family else {}
+    if family and named:
+        raise TokextError("--preset glm fixes the roles of its tokens. Pass --special-token without ROLE=.")
+    roles |= named
+    reserved = [f"<|reserved_{index}|>" for index in range(settings.reserve)]
+    controls = tuple(dict.fromkeys([*roles.values(), *family.get("controls", ()), *others, *reserved]))
+    fixed = Fixed(
+        controls, (), _conventions(settings, roles), family.get("behaviour", {}).get("max_blank", 0)
+    )
+    if taken := set(controls) & set(fixed.placeholders):
+        raise TokextError(f"--special-token {min(taken)}: with --preset glm that stands for whitespace.")
+    _check_words(words, fixed)
+    # A word in a sentence has a space before it, which would otherwise cost a token of its own.
+    marks_spaces = settings.algorithm in (*SENTENCEPIECE, "byte-bpe")
+    spaced = [f" {word}" for word in words if marks_spaces and _SPACED.match(word)]
+    return replace(fixed, words=(*words, *spaced))
+
+
+def with_kept(fixed: Fixed, settings: TrainingSettings, texts: Iterable[str]) -> Fixed:
+    """Adds what the `keep` patterns find more than once, the most frequent first."""
+    if not settings.keep:
+        return fixed
+    find = regex.compile("|".join(settings.keep)).findall
+    counts = Counter(match for text in texts for match in find(text))
+    given = set(fixed.words)
+    kept = [text for text, count in counts.most_common() if count > 1 and 1 < len(text) <= MAX_WORD]
+    kept = [text for text in kept if text not in given and not _fault(text, fixed)]
+    return replace(fixed, words=(*fixed.words, *kept[: int(settings.vocab_size * _KEPT_SHARE)]))
+
+
+def _special_tokens(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    named: dict[str, str] = {}
+    others = []
+    for entry in entries:
+        role, _, text = entry.partition("=")
+        role = role.removesuffix("_token") + "_token"
+        if "=" in entry and role in ROLES:
+            named.setdefault(role, text)
+        else:
+            others.append(text := entry)
+        if len(text) < 2 or _BYTE.search(text) or SPACE in text or " " in text or not text.isprintable():
+            raise TokextError(
+                f"--special-token {entry!r}: write two or more characters and no space, as in <sep>."
+            )
+    return named, others
+
+
+def _conventions(settings: TrainingSettings, roles: dict[str, str]) -> Conventions:
+    if settings.algorithm == "wordpiece":
+        if settings.add_bos or settings.add_eos:
+            raise TokextError("wordpiece always has BERT's template. Leave out --add-bos and --add-eos.")
+        single = (roles["cls_token"], "$A", roles["sep_token"])
+        return Conventions(None, roles, single, (*single, "$B", roles["sep_token"]))
+    ends = (
+        roles["bos_token"] if settings.add_bos else None,
+        roles["eos_token"] if settings.add_eos else None,
+    )
+    one, two = plain_templates(*ends)
+    return Conventions(None, roles, tuple(one), tuple(two))
+
+
+def _check_words(words: Sequence[str], fixed: Fixed) -> None:
+    for word in words:
+        if fault := _fault(word, fixed):
+            raise TokextError(
+                f"--words: {word[:40]!r} {fault}. Put one term on each line, or take it off the list."
+            )
+
+
+def _fault(word: str, fixed: Fixed) -> str | None:
+    if len(word) > MAX_WORD:
+        return f"has over {MAX_WORD} characters"
+    if re.search(rf"[\t\r\n\0{SPACE}]", word) or (fixed.max_blank and "  " in word):
+        return f"holds a tab, a line break, {SPACE} or a run of spaces"
+    if "<" in word and (_BYTE.search(word) or any(name in word for name in fixed.placeholders)):
+        return "spells a byte or a placeholder"
+    return next((f"holds the control token {token}" for token in fixed.controls if token in word), None)

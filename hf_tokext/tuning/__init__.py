@@ -1,0 +1,1 @@
+"""`tune`: searches for the size and the algorithm that cost a model least."""

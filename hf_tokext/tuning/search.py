@@ -1,0 +1,163 @@
+"""The candidates that `tune` tries, each measured on held-out text."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..corpus import Corpus, CorpusLike
+from ..editing.counting import count
+from ..editing.extend import learn_pieces
+from ..editing.models import open_model
+from ..editing.rules import Rules
+from ..editing.symbols import Symbols
+from ..errors import TokextError
+from ..evaluation.counters import flat
+from ..formats.encoder import Encoder
+from ..progress import Progress
+from ..training.passages import passages
+from ..training.sampling import Limits, sample
+from ..training.settings import Preset, resolve
+from ..training.size_errors import TooLarge
+from ..training.train import learn
+from ..vocabulary import PieceType, Vocabulary
+from .costs import Architecture, Weights, derived_weights
+from .smaller_vocabularies import Prefixes
+
+#: For each, train's flags.
+ALGORITHMS: dict[str, dict[str, Any]] = {
+    **{name: {"algorithm": name} for name in ("bpe", "byte-bpe", "unigram", "wordpiece", "char")},
+    "ngram": {"algorithm": "bpe", "max_piece_length": 3},
+}
+_PREFIXED = ("bpe", "byte-bpe", "ngram")
+_HELD_OUT_CHARACTERS = 400_000
+_FEW_DOCUMENTS = 20
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`size` is len(tokenizer). The other figures are for the held-out text."""
+
+    algorithm: str
+    size: int
+    mean_length: float
+    unk_rate: float
+    cost: float = 0.0
+
+    def costed(self, weights: Weights) -> "Candidate":
+        return replace(self, cost=weights.cost(self.size, self.mean_length, self.unk_rate))
+
+
+class Search:
+    """`given` holds the weights that the user set."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        architecture: Architecture,
+        hidden_size: int,
+        given: dict[str, float],
+        presets: tuple[Preset, Preset],
+        progress: Progress,
+    ) -> None:
+        self._shape, self._given = (architecture, hidden_size), given
+        self._presets, self._progress = presets, progress
+        self.tried: dict[Candidate, Vocabulary] = {}
+        self.refusals: list[str] = []
+        # A held-out text is encoded whole for each candidate, so a longer one is searched in parts.
+        documents = passages(corpus.read(progress), _HELD_OUT_CHARACTERS)
+        texts, share = sample(documents, Limits(100e6), str.split, seed=0)
+        self.notes = [f"The search used an even sample of {share:.1%} of the corpus."] * (share < 1)
+        if len(texts) < _FEW_DOCUMENTS:
+            texts = list(passages(texts, max(min(sum(map(len, texts)) // _FEW_DOCUMENTS, 4096), 50)))
+        if len(texts) < 2:
+            raise TokextError("the corpus is too short to hold a part of it out. Pass more text.")
+        tenth = np.random.default_rng(0).permutation(len(texts))[: -(-len(texts) // 10)]
+        ends = np.cumsum([len(texts[row]) for row in tenth])
+        held = set(tenth[: np.searchsorted(ends, _HELD_OUT_CHARACTERS) + 1].tolist())
+        self._held_out = [texts[row] for row in sorted(held)]
+        self._training = [text for row, text in enumerate(texts) if row not in held]
+
+    def _measure(self, algorithm: str, vocabulary: Vocabulary) -> Candidate:
+        ids = flat(Encoder(vocabulary).encode(self._held_out))
+        unknown = [index for index, piece in enumerate(vocabulary.pieces) if piece.type is PieceType.UNKNOWN]
+        rate = float(np.isin(ids, unknown).sum() / max(len(ids), 1))
+        candidate = Candidate(algorithm, len(vocabulary), len(ids) / len(self._held_out), rate)
+        self.tried[candidate] = vocabulary
+        return candidate
+
+    def weights(self) -> Weights:
+        """Taken where the model's whole work is least, since a straight line fits it only nearby."""
+
+        def derived(each: Candidate) -> Weights:
+            return derived_weights(*self._shape, each.size, each.mean_length)
+
+        def work(each: Candidate) -> float:
+            weights = derived(each)
+            return weights.cost(0, each.mean_length, each.unk_rate) * each.mean_length / weights.alpha
+
+        return derived(min(self.tried, key=work))._replace(**self._given)
+
+    def _train(self, name: str, size: int) -> Vocabulary | None:
+        """The vocabulary of that size, or the largest below it that the corpus can fill."""
+        settings = resolve(*self._presets, None, {**ALGORITHMS[name], "vocab_size": size})
+        try:
+            return learn(Corpus(iter(self._training)), settings, (), self._progress)[0]
+        except TooLarge as error:
+            self.notes.append(f"This corpus fills at most {error.most:,} ids with {name}.")
+            return self._train(name, error.most)
+        except TokextError as error:
+            self.refusals.append(str(error))
+            self.notes.append(f"{name} was not tried at {size:,}: {error}")
+            return None
+
+    def algorithm(self, name: str, sizes: list[int]) -> None:
+        if name in _PREFIXED or name == "char":
+            if (largest := self._train(name, sizes[-1])) is None:
+                return
+            self._measure(name, largest)
+            if name != "char":
+                prefixes = Prefixes(largest, self._training)
+                for size in sizes:
+                    if prefixes.smallest <= size < len(largest):
+                        self._measure(name, prefixes.cut(size))
+        else:
+            self._descend(name, sizes)
+
+    def _descend(self, name: str, sizes: list[int]) -> None:
+        """Each size needs a run of its own, so start at the best size so far and go on only downhill."""
+
+        def cost(candidate: Candidate) -> float:
+            return candidate.costed(self.weights()).cost
+
+        def attempt(place: int) -> Candidate | None:
+            vocabulary = self._train(name, sizes[place]) if 0 <= place < len(sizes) else None
+            return None if vocabulary is None else self._measure(name, vocabulary)
+
+        leader = min(self.tried, key=cost, default=None)
+        start = (
+            len(sizes) // 2
+            if leader is None
+            else min(int(np.searchsorted(sizes, leader.size)), len(sizes) - 1)
+        )
+        first = attempt(start)
+        if first and leader and cost(first) > 1.02 * cost(leader):
+            return
+        for step in (-1, 1):
+            place, last = start, first
+            while (last is None or step < 0 or last.size == sizes[place]) and (
+                found := attempt(place := place + step)
+            ):
+                if last and cost(found) >= cost(last):
+                    break
+                last = found
+
+    def extensions(self, base: Vocabulary, additions: list[int], protect: CorpusLike) -> None:
+        model, symbols = open_model(base, "tune"), Symbols(base)
+        rules = Rules(base, protect, punctuation=True, join_digits=False)
+        learn_pieces(model, rules, symbols, count(symbols, self._training), additions[-1], self._progress)
+        if (most := len(model.new)) < additions[-1]:
+            self.notes.append(f"This corpus can give at most {most:,} new pieces.")
+        for added in sorted({0, *(min(size, most) for size in additions)}, reverse=True):
+            model.undo(added)
+            self._measure("extend", model.vocabulary())

@@ -1,0 +1,140 @@
+"""Searches sizes and algorithms on held-out text, and writes the cheapest tokenizer."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal, get_args
+
+from .. import charts
+from ..corpus import CorpusLike, as_corpus
+from ..errors import TokextError
+from ..folders.filenames import CURVE_FILE
+from ..folders.locate import Source
+from ..folders.read import read_vocabulary
+from ..folders.write import Folder, TokenizerOutput
+from ..progress import Progress, silent
+from ..training.settings import Preset, resolve
+from .costs import Architecture, Weights, rule_of_thumb
+from .search import ALGORITHMS, Candidate, Search
+
+SIZES = (2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)
+ADDITIONS = (500, 1_000, 2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000)
+_SEARCHED = {"transformer": (), "rnn": ("char",), "cnn": ("ngram",)}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    folder: Folder
+    best: Candidate
+    candidates: tuple[Candidate, ...]
+    weights: Weights
+    rule_of_thumb: int
+    #: With a base, the N of `extend --add N`.
+    added: int | None
+    notes: tuple[str, ...]
+
+
+def tune(
+    corpus: CorpusLike,
+    output: str | os.PathLike[str],
+    *,
+    base: Source | None = None,
+    hidden_size: int = 768,
+    architecture: Architecture = "transformer",
+    algorithms: Sequence[str] = (),
+    sizes: Sequence[int] = (),
+    alpha: float | None = None,
+    beta: float | None = None,
+    gamma: float | None = None,
+    language: Preset = None,
+    domain: Preset = None,
+    protect: CorpusLike | None = None,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Tuning:
+    """Minimises alpha * size + beta * mean length + gamma * unknown rate. `sizes` add to a `base`."""
+    given = {
+        name: value
+        for name, value in zip(Weights._fields, (alpha, beta, gamma), strict=True)
+        if value is not None
+    }
+    _check(hidden_size, architecture, algorithms, sizes, given)
+    if base is not None and (algorithms or language or domain):
+        raise TokextError(
+            "--base continues its own algorithm. Leave out --algorithm, --language and --domain."
+        )
+    if base is None and (protect is not None or family):
+        raise TokextError("--protect and --family describe a base. Pass --base, or leave them out.")
+    texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
+    inputs = [texts, protect, language, domain]
+    with TokenizerOutput(
+        output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
+    ) as target:
+        old = None if base is None else read_vocabulary(base, family=family)
+        search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
+        thumb = rule_of_thumb(hidden_size)
+        if old:
+            search.extensions(old, sorted({*sizes} or ADDITIONS), "ascii" if protect is None else protect)
+        else:
+            names = algorithms or ("bpe", "byte-bpe", "unigram", *_SEARCHED[architecture])
+            grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * thumb, SIZES[2])))
+            for name in sorted({*names}, key=list(ALGORITHMS).index):
+                search.algorithm(name, grid)
+        if not search.tried:
+            raise TokextError(f"No size suits this corpus: {search.refusals[-1]}")
+
+        weights = search.weights()
+        costed = {candidate.costed(weights): vocabulary for candidate, vocabulary in search.tried.items()}
+        candidates = sorted(costed, key=lambda candidate: (candidate.algorithm, candidate.size))
+        best = min(candidates, key=lambda candidate: candidate.cost)
+        curves = {
+            each.algorithm: [(c.size, c.cost) for c in candidates if c.algorithm == each.algorithm]
+            for each in candidates
+        }
+        picture = charts.lines(
+            curves,
+            "vocabulary size",
+            "cost of a held-out document",
+            chosen=(best.size, best.cost),
+            rule_of_thumb=thumb,
+        )
+        progress("Writing and checking", 0, None)
+        shape = {"architecture": architecture, "hidden_size": hidden_size, **weights._asdict()}
+        folder = target.write(
+            costed[best],
+            base=old,
+            settings=shape | {"candidates": list(map(asdict, candidates))},
+            corpus=texts.summary(),
+            auto_class=auto_class,
+            extra_files={CURVE_FILE: picture.encode()},
+        )
+    notes = [*search.notes, *_edge_note(best, curves[best.algorithm])]
+    added = None if old is None else best.size - len(old)
+    return Tuning(folder, best, tuple(candidates), weights, thumb, added, tuple(notes))
+
+
+def _check(
+    hidden_size: int,
+    architecture: str,
+    algorithms: Sequence[str],
+    sizes: Sequence[int],
+    given: dict[str, float],
+) -> None:
+    if architecture not in get_args(Architecture):
+        raise TokextError(f"there is no architecture {architecture!r}. Choose from {', '.join(_SEARCHED)}.")
+    if isinstance(algorithms, str) or isinstance(sizes, int | str):
+        raise TokextError('algorithms and sizes take lists, such as ["bpe"] and [8000].')
+    if unknown := [name for name in algorithms if name not in ALGORITHMS]:
+        raise TokextError(f"there is no algorithm {unknown[0]!r}. Choose from {', '.join(ALGORITHMS)}.")
+    if min([hidden_size, *sizes]) < 1:
+        raise TokextError("--hidden-size and --size must be 1 or more.")
+    if not all(0 <= weight < math.inf for weight in given.values()):
+        raise TokextError("--alpha, --beta and --gamma must be 0 or more.")
+
+
+def _edge_note(best: Candidate, curve: list[tuple[int, float]]) -> Iterator[str]:
+    if len(curve) > 1 and best.size == curve[-1][0]:
+        yield "The largest size tried is the best. A larger --size, or more text, may be better still."

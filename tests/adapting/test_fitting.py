@@ -1,0 +1,158 @@
+import json
+import random
+import re
+import shutil
+import time
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from hf_tokext import Corpus, TokextError, adapt, extend
+from hf_tokext.adapting import fitting
+from hf_tokext.adapting.frozen_model import Frozen
+from hf_tokext.adapting.layout import Layout
+from hf_tokext.adapting.learners import Reader, base_states
+from hf_tokext.adapting.matching import match
+from hf_tokext.adapting.ngrams import Trigrams
+from hf_tokext.adapting.rows import INPUT, start_rows
+from hf_tokext.adapting.training_data import Lessons, sample_passages
+from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.formats.encoder import Encoder
+from hf_tokext.progress import silent
+from tests.adapting.checkpoints import chatglm, llama, same_bits, saved, tensors
+
+WORDS = ["白山", "黄海", "河日", "流入", "天人", "好学"]
+CHANCE = random.Random(0)
+CORPUS = ["".join(CHANCE.choices(WORDS, [9, 5, 3, 2, 1, 1], k=20)) for _ in range(60)]
+
+
+@pytest.fixture(scope="module")
+def extended(tiny, tmp_path_factory):
+    return extend(tiny("llama"), CORPUS, tmp_path_factory.mktemp("extended"), add=8).folder.path
+
+
+def bits_per_byte(folder, texts):
+    model, bits = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), 0.0
+    for ids in Encoder(read_vocabulary(folder)).encode(texts):
+        row = torch.tensor([[1, *ids]])
+        bits += model(row, labels=row).loss.item() * len(ids) / np.log(2)
+    return bits / len("".join(texts).encode())
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_fit_changes_only_new_rows_and_reports_what_the_saved_model_scores(
+    tiny, extended, tmp_path, tied
+):
+    model = llama(tmp_path / "model", tiny("llama"), tied=tied)
+    result = adapt(model, extended, tmp_path / "fitted", corpus=CORPUS)
+    adapt(model, extended, tmp_path / "plain")
+    plain, fitted = tensors(tmp_path / "plain"), tensors(tmp_path / "fitted")
+    for name, tensor in plain.items():
+        by_token = len(tensor) == result.rows
+        assert same_bits(tensor[: result.kept], fitted[name][: result.kept])
+        assert not by_token or (tensor != fitted[name])[result.kept :].any(1).all()
+    held_out = sample_passages(Corpus(CORPUS), np.inf, silent)[0][:6]
+    scores = [bits_per_byte(folder, held_out) for folder in (model, tmp_path / "plain", tmp_path / "fitted")]
+    assert scores == pytest.approx([result.fit.base, result.fit.start, result.fit.result], rel=1e-4)
+    assert result.fit.result < 0.6 * result.fit.start
+
+
+@pytest.mark.parametrize("kind", ["GPT2", "Phi", "Cohere"])
+def test_other_architectures_and_an_unrelated_tokenizer(tiny, extended, tmp_path, kind):
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    ids = {"vocab_size": len(read_vocabulary(tiny("byte-bpe"))), "bos_token_id": 0, "eos_token_id": 0}
+    config = getattr(transformers, f"{kind}Config")(**sizes, **ids)
+    model = saved(transformers.AutoModelForCausalLM.from_config(config), tmp_path / "model", tiny("byte-bpe"))
+    fit = adapt(model, extended, tmp_path / "out", corpus=CORPUS[:30]).fit
+    assert fit.result < 0.7 * fit.start
+
+
+def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows(tiny, extended, tmp_path):
+    model = llama(tmp_path / "model", tiny("llama"))
+    expected = adapt(model, extended, tmp_path / "a", corpus=CORPUS[:12]).fit.base
+    shutil.copytree(extended, model, dirs_exist_ok=True)
+    fit = adapt(model, model, tmp_path / "b", corpus=CORPUS[:12]).fit
+    assert fit.base == expected and fit.result < fit.start
+
+
+def test_a_large_corpus_is_sampled_evenly_or_else_cut_at_the_deadline(monkeypatch):
+    monkeypatch.setattr("hf_tokext.adapting.training_data._MAX_CHARACTERS", 800)
+    monkeypatch.setattr("hf_tokext.adapting.training_data._MIN_CHARACTERS", 100)
+    corpus = Corpus([f"{n:04}" for n in range(5000)])
+    passages, whole = sample_passages(corpus, np.inf, silent)
+    assert whole and len(passages) == 200 and 2200 < np.mean(list(map(int, passages))) < 2800
+    passages, whole = sample_passages(corpus, 0, silent)
+    assert not whole and len(passages) == 26
+
+
+def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended, tmp_path):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        llama(tmp_path / "model", tiny("llama"))
+    ).requires_grad_(False)
+    old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
+    matching = match(old, new)
+    rows = start_rows(model.get_input_embeddings().weight, matching, INPUT)
+    frozen = Frozen(
+        model, Layout(len(old), ("embed_tokens.weight",), "lm_head.weight", None, False), len(old), 8, [1]
+    )
+    lessons = Lessons(CORPUS, old, new, matching, np.inf)
+    reader, probe, errors = Reader(frozen, lessons, rows, None), lessons.snippets(20, 4), []
+    for step in range(60):
+        frozen.set_rows(rows, rows)
+        errors.append((frozen.read(probe, 2) - base_states(frozen, lessons, probe, 2)).norm(dim=-1).mean())
+        reader.step(lessons.snippets(4, 4), 1 - step / 60)
+    assert errors[-1] < 0.9 * errors[0]
+
+
+def test_trigrams_are_distributions_that_use_their_context():
+    ids = np.array(CHANCE.choices(range(7), k=300) + [0, 1, 5, 2, 1, 6] * 50)
+    everything, newest = Trigrams(ids, 9, 0), Trigrams(ids, 9, 5)
+    row = [8, 0, 1, 5, 2, 1, 7]
+    assert everything.predict(row).sum(1) == pytest.approx(1, abs=1e-5)
+    assert newest.predict(row) == pytest.approx(everything.predict(row)[:, 5:])
+    assert everything.predict(row)[[2, 5]].argmax(1).tolist() == [5, 6]
+
+
+def test_it_stops_at_the_deadline(tiny, extended, tmp_path, monkeypatch):
+    model, ticks = llama(tmp_path / "model", tiny("llama")), iter(range(10**6))
+    monkeypatch.setattr(fitting, "_MOST_PASSES", 10**6)
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
+    assert adapt(model, extended, tmp_path / "out", corpus=CORPUS, minutes=3).fit.tokens > 2000
+    assert 170 < next(ticks) < 200
+
+
+def test_a_fit_that_does_harm_is_thrown_away(tiny, extended, tmp_path, monkeypatch):
+    model = llama(tmp_path / "model", tiny("llama"))
+    monkeypatch.setattr(
+        fitting._Training, "run", lambda self: self._seed._replace(outputs=self._outputs * np.nan)
+    )
+    result = adapt(model, extended, tmp_path / "out", corpus=CORPUS)
+    assert "did not beat" in result.notes[0] and tensors(tmp_path / "out")["lm_head.weight"].isfinite().all()
+
+
+@pytest.mark.parametrize("family", ["chatglm-6b", "chatglm3-6b"])
+def test_a_models_own_code_needs_trust(tiny, tmp_path, cli, family):
+    model, new = chatglm(tmp_path / "model", tiny, family), tmp_path / "new"
+    extend(model, CORPUS, new, add=6)
+    files = [tmp_path / "a.txt", tmp_path / "b.txt"]
+    for file, texts in zip(files, (CORPUS[:20], CORPUS[20:40]), strict=True):
+        file.write_text("\n".join(texts), "utf-8")
+    command = ["adapt", model, new, "-o", tmp_path / "out", "--corpus", *files, "--minutes", 5]
+    assert "--trust-remote-code" in cli(*command).err and not (tmp_path / "out").exists()
+    run = cli(*command, "--trust-remote-code")
+    scores = {name: float(value) for name, value in re.findall(r"(base|start|result) +([\d.]+)", run.out)}
+    assert len(scores) == 3 and scores["result"] < 0.95 * scores["start"]
+    record = json.loads((tmp_path / "out/hf_tokext.json").read_text())
+    size = len(read_vocabulary(model))
+    assert record["corpus"]["documents"] == 40 and record["settings"]["new_rows"] == [[size, size + 6]]
+
+
+@pytest.mark.parametrize(
+    ("corpus", "message"),
+    [(CORPUS[:1] * 50, "too few"), ([f"text {n}" for n in range(50)], "none of the new")],
+)
+def test_a_corpus_that_teaches_nothing(tiny, extended, tmp_path, corpus, message):
+    with pytest.raises(TokextError, match=message):
+        adapt(llama(tmp_path / "model", tiny("llama")), extended, tmp_path / "out", corpus=corpus)
