@@ -9,6 +9,7 @@ from typing import Any
 
 from ..corpus import MAX_DOCUMENT_BYTES
 from ..errors import TokextError
+from ..formats.unreachable import unreachable as unreachable_ids
 from .locate import Source
 from .read import read_vocabulary
 
@@ -82,7 +83,7 @@ def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = 
     vocabulary = read_vocabulary(tokenizer, family=family, words=True)
     kinds = {token.id: "control" if token.special else "added" for token in vocabulary.added}
     entries = []
-    for index in unreachable.unreachable(vocabulary) if unreachable else range(len(vocabulary)):
+    for index in unreachable_ids(vocabulary) if unreachable else range(len(vocabulary)):
         text, score, kind = vocabulary.entries[index]
         name = kind.name.lower() if kind.name == "UNKNOWN" else kinds.get(index, kind.name.lower())
         entries.append(Entry(index, text, vocabulary.readable(index), score, name))

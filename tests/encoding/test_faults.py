@@ -19,7 +19,7 @@ import os, signal, sys
 from pathlib import Path
 from hf_tokext import encode
 from hf_tokext.corpus import blocks
-from hf_tokext.encoding import files, shards
+from hf_tokext.encoding import id_files, shards
 
 source, corpus, out, format, place, blocks.BLOCK_BYTES, shards.MIN_SHARD_BYTES = (
     *sys.argv[1:6], *map(int, sys.argv[6:])

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from hf_tokext import TokextError
-from hf_tokext.runtime.segmenters import bilstm, segmenter
+from hf_tokext.runtime.segmenters import bilstm
+from hf_tokext.runtime.segmenters import segmenter as segmenter_module
 from hf_tokext.runtime.segmenters.tagging import B, E, M, S, viterbi
 from hf_tokext.runtime.segmenters.text_arrays import Text
 from hf_tokext.segmentation.loading import load_segmenter
@@ -48,7 +49,7 @@ def test_a_dictionary_works_with_every_method(source):
 
 
 def test_a_long_line_is_taken_in_parts_at_its_sentences(source, monkeypatch):
-    monkeypatch.setattr(segmenter, "BATCH", 40)
+    monkeypatch.setattr(segmenter_module, "BATCH", 40)
     cut, sentence = load_segmenter(source), "我们今天研究生命的起源。"
     assert cut(sentence * 30) == cut(sentence) * 30
     assert "".join(cut("书" * 500)) == "书" * 500

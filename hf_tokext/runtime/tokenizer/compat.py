@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,11 @@ import tokenizers
 from transformers.tokenization_utils_base import PreTrainedTokenizerBase, TruncationStrategy
 
 from .settings import AddedToken
+
+# transformers loads a folder's file without making it an attribute of its package. dill, which datasets uses,
+# then cannot find our classes by name, and pickles their code into a fingerprint that changes between calls.
+if __package__:
+    setattr(import_module(__package__), __name__.rpartition(".")[2], sys.modules[__name__])
 
 
 def library_token(token: AddedToken) -> Any:
