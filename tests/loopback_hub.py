@@ -265,7 +265,7 @@ class Handler(BaseHTTPRequestHandler):
 def loopback_hub(folder):
     """Point this process and its children at a new Hub, logged in, with empty caches under `folder`."""
     import datasets.config
-    from huggingface_hub import HfFileSystem, constants, hf_api
+    from huggingface_hub import HfFileSystem, constants, file_download, hf_api
 
     def loopback_only(host, *arguments, **options):
         assert host == "127.0.0.1", f"a test tried to reach {host}"
@@ -297,6 +297,9 @@ def loopback_hub(folder):
             "HF_HUB_DISABLE_TELEMETRY": True,
         }.items():
             patch.setattr(constants, name, value)
+        # huggingface-hub 0.36 keeps a copy of this one.
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE
+        patch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         patch.setattr(hf_api.api, "endpoint", hub.url)
         for name, value in {
             "HF_ENDPOINT": hub.url,
