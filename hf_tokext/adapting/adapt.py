@@ -38,6 +38,8 @@ _DEFAULT_MINUTES = 10.0
 
 @dataclass(frozen=True)
 class Adaptation:
+    """The result of `adapt`. The embedding had `old_rows` and has `rows`, `tied` to the head or not."""
+
     folder: Folder
     #: Tokens that kept their rows, that got new ones, and that the new vocabulary lacks.
     kept: int
@@ -66,7 +68,21 @@ def adapt(
 ) -> Adaptation:
     """Write `model` with `tokenizer` and a row for each of its tokens. Every other weight stays as it is.
 
-    With a `corpus`, the new rows are fitted to it for `minutes` (default 10). Only that runs the model.
+    Args:
+        model: A model's folder or Hub id, with the tokenizer that it was trained with.
+        tokenizer: The new tokenizer: a folder, a model file or a Hub id.
+        output: The folder to write, which may not be one of the sources.
+        corpus: Text to fit the new rows to. The model is run only if this is given.
+        minutes: The time for that fit. The default is 10.
+        pad_to_multiple_of: Add spare rows up to a multiple of this.
+        trust_remote_code: Allow the fit to run the model's own code.
+        family: The family of the model's own tokenizer, where its files do not tell.
+        overwrite: Replace a model that `output` already holds.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> hf_tokext.adapt("model", "other", "out").added > 0
+        True
     """
     _check_options(corpus, minutes, pad_to_multiple_of)
     texts = None if corpus is None else as_corpus(corpus)

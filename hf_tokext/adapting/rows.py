@@ -20,21 +20,21 @@ class Rule(NamedTuple):
 
 
 class NewRows(NamedTuple):
-    """In float32, one for each new token, in the order of their ids."""
+    """Input and output rows in float32, one for each new token, in the order of their ids."""
 
     inputs: torch.Tensor
     outputs: torch.Tensor
     bias: torch.Tensor | None
 
 
-# A model has read a word at its last token, and decides to write it at its first.
+# Input rows lean on a spelling's last token, where a model has read the word, and output rows on its first.
 INPUT = Rule(first=0.0, last=0.7, mean=0.3)
 OUTPUT = Rule(first=0.6, last=0.0, mean=0.3, spread=0.7)
 TIED = Rule(first=0.0, last=0.0, mean=1.15, spread=0.6)
 
 
 def mean_row(matrix: torch.Tensor, count: int) -> torch.Tensor:
-    """In blocks, since a whole matrix in float32 can be twice the size of a shard."""
+    """The mean row, summed in blocks, since a whole matrix in float32 can be twice the size of a shard."""
     return sum(block.float().sum(0) for block in matrix[:count].split(4096)) / count
 
 
@@ -62,7 +62,7 @@ def by_rules(
 
 
 def as_stored(rows: NewRows, checkpoint: Checkpoint, layout: Layout) -> dict[str, torch.Tensor]:
-    """By the name of the tensor that they go into, and in its type."""
+    """The new rows for each tensor of the checkpoint, in that tensor's dtype."""
     pairs = [
         *((name, rows.inputs) for name in layout.inputs),
         (layout.output, rows.outputs),

@@ -55,7 +55,7 @@ class Batcher:
         width = max(len(row.ids) for row in rows)
         width += -width % self._multiple
         pad_columns(columns, width, self._side, self._pad)
-        # By place and never by id, since the pad token is often the one that ends an answer.
+        # Padding is masked by position, never by id, since the pad token is often also the eos token.
         labels = {"input_ids": [row.labels for row in rows]}
         pad_columns(labels, width, self._side, IGNORED)
         columns["labels"] = labels["input_ids"]

@@ -22,6 +22,10 @@ class ChatCollator:
         max_length: Longer rows are shortened, with a warning. The default is `model_max_length`.
         answers: With "last", the earlier answers of a conversation are only context.
         pad_to_multiple_of: Round each batch's length up to a multiple of this.
+
+    Example:
+        >>> tokenizer = hf_tokext.GLMTokenizerFast.from_pretrained("base")
+        >>> batch = hf_tokext.ChatCollator(tokenizer)([{"prompt": "1 + 1 =", "answer": " 2"}])
     """
 
     def __init__(
@@ -42,7 +46,11 @@ class ChatCollator:
         return self._batcher([row for example in examples for row in self._rows(example)])
 
     def encode(self, columns: Mapping[str, Sequence[Any]]) -> dict[str, list[list[int]]]:
-        """For `dataset.map(collator.encode, batched=True, remove_columns=dataset.column_names)`."""
+        """For `dataset.map(collator.encode, batched=True, remove_columns=dataset.column_names)`.
+
+        Args:
+            columns: A batch of rows, as a list of values for each column.
+        """
         cells = zip(*(columns[name] for name in columns), strict=True)
         examples = (dict(zip(columns, values, strict=True)) for values in cells)
         rows = [row for example in examples for row in self._rows(example)]
@@ -71,7 +79,7 @@ class ChatCollator:
         return list(map(self._shortened, rows))
 
     def _shortened(self, row: Row) -> Row:
-        """The first answer gets up to half of the room, from the start of its prompt. Then the end goes."""
+        """Drops the prompt's start until the first answer has up to half of the room, then truncates."""
         limit = self._batcher.max_length
         first = next((at for at, label in enumerate(row.labels) if at and label != IGNORED), None)
         if first is None or len(row.ids) != len(row.labels):
@@ -87,7 +95,7 @@ class ChatCollator:
         )
         answer = len(list(takewhile(IGNORED.__ne__, row.labels[first:])))
         excess = max(first + min(answer, limit // 2) - limit, 0)
-        # Such as <s> or [gMASK]<sop>, without which a model reads badly.
+        # Opening special tokens, such as <s> or [gMASK]<sop>, are kept, since models rely on them.
         opening = len(list(takewhile(self._labeller.controls.__contains__, row.ids[: limit // 4])))
         ids, labels = (
             (column[:opening] + column[opening + excess :])[:limit] for column in (row.ids, row.labels)

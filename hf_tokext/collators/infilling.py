@@ -23,9 +23,18 @@ _STOP = re.compile(r"([。！？；.!?;؟\n])[\s\"'”’」』)）]*\Z")
 class InfillingCollator:
     """A `data_collator` for rows with `text`, or with `input_ids` that hold no special token.
 
-    `masks` weighs the kinds of blank, of which each row gets one: short spans for [MASK] and whole sentences
-    for [sMASK], over `ratio` of the text, or for [gMASK] its end, half of it or more. With a `seed`, a text
-    always gets the same blanks, as evaluation needs. Without, they follow torch's generator.
+    Args:
+        tokenizer: A GLM tokenizer, with <sop>, <eop> and the mask tokens.
+        max_length: Longer texts are shortened, so that a whole row has at most this many tokens.
+        masks: The weight of each kind of blank, of which a row gets one: short spans for [MASK], whole
+            sentences for [sMASK], or for [gMASK] the end of the text, half of it or more.
+        ratio: The share of the text that [MASK] or [sMASK] spans cover.
+        seed: Gives a text the same blanks every time, for evaluation. The default follows torch's generator.
+        pad_to_multiple_of: Round each batch's length up to a multiple of this.
+
+    Example:
+        >>> tokenizer = hf_tokext.GLMTokenizer.from_pretrained("chatglm3-6b")  # doctest: +SKIP
+        >>> batch = hf_tokext.InfillingCollator(tokenizer)([{"text": "白日依山尽。"}])  # doctest: +SKIP
     """
 
     def __init__(
@@ -55,7 +64,7 @@ class InfillingCollator:
         self._ids = {token: vocabulary[token] for token in (*weights, "<sop>", "<eop>")}
         self._masks, self._shares = list(weights), np.array([*weights.values()]) / sum(weights.values())
         self._stops: dict[int, str] = {}
-        # What the tokenizer puts before a text. ChatGLM-6B's go after it.
+        # The special tokens that open a text. ChatGLM-6B has none there, since it puts them after the text.
         self._opening = [] if self._batcher.two_dimensional else tokenizer.encode("")
 
     def __call__(self, examples: Sequence[Mapping[str, Any] | str]) -> dict[str, torch.Tensor]:

@@ -89,7 +89,7 @@ class Labeller:
 
         ids = render(*history, answer)
         start = _shared_length(render(*history, prompting=True), ids)
-        # The ids that change with what the others said are theirs, wherever the template puts them.
+        # Ids that change when the other roles' messages are altered belong to those, and get no label.
         others = (m if m["role"] == "assistant" else m | {"content": PLACEHOLDER} for m in history)
         context = len(ids) - _shared_length(render(*others, answer)[::-1], ids[::-1])
         if start < context:

@@ -4,6 +4,7 @@ For whoever must decide whether to trust this file:
 
 - It imports the standard library, transformers, tokenizers and numpy, and regex. When they are first
   needed, it imports rjieba or torch for the segmenter, and jinja2 for chat templates on transformers 4.33.
+  Its base class can also import sentencepiece and tiktoken, which a tokenizer of words never asks for.
 - It reads the tokenizer's files in this folder: tokenizer_config.json and words.npz.
 - It writes only when you call save_pretrained or save_vocabulary, and only in the folder that you name. There
   it also removes an earlier tokenizer's files that would overrule the new ones.

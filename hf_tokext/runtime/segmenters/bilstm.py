@@ -132,7 +132,7 @@ class Neural(Segmenter):
     @cached_property
     def _network(self) -> Any:
         torch = package("torch")
-        # Without this, building it would move the caller's random numbers on.
+        # Initialising the layers draws random numbers, which must not change the caller's generator.
         with torch.random.fork_rng(devices=[]):
             network = new_network(len(self.arrays["known"]), self.settings["width"], self.settings["hidden"])
         network.load_state_dict({name: torch.tensor(self.arrays[name]) for name in network.state_dict()})

@@ -14,7 +14,7 @@ from .text_arrays import BLANK, HAN, NUMERAL, Text, mixed, package, shifted
 
 
 def features(text: Text, lexicon: Lexicon, *, jieba: bool) -> Iterator[tuple[str, np.ndarray]]:
-    """Each template's name, and its key at each character. None looks further than the gap between texts."""
+    """Each template's name, and its key at each character. No window is wider than the gap between texts."""
     reach = _Reach(text, lexicon)
     templates = {**_characters(text), **_known_words(text, reach)}
     if jieba:
@@ -79,7 +79,7 @@ def _jieba(text: Text, lexicon: Lexicon, reach: _Reach) -> dict[str, tuple[np.nd
     """jieba follows another convention, but has a far larger dictionary than any treebank."""
     library, string, here = package("rjieba"), text.string, text.folded
     words, parts_of_speech = zip(*library.tag(string))
-    # jieba joins \r to the \n that follows, which may be the gap's.
+    # jieba joins \r to a following \n, which may belong to the separator between texts.
     cut = _Cut(starts_of(words))
     place = np.where(text.blank, 0, cut.place)
     speech = np.where(text.blank, 0, np.array(list(map(_number, parts_of_speech)))[cut.word])

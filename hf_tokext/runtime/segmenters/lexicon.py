@@ -20,7 +20,7 @@ _UNIT = 1000
 
 
 class Matches(NamedTuple):
-    """Ordered by length. `word` is an index into the lexicon."""
+    """Occurrences of words in a text, shortest first. `word` is an index into the lexicon."""
 
     start: np.ndarray
     end: np.ndarray
@@ -68,7 +68,7 @@ class Lexicon:
         return Matches(*map(np.concatenate, zip(*found)))
 
     def impose(self, text: Text) -> None:
-        """Makes each word of ours one word of the text: the leftmost, and the longest there."""
+        """Forces cuts so that each match of this lexicon, leftmost and then longest, is one word."""
         # "AI" is not to be found in "SAID". A word such as "New York" overrules the cuts at its own space.
         found = _allowed(
             self.matches(text), np.zeros_like(text.must), (text.never | text.unbroken) & ~text.must
@@ -85,7 +85,7 @@ class Lexicon:
     def starts(self, text: Text, matching: str, found: Matches | None = None) -> np.ndarray:
         closed = (text.never | text.alphanumeric) & ~text.must
         found = _allowed(found or self.matches(text), text.must, closed)
-        # The steps are not characters but units, within which there is no cut.
+        # Matching advances by units: runs of characters, such as a number, that may not be cut.
         units = np.flatnonzero(~closed)
         number = np.cumsum(np.append(~closed, True)) - 1
         found = Matches(number[found.start], number[found.end], found.word)
@@ -101,7 +101,7 @@ class Lexicon:
 
     @cached_property
     def _costs(self) -> tuple[np.ndarray, int]:
-        """Of each word, and of a unit that is no word, which counts as half an occurrence."""
+        """The cost of each word, and that of an unknown unit, which counts as half an occurrence."""
         counts = np.maximum(np.fromiter(self.counts.values(), float, len(self.counts)), 1)
         total = counts.sum() + 1
         return np.rint(np.log(total / counts) * _UNIT).astype(np.int64), round(math.log(2 * total) * _UNIT)
@@ -157,7 +157,7 @@ def _walk_back(back: list[int]) -> np.ndarray:
 
 
 def _better(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
-    """In each stretch where they differ: the fewer words, then the fewer single ones, then backward."""
+    """Where the two directions differ, prefers fewer words, then fewer single characters, then backward."""
     stretch = np.cumsum(forward & backward) - 1
 
     def excess(first: np.ndarray, second: np.ndarray) -> np.ndarray:

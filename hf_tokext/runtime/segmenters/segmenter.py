@@ -12,7 +12,7 @@ import numpy as np
 from .lexicon import Lexicon
 from .text_arrays import FLAG, HAN, NUMERAL, SYMBOL, Text, package
 
-#: Around every text of a batch: wider than any feature looks, so that no text sees another.
+#: Separates the texts of a batch. It is wider than any feature's window, so texts do not affect each other.
 GAP = "\n\n\n"
 #: The most characters that are cut at once. A longer text is taken in parts, which bounds memory.
 BATCH = 100_000
@@ -40,7 +40,7 @@ class Segmenter:
         self.dictionary = Lexicon({})
 
     def starts(self, text: Text) -> np.ndarray:
-        """True at each character that starts a word. The caller sees to `text.must` and `text.never`."""
+        """True at each character that starts a word. The caller enforces `text.must` and `text.never`."""
         raise NotImplementedError
 
     def knows(self, word: str) -> bool:
@@ -106,7 +106,7 @@ def starts_of(words: Sequence[str]) -> np.ndarray:
 
 
 def spaces_first(words: Iterable[str]) -> Iterator[str]:
-    """A word takes the one space before it, as pieces do. Otherwise each space would cost a token."""
+    """Attaches a single space to the word after it. Otherwise each space would cost a token."""
     space = ""
     for word in words:
         word, space = space + word, ""

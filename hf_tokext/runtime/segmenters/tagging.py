@@ -17,7 +17,7 @@ _BARRED = -(1 << 30)
 
 
 def viterbi(text: Text, scores: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The starts on the best path. `scores` has a row for each character, and `steps` one for each tag."""
+    """Word starts on the Viterbi path. `scores` are the emissions, and `steps` the transitions."""
     must = text.must | text.blank
     never = (text.never | text.unbroken) & ~must
     ends, goes_on = shifted(must, 1, True), shifted(never, 1)
@@ -26,7 +26,7 @@ def viterbi(text: Text, scores: np.ndarray, steps: np.ndarray) -> np.ndarray:
     (_, bm, be, _), (_, mm, me, _), (eb, _, _, es), (sb, _, _, ss) = steps.tolist()
 
     b, m, e, s = _BARRED, _BARRED, _BARRED, 0
-    # Each tag can follow two others, so one bit for each says which of them it did.
+    # Each tag has only two possible predecessors, so each back-pointer takes one bit.
     choices = bytearray()
     for score_b, score_m, score_e, score_s in zip(*columns):
         choice = 0
@@ -63,7 +63,7 @@ class HMM(Segmenter):
 
 
 class _Index:
-    """`rows_of` for keys that are hashes. Their top bits lead almost straight to their place."""
+    """A faster `rows_of` for keys that are hashes, whose top bits index a table of starting points."""
 
     def __init__(self, known: np.ndarray) -> None:
         bits = len(known).bit_length() + 2

@@ -38,7 +38,7 @@ _STAND_INS = {BLANK: " ", DIGIT: "0", UPPER: "A", LOWER: "a"}
 _FLAGS = regex.compile(r"\p{Regional_Indicator}{2}")
 _JOINER = 0x200D
 
-# Filled as characters are met, since filling them whole takes seconds.
+# These tables are filled on demand, since classifying every code point takes seconds.
 _kinds = np.zeros(0x110000, np.uint8)
 _folded = np.zeros(0x110000, np.uint32)
 
@@ -48,7 +48,7 @@ def code_points(text: str) -> np.ndarray:
 
 
 def shifted(values: np.ndarray, by: int, edge: int = 0) -> np.ndarray:
-    """At each place, the value `by` places further on."""
+    """The array shifted, so that each position holds the value `by` positions further on."""
     result = np.full_like(values, edge)
     if by > 0:
         result[:-by] = values[by:]
@@ -110,7 +110,7 @@ class Text:
 
     @cached_property
     def folded(self) -> np.ndarray:
-        """Both widths of a mark are one character to a model, and so are all digits and all small letters."""
+        """The characters as a model sees them: widths are folded, as are all digits and all small letters."""
         return _folded[self.points]
 
     @cached_property

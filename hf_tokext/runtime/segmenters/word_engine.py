@@ -1,4 +1,4 @@
-"""A vocabulary of words, behind the same face as the other engines."""
+"""A vocabulary of words, with the same interface as the other engines."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class WordEngine:
         self._pieces = [*controls, *BYTES, *words]
         self._indices = {piece: index for index, piece in enumerate(self._pieces)}
         self._first_byte = len(controls)
-        # By their text, so that the mark for a space, met in a text, is a character like any other.
+        # Keys hold real spaces, so that a literal ▁ in the input is not taken for one.
         self._words = {word.replace(SPACE, " "): self._indices[word] for word in words}
         self.size = len(self._pieces)
 

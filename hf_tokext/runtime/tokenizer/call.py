@@ -9,6 +9,7 @@ from transformers import BatchEncoding
 
 from .compat import lengths
 from .model_inputs import context_length, forbidden_mask, pad_columns, positions_2d, untensored
+from .tokens import TokensMixin
 
 _CALL_ARGUMENTS = (
     "add_special_tokens",
@@ -21,11 +22,11 @@ _CALL_ARGUMENTS = (
 )
 
 
-class CallMixin:
-    """Each class supplies `_encode_rows`, which neither pads nor masks."""
+class CallMixin(TokensMixin):
+    """Adds padding, masks and positions to the ids from each class's own `_encode_rows`."""
 
     def __call__(
-        self: Any,
+        self,
         text: Any = None,
         text_pair: Any = None,
         text_target: Any = None,
@@ -52,22 +53,20 @@ class CallMixin:
         inputs["labels"] = targets["input_ids"]
         return inputs
 
-    def encode(self: Any, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> Any:
+    def encode(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> Any:
         return self.encode_plus(text, text_pair, *args, **{**options, "only_ids": True})["input_ids"]
 
-    def encode_plus(self: Any, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> BatchEncoding:
+    def encode_plus(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> BatchEncoding:
         # Here a list is the tokens of one text, not a batch; the fast class has no such form.
         if not self.is_fast and not options.get("is_split_into_words"):
             options["batched"] = False
         return self(text, text_pair, None, None, *args, **options)
 
-    def batch_encode_plus(
-        self: Any, batch_text_or_text_pairs: Any, *args: Any, **options: Any
-    ) -> BatchEncoding:
+    def batch_encode_plus(self, batch_text_or_text_pairs: Any, *args: Any, **options: Any) -> BatchEncoding:
         return self(batch_text_or_text_pairs, None, None, None, *args, **options)
 
     def _inputs(
-        self: Any,
+        self,
         text: Any,
         pair: Any,
         *,
@@ -110,14 +109,16 @@ class CallMixin:
         if return_length:
             columns["length"] = list(map(len, columns["input_ids"]))
         if not only_ids:
-            self._describe(columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length))
+            self._add_masks_and_positions(
+                columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length)
+            )
         self._pad_rows(columns, encodings, padding, max_length, pad_to_multiple_of, padding_side)
         if not batched and return_tensors is None and "overflow_to_sample_mapping" not in columns:
             columns = {name: rows[0] for name, rows in columns.items()}
         return BatchEncoding(columns, encodings, tensor_type=return_tensors)
 
     def pad(
-        self: Any,
+        self,
         encoded_inputs: Any,
         padding: Any = True,
         max_length: int | None = None,
@@ -144,12 +145,14 @@ class CallMixin:
             for name, rows in encoded_inputs.items()
         }
         padding, _, max_length = lengths(self, padding=padding, max_length=max_length, verbose=verbose)
-        self._describe(columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length))
+        self._add_masks_and_positions(
+            columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length)
+        )
         self._pad_rows(columns, None, padding, max_length, pad_to_multiple_of, padding_side)
         rows = columns if batched else {name: rows[0] for name, rows in columns.items()}
         return BatchEncoding(rows, tensor_type=return_tensors)
 
-    def _describe(self: Any, columns: dict[str, Any], mask: bool | None, *, sized: bool) -> None:
+    def _add_masks_and_positions(self, columns: dict[str, Any], mask: bool | None, *, sized: bool) -> None:
         """Adds the attention mask and the positions, unless they are there."""
         rows, names = columns["input_ids"], self.model_input_names
         masks = ("attention_mask" in names if mask is None else mask) and "attention_mask" not in columns
@@ -160,7 +163,7 @@ class CallMixin:
             if positions:
                 places = list(range(max(map(len, rows), default=0)))
                 columns["position_ids"] = [places[: len(ids)] for ids in rows]
-        # Otherwise ChatGLM-6B builds both itself, and it would misread a flat mask.
+        # ChatGLM-6B needs both only for padded rows. For others it builds its own, and misreads a flat mask.
         elif sized or mask:
             sop, *blanks = self.convert_tokens_to_ids(["<sop>", "[MASK]", "[gMASK]"])
             if masks:
@@ -171,7 +174,7 @@ class CallMixin:
                 columns["position_ids"] = [positions_2d(ids, sop, blanks) for ids in rows]
 
     def _pad_rows(
-        self: Any,
+        self,
         columns: dict[str, Any],
         encodings: Any,
         padding: str,
@@ -188,28 +191,26 @@ class CallMixin:
         for encoding in encodings or ():
             encoding.pad(width, direction=side, pad_id=pad_id, pad_token=self.pad_token)
 
-    def _ends(self: Any) -> tuple[list[int], list[int]]:
+    def _ids_around_text(self) -> tuple[list[int], list[int]]:
         """The ids before and after one text."""
         single = self._settings.single
         cut = single.index("$A")
         return self.convert_tokens_to_ids(single[:cut]), self.convert_tokens_to_ids(single[cut + 1 :])
 
-    def _masks(self: Any) -> set[int]:
-        """The ids that, in a text, make the template leave out its own [gMASK]."""
+    def _mask_ids(self) -> set[int]:
+        """The ids of the mask tokens, if this family adds no [gMASK] to a text that already has a mask."""
         return set(self.convert_tokens_to_ids(["[MASK]", "[gMASK]"])) if self._settings.keeps_masks else set()
 
-    def _template(self: Any, first: list[int], paired: bool) -> list[str]:
+    def _template(self, first: list[int], paired: bool) -> list[str]:
         template = list(self._settings.pair if paired else self._settings.single)
-        masks = self._masks()
+        masks = self._mask_ids()
         if masks and not masks.isdisjoint(first):
             place = template.index("[gMASK]")
             template[place : place + 1] = [] if first[-1] in masks else ["</s>"]
         return template
 
-    def _layout(
-        self: Any, first: list[int], second: list[int] | None
-    ) -> tuple[list[int], list[int], list[int]]:
-        """The ids in their template, which of them it added, and which belong to the second text."""
+    def _layout(self, first: list[int], second: list[int] | None) -> tuple[list[int], list[int], list[int]]:
+        """The ids with their special tokens, the special tokens mask, and the token type ids."""
         template = self._template(first, second is not None)
         first_part = len(self._template(first, False))
         ids: list[int] = []
@@ -224,17 +225,17 @@ class CallMixin:
         return ids, added, types
 
     def build_inputs_with_special_tokens(
-        self: Any, token_ids_0: list[int], token_ids_1: list[int] | None = None
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
         return self._layout(token_ids_0, token_ids_1)[0]
 
     def create_token_type_ids_from_sequences(
-        self: Any, token_ids_0: list[int], token_ids_1: list[int] | None = None
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
         return self._layout(token_ids_0, token_ids_1)[2]
 
     def get_special_tokens_mask(
-        self: Any,
+        self,
         token_ids_0: list[int],
         token_ids_1: list[int] | None = None,
         already_has_special_tokens: bool = False,

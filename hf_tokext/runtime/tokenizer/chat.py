@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from .call import CallMixin
 from .splitting import keep_as_text
 
 _ROLES = ("system", "user", "assistant", "observation")
@@ -37,8 +38,8 @@ def as_builtins(value: Any) -> Any:
     return [as_builtins(item) for item in value] if iterable else value
 
 
-class ChatMixin:
-    def apply_chat_template(self: Any, conversation: Any, *args: Any, **options: Any) -> Any:
+class ChatMixin(CallMixin):
+    def apply_chat_template(self, conversation: Any, *args: Any, **options: Any) -> Any:
         """As in transformers, but when this call tokenizes, no message can spell a control token."""
         if len(args) > len(_CHAT_ARGUMENTS):
             raise TypeError("Pass the options after tokenize by name.")
@@ -59,22 +60,22 @@ class ChatMixin:
                     options[name] = keep_as_text(options[name], controls)
         return super().apply_chat_template(conversation, **options)  # type: ignore[misc]
 
-    def get_command(self: Any, token: str) -> int:
+    def get_command(self, token: str) -> int:
         found = self._added.get(self._settings.aliases.get(token, token))
         if found is None:
             raise ValueError(f"{token!r} is not a control token of this tokenizer.")
         return found.id
 
-    def get_prefix_tokens(self: Any) -> list[int]:
-        return self._ends()[0]
+    def get_prefix_tokens(self) -> list[int]:
+        return self._ids_around_text()[0]
 
-    def build_prompt(self: Any, query: str, history: Iterable[tuple[str, str]] | None = None) -> str:
+    def build_prompt(self, query: str, history: Iterable[tuple[str, str]] | None = None) -> str:
         """ChatGLM2's prompt."""
         turns = [(question, f"{answer}\n\n") for question, answer in as_builtins(history) or ()]
         turns.append((query, ""))
         return "".join(f"[Round {n}]\n\n问：{q}\n\n答：{a}" for n, (q, a) in enumerate(turns, start=1))
 
-    def build_single_message(self: Any, role: str, metadata: str, message: str, tokenize: bool = True) -> Any:
+    def build_single_message(self, role: str, metadata: str, message: str, tokenize: bool = True) -> Any:
         """One ChatGLM3 or GLM-4 message. Its heading and its content are encoded apart."""
         if role not in _ROLES:
             raise ValueError(f"The role is {role!r}. Use one of {', '.join(_ROLES)}.")
@@ -85,7 +86,7 @@ class ChatMixin:
         return [self.get_command(f"<|{role}|>"), *heading, *content]
 
     def build_chat_input(
-        self: Any, query: str, history: Iterable[Mapping[str, Any]] | None = None, role: str = "user"
+        self, query: str, history: Iterable[Mapping[str, Any]] | None = None, role: str = "user"
     ) -> Any:
         """ChatGLM3's prompt, as torch tensors."""
         ids = self.get_prefix_tokens()

@@ -42,7 +42,7 @@ def _extra_name(tokenizer: Any) -> str:
 
 
 def ignored_flags(needs: list[str], unigram: bool) -> list[str]:
-    """Old tokenizers reads a model flag that it does not know without a word, and gives other ids."""
+    """Old tokenizers reads a model flag that it does not know without a warning, and gives other ids."""
     model: dict[str, Any] = {"type": "BPE", "vocab": {"a": 0}, "merges": []}
     if unigram:
         model = {"type": "Unigram", "vocab": [["a", 0.0]], "unk_id": 0}
@@ -63,7 +63,7 @@ def fast_batch(tokenizer: Any, rows: list[Any], truncation: str, **options: Any)
 
 
 class ChatFallback:
-    """transformers 4.33 has no chat templates. This stands behind it, so the newer ones never reach it."""
+    """transformers 4.33 has no chat templates. This class comes last in the bases, so newer ones hide it."""
 
     chat_template: Any = None
 

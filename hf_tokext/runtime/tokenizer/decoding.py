@@ -14,7 +14,7 @@ _SHORT_ROW = 32
 
 
 class Decoder(dict):
-    """Fills itself as ids are met. Hidden ids, images and ids outside the vocabulary are no bytes."""
+    """Maps each id to its bytes, on first use. Hidden ids, images and unknown ids map to no bytes."""
 
     def __init__(
         self,
@@ -41,10 +41,10 @@ class Decoder(dict):
         self.update(dict.fromkeys(hidden, b""))
         self._own = frozenset(self)
         self._native = native
-        if any(self._natively([index]) not in (None, self[index]) for index in self._own):
+        if any(self._native_bytes([index]) not in (None, self[index]) for index in self._own):
             self._native = None
 
-    def _natively(self, ids: Sequence[int]) -> bytes | None:
+    def _native_bytes(self, ids: Sequence[int]) -> bytes | None:
         try:
             return self._native(ids) if self._native else None
         except (KeyError, OverflowError):
@@ -52,13 +52,13 @@ class Decoder(dict):
 
     def _bytes(self, ids: Sequence[int]) -> bytes:
         if self._native and len(ids) > _SHORT_ROW:
-            # Control tokens mostly stand at the ends.
+            # The native decoder rejects control tokens, so those at the two ends go through the table.
             start, end = 0, len(ids)
             while start < end and ids[start] in self._own:
                 start += 1
             while start < end and ids[end - 1] in self._own:
                 end -= 1
-            if (middle := self._natively(ids[start:end])) is not None:
+            if (middle := self._native_bytes(ids[start:end])) is not None:
                 return b"".join(
                     [*map(self.__getitem__, ids[:start]), middle, *map(self.__getitem__, ids[end:])]
                 )

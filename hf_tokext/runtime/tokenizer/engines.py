@@ -1,4 +1,4 @@
-"""SentencePiece and tiktoken behind one face: plain text in, ids out. They know no control token."""
+"""SentencePiece and tiktoken behind one interface, from plain text to ids, with no control tokens."""
 
 from __future__ import annotations
 
@@ -96,11 +96,11 @@ def _library(name: str) -> Any:
 
 
 class SentencePieceEngine:
-    #: For callers that run workers of their own.
+    #: Turns off the thread pool, for callers that already run a process on each core.
     one_thread = False
 
     def __init__(self, model: bytes, settings: ClassSettings) -> None:
-        # Protobuf messages concatenate, so these UNUSED pieces move every id up at no cost for each token.
+        # Protobuf messages concatenate, so putting UNUSED pieces first shifts every id inside the engine.
         names = (image(index).encode() for index in range(settings.image_tokens))
         images = b"".join(b"\x0a%c\x0a%c%s\x18\x05" % (len(name) + 4, len(name), name) for name in names)
         self._model = images + model
@@ -120,7 +120,7 @@ class SentencePieceEngine:
 
         None where the words of a text cannot be encoded apart.
         """
-        # These bytes say: BPE, no character map, spaces are kept. They change a model that is otherwise.
+        # Appending these settings (BPE, no character map, spaces kept) leaves only such a model unchanged.
         plain = type(self.native)(model_proto=self._model + b"\x12\x02\x18\x02\x1a\x04\x12\x00\x20\x00")
         if self._max_blank or plain.serialized_model_proto() != self.native.serialized_model_proto():
             return None

@@ -6,17 +6,15 @@ from typing import Any
 
 from transformers import PreTrainedTokenizer
 
-from .call import CallMixin
 from .chat import ChatMixin
 from .compat import ChatFallback
 from .engines import SentencePieceEngine, TiktokenEngine, open_engine
 from .model_inputs import untensored
 from .settings import MODEL_FILE
 from .splitting import Splitter
-from .tokens import TokensMixin
 
 
-class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatFallback):
+class GLMTokenizer(ChatMixin, PreTrainedTokenizer, ChatFallback):
     """Gives the ids that the model was trained on, through SentencePiece or tiktoken."""
 
     vocab_files_names = {"vocab_file": MODEL_FILE}  # noqa: RUF012
@@ -52,7 +50,7 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
     def _native_decoder(self) -> Any:
         return self._engine.native.decode_bytes if self._settings.engine == "tiktoken" else None
 
-    def _index(self, piece: str) -> int | None:
+    def _id_of(self, piece: str) -> int | None:
         return self._engine.index(piece)
 
     # transformers 4.33 assigns these two in its constructor.
@@ -142,11 +140,11 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
             firsts, seconds = [row[0] for row in cut], [row[1] for row in cut]
             if return_overflowing_tokens:
                 columns = {"overflowing_tokens": [row[2] for row in cut], "num_truncated_tokens": excess}
-        described = return_token_type_ids or return_special_tokens_mask
-        if pairs is None and not described:
-            rows = self._framed(firsts) if add_special_tokens else firsts
+        needs_layout = return_token_type_ids or return_special_tokens_mask
+        if pairs is None and not needs_layout:
+            rows = self._with_special_tokens(firsts) if add_special_tokens else firsts
         else:
-            layout = self._layout if add_special_tokens else _unframed
+            layout = self._layout if add_special_tokens else _without_special_tokens
             layouts = list(map(layout, firsts, seconds))
             rows = [ids for ids, _, _ in layouts]
             if return_special_tokens_mask:
@@ -156,10 +154,10 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
         self._eventual_warn_about_too_long_sequence(max(rows, key=len, default=[]), max_length, verbose)
         return {"input_ids": rows, **columns}, None
 
-    def _framed(self, rows: list[list[int]]) -> list[list[int]]:
+    def _with_special_tokens(self, rows: list[list[int]]) -> list[list[int]]:
         """`build_inputs_with_special_tokens` for a whole batch, in place."""
-        before, after = self._ends()
-        masks = self._masks()
+        before, after = self._ids_around_text()
+        masks = self._mask_ids()
         for ids in rows:
             if masks and not masks.isdisjoint(ids):
                 ids[:] = self.build_inputs_with_special_tokens(ids)
@@ -193,6 +191,8 @@ class GLMTokenizer(ChatMixin, CallMixin, TokensMixin, PreTrainedTokenizer, ChatF
         return kept[0], None if second is None else kept[1], overflow
 
 
-def _unframed(first: list[int], second: list[int] | None) -> tuple[list[int], list[int], list[int]]:
+def _without_special_tokens(
+    first: list[int], second: list[int] | None
+) -> tuple[list[int], list[int], list[int]]:
     second = second or []
     return first + second, [0] * (len(first) + len(second)), [0] * len(first) + [1] * len(second)

@@ -10,7 +10,6 @@ from typing import Any
 import tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from .call import CallMixin
 from .chat import ChatMixin
 from .compat import (
     ChatFallback,
@@ -23,7 +22,6 @@ from .compat import (
 from .json_parts import load_part, portable_json, sparing_words, template_processor
 from .settings import JSON_FILE, MODEL_FILE
 from .splitting import keep_as_text
-from .tokens import TokensMixin
 
 _PASSED_ON = (
     "add_special_tokens",
@@ -37,7 +35,7 @@ _PASSED_ON = (
 )
 
 
-class GLMTokenizerFast(ChatMixin, CallMixin, TokensMixin, FastBridges, PreTrainedTokenizerFast, ChatFallback):
+class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFallback):
     """Adds offsets and word ids. `hf-tokext check` says whether it is exact for a vocabulary."""
 
     vocab_files_names = {"vocab_file": MODEL_FILE, "tokenizer_file": JSON_FILE}  # noqa: RUF012
@@ -76,7 +74,7 @@ class GLMTokenizerFast(ChatMixin, CallMixin, TokensMixin, FastBridges, PreTraine
     def _piece(self, index: int) -> str:
         return self._tokenizer.id_to_token(index)
 
-    def _index(self, piece: str) -> int | None:
+    def _id_of(self, piece: str) -> int | None:
         return self._tokenizer.token_to_id(piece)
 
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
@@ -120,8 +118,8 @@ class GLMTokenizerFast(ChatMixin, CallMixin, TokensMixin, FastBridges, PreTraine
         return columns, batch.encodings
 
     def _respect_masks(self, columns: dict[str, Any], encodings: list[Any]) -> None:
-        """A stock post-processor cannot depend on the text, so its [gMASK] is mended afterwards."""
-        masks = self._masks()
+        """Replaces or removes the added [gMASK] where the text has a mask. No post-processor can."""
+        masks = self._mask_ids()
         for row, encoding in enumerate(encodings):
             place = encoding.special_tokens_mask.index(1)
             first = encoding.ids[:place]

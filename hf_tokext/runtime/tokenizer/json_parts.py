@@ -63,7 +63,7 @@ def sparing_words(normalizer: dict[str, Any], words: Iterable[str], *, alone: bo
 
 def portable_json(backend: Any) -> str:
     document = json.loads(backend.to_str())
-    # The last call's options linger in the backend, and would cut the texts of whoever loads the file bare.
+    # The backend keeps the last call's padding and truncation, which must not be saved into the file.
     document.update(truncation=None, padding=None)
     merges = document["model"].get("merges")
     if merges and not isinstance(merges[0], str):

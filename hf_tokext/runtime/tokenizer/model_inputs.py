@@ -20,7 +20,7 @@ def context_length(ids: list[int], sop: int) -> int:
 
 
 def positions_2d(ids: list[int], sop: int, masks: Sequence[int]) -> np.ndarray:
-    """[2, length]. What follows the context sits at the first of `masks` that the ids hold."""
+    """[2, length]. Generated tokens take the position of the first of `masks` that is in the ids."""
     context = context_length(ids, sop)
     positions = np.zeros((2, len(ids)), dtype=np.int64)
     positions[0] = np.arange(len(ids))

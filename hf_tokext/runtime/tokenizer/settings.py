@@ -13,7 +13,7 @@ JSON_FILE = "tokenizer.json"
 WORDS_FILE = "words.npz"
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
-#: Put inside a control token's spelling, it keeps that spelling text, and is dropped before the model runs.
+#: Inserted into text that spells a control token, so that it is not matched, and removed before encoding.
 #: Unicode reserves these noncharacters for a program's internal use.
 BREAK = "\ufdd0\ufdef\ufdd1\ufdee"
 
@@ -51,7 +51,7 @@ class ClassSettings:
     pair: list[str] = field(default_factory=lambda: ["$A", "$B"])
     #: tiktoken's split pattern.
     pattern: str | None = None
-    #: How SentencePiece treats spaces. Its old releases cannot be asked.
+    #: How SentencePiece treats spaces, stored here because its old releases have no way to report that.
     dummy_prefix: bool = False
     collapses_spaces: bool = False
     #: Flags of tokenizer.json's model that decide ids, and that old releases of tokenizers ignore.

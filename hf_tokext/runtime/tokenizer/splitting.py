@@ -34,9 +34,9 @@ class _Finder:
 
 
 class Splitter:
-    """Text after a control token is a text of its own, with SentencePiece's leading space.
+    """Text after a control token is encoded separately, and so gets SentencePiece's dummy prefix.
 
-    An added word instead sits inside its text, which gains and loses no space around it.
+    An ordinary added token is different: no space is added or removed around it.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Splitter:
         return [joined(cut[row]) if row in cut else next(others) for row in range(len(texts))]
 
     def _parts(self, text: str, controls: bool) -> Iterator[str | tuple[str] | int]:
-        """Yields ids, texts of their own, and, in a tuple, text that touches an added word."""
+        """Yields token ids, separate texts, and 1-tuples of text beside an added word, to encode verbatim."""
         for part in self._controls.split(text) if controls else [text]:
             if isinstance(part, int):
                 yield part

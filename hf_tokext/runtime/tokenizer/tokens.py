@@ -1,4 +1,4 @@
-"""The tokens that both classes hold: added tokens, decoding and saving."""
+"""What both classes share about their tokens: adding, decoding and saving them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from .compat import extra_special_tokens, library_token, set_extra_special_tokens
 from .decoding import Decoder
+from .members import Members
 from .model_inputs import untensored
 from .saving import class_config, save_files, token_config
 from .settings import CONFIG_KEY, ROLES, AddedToken, ClassSettings, plain_templates
@@ -27,9 +28,9 @@ _SAVED = (
 
 
 def _control_member(text: str, as_id: bool) -> property:
-    def get(self: Any) -> str | int | None:
+    def get(self: TokensMixin) -> str | int | None:
         token = self._added.get(text)
-        return token and (token.id if as_id else token.text)
+        return None if token is None else token.id if as_id else token.text
 
     return property(get)
 
@@ -40,12 +41,12 @@ class _Cache(dict):
         return type(self), ()
 
 
-class TokensMixin:
+class TokensMixin(Members):
     gmask_token, gmask_token_id = _control_member("[gMASK]", False), _control_member("[gMASK]", True)
     eop_token, eop_token_id = _control_member("<eop>", False), _control_member("<eop>", True)
     end_token, end_token_id = _control_member("</s>", False), _control_member("</s>", True)
 
-    def _configure(self: Any, vocab_file: str | None, config: dict[str, Any]) -> None:
+    def _configure(self, vocab_file: str | None, config: dict[str, Any]) -> None:
         """Takes our entries out of `config`, before transformers' constructor sees it."""
         if CONFIG_KEY not in config:
             raise ValueError("These files are not converted yet. Run: hf-tokext convert SOURCE -o DIR")
@@ -69,18 +70,18 @@ class TokensMixin:
         self._added = {token.text: token for token in tokens}
         self._cache = _Cache()
 
-    def __len__(self: Any) -> int:
+    def __len__(self) -> int:
         return max([self.vocab_size, *(token.id + 1 for token in self._added.values())])
 
-    def _register(self: Any, new_tokens: Sequence[Any], special: bool) -> list[AddedToken]:
+    def _register(self, new_tokens: Sequence[Any], special: bool) -> list[AddedToken]:
         """Gives ids to tokens, and returns those that are new or have become special."""
         changed, size = [], len(self)
         for new in new_tokens:
-            flags = {"content": new, "normalized": True} if isinstance(new, str) else new.__getstate__()
+            flags: Any = {"content": new, "normalized": True} if isinstance(new, str) else new.__getstate__()
             text, is_control = flags["content"], bool(special or flags.get("special"))
             if not text or (text in self._added and self._added[text].special >= is_control):
                 continue
-            index = self._added[text].id if text in self._added else self._index(text)
+            index = self._added[text].id if text in self._added else self._id_of(text)
             if index is None:
                 index, size = size, size + 1
             token = AddedToken.read(index, {**flags, "special": is_control, "normalized": not is_control})
@@ -91,18 +92,18 @@ class TokensMixin:
             self._list_as_special(changed)
         return changed
 
-    def _list_as_special(self: Any, tokens: Iterable[AddedToken]) -> None:
+    def _list_as_special(self, tokens: Iterable[AddedToken]) -> None:
         named = set(self.all_special_tokens)
         extra = [token.text for token in tokens if token.special and token.text not in named]
         set_extra_special_tokens(self, extra_special_tokens(self) + extra)
 
-    def add_special_tokens(self: Any, *arguments: Any, **options: Any) -> int:
+    def add_special_tokens(self, *arguments: Any, **options: Any) -> int:
         """transformers would drop from its lists the control tokens that these replace. They stay special."""
         count = super().add_special_tokens(*arguments, **options)  # type: ignore[misc]
         self._list_as_special(self._added.values())
         return count
 
-    def convert_tokens_to_ids(self: Any, tokens: Any) -> Any:
+    def convert_tokens_to_ids(self, tokens: Any) -> Any:
         if tokens is None:
             return None
         if not isinstance(tokens, str) and hasattr(tokens, "__iter__"):
@@ -110,7 +111,7 @@ class TokensMixin:
         text = str(tokens)
         if text in self._added:
             return self._added[text].id
-        index = self._index(text)
+        index = self._id_of(text)
         if index is None:
             other = self._added.get(
                 self._settings.aliases.get(text) or str(self.special_tokens_map.get("unk_token"))
@@ -119,7 +120,7 @@ class TokensMixin:
         return index
 
     def decode(
-        self: Any,
+        self,
         token_ids: Any,
         skip_special_tokens: bool | None = None,
         clean_up_tokenization_spaces: bool | None = None,
@@ -133,7 +134,7 @@ class TokensMixin:
         return self.batch_decode([ids], skip_special_tokens, clean_up_tokenization_spaces)[0]
 
     def batch_decode(
-        self: Any,
+        self,
         sequences: Any,
         skip_special_tokens: bool | None = None,
         clean_up_tokenization_spaces: bool | None = None,
@@ -152,21 +153,21 @@ class TokensMixin:
     def _native_decoder(self) -> Any:
         return None
 
-    def _decode_rows(self: Any, rows: list[list[int]], skip: bool | None) -> list[str]:
+    def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
         key = ("decoder", skip)
         if key not in self._cache:
-            names = self._settings.hidden if skip is None else ["*"] * bool(skip)
+            names = self._settings.hidden if skip is None else ["*"] if skip else []
             added = self._added.values()
             hidden = [token.id for token in added if token.special and ("*" in names or token.text in names)]
             native = self._native_decoder()
             self._cache[key] = Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
         return list(map(self._cache[key].decode, rows))
 
-    def convert_tokens_to_string(self: Any, tokens: list[str]) -> str:
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return self.decode(self.convert_tokens_to_ids(tokens), skip_special_tokens=False)
 
     @property
-    def sp_tokenizer(self: Any) -> SPTokenizer:
+    def sp_tokenizer(self) -> SPTokenizer:
         if self._settings.engine != "sentencepiece" or self._model is None:
             raise AttributeError("sp_tokenizer needs a SentencePiece model.")
         if "sp" not in self._cache:
@@ -175,11 +176,11 @@ class TokensMixin:
             )
         return self._cache["sp"]
 
-    def _library_tokens(self: Any) -> dict[int, Any]:
+    def _library_tokens(self) -> dict[int, Any]:
         return {token.id: library_token(token) for token in sorted(self._added.values())}
 
     def save_pretrained(
-        self: Any,
+        self,
         save_directory: Any,
         legacy_format: bool | None = None,
         filename_prefix: str | None = None,
@@ -189,7 +190,7 @@ class TokensMixin:
         """Writes a folder that stands alone, and loads on every supported version."""
         if filename_prefix:
             raise ValueError("A folder with prefixed file names cannot be loaded. Leave out filename_prefix.")
-        # A role that was assigned as an attribute has never been added.
+        # A special token that was set by assignment, as in `tok.pad_token = ...`, has no id yet.
         self.add_tokens(self.all_special_tokens, special_tokens=True)
         roles = {role: str(token) for role, token in self.special_tokens_map.items() if role in ROLES}
         config = {name: getattr(self, name) for name in _SAVED if getattr(self, name, None) is not None}
@@ -205,9 +206,7 @@ class TokensMixin:
             self.push_to_hub(options.pop("repo_id", Path(save_directory).name), **options)
         return saved
 
-    def save_vocabulary(
-        self: Any, save_directory: Any, filename_prefix: str | None = None
-    ) -> tuple[str, ...]:
+    def save_vocabulary(self, save_directory: Any, filename_prefix: str | None = None) -> tuple[str, ...]:
         if self._model is None:
             raise ValueError("This tokenizer has no model file. Use save_pretrained.")
         name = self.vocab_files_names["vocab_file"]
@@ -219,5 +218,5 @@ class TokensMixin:
         """In a folder, this one file holds all of the code."""
         return {Path(__file__).name: Path(__file__).read_bytes()}
 
-    def _files(self: Any) -> dict[str, bytes]:
+    def _files(self) -> dict[str, bytes]:
         return {self.vocab_files_names["vocab_file"]: self._model} if self._model else {}
