@@ -1,0 +1,95 @@
+"""Small stand-ins for the files and checkpoints that the examples name, made from the shipped samples."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import hf_tokext
+from tests.support import tiny
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "tokenizer_configs" / "samples"
+ZH, EN = ((SAMPLES / f"{language}.txt").read_text("utf-8").splitlines() for language in ("zh", "en"))
+CHATS = [
+    {"messages": [{"role": "user", "content": line[:10]}, {"role": "assistant", "content": line[10:30]}]}
+    for line in ZH[:8]
+]
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<s>{{ m['role'] }}\n{{ m['content'] }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
+
+
+def text(lines):
+    return lambda path, get: path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+
+
+def rows(records):
+    return text([json.dumps(record, ensure_ascii=False) for record in records])
+
+
+def documents(lines):
+    return rows([{"text": line} for line in lines])
+
+
+def folder(make):
+    def build(path, get):
+        path.mkdir()
+        for name in ("train.jsonl", "test.jsonl"):
+            make(path / name, get)
+
+    return build
+
+
+def trained(lines):
+    return lambda path, get: hf_tokext.train(lines, path, vocab_size=600)
+
+
+def checkpoint(family):
+    return lambda path, get: tiny.build(family, path)
+
+
+def extended(path, get):
+    hf_tokext.extend(get("base"), ZH, path, add=20)
+
+
+def donor(path, get):
+    shutil.copy(get("other") / "tokenizer.model", path)
+
+
+def chat_model(path, get):
+    from tests.adapting.checkpoints import edit_json, llama
+
+    llama(path, get("base"))
+    edit_json(path / "tokenizer_config.json", chat_template=CHAT_TEMPLATE)
+
+
+def labelled(path, get):
+    import rjieba
+
+    sentences = re.findall("[^。]+。", "".join(ZH))
+    text([" ".join(rjieba.cut(sentence)) for sentence in sentences])(path, get)
+
+
+# Each key lists the names that get the same stand-in. A builder takes the path to write, and `get`, which
+# returns the path of another stand-in.
+_BUILDERS = {
+    "zh.txt": text(ZH),
+    "en.txt": text(EN),
+    "labelled.txt train.txt dev.txt test.txt": labelled,
+    "zh.jsonl corpus.jsonl test.jsonl held-out.jsonl january.jsonl february.jsonl": documents(ZH),
+    "zh/train.jsonl zh/test.jsonl": documents(ZH),
+    "mixed.jsonl sample.jsonl": documents(ZH + EN),
+    "corpus": folder(documents(ZH)),
+    "en": folder(documents(EN)),
+    "chat.jsonl": rows(CHATS),
+    "chat": folder(rows(CHATS)),
+    "base llama2 en-16k ar-16k": trained(EN),
+    "other zh-16k": trained(ZH),
+    "tokenizer llama2-zh": extended,
+    "chinese_sp.model": donor,
+    "model HuggingFaceTB/SmolLM2-135M-Instruct": chat_model,
+    **{family: checkpoint(family) for family in tiny.GLM_FAMILIES},
+}
+STAND_INS = {name: builder for names, builder in _BUILDERS.items() for name in names.split()}
