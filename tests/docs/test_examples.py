@@ -1,0 +1,130 @@
+"""Every `sh`, `console` and `python` block of the READMEs and docs/ is run. A new page needs no entry here.
+
+    pytest tests/docs -k extend.md
+
+- A page's blocks run in order, in one empty folder, and its Python blocks share their variables.
+  `hf_tokext` is imported, and `dataset` is a `datasets.Dataset` of Chinese text. The Hub is a local one.
+- Write real names, such as `llama2` or `zh.jsonl`. Where a block names an input that is listed at the end of
+  stand_ins.py and does not exist yet, a small stand-in is put there. Add a line there for a new name.
+- Write real sizes. SUBSTITUTIONS, below, shrinks them to what the samples allow.
+- A command is `hf-tokext ...`, `python scripts/...` or one of UTILITIES, and may be piped into another. It
+  must exit with 0. In a `console` block it follows `$ `; the output shown there is not compared.
+- A usage line, which has `[--optional]` parts or `ARGUMENTS...`, is not run, but its flags must exist.
+- To skip a block, say why on the line before it: `<!-- not run: it needs a GPU -->`.
+"""
+
+import ast
+import io
+import json
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from itertools import groupby, pairwise
+
+import pytest
+
+import hf_tokext
+from tests.docs.pages import blocks, commands, each_page
+from tests.docs.stand_ins import ROOT, ZH
+
+# Regular expressions and their replacements, applied to every command and Python block.
+SUBSTITUTIONS = {
+    r"(--add |--remove |\badd=|\bremove=)[\d_]+": r"\g<1>20",
+    r"(--vocab-size |\bvocab_size=)[\d_]+": r"\g<1>600",
+    r"(--max-size |\bmax_size=)[\d_]+": r"\g<1>700",
+    r"(--minutes |\bminutes=)[\d.]+": r"\g<1>0.01",
+    r"(--steps |\bmax_steps=)\d+": r"\g<1>2",
+    # A preset's size, and the sizes that `tune` tries, are too large for the samples.
+    r"(hf-tokext train .*--language \w+)": r"\1 --vocab-size 600",
+    r'(hf_tokext\.train\((?!.*vocab_size).*language="\w+")': r"\1, vocab_size=600",
+    r"(hf-tokext tune (?!.*--base).*)": r"\1 --size 500 --size 600",
+    r"(hf-tokext tune .*--base.*)": r"\1 --size 10 --size 20",
+    # Cluster jobs run in this process.
+    r"--tasks \d+( --executor slurm --partition \w+)?": "--tasks 2 --workers 1",
+}
+UTILITIES = {"cat", "cp", "echo", "head", "ls", "mkdir", "mv", "printf"}
+USAGE_LINE = re.compile(r"\[--|[A-Z]\.\.\.")
+
+
+def shrink(code):
+    for pattern, replacement in SUBSTITUTIONS.items():
+        code = re.sub(pattern, replacement, code)
+    return code
+
+
+@pytest.fixture
+def run_page(provide, cli, capsys, monkeypatch):
+    def run_program(words, stdin):
+        provide(word for before, word in pairwise(words) if before not in ("-o", "--output"))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8"))
+        if words[0] == "hf-tokext":
+            result = cli(*words[1:])
+            assert result.code == 0, result.err
+            return result.out
+        if words[0] == "python" and words[1].startswith("scripts/"):
+            monkeypatch.setattr(sys, "argv", words[1:])
+            capsys.readouterr()
+            try:
+                runpy.run_path(str(ROOT / words[1]), run_name="__main__")
+            except SystemExit as stop:
+                assert not stop.code, capsys.readouterr().err
+            return capsys.readouterr().out
+        assert words[0] in UTILITIES, (
+            f"{words[0]} is not run here. Put <!-- not run: why --> before the block."
+        )
+        return subprocess.run(words, input=stdin, capture_output=True, encoding="utf-8", check=True).stdout
+
+    def run_command(command):
+        piped = ""
+        for is_pipe, words in groupby(shlex.split(command, comments=True), lambda word: word == "|"):
+            if not is_pipe:
+                piped = run_program(list(words), piped)
+
+    def run_python(code, name, variables):
+        tree = ast.parse(code)
+        constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        provide(value for value in constants if isinstance(value, str))
+        exec(compile(tree, name, "exec"), variables)
+
+    def run(markdown, name):
+        from datasets import Dataset
+
+        variables = {"hf_tokext": hf_tokext, "dataset": Dataset.from_dict({"text": ZH})}
+        for block in blocks(markdown):
+            if block.reason_not_run:
+                continue
+            if block.language in ("python", "py"):
+                # The blank lines make a traceback show the page's own line numbers.
+                run_python("\n" * (block.line - 1) + shrink(block.code), name, variables)
+            elif block.language == "json":
+                json.loads(block.code)
+            for command in commands(block):
+                if not USAGE_LINE.search(command):
+                    try:
+                        run_command(shrink(command))
+                    except AssertionError as error:
+                        raise AssertionError(f"{name}:{block.line}: {shrink(command)}\n{error}") from None
+
+    return run
+
+
+@each_page
+def test_the_examples_run(page, run_page):
+    run_page(page.read_text("utf-8"), str(page))
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "```sh\nhf-tokext show no/such/folder text\n```",
+        "```console\n$ hf-tokext vocab base --no-such-flag\n```",
+        "```sh\npip install something\n```",
+        "```python\nassert len(hf_tokext.vocab('base')) == 0\n```",
+    ],
+)
+def test_a_broken_example_fails_unless_it_is_marked(block, run_page):
+    with pytest.raises(AssertionError):
+        run_page(block, "page.md")
+    run_page(f"<!-- not run: it is broken -->\n{block}", "page.md")
