@@ -17,7 +17,7 @@ from .footprint import footprint
 from .labels import GROUPS
 from .linguistic import File, boundary_metrics, parity, read_gold
 from .loading import Subject, Tokenizers, load_subjects, named
-from .sampling import Passages
+from .passages import Passages
 from .word_metrics import SAMPLE_CHARACTERS, WordSample
 
 _UNMEASURED_IMPACT = {

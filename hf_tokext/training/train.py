@@ -17,9 +17,9 @@ from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
 from .fixed_tokens import fixed_tokens, with_kept
+from .memory_limits import Limits, sample
 from .passages import passages, within_words, without_fixed, word_finder
 from .pipeline_models import learn_pipeline
-from .sampling import Limits, sample
 from .sentencepiece_models import learn_sentencepiece
 from .settings import SENTENCEPIECE, Algorithm, Preset, TrainingSettings, changed, resolve
 from .word_model import learn_words

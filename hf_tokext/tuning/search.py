@@ -15,8 +15,8 @@ from ..errors import TokextError
 from ..evaluation.counters import flat
 from ..formats.encoder import Encoder
 from ..progress import Progress
+from ..training.memory_limits import Limits, sample
 from ..training.passages import passages
-from ..training.sampling import Limits, sample
 from ..training.settings import Preset, resolve
 from ..training.size_errors import TooLarge
 from ..training.train import learn

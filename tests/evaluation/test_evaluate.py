@@ -12,7 +12,7 @@ from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 from hf_tokext import GLMTokenizerFast, TokextError, evaluate, train
 from hf_tokext.evaluation import health
 from hf_tokext.evaluation.loading import load_subjects
-from hf_tokext.evaluation.sampling import Passages
+from hf_tokext.evaluation.passages import Passages
 from hf_tokext.evaluation.word_metrics import WordSample, cuts
 from tests.support.tiny import TEXT
 

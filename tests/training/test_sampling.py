@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from hf_tokext.configs import CONFIGS
+from hf_tokext.training.memory_limits import Limits, sample
 from hf_tokext.training.passages import passages, word_finder
-from hf_tokext.training.sampling import Limits, sample
 from hf_tokext.training.settings import resolve
 
 
@@ -24,18 +24,18 @@ def test_a_sample_is_even_ordered_and_follows_its_seed(limits):
     assert (len(texts), share) == (1000, 0.05) and texts == sorted(texts)
     tenths = Counter(int(text) // 2000 for text in texts)
     assert len(tenths) == 10 and all(70 < count < 130 for count in tenths.values())
-    assert texts == sample(numbered(20_000), limits, str.split, 1).texts
-    assert texts != sample(numbered(20_000), limits, str.split, 2).texts
+    assert texts == sample(numbered(20_000), limits, str.split, 1)[0]
+    assert texts != sample(numbered(20_000), limits, str.split, 2)[0]
 
 
 def test_repeated_words_cost_nothing():
-    assert sample(["the same words " * 9] * 1000, Limits(1e9, 100), str.split, 0).share == 1
+    assert sample(["the same words " * 9] * 1000, Limits(1e9, 100), str.split, 0)[1] == 1
 
 
 def test_100_mb_of_chinese_with_no_space_or_newline_is_sampled_in_bounded_memory():
     document = "".join(map(chr, range(0x4E00, 0x4E00 + 10_000))) * 3334
     tracemalloc.start()
-    share = sample(passages([document], 4096), Limits(3e6), str.split, 0).share
+    share = sample(passages([document], 4096), Limits(3e6), str.split, 0)[1]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6e6 and share == pytest.approx(0.03, rel=0.02)
