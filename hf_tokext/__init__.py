@@ -1,102 +1,85 @@
 """Reproduce, train and extend LLM tokenizers. The names in `__all__` are the whole public API."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from .errors import TokextError
-
-if TYPE_CHECKING:
-    from .adapting.adapt import adapt
-    from .collators.chat import ChatCollator
-    from .collators.infilling import InfillingCollator
-    from .corpus import Corpus
-    from .editing.extend import extend
-    from .editing.merge import merge
-    from .editing.prune import prune
-    from .encoding.array_encoder import ArrayEncoder
-    from .encoding.encode import encode
-    from .evaluation.evaluate import evaluate
-    from .folders.check import check
-    from .folders.classes import GLMTokenizer, GLMTokenizerFast
-    from .folders.convert import convert
-    from .folders.views import show, vocab
-    from .growing.dynamic import DynamicVocabulary
-    from .growing.grow import grow
-    from .hub.push import push
-    from .routing import Router, route
-    from .segmentation.loading import load_segmenter
-    from .segmentation.segment import segment
-    from .segmentation.train import train_segmenter
-    from .training.train import train
-    from .tuning.tune import tune
-
-# Imported on first use: transformers alone takes a second, and torch is optional.
-_HOMES = {
-    "ArrayEncoder": "encoding.array_encoder",
-    "ChatCollator": "collators.chat",
-    "Corpus": "corpus",
-    "DynamicVocabulary": "growing.dynamic",
-    "GLMTokenizer": "folders.classes",
-    "GLMTokenizerFast": "folders.classes",
-    "InfillingCollator": "collators.infilling",
-    "Router": "routing",
-    "adapt": "adapting.adapt",
-    "check": "folders.check",
-    "convert": "folders.convert",
-    "encode": "encoding.encode",
-    "evaluate": "evaluation.evaluate",
-    "extend": "editing.extend",
-    "grow": "growing.grow",
-    "load_segmenter": "segmentation.loading",
-    "merge": "editing.merge",
-    "prune": "editing.prune",
-    "push": "hub.push",
-    "route": "routing",
-    "segment": "segmentation.segment",
-    "show": "folders.views",
-    "train": "training.train",
-    "train_segmenter": "segmentation.train",
-    "tune": "tuning.tune",
-    "vocab": "folders.views",
-}
-
-__all__ = [
-    "ArrayEncoder",
-    "ChatCollator",
-    "Corpus",
-    "DynamicVocabulary",
-    "GLMTokenizer",
-    "GLMTokenizerFast",
-    "InfillingCollator",
-    "Router",
-    "TokextError",
-    "adapt",
-    "check",
-    "convert",
-    "encode",
-    "evaluate",
-    "extend",
-    "grow",
-    "load_segmenter",
-    "merge",
-    "prune",
-    "push",
-    "route",
-    "segment",
-    "show",
-    "train",
-    "train_segmenter",
-    "tune",
-    "vocab",
-]
 __version__ = "0.1.0"
 
+# The one list of public names. Type checkers and editors read these imports, and "as" marks each as exported.
+if TYPE_CHECKING:
+    from .adapting.adapt import Adaptation as Adaptation
+    from .adapting.adapt import adapt as adapt
+    from .adapting.fitting import Fit as Fit
+    from .collators.chat import ChatCollator as ChatCollator
+    from .collators.infilling import InfillingCollator as InfillingCollator
+    from .corpus import Corpus as Corpus
+    from .corpus.rows import Counts as Counts
+    from .editing.comparison import Comparison as Comparison
+    from .editing.extend import Extension as Extension
+    from .editing.extend import extend as extend
+    from .editing.merge import Merge as Merge
+    from .editing.merge import merge as merge
+    from .editing.prune import Pruning as Pruning
+    from .editing.prune import prune as prune
+    from .encoding.array_encoder import ArrayEncoder as ArrayEncoder
+    from .encoding.encode import encode as encode
+    from .encoding.run import Encoded as Encoded
+    from .errors import TokextError as TokextError
+    from .evaluation.evaluate import evaluate as evaluate
+    from .folders.check import check as check
+    from .folders.classes import GLMTokenizer as GLMTokenizer
+    from .folders.classes import GLMTokenizerFast as GLMTokenizerFast
+    from .folders.convert import convert as convert
+    from .folders.findings import Finding as Finding
+    from .folders.findings import Report as Report
+    from .folders.views import Entry as Entry
+    from .folders.views import Tokenization as Tokenization
+    from .folders.views import show as show
+    from .folders.views import vocab as vocab
+    from .folders.write import Folder as Folder
+    from .growing.dynamic import DynamicVocabulary as DynamicVocabulary
+    from .growing.dynamic import Statistics as Statistics
+    from .growing.dynamic import TokenDetails as TokenDetails
+    from .growing.grow import Growth as Growth
+    from .growing.grow import grow as grow
+    from .growing.state import Update as Update
+    from .growing.usage import Usage as Usage
+    from .hub.push import Pushed as Pushed
+    from .hub.push import push as push
+    from .routing import Routed as Routed
+    from .routing import Router as Router
+    from .routing import route as route
+    from .runtime.segmenters.segmenter import Segmenter as Segmenter
+    from .runtime.tokenizer.sp_tokenizer import SPTokenizer as SPTokenizer
+    from .segmentation.loading import load_segmenter as load_segmenter
+    from .segmentation.neural import Epoch as Epoch
+    from .segmentation.scores import WordScores as WordScores
+    from .segmentation.segment import Segmentation as Segmentation
+    from .segmentation.segment import segment as segment
+    from .segmentation.train import TrainedSegmenter as TrainedSegmenter
+    from .segmentation.train import train_segmenter as train_segmenter
+    from .training.train import Trained as Trained
+    from .training.train import train as train
+    from .tuning.costs import Weights as Weights
+    from .tuning.search import Candidate as Candidate
+    from .tuning.tune import Tuning as Tuning
+    from .tuning.tune import tune as tune
+else:
+    # At run time a name is imported on first use: transformers alone takes a second, and torch is optional.
+    import ast
+    from importlib import import_module
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    _MODULES = {
+        alias.name: node.module
+        for node in ast.walk(ast.parse(__spec__.loader.get_source(__name__)))
+        if isinstance(node, ast.ImportFrom) and node.level
+        for alias in node.names
+    }
+    __all__ = sorted(_MODULES)
 
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
 
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -14,7 +14,7 @@ import numpy as np
 from .corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from .errors import TokextError
 from .evaluation.counters import code_points
-from .evaluation.loading import Subject, Tokenizers, load_subjects, lost_bytes
+from .evaluation.loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers, lost_bytes
 from .files.output import FileOutput
 from .files.reading import read_bytes, read_json
 from .progress import Progress, silent
@@ -23,8 +23,10 @@ FORMAT = 1
 _ROUTED_LINE = re.compile(rb'\{"tokenizer":".*","input_ids":\[')
 _SNIPPET = 400
 _RIDGE = 1e-4
-#: From this leverage, a text is unlike all that were measured. At most so many are measured at a time.
-_NOVEL, _AT_ONCE, _ROUNDS = 0.15, 24, 12
+#: A snippet whose leverage in the regression is over this is unlike those measured so far.
+_NOVEL = 0.15
+#: Each batch gets up to `_ROUNDS` rounds, each of which measures up to `_AT_ONCE` novel snippets.
+_AT_ONCE, _ROUNDS = 24, 12
 
 
 def _feature_table() -> np.ndarray:
@@ -56,24 +58,44 @@ def _shares(texts: Sequence[str]) -> np.ndarray:
 
 
 class Routed(NamedTuple):
-    """Ids mean nothing without their tokenizer, so they never travel alone. No special token is added."""
+    """A document's `ids`, without special tokens, and the name of the `tokenizer` that gave them."""
 
     tokenizer: str
     ids: list[int]
 
 
 class Router:
-    """For each tokenizer, a ridge regression of tokens per character on the shares of scripts and letters."""
+    """Encodes each text with the tokenizer that it predicts to give the fewest tokens.
 
-    def __init__(self, tokenizers: Tokenizers, *, trust_remote_code: bool = False) -> None:
-        self._subjects = load_subjects(tokenizers, trust_remote_code=trust_remote_code)
-        self.names = [subject.name for subject in self._subjects]
+    The prediction is a ridge regression of tokens per character on the shares of scripts and letters.
+
+    Args:
+        tokenizers: Folders, model files, Hub ids or loaded tokenizers: one, a list, or a mapping from names.
+        family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
+        trust_remote_code: Allow a tokenizer's own code to run.
+
+    Example:
+        >>> router = hf_tokext.Router(["base", "other"])
+        >>> router.learn(hf_tokext.Corpus("zh.txt", "en.txt"))
+        >>> router.encode("我们的生活").tokenizer
+        'other'
+    """
+
+    def __init__(
+        self, tokenizers: Tokenizers, *, family: Families = None, trust_remote_code: bool = False
+    ) -> None:
+        self._tokenizers = load_tokenizers(tokenizers, family=family, trust_remote_code=trust_remote_code)
+        self.names = [tokenizer.name for tokenizer in self._tokenizers]
         self._grams = np.zeros((len(self.names), _FEATURES, _FEATURES))
         self._moments = np.zeros((len(self.names), _FEATURES))
         self._rates: np.ndarray | None = None
 
     def learn(self, corpus: CorpusLike) -> None:
-        """Encodes short parts of a few documents with every tokenizer: those unlike any seen so far."""
+        """Fits the router, by encoding with every tokenizer the snippets that are unlike any seen so far.
+
+        Args:
+            corpus: Text like that which will be routed.
+        """
         for batch in as_corpus(corpus).batches(max_bytes=MAX_DOCUMENT_BYTES):
             self._learn(batch)
 
@@ -84,26 +106,29 @@ class Router:
             for start in range(0, max(len(text) - _SNIPPET, 1), 10 * _SNIPPET)
         ]
         shares = _shares(snippets)
-        # A short text's cost is mostly chance, and weighs less.
+        # A short text's cost is mostly noise, so it weighs less.
         weights = np.array([len(text) / _SNIPPET for text in snippets])
         for _ in range(_ROUNDS):
             least = self._grams[self._grams.trace(axis1=1, axis2=2).argmin()]
-            leverage = weights * (shares @ np.linalg.inv(least + _RIDGE * np.eye(_FEATURES)) * shares).sum(
-                axis=1
-            )
+            inverse = np.linalg.inv(least + _RIDGE * np.eye(_FEATURES))
+            leverage = weights * (shares @ inverse * shares).sum(axis=1)
             novel = np.flatnonzero(leverage > _NOVEL)
             if not len(novel):
                 break
-            # Evenly through the novel ones: the most novel would all be of one rare kind.
+            # Spread over all the novel snippets, since the most novel would all be in one rare script.
             rows = novel[np.argsort(-leverage[novel])][:: -(-len(novel) // _AT_ONCE)]
-            for place, subject in enumerate(self._subjects):
-                self._record(
-                    place, [snippets[row] for row in rows], _costs(subject, [snippets[row] for row in rows])
-                )
+            chosen = [snippets[row] for row in rows]
+            for index, tokenizer in enumerate(self._tokenizers):
+                self._record(index, chosen, _costs(tokenizer, chosen))
             weights[rows] = 0
 
     def feedback(self, text: str, tokenizer: str, tokens: float) -> None:
-        """Tells the router what `text` really cost with that tokenizer, such as the length of its ids."""
+        """Adds one observation to the regression.
+
+        Args:
+            text, tokenizer: A text, and the name of the tokenizer that encoded it.
+            tokens: What it really cost, such as the length of its ids.
+        """
         if tokenizer not in self.names:
             raise TokextError(
                 f"the router has no tokenizer {tokenizer!r}. Choose from {', '.join(self.names)}."
@@ -112,49 +137,62 @@ class Router:
             raise TokextError(f"{tokens!s:.40} is no number of tokens. Pass 0 or more, such as len(ids).")
         self._record(self.names.index(tokenizer), [text], [tokens])
 
-    def _record(self, place: int, texts: list[str], tokens: Sequence[float]) -> None:
+    def _record(self, index: int, texts: list[str], tokens: Sequence[float]) -> None:
         shares, lengths = _shares(texts), np.array([max(len(text), 1) for text in texts])
         weighted = shares.T * np.minimum(lengths / _SNIPPET, 1)
-        self._grams[place] += weighted @ shares
-        self._moments[place] += weighted @ (np.array(tokens) / lengths - _PRIOR)
+        self._grams[index] += weighted @ shares
+        self._moments[index] += weighted @ (np.array(tokens) / lengths - _PRIOR)
         self._rates = None
 
     def _choices(self, texts: list[str]) -> np.ndarray:
         if self._rates is None:
             if not self._grams.any():
                 raise TokextError("the router has learned nothing yet. Call learn() with a sample first.")
-            self._rates = np.linalg.solve(self._grams + _RIDGE * np.eye(_FEATURES), self._moments[..., None])[
-                ..., 0
-            ]
+            regularised = self._grams + _RIDGE * np.eye(_FEATURES)
+            self._rates = np.linalg.solve(regularised, self._moments[..., None])[..., 0]
         return (_shares(texts) @ self._rates.T).argmin(axis=1)
 
     def encode(self, text: str) -> Routed:
+        """Chooses a tokenizer, and encodes with it.
+
+        Args:
+            text: One document.
+        """
         return self.encode_batch([text])[0]
 
     def encode_batch(self, texts: Sequence[str]) -> list[Routed]:
+        """Like `encode`, but faster for many documents.
+
+        Args:
+            texts: The documents. Each gets its own choice.
+        """
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise TokextError("Pass one string to encode(), or a list of strings to encode_batch().")
         choices, routed = self._choices(list(texts)), {}
-        for place, subject in enumerate(self._subjects):
-            rows = np.flatnonzero(choices == place).tolist()
-            for row, ids in zip(rows, subject.encode([texts[row] for row in rows]), strict=True):
-                routed[row] = Routed(subject.name, ids)
+        for index, tokenizer in enumerate(self._tokenizers):
+            rows = np.flatnonzero(choices == index).tolist()
+            for row, ids in zip(rows, tokenizer.encode([texts[row] for row in rows]), strict=True):
+                routed[row] = Routed(tokenizer.name, ids)
         return [routed[row] for row in range(len(texts))]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes what was learned, with each tokenizer's name and hash, but not the tokenizers."""
+        """Writes what was learned, with each tokenizer's name and hash, but not the tokenizers.
+
+        Args:
+            path: The JSON file to write.
+        """
         with _state_output(path) as output:
             output.write(self._state_bytes())
 
     def _state_bytes(self) -> bytes:
         entries = [
             {
-                "name": subject.name,
-                "sha256": subject.fingerprint,
+                "name": tokenizer.name,
+                "sha256": tokenizer.fingerprint,
                 "gram": gram.tolist(),
                 "moment": moment.tolist(),
             }
-            for subject, gram, moment in zip(self._subjects, self._grams, self._moments, strict=True)
+            for tokenizer, gram, moment in zip(self._tokenizers, self._grams, self._moments, strict=True)
         ]
         return json.dumps({"router_format": FORMAT, "tokenizers": entries}).encode()
 
@@ -164,9 +202,16 @@ class Router:
         path: str | os.PathLike[str],
         tokenizers: Tokenizers | None = None,
         *,
+        family: Families = None,
         trust_remote_code: bool = False,
     ) -> "Router":
-        """Without `tokenizers`, the saved names are taken as their sources."""
+        """Reads a router that `save` wrote.
+
+        Args:
+            path: The saved file.
+            tokenizers: The tokenizers that it learned with. By default they are loaded from the saved names.
+            family, trust_remote_code: As for `Router`.
+        """
         file = Path(os.path.expanduser(path))
         read_bytes(file)
         state = read_json(file)
@@ -177,22 +222,24 @@ class Router:
         try:
             saved: dict[str, Any] = {entry["sha256"]: entry for entry in state["tokenizers"]}
             sources = [entry["name"] for entry in state["tokenizers"]] if tokenizers is None else tokenizers
-            router = cls(sources, trust_remote_code=trust_remote_code)
-            if saved.keys() != {subject.fingerprint for subject in router._subjects}:
+            router = cls(sources, family=family, trust_remote_code=trust_remote_code)
+            if saved.keys() != {tokenizer.fingerprint for tokenizer in router._tokenizers}:
                 raise TokextError(f"{path}: learned with other tokenizers. Pass those, or start a new file.")
-            for place, subject in enumerate(router._subjects):
-                router._grams[place] = np.reshape(saved[subject.fingerprint]["gram"], (_FEATURES, _FEATURES))
-                router._moments[place] = np.reshape(saved[subject.fingerprint]["moment"], _FEATURES)
+            for index, tokenizer in enumerate(router._tokenizers):
+                router._grams[index] = np.reshape(
+                    saved[tokenizer.fingerprint]["gram"], (_FEATURES, _FEATURES)
+                )
+                router._moments[index] = np.reshape(saved[tokenizer.fingerprint]["moment"], _FEATURES)
         except (KeyError, TypeError, ValueError):
             raise TokextError(f"{path}: the router's state is damaged. Delete it, and learn again.") from None
         return router
 
 
-def _costs(subject: Subject, texts: list[str]) -> list[int]:
-    """Or a tokenizer that knows no Chinese would win it, with one unknown token for a whole sentence."""
+def _costs(tokenizer: LoadedTokenizer, texts: list[str]) -> list[int]:
+    """Tokens plus lost bytes. Otherwise one unknown token for a whole sentence would look cheapest."""
     return [
-        len(ids) + (lost_bytes(text, subject.decode([ids])[0]) if subject.unknown in ids else 0)
-        for text, ids in zip(texts, subject.encode(texts), strict=True)
+        len(ids) + (lost_bytes(text, tokenizer.decode([ids])[0]) if tokenizer.unknown in ids else 0)
+        for text, ids in zip(texts, tokenizer.encode(texts), strict=True)
     ]
 
 
@@ -203,12 +250,25 @@ def route(
     sample: CorpusLike | None = None,
     state: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
+    family: Families = None,
     trust_remote_code: bool = False,
     progress: Progress = silent,
 ) -> Iterator[Routed]:
-    """Each document's tokenizer and ids, in order. It learns from `sample`, or else as it reads.
+    """Yields each document's tokenizer and ids, in order. Files are written once the last is yielded.
 
-    `state` is loaded if it exists, and saved after the last document. So is `output`, a JSON Lines file.
+    Args:
+        tokenizers: Folders, model files, Hub ids or loaded tokenizers: one, a list, or a mapping from names.
+        corpus: The documents to route.
+        sample: Text to learn from. By default the router learns from `corpus` as it reads.
+        state: The router's file, which is loaded if it exists, and saved.
+        output: A JSON Lines file for the results.
+        family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
+        trust_remote_code: Allow a tokenizer's own code to run.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> next(hf_tokext.route(["base", "other"], "zh.txt")).tokenizer
+        'other'
     """
     texts, sample = as_corpus(corpus), None if sample is None else as_corpus(sample)
     saved = None if state is None else _state_output(state, texts, sample)
@@ -217,9 +277,9 @@ def route(
         lines = FileOutput(output, "route", _ROUTED_LINE.match, inputs=[texts, sample], state=saved)
     with lines or saved or nullcontext():
         if saved and saved.path.exists():
-            router = Router.load(saved.name, tokenizers, trust_remote_code=trust_remote_code)
+            router = Router.load(saved.name, tokenizers, family=family, trust_remote_code=trust_remote_code)
         else:
-            router = Router(tokenizers, trust_remote_code=trust_remote_code)
+            router = Router(tokenizers, family=family, trust_remote_code=trust_remote_code)
         if sample is not None:
             router.learn(sample)
         with lines.open() if lines else nullcontext() as file:

@@ -4,7 +4,7 @@ import pytest
 
 from hf_tokext import Corpus, Router, TokextError, route, train
 from hf_tokext.configs import CONFIGS
-from hf_tokext.evaluation.loading import Subject
+from hf_tokext.evaluation.loading import LoadedTokenizer
 from hf_tokext.folders.classes import load_tokenizer
 
 TEXTS = {name: list(Corpus(CONFIGS / "samples" / f"{name}.txt")) for name in ("zh", "en")}
@@ -20,8 +20,10 @@ def folders(tmp_path_factory):
 
 
 def test_each_document_gets_its_tokenizer_without_trying_all(folders, monkeypatch):
-    encoded, encode = [], Subject.encode
-    monkeypatch.setattr(Subject, "encode", lambda self, texts: encoded.extend(texts) or encode(self, texts))
+    encoded, encode = [], LoadedTokenizer.encode
+    monkeypatch.setattr(
+        LoadedTokenizer, "encode", lambda self, texts: encoded.extend(texts) or encode(self, texts)
+    )
     routed = list(route(folders, MIX * 20))
     assert [each.tokenizer for each in routed] == (["zh"] * len(TEXTS["zh"]) + ["en"] * len(TEXTS["en"])) * 20
     assert routed[0].ids == load_tokenizer(folders["zh"]).encode(MIX[0], add_special_tokens=False)

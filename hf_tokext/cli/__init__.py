@@ -41,7 +41,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    # Such as the advice to install PyTorch, which a tokenizer does not need.
+    # Silences transformers' advice to install PyTorch, which a tokenizer does not need.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
@@ -49,7 +49,7 @@ def _root(
 
 
 class _Output:
-    """Standard output, whose faults end the command at once instead of being blamed on one of its files."""
+    """Wraps standard output, so that a failed write is not reported as an error in one of the files."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -90,5 +90,5 @@ def main() -> None:
         sys.exit(f"error: {printable(str(error))}")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        said = " ".join(str(error.strerror or error).split())
-        sys.exit(printable(f"error: {place}{said}. Check the path, its permissions and the free space."))
+        reason = " ".join(str(error.strerror or error).split())
+        sys.exit(printable(f"error: {place}{reason}. Check the path, its permissions and the free space."))

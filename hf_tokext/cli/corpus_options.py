@@ -1,11 +1,14 @@
 """The arguments of every command that reads a corpus, and the lines that say what was read."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .terminal import printable
+from .terminal import plural, printable
 
 if TYPE_CHECKING:
     from ..corpus import Corpus
@@ -16,29 +19,12 @@ CORPUS_HELP = (
 )
 
 Corpora = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=CORPUS_HELP)]
-TextColumn = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAME",
-        help="A column to read; repeat it to join several. Default: text, the columns of ShareGPT, Alpaca or "
-        "preference data, or the only one that holds text.",
-    ),
-]
-Documents = Annotated[
-    Literal["line", "paragraph", "file"] | None,
-    typer.Option(help="What one document of a text file is. Default: line. The others keep the newlines."),
+CorpusOption = Annotated[
+    list[str], typer.Option("--corpus", metavar="CORPUS", help=f"{CORPUS_HELP} Repeat it.")
 ]
 Encoding = Annotated[
     str, typer.Option(metavar="NAME", help="The files' encoding, such as gb18030 or utf-16.")
 ]
-Weights = Annotated[
-    list[float] | None,
-    typer.Option("--weight", metavar="W", help="A corpus's share of the text. Give one for each, in order."),
-]
-MaxDocuments = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Read only the first N documents of each corpus.")
-]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Count a broken record and go on.")]
 Words = Annotated[
     Path | None,
     typer.Option(
@@ -49,6 +35,77 @@ Words = Annotated[
 
 DEFAULT_ENCODING = "utf-8-sig"
 
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Opens corpora as the corpus flags say. Each field is one flag, and one argument of `Corpus`."""
+
+    text_column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="A column to read; repeat it to join several. Default: text, the columns of ShareGPT, "
+            "Alpaca or preference data, or the only one that holds text.",
+        ),
+    ] = None
+    documents: Annotated[
+        Literal["line", "paragraph", "file"] | None,
+        typer.Option(
+            help="What one document of a text file is. Default: line. The others keep the newlines."
+        ),
+    ] = None
+    encoding: Encoding = DEFAULT_ENCODING
+    weights: Annotated[
+        list[float] | None,
+        typer.Option(
+            "--weight", metavar="W", help="A corpus's share of the text. Give one for each, in order."
+        ),
+    ] = None
+    max_documents: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Read only the first N documents of each corpus.")
+    ] = None
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Count a broken record and go on.")] = False
+
+    def __call__(self, *sources: str) -> "Corpus":
+        from ..corpus import Corpus
+
+        return Corpus(*sources, **vars(self))
+
+    def whole(self, source: str | None) -> "Corpus | None":
+        """A second corpus, such as that of --eval, to which --weight and --max-documents do not apply."""
+        return replace(self, weights=None, max_documents=None)(source) if source else None
+
+    def protected(self, protect: str | None) -> "Corpus | None":
+        """The corpus that --protect names, unless it names a mode."""
+        from ..editing.rules import MODES
+
+        return None if protect in MODES else self.whole(protect)
+
+
+def corpus_flags(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Gives a command the fields of `Reader` as flags, in the place of its parameter `read`."""
+    flags = {name: flag for name, flag in inspect.signature(Reader).parameters.items() if name not in without}
+
+    def decorate(command: Command) -> Command:
+        def run(**arguments: Any) -> None:
+            read = Reader(**{name: arguments.pop(name) for name in flags})
+            command(read=read, **arguments)
+
+        parameters = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for name, declared in inspect.signature(command).parameters.items()
+            for parameter in (flags.values() if name == "read" else [declared])
+        ]
+        # typer builds a command from these three.
+        run.__doc__ = command.__doc__
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
 
 def format_bytes(size: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
@@ -57,11 +114,10 @@ def format_bytes(size: float) -> str:
     return f"{size:.0f} bytes"
 
 
-def print_corpus(corpus: "Corpus") -> None:
+def print_corpus(*corpora: "Corpus | None") -> None:
     """One line for each source, with the columns that were read, and everything that was left out and why."""
-    for counts in corpus.counts:
-        documents = f"{counts.documents:,} document{'s' * (counts.documents != 1)}"
-        parts = [f"Read {counts.name}: {documents}, {format_bytes(counts.bytes)}"]
+    for counts in [counts for corpus in corpora if corpus for counts in corpus.counts]:
+        parts = [f"Read {counts.name}: {plural(counts.documents, 'document')}, {format_bytes(counts.bytes)}"]
         if counts.columns:
             parts[0] += f", from {', '.join(map(repr, counts.columns))}"
         parts += [f"header: {header}" if header else "no header" for header in counts.headers[:3]]

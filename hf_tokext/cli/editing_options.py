@@ -28,7 +28,7 @@ Eval = Annotated[
 
 
 def examples(pieces: Sequence[str], limit: int = 8) -> str:
-    return printable(" ".join(pieces[:limit])) + " ..." * (len(pieces) > limit)
+    return printable(" ".join(pieces[:limit])) + (" ..." if len(pieces) > limit else "")
 
 
 def print_added(first_id: int, pieces: Sequence[str]) -> None:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from ..errors import TokextError
+
 SOURCE_HELP = "A tokenizer folder, a model file or a Hub id."
 
 Tokenizer = Annotated[str, typer.Argument(metavar="TOKENIZER", help=SOURCE_HELP)]
@@ -16,6 +18,15 @@ Family = Annotated[
         metavar="NAME", help="The source's family, such as chatglm3-6b, where its files do not tell."
     ),
 ]
+Families = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--family",
+        metavar="[TOKENIZER=]NAME",
+        help="The family, such as chatglm3-6b, of the tokenizers whose files do not tell. "
+        "TOKENIZER=NAME sets it for one of them; repeat that.",
+    ),
+]
 AutoClass = Annotated[
     Literal["exact", "fast"] | None,
     typer.Option(help="Put our code in the folder, and give AutoTokenizer this class of it."),
@@ -24,3 +35,14 @@ Tokenizers = Annotated[list[str], typer.Argument(metavar="TOKENIZER...", help=SO
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Allow the source's own code to run.")
 ]
+
+
+def parse_families(values: list[str] | None) -> str | dict[str, str] | None:
+    """The library's `family` argument, from the values of --family."""
+    if not values:
+        return None
+    if all("=" in value for value in values):
+        return dict(value.rsplit("=", 1) for value in values)
+    if len(values) > 1:
+        raise TokextError("--family: to give several, write each as TOKENIZER=NAME.")
+    return values[0]

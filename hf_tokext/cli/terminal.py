@@ -10,8 +10,17 @@ if TYPE_CHECKING:
     from ..folders.write import Folder
 
 
+def plural(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def print_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        print(f"Note: {printable(note)}")
+
+
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first column to the left and the others to the right, by their width in a terminal."""
+    """Aligns the first column left and the others right. A Chinese character is two cells wide."""
     from rich.cells import cell_len
 
     cells = [list(map(printable, row)) for row in rows]
@@ -29,7 +38,6 @@ def print_folder(folder: "Folder") -> None:
     family = f"{folder.family}, " if folder.family else ""
     path = printable(str(folder.path))
     print(f"Wrote and checked {path}: {family}{folder.size:,} tokens, {kind[folder.auto_class]}.")
-    for note in folder.notes:
-        print(f"Note: {printable(note)}")
+    print_notes(folder.notes)
     trust = "" if folder.auto_class == "stock" else ", trust_remote_code=True"
     print(f"Load it with AutoTokenizer.from_pretrained({str(folder.path)!r}{trust})")

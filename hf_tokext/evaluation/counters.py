@@ -1,19 +1,21 @@
-"""What can be counted over a whole corpus in flat memory."""
+"""The metrics that are counted over the whole corpus, in memory that does not grow with it."""
 
 import heapq
 import math
 import time
 from collections import Counter
+from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from ..vocabulary import SPACE
-from .loading import Subject
+from .loading import LoadedTokenizer
 
 RENYI_ORDER = 2.5
 _WORST = 3
-# A shorter document is costly for no better reason than its length.
+# Shorter documents are not listed among the worst, since any very short text has many tokens per character.
 _SHORTEST_WORST = 20
 _EXCERPT = 160
 
@@ -50,9 +52,9 @@ class TextTally:
 
 
 class TokenTally:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self.counts = np.zeros(subject.size, np.int64)
+    def __init__(self, tokenizer: LoadedTokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.counts = np.zeros(tokenizer.size, np.int64)
         self.lengths: Counter[int] = Counter()
         self.exact = 0
         self.encoding_seconds = self.decoding_seconds = 0.0
@@ -61,9 +63,9 @@ class TokenTally:
 
     def add(self, texts: list[str]) -> None:
         start = time.process_time()
-        rows = self.subject.encode(texts)
+        rows = self.tokenizer.encode(texts)
         encoded = time.process_time()
-        decoded = self.subject.decode(rows)
+        decoded = self.tokenizer.decode(rows)
         self.encoding_seconds += encoded - start
         self.decoding_seconds += time.process_time() - encoded
         self.exact += sum(map(str.__eq__, texts, decoded))
@@ -77,29 +79,29 @@ class TokenTally:
         self.worst = heapq.nlargest(_WORST, {*self.worst, *costs})
 
     def metrics(self, text: TextTally) -> dict[str, float | None]:
-        subject, counts = self.subject, self.counts
+        tokenizer, counts = self.tokenizer, self.counts
         tokens, characters = int(counts.sum()), text.characters.total()
         used = np.flatnonzero(counts).tolist()
-        in_bytes = sum(counts[index] for index in used if subject.is_byte(index))
+        in_bytes = sum(counts[index] for index in used if tokenizer.is_byte(index))
         renyi = math.log2(((counts / tokens) ** RENYI_ORDER).sum()) / (1 - RENYI_ORDER) if tokens else None
         return {
             "documents": text.documents,
             "bytes": text.bytes,
             "characters": characters,
             "tokens": tokens,
-            "vocabulary_size": subject.size,
+            "vocabulary_size": tokenizer.size,
             "bytes_per_token": ratio(text.bytes, tokens),
             "characters_per_token": ratio(characters, tokens),
             "tokens_per_character": tokens / characters,
             "mean_length": tokens / text.documents,
             **{f"p{percent}_length": self._percentile(percent) for percent in (50, 90, 99)},
-            "unk_rate": ratio(0 if subject.unknown is None else counts[subject.unknown], tokens),
+            "unk_rate": ratio(0 if tokenizer.unknown is None else counts[tokenizer.unknown], tokens),
             "round_trip": self.exact / text.documents,
-            "byte_share": ratio(in_bytes, tokens) if subject.has_bytes else None,
-            "special_share": ratio(counts[subject.special].sum(), tokens),
-            "vocabulary_use": len(used) / subject.size,
+            "byte_share": ratio(in_bytes, tokens) if tokenizer.has_bytes else None,
+            "special_share": ratio(counts[tokenizer.special].sum(), tokens),
+            "vocabulary_use": len(used) / tokenizer.size,
             "entropy": entropy(counts) if tokens else None,
-            "renyi_efficiency": None if renyi is None else ratio(abs(renyi), math.log2(subject.size)),
+            "renyi_efficiency": None if renyi is None else ratio(abs(renyi), math.log2(tokenizer.size)),
             "encode_mb_per_second": ratio(text.bytes / 1e6, self.encoding_seconds),
             "decode_mb_per_second": ratio(text.bytes / 1e6, self.decoding_seconds),
         }
@@ -113,10 +115,22 @@ class TokenTally:
         """Characters with their frequency and their tokens (None if unknown), the most wasteful first."""
         characters = [character for character in text.characters if not character.isspace()]
         found: list[tuple[str, int, int | None]] = []
-        for character, ids in zip(characters, self.subject.encode(characters), strict=True):
-            cost = len(ids) - (len(ids) > 1 and self.subject.piece(ids[0]) == SPACE)
-            if self.subject.unknown in ids:
+        for character, ids in zip(characters, self.tokenizer.encode(characters), strict=True):
+            cost = len(ids) - (len(ids) > 1 and self.tokenizer.piece(ids[0]) == SPACE)
+            if self.tokenizer.unknown in ids:
                 found.append((character, text.characters[character], None))
             elif cost > 1:
                 found.append((character, text.characters[character], cost))
         return heapq.nlargest(count, found, key=lambda row: (row[2] is None, row[1] * ((row[2] or 2) - 1)))
+
+
+@dataclass
+class CorpusResults:
+    """One corpus under every tokenizer: the metrics, and what the report shows beside them."""
+
+    name: str
+    text: TextTally
+    tallies: list[TokenTally]
+    passages: list[str]
+    results: list[dict[str, Any]] = field(default_factory=list)
+    curves: list[list[tuple[int, float]]] = field(default_factory=list)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from typing import Any
 
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
@@ -12,29 +11,17 @@ from ..extras import require
 from ..files.output import FileOutput
 from ..progress import Progress, silent
 from . import health
-from .counters import TextTally, TokenTally
+from .counters import CorpusResults, TextTally, TokenTally
 from .footprint import footprint
 from .labels import GROUPS
 from .linguistic import File, boundary_metrics, parity, read_gold
-from .loading import Subject, Tokenizers, load_subjects, named
+from .loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers, named
 from .passages import Passages
 from .word_metrics import SAMPLE_CHARACTERS, WordSample
 
 _UNMEASURED_IMPACT = {
     metric.key + suffix: None for metric in GROUPS["Model impact"] for suffix in ("", "_sd")
 }
-
-
-@dataclass
-class Study:
-    """One corpus under every tokenizer: the metrics, and what the report shows beside them."""
-
-    name: str
-    text: TextTally
-    tallies: list[TokenTally]
-    passages: list[str]
-    results: list[dict[str, Any]] = field(default_factory=list)
-    curves: list[list[tuple[int, float]]] = field(default_factory=list)
 
 
 def evaluate(
@@ -48,12 +35,29 @@ def evaluate(
     impact_mb: float = 2.0,
     seeds: int = 3,
     html: File | None = None,
+    family: Families = None,
     trust_remote_code: bool = False,
     progress: Progress = silent,
 ) -> list[dict[str, Any]]:
-    """The metrics of each tokenizer on each corpus, as docs/evaluate.md defines them.
+    """Returns a dict of metrics for each tokenizer on each corpus. docs/evaluate.md defines them.
 
-    Several corpora are passed as a mapping from names. `encoding` is that of `gold` and `parallel`.
+    Args:
+        tokenizers: Folders, model files, Hub ids or loaded tokenizers: one, a list, or a mapping from names.
+        corpus: The text to measure on. Pass several as a mapping from names.
+        gold: A file of labelled words or morphemes, for the boundary scores.
+        parallel: Files of the same lines in several languages, for parity. The first is the reference.
+        encoding: The encoding of `gold` and `parallel`.
+        model_impact: Also train a small language model with each tokenizer. This needs torch.
+        impact_mb, seeds: How many megabytes of text that model gets, and how many times it is trained.
+        html: Where to write the report.
+        family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
+        trust_remote_code: Allow a tokenizer's own code to run.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> base, other = hf_tokext.evaluate(["base", "other"], "zh.txt")
+        >>> other["tokens"] < base["tokens"]
+        True
     """
     if seeds < 1 or not impact_mb > 0:
         raise TokextError("--seeds and --impact-mb must be over 0.")
@@ -68,34 +72,39 @@ def evaluate(
     inputs = [*corpora.values(), gold, *parallel]
     with nullcontext() if html is None else FileOutput(html, "evaluate", _is_report, inputs=inputs) as report:
         labelled = None if gold is None else read_gold(gold, encoding)
-        subjects = load_subjects(tokenizers, trust_remote_code=trust_remote_code)
-        own = [
-            boundary_metrics(subject, labelled) | _parity_metrics(ratios) | footprint(subject)
-            for subject, ratios in zip(subjects, parity(subjects, parallel, encoding), strict=True)
+        loaded = load_tokenizers(tokenizers, family=family, trust_remote_code=trust_remote_code)
+        corpus_independent = [
+            boundary_metrics(tokenizer, labelled) | _parity_metrics(ratios) | footprint(tokenizer)
+            for tokenizer, ratios in zip(loaded, parity(loaded, parallel, encoding), strict=True)
         ]
-        studies = []
+        impact_characters = int(impact_mb * 1e6) if model_impact else 0
+        per_corpus = []
         for name, texts in corpora.items():
-            study, for_model = _read(name, texts, subjects, int(impact_mb * 1e6) * model_impact, progress)
-            words = WordSample(study.passages)
-            impacts: list[Mapping[str, Any]] = [_UNMEASURED_IMPACT] * len(subjects)
+            measured, for_model = _read(name, texts, loaded, impact_characters, progress)
+            words = WordSample(measured.passages)
+            impacts: list[Mapping[str, Any]] = [_UNMEASURED_IMPACT] * len(loaded)
             if model_impact:
-                from .model_impact import Trial
+                from .model_impact import ImpactExperiment
 
-                trial = Trial(name, for_model, impact_mb)
-                runs = [trial.run(subject, seeds, progress) for subject in subjects]
-                impacts, study.curves = [metrics for metrics, _ in runs], [curve for _, curve in runs]
-            for tally, fixed, impact in zip(study.tallies, own, impacts, strict=True):
-                result: dict[str, Any] = {"tokenizer": tally.subject.name, "corpus": name}
-                result.update(tally.metrics(study.text) | words.metrics(tally.subject), **fixed, **impact)
-                verdicts = health.verdicts(result, study.text.characters, extendable=tally.subject.extendable)
+                experiment = ImpactExperiment(name, for_model, impact_mb)
+                runs = [experiment.run(tokenizer, seeds, progress) for tokenizer in loaded]
+                impacts, measured.curves = [metrics for metrics, _ in runs], [curve for _, curve in runs]
+            for tally, fixed, impact in zip(measured.tallies, corpus_independent, impacts, strict=True):
+                result: dict[str, Any] = {"tokenizer": tally.tokenizer.name, "corpus": name}
+                result.update(
+                    tally.metrics(measured.text) | words.metrics(tally.tokenizer), **fixed, **impact
+                )
+                verdicts = health.verdicts(
+                    result, measured.text.characters, extendable=tally.tokenizer.extendable
+                )
                 result.update(health.score(result), health=list(verdicts))
-                study.results.append(result)
-            studies.append(study)
+                measured.results.append(result)
+            per_corpus.append(measured)
         if report:
             from .report import render
 
-            report.write(render(subjects, studies).encode(errors="backslashreplace"))
-    return [study.results[place] for place in range(len(subjects)) for study in studies]
+            report.write(render(loaded, per_corpus).encode(errors="backslashreplace"))
+    return [measured.results[index] for index in range(len(loaded)) for measured in per_corpus]
 
 
 def _is_report(head: bytes) -> bool:
@@ -103,18 +112,18 @@ def _is_report(head: bytes) -> bool:
 
 
 def _parity_metrics(ratios: dict[str, Any] | None) -> dict[str, Any]:
-    """The worst is the dearest language over the cheapest, whichever is the reference."""
+    """The worst parity is the most tokens of any language over the fewest, whichever is the reference."""
     values = [*(ratios or {}).values()]
     return {"parity": ratios, "worst_parity": max(values) / min(values) if values and all(values) else None}
 
 
 def _read(
-    name: str, corpus: Corpus, subjects: list[Subject], model_characters: int, progress: Progress
-) -> tuple[Study, list[str]]:
-    text, tallies = TextTally(), [TokenTally(subject) for subject in subjects]
+    name: str, corpus: Corpus, tokenizers: list[LoadedTokenizer], model_characters: int, progress: Progress
+) -> tuple[CorpusResults, list[str]]:
+    text, tallies = TextTally(), [TokenTally(tokenizer) for tokenizer in tokenizers]
     samples = [Passages(size) for size in (SAMPLE_CHARACTERS, model_characters) if size]
     collectors: list[TextTally | TokenTally | Passages] = [text, *tallies, *samples]
     for batch in corpus.batches(1 << 18, progress, max_bytes=MAX_DOCUMENT_BYTES):
         for collector in collectors:
             collector.add(batch)
-    return Study(name, text, tallies, list(samples[0])), list(samples[-1])
+    return CorpusResults(name, text, tallies, list(samples[0])), list(samples[-1])

@@ -13,19 +13,19 @@ from ..runtime.tokenizer.engines import open_engine
 from ..runtime.tokenizer.settings import ClassSettings
 
 if TYPE_CHECKING:
-    from .loading import Subject
+    from .loading import LoadedTokenizer
 
 
-def footprint(subject: "Subject") -> dict[str, float | None]:
-    # Imported here, since the measuring process runs this file too and must stay bare.
+def footprint(tokenizer: "LoadedTokenizer") -> dict[str, float | None]:
+    # Imported here, since the measuring process runs this file too and must import as little as possible.
     from ..formats.serialise import model_bytes, runtime_settings
 
-    if subject.vocabulary:
-        settings, model = runtime_settings(subject.vocabulary), model_bytes(subject.vocabulary)
-    elif subject.tokenizer.is_fast:
+    if tokenizer.vocabulary:
+        settings, model = runtime_settings(tokenizer.vocabulary), model_bytes(tokenizer.vocabulary)
+    elif tokenizer.hf.is_fast:
         settings, model = (
             ClassSettings(engine="tokenizers"),
-            subject.tokenizer.backend_tokenizer.to_str().encode(),
+            tokenizer.hf.backend_tokenizer.to_str().encode(),
         )
     else:
         return {"load_seconds": None, "memory_mb": None}
@@ -35,16 +35,13 @@ def footprint(subject: "Subject") -> dict[str, float | None]:
 
 def _measure(settings: ClassSettings, model: bytes) -> dict[str, float]:
     words = settings.engine == "words"
-    library = import_module("..runtime.word_engine" if words else settings.engine, __package__)
+    library = import_module("..runtime.segmenters.word_engine" if words else settings.engine, __package__)
     process = psutil.Process()
     memory, start = process.memory_info().rss, time.process_time()
-    loaded = (
-        library.Tokenizer.from_buffer(model)
-        if settings.engine == "tokenizers"
-        else library.WordEngine(model)
-        if words
-        else open_engine(model, settings)
-    )
+    if settings.engine == "tokenizers":
+        loaded = library.Tokenizer.from_buffer(model)
+    else:
+        loaded = library.WordEngine(model) if words else open_engine(model, settings)
     figures = {
         "load_seconds": time.process_time() - start,
         "memory_mb": (process.memory_info().rss - memory) / 1e6,

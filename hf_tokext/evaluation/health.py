@@ -21,7 +21,7 @@ OTHER_BAND = (0.55, 1.0)
 
 WEIGHTS = {"basic": 0.30, "linguistic": 0.25, "model_impact": 0.35, "efficiency": 0.10}
 #: For each part, its metrics with the values that score 0 and 1.
-ENDS: dict[str, dict[str, tuple[float, float]]] = {
+SCALES: dict[str, dict[str, tuple[float, float]]] = {
     "basic": {
         "bytes_per_token": (1, 6),
         "unk_rate": (0.05, 0),
@@ -36,17 +36,17 @@ ENDS: dict[str, dict[str, tuple[float, float]]] = {
 
 
 def band(characters: Counter[str]) -> tuple[float, float]:
-    """The scripts' bands, weighted by their shares of the letters."""
+    """The good and bad tokens per character for this text: the mean of BANDS over its letters."""
     letters = "".join(filter(str.isalpha, characters))
     weighted = [
-        (sum(map(characters.__getitem__, regex.findall(rf"\p{{Script={script}}}", letters))), ends)
-        for script, ends in BANDS.items()
+        (sum(map(characters.__getitem__, regex.findall(rf"\p{{Script={script}}}", letters))), limits)
+        for script, limits in BANDS.items()
     ]
     total = sum(map(characters.__getitem__, letters))
     if not total:
         return OTHER_BAND
     weighted.append((total - sum(count for count, _ in weighted), OTHER_BAND))
-    good, bad = (sum(count * ends[side] for count, ends in weighted) / total for side in (0, 1))
+    good, bad = (sum(count * limits[side] for count, limits in weighted) / total for side in (0, 1))
     return good, bad
 
 
@@ -78,10 +78,10 @@ def verdicts(
 def score(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """The parts that were measured, and their weighted mean."""
     parts = {}
-    for part, ends in ENDS.items():
+    for part, limits in SCALES.items():
         scaled = [
             min(max((metrics[name] - worst) / (best - worst), 0.0), 1.0)
-            for name, (worst, best) in ends.items()
+            for name, (worst, best) in limits.items()
             if metrics[name] is not None
         ]
         if scaled:

@@ -66,7 +66,7 @@ class Cell(NamedTuple):
 
 
 def table(results: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, list[tuple[str, list[Cell]]]]]:
-    """Groups of rows for one corpus, with a cell for each tokenizer. What nobody measured is left out."""
+    """Groups of rows for one corpus, with a cell for each tokenizer. Unmeasured metrics are left out."""
     for group, metrics in GROUPS.items():
         rows = [
             (metric.label, _cells(metric, results))

@@ -12,12 +12,12 @@ from ..errors import TokextError
 from ..segmentation.labelled import read_labelled
 from ..segmentation.scores import agreement
 from .counters import ratio
-from .loading import Subject
+from .loading import LoadedTokenizer
 from .word_metrics import cuts
 
 File = str | os.PathLike[str]
 
-#: Finding a token's place without offsets is quadratic, and a longer line is no sentence.
+#: The longest gold sentence. Locating tokens without an offset mapping takes quadratic time.
 MAX_SENTENCE = 5000
 _STATED_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
 
@@ -45,7 +45,7 @@ def read_gold(path: File, encoding: str) -> list[Labelled]:
     for number, (text, words) in rows.items():
         if "".join(text.split()) != "".join(words):
             raise TokextError(
-                f"{path}, line {number}: the words do not spell {text[:40]!r}. Mend one of the two."
+                f"{path}, line {number}: the words do not spell {text[:40]!r}. Correct one of the two."
             )
         if len(text) > MAX_SENTENCE:
             raise TokextError(
@@ -54,11 +54,11 @@ def read_gold(path: File, encoding: str) -> list[Labelled]:
     return list(rows.values())
 
 
-def boundary_metrics(subject: Subject, gold: Sequence[Labelled] | None) -> dict[str, float | None]:
+def boundary_metrics(tokenizer: LoadedTokenizer, gold: Sequence[Labelled] | None) -> dict[str, float | None]:
     precision = recall = f1 = None
     if gold:
         texts = [text for text, _ in gold]
-        found = list(map(cuts, subject.tokens(texts), texts))
+        found = list(map(cuts, tokenizer.tokens(texts), texts))
         wanted = [set(accumulate(map(len, words[:-1]))) for _, words in gold]
         scores = agreement(wanted, found)
         precision = scores.precision / 100 if any(found) else None
@@ -67,18 +67,20 @@ def boundary_metrics(subject: Subject, gold: Sequence[Labelled] | None) -> dict[
     return {"boundary_precision": precision, "boundary_recall": recall, "boundary_f1": f1}
 
 
-def parity(subjects: Sequence[Subject], files: Sequence[File], encoding: str) -> list[dict[str, Any] | None]:
+def parity(
+    tokenizers: Sequence[LoadedTokenizer], files: Sequence[File], encoding: str
+) -> list[dict[str, Any] | None]:
     """For each tokenizer, each file's tokens over the first file's."""
     if not files:
-        return [None] * len(subjects)
+        return [None] * len(tokenizers)
     if len(files) < 2:
         raise TokextError("--parallel: give two files or more, the reference first.")
     tokens, lines = {}, []
     for file in files:
-        corpus, totals = Corpus(file, encoding=encoding), [0] * len(subjects)
+        corpus, totals = Corpus(file, encoding=encoding), [0] * len(tokenizers)
         for batch in corpus.batches(max_bytes=MAX_DOCUMENT_BYTES):
-            for place, subject in enumerate(subjects):
-                totals[place] += sum(map(len, subject.encode(batch)))
+            for index, tokenizer in enumerate(tokenizers):
+                totals[index] += sum(map(len, tokenizer.encode(batch)))
         tokens[os.fspath(file)] = totals
         lines.append(corpus.counts[0].documents)
         if lines[-1] != lines[0]:
@@ -88,6 +90,6 @@ def parity(subjects: Sequence[Subject], files: Sequence[File], encoding: str) ->
             )
     reference, *_ = tokens.values()
     return [
-        {name: ratio(totals[place], reference[place]) for name, totals in tokens.items()}
-        for place in range(len(subjects))
+        {name: ratio(totals[index], reference[index]) for name, totals in tokens.items()}
+        for index in range(len(tokenizers))
     ]

@@ -22,23 +22,25 @@ from ..vocabulary import SPACE, PieceType, Vocabulary
 
 #: Sources or loaded tokenizers; a mapping gives them names.
 Tokenizers = Source | Sequence[Any] | Mapping[str, Any]
+#: One family for the tokenizers whose files do not tell theirs, or families by tokenizer name.
+Families = str | Mapping[str, str] | None
 
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 
 
 class Token(NamedTuple):
-    """With the characters that it stands for. Tokens that share a character all cover it."""
+    """An id and its span in the text. When a character is split into tokens, each of them spans it."""
 
     id: int
     start: int
     end: int
 
 
-class Subject:
-    """`vocabulary` is None for a tokenizer whose files we do not read."""
+class LoadedTokenizer:
+    """`hf` is the transformers tokenizer. `vocabulary` is None where we did not read its files ourselves."""
 
     def __init__(self, name: str, tokenizer: Any, vocabulary: Vocabulary | None) -> None:
-        self.name, self.tokenizer, self.vocabulary = name, tokenizer, vocabulary
+        self.name, self.hf, self.vocabulary = name, tokenizer, vocabulary
         self.size = len(tokenizer)
         self.extendable = vocabulary is not None and not uneditable_kind(vocabulary)
         self.unknown: int | None = tokenizer.unk_token_id
@@ -55,7 +57,7 @@ class Subject:
 
     def _call(self, texts: list[str], **options: Any) -> Any:
         try:
-            return self.tokenizer(
+            return self.hf(
                 texts, add_special_tokens=False, return_attention_mask=False, verbose=False, **options
             )
         except ValueError as error:
@@ -63,12 +65,12 @@ class Subject:
 
     def decode(self, rows: list[list[int]]) -> list[str]:
         options = {"skip_special_tokens": False, "clean_up_tokenization_spaces": False}
-        return self.tokenizer.batch_decode(rows, **options) if rows else []
+        return self.hf.batch_decode(rows, **options) if rows else []
 
     def piece(self, index: int) -> str:
         if self.vocabulary:
             return self.vocabulary.readable(index)
-        return str(self.tokenizer.convert_ids_to_tokens(index))
+        return str(self.hf.convert_ids_to_tokens(index))
 
     @cached_property
     def pieces(self) -> list[str]:
@@ -77,7 +79,7 @@ class Subject:
     @cached_property
     def fingerprint(self) -> str:
         """The same whether the tokenizer was read from its files or passed loaded."""
-        return sha256(json.dumps(sorted(self.tokenizer.get_vocab().items())).encode()).hexdigest()
+        return sha256(json.dumps(sorted(self.hf.get_vocab().items())).encode()).hexdigest()
 
     def is_byte(self, index: int) -> bool:
         """A fallback byte, or a byte-level piece that is no whole text."""
@@ -93,10 +95,10 @@ class Subject:
         return "<0x80>" in self.pieces
 
     def tokens(self, texts: list[str]) -> list[list[Token]]:
-        """For short texts: without offsets, the work grows with the square of their length."""
+        """The tokens with their spans. Only for short texts: a slow tokenizer takes quadratic time."""
         if not texts:
             return []
-        if self.tokenizer.is_fast:
+        if self.hf.is_fast:
             batch = self._call(texts, return_offsets_mapping=True)
             rows, spans = batch["input_ids"], batch["offset_mapping"]
         else:
@@ -127,14 +129,14 @@ class Subject:
 
 
 def _alignment(decoded: str, text: str) -> Sequence[int]:
-    """For each place in what a lossy tokenizer gives back, the place in the text."""
+    """Maps each position in the output of a lossy tokenizer to a position in the original text."""
     if len(decoded) == len(text):
         return range(len(text) + 1)
-    solid = [place for place, character in enumerate(text) if not character.isspace()]
+    non_space = [place for place, character in enumerate(text) if not character.isspace()]
     places: list[int] = []
-    if len(solid) == len("".join(decoded.split())):
-        # Only whitespace came or went, beside characters that were folded one for one.
-        following, end = iter(solid), 0
+    if len(non_space) == len("".join(decoded.split())):
+        # Only whitespace was added or dropped, so the other characters correspond one to one.
+        following, end = iter(non_space), 0
         for character in decoded:
             places.append(end if character.isspace() else next(following))
             end = end if character.isspace() else places[-1] + 1
@@ -160,17 +162,43 @@ def named(values: Any, name: Any) -> dict[str, Any]:
     return result
 
 
-def load_subjects(tokenizers: Tokenizers, *, trust_remote_code: bool = False) -> list[Subject]:
+def load_tokenizers(
+    tokenizers: Tokenizers, *, family: Families = None, trust_remote_code: bool = False
+) -> list[LoadedTokenizer]:
     sources = named(tokenizers, lambda loaded: getattr(loaded, "name_or_path", "") or type(loaded).__name__)
     if not sources:
         raise TokextError("No tokenizer: name a folder, a model file or a Hub id.")
-    return [_load(name, source, trust_remote_code) for name, source in sources.items()]
+    families = dict(family) if isinstance(family, Mapping) else {}
+    if unknown := families.keys() - sources.keys():
+        raise TokextError(f"--family: {min(unknown)} is not among the tokenizers {', '.join(sources)}.")
+    if isinstance(family, str) and len(sources) == 1:
+        families = dict.fromkeys(sources, family)
+    loaded = []
+    for name, source in sources.items():
+        try:
+            loaded.append(_load(name, source, families.get(name), trust_remote_code))
+        except TokextError as error:
+            # The errors that a family can cure are those that name the flag.
+            if "--family" not in str(error):
+                raise
+            if name in families or not isinstance(family, str):
+                raise TokextError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
+            families[name] = family
+            loaded.append(_load(name, source, family, trust_remote_code))
+    if isinstance(family, str) and not families:
+        raise TokextError(
+            f"No tokenizer needs a family. To set one anyway, pass --family TOKENIZER={family}."
+        )
+    for tokenizer in loaded:
+        if tokenizer.name in families and tokenizer.vocabulary is None:
+            raise TokextError(f"{tokenizer.name}: transformers loads this tokenizer. Leave out --family.")
+    return loaded
 
 
-def _load(name: str, source: Any, trust: bool) -> Subject:
+def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedTokenizer:
     # Anything else that is no path, such as None or a set, is refused by locate.
     if hasattr(source, "batch_decode"):
-        return Subject(name, source, None)
+        return LoadedTokenizer(name, source, None)
     path = locate(source)
     configs = Configs.read(path) if path.is_dir() else Configs()
     config = configs.tokenizer
@@ -184,20 +212,14 @@ def _load(name: str, source: Any, trust: bool) -> Subject:
     if not foreign and (not (config or configs.model) or has_readable_model(path, configs)):
         from ..folders.classes import exact_tokenizer
 
-        try:
-            vocabulary = read_vocabulary(path, words=True)
-        except TokextError as error:
-            # With several tokenizers on one command line, there is no --family here.
-            raise TokextError(
-                f"{error}" + " Do that with `hf-tokext convert` first." * ("--family" in str(error))
-            ) from None
-        return Subject(name, exact_tokenizer(vocabulary), vocabulary)
+        vocabulary = read_vocabulary(path, family=family, words=True)
+        return LoadedTokenizer(name, exact_tokenizer(vocabulary), vocabulary)
 
     from transformers import AutoTokenizer
 
     try:
         loaded = AutoTokenizer.from_pretrained(os.path.expanduser(source), trust_remote_code=trust)
-        return Subject(name, loaded, None)
+        return LoadedTokenizer(name, loaded, None)
     except Exception as error:  # whatever a foreign folder makes transformers raise
         cause = " ".join(str(error).split())[:200]
         raise TokextError(f"{name}: transformers cannot load it ({cause}). Try `hf-tokext check`.") from None

@@ -12,7 +12,7 @@ from torch import nn
 from ..errors import TokextError
 from ..progress import Progress
 from .counters import flat
-from .loading import Subject, lost_bytes
+from .loading import LoadedTokenizer, lost_bytes
 
 MIN_BYTES = 20_000
 _WIDTH, _LAYERS, _HEADS = 64, 2, 2
@@ -28,8 +28,8 @@ class _Model(nn.Module):
     def __init__(self, size: int, seen: int, length: int) -> None:
         super().__init__()
         # Ids that training never shows would keep their random rows anyway, so they share one.
-        self.tokens, self.places = nn.Embedding(seen + 2, _WIDTH), nn.Embedding(length, _WIDTH)
-        for table in (self.tokens, self.places):
+        self.tokens, self.positions = nn.Embedding(seen + 2, _WIDTH), nn.Embedding(length, _WIDTH)
+        for table in (self.tokens, self.positions):
             nn.init.normal_(table.weight, std=0.05)
         layer = nn.TransformerEncoderLayer(_WIDTH, _HEADS, 4 * _WIDTH, 0.0, batch_first=True, norm_first=True)
         self.body = nn.TransformerEncoder(layer, _LAYERS, nn.LayerNorm(_WIDTH), enable_nested_tensor=False)
@@ -38,12 +38,12 @@ class _Model(nn.Module):
         self.seen = seen
 
     def forward(self, rows: Sequence[torch.Tensor]) -> torch.Tensor:
-        """The rows' information in bits, each read from a start token."""
+        """The total negative log-likelihood of the rows in bits. Each row follows a start token."""
         targets = nn.utils.rnn.pad_sequence(list(rows), batch_first=True, padding_value=-1)
         inputs = nn.functional.pad(targets[:, :-1].clamp(0, self.seen), (1, 0), value=self.seen + 1)
         length = inputs.shape[1]
         mask = nn.Transformer.generate_square_subsequent_mask(length, device=inputs.device)
-        hidden = self.body(self.tokens(inputs) + self.places.weight[:length], mask, is_causal=True)
+        hidden = self.body(self.tokens(inputs) + self.positions.weight[:length], mask, is_causal=True)
         real = targets >= 0
         return -self.head(hidden[real], targets[real]).output.sum() / math.log(2)
 
@@ -52,14 +52,14 @@ def _size(texts: Sequence[str]) -> int:
     return len("".join(texts).encode())
 
 
-def _batches(texts: Sequence[str], chance: np.random.Generator) -> list[list[int]]:
-    """Of passages that are alike in size, which saves padding. No tokenizer has a say in them."""
-    order = sorted(chance.permutation(len(texts)).tolist(), key=lambda row: len(texts[row].encode()) // 16)
+def _batches(texts: Sequence[str], rng: np.random.Generator) -> list[list[int]]:
+    """Groups passages of similar size in bytes, to save padding. Every tokenizer gets the same batches."""
+    order = sorted(rng.permutation(len(texts)).tolist(), key=lambda row: len(texts[row].encode()) // 16)
     batches = [order[start : start + _BATCH] for start in range(0, len(order), _BATCH)]
-    return [batches[place] for place in chance.permutation(len(batches))]
+    return [batches[place] for place in rng.permutation(len(batches))]
 
 
-class Trial:
+class ImpactExperiment:
     """`passages` are in random order. The first `megabytes` are used, a twentieth of them held out."""
 
     def __init__(self, corpus: str, passages: Sequence[str], megabytes: float) -> None:
@@ -73,22 +73,22 @@ class Trial:
         self.held = math.ceil(len(self.texts) * _HELD_OUT_SHARE)
 
     def run(
-        self, subject: Subject, seeds: int, progress: Progress
+        self, tokenizer: LoadedTokenizer, seeds: int, progress: Progress
     ) -> tuple[dict[str, float | None], list[tuple[int, float]]]:
         """The metrics, and the mean curve of held-out bits per byte over the bytes trained on."""
-        encoded = subject.encode(self.texts)
-        counts = np.bincount(flat(encoded[self.held :]), minlength=subject.size)
+        encoded = tokenizer.encode(self.texts)
+        counts = np.bincount(flat(encoded[self.held :]), minlength=tokenizer.size)
         ranks = np.argsort(np.argsort(-counts, kind="stable"))
         device = "cuda" if torch.cuda.is_available() else "cpu"
         rows = [torch.tensor(ranks[ids], device=device) for ids in encoded]
-        # What the tokenizer loses, the model is never asked for. It is charged at 8 bits a byte.
-        lost = 8 * sum(map(lost_bytes, self.texts, subject.decode(encoded[: self.held])))
+        # The model never has to predict text that the tokenizer loses, so that is charged at 8 bits a byte.
+        lost = 8 * sum(map(lost_bytes, self.texts, tokenizer.decode(encoded[: self.held])))
         runs = []
         for seed in range(seeds):
-            progress(f"Training with {subject.name}", seed, seeds)
+            progress(f"Training with {tokenizer.name}", seed, seeds)
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
-                model = _Model(subject.size, int((counts > 0).sum()), max(map(len, rows))).to(device)
+                model = _Model(tokenizer.size, int((counts > 0).sum()), max(map(len, rows))).to(device)
             runs.append(self._train(model, rows, lost, seed))
         metrics: dict[str, float | None] = {}
         for name in runs[0][0]:
@@ -109,7 +109,7 @@ class Trial:
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min((step + 1) / (0.05 * steps), 1.05 - step / steps, 1)
         )
-        marks = {math.ceil(steps * (point + 1) / _CHECKPOINTS) for point in range(_CHECKPOINTS)}
+        checkpoints = {math.ceil(steps * (point + 1) / _CHECKPOINTS) for point in range(_CHECKPOINTS)}
         curve, norms, seen = [], [], 0
         for step, batch in enumerate(batches, start=1):
             size = _size([texts[row] for row in batch])
@@ -120,7 +120,7 @@ class Trial:
                 optimizer.step()
             schedule.step()
             seen += size
-            if step in marks:
+            if step in checkpoints:
                 with torch.no_grad():
                     bits = sum(float(model(held[start : start + 64])) for start in range(0, len(held), 64))
                 curve.append((seen, (bits + lost) / _size(self.texts[: self.held])))
@@ -134,7 +134,7 @@ class Trial:
 
 
 def _reached(curve: list[tuple[int, float]], level: float) -> float:
-    """The bytes at which the curve first comes down to `level`, between checkpoints along a line."""
+    """The bytes at which the curve first comes down to `level`, interpolated between checkpoints."""
     place = next(place for place, (_, bits) in enumerate(curve) if bits <= level)
     if place == 0:
         return curve[0][0]

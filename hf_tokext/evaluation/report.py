@@ -11,9 +11,9 @@ from markupsafe import Markup
 
 from .. import __version__, charts
 from ..text import printable
-from .evaluate import Study
+from .counters import CorpusResults
 from .labels import score_basis, short_names, table
-from .loading import Subject, Token
+from .loading import LoadedTokenizer, Token
 
 _PASSAGES = 2
 _CHARACTERS = 16
@@ -29,7 +29,7 @@ class Run(NamedTuple):
 
 
 def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[Run]:
-    """They always cover the whole text. What the tokenizer skips goes with the token after it."""
+    """Splits all of `text` into runs. Characters that the tokenizer drops join the run after them."""
     start = end = 0
     ids: list[int] = []
     # A dummy space spells nothing, and would make the first character look split.
@@ -48,15 +48,15 @@ def _visible(text: str) -> str:
     return "".join(marks.get(character) or printable(character) for character in text)
 
 
-def _passages(study: Study, subjects: Sequence[Subject]) -> list[list[dict[str, Any]]]:
-    texts = sorted(study.passages[: _PASSAGES * 4], key=len, reverse=True)[:_PASSAGES]
-    rows = [subject.tokens(texts) for subject in subjects]
+def _passages(measured: CorpusResults, tokenizers: Sequence[LoadedTokenizer]) -> list[list[dict[str, Any]]]:
+    texts = sorted(measured.passages[: _PASSAGES * 4], key=len, reverse=True)[:_PASSAGES]
+    rows = [tokenizer.tokens(texts) for tokenizer in tokenizers]
     return [
         [
-            {"count": len(tokens[place]), "runs": list(runs(text, tokens[place], subject.unknown))}
-            for subject, tokens in zip(subjects, rows, strict=True)
+            {"count": len(tokens[index]), "runs": list(runs(text, tokens[index], tokenizer.unknown))}
+            for tokenizer, tokens in zip(tokenizers, rows, strict=True)
         ]
-        for place, text in enumerate(texts)
+        for index, text in enumerate(texts)
     ]
 
 
@@ -66,41 +66,45 @@ def _length_curve(lengths: Counter[int]) -> list[tuple[float, float]]:
     return [(values[int(np.searchsorted(reached, percent))], percent) for percent in range(1, 100)]
 
 
-def _charts(study: Study, names: list[str]) -> dict[str, Markup]:
+def _charts(measured: CorpusResults, names: list[str]) -> dict[str, Markup]:
     def bars(key: str, form: str) -> str:
-        return charts.bars(names, [result[key] or 0 for result in study.results], form)
+        return charts.bars(names, [result[key] or 0 for result in measured.results], form)
 
-    lengths = {name: _length_curve(tally.lengths) for name, tally in zip(names, study.tallies, strict=True)}
+    lengths = {
+        name: _length_curve(tally.lengths) for name, tally in zip(names, measured.tallies, strict=True)
+    }
     drawn = {
         "Tokens (fewer is better)": bars("tokens", ",d"),
         "Words in one token": bars("single_token_word_share", ".0%"),
         "Documents that fit a length": charts.lines(lengths, "tokens", "% of documents"),
     }
-    if study.curves:
-        curves = dict(zip(names, study.curves, strict=True))
+    if measured.curves:
+        curves = dict(zip(names, measured.curves, strict=True))
         drawn["A small model's learning"] = charts.lines(curves, "bytes trained on", "held-out bits per byte")
     # matplotlib has escaped the names.
     return {title: Markup(svg) for title, svg in drawn.items()}
 
 
-def _additions(subjects: Sequence[Subject], studies: Sequence[Study]) -> Iterator[dict[str, Any]]:
-    first = set(subjects[0].pieces)
-    for place, subject in enumerate(subjects[1:], start=1):
-        counts = np.sum([study.tallies[place].counts for study in studies], axis=0)
-        new = [index for index, piece in enumerate(subject.pieces) if piece not in first]
+def _additions(
+    tokenizers: Sequence[LoadedTokenizer], per_corpus: Sequence[CorpusResults]
+) -> Iterator[dict[str, Any]]:
+    first = set(tokenizers[0].pieces)
+    for position, tokenizer in enumerate(tokenizers[1:], start=1):
+        counts = np.sum([measured.tallies[position].counts for measured in per_corpus], axis=0)
+        new = [index for index, piece in enumerate(tokenizer.pieces) if piece not in first]
         used = sorted((index for index in new if counts[index]), key=lambda index: -counts[index])
         yield {
-            "place": place,
+            "place": position,
             "added": len(new),
-            "lacking": len(first - set(subject.pieces)),
+            "lacking": len(first - set(tokenizer.pieces)),
             "used": len(used),
             "share": counts[new].sum() / max(counts.sum(), 1),
-            "pieces": [(subject.pieces[index], counts[index]) for index in used[:_ADDITIONS]],
+            "pieces": [(tokenizer.pieces[index], counts[index]) for index in used[:_ADDITIONS]],
         }
 
 
-def render(subjects: Sequence[Subject], studies: Sequence[Study]) -> str:
-    names = short_names([subject.name for subject in subjects])
+def render(tokenizers: Sequence[LoadedTokenizer], per_corpus: Sequence[CorpusResults]) -> str:
+    names = short_names([tokenizer.name for tokenizer in tokenizers])
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -112,21 +116,24 @@ def render(subjects: Sequence[Subject], studies: Sequence[Study]) -> str:
     sections = [
         {
             "name": name,
-            "results": study.results,
-            "table": list(table(study.results)),
-            "basis": score_basis(study.results[0]),
-            "charts": _charts(study, names),
-            "passages": _passages(study, subjects),
+            "results": measured.results,
+            "table": list(table(measured.results)),
+            "basis": score_basis(measured.results[0]),
+            "charts": _charts(measured, names),
+            "passages": _passages(measured, tokenizers),
             "worst": [
-                (tally.worst, tally.worst_characters(study.text, _CHARACTERS)) for tally in study.tallies
+                (tally.worst, tally.worst_characters(measured.text, _CHARACTERS))
+                for tally in measured.tallies
             ],
         }
-        for name, study in zip(short_names([study.name for study in studies]), studies, strict=True)
+        for name, measured in zip(
+            short_names([measured.name for measured in per_corpus]), per_corpus, strict=True
+        )
     ]
     return environment.get_template("report.html").render(
         names=names,
         colours=list(map(charts.colour, range(len(names)))),
         sections=sections,
-        additions=list(_additions(subjects, studies)),
+        additions=list(_additions(tokenizers, per_corpus)),
         version=__version__,
     )

@@ -11,7 +11,7 @@ import regex
 from icu4py.breakers import WordBreaker
 
 from .counters import entropy, ratio
-from .loading import Subject, Token
+from .loading import LoadedTokenizer, Token
 
 SAMPLE_CHARACTERS = 50_000
 _PROBED_WORDS = 400
@@ -25,7 +25,7 @@ class Word(NamedTuple):
 
 
 def cuts(tokens: list[Token], text: str) -> set[int]:
-    """Where one token ends and the next begins, in characters that are not whitespace. Never inside one."""
+    """Token boundaries, as offsets into the text without its whitespace. A split character has none."""
     before = np.cumsum([0, *(not character.isspace() for character in text)]).tolist()
     places = {before[left.end] for left, right in pairwise(tokens) if left.end <= right.start}
     return places - {0, before[-1]}
@@ -54,29 +54,29 @@ class WordSample:
                 if any(map(str.isalnum, text[start:end])):
                     self.words.append(Word(row, start, end))
 
-    def metrics(self, subject: Subject) -> dict[str, float | None]:
-        tokens = subject.tokens(self.texts)
+    def metrics(self, tokenizer: LoadedTokenizer) -> dict[str, float | None]:
+        tokens = tokenizer.tokens(self.texts)
         covering = [_covering(tokens[row], start, end) for row, start, end in self.words]
         total = sum(map(len, tokens))
-        unknown = sum(any(token.id == subject.unknown for token in each) for each in covering)
-        whole = sum(len(each) == 1 and each[0].id != subject.unknown for each in covering)
+        unknown = sum(any(token.id == tokenizer.unknown for token in each) for each in covering)
+        whole = sum(len(each) == 1 and each[0].id != tokenizer.unknown for each in covering)
         return {
             "tokens_per_word": total / len(covering) if covering else None,
             "unk_word_share": ratio(unknown, len(covering)),
             "single_token_word_share": ratio(whole, len(covering)),
             "continuation_share": ratio(sum(len(each[1:]) for each in covering), total) if covering else None,
-            "consistency": self._consistency(subject, tokens),
-            "information_kept": self._information(subject),
+            "consistency": self._consistency(tokenizer, tokens),
+            "information_kept": self._information(tokenizer),
         }
 
-    def _consistency(self, subject: Subject, tokens: list[list[Token]]) -> float | None:
+    def _consistency(self, tokenizer: LoadedTokenizer, tokens: list[list[Token]]) -> float | None:
         long = [word for word in self.words if word.end - word.start > 1]
         kept = []
         probes = [
             (word, list(self._variants(word)))
             for word in islice(long, 0, None, -(-len(long) // _PROBED_WORDS) or 1)
         ]
-        results = iter(subject.tokens([text for _, variants in probes for text, _ in variants]))
+        results = iter(tokenizer.tokens([text for _, variants in probes for text, _ in variants]))
         for (row, start, end), variants in probes:
             alone, *others = [_inner_cuts(next(results), at, at + end - start) for _, at in variants]
             kept += [each == alone for each in (*others, _inner_cuts(tokens[row], start, end))]
@@ -93,9 +93,11 @@ class WordSample:
         if swapped != text and len(swapped) == len(text):
             yield space + swapped, len(space)
 
-    def _information(self, subject: Subject) -> float | None:
-        """The ids are a function of the segment, so I(X;Y) is H(Y)."""
+    def _information(self, tokenizer: LoadedTokenizer) -> float | None:
+        """Mutual information of segments and ids, over the entropy of segments. The ids are a function
+        of the segment, so the mutual information is the entropy of the ids.
+        """
         encodings: Counter[tuple[int, ...]] = Counter()
-        for ids, count in zip(subject.encode([*self.segments]), self.segments.values(), strict=True):
+        for ids, count in zip(tokenizer.encode([*self.segments]), self.segments.values(), strict=True):
             encodings[tuple(ids)] += count
         return ratio(*(entropy(np.array([*counts.values()])) for counts in (encodings, self.segments)))

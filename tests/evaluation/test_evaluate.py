@@ -11,7 +11,7 @@ from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
 from hf_tokext import GLMTokenizerFast, TokextError, evaluate, train
 from hf_tokext.evaluation import health
-from hf_tokext.evaluation.loading import load_subjects
+from hf_tokext.evaluation.loading import load_tokenizers
 from hf_tokext.evaluation.passages import Passages
 from hf_tokext.evaluation.word_metrics import WordSample, cuts
 from tests.support.tiny import TEXT
@@ -102,7 +102,7 @@ def test_words_in_chinese_and_japanese():
 @pytest.mark.parametrize("name", ["chatglm-6b", "chatglm3-6b", "glm-4-9b-chat"])
 def test_places_found_by_decoding_equal_offsets(converted, name):
     folder, chance = converted(name, "fast"), random.Random(0)
-    exact, fast = load_subjects([folder, GLMTokenizerFast.from_pretrained(folder)])
+    exact, fast = load_tokenizers([folder, GLMTokenizerFast.from_pretrained(folder)])
     words = ["the", " ", "a", "你好", "，", "龘a", "😊a", "\n", "世界", "ＡＢ"]
     texts = ["".join(chance.choices(words, k=12)).strip() for _ in range(100)]
     assert list(map(cuts, exact.tokens(texts), texts)) == list(map(cuts, fast.tokens(texts), texts))

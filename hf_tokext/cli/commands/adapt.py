@@ -6,9 +6,10 @@ from ...errors import TokextError
 from .. import corpus_options as co
 from ..options import Family, Output, Tokenizer, TrustRemoteCode
 from ..progress import progress_bar
-from ..terminal import print_folder, printable
+from ..terminal import print_folder, print_notes
 
 
+@co.corpus_flags()
 def adapt(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A model's folder or Hub id, with its own tokenizer.")
@@ -30,12 +31,8 @@ def adapt(
         int, typer.Option(metavar="N", help="Add spare rows up to a multiple of N, such as 64.")
     ] = 1,
     trust_remote_code: TrustRemoteCode = False,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    weights: co.Weights = None,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
     family: Family = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a model that DIR already holds.")
@@ -48,20 +45,8 @@ def adapt(
         )
 
     from ...adapting.adapt import adapt
-    from ...corpus import Corpus
 
-    texts = None
-    if corpus:
-        texts = Corpus(
-            *corpus,
-            *(more or ()),
-            text_column=text_column,
-            documents=documents,
-            encoding=encoding,
-            weights=weights,
-            max_documents=max_documents,
-            skip_bad=skip_bad,
-        )
+    texts = read(*corpus, *(more or ())) if corpus else None
     with progress_bar() as progress:
         result = adapt(
             model,
@@ -79,13 +64,12 @@ def adapt(
     head = "tied to the head" if result.tied else "not tied"
     print(f"Tokens: {result.kept:,} kept, {result.added:,} new, {result.dropped:,} dropped.")
     print(f"Embedding rows, {head}: {result.old_rows:,} before, {result.rows:,} now.")
-    if texts is not None and (fit := result.fit):
+    if fit := result.fit:
         co.print_corpus(texts)
         print(f"Fitted the new rows on {fit.tokens:,} tokens ({fit.device}).")
         print(f"Bits per byte on {co.format_bytes(fit.held_out_bytes)} of held-out text:")
         print(f"  base    {fit.base:.3f}\n  start   {fit.start:.3f}\n  result  {fit.result:.3f}")
     elif result.added:
         print("The new rows start from the old tokens that spell them. --corpus makes them much better.")
-    for note in result.notes:
-        print(f"Note: {printable(note)}")
+    print_notes(result.notes)
     print_folder(result.folder)

@@ -5,9 +5,10 @@ import typer
 from .. import corpus_options as co
 from ..options import Family, Output, Tokenizer
 from ..progress import progress_bar
-from ..terminal import printable
+from ..terminal import plural, print_notes, printable
 
 
+@co.corpus_flags()
 def encode(
     tokenizer: Tokenizer,
     corpus: co.Corpora,
@@ -35,30 +36,17 @@ def encode(
             metavar="NAME", help="Such as sentencepiece or gigatoken. Default: the fastest in a trial."
         ),
     ] = None,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    weights: co.Weights = None,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
     family: Family = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Discard what an earlier run left in DIR, and start anew.")
     ] = False,
 ) -> None:
     """Tokenize a whole corpus into shards, with exact ids. Run it again to go on after a failure."""
-    from ...corpus import Corpus
     from ...encoding.encode import encode
 
-    texts = Corpus(
-        *corpus,
-        text_column=text_column,
-        documents=documents,
-        encoding=encoding,
-        weights=weights,
-        max_documents=max_documents,
-        skip_bad=skip_bad,
-    )
+    texts = read(*corpus)
     with progress_bar() as progress:
         result = encode(
             tokenizer,
@@ -77,12 +65,11 @@ def encode(
         )
 
     co.print_corpus(texts)
-    for note in result.notes:
-        print(f"Note: {note}")
+    print_notes(result.notes)
     if result.engines:
         used = sorted(result.engines.items(), key=lambda item: -item[1])
         print("Encoded with", ", ".join(f"{name} ({co.format_bytes(size)})" for name, size in used))
-    rows = f"{result.rows:,} row{'s' * (result.rows != 1)}"
+    rows = plural(result.rows, "row")
     if pack:
         rows += f" of {pack:,}; the last {result.dropped:,} did not fill one"
     print(f"{printable(str(result.path))} holds {result.tokens:,} tokens in {rows}.")

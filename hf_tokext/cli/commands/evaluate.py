@@ -7,16 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from .. import corpus_options as co
-from ..options import Tokenizers, TrustRemoteCode
+from ..options import Families, Tokenizers, TrustRemoteCode, parse_families
 from ..progress import progress_bar
 from ..terminal import print_table, printable
 
 
+@co.corpus_flags(without=("weights",))
 def evaluate(
     tokenizers: Tokenizers,
-    corpus: Annotated[
-        list[str], typer.Option("--corpus", metavar="CORPUS", help=f"{co.CORPUS_HELP} Repeat it.")
-    ],
+    corpus: co.CorpusOption,
     as_json: Annotated[bool, typer.Option("--json", help="Print only a JSON list of the metrics.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report.")] = None,
     gold: Annotated[
@@ -34,38 +33,26 @@ def evaluate(
     impact_mb: Annotated[float, typer.Option(metavar="MB", help="How much text that model gets.")] = 2.0,
     seeds: Annotated[int, typer.Option(metavar="N", help="How many times it is trained.")] = 3,
     trust_remote_code: TrustRemoteCode = False,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
+    family: Families = None,
 ) -> None:
     """Measure and compare tokenizers on corpora."""
-    from ...corpus import Corpus
     from ...evaluation.evaluate import evaluate
 
-    corpora = {
-        source: Corpus(
-            source,
-            text_column=text_column,
-            documents=documents,
-            encoding=encoding,
-            max_documents=max_documents,
-            skip_bad=skip_bad,
-        )
-        for source in corpus
-    }
+    corpora = {source: read(source) for source in corpus}
     with progress_bar() as progress:
         results = evaluate(
             tokenizers,
             corpora,
             gold=gold,
             parallel=parallel or (),
-            encoding=encoding,
+            encoding=read.encoding,
             model_impact=model_impact,
             impact_mb=impact_mb,
             seeds=seeds,
             html=html,
+            family=parse_families(family),
             trust_remote_code=trust_remote_code,
             progress=progress,
         )

@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -8,9 +7,10 @@ from ..editing_options import Base, Eval, Protect, print_added, print_comparison
 from ..options import AutoClass, Family, Output, Overwrite
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
-from ..terminal import print_folder, printable
+from ..terminal import print_folder, print_notes, printable
 
 
+@co.corpus_flags()
 def extend(
     base: Base,
     corpus: co.Corpora,
@@ -26,26 +26,20 @@ def extend(
         bool, typer.Option("--join-digits", help="Let digits into pieces, though the base keeps them apart.")
     ] = False,
     segmenter: Segmenter = None,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    weights: co.Weights = None,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
     family: Family = None,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Learn new pieces from a corpus and add them to a tokenizer. No old id moves."""
-    from ...corpus import Corpus, read_words
+    from ...corpus import read_words
     from ...editing.extend import extend
-    from ...editing.rules import MODES
 
-    read = partial(Corpus, text_column=text_column, documents=documents, encoding=encoding, skip_bad=skip_bad)
-    texts = read(*corpus, weights=weights, max_documents=max_documents)
-    held_out = read(eval_corpus) if eval_corpus else None
-    protected = read(protect) if protect and protect not in MODES else None
-    terms = read_words(words, encoding=encoding)
+    texts = read(*corpus)
+    held_out = read.whole(eval_corpus)
+    protected = read.protected(protect)
+    terms = read_words(words, encoding=read.encoding)
     with progress_bar() as progress:
         result = extend(
             base,
@@ -64,8 +58,7 @@ def extend(
             progress=progress,
         )
 
-    for each in filter(None, (texts, protected, held_out)):
-        co.print_corpus(each)
+    co.print_corpus(texts, protected, held_out)
     print_added(result.first_id, result.pieces)
     if terms:
         made = len(terms) - len(result.refused_words)
@@ -75,6 +68,5 @@ def extend(
     for term, reason in result.refused_words.items():
         print(f"  Not one token: {printable(term)} {reason}.")
     print_comparison(result.comparison)
-    for note in result.notes:
-        print(f"Note: {note}")
+    print_notes(result.notes)
     print_folder(result.folder)

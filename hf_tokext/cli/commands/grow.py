@@ -1,4 +1,3 @@
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from ...growing.grow import Growth
 
 
+@co.corpus_flags()
 def grow(
     base: Annotated[
         str, typer.Argument(metavar="BASE", help="The first base, or the last folder that this state wrote.")
@@ -39,23 +39,17 @@ def grow(
     ] = False,
     protect: Protect = None,
     segmenter: Segmenter = None,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    weights: co.Weights = None,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
     family: Family = None,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Watch a new batch of text, and add its frequent new pieces when that pays."""
-    from ...corpus import Corpus
     from ...growing.grow import grow
 
-    read = partial(Corpus, text_column=text_column, documents=documents, encoding=encoding, skip_bad=skip_bad)
-    texts = read(*corpus, weights=weights, max_documents=max_documents)
-    protected = read(protect) if protect and protect not in ("ascii", "none") else None
+    texts = read(*corpus)
+    protected = read.protected(protect)
     with progress_bar() as progress:
         result = grow(
             base,

@@ -8,6 +8,7 @@ from ..options import AutoClass, Family, Output, Overwrite
 from ..terminal import print_folder
 
 
+@co.corpus_flags(without=("weights", "max_documents"))
 def merge(
     base: Base,
     donor: Annotated[
@@ -18,24 +19,16 @@ def merge(
         bool, typer.Option("--classic", help="The usual recipe exactly: score 0, nothing protected.")
     ] = False,
     protect: Protect = None,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
     family: Family = None,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Add the pieces of one SentencePiece model to another. No old id moves."""
-    from ...corpus import Corpus
     from ...editing.merge import merge
-    from ...editing.rules import MODES
 
-    protected = None
-    if protect is not None and protect not in MODES:
-        protected = Corpus(
-            protect, text_column=text_column, documents=documents, encoding=encoding, skip_bad=skip_bad
-        )
+    protected = read.protected(protect)
     result = merge(
         base,
         donor,
@@ -46,8 +39,7 @@ def merge(
         auto_class=auto_class,
         overwrite=overwrite,
     )
-    if protected:
-        co.print_corpus(protected)
+    co.print_corpus(protected)
     print_added(result.first_id, result.pieces)
     if result.bridges:
         print(

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from ..progress import progress_bar
-from ..terminal import printable
+from ..terminal import print_notes, printable
 
 
 def push(
@@ -39,9 +39,8 @@ def push(
             with_model=with_model,
             progress=progress,
         )
-    hint = " (--with-model uploads weights)" * any(
-        name.endswith((".safetensors", ".bin")) for name in result.left_out
-    )
+    has_weights = any(name.endswith((".safetensors", ".bin")) for name in result.left_out)
+    hint = " (--with-model uploads weights)" if has_weights else ""
     for label, names in {
         "Would add" if dry_run else "Added": [name for name in result.added if name not in result.replaced],
         "Would replace" if dry_run else "Replaced": result.replaced,
@@ -51,10 +50,9 @@ def push(
     }.items():
         if names:
             print(printable(f"{label}: {', '.join(names)}"))
-    for note in result.notes:
-        print(f"Note: {printable(note)}")
+    print_notes(result.notes)
     if dry_run:
-        print(f"Dry run: nothing was sent to {'the new repo ' * result.new_repo}{result.repo}.")
+        print(f"Dry run: nothing was sent to {'the new repo ' if result.new_repo else ''}{result.repo}.")
     elif result.added or result.removed:
         print(printable(f"Pushed, downloaded again and compared: {result.url}"))
     else:

@@ -1,23 +1,21 @@
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .. import corpus_options as co
-from ..options import Tokenizers, TrustRemoteCode
+from ..options import Families, Tokenizers, TrustRemoteCode, parse_families
 from ..progress import progress_bar
 from ..terminal import print_table
 
 
+@co.corpus_flags(without=("weights",))
 def route(
     tokenizers: Tokenizers,
-    corpus: Annotated[
-        list[str], typer.Option("--corpus", metavar="CORPUS", help=f"{co.CORPUS_HELP} Repeat it.")
-    ],
+    corpus: co.CorpusOption,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Where the JSON lines go. Default: stdout."),
@@ -30,24 +28,13 @@ def route(
         typer.Option(metavar="FILE", help="The router: loaded if it exists, and saved at the end."),
     ] = None,
     trust_remote_code: TrustRemoteCode = False,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
+    family: Families = None,
 ) -> None:
     """Choose a tokenizer for each document, and print its name and ids as a JSON line."""
-    from ...corpus import Corpus
     from ...routing import json_line, route
 
-    read = partial(
-        Corpus,
-        text_column=text_column,
-        documents=documents,
-        encoding=encoding,
-        max_documents=max_documents,
-        skip_bad=skip_bad,
-    )
     texts = read(*corpus)
     chosen: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
@@ -58,6 +45,7 @@ def route(
             sample=read(sample) if sample else None,
             state=state,
             output=output,
+            family=parse_families(family),
             trust_remote_code=trust_remote_code,
             progress=progress,
         ):

@@ -14,6 +14,7 @@ from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scor
 from ..terminal import printable
 
 
+@co.corpus_flags(without=("weights",))
 def segment(
     corpus: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help=co.CORPUS_HELP)] = None,
     method: Annotated[
@@ -30,28 +31,15 @@ def segment(
         typer.Option(metavar="FILE", help=f"Print scores, not words. {LABELLED_HELP} It needs no CORPUS."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines, with offsets.")] = False,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
 ) -> None:
     """Cut text into words: one line of output for each line of input."""
-    from ...corpus import Corpus
     from ...segmentation.scores import spans
     from ...segmentation.segment import segment
 
-    texts = None
-    if corpus:
-        texts = Corpus(
-            *corpus,
-            text_column=text_column,
-            documents=documents,
-            encoding=encoding,
-            max_documents=max_documents,
-            skip_bad=skip_bad,
-        )
-    # What goes to a file must still spell the text. On a terminal, the words themselves show the progress.
+    texts = read(*corpus) if corpus else None
+    # On a terminal, control characters are escaped and there is no progress bar. A file gets the exact text.
     on_terminal = sys.stdout.isatty()
     with nullcontext(silent) if on_terminal else progress_bar() as progress:
         result = segment(
@@ -61,7 +49,7 @@ def segment(
             dictionary=dictionary,
             matching=matching,
             gold=gold,
-            encoding=encoding,
+            encoding=read.encoding,
             progress=progress,
         )
         if result.scores:

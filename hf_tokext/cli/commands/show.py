@@ -29,7 +29,8 @@ def show(
 
     inputs = [_parse_ids(" ".join(texts))] if ids else texts
     for number, result in enumerate(show(tokenizer, inputs, special_tokens=special_tokens, family=family)):
-        print(end="\n" * bool(number))
+        if number:
+            print()
         for line in _aligned(list(map(printable, result.pieces)), list(map(str, result.ids))):
             print(line.rstrip(" "))
         print(f"{'decoded':<{_LABEL}}{printable(result.decoded)}")

@@ -17,6 +17,7 @@ def _switch(name: str, text: str) -> Any:
     return typer.Option(f"--{name}/--no-{name}", help=text, show_default=False)
 
 
+@co.corpus_flags()
 def train(
     corpus: co.Corpora,
     output: Output,
@@ -60,28 +61,16 @@ def train(
         _option("MB", "Learn from at most this much text. Default: what fits in 3 GB of memory."),
     ] = None,
     seed: Annotated[int | None, _option("N", "Chooses the sample. Default: 0.")] = None,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    weights: co.Weights = None,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a new tokenizer on any corpus."""
-    from ...corpus import Corpus, read_words
+    from ...corpus import read_words
     from ...training.train import train
 
-    texts = Corpus(
-        *corpus,
-        text_column=text_column,
-        documents=documents,
-        encoding=encoding,
-        weights=weights,
-        max_documents=max_documents,
-        skip_bad=skip_bad,
-    )
+    texts = read(*corpus)
     with progress_bar() as progress:
         result = train(
             texts,
@@ -91,7 +80,7 @@ def train(
             preset=preset,
             language=language,
             domain=domain,
-            words=read_words(words, encoding=encoding),
+            words=read_words(words, encoding=read.encoding),
             segmenter=segmenter,
             special_tokens=special_tokens,
             reserve=reserve,

@@ -6,9 +6,10 @@ from .. import corpus_options as co
 from ..editing_options import Protect
 from ..options import AutoClass, Family, Output, Overwrite
 from ..progress import progress_bar
-from ..terminal import print_folder, print_table, printable
+from ..terminal import print_folder, print_notes, print_table, printable
 
 
+@co.corpus_flags()
 def tune(
     corpus: co.Corpora,
     output: Output,
@@ -40,30 +41,17 @@ def tune(
     language: Annotated[str | None, typer.Option(metavar="L", help="As in train.")] = None,
     domain: Annotated[str | None, typer.Option(metavar="D", help="As in train.")] = None,
     protect: Protect = None,
-    text_column: co.TextColumn = None,
-    documents: co.Documents = None,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
-    weights: co.Weights = None,
-    max_documents: co.MaxDocuments = None,
-    skip_bad: co.SkipBad = False,
+    *,
+    read: co.Reader,
     family: Family = None,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Search sizes and algorithms on held-out text, and write the best tokenizer."""
-    from ...corpus import Corpus
     from ...folders.filenames import CURVE_FILE
     from ...tuning.tune import tune
 
-    texts = Corpus(
-        *corpus,
-        text_column=text_column,
-        documents=documents,
-        encoding=encoding,
-        weights=weights,
-        max_documents=max_documents,
-        skip_bad=skip_bad,
-    )
+    texts = read(*corpus)
     with progress_bar() as progress:
         result = tune(
             texts,
@@ -85,25 +73,17 @@ def tune(
             progress=progress,
         )
     co.print_corpus(texts)
-    rows = [
-        [
-            c.algorithm,
-            f"{c.size:,}",
-            f"{c.mean_length:,.1f}",
-            f"{c.unk_rate:.2%}",
-            f"{c.cost:,.1f}",
-            "best" * (c == result.best),
-        ]
-        for c in result.candidates
-    ]
-    print_table([["algorithm", "size", "mean length", "unknown", "cost"], *rows])
+    rows = [["algorithm", "size", "mean length", "unknown", "cost"]]
+    for each in result.candidates:
+        figures = [f"{each.size:,}", f"{each.mean_length:,.1f}", f"{each.unk_rate:.2%}", f"{each.cost:,.1f}"]
+        rows.append([each.algorithm, *figures, "best" if each == result.best else ""])
+    print_table(rows)
     print("Cost: {:.3g} × size + {:.3g} × mean length + {:.3g} × unknown rate.".format(*result.weights))
     choice = result.best.algorithm if result.added is None else f"extend --add {result.added}"
     print(
         f"Best: {choice}, {result.best.size:,} tokens. "
         f"The rule of thumb, 30,000·√(H/768), gives {result.rule_of_thumb:,}."
     )
-    for note in result.notes:
-        print(f"Note: {printable(note)}")
+    print_notes(result.notes)
     print(f"The curve is in {printable(str(output / CURVE_FILE))}.")
     print_folder(result.folder)

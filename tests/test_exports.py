@@ -1,0 +1,26 @@
+"""Every type that a public function or class hands out can be imported from hf_tokext."""
+
+import subprocess
+import sys
+
+import hf_tokext
+from tests.release import surface
+
+
+def test_every_result_type_is_exported(monkeypatch):
+    reached, members = set(), surface._Walk.members
+
+    def record(walk, path, kind, above):
+        reached.add(kind)
+        members(walk, path, kind, above)
+
+    monkeypatch.setattr(surface._Walk, "members", record)
+    surface.python_api()
+    exported = {getattr(module, name) for module in (hf_tokext, hf_tokext.cluster) for name in module.__all__}
+    assert hf_tokext.Comparison in reached
+    assert reached - exported == set()
+
+
+def test_importing_the_package_imports_none_of_its_modules():
+    code = "import sys, hf_tokext; print([name for name in sys.modules if name.startswith('hf_tokext.')])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
