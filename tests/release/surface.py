@@ -8,7 +8,7 @@ import inspect
 import re
 import sys
 import typing
-from functools import cached_property
+from functools import cache, cached_property
 
 import typer.main
 
@@ -24,6 +24,7 @@ def _is_ours(value):
     return getattr(value, "__module__", "").partition(".")[0] == "hf_tokext"
 
 
+@cache
 def _hints(value):
     # An annotation may name a class that its module imports only for the type checker.
     modules = [module for name, module in sys.modules.copy().items() if name.startswith("hf_tokext.")]
@@ -35,6 +36,9 @@ def _hints(value):
         return typing.get_type_hints(value, localns=classes | own)
     except NameError:
         return {}
+
+
+_source = cache(inspect.getsource)
 
 
 def _classes_in(hint):
@@ -57,7 +61,8 @@ def parameters(function):
 class _Walk:
     def __init__(self, roots, inherited):
         self.entries, self.inherited = {}, inherited
-        self.public = [root for root in roots.values() if inspect.isclass(root)]
+        # A record lists an exported class once. A check follows every path, as older records do.
+        self.public = [] if inherited else [root for root in roots.values() if inspect.isclass(root)]
         for name, root in roots.items():
             if inspect.isclass(root):
                 self.entries[name] = {"parameters": parameters(root.__init__)}
@@ -85,7 +90,7 @@ class _Walk:
         if dataclasses.is_dataclass(kind):
             names |= {field.name for field in dataclasses.fields(kind)}
         for base in ours:
-            names |= set(re.findall(r"\bself\.(\w+)(?=[^=(\n]* = )", inspect.getsource(base)))
+            names |= set(re.findall(r"\bself\.(\w+)(?=[^=(\n]* = )", _source(base)))
         for name in sorted(names):
             if name.startswith("_") and name not in ("__call__", "__iter__", "__len__"):
                 continue

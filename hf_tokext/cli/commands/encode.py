@@ -33,7 +33,8 @@ def encode(
     engine: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Such as sentencepiece or gigatoken. Default: the fastest in a trial."
+            metavar="NAME",
+            help="Such as sentencepiece or gigatoken. Default: the fastest exact one that is installed.",
         ),
     ] = None,
     *,
