@@ -115,11 +115,11 @@ def tokens(shared: Path, scratch: Path) -> None:
         new, test = read_vocabulary(output), documents(corpus.with_name("test.jsonl"))
         bare, classic = "", ["", ""]
         if isinstance(new.model, SentencePieceModel):
-            # tokenizer-extension counts with add_dummy_prefix off, which these bytes of protobuf say.
+            # tokenizer-extension counts with add_dummy_prefix off. These protobuf bytes turn it off.
             bare = total(
                 replace(new, model=replace(new.model, header=new.model.header + b"\x1a\x02\x18\x00")), test
             )
-            # The recipe at its best: the donor's alphabet, then its first merges.
+            # The classic recipe, tuned: the donor's alphabet, then its first merges.
             donor = parse_sentencepiece(train_donor(corpus, 2 * add + 4_000))
             missing = sorted(
                 (p.text for p in donor.pieces if p.text not in old.ids), key=lambda t: len(t) > 1

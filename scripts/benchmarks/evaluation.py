@@ -1,6 +1,6 @@
 """evaluate, tune and route, each beside the plain work that it is measured against. All in CPU time.
 
-python scripts/benchmarks/evaluate.py [evaluate] [memory] [tune] [route] [--shared ../shared]
+python scripts/benchmarks/evaluation.py [evaluate] [memory] [tune] [route] [--shared ../shared]
 """
 
 import argparse
