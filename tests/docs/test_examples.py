@@ -14,6 +14,7 @@
 """
 
 import ast
+import inspect
 import io
 import json
 import re
@@ -54,6 +55,20 @@ def shrink(code):
     return code
 
 
+def input_names(tree):
+    """The strings in Python code, apart from those that it passes as `output` to a public function."""
+    strings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        name = ast.unparse(call.func).removeprefix("hf_tokext.")
+        if name in hf_tokext.__all__:
+            parameters = inspect.signature(getattr(hf_tokext, name)).parameters
+            arguments = dict(zip(parameters, call.args, strict=False))
+            arguments |= {keyword.arg: keyword.value for keyword in call.keywords}
+            if isinstance(output := arguments.get("output"), ast.Constant):
+                strings.discard(output.value)
+    return [string for string in strings if isinstance(string, str)]
+
+
 @pytest.fixture
 def run_page(provide, cli, capsys, monkeypatch):
     def run_program(words, stdin):
@@ -84,8 +99,7 @@ def run_page(provide, cli, capsys, monkeypatch):
 
     def run_python(code, name, variables):
         tree = ast.parse(code)
-        constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
-        provide(value for value in constants if isinstance(value, str))
+        provide(input_names(tree))
         exec(compile(tree, name, "exec"), variables)
 
     def run(markdown, name):
