@@ -46,7 +46,7 @@ class _TextStep(_Step):
         self.family = family
 
     def _share(self, data: Any, rank: int, world_size: int) -> tuple[Corpus, int, int]:
-        """A corpus, and which of how many parts of it is this task's."""
+        """The corpus, this task's part of it, and the number of parts."""
         if (data is None) == (self.corpus is None):
             raise TokextError(f"{self.name}: either pass corpus=, or put a reader before this step.")
         if self.corpus is None:
@@ -55,9 +55,16 @@ class _TextStep(_Step):
 
 
 class EncodeStep(_TextStep):
-    """`hf_tokext.encode` on one task's documents: its stretch of `corpus`, or those of the step before.
+    """Runs `hf_tokext.encode` on one task's documents. `output` holds no file until a GatherStep has run.
 
-    `output` holds no file until a GatherStep has run.
+    Args:
+        tokenizer, output: The tokenizer and the output folder, which every task must be able to reach.
+        corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
+        format, pack, special_tokens, eos, parse_control_tokens, engine, family: As for `encode`.
+
+    Example:
+        >>> from hf_tokext.cluster import EncodeStep
+        >>> EncodeStep("base", "out", corpus="en.txt").run(rank=0, world_size=2)
     """
 
     name = "EncodeStep"
@@ -93,7 +100,16 @@ class EncodeStep(_TextStep):
 
 
 class GatherStep(_Step):
-    """Run it as one task, after every EncodeStep. It moves their files into `output`, with one manifest."""
+    """Moves the files of every EncodeStep into the output, with one manifest. Run it last, as one task.
+
+    Args:
+        output: The folder that the EncodeSteps were given.
+
+    Example:
+        >>> from hf_tokext.cluster import EncodeStep, GatherStep
+        >>> EncodeStep("base", "out", corpus="en.txt").run()
+        >>> GatherStep("out").run()
+    """
 
     name = "GatherStep"
 
@@ -105,7 +121,15 @@ class GatherStep(_Step):
 class CountStep(_TextStep):
     """The counting pass of `extend`, which then takes `output` as its corpus.
 
-    Of a corpus that has more than `max_tokens` to learn from, the tasks together keep an even sample.
+    Args:
+        base, family: The tokenizer to extend, as for `extend`.
+        output: The folder for the counts, which every task must be able to reach.
+        corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
+        max_tokens: Of a corpus with more tokens to learn from, the tasks together keep an even sample.
+
+    Example:
+        >>> from hf_tokext.cluster import CountStep
+        >>> CountStep("base", "out", corpus="zh.txt").run()
     """
 
     name = "CountStep"

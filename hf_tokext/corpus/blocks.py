@@ -1,14 +1,15 @@
-"""A corpus in blocks that workers read on their own, through Arrow, with the documents that `Corpus` gives.
+"""Blocks of a corpus that workers read on their own, with the same documents that `Corpus` gives.
 
-A block that is at all unusual is read again by the ordinary reader, which decides what it holds.
+Arrow parses a block. If the block holds anything unusual, the ordinary row reader parses it instead.
 """
 
 import codecs
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -18,13 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from ..errors import TokextError
-from . import long_json
-from .corpus import _size
-from .json_files import _parse
-from .local_files import _COMPRESSIONS, _readable
+from .json_files import parse_lines
+from .local_files import COMPRESSIONS, Part, read_errors
 from .records import ENCODED, folded, record_text
-from .rows import BLANK, NO_TEXT, Row, Unused
+from .rows import BLANK, NO_TEXT, Row, Rules
 from .tables import batch_rows
 from .text import read_lines, text_rows
 
@@ -32,22 +30,9 @@ from .text import read_lines, text_rows
 BLOCK_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class Rules:
-    """`too_long` says what is wrong with a document of over `max_bytes`."""
-
-    skip_bad: bool
-    max_bytes: int = 2**31 - 1
-    too_long: str = "a document of over 2 GB. Split it."
-
-
 class Batch(NamedTuple):
     texts: pa.LargeStringArray
     skipped: Counter[str]
-
-
-class _Fault(Exception):
-    """The number of a row, and what is wrong with it."""
 
 
 @dataclass(frozen=True)
@@ -81,16 +66,18 @@ class Lines:
     data: bytes | None = None
 
     def read(self) -> Batch:
-        with _readable(str(self.path)):
+        with read_errors(str(self.path)):
             start, data = self._load() if self.data is None else (self.start, self.data)
             data = data if start else data.removeprefix(codecs.BOM_UTF8)
-            try:
-                return self._read_quickly(data) or self._read_slowly(data)
-            except _Fault as fault:
-                number, cause = fault.args
-                raise TokextError(
-                    f"{self.path}, line {self._lines_before(start) + number}: {cause}"
-                ) from None
+            if batch := _filter_column(self._parse_with_arrow(data), self.rules):
+                return batch
+            # The reader drops one byte-order mark, so it gets its own. One that starts `data` is text.
+            rows = read_lines(io.BytesIO(codecs.BOM_UTF8 + data), "utf-8-sig")
+            if self.columns:
+                rows = ((number, record_text(record, self.columns)) for number, record in parse_lines(rows))
+            else:
+                rows = text_rows(rows, None)
+            return _filter_rows(rows, self.rules, partial(self._place, start))
 
     def _load(self) -> tuple[int, bytes]:
         with self.path.open("rb") as file:
@@ -100,52 +87,34 @@ class Lines:
             start, end = file.tell(), self.start + self.size
             if start >= end:
                 return start, b""
-            file.seek(end - 1)
-            while (rest := file.readline(BLOCK_BYTES)) and not rest.endswith(b"\n"):
-                pass
-            end = file.tell()
-            file.seek(start)
-            return start, file.read(end - start)
+            data = file.read(end - start)
+            return start, data if data.endswith(b"\n") else data + file.readline()
 
-    def _read_quickly(self, data: bytes) -> Batch | None:
+    def _parse_with_arrow(self, data: bytes) -> pa.Array | None:
         if self.columns and not _is_plain(self.columns):
             return None
-        if not self.columns or len(data) < 8 * long_json.LONG_BYTES:
-            return _sifted(self._parsed(data), self.rules)
-        short = self._read_slowly(long_json.shortened(data))
-        batch = _sifted(long_json.restored(short.texts, data), self.rules)
-        return batch and Batch(batch.texts, batch.skipped + short.skipped)
-
-    def _parsed(self, data: bytes) -> pa.Array | None:
         if not data:
             return pa.array([], pa.large_string())
-        whole = pa.LargeStringArray.from_buffers(
-            1, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(data)
-        )
+        whole = pa.LargeStringArray.from_buffers(1, *map(pa.py_buffer, (np.array([0, len(data)]), data)))
         try:
             whole.validate(full=True)
             return _json_column(data, self.columns[0]) if self.columns else _text_lines(data, whole)
         except pa.ArrowException:
             return None
 
-    def _read_slowly(self, data: bytes) -> Batch:
-        # The reader drops one byte-order mark, and any that the block starts with is text.
-        lines = read_lines(io.BytesIO(codecs.BOM_UTF8 + data), "utf-8-sig")
-        rows = _json_rows(lines, self.columns) if self.columns else text_rows(lines, None)
-        return _kept(rows, self.rules)
-
-    def _lines_before(self, start: int) -> int:
+    def _place(self, start: int, number: int) -> str:
+        """Names line `number` of the block that begins at byte `start`."""
         count, last = 0, b""
         with decompressed(self.path) as file:
             while start and (data := file.read(min(start, BLOCK_BYTES))):
                 count += data.count(b"\n") + data.count(b"\r") - (last + data).count(b"\r\n")
                 start, last = start - len(data), data[-1:]
-        return count
+        return f"{self.path}, line {count + number}"
 
 
 @dataclass(frozen=True)
 class RowGroup:
-    """One of a Parquet file's, whose first row is `rows_before` + 1."""
+    """Row group number `index` of a Parquet file."""
 
     source: int
     rules: Rules
@@ -156,18 +125,16 @@ class RowGroup:
     size: int
 
     def read(self) -> Batch:
-        with _readable(str(self.path)), pq.ParquetFile(self.path, pre_buffer=False) as file:
+        with read_errors(str(self.path)), pq.ParquetFile(self.path, pre_buffer=False) as file:
             present = [name for name in self.columns if name in file.schema_arrow.names]
             table, texts = file.read_row_group(self.index, present, use_threads=False), None
             if _is_plain(self.columns):
                 texts = table[0].cast(pa.large_string()).combine_chunks()
                 texts.validate(full=True)
-            try:
-                rows = batch_rows(table.to_batches(256), self.columns)
-                return _sifted(texts, self.rules) or _kept(rows, self.rules)
-            except _Fault as fault:
-                number, cause = fault.args
-                raise TokextError(f"{self.path}, row {self.rows_before + number}: {cause}") from None
+            rows = batch_rows(table.to_batches(256), self.columns)
+            return _filter_column(texts, self.rules) or _filter_rows(
+                rows, self.rules, lambda number: f"{self.path}, row {self.rows_before + number}"
+            )
 
 
 Block = Ready | Lines | RowGroup
@@ -180,42 +147,31 @@ def _is_plain(columns: tuple[str, ...]) -> bool:
 
 @contextmanager
 def decompressed(path: Path) -> Iterator[IO[bytes]]:
-    with _readable(str(path)), ExitStack() as stack:
+    with read_errors(str(path)), ExitStack() as stack:
         stream = stack.enter_context(path.open("rb"))
-        if decompress := _COMPRESSIONS.get(path.suffix.lower()):
+        if decompress := COMPRESSIONS.get(path.suffix.lower()):
             stream = stack.enter_context(io.BufferedReader(decompress(stream)))
         yield stream
 
 
-def ready_blocks(source: int, name: str, unit: str, rows: Iterable[Row], rules: Rules) -> Iterator[Ready]:
-    rows = iter(rows)
-    try:
-        while len((batch := _kept(rows, rules, BLOCK_BYTES)).texts) or batch.skipped:
-            yield Ready(source, batch)
-    except _Fault as fault:
-        number, cause = fault.args
-        raise TokextError(f"{name}, {unit} {number}: {cause}") from None
+def ready_blocks(source: int, part: Part, rules: Rules) -> Iterator[Ready]:
+    while len((batch := _filter_rows(part.rows, rules, part.place, BLOCK_BYTES)).texts) or batch.skipped:
+        yield Ready(source, batch)
 
 
-def _kept(rows: Iterable[Row], rules: Rules, enough: float = float("inf")) -> Batch:
+def _filter_rows(rows: Iterable[Row], rules: Rules, place: Callable[[int], str], enough: int = 0) -> Batch:
+    """The documents among `rows`. With `enough`, it stops after that many bytes."""
     texts, total, skipped = [], 0, Counter[str]()
-    for number, text in rows:
-        size = _size(text)
-        if isinstance(size, int) and size > rules.max_bytes:
-            size = Unused("too long", f"{rules.too_long} --skip-bad leaves it out.")
-        if isinstance(size, Unused):
-            if size.fault and not rules.skip_bad:
-                raise _Fault(number, size.fault)
-            skipped[size.reason] += 1
-            continue
-        texts.append(str(text).encode())
-        if (total := total + size) >= enough:
-            break
+    for row in rows:
+        if size := rules.measure(row, skipped, place):
+            texts.append(str(row[1]).encode())
+            if 0 < enough <= (total := total + size):
+                break
     return Batch(pa.array(texts, pa.large_binary()).view(pa.large_string()), skipped)
 
 
-def _sifted(texts: Any, rules: Rules) -> Batch | None:
-    """Without the rows that hold no text, or None where a row is at fault."""
+def _filter_column(texts: Any, rules: Rules) -> Batch | None:
+    """The documents among `texts`, or None if the row reader must decide."""
     if texts is None:
         return None
     sizes = np.diff(np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8))
@@ -227,7 +183,7 @@ def _sifted(texts: Any, rules: Rules) -> Batch | None:
 
 
 def _json_column(data: bytes, column: str) -> pa.Array | None:
-    # Arrow takes any run of values, so make sure that each line is one object.
+    # Arrow accepts several JSON values on a line, so make sure that each line is one object.
     raw = np.frombuffer(data, np.uint8)
     starts = np.flatnonzero(raw[:-1] == ord("\n")) + 1
     if raw[0] != ord("{") or (raw[starts] != ord("{")).any():
@@ -256,9 +212,3 @@ def _text_lines(data: bytes, whole: pa.Array) -> pa.Array | None:
         whole = pc.replace_substring(pc.replace_substring(whole, "\r\n", "\n"), "\r", "\n")
     lines = pc.split_pattern(whole, "\n").values
     return lines[:-1] if data.endswith((b"\n", b"\r")) else lines
-
-
-def _json_rows(lines: Iterable[Row], columns: tuple[str, ...]) -> Iterator[Row]:
-    for number, line in lines:
-        record = _parse(line) if isinstance(line, str) else line
-        yield number, record_text(record, columns)

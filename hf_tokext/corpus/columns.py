@@ -44,7 +44,7 @@ def record_rows(
 def choose_columns(
     place: str, records: Iterable[Any], wanted: Sequence[str], counts: Counts
 ) -> tuple[str, ...]:
-    """The columns to read, judged by the first `records`. Those that they have are noted in `counts`."""
+    """The columns to read, judged by the first `records`. The chosen ones are noted in `counts`."""
     sample = [record for record in records if isinstance(record, Mapping)]
     names = dict.fromkeys(name for record in sample for name in record)
     if missing := [name for name in wanted if find_column(names, name) is None]:
@@ -96,18 +96,20 @@ def _default_columns(names: Collection[Any], sample: list[Mapping[Any, Any]]) ->
     filled = {folded(name) for name in names if sizes[name]}
     if not filled.isdisjoint((*CONVERSATIONS, *PREFERENCES)):
         return dialogue
-    rivals = {name: size for name, size in sizes.items() if size and not _METADATA.fullmatch(folded(name))}
+    candidates = {
+        name: size for name, size in sizes.items() if size and not _METADATA.fullmatch(folded(name))
+    }
     if not filled.isdisjoint(_PROMPTS) and any(find_column(names, name) for name in _ANSWERS):
-        return dialogue if max(rivals.values()) <= sum(sizes.get(name, 0) for name in dialogue) else []
+        return dialogue if max(candidates.values()) <= sum(sizes.get(name, 0) for name in dialogue) else []
     for name in ("text", "messages", "paragraphs"):
-        if (found := find_column(names, name)) and (name == "text" or sizes[found] or not rivals):
+        if (found := find_column(names, name)) and (name == "text" or sizes[found] or not candidates):
             return [found]
     strings = [name for name in names if any(isinstance(record.get(name), str) for record in sample)]
-    nested = [name for name in rivals if name not in strings]
+    nested = [name for name in candidates if name not in strings]
     if len(strings) == 1 and not (_IDENTIFIER.fullmatch(folded(strings[0])) and len(names) > 1):
-        # A short list beside the text, such as its topics, is no reason to ask.
-        aside = not nested or all(rivals[name] * 4 < rivals.get(strings[0], 0) for name in nested)
-        return strings if aside else []
+        # A short list beside the text, such as its topics, does not make the choice ambiguous.
+        is_main = not nested or all(candidates[name] * 4 < candidates.get(strings[0], 0) for name in nested)
+        return strings if is_main else []
     readable = [name for name in nested if any(isinstance(record_text(row, [name]), str) for row in sample)]
     return readable if not strings and len(nested) == 1 else []
 

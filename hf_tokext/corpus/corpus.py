@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 from ..errors import TokextError
 from ..progress import Progress, silent
-from .rows import BLANK, Counts, Options, Unused
+from .rows import Counts, Options, Rules, Unused
 from .sources import Source
 from .text import text_encoding
 
@@ -21,17 +21,23 @@ MAX_DOCUMENT_BYTES = 10_000_000
 
 _REPORT_BYTES = 1 << 18
 _OPTIONAL_COUNTS = ("columns", "headers", "repeats", "cut_short")
-_SURROGATE = Unused(
-    "with a lone surrogate", "half of a surrogate pair, which is no text. Mend it, or pass --skip-bad."
-)
 
 
 class Corpus:
     """The documents of `sources`, in order, as strings. Each pass reads them anew and fills in `counts`.
 
-    A source is a path, "-", a Hub dataset as "owner/name[:config[:split]]", a `Dataset`, an `IterableDataset`
-    or any iterable of strings. `weights` are the sources' shares of the text, one for each.
-    `text_column` is one column or several, which are joined by newlines; see docs/corpora.md for the default.
+    Args:
+        sources: Paths, "-", Hub datasets as "owner/name[:config[:split]]", datasets or iterables of strings.
+        text_column: The column to read, or several to join by newlines. docs/corpora.md has the default.
+        documents: What one document of a text file is. The default is a line.
+        encoding: The encoding of the files.
+        weights: Each source's share of the text.
+        max_documents: Stop after this many documents of each source.
+        skip_bad: Whether to count a broken record and go on, rather than raise TokextError.
+
+    Example:
+        >>> len(list(hf_tokext.Corpus("zh.txt", "en.txt", max_documents=5)))
+        10
     """
 
     def __init__(
@@ -59,15 +65,18 @@ class Corpus:
             )
         self._weights = tuple(weights or ())
         self._max_documents = max_documents
-        self._skip_bad = skip_bad
-        self._max_bytes = math.inf
+        self._rules = Rules(skip_bad)
         self.counts: list[Counts] = []
 
     def __iter__(self) -> Iterator[str]:
         return self.read()
 
     def read(self, progress: Progress = silent, stage: str = "Reading") -> Iterator[str]:
-        """Iterate, and report how far it has come."""
+        """Iterate over the documents, and report progress.
+
+        Args:
+            progress, stage: `progress` is called with `stage`, the bytes read and their total.
+        """
         self.counts[:] = [Counts(source.name) for source in self._sources]
         if len(self._weights) > 1:
             yield from self._mixed(progress, stage)
@@ -78,13 +87,16 @@ class Corpus:
     def batches(
         self, characters: int = 1 << 20, progress: Progress = silent, *, max_bytes: float = math.inf
     ) -> Iterator[list[str]]:
-        """Lists of whole documents, each closed once it holds that many characters.
+        """Lists of whole documents.
 
-        A document of over `max_bytes` stops the run as a broken record does, or is counted under `skip_bad`.
+        Args:
+            characters: A list ends once it holds this many characters.
+            progress: As for `read`.
+            max_bytes: A longer document counts as a broken record.
         """
         # The copy shares `counts`.
         limited = copy(self)
-        limited._max_bytes = max_bytes
+        limited._rules = Rules(self._rules.skip_bad, max_bytes, _too_long(max_bytes))
         batch, size = [], 0
         for document in limited.read(progress):
             batch.append(document)
@@ -119,29 +131,23 @@ class Corpus:
     def _documents(self, index: int, counts: Counts, progress: Progress, stage: str) -> Iterator[str]:
         source = self._sources[index]
         reported = -_REPORT_BYTES
-        for name, unit, rows in source.parts(self._options, counts):
-            for number, text in rows:
+        for part in source.parts(self._options, counts):
+            for row in part.rows:
                 if counts.documents == self._max_documents:
                     counts.cut_short = True
                     return
-                size = _size(text)
-                if isinstance(size, int) and size > self._max_bytes:
-                    size = _too_long(self._max_bytes)
-                if isinstance(size, Unused):
-                    if size.fault and not self._skip_bad:
-                        raise TokextError(f"{name}, {unit} {number}: {size.fault}")
-                    counts.skipped[size.reason] += 1
+                if not (size := self._rules.measure(row, counts.skipped, part.place)):
                     continue
                 counts.documents += 1
                 counts.bytes += size
                 if counts.bytes - reported >= _REPORT_BYTES:
                     reported = counts.bytes
-                    progress(stage, *self._extent(index, counts))
-                yield text  # type: ignore[misc]
+                    progress(stage, *self._position(index, counts))
+                yield str(row[1])
         if not counts.documents:
-            raise TokextError(_empty(counts))
+            raise TokextError(no_text_message(counts))
 
-    def _extent(self, index: int, counts: Counts) -> tuple[int, int | None]:
+    def _position(self, index: int, counts: Counts) -> tuple[int, int | None]:
         files = [source.files for source in self._sources if source.files and not source.once]
         if len(files) < len(self._sources):
             return counts.bytes, None
@@ -161,7 +167,7 @@ class Corpus:
                 counts.skipped, counts.cut_short = size.skipped, size.cut_short
                 counts.columns, counts.headers = size.columns, size.headers
                 if self._sources[index].once:
-                    texts = _replay(spool, size.documents)
+                    texts: Iterator[str] = (pickle.load(spool) for _ in range(size.documents))
                 else:
                     texts = self._documents(index, Counts(size.name), progress, stage)
                 yield from _resampled(texts, scale * self._weights[index] / size.bytes, counts)
@@ -198,17 +204,6 @@ def _is_file(name: str) -> bool:
     return "\0" not in name and os.path.isfile(os.path.expanduser(name))
 
 
-def _size(text: str | Unused) -> int | Unused:
-    if isinstance(text, Unused):
-        return text
-    if not text or text.isspace():
-        return BLANK
-    try:
-        return len(text.encode())
-    except UnicodeEncodeError:
-        return _SURROGATE
-
-
 def _too_long(limit: float) -> Unused:
     over = f"over {limit / 1e6:g} MB"
     return Unused(
@@ -216,7 +211,7 @@ def _too_long(limit: float) -> Unused:
     )
 
 
-def _empty(counts: Counts) -> str:
+def no_text_message(counts: Counts) -> str:
     skipped = ", ".join(f"{number:,} {reason}" for reason, number in counts.skipped.items())
     if "files of another type" in counts.skipped:
         cure = "Name the files themselves, or pass --documents file to read every file as one document."
@@ -227,14 +222,10 @@ def _empty(counts: Counts) -> str:
     return f"{counts.name}: no text{f' ({skipped})' if skipped else ''}. {cure}"
 
 
-def _replay(spool: IO[bytes], count: int) -> Iterator[str]:
-    return (pickle.load(spool) for _ in range(count))
-
-
 def _resampled(texts: Iterable[str], rate: float, counts: Counts) -> Iterator[str]:
-    owed = 0.5
+    carry = 0.5
     for text in texts:
-        whole, owed = divmod(owed + rate, 1)
+        whole, carry = divmod(carry + rate, 1)
         copies = int(whole)
         if not copies:
             counts.skipped["thinned for its weight"] += 1

@@ -42,7 +42,7 @@ def csv_rows(
     names = [name.strip() or f"column {index}" for index, name in enumerate(first, 1)]
     if _is_header(names, rows, wanted):
         header = ", ".join(name[:40] for name in names[:30])
-        # Words under no name mean that the first line was a title, so no column is the only one of text.
+        # Text under an empty header cell suggests that the first line is a title, so no column is guessed.
         titled = any(not name.strip() and _words(rows, index) for index, name in enumerate(first))
     else:
         header, titled, names = "", False, [f"column {index}" for index in range(1, len(first) + 1)]
@@ -79,7 +79,7 @@ def _header_line(head: list[Row], separator: str, wanted: Sequence[str]) -> int:
     for index, (_, line) in enumerate(head):
         if isinstance(line, Unused):
             break
-        delimiter = _style(line, separator)["delimiter"]
+        delimiter = _dialect(line, separator)["delimiter"]
         if not known.isdisjoint(cells := _cells(line, delimiter)):
             narrower = all(len(_cells(above, delimiter)) < len(cells) for _, above in head[:index])
             return index if narrower and not any(map(_is_number, cells)) else 0
@@ -123,7 +123,7 @@ def _records(lines: Iterable[Row], separator: str) -> Iterator[Record]:
     first = next((row for row in lines if isinstance(row[1], Unused) or row[1].strip()), None)
     if first is None:
         return
-    style = _style(first[1], separator) if isinstance(first[1], str) else {}
+    style = _dialect(first[1], separator) if isinstance(first[1], str) else {}
     tabs, width = style.get("delimiter") == "\t", str(first[1]).count("\t") + 1
     lines = chain([first], lines)
     taken: list[Row] = []
@@ -147,7 +147,7 @@ def _records(lines: Iterable[Row], separator: str) -> Iterator[Record]:
             record = Unused("badly quoted", f'bad quoting ({error}). Write a quote inside quotes as "".')
         finally:
             csv.field_size_limit(limit)
-        if tabs and (isinstance(record, Unused) or _swallows_fields(record, taken, width)):
+        if tabs and (isinstance(record, Unused) or _quotes_span_rows(record, taken, width)):
             # Spreadsheets quote their TSV and most programs do not: this quote is part of the text.
             for number, line in chain(taken, lines):
                 yield number, line.removesuffix("\n").split("\t") if isinstance(line, str) else line
@@ -156,7 +156,7 @@ def _records(lines: Iterable[Row], separator: str) -> Iterator[Record]:
         yield next(unreadable, (taken[0][0], record))
 
 
-def _swallows_fields(record: list[str], lines: list[Row], width: int) -> bool:
+def _quotes_span_rows(record: list[str], lines: list[Row], width: int) -> bool:
     """Whether two stray quotes enclose what are whole rows, each as wide as the header and of one shape."""
     if width == 1 or (len(lines) == 1 and len(record) >= width):
         return False
@@ -166,7 +166,7 @@ def _swallows_fields(record: list[str], lines: list[Row], width: int) -> bool:
     return len({_is_number(row[0]) for row in rows}) == 1
 
 
-def _style(header: str, separator: str) -> dict[str, Any]:
+def _dialect(header: str, separator: str) -> dict[str, Any]:
     if separator == "\t" and "\t" in header:
         return {"delimiter": "\t"}
     try:

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON. Either may stand under the other's extension, as it often does."""
+"""JSON Lines and JSON. Each is often saved with the other's extension, so the content decides."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,32 +27,30 @@ def json_records(
         return
     first = head[0][1]
     if isinstance(first, str) and first.lstrip()[0] in "[{":
-        spread = first.strip() in ("[", "{") or not by_line
-        if (len(head) == 1 and (spread or first.lstrip()[0] == "[")) or (spread and _is_broken(first)):
+        multiline = first.strip() in ("[", "{") or not by_line
+        is_fragment = multiline and len(head) > 1 and isinstance(_parse(first), Unused)
+        if (len(head) == 1 and (multiline or first.lstrip()[0] == "[")) or is_fragment:
             value = _value(place, head, lines)
             if isinstance(value, dict) and (key := wrapped_list(value, wanted)) is not None:
                 counts.note_columns([key])
                 value = value[key]
             yield from enumerate(value if isinstance(value, list) else [value], 1)
             return
-    for number, line in chain(head, lines):
-        yield number, _parse(line) if isinstance(line, str) else line
+    yield from parse_lines(chain(head, lines))
+
+
+def parse_lines(lines: Iterable[Row]) -> Iterator[tuple[int, Any]]:
+    return ((number, _parse(line) if isinstance(line, str) else line) for number, line in lines)
 
 
 def _parse(line: str) -> Any:
     try:
         return _decode(line)
     except (ValueError, RecursionError) as error:
-        return BLANK if line.isspace() else _broken(error)
-
-
-def _is_broken(line: str) -> bool:
-    return isinstance(_parse(line), Unused)
-
-
-def _broken(error: Exception) -> Unused:
-    cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-    return Unused("broken JSON", f"broken JSON ({cause}). Mend the line, or pass --skip-bad.")
+        if line.isspace():
+            return BLANK
+        cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        return Unused("broken JSON", f"broken JSON ({cause}). Mend the line, or pass --skip-bad.")
 
 
 def _value(place: str, head: list[Row], rest: Iterator[Row]) -> Any:
@@ -62,7 +60,7 @@ def _value(place: str, head: list[Row], rest: Iterator[Row]) -> Any:
     try:
         return _decode(text)
     except json.JSONDecodeError as error:
-        # The blank lines before the second line of text were passed over.
+        # The blank lines before the second line of text were skipped, so count from that line.
         line = head[0][0] if error.lineno == 1 else head[-1][0] + error.lineno - len(head)
         raise TokextError(f"{place}, line {line}: broken JSON ({error.msg}: column {error.colno}).") from None
     except (ValueError, RecursionError) as error:

@@ -30,7 +30,7 @@ def _open_zstd(stream: IO[bytes]) -> Any:
     return pa.CompressedInputStream(stream, "zstd")
 
 
-_COMPRESSIONS: dict[str, Callable[[IO[bytes]], Any]] = {
+COMPRESSIONS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".tgz": gzip.open,
     ".bz2": bz2.open,
@@ -55,10 +55,13 @@ class Part(NamedTuple):
     unit: str
     rows: Iterator[Row]
 
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
 
 def format_of(name: str) -> str | None:
     path = PurePath(name.lower())
-    if path.suffix in _COMPRESSIONS and path.suffix not in _FORMATS:
+    if path.suffix in COMPRESSIONS and path.suffix not in _FORMATS:
         path = PurePath(path.stem)
     return _FORMATS.get(path.suffix)
 
@@ -68,7 +71,7 @@ class Files:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _readable(str(path)):
+        with read_errors(str(path)):
             self.paths = _listing(path) if path.is_dir() else [path]
             self.size = sum(file.stat().st_size for file in self.paths)
         self._finished = 0
@@ -87,15 +90,17 @@ class Files:
         stream = self._stream
         return self._finished + (stream.tell() if stream and not stream.closed and stream.seekable() else 0)
 
+    def with_formats(self, options: Options) -> Iterator[tuple[Path, str | None]]:
+        """A file that the user named is read as text, if its extension is unknown."""
+        if not self.path.is_dir():
+            return iter([(self.path, format_of(self.path.name) or "text")])
+        return zip(self.paths, _formats([str(path) for path in self.paths], options), strict=True)
+
     def parts(self, options: Options, counts: Counts) -> Iterator[Part]:
         self._finished = 0
-        if self.path.is_dir():
-            formats = _formats([str(path) for path in self.paths], options)
-        else:
-            formats = [format_of(self.path.name) or "text"]
-        for path, kind in zip(self.paths, formats, strict=True):
-            with _readable(str(path)), path.open("rb") as self._stream:
-                yield from _parts(str(path), self._stream, kind, options, counts)
+        for path, kind in self.with_formats(options):
+            with read_errors(str(path)), path.open("rb") as self._stream:
+                yield from stream_parts(str(path), self._stream, kind, options, counts)
             self._finished += path.stat().st_size
 
 
@@ -134,28 +139,28 @@ def _formats(names: list[str], options: Options) -> list[str | None]:
     return [None if card else kind for kind, card in zip(formats, cards, strict=True)]
 
 
-def _parts(
+def stream_parts(
     name: str, stream: IO[bytes], kind: str | None, options: Options, counts: Counts
 ) -> Iterator[Part]:
     if kind is None:
         yield Part(name, "line", iter([(1, Unused("files of another type"))]))
         return
     with ExitStack() as stack:
-        decompress = _COMPRESSIONS.get(PurePath(name.lower()).suffix)
+        decompress = COMPRESSIONS.get(PurePath(name.lower()).suffix)
         if decompress and kind != "any":
             stream = stack.enter_context(decompress(stream))
         if kind in ("zip", "tar"):
             members = _members(stream, kind, stack)
             for member, inner in zip(members, _formats(list(members), options), strict=True):
                 with members[member]() as content:
-                    yield from _parts(f"{name}/{member}", content, inner, options, counts)
+                    yield from stream_parts(f"{name}/{member}", content, inner, options, counts)
         else:
             unit = {"parquet": "row", "arrow": "row"}.get(kind, "line")
             yield Part(name, unit, _rows(name, stream, kind, options, counts))
 
 
 def _members(stream: IO[bytes], kind: str, stack: ExitStack) -> dict[str, Callable[[], Any]]:
-    """In the archive's own order, in which a compressed one is read without going back."""
+    """An archive's files in their stored order, so that a compressed archive needs no seeking back."""
     members: dict[str, Callable[[], Any]]
     if kind == "zip":
         zipped = stack.enter_context(zipfile.ZipFile(stream))
@@ -168,7 +173,7 @@ def _members(stream: IO[bytes], kind: str, stack: ExitStack) -> dict[str, Callab
 
 def _rows(name: str, stream: IO[bytes], kind: str, options: Options, counts: Counts) -> Iterator[Row]:
     wanted = options.columns
-    with _readable(name):
+    with read_errors(name):
         if kind in ("parquet", "arrow"):
             yield from (parquet_rows if kind == "parquet" else arrow_rows)(name, stream, wanted, counts)
             return
@@ -187,7 +192,8 @@ def _rows(name: str, stream: IO[bytes], kind: str, options: Options, counts: Cou
 
 
 @contextmanager
-def _readable(name: str) -> Iterator[None]:
+def read_errors(name: str) -> Iterator[None]:
+    """Turns the errors of a missing or damaged file into a TokextError."""
     try:
         yield
     except (*_DAMAGE, RuntimeError) as error:

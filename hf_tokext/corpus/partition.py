@@ -15,23 +15,27 @@ import pyarrow.parquet as pq
 
 from ..errors import TokextError
 from . import blocks
-from .blocks import Block, Lines, RowGroup, Rules, decompressed, ready_blocks
+from .blocks import Block, Lines, RowGroup, decompressed, ready_blocks
 from .columns import choose_columns
-from .corpus import Corpus, _empty
-from .json_files import _parse
-from .local_files import _COMPRESSIONS, Files, _formats, _parts, _readable, format_of
-from .long_json import shortened
-from .rows import BLANK, PEEK, Counts
+from .corpus import Corpus, no_text_message
+from .json_files import parse_lines
+from .local_files import COMPRESSIONS, Part, format_of, read_errors, stream_parts
+from .rows import BLANK, PEEK, Counts, Rules, Unused
 from .tables import parquet_columns
 from .text import read_lines
 
 #: A worker reads a row group whole, so a file with a larger one is streamed to it.
 _MAX_ROW_GROUP = 96 << 20
-_ENDS = 1 << 16
+#: How much of the start or the end of a file is read to identify it, or to learn its line endings.
+_SAMPLE_BYTES = 1 << 16
+_ARROW_LIMIT = (2**31 - 1, "a document of over 2 GB. Split it.")
 
 
 class Division:
-    """Iterate for the blocks. With `tasks` over 1, those of one task: a stretch of the files' bytes."""
+    """Iterating gives the corpus's blocks, or one task's share of them, by byte ranges of the files.
+
+    `limit` is the most bytes that a document may have, and the message for a longer one.
+    """
 
     def __init__(
         self, corpus: Corpus, *, limit: tuple[int, str] | None = None, task: int = 0, tasks: int = 1
@@ -39,8 +43,10 @@ class Division:
         self.corpus = corpus
         self._sources = corpus._sources
         self._options = corpus._options
-        self.rules = Rules(corpus._skip_bad, *limit or ())
-        #: Whether a document's fate depends on those before it, so that only one reader can tell.
+        max_bytes, message = limit or _ARROW_LIMIT
+        too_long = Unused("too long", f"{message} --skip-bad leaves it out.")
+        self.rules = Rules(corpus._rules.skip_bad, max_bytes, too_long)
+        #: With weights or max_documents, earlier documents decide which are kept, so one process must read.
         self._serial = len(corpus._weights) > 1 or corpus._max_documents is not None
         self._shared = tasks > 1
         self._files = [source.files for source in self._sources if source.files and not source.once]
@@ -51,12 +57,14 @@ class Division:
                 "Put one of datatrove's readers before this step instead."
             )
         total = sum(files.size for files in self._files)
-        self._start, self._end = total * task // tasks, total * (task + 1) // tasks + (task + 1 == tasks)
+        self._start = total * task // tasks
+        # The last task also takes any empty files at the very end.
+        self._end = total * (task + 1) // tasks if task + 1 < tasks else total + 1
         #: The bytes on disk.
         self.size = min(self._end, total) - self._start
         paths = [path for files in self._files for path in files.paths]
         plain = all(format_of(p.name) in ("jsonl", "text") and not _compressed(p) for p in paths)
-        #: What the blocks' sizes will about add up to, where that is known.
+        #: The approximate sum of the blocks' sizes, if it is known.
         self.total = (
             self.size if plain and len(self._files) == len(self._sources) and not self._serial else None
         )
@@ -65,33 +73,33 @@ class Division:
     def __iter__(self) -> Iterator[Block]:
         self._totals = [Counts(source.name) for source in self._sources]
         if self._serial:
-            yield from ready_blocks(0, "the corpus", "document", enumerate(self.corpus, 1), self.rules)
+            yield from ready_blocks(0, Part("the corpus", "document", enumerate(self.corpus, 1)), self.rules)
             return
         position = 0
         for index, source in enumerate(self._sources):
             if source.files and not source.once:
-                for path, kind in zip(source.files.paths, self._kinds(source.files), strict=True):
-                    with _readable(str(path)):
+                for path, kind in source.files.with_formats(self._options):
+                    with read_errors(str(path)):
                         size = path.stat().st_size
                         if position < self._end and position + size >= self._start:
                             yield from self._file(index, path, kind, position, size)
                     position += size
             else:
                 for part in source.parts(self._options, self._totals[index]):
-                    yield from ready_blocks(index, *part, self.rules)
+                    yield from ready_blocks(index, part, self.rules)
 
     def identity(self) -> dict[str, object]:
-        """What tells this corpus from another at a glance: the options, and each file's size and ends."""
+        """A quick fingerprint of the corpus: the options, and each file's size, first bytes and last bytes."""
         digest = sha256()
         for path in (path for files in self._files for path in files.paths):
-            with _readable(str(path)):
+            with read_errors(str(path)):
                 size = path.stat().st_size
                 digest.update(b"%d:" % size)
                 # Thousands of tasks must not each open every file.
                 if not self._shared:
                     with path.open("rb") as file:
-                        digest.update(file.read(_ENDS))
-                        file.seek(max(size - _ENDS, 0))
+                        digest.update(file.read(_SAMPLE_BYTES))
+                        file.seek(max(size - _SAMPLE_BYTES, 0))
                         digest.update(file.read())
         columns = self._options.columns
         return {
@@ -105,7 +113,7 @@ class Division:
         }
 
     def add(self, source: int, documents: int, size: int, skipped: Counter[str]) -> None:
-        """Tells what a block held."""
+        """Adds the counts of one block."""
         counts = self._totals[source]
         counts.documents += documents
         counts.bytes += size
@@ -121,47 +129,38 @@ class Division:
         for counts in self._totals:
             counts.skipped = Counter(dict(sorted(counts.skipped.items())))
             if not counts.documents and not may_be_empty:
-                raise TokextError(_empty(counts))
+                raise TokextError(no_text_message(counts))
 
     def texts(self) -> Iterator[str]:
         """Reads the blocks here, and counts them. A task's share may hold nothing."""
         for block in self:
             batch = block.read()
-            self.add(
-                block.source,
-                len(batch.texts),
-                pc.sum(pc.binary_length(batch.texts), min_count=0).as_py(),
-                batch.skipped,
-            )
+            size = pc.sum(pc.binary_length(batch.texts), min_count=0).as_py()
+            self.add(block.source, len(batch.texts), size, batch.skipped)
             yield from batch.texts.to_pylist()
         self.close(may_be_empty=True)
 
-    def _kinds(self, files: Files) -> list[str | None]:
-        if files.path.is_dir():
-            return _formats([str(path) for path in files.paths], self._options)
-        return [format_of(files.path.name) or "text"]
-
     def _file(self, source: int, path: Path, kind: str | None, position: int, size: int) -> Iterator[Block]:
-        ours = range(self._start - position, self._end - position)
+        share = range(self._start - position, self._end - position)
         if kind == "parquet" and (groups := self._row_groups(source, path)):
-            yield from (group for group in groups if size * group.index // len(groups) in ours)
+            yield from (group for group in groups if size * group.index // len(groups) in share)
             return
         by_line, columns = self._line_format(path, kind, self._totals[source])
         lines = partial(Lines, source, self.rules, path, columns)
         if by_line and not _compressed(path):
-            end = min(ours.stop, size)
-            for start in range(max(ours.start, 0), end, blocks.BLOCK_BYTES):
+            end = min(share.stop, size)
+            for start in range(max(share.start, 0), end, blocks.BLOCK_BYTES):
                 yield lines(start, min(blocks.BLOCK_BYTES, end - start))
-        elif by_line and 0 in ours:
+        elif by_line and 0 in share:
             with decompressed(path) as stream:
                 start = 0
                 while data := stream.read(blocks.BLOCK_BYTES) + stream.readline():
                     yield lines(start, len(data), data)
                     start += len(data)
-        elif 0 in ours:
+        elif 0 in share:
             with path.open("rb") as stream:
-                for part in _parts(str(path), stream, kind, self._options, self._totals[source]):
-                    yield from ready_blocks(source, *part, self.rules)
+                for part in stream_parts(str(path), stream, kind, self._options, self._totals[source]):
+                    yield from ready_blocks(source, part, self.rules)
 
     def _line_format(self, path: Path, kind: str | None, counts: Counts) -> tuple[bool, tuple[str, ...]]:
         """Whether each line is a document that can be read alone, and its columns if it is JSON."""
@@ -169,7 +168,7 @@ class Division:
         if options.encoding != "utf-8-sig" or kind not in ("text", "json", "jsonl"):
             return False, ()
         with decompressed(path) as stream:
-            head = stream.read(_ENDS)
+            head = stream.read(_SAMPLE_BYTES)
             # Lines that end in a lone CR would all be one block.
             if b"\r" in head.replace(b"\r\n", b"")[:-1]:
                 return False, ()
@@ -195,11 +194,7 @@ class Division:
         with pq.ParquetFile(path) as file:
             columns = parquet_columns(str(path), file, self._options.columns, self._totals[source])
             strings = (pa.string(), pa.large_string())
-            if any(
-                file.schema_arrow.field(name).type not in strings
-                for name in columns
-                if name in file.schema_arrow.names
-            ):
+            if any(field.name in columns and field.type not in strings for field in file.schema_arrow):
                 return []
             places = [place for place, leaf in enumerate(file.schema) if leaf.path in columns]
             groups, rows = [], 0
@@ -212,9 +207,9 @@ class Division:
 
 
 def _compressed(path: Path) -> bool:
-    return path.suffix.lower() in _COMPRESSIONS
+    return path.suffix.lower() in COMPRESSIONS
 
 
 def _records(stream: IO[bytes], count: int) -> list[object]:
-    lines = read_lines(io.BytesIO(b"".join(map(shortened, islice(stream, count)))), "utf-8-sig")
-    return [_parse(line) if isinstance(line, str) else line for _, line in lines]
+    lines = read_lines(io.BytesIO(b"".join(islice(stream, count))), "utf-8-sig")
+    return [record for _, record in parse_lines(lines)]

@@ -12,7 +12,7 @@ from .rows import NO_TEXT, NOT_TEXT, Unused
 CONVERSATIONS = ("conversations", "conversation", "messages")
 PREFERENCES = ("chosen", "chosen_messages", "rejected", "rejected_messages")
 _LISTS = (*CONVERSATIONS, "history", "paragraphs")
-#: Columns in which a string may spell a list, as it must in a CSV file.
+#: Columns in which a string may be a serialised list, as it must in a CSV file.
 ENCODED = (*_LISTS, *PREFERENCES, "prompt", "completion", "tools")
 
 _REASONING = ("reasoning_content", "reasoning", "thinking")
@@ -20,8 +20,8 @@ _CONTENT = ("content", "value", "text", "parts")
 # Firefly and XTuner keep both sides of a turn in one mapping.
 _TURN = ("system", "human", "user", "input", "assistant", "output")
 _MEDIA = ("image", "video", "audio")
-_SPELLED_LIST = re.compile(r"""\s*\[\s*(\]\s*$|[\[{('"]|array\()""")
-_SPELLED_MESSAGE = re.compile(r"""\s*\[?\s*\{\s*['"](role|content|from|value)['"]\s*:""")
+_SERIALISED_LIST = re.compile(r"""\s*\[\s*(\]\s*$|[\[{('"]|array\()""")
+_SERIALISED_MESSAGE = re.compile(r"""\s*\[?\s*\{\s*['"](role|content|from|value)['"]\s*:""")
 # NumPy prints no commas between items, and wraps an inner list in array(..., dtype=object).
 _NUMPY_TOKEN = re.compile(
     r"""(?:('[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|[]}])|array\(|,\s+dtype=object\))"""
@@ -54,7 +54,7 @@ def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
         if name == "tools" and not isinstance(value, str):
             parts += [_as_json(value)] if value else []
         elif type(value) in (int, float) and len(columns) > 1:
-            # The answer to a sum. pandas writes NaN for an empty cell.
+            # A number may be the answer to a maths question. pandas writes NaN for an empty cell.
             parts += [str(value)] if value == value else []
         elif isinstance(value, list) and name in (*PREFERENCES, "messages"):
             # Preference data often repeats the prompt at the start of each answer.
@@ -97,7 +97,7 @@ def _is_turn(value: Mapping[str, Any]) -> bool:
 
 
 def _first(message: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
-    """The keys are names for the same thing, and some exports fill in two of them."""
+    """The texts of the first key that has any. The keys are synonyms, and some exports fill in two."""
     for key in keys:
         if key in message and (texts := list(_texts(message[key]))):
             return texts
@@ -137,16 +137,16 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _decoded(name: str, value: Any) -> Any:
-    """The list or message that a string spells, in a column that holds those."""
+    """Parses a list or message that was serialised into a string, in a column that holds those."""
     if not isinstance(value, str) or name not in ENCODED:
         return _listed(value)
-    if name in _LISTS and _SPELLED_LIST.match(value):
+    if name in _LISTS and _SERIALISED_LIST.match(value):
         return _parsed(value)
-    if name == "tools" and _SPELLED_LIST.match(value):
+    if name == "tools" and _SERIALISED_LIST.match(value):
         parsed = _parsed(value)
         return value if isinstance(parsed, Unused) else parsed
     # An answer may itself be JSON, so nothing but messages is unpacked.
-    if _SPELLED_MESSAGE.match(value) and all(map(is_message, _as_list(parsed := _parsed(value)))):
+    if _SERIALISED_MESSAGE.match(value) and all(map(is_message, _as_list(parsed := _parsed(value)))):
         return parsed
     return value
 

@@ -1,9 +1,11 @@
-"""What a reader is told, what it yields, and what is counted."""
+"""The readers' options, the rows that they yield, and the counts of what was read and left out."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from ..errors import TokextError
 
 #: How many records are looked at to learn the columns of a format that has no schema.
 PEEK = 200
@@ -17,7 +19,7 @@ class Options:
 
 
 class Unused(NamedTuple):
-    """Stands in for a row that is left out. One with a `fault` stops the run, unless those are skipped."""
+    """Replaces a row that is left out. One with a `fault` stops the run, unless --skip-bad is given."""
 
     reason: str
     fault: str | None = None
@@ -26,17 +28,48 @@ class Unused(NamedTuple):
 BLANK = Unused("blank")
 NO_TEXT = Unused("without text")
 NOT_TEXT = Unused("not a string")
+_SURROGATE = Unused(
+    "with a lone surrogate", "half of a surrogate pair, which is no text. Mend it, or pass --skip-bad."
+)
 
 #: A line or row number, from 1, and what stands there.
 Row = tuple[int, str | Unused]
 
 
+@dataclass(frozen=True)
+class Rules:
+    """Which rows are documents. `too_long` replaces one of over `max_bytes`."""
+
+    skip_bad: bool
+    max_bytes: float = float("inf")
+    too_long: Unused = NO_TEXT
+
+    def measure(self, row: Row, skipped: Counter[str], place: Callable[[int], str]) -> int:
+        """A document's bytes, or 0 for a row that is counted in `skipped`. `place` names a row in errors."""
+        number, text = row
+        if isinstance(text, str):
+            try:
+                size = 0 if text.isspace() else len(text.encode())
+                if 0 < size <= self.max_bytes:
+                    return size
+                text = self.too_long if size else BLANK
+            except UnicodeEncodeError:
+                text = _SURROGATE
+        if text.fault and not self.skip_bad:
+            raise TokextError(f"{place(number)}: {text.fault}")
+        skipped[text.reason] += 1
+        return 0
+
+
 @dataclass
 class Counts:
-    """What one source gave. `bytes` is UTF-8, and `skipped` counts the unused rows by their reason.
+    """What was read from one source of a `Corpus`.
 
-    `columns` are those that were read. `headers` are the rows that were taken to name the columns of its
-    CSV files, with "" for a file that has none.
+    Attributes:
+        name, documents, bytes: The source, how many documents it gave, and their size in UTF-8.
+        skipped: The rows that were left out, by their reason.
+        repeats, cut_short: The copies that its weight added, and whether `max_documents` stopped it.
+        columns, headers: The columns that were read, and the header of each CSV file ("" for none).
     """
 
     name: str

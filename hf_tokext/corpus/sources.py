@@ -23,7 +23,7 @@ class Source:
     def __init__(self, value: Any) -> None:
         self.files: Files | None = None
         self.value = value
-        #: Whether reading it uses it up.
+        #: Whether it can be read only once, as a pipe or a generator.
         self.once = isinstance(value, Iterator)
         self._read = False
         if isinstance(value, str) and value == "-":
@@ -72,6 +72,6 @@ class Source:
 
 
 def _is_hub_id(text: str) -> bool:
-    """A name with a data file's extension is a slip in a local path, and never goes to the Hub."""
+    """A name with a data file's extension is a typo in a local path, and never goes to the Hub."""
     match = _HUB_ID.fullmatch(text)
     return bool(match and not os.path.lexists(text) and (match[3] or not format_of(match[2])))

@@ -26,7 +26,7 @@ _HALF_QUOTED = re.compile(r'"[^"\t]+\t[^"\t]*"\t|[^"\t]*[^"\t\d]"\t')
 _CSV_ROW = re.compile(r'("[^"]+")[,;]"?([0-9]+)"?(?:[,;]"?[A-Za-z]*"?)?')
 _TOTAL = re.compile(r"(?i)(total|合计|总计)\t")
 _HEADER = re.compile(r"(?i)\W*(words?|terms?|词语?|词条)\W+(count|freq|frequency|df|词频|频次)\b.*")
-#: A longer line is no term with a count, and whoever takes the term states the limit.
+#: A longer line is not searched for a count. The caller refuses a term that is too long.
 _LONG_LINE = 300
 
 
@@ -56,7 +56,7 @@ def read_words(words: Words | None, *, encoding: str = "utf-8-sig") -> Terms:
 
     Args:
         words: A file with a term on each line, and perhaps its count and tag; or the terms themselves.
-        encoding: The file's.
+        encoding: The file's encoding.
     """
     if isinstance(words, str | os.PathLike):
         return Terms(read_terms(words, encoding, "--words"), [Path(os.path.expanduser(words))])
@@ -108,7 +108,7 @@ def _body(numbered: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
 
 
 def _check_columns(place: str, lines: list[tuple[int, str]]) -> None:
-    """A few spoilt counts, as real lists have, lose no term. Mostly other things mean another table."""
+    """A few spoilt counts, as real lists have, lose no term. A mostly wrong column is an error."""
     seconds = [(number, line, _fields(line)[1]) for number, line in lines]
     odd = [row for row in seconds if not _NUMBER.match(row[2]) and not _TAG.fullmatch(row[2])]
     # A spreadsheet quotes a cell that holds a tab or a line break, which cuts the term in two here.
@@ -151,9 +151,9 @@ def _entry(number: int, line: str) -> _Entry:
 
 
 def _tails(entries: list[_Entry], *, expected: bool) -> dict[str, bool | None]:
-    """For each unsure kind of tail, whether it is cut off; None where that cannot be told.
+    """For each uncertain kind of tail (a count or tag after a term), whether to cut it; None if ambiguous.
 
-    `expected` is for a dictionary, whose format has always been jieba's.
+    `expected` says that tails are the norm, as in a dictionary in jieba's format.
     """
     kinds = Counter(entry.tail for entry in entries)
     usual = (kinds["none"] + kinds["unlikely"]) * 4 <= len(entries)

@@ -10,7 +10,7 @@ from typing import IO, Any
 from ..errors import TokextError
 from .rows import BLANK, Row, Unused
 
-# A decoder reads ahead, so its own exception cannot name the line. A mark that no text can hold does.
+# A decoder reads ahead, so its exception cannot name the line. Bad bytes become a lone surrogate instead.
 _MARK = "\udcff"
 _UTF16_MARK = _MARK + "\udcfe"
 

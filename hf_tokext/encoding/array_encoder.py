@@ -15,11 +15,11 @@ from ..folders.read import read_vocabulary
 from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import PipelineModel, Vocabulary
-from .arrays import Rows, Texts, framed, make_rows, make_texts, offsets_of, opened, rows_from_lists
+from .arrays import Rows, Texts, add_affixes, as_numpy, make_texts, rows_from_lists
 from .engine_choice import Chooser
-from .engines import listed, open_engines
+from .engines import list_engine, open_engines
 from .exact import Exact
-from .fallback import Finder, detour, spelling
+from .fallback import Finder, token_finder, with_fallback
 from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, Cutter
 
 #: About the most text that an engine is given in one call.
@@ -27,10 +27,19 @@ BATCH_BYTES = 3 << 19
 
 
 class ArrayEncoder:
-    """Call it on texts to get a `pyarrow.LargeListArray` of int32 ids, one row for each, on one core.
+    """Encodes texts in memory to the ids of the exact class, on one core, with the engines of `encode`.
 
-    The ids are those of the exact class. Text that spells a control token stays text, unless
-    `parse_control_tokens`. `engine` names one; otherwise the fastest exact engine on these texts runs.
+    Args:
+        tokenizer: A tokenizer folder or a Hub id.
+        special_tokens: Whether to add what the tokenizer puts around a text, such as `<s>`.
+        eos: Whether to end each text with the eos token, unless the tokenizer does so already.
+        parse_control_tokens: Whether text that spells a control token becomes that token.
+        engine: An engine's name, such as "sentencepiece". The default is the fastest exact one.
+        family: The tokenizer's family, for a folder that does not show it.
+
+    Example:
+        >>> rows = hf_tokext.ArrayEncoder("base", eos=True)(["Good morning", "你好"])
+        >>> first, second = rows.to_pylist()
     """
 
     def __init__(
@@ -45,55 +54,55 @@ class ArrayEncoder:
     ) -> None:
         if not isinstance(tokenizer, Vocabulary):
             tokenizer = read_vocabulary(tokenizer, family=family, words=True)
-        vocabulary = tokenizer
         self._options: dict[str, Any] = {
             "special_tokens": special_tokens,
             "eos": eos,
             "parse_control_tokens": parse_control_tokens,
             "engine": engine,
         }
-        self._exact = exact = Exact(vocabulary, controls=parse_control_tokens)
-        self._cutter = Cutter(exact) if vocabulary.model.algorithm == "bpe" else None
-        self._frame = _Frame(exact, special_tokens=special_tokens, eos=eos)
-        careful, unusual = listed(exact.encode), _unusual(exact)
+        self._exact = exact = Exact(tokenizer, controls=parse_control_tokens)
+        self._cutter = Cutter(exact) if tokenizer.model.algorithm == "bpe" else None
+        self._special_tokens = _SpecialTokens(exact, special_tokens=special_tokens, eos=eos)
+        fallback, finder = list_engine(exact.encode), _fallback_finder(exact)
         engines = open_engines(exact, engine).items()
-        self._chooser = Chooser(exact, {name: detour(unusual, careful, run) for name, run in engines})
+        self._chooser = Chooser(exact, {name: with_fallback(finder, fallback, run) for name, run in engines})
 
     def __reduce__(self) -> tuple[Any, tuple[Vocabulary]]:
         return partial(type(self), **self._options), (self._exact.vocabulary,)
 
     def __call__(self, texts: Iterable[str] | pa.Array | pa.ChunkedArray) -> pa.LargeListArray:
-        strings = _as_texts(texts)
+        """Returns an Arrow list array with one row of int32 ids for each text.
+
+        Args:
+            texts: Strings, or an Arrow array of strings.
+        """
         try:
-            return self._encode(strings)
+            return self._encode(_as_texts(texts))
         except ValueError as error:
             if "whitespace characters in a row" not in str(error):
                 raise
             raise TokextError(str(error)) from None
 
     def _encode(self, texts: Texts) -> Rows:
-        data, offsets = opened(texts)
-        runs = list(_runs(offsets))
-        if len(runs) == 1 and len(data) <= BATCH_BYTES and np.diff(offsets).max() <= 2 * PART_BYTES:
-            return self._frame.around(self._chooser.encode(texts))
-        # It grows in place, where joining arrays would hold a long document's ids twice.
-        ids, lengths = bytearray(), [np.zeros(0, np.int64)]
-        for first, last in runs:
+        data, offsets = as_numpy(texts)
+        batches = []
+        for first, last in _batch_ranges(offsets):
             if last - first == 1 and offsets[last] - offsets[first] > 2 * PART_BYTES:
-                start = len(ids)
-                self._frame.append(ids, self._long(data[offsets[first] : offsets[last]]))
-                lengths.append(np.array([(len(ids) - start) // 4]))
+                rows = self._encode_long(data[offsets[first] : offsets[last]])
             else:
-                values, ends = opened(self._frame.around(self._chooser.encode(texts[first:last])))
-                ids += values.data
-                lengths.append(np.diff(ends))
-        return make_rows(np.frombuffer(ids, np.int32), offsets_of(np.concatenate(lengths)))
+                rows = self._chooser.encode(texts[first:last])
+            batches.append(self._special_tokens.add(rows))
+        return batches[0] if len(batches) == 1 else pa.concat_arrays([rows_from_lists([]), *batches])
 
-    def _long(self, data: np.ndarray) -> Iterator[np.ndarray]:
+    def _encode_long(self, data: np.ndarray) -> Rows:
         if self._cutter is None and len(data) > MAX_WHOLE_BYTES:
             raise TokextError(too_long(self._exact.vocabulary))
+        ids = bytearray()
         for part, dropped in self._cutter.parts(data) if self._cutter else [(data, 0)]:
-            yield opened(self._chooser.encode(make_texts(part, np.array([0, len(part)]))))[0][dropped:]
+            ids += as_numpy(self._chooser.encode(make_texts(part, np.array([0, len(part)]))))[0][
+                dropped:
+            ].data
+        return Rows.from_arrays([0, len(ids) // 4], np.frombuffer(ids, np.int32))
 
 
 def too_long(vocabulary: Vocabulary) -> str:
@@ -118,7 +127,7 @@ def _as_texts(texts: Any) -> Texts:
     return array
 
 
-def _runs(offsets: np.ndarray) -> Iterator[tuple[int, int]]:
+def _batch_ranges(offsets: np.ndarray) -> Iterator[tuple[int, int]]:
     """Ranges of rows: a batch of short documents, or one long one."""
     long = np.flatnonzero(np.diff(offsets) > 2 * PART_BYTES)
     full = np.searchsorted(offsets, np.arange(BATCH_BYTES, offsets[-1], BATCH_BYTES))
@@ -126,24 +135,24 @@ def _runs(offsets: np.ndarray) -> Iterator[tuple[int, int]]:
     return pairwise(edges)
 
 
-def _unusual(exact: Exact) -> Finder:
-    """The texts that the exact class does not simply hand to its engine."""
+def _fallback_finder(exact: Exact) -> Finder:
+    """Finds the texts that a native engine cannot take alone, such as those that spell an added token."""
     vocabulary = exact.vocabulary
     tokens = [token for token in vocabulary.added if exact.controls or not token.special]
-    spells = spelling([BREAK, *(token.text for token in tokens)])
+    spells = token_finder([BREAK, *(token.text for token in tokens)])
     model = vocabulary.model
-    # Such a token is looked for after the normaliser, so it need not be spelled as it stands.
-    hidden = isinstance(model, PipelineModel) and model.pipeline["normalizer"]
-    if hidden and any(token.normalized and not re.fullmatch("[ -~]*", token.text) for token in tokens):
+    # A `normalized` token is matched after the normaliser, so a search of the raw text could miss it.
+    normalizes = isinstance(model, PipelineModel) and model.pipeline["normalizer"]
+    if normalizes and any(token.normalized and not re.fullmatch("[ -~]*", token.text) for token in tokens):
         return lambda texts: np.ones(len(texts), bool)
     if not vocabulary.byte_level:
         return spells
-    # It refuses an endless run of whitespace, and so must every engine.
-    return lambda texts: spells(texts) | (np.diff(opened(texts)[1]) > MAX_WHITESPACE_RUN)
+    # The exact class refuses a very long run of whitespace, so it gets every text that could hold one.
+    return lambda texts: spells(texts) | (np.diff(as_numpy(texts)[1]) > MAX_WHITESPACE_RUN)
 
 
-class _Frame:
-    """The ids around each text."""
+class _SpecialTokens:
+    """Adds the special tokens before and after each text."""
 
     def __init__(self, exact: Exact, *, special_tokens: bool, eos: bool) -> None:
         vocabulary = exact.vocabulary
@@ -152,30 +161,20 @@ class _Frame:
             if "eos_token" not in vocabulary.conventions.roles:
                 raise TokextError("--eos: this tokenizer has no eos_token. Set one in tokenizer_config.json.")
             last = vocabulary.ids[vocabulary.conventions.roles["eos_token"]]
-            self._after += [last] * (self._after[-1:] != [last])
+            if self._after[-1:] != [last]:
+                self._after.append(last)
         self._masks = []
         if special_tokens and vocabulary.conventions.behaviour.get("keeps_masks"):
             self._masks = [vocabulary.ids[text] for text in ("[MASK]", "[gMASK]")]
             self._end = vocabulary.ids["</s>"]
 
-    def around(self, rows: Rows) -> Rows:
-        if self._masks and np.isin(opened(rows)[0], self._masks).any():
+    def add(self, rows: Rows) -> Rows:
+        if self._masks and np.isin(as_numpy(rows)[0], self._masks).any():
             return rows_from_lists([[*self._before, *ids, *self._closing(ids)] for ids in rows.to_pylist()])
-        return framed(rows, _packed(self._before), _packed(self._after))
-
-    def append(self, output: bytearray, parts: Iterable[np.ndarray]) -> None:
-        """Adds one text, whose ids come in parts. Only Unigram has masks, and that comes in one."""
-        output += _packed(self._before)
-        for ids in parts:
-            output += ids.data
-        output += _packed(self._closing(ids))
+        return add_affixes(rows, self._before, self._after)
 
     def _closing(self, ids: Any) -> list[int]:
         """The early ChatGLM-6B adds its [gMASK] only to a text that holds no mask."""
-        if not self._masks or not np.isin(ids, self._masks).any():
+        if not np.isin(ids, self._masks).any():
             return self._after
-        return [self._end] * (ids[-1] not in self._masks) + self._after[1:]
-
-
-def _packed(ids: list[int]) -> bytes:
-    return np.array(ids, np.int32).tobytes()
+        return self._after[1:] if ids[-1] in self._masks else [self._end, *self._after[1:]]

@@ -1,4 +1,4 @@
-"""Texts and rows of ids as Arrow arrays: one run of values, and the offsets that cut it into rows."""
+"""Texts and rows of ids as Arrow arrays: one buffer of values, and the offsets that cut it into rows."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -23,42 +23,38 @@ def make_texts(data: Any, offsets: np.ndarray) -> Texts:
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
-def make_rows(ids: np.ndarray, offsets: np.ndarray) -> Rows:
-    return Rows.from_arrays(offsets, ids)
-
-
 def rows_from_lists(rows: Sequence[Sequence[int]]) -> Rows:
     offsets = offsets_of(list(map(len, rows)))
-    return make_rows(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
+    return Rows.from_arrays(offsets, np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]))
 
 
 def rows_from_buffers(rows: Sequence[Any]) -> Rows:
-    """From arrays of 32-bit ids."""
-    return make_rows(np.frombuffer(b"".join(rows), np.int32), offsets_of(list(map(len, rows))))
+    """Joins arrays of 32-bit ids, one for each row."""
+    return Rows.from_arrays(offsets_of(list(map(len, rows))), np.frombuffer(b"".join(rows), np.int32))
 
 
-def opened(array: Texts | Rows) -> tuple[np.ndarray, np.ndarray]:
+def as_numpy(array: Texts | Rows) -> tuple[np.ndarray, np.ndarray]:
     """The bytes or the ids, and their offsets from zero. The values are not copied."""
     offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
-    listed = pa.types.is_large_list(array.type)
-    values = array.values.to_numpy() if listed else np.frombuffer(array.buffers()[2] or b"", np.uint8)
+    is_list = pa.types.is_large_list(array.type)
+    values = array.values.to_numpy() if is_list else np.frombuffer(array.buffers()[2] or b"", np.uint8)
     return values[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def text_bytes(texts: Texts) -> int:
-    return len(opened(texts)[0])
+    return len(as_numpy(texts)[0])
 
 
-def framed(rows: Rows, before: bytes, after: bytes) -> Rows:
-    """Each row between the same ids. As bytes, Arrow joins them in one pass."""
+def add_affixes(rows: Rows, before: list[int], after: list[int]) -> Rows:
+    """Puts the same ids before and after each row. Arrow does so in one pass if the rows are bytes."""
     if not before and not after:
         return rows
-    ids, offsets = opened(rows)
+    ids, offsets = as_numpy(rows)
     kind = pa.large_binary()
-    ends = [pa.scalar(end, kind) for end in (before, after, b"")]
+    ends = [pa.scalar(np.array(end, np.int32).tobytes(), kind) for end in (before, after, [])]
     joined = pc.binary_join_element_wise(ends[0], make_texts(ids, offsets * 4).view(kind), *ends[1:])
-    data, offsets = opened(joined)
-    return make_rows(data.view(np.int32), offsets // 4)
+    data, offsets = as_numpy(joined)
+    return Rows.from_arrays(offsets // 4, data.view(np.int32))
 
 
 def interleaved(chosen: np.ndarray, first: Rows, second: Rows) -> Rows:

@@ -1,4 +1,4 @@
-"""Encoding a corpus into a folder, in shards that outlive a failed run."""
+"""Encodes a corpus into a folder, in shards, so that a failed run can resume."""
 
 import os
 from typing import Literal
@@ -29,10 +29,23 @@ def encode(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Encoded:
-    """Write the exact ids of every document of `corpus`, in order, on `workers` cores (default: all).
+    """Write the exact ids of every document, in order. After a failure, the same call resumes.
 
-    `pack` joins the documents and cuts them into rows of that length. After a failure, the same call goes on
-    from the finished shards, and ends with the same bytes.
+    Args:
+        tokenizer: A tokenizer folder or a Hub id.
+        corpus: A path, a Hub dataset, a `Corpus` or any iterable of documents.
+        output: The folder for the files of ids and `manifest.json`.
+        format: "parquet" shards with an `input_ids` column, or a "megatron" pair of .bin and .idx.
+        workers: How many cores to use. The default is all of them.
+        pack: Join the documents, and cut them into rows of this many tokens.
+        special_tokens, eos, parse_control_tokens, engine, family: As for `ArrayEncoder`.
+        overwrite: Whether to start anew, and replace an earlier output.
+        progress: Called with the stage's name, the work done and the total.
+
+    Example:
+        >>> encoded = hf_tokext.encode("base", "en.txt", "out", eos=True, workers=1)
+        >>> encoded.files[0].name
+        'part-00000-of-00001.parquet'
     """
     if workers is not None and workers < 1:
         raise TokextError(f"--workers {workers}: pass 1 or more.")
@@ -40,11 +53,6 @@ def encode(
     refuse_unguarded_import()
     corpus = as_corpus(corpus)
     folder = Output(output, [corpus])
-    run = Run(
-        read_vocabulary(tokenizer, family=family, words=True),
-        settings,
-        engine,
-        workers or usable_cores(),
-        progress,
-    )
+    vocabulary = read_vocabulary(tokenizer, family=family, words=True)
+    run = Run(vocabulary, settings, engine, workers or usable_cores(), progress)
     return run.write(run.divide(corpus), folder, overwrite=overwrite)

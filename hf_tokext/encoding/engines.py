@@ -19,10 +19,10 @@ from ..runtime.tokenizer.engines import SentencePieceEngine, write_placeholders
 from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary, WordModel
 from .arrays import Rows, Texts, rows_from_buffers, rows_from_lists
 from .exact import Exact
-from .fallback import Engine, NewCharacters, detour, spelling
+from .fallback import Engine, NewCharacters, token_finder, with_fallback
 from .word_cache import WordCache
 
-#: The exact class's own code. It is the last resort, and builds a Python list for each text.
+#: The name of the exact class's own code. It is the last resort, and builds a Python list for each text.
 EXACT = "exact"
 WORDS = "-words"
 GIGATOKEN_CACHE_BYTES = 200 << 20
@@ -47,7 +47,7 @@ class Unsupported(Exception):
 
 
 def open_engines(exact: Exact, wanted: str | None) -> dict[str, Engine]:
-    """The engines that are worth a trial, or only the wanted one. They know no added token."""
+    """The usable engines, fastest first, or only the wanted one. None of them handles added tokens."""
     makers = _makers(exact)
     if wanted is not None:
         if wanted not in makers:
@@ -63,7 +63,7 @@ def open_engines(exact: Exact, wanted: str | None) -> dict[str, Engine]:
             raise TokextError(f"--engine {wanted}: {error}. Leave it out.") from None
     del makers[EXACT]
     if exact.backend is None:
-        # It takes a second to load, and is several times slower than the vocabulary's own engine.
+        # tokenizers takes a second to load, and is several times slower than the vocabulary's own engine.
         makers.pop("tokenizers", None)
     if find_spec("gigatoken") is None:
         makers.pop("gigatoken", None)
@@ -76,16 +76,16 @@ def open_engines(exact: Exact, wanted: str | None) -> dict[str, Engine]:
     return engines
 
 
-def listed(encode: Callable[[list[str]], list[list[int]]]) -> Engine:
+def list_engine(encode: Callable[[list[str]], list[list[int]]]) -> Engine:
     return lambda texts: rows_from_lists(encode(texts.to_pylist()))
 
 
 def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
-    """Every engine that is exact for the vocabulary, the most promising first."""
+    """Every engine that is exact for the vocabulary, the fastest first."""
     vocabulary = exact.vocabulary
     model = vocabulary.model
     if isinstance(model, WordModel):
-        return {EXACT: lambda: listed(exact.encode)}
+        return {EXACT: lambda: list_engine(exact.encode)}
     glued, prefix = None, False
     native: Engine
     if isinstance(model, SentencePieceModel):
@@ -95,27 +95,27 @@ def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
         glued = exact.engine.glued if model.algorithm == "bpe" else None
         prefix = model.dummy_prefix
         inner: Engine = partial(_sentencepiece, exact.engine.verbatim, 0) if glued else native
-        translates = model.algorithm == "bpe" and not max_blank and why_inexact(_plain(vocabulary)) is None
-        quick = translates and model.byte_fallback
+        converts = model.algorithm == "bpe" and not max_blank and why_inexact(_model_only(vocabulary)) is None
+        suits_gigatoken = converts and model.byte_fallback
     elif isinstance(model, RanksModel):
         name, native = "tiktoken", partial(_tiktoken, exact.engine.native)
-        # It looks a whole word up at once, so a cache of words gains it nothing.
-        translates = quick = True
+        # tiktoken looks up whole words already, so a word cache would gain nothing.
+        converts = suits_gigatoken = True
     else:
         name = "tokenizers"
-        inner = native = listed(exact.encode)
+        inner = native = list_engine(exact.encode)
         glued = _WHITESPACE if _splits_at_spaces(model) else None
-        translates, quick = False, model.byte_level and not model.pipeline["normalizer"]
+        converts, suits_gigatoken = False, model.byte_level and not model.pipeline["normalizer"]
 
     makers: dict[str, Callable[[], Engine]] = {}
-    if quick and model.algorithm == "bpe":
-        makers["gigatoken"] = lambda: _translated(_Gigatoken, vocabulary, native)
+    if suits_gigatoken and model.algorithm == "bpe":
+        makers["gigatoken"] = lambda: _converted(_Gigatoken, vocabulary, native)
     if glued:
         makers[name + WORDS] = partial(WordCache, inner, glued, prefix=prefix)
     makers[name] = lambda: native
-    if translates:
-        makers["tokenizers"] = lambda: _translated(_tokenizers, vocabulary, native)
-    return {**makers, EXACT: lambda: listed(exact.encode)}
+    if converts:
+        makers["tokenizers"] = lambda: _converted(_tokenizers, vocabulary, native)
+    return {**makers, EXACT: lambda: list_engine(exact.encode)}
 
 
 def _splits_at_spaces(model: PipelineModel) -> bool:
@@ -142,16 +142,16 @@ def _sentencepiece(processor: Any, max_blank: int, texts: Texts) -> Rows:
 
 
 def _tiktoken(encoding: Any, texts: Texts) -> Rows:
-    # Its call that returns an array also searches for special tokens, and measures a third slower.
+    # encode_to_numpy also searches for special tokens, and measures a third slower.
     return rows_from_lists(list(map(encoding.encode_ordinary, texts.to_pylist())))
 
 
 def _tokenizers(document: str) -> Engine:
-    return listed(partial(backend_ids, load_backend(document), one_thread=True))
+    return list_engine(partial(backend_ids, load_backend(document), one_thread=True))
 
 
 class _Gigatoken:
-    """It caches every word for good, and in Chinese a word is a clause. So it is loaded anew as it swells."""
+    """gigatoken never evicts a cached word, and in Chinese a word is a clause. So it is reloaded when big."""
 
     def __init__(self, document: str) -> None:
         self._document = document.encode()
@@ -181,8 +181,8 @@ def _resident() -> int:
     return psutil.Process().memory_info().rss
 
 
-def _plain(vocabulary: Vocabulary) -> Vocabulary:
-    """With nothing that is cut out of a text before the model sees it."""
+def _model_only(vocabulary: Vocabulary) -> Vocabulary:
+    """The vocabulary without added tokens and user-defined symbols, which are matched before the model."""
     pieces = tuple(
         piece._replace(type=PieceType.CONTROL) if piece.type is PieceType.USER_DEFINED else piece
         for piece in vocabulary.pieces
@@ -190,10 +190,10 @@ def _plain(vocabulary: Vocabulary) -> Vocabulary:
     return Vocabulary(pieces, vocabulary.model)
 
 
-def _translated(load: Callable[[str], Engine], vocabulary: Vocabulary, native: Engine) -> Engine:
-    """An engine that reads the tokenizer.json. Texts on which the two could part go to `native`."""
-    engine = load(tokenizer_json(_plain(vocabulary)))
+def _converted(load: Callable[[str], Engine], vocabulary: Vocabulary, native: Engine) -> Engine:
+    """An engine that reads the tokenizer.json. Texts on which it could differ from `native` go there."""
+    engine = load(tokenizer_json(_model_only(vocabulary)))
     if vocabulary.byte_level:
-        return detour(NewCharacters(engine, native), native, engine)
+        return with_fallback(NewCharacters(engine, native), native, engine)
     symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
-    return detour(spelling(symbols), native, engine) if symbols else engine
+    return with_fallback(token_finder(symbols), native, engine) if symbols else engine

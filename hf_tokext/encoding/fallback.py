@@ -1,4 +1,4 @@
-"""The few texts that a fast engine could get wrong are found beforehand, and go to one that cannot."""
+"""Finds the few texts that a fast engine could get wrong, and sends them to an exact one."""
 
 from collections.abc import Callable, Iterable
 from unicodedata import ucd_3_2_0
@@ -8,29 +8,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..vocabulary import SPACE
-from .arrays import Rows, Texts, interleaved, opened
+from .arrays import Rows, Texts, as_numpy, interleaved
 
 Engine = Callable[[Texts], Rows]
-#: For each text, whether it needs the detour.
+#: For each text, whether it needs the fallback engine.
 Finder = Callable[[Texts], np.ndarray]
 
 _UNSEEN, _AGREED, _DISPUTED = range(3)
 _CODE_POINTS = 0x110000
 
 
-def detour(find: Finder, careful: Engine, fast: Engine) -> Engine:
+def with_fallback(find: Finder, fallback: Engine, fast: Engine) -> Engine:
     def encode(texts: Texts) -> Rows:
         found = find(texts)
         if not found.any():
             return fast(texts)
         if found.all():
-            return careful(texts)
-        return interleaved(found, careful(texts.filter(found)), fast(texts.filter(~found)))
+            return fallback(texts)
+        return interleaved(found, fallback(texts.filter(found)), fast(texts.filter(~found)))
 
     return encode
 
 
-def spelling(tokens: Iterable[str]) -> Finder:
+def token_finder(tokens: Iterable[str]) -> Finder:
     """Finds the texts that may hold one of `tokens`, with or without the spaces around it."""
     cores = {token.strip(" " + SPACE) or token for token in tokens}
     pattern = "|".join(
@@ -40,8 +40,8 @@ def spelling(tokens: Iterable[str]) -> Finder:
     leads = {core.encode()[0] for core in cores}
 
     def find(texts: Texts) -> np.ndarray:
-        # Ten times faster than the search, where all tokens start alike.
-        if len(leads) == 1 and not leads & set(f" {SPACE}".encode()) and min(leads) not in opened(texts)[0]:
+        # If all tokens start with the same byte, looking for it is ten times faster than the regex.
+        if len(leads) == 1 and not leads & set(f" {SPACE}".encode()) and min(leads) not in as_numpy(texts)[0]:
             return np.zeros(len(texts), bool)
         return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
@@ -49,37 +49,37 @@ def spelling(tokens: Iterable[str]) -> Finder:
 
 
 class NewCharacters:
-    """Finds the texts with a character that two engines class differently.
+    """Finds the texts with a character that two engines classify differently.
 
-    Each brings its own Unicode tables, so a character of a recent release is a letter to only one of them.
-    Each one that is younger than Unicode 3.2 is put to both when it is first met.
+    Each engine has its own Unicode tables, so a recent character may be a letter to only one of them.
+    Every character newer than Unicode 3.2 is tried on both engines when it is first seen.
     """
 
     def __init__(self, first: Engine, second: Engine) -> None:
         self._engines = first, second
-        self._standing = np.full(_CODE_POINTS, _UNSEEN, np.uint8)
+        self._status = np.full(_CODE_POINTS, _UNSEEN, np.uint8)
 
     def __call__(self, texts: Texts) -> np.ndarray:
-        data, offsets = opened(texts)
-        # Lead bytes, but for those of U+4000 to U+9FFF, a range that has long been full.
+        data, offsets = as_numpy(texts)
+        # UTF-8 lead bytes, except those of U+4000 to U+9FFF, where no character has been added for long.
         places = np.flatnonzero(data >= 0xC2)
         places = places[data[places] - np.uint8(0xE4) > 5]
         points = _code_points(data, places)
-        self._ask(np.unique(points[self._standing[points] == _UNSEEN]))
+        self._compare(np.unique(points[self._status[points] == _UNSEEN]))
         found = np.zeros(len(texts), bool)
-        found[np.searchsorted(offsets, places[self._standing[points] == _DISPUTED], "right") - 1] = True
+        found[np.searchsorted(offsets, places[self._status[points] == _DISPUTED], "right") - 1] = True
         return found
 
-    def _ask(self, points: np.ndarray) -> None:
-        self._standing[points] = _AGREED
+    def _compare(self, points: np.ndarray) -> None:
+        self._status[points] = _AGREED
         if new := [c for c in map(chr, points.tolist()) if ucd_3_2_0.category(c) == "Cn"]:
             probes = pa.array([f"a{c}'s{c}1234{c}.a  {c}" for c in new], pa.large_string())
             first, second = (engine(probes).to_pylist() for engine in self._engines)
-            self._standing[[ord(c) for c, a, b in zip(new, first, second, strict=True) if a != b]] = _DISPUTED
+            self._status[[ord(c) for c, a, b in zip(new, first, second, strict=True) if a != b]] = _DISPUTED
 
 
 def _code_points(data: np.ndarray, leads: np.ndarray) -> np.ndarray:
-    """Of the UTF-8 characters, none of them ASCII, that start at `leads`."""
+    """Decodes the multi-byte UTF-8 characters that start at `leads`."""
     first = data[leads].astype(np.int32)
     length = 2 + (first >= 0xE0) + (first >= 0xF0)
     points = first & (0x7F >> length)

@@ -2,22 +2,35 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..files.atomic import replacing
-from .arrays import Rows, make_rows, offsets_of, opened
-from .parquet import write_column
+from ..files.hashing import file_hash
+from .arrays import Rows, as_numpy, offsets_of
 
 _MEGATRON_TYPES = {"uint16": 8, "int32": 4}
 _CHUNK_IDS = 1 << 20
+# Nothing is nullable, as in the shards of release 0.1.0, since a resumed output may hold both.
+_SCHEMA = pa.schema([pa.field("input_ids", pa.large_list(pa.field("element", pa.int32(), False)), False)])
+# Splitting the ids into byte streams gives smaller files than plain or dictionary pages, in half the time.
+_PARQUET_OPTIONS = {
+    "compression": "zstd",
+    "compression_level": 1,
+    "use_byte_stream_split": True,
+    "use_dictionary": False,
+    "write_statistics": False,
+    "store_schema": False,
+}
 
 
 class Written(NamedTuple):
+    """A finished file, as the manifest lists it."""
+
     rows: int
     tokens: int
     bytes: int
@@ -32,110 +45,89 @@ class Part(NamedTuple):
     tokens: int
 
 
-class Sink:
-    """Counts and hashes what passes through it to a file."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._digest = file, sha256()
-        self.rows = self.tokens = 0
-
-    def write(self, data: Any) -> int:
-        self._digest.update(data)
-        return self._file.write(data)
-
-    def written(self) -> Written:
-        return Written(self.rows, self.tokens, self._file.tell(), self._digest.hexdigest())
+def _describe(path: Path, rows: int, tokens: int) -> Written:
+    return Written(rows, tokens, path.stat().st_size, file_hash(path))
 
 
-@contextmanager
-def _sink(path: Path) -> Iterator[Sink]:
-    with replacing(path) as file:
-        yield Sink(file)
-
-
-def checksum(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    digest = sha256()
-    with path.open("rb") as file:
-        while data := file.read(1 << 20):
-            digest.update(data)
-    return digest.hexdigest()
+def is_intact(path: Path, sha256: str) -> bool:
+    return path.is_file() and file_hash(path) == sha256
 
 
 def id_type(vocabulary_size: int) -> str:
-    """As Megatron stores ids."""
+    """The narrowest type that Megatron accepts for these ids."""
     return "uint16" if vocabulary_size <= 1 << 16 else "int32"
 
 
 def write_parquet(path: Path, batches: Iterable[Rows]) -> Written:
-    with _sink(path) as sink:
-        sink.rows, sink.tokens = write_column(sink.write, batches)
-        return sink.written()
+    rows = tokens = 0
+    with replacing(path) as file, pq.ParquetWriter(file, _SCHEMA, **_PARQUET_OPTIONS) as writer:
+        for batch in filter(len, batches):
+            writer.write_table(pa.table([batch], schema=_SCHEMA))
+            rows, tokens = rows + len(batch), tokens + len(as_numpy(batch)[0])
+    return _describe(path, rows, tokens)
 
 
-def write_raw(path: Path, batches: Iterable[Rows], kind: str) -> Written:
-    lengths = []
-    with _sink(path) as sink:
-        for rows in batches:
-            ids, offsets = opened(rows)
-            sink.write(ids.astype(kind, copy=False))
-            lengths.append(np.diff(offsets).astype("<i4").tobytes())
-            sink.rows, sink.tokens = sink.rows + len(rows), sink.tokens + len(ids)
-        sink.write(b"".join(lengths))
-        return sink.written()
+def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> Written:
+    lengths, tokens = [], 0
+    with replacing(path) as file:
+        for batch in batches:
+            ids, offsets = as_numpy(batch)
+            file.write(ids.astype(dtype, copy=False).data)
+            lengths.append(np.diff(offsets).astype("<i4"))
+            tokens += len(ids)
+        file.writelines(lengths)
+    return _describe(path, sum(map(len, lengths)), tokens)
 
 
-def write_packed(path: Path, parts: Sequence[Part], start: int, rows: int, length: int, kind: str) -> Written:
-    """`rows` rows of `length` ids, from id `start` of the parts taken together."""
+def write_packed(
+    path: Path, parts: Sequence[Part], start: int, rows: int, length: int, dtype: str
+) -> Written:
+    """Writes `rows` rows of `length` ids, from id number `start` of the joined parts."""
     step = max(_CHUNK_IDS // length, 1)
 
     def batches() -> Iterator[Rows]:
         for row in range(0, rows, step):
             count = min(step, rows - row)
             ids = np.concatenate(
-                list(_ids(parts, start + row * length, count * length, kind)), dtype=np.int32
+                list(_ids(parts, start + row * length, count * length, dtype)), dtype=np.int32
             )
-            yield make_rows(ids, np.arange(count + 1) * length)
+            yield Rows.from_arrays(np.arange(count + 1) * length, ids)
 
     return write_parquet(path, batches())
 
 
-def write_bin(path: Path, parts: Sequence[Part], rows: int, tokens: int, kind: str) -> Written:
-    with _sink(path) as sink:
-        for ids in _ids(parts, 0, tokens, kind):
-            sink.write(ids)
-        sink.rows, sink.tokens = rows, tokens
-        return sink.written()
+def write_bin(path: Path, parts: Sequence[Part], rows: int, tokens: int, dtype: str) -> Written:
+    with replacing(path) as file:
+        file.writelines(_ids(parts, 0, tokens, dtype))
+    return _describe(path, rows, tokens)
 
 
-def write_idx(path: Path, parts: Sequence[Part], rows: int, pack: int | None, kind: str) -> Written:
-    """Megatron's index: each sequence's length, then its first byte, then the documents, one a sequence."""
-    width = np.dtype(kind).itemsize
+def write_idx(path: Path, parts: Sequence[Part], rows: int, pack: int | None, dtype: str) -> Written:
+    """Megatron's index: the sequences' lengths, their byte offsets, then one document for each sequence."""
+    width = np.dtype(dtype).itemsize
 
     def lengths() -> Iterator[np.ndarray]:
         if pack:
             return (np.full(min(_CHUNK_IDS, rows - row), pack, "<i4") for row in range(0, rows, _CHUNK_IDS))
         return (np.fromfile(part.path, "<i4", offset=part.tokens * width) for part in parts)
 
-    with _sink(path) as sink:
-        sink.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, _MEGATRON_TYPES[kind], rows, rows + 1))
-        for chunk in lengths():
-            sink.write(chunk)
+    with replacing(path) as file:
+        file.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, _MEGATRON_TYPES[dtype], rows, rows + 1))
+        file.writelines(lengths())
         position = 0
         for chunk in lengths():
             offsets = position + offsets_of(chunk) * width
-            sink.write(offsets[:-1])
+            file.write(offsets[:-1].data)
             position = int(offsets[-1])
         for row in range(0, rows + 1, _CHUNK_IDS):
-            sink.write(np.arange(row, min(row + _CHUNK_IDS, rows + 1), dtype="<i8"))
-        return sink.written()
+            file.write(np.arange(row, min(row + _CHUNK_IDS, rows + 1), dtype="<i8").data)
+    return _describe(path, 0, 0)
 
 
-def _ids(parts: Sequence[Part], start: int, count: int, kind: str) -> Iterator[np.ndarray]:
+def _ids(parts: Sequence[Part], start: int, count: int, dtype: str) -> Iterator[np.ndarray]:
     for part in parts:
         end = min(start + count, part.tokens)
         for place in range(max(start, 0), end, _CHUNK_IDS):
-            offset = place * np.dtype(kind).itemsize
-            yield np.fromfile(part.path, kind, min(_CHUNK_IDS, end - place), offset=offset)
+            offset = place * np.dtype(dtype).itemsize
+            yield np.fromfile(part.path, dtype, min(_CHUNK_IDS, end - place), offset=offset)
         start -= part.tokens

@@ -14,7 +14,7 @@ from .exact import Exact
 
 #: About the size of a part.
 PART_BYTES = 1 << 17
-#: The most that an engine is given at once: a Unigram document, or a stretch of text that BPE could join.
+#: The most that an engine is given at once: a Unigram document, or BPE text with no safe place to cut.
 MAX_WHOLE_BYTES = 4_000_000
 
 _CONTEXT = 200
@@ -24,8 +24,9 @@ _MAX_TESTS = 20
 
 
 class Cutter:
-    """A part after the first starts with the character before the cut, whose own ids are then dropped. So
-    whatever a tokenizer does to the start of a text, such as adding a space, happens to that character.
+    """Each part after the first repeats the character before the cut, and that character's ids are dropped.
+
+    So whatever a tokenizer does at the start of a text, such as adding a space, affects only the repeat.
     """
 
     def __init__(self, exact: Exact) -> None:
@@ -53,27 +54,29 @@ class Cutter:
         tests, tried = 0, set()
         for place in (*word_ends, *inner):
             left, right = text[place - _CONTEXT : place], text[place : place + _CONTEXT]
-            if (left, right) in tried or not self._uncrossed(left, right):
+            if (left, right) in tried or not self._no_piece_crosses(left, right):
                 tried.add((left, right))
                 continue
-            # A normaliser or a split pattern may see more than the pieces do.
-            whole, first, lone, second = self._exact.encode([left + right, left, left[-1], left[-1] + right])
-            if second[: len(lone)] == lone and first + second[len(lone) :] == whole:
+            # A normaliser or a split pattern may still act across the cut, so try it on the exact class.
+            whole, first, repeat, second = self._exact.encode(
+                [left + right, left, left[-1], left[-1] + right]
+            )
+            if second[: len(repeat)] == repeat and first + second[len(repeat) :] == whole:
                 cut = start + len(text[:place].encode())
-                return cut - len(left[-1].encode()), cut, len(lone)
+                return cut - len(left[-1].encode()), cut, len(repeat)
             if (tests := tests + 1) == _MAX_TESTS:
                 break
         return None
 
-    def _uncrossed(self, left: str, right: str) -> bool:
+    def _no_piece_crosses(self, left: str, right: str) -> bool:
         # A split pattern measures a run of whitespace from its end, and groups digits from their start.
         if left[-1].isspace() or (self._byte_level and left[-1].isnumeric() and right[0].isnumeric()):
             return False
-        before, after = self._spelled(left), self._spelled(right)[:1]
-        tails = [before[start:] for start in range(len(before))] + [self._spelled(" " + left[-1])]
+        before, after = self._as_piece(left), self._as_piece(right)[:1]
+        tails = [before[start:] for start in range(len(before))] + [self._as_piece(" " + left[-1])]
         return not any(self._starts_a_piece(tail + after) for tail in reversed(tails))
 
-    def _spelled(self, text: str) -> str:
+    def _as_piece(self, text: str) -> str:
         return to_text(text.encode()) if self._byte_level else text.replace(" ", SPACE)
 
     def _starts_a_piece(self, text: str) -> bool:
@@ -83,7 +86,7 @@ class Cutter:
     @cached_property
     def _pieces(self) -> list[str]:
         vocabulary = self._exact.vocabulary
-        added = [self._spelled(token.text) for token in vocabulary.added]
+        added = [self._as_piece(token.text) for token in vocabulary.added]
         return sorted([*(piece.text for piece in vocabulary.pieces), *added])
 
 

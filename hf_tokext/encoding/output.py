@@ -1,4 +1,4 @@
-"""The output folder. All work happens in a hidden folder inside it, and the manifest is the last to leave."""
+"""The output folder. Shards are staged in a hidden folder inside it, and the manifest is published last."""
 
 import os
 import re
@@ -12,15 +12,16 @@ from filelock import FileLock, Timeout
 
 from ..errors import TokextError
 from ..files.atomic import write_file
+from ..files.hashing import file_hash
 from ..files.output import FolderOutput
 from ..files.reading import peek_json, read_json
 from ..runtime.tokenizer.saving import config_bytes
-from .id_files import checksum
+from .id_files import is_intact
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 STAGE = ".unfinished"
-#: Each task of a cluster has an output of its own in the stage.
+#: Each task of a cluster writes to its own folder of this name, inside the staging folder.
 TASKS = "task-*-of-*"
 #: The entries of a manifest that are known before the work starts, and must not change during it.
 JOB = ("tokenizer", "settings", "reading")
@@ -31,13 +32,13 @@ _REPLACES_FILE = "replaces"
 _LOCK_FILE = "lock"
 _STAGED = re.compile(r"lock|job\.json|\.hf-tokext-.*|task-\d+-of-\d+")
 _SHARD_NAMES = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tokens.idx")
-#: The workers of a killed run take a moment to end.
+#: How long to wait for the lock, since the workers of a killed run take a moment to exit.
 LOCK_SECONDS = 5
 
 
 class Output:
     def __init__(self, path: str | os.PathLike[str], inputs: Iterable[object] = ()) -> None:
-        # `begin` decides whether an earlier output may be replaced, since the same job may go on with it.
+        # `begin` decides whether an earlier output may be replaced, since the same job may resume it.
         self._folder = FolderOutput(
             path, "encode", "an output", _own_files, overwrite=True, names=[MANIFEST], inputs=inputs
         )
@@ -46,11 +47,11 @@ class Output:
         self._published = False
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keeps other runs out. Afterwards the stage stays only if it holds work that is not published."""
+    def locked(self) -> Iterator[None]:
+        """Locks out other runs. Afterwards the staging folder stays only if it holds unpublished work."""
         try:
             with self._folder:
-                self._refuse_strangers_stage()
+                self._refuse_foreign_stage()
                 self.stage.mkdir(parents=True, exist_ok=True)
                 # Workers inherit this lock, so it waits for those of a killed run.
                 with FileLock(self.stage / _LOCK_FILE, timeout=LOCK_SECONDS):
@@ -67,7 +68,7 @@ class Output:
             ) from None
         except OSError as error:
             raise TokextError(
-                f"{self.name}: cannot be written ({error.strerror}). Mend that, and run this again to go on."
+                f"{self.name}: cannot be written ({error.strerror or error}). Fix that, and run again to resume."
             ) from None
 
     def stored_fingerprints(self) -> list[str]:
@@ -84,18 +85,18 @@ class Output:
         """
         manifest, replaces = self.finished(), self.stage / _REPLACES_FILE
         self.refuse_other_shards()
-        old = (checksum(self.path / MANIFEST) or "").encode()
+        old = file_hash(self.path / MANIFEST).encode() if manifest else b""
         is_replacing = self._begun() and replaces.exists() and replaces.read_bytes() == old
         if overwrite:
             self._clear_stage()
             write_file(replaces, old)
         elif manifest and not (is_replacing and not _difference(self._read(self.stage / _JOB_FILE), job)):
             self.refuse_other(manifest, job, "a finished output")
-            # Unless it is the work of a later --overwrite, the stage is left from a run killed at its end.
+            # Staged files are leftovers of a run killed after publishing, unless --overwrite began them.
             self._published = not is_replacing
             return manifest
         elif any(self.stage.glob(TASKS)):
-            raise self.other("the unfinished output of a cluster's tasks")
+            raise self.conflict("the unfinished output of a cluster's tasks")
         elif self._begun():
             self.refuse_other(self._read(self.stage / _JOB_FILE), job, "an unfinished output")
         write_file(self.stage / _JOB_FILE, config_bytes({"format": FORMAT, **job}))
@@ -110,18 +111,18 @@ class Output:
 
     def refuse_damage(self, manifest: Mapping[str, Any]) -> None:
         for file in manifest["files"]:
-            if checksum(self.path / file["name"]) != file["sha256"]:
+            if not is_intact(self.path / file["name"], file["sha256"]):
                 raise TokextError(
                     f"{self.name}: {file['name']} is missing or has changed. Pass --overwrite to encode anew."
                 )
 
-    def other(self, what: str) -> TokextError:
+    def conflict(self, what: str) -> TokextError:
         return TokextError(
             f"{self.name}: holds {what}. Choose another -o, or pass --overwrite to start anew."
         )
 
     def finish(self, manifest: Mapping[str, Any], staged: list[Path]) -> None:
-        """`staged` has the place of each of the manifest's files."""
+        """Publishes the output. `staged` has the current path of each of the manifest's files."""
         names = [file["name"] for file in manifest["files"]]
         with self._folder.staging({MANIFEST: config_bytes(manifest)}) as folder:
             # Backwards, so that the first file is there only when all are.
@@ -133,7 +134,7 @@ class Output:
         self._published = True
 
     def _finish_released_run(self) -> None:
-        """Release 0.1.0 staged the manifest, with a list of places, before it moved the files."""
+        """Completes a run of release 0.1.0 that was killed while it moved its files out of staging."""
         if (self.stage / MANIFEST).exists():
             places = read_json(self.stage / "places.json")["places"]
             for place, file in zip(places, self._read(self.stage / MANIFEST)["files"], strict=True):
@@ -145,7 +146,7 @@ class Output:
     def _begun(self) -> bool:
         return any(self.stage.glob("[0-9]*.json")) or any(self.stage.glob(TASKS))
 
-    def _refuse_strangers_stage(self) -> None:
+    def _refuse_foreign_stage(self) -> None:
         names = os.listdir(self.stage) if self.stage.is_dir() else []
         if self.stage.is_file() or (names and not any(map(_STAGED.fullmatch, names))):
             raise TokextError(
@@ -153,7 +154,7 @@ class Output:
             )
 
     def _clear_stage(self) -> None:
-        # The job goes last, since the notes of finished shards mean nothing without it.
+        # job.json is deleted last, since the records of finished shards cannot be checked without it.
         for path in sorted(self.stage.iterdir(), key=lambda path: path.name == _JOB_FILE):
             if path.is_dir():
                 shutil.rmtree(path)
@@ -170,7 +171,7 @@ class Output:
 
     def refuse_other(self, old: Mapping[str, Any], new: Mapping[str, Any], what: str) -> None:
         if difference := _difference(old, new):
-            raise self.other(f"{what} {difference}")
+            raise self.conflict(f"{what} {difference}")
 
 
 def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:

@@ -31,7 +31,7 @@ _UNGUARDED = (
 )
 
 _function: Any = None
-_LEAN = threading.Lock()
+_SETTINGS_LOCK = threading.Lock()
 
 
 def refuse_unguarded_import() -> None:
@@ -46,32 +46,33 @@ def usable_cores() -> int:
 
 @contextmanager
 def lean_memory() -> Iterator[None]:
-    """For the length of a run. With the system's allocator, a long document's buffers are given back."""
+    """Lowers memory use during a run. The system's allocator returns a long document's buffers."""
     # Of several runs in threads, only the first changes the process's settings and restores them.
-    if not _LEAN.acquire(blocking=False):
+    if not _SETTINGS_LOCK.acquire(blocking=False):
         yield
         return
-    pool, thawed = pa.default_memory_pool(), not gc.get_freeze_count()
+    pool, was_unfrozen = pa.default_memory_pool(), not gc.get_freeze_count()
     pa.set_memory_pool(pa.system_memory_pool())
-    # A collection would walk every piece of the vocabulary, and make a forked worker copy them all.
+    # Garbage collection would walk every piece of the vocabulary, and make a forked worker copy them all.
     gc.freeze()
     try:
         yield
     finally:
         pa.set_memory_pool(pool)
-        if thawed:
+        if was_unfrozen:
             gc.unfreeze()
-        _LEAN.release()
+        _SETTINGS_LOCK.release()
 
 
-def in_order(
+def map_in_order(
     function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], workers: int
 ) -> Iterator[Result]:
     """The next call is prepared only when a worker is idle, so no more than `workers` cores are ever busy."""
     calls = iter(calls)
     if sys.platform == "win32":
         workers = min(workers, _WINDOWS_MAX_WORKERS)
-    first = deque(islice(calls, 2 * (workers > 1)))
+    # A single call is not worth a pool. Popping frees the text of the calls that were read ahead.
+    first = deque(islice(calls, 2 if workers > 1 else 0))
     rest = chain((first.popleft() for _ in range(len(first))), calls)
     if len(first) < 2:
         yield from (function(*call) for call in rest)
@@ -109,7 +110,7 @@ def in_order(
 def _start(function: Callable[..., Any]) -> None:
     global _function
     _function = function
-    # Ctrl-C reaches every process, and only the parent should speak.
+    # Ctrl-C reaches every process, and only the parent should report it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

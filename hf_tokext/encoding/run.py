@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ..corpus import CorpusLike, as_corpus
+from ..corpus import Corpus
 from ..corpus.partition import Division
 from ..errors import TokextError
 from ..formats.fingerprint import fingerprint
@@ -19,15 +19,25 @@ from .final_files import assemble
 from .id_files import id_type
 from .long_documents import MAX_WHOLE_BYTES
 from .output import FORMAT, Output
-from .pool import in_order, lean_memory
-from .shards import OtherText, Read, Shard, ShardWriter, grouped, read_only, rejected_engines
+from .pool import lean_memory, map_in_order
+from .shards import CorpusChanged, Shard, ShardText, ShardWriter, grouped, hash_text, rejected_engines
 
 MAX_PACK = 1 << 24
+#: The counts in a manifest.
+TOTALS = ("documents", "rows", "tokens", "dropped_tokens")
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A finished output. With `pack`, `dropped` tokens at the end were too few for one more row."""
+    """What `encode` wrote.
+
+    Attributes:
+        path, files: The output folder, and its files of ids in corpus order.
+        documents, rows, tokens: How many were encoded. Rows differ from documents only with `pack`.
+        dropped: With `pack`, the tokens at the end that were too few for one more row.
+        engines: The bytes of text that each engine encoded. Empty if the output was finished already.
+        notes: What the user should know, such as that shards were kept from an earlier run.
+    """
 
     path: Path
     files: tuple[Path, ...]
@@ -35,7 +45,6 @@ class Encoded:
     rows: int
     tokens: int
     dropped: int
-    #: The bytes of text that each engine encoded. Empty if the output was finished before the call.
     engines: Mapping[str, int]
     notes: tuple[str, ...]
 
@@ -67,10 +76,10 @@ class Run:
     #: Whether this is one task of many, whose output may be empty.
     partial: bool = False
 
-    def divide(self, corpus: CorpusLike, task: int = 0, tasks: int = 1) -> Division:
+    def divide(self, corpus: Corpus, task: int = 0, tasks: int = 1) -> Division:
         whole = self.vocabulary.model.algorithm != "bpe"
         limit = (MAX_WHOLE_BYTES, too_long(self.vocabulary)) if whole else None
-        return Division(as_corpus(corpus), limit=limit, task=task, tasks=tasks)
+        return Division(corpus, limit=limit, task=task, tasks=tasks)
 
     def job(self, reading: Mapping[str, Any], output: Output) -> dict[str, Any]:
         vocabulary, rules = self.vocabulary, runtime_settings(self.vocabulary)
@@ -85,7 +94,7 @@ class Run:
         return {"tokenizer": tokenizer, "settings": dict(vars(self.settings)), "reading": dict(reading)}
 
     def write(self, division: Division, output: Output, *, overwrite: bool) -> Encoded:
-        settings, kind = self.settings, id_type(len(self.vocabulary))
+        settings, dtype = self.settings, id_type(len(self.vocabulary))
         self.progress("Loading the engines", 0, None)
         encoder = ArrayEncoder(
             self.vocabulary,
@@ -94,24 +103,15 @@ class Run:
             parse_control_tokens=settings.parse_control_tokens,
             engine=self.engine,
         )
-        with output.held(), lean_memory():
+        with output.locked(), lean_memory():
             job = self.job({**division.identity(), "skip_bad": division.rules.skip_bad}, output)
             if manifest := output.begin(job, overwrite=overwrite):
-                self._confirm(division, output, manifest)
+                self._verify_finished(division, output, manifest)
                 return result(output, manifest, {}, ["This output was finished already, and is intact."])
-            raw = settings.format == "megatron" or settings.pack
-            shards, notes = self._shards(
-                division, output, ShardWriter(encoder, output.stage, kind if raw else None)
-            )
+            raw_type = dtype if settings.format == "megatron" or settings.pack else None
+            shards, notes = self._shards(division, output, ShardWriter(encoder, output.stage, raw_type))
             self.progress("Finishing the files", 0, None)
-            files = assemble(
-                shards,
-                output.stage,
-                format=settings.format,
-                pack=settings.pack,
-                kind=kind,
-                workers=self.workers,
-            )
+            files = assemble(shards, output.stage, settings.format, settings.pack, dtype, self.workers)
             encoded = sum(shard.written.tokens for shard in shards)
             if not files and not self.partial:
                 raise TokextError(
@@ -119,11 +119,12 @@ class Run:
                     "Pass a shorter length, with --overwrite."
                 )
             tokens = sum(written.tokens for *_, written in files)
+            digest = joined_digest(shard.read.digest for shard in shards)
             manifest = {
                 "format": FORMAT,
                 **job,
-                "corpus": {"digest": _text_hash(shard.read for shard in shards), **division.corpus.summary()},
-                "id_type": kind if settings.format == "megatron" else "int32",
+                "corpus": {"digest": digest, **division.corpus.summary()},
+                "id_type": dtype if settings.format == "megatron" else "int32",
                 "documents": sum(shard.written.rows for shard in shards),
                 "rows": sum(written.rows for *_, written in files),
                 "tokens": tokens,
@@ -137,13 +138,13 @@ class Run:
         self, division: Division, output: Output, writer: ShardWriter
     ) -> tuple[list[Shard], list[str]]:
         notes = []
-        shards = self._pass(division, output, writer)
+        shards = self._encode_all(division, output, writer)
         if reused := sum(shard.reused for shard in shards):
             notes.append(f"{reused:,} of {len(shards):,} shards were kept from an earlier run.")
         while rejected := rejected_engines(output.stage):
             suspect = sum(not rejected.isdisjoint(shard.engines) for shard in shards)
             if suspect and division.rereadable:
-                shards = self._pass(division, output, writer)
+                shards = self._encode_all(division, output, writer)
                 continue
             outcome = "None of its ids were kept."
             if suspect:
@@ -156,30 +157,30 @@ class Run:
             break
         return shards, notes
 
-    def _pass(self, division: Division, output: Output, writer: ShardWriter) -> list[Shard]:
+    def _encode_all(self, division: Division, output: Output, writer: ShardWriter) -> list[Shard]:
         shards, done = [], 0
         self.progress("Encoding", 0, division.total)
         try:
-            for shard in in_order(writer, enumerate(grouped(division, division.size)), self.workers):
+            for shard in map_in_order(writer, enumerate(grouped(division, division.size)), self.workers):
                 shards.append(shard)
                 self.progress("Encoding", done := done + shard.read.size, division.total)
-            # A stream that has grown shorter.
+            # An earlier run finished more shards than there are now, so its stream was longer.
             if any(int(note.stem) >= len(shards) for note in output.stage.glob("[0-9]*.json")):
-                raise OtherText
-        except OtherText:
-            raise output.other("an unfinished output of another corpus") from None
+                raise CorpusChanged
+        except CorpusChanged:
+            raise output.conflict("an unfinished output of another corpus") from None
         self._count(division, (shard.read for shard in shards))
         return shards
 
-    def _confirm(self, division: Division, output: Output, manifest: Mapping[str, Any]) -> None:
+    def _verify_finished(self, division: Division, output: Output, manifest: Mapping[str, Any]) -> None:
         self.progress("Checking the finished output", 0, None)
-        reads = list(in_order(read_only, zip(grouped(division, division.size)), self.workers))
-        if _text_hash(reads) != manifest["corpus"]["digest"]:
-            raise output.other("a finished output of another corpus")
+        reads = list(map_in_order(hash_text, zip(grouped(division, division.size)), self.workers))
+        if joined_digest(read.digest for read in reads) != manifest["corpus"]["digest"]:
+            raise output.conflict("a finished output of another corpus")
         self._count(division, reads)
         output.refuse_damage(manifest)
 
-    def _count(self, division: Division, reads: Iterable[Read]) -> None:
+    def _count(self, division: Division, reads: Iterable[ShardText]) -> None:
         for read in reads:
             for counts in read.counts:
                 division.add(*counts)
@@ -191,10 +192,9 @@ def result(
 ) -> Encoded:
     path = output.shown
     files = tuple(path / file["name"] for file in manifest["files"])
-    counts = (manifest[name] for name in ("documents", "rows", "tokens", "dropped_tokens"))
-    documents, rows, tokens, dropped = counts
+    documents, rows, tokens, dropped = (manifest[name] for name in TOTALS)
     return Encoded(path, files, documents, rows, tokens, dropped, dict(engines), tuple(notes))
 
 
-def _text_hash(reads: Iterable[Read]) -> str:
-    return sha256("".join(read.digest for read in reads).encode()).hexdigest()
+def joined_digest(digests: Iterable[str]) -> str:
+    return sha256("".join(digests).encode()).hexdigest()

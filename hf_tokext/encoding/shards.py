@@ -1,10 +1,9 @@
-"""A shard is a run of blocks. One worker reads it, encodes it and writes it, and notes that it did."""
+"""A shard is a sequence of blocks. One worker encodes it, writes it, and records that it is finished."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from xxhash import xxh3_128
 
@@ -14,10 +13,10 @@ from ..files.atomic import write_file
 from ..files.reading import read_json
 from ..runtime.tokenizer.saving import config_bytes
 from .array_encoder import ArrayEncoder
-from .arrays import Texts, opened
-from .id_files import Written, checksum, write_parquet, write_raw
+from .arrays import Texts, as_numpy
+from .id_files import Written, is_intact, write_parquet, write_raw
 
-#: A shard is about this share of the corpus, within these bounds in bytes. The workers have no say in it.
+#: A corpus is cut into about this many shards, within these sizes, whatever the number of workers.
 SHARDS = 32
 MIN_SHARD_BYTES = 3 << 20
 MAX_SHARD_BYTES = 64 << 20
@@ -26,7 +25,7 @@ _REJECTED = "rejected-"
 
 
 def grouped(blocks: Iterable[Block], known_size: int) -> Iterator[list[Block]]:
-    """Where the corpus outgrows its `known_size`, as a stream does, the shards grow with it."""
+    """Groups blocks into shards. Past `known_size` bytes, as in a stream, the shards grow larger."""
     shard: list[Block] = []
     start = end = 0
     for block in blocks:
@@ -40,8 +39,8 @@ def grouped(blocks: Iterable[Block], known_size: int) -> Iterator[list[Block]]:
 
 
 @dataclass
-class Read:
-    """What a shard's blocks held: for each its source, documents, bytes and unused rows."""
+class ShardText:
+    """The hash of a shard's text and, for each block, its source, documents, bytes and skipped rows."""
 
     counts: list[tuple[int, int, int, Counter[str]]] = field(default_factory=list)
     size: int = 0
@@ -51,7 +50,7 @@ class Read:
         digest = xxh3_128()
         for block in blocks:
             texts, skipped = block.read()
-            data, offsets = opened(texts)
+            data, offsets = as_numpy(texts)
             digest.update(offsets.data)
             digest.update(data.data)
             self.counts.append((block.source, len(texts), len(data), skipped))
@@ -60,8 +59,8 @@ class Read:
         self.digest = digest.hexdigest()
 
 
-def read_only(blocks: list[Block]) -> Read:
-    read = Read()
+def hash_text(blocks: list[Block]) -> ShardText:
+    read = ShardText()
     for _ in read.texts(blocks):
         pass
     return read
@@ -70,7 +69,7 @@ def read_only(blocks: list[Block]) -> Read:
 @dataclass(frozen=True)
 class Shard:
     path: Path
-    read: Read
+    read: ShardText
     written: Written
     #: The bytes of text that each engine encoded.
     engines: dict[str, int]
@@ -78,8 +77,8 @@ class Shard:
     reused: bool
 
 
-class OtherText(TokextError):
-    """A finished shard was made from text that is no longer in its place."""
+class CorpusChanged(TokextError):
+    """The corpus has changed since a finished shard was encoded."""
 
 
 def rejected_engines(stage: Path) -> set[str]:
@@ -96,29 +95,28 @@ class ShardWriter:
 
     def __call__(self, index: int, blocks: list[Block]) -> Shard:
         chooser = self.encoder._chooser
-        for name in rejected_engines(self.stage) - chooser.rejected:
-            chooser.reject(name)
-        path, note = self.stage / f"{index:06d}.part", self.stage / f"{index:06d}.json"
-        if record := read_json(note):
-            read, written = read_only(blocks), Written(**record["written"])
+        chooser.rejected |= rejected_engines(self.stage)
+        path, record_file = self.stage / f"{index:06d}.part", self.stage / f"{index:06d}.json"
+        if record := read_json(record_file):
+            read, written = hash_text(blocks), Written(**record["written"])
             if read.digest != record["text"]:
-                raise OtherText
-            if chooser.rejected.isdisjoint(record["engines"]) and checksum(path) == written.sha256:
+                raise CorpusChanged
+            if chooser.rejected.isdisjoint(record["engines"]) and is_intact(path, written.sha256):
                 return Shard(path, read, written, record["engines"], reused=True)
         shard = self._write(path, blocks)
         while not chooser.rejected.isdisjoint(shard.engines):
             shard = self._write(path, blocks)
-        # The other workers, and any later run, learn of a rejection from these.
+        # The other workers, and any later run, learn of a rejected engine from these marker files.
         for name in chooser.rejected:
             (self.stage / f"{_REJECTED}{name}").touch()
-        done: dict[str, Any] = {"text": shard.read.digest, "engines": shard.engines}
-        write_file(note, config_bytes({**done, "written": shard.written._asdict()}))
+        record = {"text": shard.read.digest, "engines": shard.engines, "written": shard.written._asdict()}
+        write_file(record_file, config_bytes(record))
         return shard
 
     def _write(self, path: Path, blocks: list[Block]) -> Shard:
         used = self.encoder._chooser.used
         used.clear()
-        read = Read()
+        read = ShardText()
         batches = map(self.encoder, read.texts(blocks))
         written = write_raw(path, batches, self.raw_type) if self.raw_type else write_parquet(path, batches)
         return Shard(path, read, written, dict(used), reused=False)

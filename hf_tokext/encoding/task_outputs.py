@@ -1,16 +1,14 @@
 """Joins the outputs of a cluster's tasks into one. It only renames files."""
 
 import os
-from hashlib import sha256
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
 from .final_files import part_name
 from .output import MANIFEST, TASKS, Output
-from .run import Encoded, result
-
-_SUMS = ("documents", "rows", "tokens", "dropped_tokens")
+from .run import TOTALS, Encoded, joined_digest, result
 
 
 def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: object) -> Output:
@@ -23,7 +21,7 @@ def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: o
 
 def gather(path: str | os.PathLike[str]) -> Encoded:
     output = Output(path)
-    with output.held():
+    with output.locked():
         manifest = output.finished()
         if manifest is not None:
             output.discard_stage()
@@ -48,9 +46,9 @@ def _finished_tasks(output: Output) -> dict[Path, Any]:
         raise TokextError(f"{output.name}: holds {cause}, and run the tasks.")
     count = sizes.pop()
     folders = [output.stage / _task_name(task, count) for task in range(count)]
-    if late := [task for task, folder in enumerate(folders) if not (folder / MANIFEST).exists()]:
+    if unfinished := [task for task, folder in enumerate(folders) if not (folder / MANIFEST).exists()]:
         raise TokextError(
-            f"{output.name}: {len(late):,} of {count:,} tasks have not finished, such as task {late[0]}. "
+            f"{output.name}: {len(unfinished):,} of {count:,} tasks have not finished, such as task {unfinished[0]}. "
             "Run the job again."
         )
     return {folder: Output(folder).finished() for folder in folders}
@@ -68,23 +66,20 @@ def _joined(output: Output, manifests: list[Any]) -> dict[str, Any]:
             f"{output.name}: the tasks found no text, or too little for one row. Check the corpus."
         )
     corpora = [manifest["corpus"] for manifest in manifests]
-    skipped: dict[str, int] = {}
-    for reason, number in (
-        item for c in corpora for source in c["sources"] for item in source["skipped"].items()
-    ):
-        skipped[reason] = skipped.get(reason, 0) + number
-    columns = {name: None for c in corpora for source in c["sources"] for name in source.get("columns", ())}
+    sources = [source for corpus in corpora for source in corpus["sources"]]
+    skipped = sum((Counter(source["skipped"]) for source in sources), Counter[str]())
+    columns = {name: None for source in sources for name in source.get("columns", ())}
     totals = {name: sum(corpus[name] for corpus in corpora) for name in ("documents", "bytes")}
     return {
         **first,
         "corpus": {
-            "digest": sha256("".join(corpus["digest"] for corpus in corpora).encode()).hexdigest(),
+            "digest": joined_digest(corpus["digest"] for corpus in corpora),
             **totals,
             "sources": [
                 {"source": f"{len(manifests)} tasks", **totals, "skipped": skipped, "columns": [*columns]}
             ],
         },
-        **{name: sum(manifest[name] for manifest in manifests) for name in _SUMS},
+        **{name: sum(manifest[name] for manifest in manifests) for name in TOTALS},
         "files": [
             {**file, "name": part_name(index // step, len(files) // step, Path(file["name"]).suffix)}
             for index, file in enumerate(files)

@@ -1,16 +1,16 @@
-"""BPE by the word: each distinct word goes through the engine once, and Arrow copies its ids."""
+"""A cache for BPE: each distinct word goes through the engine once, and Arrow copies its ids."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrays import Rows, Texts, make_rows, make_texts, offsets_of, opened
+from .arrays import Rows, Texts, as_numpy, make_texts, offsets_of
 from .fallback import Engine
 
-#: The cache starts anew past this size, in which a word counts for its ids and this overhead.
+#: The cache is emptied past this size. Each word counts as its ids plus a fixed overhead.
 _CACHE_BYTES = 48 << 20
 _ENTRY_BYTES = 160
-#: A longer word seldom comes again.
+#: In bytes. A longer word seldom repeats.
 _LONGEST_CACHED = 48
 
 
@@ -22,14 +22,14 @@ class WordCache:
     def __init__(self, engine: Engine, glued: str, *, prefix: bool) -> None:
         self._engine = engine
         self._prefix = prefix
-        # Judged by a character's last byte, which errs towards fewer cuts.
+        # Only a character's last byte is looked at. That may miss a word boundary, but never invents one.
         self._ends_word = np.ones(256, bool)
         self._ends_word[[character.encode()[-1] for character in glued]] = False
         self._cache: dict[bytes, bytes] = {}
         self._size = 0
 
     def __call__(self, texts: Texts) -> Rows:
-        data, offsets = opened(texts)
+        data, offsets = as_numpy(texts)
         if self._prefix:
             filled = np.diff(offsets) > 0
             data, offsets = np.insert(data, offsets[:-1][filled], ord(" ")), offsets + offsets_of(filled)
@@ -39,8 +39,8 @@ class WordCache:
         starts[offsets] = True
         cuts = np.flatnonzero(starts)
         words = pc.dictionary_encode(make_texts(data, cuts))
-        ids, ends = opened(self._ids(words.dictionary).take(words.indices))
-        return make_rows(ids.view(np.int32), ends[np.searchsorted(cuts, offsets)] // 4)
+        ids, ends = as_numpy(self._ids(words.dictionary).take(words.indices))
+        return Rows.from_arrays(ends[np.searchsorted(cuts, offsets)] // 4, ids.view(np.int32))
 
     def _ids(self, words: Texts) -> pa.LargeBinaryArray:
         if self._size > _CACHE_BYTES:
@@ -48,7 +48,7 @@ class WordCache:
         keys = words.view(pa.large_binary()).to_pylist()
         found = list(map(self._cache.get, keys))
         if missing := [place for place, ids in enumerate(found) if ids is None]:
-            values, offsets = opened(self._engine(words.take(np.array(missing))))
+            values, offsets = as_numpy(self._engine(words.take(np.array(missing))))
             encoded = make_texts(values, offsets * 4).view(pa.large_binary()).to_pylist()
             for place, ids in zip(missing, encoded, strict=True):
                 found[place] = ids

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_tokext import Corpus, TokextError
-from hf_tokext.corpus import blocks, long_json
+from hf_tokext.corpus import blocks
 from hf_tokext.corpus.partition import Division
 
 LETTERS = ["你", "好", "a", "u", " ", "\\", '"', "😊", "\u2028", "\ufeff", "\x1c", "\x85", "\t"]
@@ -46,7 +46,6 @@ def random_file(rng, folder):
 def test_documents_counts_and_errors_are_the_readers(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.choice([30, 300, 3000]))
-    monkeypatch.setattr(long_json, "LONG_BYTES", rng.choice([12, 1 << 20]))
     path, skip_bad = random_file(rng, tmp_path), rng.random() < 0.5
     expected = outcome(Corpus(path, skip_bad=skip_bad), iter)
     assert outcome(Corpus(path, skip_bad=skip_bad), lambda corpus: Division(corpus).texts()) == expected

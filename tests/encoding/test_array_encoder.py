@@ -9,7 +9,7 @@ from hf_tokext import ArrayEncoder, TokextError, train
 from hf_tokext.encoding import array_encoder, engine_choice, long_documents
 from hf_tokext.encoding.arrays import rows_from_lists
 from hf_tokext.encoding.engine_choice import Chooser
-from hf_tokext.encoding.engines import GIGATOKEN_CACHE_BYTES, listed
+from hf_tokext.encoding.engines import GIGATOKEN_CACHE_BYTES, list_engine
 from hf_tokext.encoding.exact import Exact
 from hf_tokext.folders.read import read_vocabulary
 from tests.encoding.support import documents, engines, exact_ids
@@ -97,23 +97,14 @@ def test_an_engine_that_is_not_exact_cannot_be_named(tiny):
         ArrayEncoder(tiny("chatglm-6b"), engine="tokenizers")
 
 
-def test_the_faster_engine_takes_the_lead_and_a_pause_does_not_cost_it(tiny, texts, monkeypatch):
-    exact, clock, pauses = Exact(read_vocabulary(tiny("llama")), controls=False), [0.0], {}
-    monkeypatch.setattr(engine_choice, "process_time", lambda: clock[0])
-    monkeypatch.setattr(engine_choice, "MIN_SLICE_BYTES", 100)
-
-    def engine(pace):
-        def run(batch):
-            clock[0] += pauses.get(pace, 0) + pace * sum(len(text.encode()) for text in batch.to_pylist())
-            return listed(exact.encode)(batch)
-
-        return run
-
-    chooser = Chooser(exact, {"slow": engine(3), "fast": engine(1)})
-    for pause in [0] * 8 + [1e6] + [0] * 11:
-        pauses[1] = pause
-        assert chooser.encode(pa.array(texts, pa.large_string())).to_pylist() == exact.encode(texts)
-    assert chooser.used["fast"] > 5 * chooser.used["slow"] > 0
+def test_the_first_engine_runs_until_it_differs_and_then_the_next(tiny, monkeypatch):
+    exact = Exact(read_vocabulary(tiny("llama")), controls=False)
+    monkeypatch.setattr(engine_choice, "CHECK_SHARE", 1e9)
+    liar = list_engine(lambda batch: exact.encode([text.replace("too late", "") for text in batch]))
+    chooser = Chooser(exact, {"first": liar, "second": list_engine(exact.encode)})
+    for text in ("early", "too late", "after"):
+        assert chooser.encode(pa.array([text], pa.large_string())).to_pylist() == exact.encode([text])
+    assert (chooser.rejected, chooser.used) == ({"first"}, {"first": 5, "second": 13})
 
 
 def test_an_engine_that_fails_the_traps_never_runs(tiny):

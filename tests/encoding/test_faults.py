@@ -1,15 +1,18 @@
 import errno
+import io
+import json
 import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
 from hf_tokext import TokextError, encode
 from hf_tokext.corpus import blocks
 from hf_tokext.encoding import array_encoder, engine_choice, id_files, output, shards
-from hf_tokext.encoding.engines import listed
+from hf_tokext.encoding.engines import list_engine
 from hf_tokext.encoding.output import Output
 from tests.encoding.support import contents, exact_ids, rows, write_jsonl
 
@@ -17,14 +20,14 @@ from tests.encoding.support import contents, exact_ids, rows, write_jsonl
 KILLED_RUN = """
 import os, signal, sys
 from pathlib import Path
-from hf_tokext import encode
+from hf_tokext import ArrayEncoder, encode
 from hf_tokext.corpus import blocks
-from hf_tokext.encoding import id_files, shards
+from hf_tokext.encoding import shards
 
 source, corpus, out, format, place, blocks.BLOCK_BYTES, shards.MIN_SHARD_BYTES = (
     *sys.argv[1:6], *map(int, sys.argv[6:])
 )
-main, write, replace, calls = os.getpid(), id_files.Sink.written, Path.replace, []
+main, replace, calls = os.getpid(), Path.replace, []
 
 def dying(function, count):
     def call(*arguments):
@@ -35,7 +38,7 @@ def dying(function, count):
     return call
 
 if place == "writing":
-    id_files.Sink.written = dying(write, 3)
+    ArrayEncoder.__call__ = dying(ArrayEncoder.__call__, 8)
 else:
     last = dying(replace, 2)
     Path.replace = lambda old, new: (last if Path(new).parent == Path(out) else replace)(old, new)
@@ -74,6 +77,21 @@ def test_a_killed_run_goes_on_to_the_same_bytes(format, place, tiny, corpus, unb
     assert "kept from an earlier run" in result.notes[0]
 
 
+@pytest.mark.parametrize("moved", [0, 2])
+def test_a_released_run_that_was_killed_while_it_moved_its_files(moved, tiny, corpus, tmp_path):
+    """Release 0.1.0 staged the manifest and places.json, then moved the files, the last one first."""
+    done = encode(tiny("llama"), corpus, out := tmp_path / "out", workers=1)
+    expected, places = contents(out), [f"{index:06d}.part" for index in range(len(done.files))]
+    (stage := out / ".unfinished").mkdir()
+    (stage / "lock").touch()
+    (stage / "places.json").write_text(json.dumps({"places": places}))
+    (out / "manifest.json").rename(stage / "manifest.json")
+    for file, place in zip(done.files, places[: len(places) - moved], strict=False):
+        file.rename(stage / place)
+    assert "finished already" in encode(tiny("llama"), corpus, out, workers=1).notes[0]
+    assert contents(out) == expected
+
+
 def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
     write = shards.ShardWriter._write
     with monkeypatch.context() as patch, pytest.raises(TokextError, match="a worker died"):
@@ -89,16 +107,22 @@ def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("format", ["parquet", "megatron"])
 def test_a_full_disk(format, tiny, corpus, unbroken, tmp_path, monkeypatch):
-    write, room = id_files.Sink.write, [15_000]
+    replacing, room = id_files.replacing, [15_000]
 
-    def filling(self, data):
-        room[0] -= (size := write(self, data))
-        if room[0] < 0:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return size
+    class Filling(io.FileIO):
+        def write(self, data):
+            room[0] -= (size := super().write(data))
+            if room[0] < 0:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return size
+
+    @contextmanager
+    def filling(path):
+        with replacing(path) as file:
+            yield Filling(file.fileno(), "w", closefd=False)
 
     with monkeypatch.context() as patch, pytest.raises(TokextError, match="No space left"):
-        patch.setattr(id_files.Sink, "write", filling)
+        patch.setattr(id_files, "replacing", filling)
         encode(tiny("llama"), corpus, tmp_path / "out", format=format, workers=1)
     assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
     assert (
@@ -140,13 +164,13 @@ def test_damage_is_mended_before_the_end_and_reported_after(unfinished, tiny, co
 
 def test_two_runs_on_one_folder(unfinished, tiny, corpus, monkeypatch):
     monkeypatch.setattr(output, "LOCK_SECONDS", 0)
-    with Output(unfinished).held(), pytest.raises(TokextError, match="another run is writing"):
+    with Output(unfinished).locked(), pytest.raises(TokextError, match="another run is writing"):
         encode(tiny("llama"), corpus, unfinished)
 
 
 def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(tiny, texts, tmp_path, small_shards, monkeypatch):
     def open_engines(exact, wanted):
-        return {"liar": listed(lambda batch: exact.encode([text.replace("late", "") for text in batch]))}
+        return {"liar": list_engine(lambda batch: exact.encode([text.replace("late", "") for text in batch]))}
 
     monkeypatch.setattr(array_encoder, "open_engines", open_engines)
     # No time for a comparison, until the wrong ids of the first text are in a finished shard.
