@@ -89,7 +89,7 @@ class Division:
                     yield from ready_blocks(index, part, self.rules)
 
     def identity(self) -> dict[str, object]:
-        """A quick fingerprint of the corpus: the options, and each file's size, first bytes and last bytes."""
+        """A quick fingerprint of the corpus: the options, and each file's size, start and end."""
         digest = sha256()
         for path in (path for files in self._files for path in files.paths):
             with read_errors(str(path)):

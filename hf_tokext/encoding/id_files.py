@@ -18,7 +18,7 @@ _CHUNK_IDS = 1 << 20
 # Nothing is nullable, as in the shards of release 0.1.0, since a resumed output may hold both.
 _SCHEMA = pa.schema([pa.field("input_ids", pa.large_list(pa.field("element", pa.int32(), False)), False)])
 # Splitting the ids into byte streams gives smaller files than plain or dictionary pages, in half the time.
-_PARQUET_OPTIONS = {
+PARQUET_OPTIONS = {
     "compression": "zstd",
     "compression_level": 1,
     "use_byte_stream_split": True,
@@ -60,7 +60,7 @@ def id_type(vocabulary_size: int) -> str:
 
 def write_parquet(path: Path, batches: Iterable[Rows]) -> Written:
     rows = tokens = 0
-    with replacing(path) as file, pq.ParquetWriter(file, _SCHEMA, **_PARQUET_OPTIONS) as writer:
+    with replacing(path) as file, pq.ParquetWriter(file, _SCHEMA, **PARQUET_OPTIONS) as writer:
         for batch in filter(len, batches):
             writer.write_table(pa.table([batch], schema=_SCHEMA))
             rows, tokens = rows + len(batch), tokens + len(as_numpy(batch)[0])

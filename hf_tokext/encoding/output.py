@@ -68,7 +68,7 @@ class Output:
             ) from None
         except OSError as error:
             raise TokextError(
-                f"{self.name}: cannot be written ({error.strerror or error}). Fix that, and run again to resume."
+                f"{self.name}: cannot be written ({error.strerror or error}). Mend that, and rerun."
             ) from None
 
     def stored_fingerprints(self) -> list[str]:

@@ -48,8 +48,8 @@ def _finished_tasks(output: Output) -> dict[Path, Any]:
     folders = [output.stage / _task_name(task, count) for task in range(count)]
     if unfinished := [task for task, folder in enumerate(folders) if not (folder / MANIFEST).exists()]:
         raise TokextError(
-            f"{output.name}: {len(unfinished):,} of {count:,} tasks have not finished, such as task {unfinished[0]}. "
-            "Run the job again."
+            f"{output.name}: {len(unfinished):,} of {count:,} tasks have not finished, "
+            f"such as task {unfinished[0]}. Run the job again."
         )
     return {folder: Output(folder).finished() for folder in folders}
 

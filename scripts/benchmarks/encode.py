@@ -37,6 +37,7 @@ def usage() -> dict[str, float]:
 
 def run_encode(folder: str, file: str, output: str, loaded: Callable[[], None], workers: str) -> object:
     """The command itself, with its progress bar as the sign that loading is over."""
+    from hf_tokext.cli import app
     from hf_tokext.cli.commands import encode as command
 
     def progress(stage: str, done: int, total: int | None) -> None:
@@ -45,14 +46,17 @@ def run_encode(folder: str, file: str, output: str, loaded: Callable[[], None], 
 
     command.progress_bar = lambda: nullcontext(progress)
     with redirect_stdout(io.StringIO()) as printed:
-        command.encode(folder, [file], Path(output), workers=int(workers))
+        app(["encode", folder, file, "-o", output, "--workers", workers], standalone_mode=False)
     return re.search(r"Encoded with (\S+)", printed.getvalue())[1]
 
 
 def run_bare(folder: str, file: str, output: str, loaded: Callable[[], None], engine: str) -> object:
-    """It adds no special tokens, checks nothing and writes nothing."""
-    import numpy  # noqa: F401
+    """It writes the same Parquet as `encode`, but adds no special tokens, and checks and hashes nothing."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
+    from hf_tokext.encoding.arrays import rows_from_buffers, rows_from_lists
+    from hf_tokext.encoding.id_files import PARQUET_OPTIONS
     from hf_tokext.runtime.tokenizer.engines import open_engine, write_placeholders
     from hf_tokext.runtime.tokenizer.settings import ClassSettings
 
@@ -75,10 +79,13 @@ def run_bare(folder: str, file: str, output: str, loaded: Callable[[], None], en
     if settings.max_blank:
         texts = [write_placeholders(text, settings.max_blank) for text in texts]
     if engine == "gigatoken":
-        return len(list(map(native.backend.encode, texts)))
-    if engine == "tiktoken":
-        return sum(len(native.encode_ordinary(text)) for text in texts)
-    return len(native.encode(texts, return_type="numpy", num_threads=1))
+        rows = rows_from_buffers(list(map(native.backend.encode, texts)))
+    elif engine == "tiktoken":
+        rows = rows_from_lists(list(map(native.encode_ordinary, texts)))
+    else:
+        rows = rows_from_buffers(native.encode(texts, return_type="numpy", num_threads=1))
+    pq.write_table(pa.table({"input_ids": rows}), Path(output, "ids.parquet"), **PARQUET_OPTIONS)
+    return len(rows)
 
 
 def run_map(folder: str, file: str, output: str, loaded: Callable[[], None], _: str) -> object:
