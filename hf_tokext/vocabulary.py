@@ -1,14 +1,21 @@
 """The immutable value that every reader returns, every algorithm transforms and the writer takes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from .errors import TokextError
 from .runtime.tokenizer.engines import LAST_BYTE_LETTER, to_bytes
 from .runtime.tokenizer.engines import SPACE as SPACE
+from .runtime.tokenizer.settings import MODEL_FILE
 from .runtime.tokenizer.settings import AddedToken as AddedToken
+
+Pair = tuple[str, str]
+#: A piece that scores below this merges after every piece that we add. LLaMA's runs of spaces score -1e9.
+PARKED = -1e8
 
 
 class PieceType(IntEnum):
@@ -30,43 +37,94 @@ class Piece(NamedTuple):
     type: PieceType = PieceType.NORMAL
 
 
-@dataclass(frozen=True)
-class SentencePieceModel:
-    """A SentencePiece model apart from its pieces. `header` is written back; the rest describes it."""
+BYTE_PIECES = tuple(Piece(f"<0x{byte:02X}>", 0.0, PieceType.BYTE) for byte in range(256))
+
+
+class Model(ABC):
+    """What a vocabulary holds besides its pieces. Each kind is a frozen dataclass in a module of formats/.
+
+    Other code asks the model and does not test its kind. A new kind is also listed in formats/readers.py.
+    """
+
+    #: The kind's name in a folder's settings and in family data.
+    engine: ClassVar[str]
+    #: The file of a folder that decides the ids.
+    file_name: ClassVar[str] = MODEL_FILE
+    #: Which of our tokenizer classes can load it. The first gives the exact ids.
+    classes: ClassVar[tuple[str, ...]] = ("exact", "fast")
+    #: Whether a BPE piece's score is written to the file, where it ranks the merge.
+    ranks_by_score: ClassVar[bool] = False
 
     algorithm: str
-    header: bytes = field(repr=False)
-    charsmap: bytes = field(repr=False)
-    dummy_prefix: bool
-    collapses_spaces: bool
-    byte_fallback: bool
-    splits_digits: bool
-
-
-@dataclass(frozen=True)
-class RanksModel:
-    """tiktoken's byte-level BPE: a piece's id is its rank, and `pattern` cuts the text into words first."""
-
-    pattern: str
-    algorithm: str = "bpe"
-
-
-@dataclass(frozen=True)
-class PipelineModel:
-    """A tokenizer.json apart from its vocabulary, merges and added tokens."""
-
-    algorithm: str
-    pipeline: Mapping[str, Any] = field(repr=False)
-    merges: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     byte_level: bool = False
+    byte_fallback: bool = False
+    dummy_prefix: bool = False
+    collapses_spaces: bool = False
+    #: None where the file does not say.
+    splits_digits: bool | None = None
+    #: The regular expression that splits text into words, where the model holds it as a setting.
+    pattern: str | None = None
+    #: The merges in rank order, where the file lists them.
+    merges: tuple[Pair, ...] = ()
+    #: The normalizer, pre_tokenizer, post_processor, decoder and model options of a source tokenizer.json.
+    pipeline: Mapping[str, Any] = {}
 
+    @abstractmethod
+    def serialise(self, vocabulary: "Vocabulary") -> bytes:
+        """The content of the model file."""
 
-@dataclass(frozen=True)
-class WordModel:
-    """Whole words, which the stored `segmenter` finds. It can be shown and measured, but not edited."""
+    @abstractmethod
+    def canonical_form(self, vocabulary: "Vocabulary") -> dict[str, Any]:
+        """The kind's part of the fingerprint. Users store the hashes, so this may never change."""
 
-    segmenter: bytes = field(repr=False)
-    algorithm: str = "word"
+    @abstractmethod
+    def why_inexact(self, vocabulary: "Vocabulary") -> str | None:
+        """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
+
+    @abstractmethod
+    def open_engine(self, vocabulary: "Vocabulary", one_thread: bool) -> Any:
+        """The engine of runtime/ that gives the exact ids, or None where tokenizers itself does."""
+
+    def json_parts(self, vocabulary: "Vocabulary") -> dict[str, Any]:
+        """The parts of tokenizer.json, by their keys. Any "added_tokens" join the vocabulary's own."""
+        raise NotImplementedError(f"{type(self).__name__} has no tokenizer.json")
+
+    def json_size(self, vocabulary: "Vocabulary") -> int:
+        """How many pieces the model of tokenizer.json holds."""
+        return len(vocabulary.pieces)
+
+    def needed_flags(self) -> list[str]:
+        """The flags of tokenizer.json's model that decide ids, and that tokenizers 0.13 ignores."""
+        return []
+
+    def unreachable(self, vocabulary: "Vocabulary", texts: dict[int, str]) -> list[int]:
+        """The ids of those BPE pieces in `texts` that their own text does not produce."""
+        raise NotImplementedError(f"{type(self).__name__} has no BPE")
+
+    def merge_scores(self, vocabulary: "Vocabulary") -> tuple[dict[str, float], float]:
+        """The score of each ordinary BPE piece, highest merged first, and the score for the next new one."""
+        raise NotImplementedError(f"{type(self).__name__} has no BPE")
+
+    def declared_token(self, token: AddedToken, piece: Piece | None) -> AddedToken | None:
+        """How a token that a config declares is matched, or None if the engine matches `piece` itself."""
+        if piece and piece.type is PieceType.USER_DEFINED and not token.special:
+            return None
+        return token._replace(normalized=not token.special)
+
+    def with_byte_fallback(self, vocabulary: "Vocabulary") -> "Vocabulary":
+        """The vocabulary with a piece for each byte, unless it can spell every text already."""
+        return vocabulary
+
+    def with_pattern(self, pattern: str) -> "Model":
+        raise TokextError(f"a {self.engine} model takes no split pattern. Restore the original config.")
+
+    def with_merges(self, merges: Iterable[Pair]) -> "Model":
+        """With these as its list of merges. A model that ranks by score or by id has none to replace."""
+        return self
+
+    def renumbered(self, new_ids: Mapping[int, int]) -> "Model":
+        """With every id that it holds mapped, after pieces were removed."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -76,12 +134,12 @@ class Conventions:
     family: str | None = None
     #: Such as {"eos_token": "</s>"}.
     roles: Mapping[str, str] = field(default_factory=dict)
-    #: What surrounds the texts $A and $B. A PipelineModel has its own post-processor instead.
+    #: What surrounds the texts $A and $B. A source tokenizer.json has its own post-processor instead.
     single: tuple[str, ...] = ("$A",)
     pair: tuple[str, ...] = ("$A", "$B")
     #: Entries of tokenizer_config.json that pass through, such as chat_template and padding_side.
     config: Mapping[str, Any] = field(default_factory=dict)
-    #: What only our classes can do: the fields of runtime.glm_settings.Settings that a family sets.
+    #: What only our classes can do: the fields of the runtime's ClassSettings that a family sets.
     behaviour: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -90,7 +148,7 @@ class Vocabulary:
     """`pieces[i]` has id i. An added token has the id of the piece that spells it, or follows the pieces."""
 
     pieces: tuple[Piece, ...] = field(repr=False)
-    model: SentencePieceModel | RanksModel | PipelineModel | WordModel
+    model: Model
     added: tuple[AddedToken, ...] = ()
     conventions: Conventions = Conventions()
 
@@ -109,8 +167,10 @@ class Vocabulary:
 
     @property
     def byte_level(self) -> bool:
-        model = self.model
-        return isinstance(model, RanksModel) or (isinstance(model, PipelineModel) and model.byte_level)
+        return self.model.byte_level
+
+    def ordinary_scores(self) -> dict[str, float]:
+        return {text: score for text, score, kind in self.pieces if kind == PieceType.NORMAL}
 
     def readable(self, index: int) -> str:
         """As a person reads it: a byte-level piece becomes text, with \\xNN for part of a character."""
@@ -119,10 +179,17 @@ class Vocabulary:
             return text
         return to_bytes(text).decode(errors="backslashreplace").replace(" ", SPACE)
 
-    def with_pieces(self, pieces: Iterable[Piece], merges: Iterable[tuple[str, str]] = ()) -> "Vocabulary":
-        """Append from id `len(self)`. Only a PipelineModel lists merges; the others rank by score or id."""
-        model = self.model
-        if isinstance(model, PipelineModel):
-            model = replace(model, merges=(*model.merges, *merges))
+    def with_pieces(self, pieces: Iterable[Piece], merges: Iterable[Pair] = ()) -> "Vocabulary":
+        """Append pieces from id `len(self)`, and their merges where the model lists merges."""
+        model = self.model.with_merges((*self.model.merges, *merges))
         # Added tokens move into the model, because tokenizers silently renumbers one that sits in a gap.
         return replace(self, pieces=(*self.entries, *pieces), model=model)
+
+
+def __getattr__(name: str) -> Any:
+    """The model classes at their former place, until every caller has moved."""
+    if not name.endswith("Model"):
+        raise AttributeError(name)
+    from importlib import import_module
+
+    return getattr(import_module("hf_tokext.formats.readers"), name)

@@ -19,7 +19,7 @@ _BATCH = 400_000
 
 
 @dataclass(frozen=True, eq=False)
-class Counts:
+class SymbolCounts:
     """The runs of symbols that could merge, document by document (see `Symbols`).
 
     The counts of shards add up, in any order, to counts from which the same pieces are learned.
@@ -28,10 +28,10 @@ class Counts:
     base_size: int
     symbols: Ints
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: "SymbolCounts") -> "SymbolCounts":
         if other.base_size != self.base_size:
             raise TokextError("These counts were made with different tokenizers. Count every shard with one.")
-        return Counts(self.base_size, np.concatenate([self.symbols, other.symbols]))
+        return SymbolCounts(self.base_size, np.concatenate([self.symbols, other.symbols]))
 
 
 def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
@@ -48,7 +48,7 @@ def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
         yield batch
 
 
-def count(base: Symbols, texts: Iterable[str], segmenter: Segmenter | None = None) -> Counts:
+def count(base: Symbols, texts: Iterable[str], segmenter: Segmenter | None = None) -> SymbolCounts:
     parts, total = [np.zeros(0, np.int32)], 0
     for batch in blocks(texts):
         symbols = base.encode(batch)
@@ -61,7 +61,7 @@ def count(base: Symbols, texts: Iterable[str], segmenter: Segmenter | None = Non
                 f"The corpus has over {MAX_TOKENS:,} tokens, the most that extend learns from. "
                 "Pass a part of it, such as with --max-documents."
             )
-    return Counts(base.size, np.concatenate(parts))
+    return SymbolCounts(base.size, np.concatenate(parts))
 
 
 def _without_lone_tokens(symbols: Ints, base_size: int) -> Ints:

@@ -14,9 +14,9 @@ from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from .comparison import Comparison, Sample, compare
-from .counting import Counts, count
+from .counting import SymbolCounts, count
+from .editors import Editor, open_editor
 from .learner import Standing, learn
-from .models import Model, open_model
 from .rules import Rules
 from .stored_counts import counts_folder, read_counts
 from .symbols import Symbols
@@ -69,7 +69,7 @@ def extend(
     inputs = [corpus, words, protect, eval_corpus]
     with TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs) as target:
         old = read_vocabulary(base, family=family)
-        model = open_model(old, "extend")
+        model = open_editor(old, "extend")
         terms = read_words(words)
         cut = None if segmenter is None else load_segmenter(segmenter)
         # Read now, so that a fault in it shows before the long work.
@@ -128,10 +128,10 @@ def extend(
 
 
 def learn_pieces(
-    model: Model,
+    model: Editor,
     rules: Rules,
     symbols: Symbols,
-    counts: Counts,
+    counts: SymbolCounts,
     add: int,
     progress: Progress = silent,
     *,

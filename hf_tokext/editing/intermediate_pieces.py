@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-from .models import Model, Unigram
+from .editors import Editor, UnigramEditor
 from .rules import Refusal, Rules
 
 
 def reach(
-    model: Model, rules: Rules, text: str, prefer: Callable[[str], float], *, named: bool = False
+    model: Editor, rules: Rules, text: str, prefer: Callable[[str], float], *, named: bool = False
 ) -> Refusal | None:
     """Make `text` one token, or change nothing and say why. `prefer` rates the possible steps.
 
@@ -22,13 +22,13 @@ def reach(
 
 
 def _build(
-    model: Model, rules: Rules, text: str, prefer: Callable[[str], float], named: bool
+    model: Editor, rules: Rules, text: str, prefer: Callable[[str], float], named: bool
 ) -> Refusal | None:
     if model.reaches(text):
         return None
     if refusal := rules.refusal(text):
         return refusal
-    if isinstance(model, Unigram):
+    if isinstance(model, UnigramEditor):
         if text in model:
             return Refusal.DORMANT
         return None if model.append(text, named=named) else Refusal.REPETITION

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from .counting import BREAK, END, Counts
+from .counting import BREAK, END, SymbolCounts
 from .pairs import GAP, Ints, Pairs, Places, runs
 
 #: n uses in one document count as n to this power.
@@ -39,7 +39,7 @@ class Standing(IntEnum):
 
 
 def learn(
-    counts: Counts, spell: Callable[[int], str], judge: Callable[[str], Standing], evidence: float = 0
+    counts: SymbolCounts, spell: Callable[[int], str], judge: Callable[[str], Standing], evidence: float = 0
 ) -> Iterator[str]:
     """Yield new pieces until no pair is left, or none whose score reaches `evidence`."""
     symbols, cells = _renumbered(counts)
@@ -83,7 +83,7 @@ def character_saving(character: str) -> float:
     return max(len(character.encode()) - 1, 0.5)
 
 
-def _renumbered(counts: Counts) -> tuple[Ints, Ints]:
+def _renumbered(counts: SymbolCounts) -> tuple[Ints, Ints]:
     """The symbols that occur, and the corpus with those numbered from 1, after a GAP."""
     # BREAK and END are negative, so they index two spare entries at the end.
     occurs = np.zeros(counts.symbols.max(initial=0) + 3, bool)

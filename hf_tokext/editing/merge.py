@@ -12,9 +12,10 @@ from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.write import Folder, TokenizerOutput
 from ..formats.fingerprint import fingerprint
-from ..vocabulary import Piece, PieceType, SentencePieceModel, Vocabulary
+from ..formats.sentencepiece import SentencePieceModel
+from ..vocabulary import Piece, PieceType, Vocabulary
+from .editors import open_editor
 from .intermediate_pieces import reach
-from .models import open_model
 from .rules import Rules, reserved_texts
 
 _PRESENT = "is in the base already"
@@ -95,7 +96,7 @@ def merge_classic(base: Vocabulary, donor: Vocabulary) -> tuple[Vocabulary, Skip
 
 
 def merge_safely(base: Vocabulary, donor: Vocabulary, rules: Rules) -> tuple[Vocabulary, Skipped]:
-    model = open_model(base, "merge")
+    model = open_editor(base, "merge")
     scores = {piece.text: piece.score for piece in donor.pieces}
     skipped: Skipped = {}
     for text, _, kind in sorted(donor.pieces, key=lambda piece: -piece.score):

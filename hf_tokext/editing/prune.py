@@ -5,9 +5,9 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -17,14 +17,13 @@ from ..folders.filenames import ID_MAP_FILE
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.write import Folder, TokenizerOutput
-from ..formats.encoder import Encoder
+from ..formats.encoder import Encoder, flat
 from ..formats.unreachable import unreachable
 from ..progress import Progress, silent
-from ..vocabulary import PipelineModel, Vocabulary
+from ..vocabulary import Vocabulary
 from .comparison import Comparison, Sample, compare
 from .counting import blocks
-from .models import BPE, Model, open_model
-from .symbols import flat
+from .editors import BpeEditor, Editor, open_editor
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def prune(
         names=[ID_MAP_FILE],
     ) as target:
         old = read_vocabulary(base, family=family)
-        model = open_model(old, "prune")
+        model = open_editor(old, "prune")
         if remove > (most := len(_removable(model))):
             raise TokextError(
                 f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control "
@@ -102,12 +101,12 @@ def count_uses(vocabulary: Vocabulary, texts: Iterable[str]) -> Counter[str]:
     return Counter(dict(zip((piece.text for piece in vocabulary.entries), uses.tolist(), strict=True)))
 
 
-def _removable(model: Model) -> list[str]:
+def _removable(model: Editor) -> list[str]:
     named = {token.text for token in model.base.added} | set(model.base.conventions.roles.values())
     return [text for text in model.scores if len(text) > 1 and text not in named]
 
 
-def least_needed(model: Model, uses: Counter[str], count: int, among: Iterable[str] = ()) -> list[str]:
+def least_needed(model: Editor, uses: Counter[str], count: int, among: Iterable[str] = ()) -> list[str]:
     """Takes them out of `model` one by one. A piece hands its uses to its parts, and goes before they can.
 
     `among` names the only pieces that may go, characters too.
@@ -115,7 +114,9 @@ def least_needed(model: Model, uses: Counter[str], count: int, among: Iterable[s
     removable, uses = set(among or _removable(model)), uses.copy()
     dead = set() if among else set(unreachable(model.base))
     # A Unigram piece needs no other, and its best cut changes as pieces go.
-    made_of = {text: model.parts(text) for text in removable if len(text) > 1 and isinstance(model, BPE)}
+    made_of = {
+        text: model.parts(text) for text in removable if len(text) > 1 and isinstance(model, BpeEditor)
+    }
     needed_by = Counter(part for parts in made_of.values() for part in parts)
 
     def parts(text: str) -> list[str]:
@@ -149,24 +150,10 @@ def without(vocabulary: Vocabulary, removed: set[str]) -> Vocabulary:
     """The other pieces keep their order."""
     kept = (index for index, piece in enumerate(vocabulary.entries) if piece.text not in removed)
     new_ids = {old: new for new, old in enumerate(kept)}
-    model = vocabulary.model
-    if isinstance(model, PipelineModel):
-        merges = tuple(pair for pair in model.merges if removed.isdisjoint((*pair, "".join(pair))))
-        model = replace(model, merges=merges, pipeline=_renumbered(model.pipeline, new_ids))
+    merges = (pair for pair in vocabulary.model.merges if removed.isdisjoint((*pair, "".join(pair))))
     return replace(
         vocabulary,
         pieces=tuple(piece for piece in vocabulary.pieces if piece.text not in removed),
-        model=model,
+        model=vocabulary.model.with_merges(merges).renumbered(new_ids),
         added=tuple(token._replace(id=new_ids[token.id]) for token in vocabulary.added),
     )
-
-
-def _renumbered(part: Any, new_ids: Mapping[int, int], key: str = "") -> Any:
-    """A part of tokenizer.json, whose post-processor, padding and Unigram model name tokens by id."""
-    if isinstance(part, Mapping):
-        return {name: _renumbered(value, new_ids, name) for name, value in part.items()}
-    if isinstance(part, list):
-        return [_renumbered(value, new_ids, key) for value in part]
-    if key in ("ids", "sep", "cls", "pad_id", "unk_id") and isinstance(part, int):
-        return new_ids[part]
-    return part

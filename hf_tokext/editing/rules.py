@@ -8,8 +8,8 @@ import regex
 
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..formats.bytelevel import to_bytes
-from ..formats.pipeline import steps
-from ..vocabulary import SPACE, PieceType, PipelineModel, SentencePieceModel, Vocabulary
+from ..formats.tokenizer_json import steps
+from ..vocabulary import SPACE, PieceType, Vocabulary
 from .learner import Standing
 from .protection import Protected, protection
 
@@ -68,11 +68,10 @@ class Rules:
         reserved = [] if base.byte_level else ["<0x[0-9a-fA-F]{2}>", "\0"]
         self._reserved = re.compile("|".join([*reserved, *map(re.escape, reserved_texts(base))]) or "(?!)")
         # The Metaspace decoder deletes every space in a text's first token.
-        model = base.model
-        decoders = steps(model.pipeline["decoder"]) if isinstance(model, PipelineModel) else ()
+        decoders = steps(base.model.pipeline.get("decoder"))
         self._inner_spaces = all(step["type"] != "Metaspace" for step in decoders)
         # There a piece that ends in a space could not be made from its own text.
-        self._trims = isinstance(model, SentencePieceModel) and model.collapses_spaces
+        self._trims = base.model.collapses_spaces
 
     def surface(self, piece: str) -> str:
         """The text that a piece stands for. Each byte of an incomplete character is a lone surrogate."""
@@ -116,7 +115,7 @@ def reserved_texts(vocabulary: Vocabulary) -> list[str]:
 
 
 def _keeps_digits_apart(base: Vocabulary) -> bool:
-    if isinstance(base.model, SentencePieceModel):
+    if base.model.splits_digits is not None:
         return base.model.splits_digits
     # A byte-level base says so with its pre-tokenizer, across whose cuts nothing is learned.
     texts = {piece.text for piece in base.pieces if piece.type == PieceType.NORMAL} - set(

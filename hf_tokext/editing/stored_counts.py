@@ -23,7 +23,7 @@ from ..files.output import FileOutput
 from ..formats.fingerprint import fingerprint
 from ..vocabulary import Vocabulary
 from .comparison import Sample
-from .counting import Counts, blocks, count
+from .counting import SymbolCounts, blocks, count
 from .symbols import END, Symbols
 
 FORMAT = 1
@@ -115,7 +115,7 @@ def counts_folder(corpus: Corpus) -> Path | None:
 
 def read_counts(
     folder: Path, base: Vocabulary, corpus: Corpus, sample: Sample
-) -> tuple[Counts, tuple[str, ...]]:
+) -> tuple[SymbolCounts, tuple[str, ...]]:
     """The sum, and notes. As a pass over the text would, it fills `sample` and the counts of `corpus`."""
     found = sorted(path.name for path in folder.glob(_PATTERN))
     tasks = int(found[0].removesuffix(".npz").rpartition("-")[2])
@@ -142,7 +142,7 @@ def read_counts(
     note = f"The pieces were learned from an even sample: {kept.bar / _NO_BAR * 100:.3g}% of the corpus."
     for _ in sample.watch(text for record in records for text in record["sample"]):
         pass
-    return Counts(len(base), kept.symbols), (note,) * (kept.bar < _NO_BAR)
+    return SymbolCounts(len(base), kept.symbols), (note,) * (kept.bar < _NO_BAR)
 
 
 def _name(task: int, tasks: int) -> str:

@@ -7,8 +7,8 @@ import regex
 
 from ..errors import TokextError
 from ..vocabulary import SPACE
+from .editors import Editor
 from .intermediate_pieces import reach
-from .models import Model
 from .rules import Refusal, Rules, reserved_texts
 from .symbols import Symbols
 
@@ -19,7 +19,7 @@ _SHARED = 12
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
 
 
-def add_terms(model: Model, rules: Rules, terms: list[str]) -> dict[str, str]:
+def add_terms(model: Editor, rules: Rules, terms: list[str]) -> dict[str, str]:
     """Returns the terms that could not be added, each with its reason."""
     _check(terms, reserved_texts(model.base))
     symbols = Symbols(model.base)

@@ -10,20 +10,19 @@ from ..errors import TokextError
 from ..files.reading import read_bytes, read_json
 from ..formats.encoder import Encoder
 from ..formats.exactness import probes, why_inexact
-from ..formats.pipeline import load_backend
-from ..formats.tokenizer_json import json_model_size, needed_flags
+from ..formats.readers import blamed_on
+from ..formats.tokenizer_json import load_backend
 from ..formats.unreachable import unreachable
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE
-from ..vocabulary import PipelineModel, Vocabulary, WordModel
+from ..vocabulary import Vocabulary
 from . import portability
 from .code import code_files
 from .configs import Configs
-from .families import engine_name
 from .filenames import PROVENANCE_FILE, declared_rows
 from .findings import Finding, Report
 from .locate import Source, locate
 from .provenance import read_provenance
-from .read import blamed_on, read_vocabulary
+from .read import read_vocabulary
 
 WHOLE, ALONE, ONE_ANSWER, IDS, MODEL, ORIGIN = "whole", "stands alone", "one answer", "ids", "model", "origin"
 _PROBED_PIECES = 4000
@@ -50,7 +49,7 @@ def check(folder: Source, *, family: str | None = None) -> Report:
 
 
 def _cure(folder: Source, vocabulary: Vocabulary, family: str | None) -> str:
-    if isinstance(vocabulary.model, WordModel):
+    if vocabulary.model.algorithm == "word":
         return "A word tokenizer cannot be converted: restore its files, or train it again."
     name = os.fspath(folder)
     local = os.path.exists(os.path.expanduser(name))
@@ -73,7 +72,7 @@ class Inspection:
         self.ours = CONFIG_KEY in self.config
         if cure:
             self.cure = cure
-        elif self._exact_by_default or (self.ours and isinstance(vocabulary.model, PipelineModel)):
+        elif self._exact_by_default or (self.ours and "exact" not in vocabulary.model.classes):
             self.cure = "No option avoids this. Please report it as a fault in hf-tokext."
         elif read_json(folder / PROVENANCE_FILE).get("command") == "adapt":
             self.cure = "Convert the tokenizer with --auto-class exact, and pass the result to adapt."
@@ -115,7 +114,7 @@ class Inspection:
         pieces = backend.get_vocab_size(with_added_tokens=False)
         # A stock class adds on load a token that only the config lists.
         moved = [text for text, index in held.items() if wanted.get(text) != index]
-        sizes_fit = pieces in (len(self.vocabulary.pieces), json_model_size(self.vocabulary))
+        sizes_fit = pieces in (len(self.vocabulary.pieces), self.vocabulary.model.json_size(self.vocabulary))
         if not sizes_fit and (moved or pieces < len(self.vocabulary.pieces)):
             sizes = f"{len(self.vocabulary.pieces):,} pieces and {JSON_FILE} has {pieces:,}"
             yield Finding(IDS, "fail", f"The model file has {sizes}, so one is out of date. {self.cure}")
@@ -139,7 +138,7 @@ class Inspection:
                 ALONE, "skip", "Loading it and comparing its class's ids need the folder's own code."
             )
             return
-        code = code_files(engine_name(self.vocabulary))
+        code = code_files(self.vocabulary.model.engine)
         if self.ours and any(self._differs(*file) for file in code.items()):
             yield Finding(
                 ALONE, "skip", "Its code is another release's and was not run; the installed one was."
@@ -203,7 +202,7 @@ class Inspection:
             yield Finding(
                 ONE_ANSWER, "note", f"{JSON_FILE} can give other ids: {reason}. AutoTokenizer gets {default}."
             )
-        if isinstance(self.vocabulary.model, PipelineModel) and (flags := needed_flags(self.vocabulary)):
+        if not reason and (flags := self.vocabulary.model.needed_flags()):
             effect = "refuses the folder" if self.ours else "may give other ids"
             yield Finding(
                 ONE_ANSWER, "note", f"transformers 4.33 lacks {flags[0]}, and {effect}. Use 4.57 or newer."
@@ -212,10 +211,9 @@ class Inspection:
     def _reach(self) -> Iterator[Finding]:
         if lost := unreachable(self.vocabulary):
             texts = ", ".join(f"{self.vocabulary.readable(index)} ({index})" for index in lost[:_LISTED])
-            more = f", and {len(lost) - _LISTED:,} more (`hf-tokext vocab --unreachable`)" * (
-                len(lost) > _LISTED
-            )
-            yield Finding(IDS, "note", f"Unreachable pieces ({len(lost):,}): {texts}{more}.")
+            if len(lost) > _LISTED:
+                texts += f", and {len(lost) - _LISTED:,} more (`hf-tokext vocab --unreachable`)"
+            yield Finding(IDS, "note", f"Unreachable pieces ({len(lost):,}): {texts}.")
 
     def _model_rows(self) -> Iterator[Finding]:
         rows = declared_rows(self.configs.model)

@@ -8,11 +8,12 @@ import transformers
 
 from ..errors import TokextError
 from ..files.reading import read_json
+from ..formats.readers import kind_named
 from ..formats.word_model import segmenter_faults
 from ..runtime import tokenization_word
 from ..runtime.tokenizer import exact, fast
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WORDS_FILE
-from ..vocabulary import PipelineModel, Vocabulary, WordModel
+from ..vocabulary import Vocabulary
 from .code import code_files
 from .layout import folder_files
 from .locate import Source, locate
@@ -50,7 +51,7 @@ class _AnySource:
 
     @classmethod
     def _from_vocabulary(cls: Any, vocabulary: Vocabulary, **options: Any) -> Any:
-        if cls._kind == "exact" and isinstance(vocabulary.model, PipelineModel):
+        if cls._kind not in vocabulary.model.classes:
             raise TokextError(f"this vocabulary is only a {JSON_FILE}. Load it with GLMTokenizerFast.")
         with tempfile.TemporaryDirectory() as folder:
             for name, content in folder_files(vocabulary, cls._kind, with_json=cls._kind == "fast").items():
@@ -74,12 +75,12 @@ class WordTokenizer(_AnySource, tokenization_word.WordTokenizer):
     _kind = "word"
 
 
+_CLASSES: dict[str, Any] = {"exact": GLMTokenizer, "fast": GLMTokenizerFast, "word": WordTokenizer}
+
+
 def exact_tokenizer(vocabulary: Vocabulary) -> Any:
-    if isinstance(vocabulary.model, WordModel):
-        with segmenter_faults(WORDS_FILE):
-            return WordTokenizer._from_vocabulary(vocabulary)
-    kind = GLMTokenizerFast if isinstance(vocabulary.model, PipelineModel) else GLMTokenizer
-    return kind._from_vocabulary(vocabulary)
+    with segmenter_faults(vocabulary.model.file_name):
+        return _CLASSES[vocabulary.model.classes[0]]._from_vocabulary(vocabulary)
 
 
 def load_tokenizer(source: Source, *, family: str | None = None) -> Any:
@@ -90,10 +91,9 @@ def load_tokenizer(source: Source, *, family: str | None = None) -> Any:
 def load_default_class(folder: Path, config: dict[str, Any]) -> Any:
     """What AutoTokenizer would return, with the installed classes standing in for the folder's copies."""
     if CONFIG_KEY in config:
-        if config[CONFIG_KEY]["engine"] == "words":
-            return WordTokenizer._from_folder(folder)
-        fast = config["auto_map"]["AutoTokenizer"][1]
-        return (GLMTokenizerFast if fast else GLMTokenizer)._from_folder(folder)
+        classes = kind_named(config[CONFIG_KEY]["engine"]).classes
+        fast = "fast" in classes and config["auto_map"]["AutoTokenizer"][1]
+        return _CLASSES["fast" if fast else classes[0]]._from_folder(folder)
     # AutoTokenizer would first read the model's config, which takes seconds of imports and may want trust.
     generic = config.get("tokenizer_class") == "PreTrainedTokenizerFast"
     loader = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer

@@ -9,8 +9,8 @@ from ..errors import TokextError
 from ..files.reading import read_json, read_text
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.pipeline import listed_tokens, template_of
-from ..runtime.tokenizer.settings import CONFIG_FILE, ROLES, plain_templates
-from ..vocabulary import AddedToken, PipelineModel, Vocabulary
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, ROLES, plain_templates
+from ..vocabulary import AddedToken, Vocabulary
 from .families import families
 from .filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER
 
@@ -71,21 +71,23 @@ def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, A
     aliases = conventions.behaviour.get("aliases", {})
     declared = [*configs.declared_tokens(), *listed_tokens(document)]
     controls = {token.text for token in vocabulary.added if token.special}
-    # ChatGLM3's config lists its control tokens as words, one of them under its bare name.
     if conventions.family:
+        # A family's original config may list control tokens as words, and under names without brackets.
+        family = families().get(conventions.family, {})
+        bare = family.get("original", {}).get("bare_names", ())
         declared = [
             t._replace(text=aliases[t.text])
-            if t.text in ("sop", "eop") and t.text in aliases and t.id == vocabulary.ids[aliases[t.text]]
+            if t.text in bare and t.text in aliases and t.id == vocabulary.ids[aliases[t.text]]
             else t
             for t in declared
         ]
-        controls &= {*families().get(conventions.family, {}).get("controls", ())}
+        controls &= {*family.get("controls", ())}
         declared = [token._replace(special=token.special or token.text in controls) for token in declared]
     vocabulary = with_tokens(vocabulary, declared)
 
     roles = {**conventions.roles, **_assumed_roles(vocabulary, configs)}
     roles.update({role: text for role in ROLES if (text := _text(config.get(role)))})
-    if config.get("tokenizer_class") in GENERIC_CLASSES or "glm" in config:
+    if config.get("tokenizer_class") in GENERIC_CLASSES or CONFIG_KEY in config:
         roles = {role: text for role, text in roles.items() if config.get(role)}
     extra = [config.get("additional_special_tokens") or [], config.get("extra_special_tokens") or []]
     named = [
@@ -101,7 +103,11 @@ def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, A
         if carried.get(side, "left") not in ("left", "right"):
             raise TokextError(f"{side} in {CONFIG_FILE} is {carried[side]!r}. Make it 'left' or 'right'.")
     conventions = replace(conventions, roles=roles, config=_repaired(vocabulary, carried))
-    if not conventions.family and "glm" not in config and not isinstance(vocabulary.model, PipelineModel):
+    if (
+        not conventions.family
+        and CONFIG_KEY not in config
+        and "post_processor" not in vocabulary.model.pipeline
+    ):
         single, pair = _plain_layouts(config, roles, document)
         vocabulary = with_controls(vocabulary, sorted({*single, *pair} - {"$A", "$B"}), "the template")
         conventions = replace(conventions, single=tuple(single), pair=tuple(pair))
@@ -109,7 +115,8 @@ def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, A
 
 
 def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
-    if not isinstance(vocabulary.model, PipelineModel):
+    """A tokenizer.json does not say which token has which role, as model files and families do."""
+    if not vocabulary.model.pipeline:
         return {}
     controls = {token.id: token.text for token in vocabulary.added if token.special}
     roles = {role: text for role, texts in _USUAL.items() for text in texts if text in controls.values()}

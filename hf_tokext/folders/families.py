@@ -11,18 +11,8 @@ from ..configs import CONFIGS
 from ..errors import TokextError
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.ranks import GAP
-from ..formats.sentencepiece import with_byte_fallback
 from ..runtime.tokenizer.engines import NEWLINE, TAB, blank, image
-from ..vocabulary import (
-    AddedToken,
-    Conventions,
-    Piece,
-    PieceType,
-    PipelineModel,
-    RanksModel,
-    SentencePieceModel,
-    Vocabulary,
-)
+from ..vocabulary import AddedToken, Conventions, Piece, PieceType, Vocabulary
 
 #: The --family that means none of them.
 PLAIN = "sentencepiece"
@@ -40,15 +30,20 @@ def _originals() -> dict[str, dict[str, Any]]:
     return {name: family["original"] for name, family in families().items() if "original" in family}
 
 
-def engine_name(vocabulary: Vocabulary) -> str:
-    names = {SentencePieceModel: "sentencepiece", RanksModel: "tiktoken", PipelineModel: "tokenizers"}
-    return names.get(type(vocabulary.model), "words")
+def original_values(key: str) -> list[str]:
+    """The distinct values that families give for `key` of their original checkpoint."""
+    return sorted({original[key] for original in _originals().values() if key in original})
+
+
+def renumbers(tokenizer_class: str) -> bool:
+    """Whether the class renumbers the pieces or appends its own, so that the model file gives wrong ids."""
+    return tokenizer_class.startswith(tuple(json.loads((CONFIGS / "renumbering_classes.json").read_bytes())))
 
 
 def _could_be(vocabulary: Vocabulary, name: str) -> bool:
     original = _originals()[name]
     return (
-        families()[name]["engine"] == engine_name(vocabulary)
+        families()[name]["engine"] == vocabulary.model.engine
         and original["algorithm"] == vocabulary.model.algorithm
         and all(text in vocabulary.ids for text in original.get("has", ()))
     )
@@ -72,7 +67,7 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
         choices = matched or choices
     if len(choices) > 1:
         raise TokextError(f"the files fit several families. Pass --family {' or --family '.join(choices)}.")
-    if not choices and isinstance(vocabulary.model, RanksModel):
+    if not choices and vocabulary.model.pattern == "":  # It needs a pattern, which only a family has.
         raise TokextError(
             f"{len(vocabulary.pieces):,} tiktoken ranks of no known family. If the file is cut short, "
             f"download it again; otherwise pass --family {' or '.join(fitting)}, or use its tokenizer.json."
@@ -83,12 +78,12 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
 def named_family(vocabulary: Vocabulary, name: str) -> str | None:
     """The family that the user asked for, if the model can be of it."""
     name = name.lower()
-    if name == PLAIN and isinstance(vocabulary.model, SentencePieceModel):
+    if name == PLAIN and vocabulary.model.engine == PLAIN:
         return None
     if name not in (*_originals(), PLAIN):
         raise TokextError(f"there is no family {name!r}. Choose from {', '.join([*_originals(), PLAIN])}.")
     if name == PLAIN or not _could_be(vocabulary, name):
-        kind = f"{engine_name(vocabulary)} {vocabulary.model.algorithm}"
+        kind = f"{vocabulary.model.engine} {vocabulary.model.algorithm}"
         raise TokextError(f"this {kind} model cannot be of the family {name}. Leave out --family.")
     return name
 
@@ -121,14 +116,13 @@ def with_family(vocabulary: Vocabulary, name: str) -> Vocabulary:
             [Piece(text, 0.0, PieceType.CONTROL) for text in missing]
             + [Piece(text, 0.0, PieceType.USER_DEFINED) for text in spaces if text not in vocabulary.ids]
         )
-        if isinstance(vocabulary.model, SentencePieceModel) and not vocabulary.model.byte_fallback:
-            vocabulary = with_byte_fallback(vocabulary)
+        vocabulary = vocabulary.model.with_byte_fallback(vocabulary)
     else:
         gaps = [index for index, piece in enumerate(vocabulary.pieces) if piece is GAP]
         free = [*gaps, *range(len(vocabulary), len(vocabulary) + len(missing))]
         vocabulary = with_tokens(vocabulary, map(AddedToken, free, missing))
     if "pattern" in family:
-        vocabulary = replace(vocabulary, model=RanksModel(family["pattern"]))
+        vocabulary = replace(vocabulary, model=vocabulary.model.with_pattern(family["pattern"]))
     config = dict(family["config"])
     if "chat_template" in family:
         config["chat_template"] = (CONFIGS / "chat_templates" / family["chat_template"]).read_text("utf-8")

@@ -10,7 +10,6 @@ PROVENANCE_FILE = "hf_tokext.json"
 ID_MAP_FILE = "id_map.json"
 CURVE_FILE = "tuning.svg"
 TEMPLATE_FOLDER = "additional_chat_templates"
-ICE_FILE = "ice_text.model"
 MODEL_CONFIG_FILE = "config.json"
 
 # Release 0.1.0 wrote our code as a file for each of these parts.
@@ -20,7 +19,7 @@ _PARTS = (
 _WORD_PARTS = "engine features lexicon models neural segmenter tagging text"
 CODE_FILES = (f"{ENTRY}.py", *(f"glm_{part}.py" for part in _PARTS.split()))
 WORD_CODE_FILES = (f"{WORD_ENTRY}.py", *CODE_FILES[1:], *(f"word_{part}.py" for part in _WORD_PARTS.split()))
-#: What a new tokenizer replaces or removes. A checkpoint's ice_text.model and its code are not among them.
+#: What a new tokenizer replaces or removes. A family's own model file and code are not among them.
 TOKENIZER_FILES = frozenset(
     {CONFIG_FILE, JSON_FILE, MODEL_FILE, PROVENANCE_FILE, ID_MAP_FILE, *CODE_FILES, *OVERRULING_FILES}
     | {CURVE_FILE, "vocab.json", "merges.txt", "vocab.txt", WORDS_FILE, *WORD_CODE_FILES}

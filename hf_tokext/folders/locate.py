@@ -11,7 +11,8 @@ from ..errors import TokextError
 from ..files.hub_errors import LOGIN, explain
 from ..runtime.tokenizer.saving import OVERRULING_FILES
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE
-from .filenames import ICE_FILE, MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
+from .families import original_values
+from .filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
 
 Source = str | os.PathLike[str]
 
@@ -26,7 +27,14 @@ _WANTED = [
 # The files whose absence would silently give another tokenizer. A repo has at most one of the last group.
 _DECIDING = [
     *([name] for name in (CONFIG_FILE, MODEL_CONFIG_FILE, JSON_FILE, *OVERRULING_FILES)),
-    [MODEL_FILE, ICE_FILE, "vocab.json", "vocab.txt", "spiece.model", "sentencepiece.bpe.model"],
+    [
+        MODEL_FILE,
+        *original_values("file"),
+        "vocab.json",
+        "vocab.txt",
+        "spiece.model",
+        "sentencepiece.bpe.model",
+    ],
 ]
 
 
@@ -43,7 +51,7 @@ def locate(source: Source, *, with_code: bool = False, **hub_options: Any) -> Pa
         raise TokextError(f"{name}: a symbolic link that leads to no file or folder. {cure}")
     if path.suffix in (".model", ".json") or not isinstance(source, str) or not _HUB_ID.fullmatch(name):
         raise TokextError(f"{name}: no such file or folder. {cure}")
-    wanted = _WANTED + [*_CODE, "tokenization_*.py"] * with_code
+    wanted = [*_WANTED, *_CODE, "tokenization_*.py"] if with_code else _WANTED
     return fetch(name, wanted, "*/*.model", _DECIDING, **hub_options)
 
 

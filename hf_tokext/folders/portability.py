@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..files.reading import read_bytes
-from ..formats.pipeline import listed_tokens, steps
+from ..formats.pipeline import listed_tokens
+from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.(\w+) import", re.MULTILINE)

@@ -10,7 +10,7 @@ from ..errors import TokextError
 from ..files.output import FileOutput, FolderOutput
 from ..formats.exactness import why_inexact
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
-from ..vocabulary import PipelineModel, Vocabulary, WordModel
+from ..vocabulary import Vocabulary
 from .check import Inspection
 from .filenames import PROVENANCE_FILE
 from .layout import STOCK, folder_files
@@ -33,11 +33,9 @@ class Folder:
 def choose_class(vocabulary: Vocabulary, wanted: str | None = None) -> str:
     if wanted not in (None, "exact", "fast"):
         raise TokextError(f"there is no class {wanted!r}. Pass --auto-class exact or --auto-class fast.")
-    if isinstance(vocabulary.model, WordModel):
-        return "word"
-    if wanted:
-        # Where tokenizer.json is the vocabulary itself, the fast class is the exact one.
-        return "fast" if isinstance(vocabulary.model, PipelineModel) else wanted
+    classes = vocabulary.model.classes
+    if wanted or "fast" not in classes:
+        return wanted if wanted in classes else classes[0]
     if why_inexact(vocabulary):
         return "exact"
     return "fast" if vocabulary.conventions.family or vocabulary.conventions.behaviour else STOCK

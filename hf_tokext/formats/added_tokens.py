@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..errors import TokextError
-from ..vocabulary import AddedToken, PieceType, PipelineModel, Vocabulary
+from ..vocabulary import AddedToken, Vocabulary
 
 _CURE = "Use the config files that belong to this vocabulary, or pass the model file alone."
 
@@ -21,16 +21,9 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
         held = pieces[token.id].text if token.id < len(pieces) else added.get(token.id, token).text
         if held != token.text:
             raise TokextError(f"the config puts {token.text!r} at id {token.id}, which is {held!r}. {_CURE}")
-        if not isinstance(vocabulary.model, PipelineModel):
-            # The engine matches its user-defined symbols itself.
-            if (
-                token.id < len(pieces)
-                and pieces[token.id].type is PieceType.USER_DEFINED
-                and not token.special
-            ):
-                continue
-            token = token._replace(normalized=not token.special)
-        added[token.id] = token
+        piece = pieces[token.id] if token.id < len(pieces) else None
+        if matched := vocabulary.model.declared_token(token, piece):
+            added[token.id] = matched
     result = replace(vocabulary, pieces=tuple(pieces), added=tuple(sorted(added.values())))
     for token in result.added:
         if result.ids[token.text] != token.id or (

@@ -1,25 +1,22 @@
 """Exact ids without transformers, which takes seconds to import."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
-from ..runtime.segmenters.word_engine import WordEngine
-from ..runtime.tokenizer.engines import open_engine
-from ..runtime.tokenizer.settings import WORDS_FILE
-from ..vocabulary import PipelineModel, Vocabulary, WordModel
-from .pipeline import load_backend
-from .serialise import model_bytes, runtime_settings
-from .word_model import segmenter_faults
+import numpy as np
+import regex
+
+from ..runtime.tokenizer.splitting import Splitter
+from ..vocabulary import Vocabulary
+from .serialise import runtime_settings
+from .tokenizer_json import load_backend, tokenizer_json
 
 
-def model_engine(vocabulary: Vocabulary, *, one_thread: bool = False) -> Any:
-    """Of any vocabulary that is more than a tokenizer.json."""
-    if isinstance(vocabulary.model, WordModel):
-        with segmenter_faults(WORDS_FILE):
-            return WordEngine(model_bytes(vocabulary))
-    engine = open_engine(model_bytes(vocabulary), runtime_settings(vocabulary))
-    engine.one_thread = one_thread
-    return engine
+def flat(rows: Iterable[Iterable[int]]) -> np.ndarray:
+    return np.fromiter(chain.from_iterable(rows), np.int32)
 
 
 def backend_ids(backend: Any, texts: list[str], *, one_thread: bool) -> list[list[int]]:
@@ -31,16 +28,68 @@ def backend_ids(backend: Any, texts: list[str], *, one_thread: bool) -> list[lis
 
 
 class Encoder:
-    """The vocabulary's own engine on plain text: it adds no control token and recognises none."""
+    """The vocabulary's own engine. It puts no control token around a text.
 
-    def __init__(self, vocabulary: Vocabulary, *, one_thread: bool = False) -> None:
-        self._backend, self._one_thread = None, one_thread
-        if isinstance(vocabulary.model, PipelineModel):
-            self._backend = load_backend(model_bytes(replace(vocabulary, added=())).decode())
+    Args:
+        vocabulary: Whose ids to give.
+        one_thread: Whether to stay on the calling thread.
+        controls: None treats all text as plain. Otherwise added words are matched as the tokenizer class
+            matches them, and with True so is text that spells a control token.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, *, one_thread: bool = False, controls: bool | None = None
+    ) -> None:
+        self.vocabulary, self.controls, self._one_thread = vocabulary, controls, one_thread
+        self.engine = vocabulary.model.open_engine(vocabulary, one_thread)
+        self.backend: Any = None
+        if self.engine is not None:
+            if controls is not None:
+                self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
+        elif controls is None:
+            self.backend = load_backend(tokenizer_json(replace(vocabulary, added=())))
         else:
-            self._engine = model_engine(vocabulary, one_thread=one_thread)
+            self.backend = load_backend(tokenizer_json(vocabulary, for_our_code=True))
+            self.backend.encode_special_tokens = not controls
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        if self._backend is None:
-            return self._engine.encode(texts)
-        return backend_ids(self._backend, texts, one_thread=self._one_thread)
+        if self.backend is not None:
+            return backend_ids(self.backend, texts, one_thread=self._one_thread)
+        if self.controls is None:
+            return self.engine.encode(texts)
+        return self._splitter.encode(texts, controls=self.controls)
+
+    def encode_words(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
+        """The ids of plain texts, and where the pre-tokenizer starts a word, counted in all their tokens."""
+        if self.backend is not None:
+            batches = [[text] for text in texts] if self._one_thread else [texts]
+            found = [
+                e for batch in batches for e in self.backend.encode_batch(batch, add_special_tokens=False)
+            ]
+            words = flat([encoding.word_ids for encoding in found])
+            return [encoding.ids for encoding in found], np.flatnonzero(np.diff(words)) + 1
+        rows, pattern = self.encode(texts), self.vocabulary.model.pattern
+        if not pattern:
+            return rows, np.zeros(0, np.int64)
+        find = regex.compile(pattern).finditer
+        word_ends = np.cumsum([len(word[0].encode()) for text in texts for word in find(text)])
+        return rows, np.flatnonzero(np.isin(np.cumsum(self._piece_sizes[flat(rows)]), word_ends)) + 1
+
+    @cached_property
+    def _piece_sizes(self) -> np.ndarray:
+        return np.array([len(piece.text) for piece in self.vocabulary.entries])
+
+    def ends(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer puts before and after one text."""
+        if self.backend is None:
+            single, ids = self.vocabulary.conventions.single, self.vocabulary.ids
+            cut = single.index("$A")
+            return [ids[text] for text in single[:cut]], [ids[text] for text in single[cut + 1 :]]
+        # Any text will do that leaves a token, and a vocabulary may lack any one letter.
+        encoding = self.backend.encode(f"a {self.vocabulary.readable(len(self.vocabulary.pieces) - 1)}")
+        inside = [place for place, text in enumerate(encoding.sequence_ids) if text is not None]
+        return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
+
+
+def model_engine(vocabulary: Vocabulary, *, one_thread: bool = False) -> Any:
+    return vocabulary.model.open_engine(vocabulary, one_thread)

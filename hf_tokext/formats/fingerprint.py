@@ -6,14 +6,13 @@ Users keep these hashes, so no version here may ever change. To hash something e
 import json
 from base64 import b64encode
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
-
-from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary, WordModel
+from ..vocabulary import PieceType, Vocabulary
 from .bytelevel import to_bytes
-from .sentencepiece import ModelProto
-from .word_model import words_bytes
+from .sentencepiece import ModelProto, SentencePieceModel
+from .serialise import model_bytes
+from .tokenizer_json import with_old_keys
 
 
 def fingerprint(vocabulary: Vocabulary, *stored: str | None) -> str:
@@ -22,59 +21,53 @@ def fingerprint(vocabulary: Vocabulary, *stored: str | None) -> str:
     Where one of the `stored` hashes is this vocabulary's in an earlier version, that one is returned.
     """
     current = sha256(json.dumps(_canonical_form(vocabulary), sort_keys=True).encode()).hexdigest()
-    if any(stored) and current not in stored and (first := _version_1(vocabulary)) in stored:
+    if any(stored) and current not in stored and (first := _version_1(vocabulary)) and first in stored:
         return first
     return current
 
 
 def _canonical_form(vocabulary: Vocabulary) -> dict[str, Any]:
     """Version 2: plain values that do not depend on how any file is laid out."""
-    model, pieces = vocabulary.model, vocabulary.pieces
-    form: dict[str, Any] = {"version": 2, "algorithm": model.algorithm, "added": _added(vocabulary)}
-    form["pieces"] = [piece.text for piece in pieces]
-    if isinstance(model, SentencePieceModel):
-        # The model file rounds scores to 32 bits.
-        form["scores"] = np.array([piece.score for piece in pieces], np.float32).tolist()
-        form["types"] = [int(piece.type) for piece in pieces]
-        form["normalizer"] = [model.charsmap.hex(), model.dummy_prefix, model.collapses_spaces]
-        form["byte_fallback"] = model.byte_fallback
-    elif isinstance(model, RanksModel):
-        # Control tokens are no part of a ranks file, and `added` has them.
-        form["pieces"] = [[i, piece.text] for i, piece in enumerate(pieces) if piece.type is PieceType.NORMAL]
-        form["pattern"] = model.pattern
-    elif isinstance(model, PipelineModel):
-        form["scores"] = [piece.score for piece in pieces] if model.algorithm == "unigram" else None
-        form["merges"], form["pipeline"] = model.merges, _with_metaspace_prefix(dict(model.pipeline))
-    else:
-        form["segmenter"] = sha256(model.segmenter).hexdigest()
-    return form
+    return {
+        "version": 2,
+        "algorithm": vocabulary.model.algorithm,
+        "added": _added(vocabulary),
+        "pieces": [piece.text for piece in vocabulary.pieces],
+        **vocabulary.model.canonical_form(vocabulary),
+    }
 
 
-def _version_1(vocabulary: Vocabulary) -> str:
-    """The hash of the model file as release 0.1.0 wrote it. This is a frozen copy of that writer."""
-    model, pieces = vocabulary.model, vocabulary.pieces
-    if isinstance(model, WordModel):
-        data = words_bytes(vocabulary)
-    elif isinstance(model, RanksModel):
-        ranks = ((rank, text) for rank, (text, _, kind) in enumerate(pieces) if kind is PieceType.NORMAL)
-        data = b"".join(b"%s %d\n" % (b64encode(to_bytes(text)), rank) for rank, text in ranks)
-    elif isinstance(model, SentencePieceModel):
-        proto = ModelProto.FromString(model.header)
-        pieces = pieces[vocabulary.conventions.behaviour.get("image_tokens", 0) :]
-        for text, score, kind in pieces:
-            proto.pieces.add(piece=text, score=score, type=None if kind is PieceType.NORMAL else int(kind))
-        spec, texts = proto.trainer_spec, [piece.text for piece in pieces]
-        for role in ("unk", "bos", "eos", "pad"):
-            old, text = getattr(spec, f"{role}_id"), getattr(spec, f"{role}_piece")
-            if old >= 0 and texts[old : old + 1] != [text]:
-                setattr(spec, f"{role}_id", texts.index(text) if text in texts else old)
-        data = proto.SerializeToString()
-    else:
-        data = _version_1_json(vocabulary, model)
-    return sha256(data + json.dumps(_added(vocabulary)).encode()).hexdigest()
+def _version_1(vocabulary: Vocabulary) -> str | None:
+    """The hash of the model file as release 0.1.0 wrote it, by frozen copies of that release's writers."""
+    write = {
+        "words": model_bytes,
+        "tiktoken": _version_1_ranks,
+        "sentencepiece": _version_1_sentencepiece,
+        "tokenizers": _version_1_json,
+    }.get(vocabulary.model.engine)
+    return sha256(write(vocabulary) + json.dumps(_added(vocabulary)).encode()).hexdigest() if write else None
 
 
-def _version_1_json(vocabulary: Vocabulary, model: PipelineModel) -> bytes:
+def _version_1_ranks(vocabulary: Vocabulary) -> bytes:
+    ranks = ((i, text) for i, (text, _, kind) in enumerate(vocabulary.pieces) if kind is PieceType.NORMAL)
+    return b"".join(b"%s %d\n" % (b64encode(to_bytes(text)), rank) for rank, text in ranks)
+
+
+def _version_1_sentencepiece(vocabulary: Vocabulary) -> bytes:
+    proto = ModelProto.FromString(cast(SentencePieceModel, vocabulary.model).header)
+    pieces = vocabulary.pieces[vocabulary.conventions.behaviour.get("image_tokens", 0) :]
+    for text, score, kind in pieces:
+        proto.pieces.add(piece=text, score=score, type=None if kind is PieceType.NORMAL else int(kind))
+    spec, texts = proto.trainer_spec, [piece.text for piece in pieces]
+    for role in ("unk", "bos", "eos", "pad"):
+        old, text = getattr(spec, f"{role}_id"), getattr(spec, f"{role}_piece")
+        if old >= 0 and texts[old : old + 1] != [text]:
+            setattr(spec, f"{role}_id", texts.index(text) if text in texts else old)
+    return bytes(proto.SerializeToString())
+
+
+def _version_1_json(vocabulary: Vocabulary) -> bytes:
+    model = vocabulary.model
     core = dict(model.pipeline["model"])
     if model.algorithm == "unigram":
         core["vocab"] = [piece[:2] for piece in vocabulary.pieces]
@@ -90,7 +83,7 @@ def _version_1_json(vocabulary: Vocabulary, model: PipelineModel) -> bytes:
         "truncation": None,
         "padding": None,
         "added_tokens": [dict(zip(keys, token, strict=True)) for token in sorted(_added(vocabulary))],
-        **{name: _with_metaspace_prefix(model.pipeline[name]) for name in parts},
+        **{name: with_old_keys(model.pipeline[name]) for name in parts},
         "model": core,
     }
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
@@ -100,14 +93,3 @@ def _added(vocabulary: Vocabulary) -> list[list[Any]]:
     return [
         [t.id, t.text, t.special, t.normalized, t.lstrip, t.rstrip, t.single_word] for t in vocabulary.added
     ]
-
-
-def _with_metaspace_prefix(part: Any) -> Any:
-    """A Metaspace step means the same with and without its older key."""
-    if isinstance(part, list):
-        return list(map(_with_metaspace_prefix, part))
-    if not isinstance(part, dict):
-        return part
-    if part.get("type") == "Metaspace":
-        return {"add_prefix_space": part.get("prepend_scheme") != "never", **part}
-    return {key: _with_metaspace_prefix(value) for key, value in part.items()}

@@ -1,34 +1,98 @@
-"""Reads a tokenizer.json as a vocabulary in its own right."""
+"""A tokenizer.json that is a vocabulary in its own right, not a translation of a model file."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tokenizers import Tokenizer
-
 from ..errors import TokextError
-from ..runtime.tokenizer.settings import BREAK
-from ..vocabulary import AddedToken, Piece, PieceType, PipelineModel, Vocabulary
+from ..runtime.tokenizer.json_parts import portable_merges
+from ..runtime.tokenizer.settings import BREAK, JSON_FILE
+from ..vocabulary import BYTE_PIECES, AddedToken, Model, Pair, Piece, PieceType, Vocabulary
 from .added_tokens import with_tokens
-
-_BYTE = re.compile("<0x[0-9A-F]{2}>")
-
-
-def steps(part: Any) -> Iterator[dict[str, Any]]:
-    """The steps of a normalizer, pre-tokenizer, post-processor or decoder, with sequences opened."""
-    if part and part["type"] == "Sequence":
-        for inner in next(value for value in part.values() if isinstance(value, list)):
-            yield from steps(inner)
-    elif part:
-        yield part
+from .tokenizer_json import PARTS, load_backend, steps, tokenizer_json, with_old_keys
 
 
-def load_backend(text: str) -> Tokenizer:
-    try:
-        return Tokenizer.from_str(text)
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise TokextError(f"tokenizers cannot read it ({error}). Download or save it again.") from None
+@dataclass(frozen=True)
+class PipelineModel(Model):
+    """A tokenizer.json apart from its vocabulary and added tokens."""
+
+    engine = "tokenizers"
+    file_name = JSON_FILE
+    classes = ("fast",)
+
+    algorithm: str
+    pipeline: Mapping[str, Any] = field(repr=False)
+    merges: tuple[Pair, ...] = field(default=(), repr=False)
+    byte_level: bool = False
+    byte_fallback: bool = False
+
+    def serialise(self, vocabulary: Vocabulary) -> bytes:
+        return tokenizer_json(vocabulary).encode()
+
+    def canonical_form(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        scores = [piece.score for piece in vocabulary.pieces] if self.algorithm == "unigram" else None
+        return {"scores": scores, "merges": self.merges, "pipeline": with_old_keys(dict(self.pipeline))}
+
+    def why_inexact(self, vocabulary: Vocabulary) -> None:
+        return None
+
+    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> None:
+        return None
+
+    def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        core = dict(self.pipeline["model"])
+        if self.algorithm == "unigram":
+            core["vocab"] = [piece[:2] for piece in vocabulary.pieces]
+        else:
+            core["vocab"] = {piece.text: index for index, piece in enumerate(vocabulary.pieces)}
+        if self.algorithm == "bpe":
+            core["merges"] = portable_merges(self.merges)
+        return {**with_old_keys(dict(self.pipeline)), "model": core}
+
+    def needed_flags(self) -> list[str]:
+        flag = "byte_fallback" if self.algorithm == "unigram" else "ignore_merges"
+        return [flag] if self.pipeline["model"].get(flag) else []
+
+    def unreachable(self, vocabulary: Vocabulary, texts: dict[int, str]) -> list[int]:
+        prefix = self.pipeline["model"].get("continuing_subword_prefix") or ""
+        if marker := prefix or self.pipeline["model"].get("end_of_word_suffix"):
+            made = {left + right.removeprefix(prefix) for left, right in self.merges}
+            return [i for i, text in texts.items() if text not in made and len(text) > len(marker) + 1]
+        tokenize = load_backend(tokenizer_json(vocabulary)).model.tokenize
+        return [index for index, text in texts.items() if len(tokenize(text)) > 1]
+
+    def merge_scores(self, vocabulary: Vocabulary) -> tuple[dict[str, float], float]:
+        return vocabulary.ordinary_scores(), -float(len(self.merges))
+
+    def declared_token(self, token: AddedToken, piece: Piece | None) -> AddedToken:
+        return token
+
+    def with_byte_fallback(self, vocabulary: Vocabulary) -> Vocabulary:
+        if self.byte_level:
+            return vocabulary
+        pipeline = {**self.pipeline, "model": {**self.pipeline["model"], "byte_fallback": True}}
+        missing = [piece for piece in BYTE_PIECES if piece.text not in vocabulary.ids]
+        return replace(
+            vocabulary.with_pieces(missing), model=replace(self, pipeline=pipeline, byte_fallback=True)
+        )
+
+    def with_merges(self, merges: Iterable[Pair]) -> Model:
+        return replace(self, merges=tuple(merges))
+
+    def renumbered(self, new_ids: Mapping[int, int]) -> Model:
+        return replace(self, pipeline=_renumbered(self.pipeline, new_ids))
+
+
+def _renumbered(part: Any, new_ids: Mapping[int, int], key: str = "") -> Any:
+    """A part of tokenizer.json, whose post-processor, padding and Unigram model name tokens by id."""
+    if isinstance(part, Mapping):
+        return {name: _renumbered(value, new_ids, name) for name, value in part.items()}
+    if isinstance(part, list):
+        return [_renumbered(value, new_ids, key) for value in part]
+    if key in ("ids", "sep", "cls", "pad_id", "unk_id") and isinstance(part, int):
+        return new_ids[part]
+    return part
 
 
 def listed_tokens(document: dict[str, Any]) -> list[AddedToken]:
@@ -53,10 +117,8 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
     unknown = vocab[model["unk_id"]][0] if model.get("unk_id") is not None else model.get("unk_token")
     kinds = {token.text: PieceType.CONTROL for token in added if token.special} | {unknown: PieceType.UNKNOWN}
     if model.get("byte_fallback"):
-        kinds.update((text, PieceType.BYTE) for text, _ in vocab if _BYTE.fullmatch(text))
-    pipeline = {
-        name: document.get(name) for name in ("normalizer", "pre_tokenizer", "post_processor", "decoder")
-    }
+        kinds.update((piece.text, piece.type) for piece in BYTE_PIECES)
+    pipeline = {name: document.get(name) for name in PARTS}
     # The step that a folder with our code adds is no part of the vocabulary.
     first, *rest = [*steps(pipeline["normalizer"])] or [{}]
     if first.get("pattern") == {"String": BREAK}:
@@ -68,6 +130,7 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
             (left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in merges)
         ),
         byte_level=any(step["type"] == "ByteLevel" for step in steps(pipeline["pre_tokenizer"])),
+        byte_fallback=bool(model.get("byte_fallback")),
     )
     pieces = tuple([Piece(text, score, kinds.get(text, PieceType.NORMAL)) for text, score in vocab])
     return with_tokens(Vocabulary(pieces, described), added)

@@ -2,14 +2,80 @@
 
 import re
 from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from typing import Any
 
 from ..errors import TokextError
-from ..vocabulary import Piece, PieceType, RanksModel, Vocabulary
-from .bytelevel import to_bytes, to_text
+from ..runtime.tokenizer.engines import TiktokenEngine
+from ..vocabulary import Model, Piece, PieceType, Vocabulary
+from .bytelevel import is_text, to_bytes, to_text
+from .serialise import runtime_settings
+from .tokenizer_json import bpe_model, split_step
 
 #: Stands where the ranks skip an id, until a control token claims it.
 GAP = Piece("", 0.0, PieceType.CONTROL)
 _MAX_GAPS = 100_000
+
+
+@dataclass(frozen=True)
+class RanksModel(Model):
+    """tiktoken's byte-level BPE: a piece's id is its rank, and `pattern` splits the text into words first."""
+
+    engine = "tiktoken"
+    algorithm = "bpe"
+    byte_level = True
+
+    pattern: str
+
+    def serialise(self, vocabulary: Vocabulary) -> bytes:
+        return b"".join(
+            b"%s %d\n" % (b64encode(to_bytes(piece.text)), rank)
+            for rank, piece in enumerate(vocabulary.pieces)
+            if piece.type is PieceType.NORMAL
+        )
+
+    def canonical_form(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        # Control tokens are no part of a ranks file, and the fingerprint has them as added tokens.
+        ranks = [[i, text] for i, (text, _, kind) in enumerate(vocabulary.pieces) if kind is PieceType.NORMAL]
+        return {"pieces": ranks, "pattern": self.pattern}
+
+    def why_inexact(self, vocabulary: Vocabulary) -> str:
+        return "tokenizers 0.13 cannot take whole words as tiktoken does"
+
+    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
+        engine = TiktokenEngine(self.serialise(vocabulary), runtime_settings(vocabulary))
+        engine.one_thread = one_thread
+        return engine
+
+    def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+        return {
+            "normalizer": None,
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split_step(self.pattern), step]},
+            "decoder": step,
+            # tiktoken takes a word that is a piece as it is, even where merging would not reach it.
+            "model": bpe_model(vocabulary.pieces, fuse_unk=False, byte_fallback=False, ignore_merges=True),
+        }
+
+    def needed_flags(self) -> list[str]:
+        return ["ignore_merges"]
+
+    def unreachable(self, vocabulary: Vocabulary, texts: dict[int, str]) -> list[int]:
+        # A whole word that is a piece is taken at once; only part of a character depends on merges.
+        known = vocabulary.ids
+        return [
+            index
+            for index, text in texts.items()
+            if not is_text(to_bytes(text))
+            and not any(text[:cut] in known and text[cut:] in known for cut in range(1, len(text)))
+        ]
+
+    def merge_scores(self, vocabulary: Vocabulary) -> tuple[dict[str, float], float]:
+        scores = {text: -float(vocabulary.ids[text]) for text in vocabulary.ordinary_scores()}
+        return scores, -float(len(vocabulary))
+
+    def with_pattern(self, pattern: str) -> Model:
+        return RanksModel(pattern)
 
 
 def is_ranks(data: bytes) -> bool:
@@ -35,11 +101,3 @@ def parse_ranks(data: bytes) -> Vocabulary:
     if len(texts) < len(by_rank) or any(to_text(bytes([byte])) not in texts for byte in range(256)):
         raise TokextError("the ranks repeat a piece or lack a single byte. Download the file again.")
     return Vocabulary(tuple(by_rank.get(rank, GAP) for rank in range(max(by_rank) + 1)), RanksModel(""))
-
-
-def ranks_bytes(vocabulary: Vocabulary) -> bytes:
-    return b"".join(
-        b"%s %d\n" % (b64encode(to_bytes(piece.text)), rank)
-        for rank, piece in enumerate(vocabulary.pieces)
-        if piece.type is PieceType.NORMAL
-    )

@@ -1,20 +1,144 @@
 """SentencePiece's model file."""
 
-from dataclasses import replace
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
 
 from ..errors import TokextError
+from ..runtime.tokenizer.engines import SentencePieceEngine
 from ..runtime.tokenizer.settings import plain_templates
 from ..runtime.tokenizer.sp_tokenizer import model_proto_class
-from ..vocabulary import AddedToken, Conventions, Piece, PieceType, SentencePieceModel, Vocabulary
+from ..vocabulary import (
+    BYTE_PIECES,
+    PARKED,
+    SPACE,
+    AddedToken,
+    Conventions,
+    Model,
+    Piece,
+    PieceType,
+    Vocabulary,
+)
+from .sentencepiece_json import sentencepiece_parts
+from .serialise import runtime_settings
 
 ModelProto = model_proto_class()
 
 _ALGORITHMS = {1: "unigram", 2: "bpe"}
 _TYPES = {int(kind): kind for kind in PieceType}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentencePieceModel(Model):
+    """`header` is the file without its pieces, and is written back. The other fields describe it."""
+
+    engine = "sentencepiece"
+    ranks_by_score = True
+
+    algorithm: str
+    header: bytes = field(repr=False)
+    charsmap: bytes = field(repr=False)
+    dummy_prefix: bool
+    collapses_spaces: bool
+    byte_fallback: bool
+    splits_digits: bool
+
+    def serialise(self, vocabulary: Vocabulary) -> bytes:
+        proto = ModelProto.FromString(self.header)
+        trainer = proto.trainer_spec
+        pieces = vocabulary.pieces[vocabulary.conventions.behaviour.get("image_tokens", 0) :]
+        add = proto.pieces.add
+        for text, score, kind in pieces:
+            # As the trainer does, leave the default type out, so that its files come back byte for byte.
+            add(piece=text, score=score, type=None if kind is PieceType.NORMAL else int(kind))
+        # Other engines read these ids from the header, and pruning may have moved them.
+        for role in ("unk", "bos", "eos", "pad"):
+            old, text = getattr(trainer, f"{role}_id"), getattr(trainer, f"{role}_piece")
+            if old >= 0 and (old >= len(pieces) or pieces[old].text != text):
+                setattr(trainer, f"{role}_id", next((i for i, p in enumerate(pieces) if p.text == text), old))
+        return bytes(proto.SerializeToString())
+
+    def canonical_form(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        return {
+            # The model file rounds scores to 32 bits.
+            "scores": np.array([piece.score for piece in vocabulary.pieces], np.float32).tolist(),
+            "types": [int(piece.type) for piece in vocabulary.pieces],
+            "normalizer": [self.charsmap.hex(), self.dummy_prefix, self.collapses_spaces],
+            "byte_fallback": self.byte_fallback,
+        }
+
+    def why_inexact(self, vocabulary: Vocabulary) -> str | None:
+        if self.algorithm == "unigram":
+            return (
+                "tokenizers sums Unigram scores more precisely than SentencePiece, "
+                "and near-ties fall differently"
+            )
+        if self.charsmap or self.collapses_spaces:
+            return "tokenizers folds some characters and spaces differently from SentencePiece"
+        normal = [piece for piece in vocabulary.pieces if piece.type is PieceType.NORMAL]
+        spelled = {piece.text for piece in normal}
+        tied: dict[float, set[str]] = defaultdict(set)
+        ties = Counter(piece.score for piece in normal)
+        for text, score, _ in normal:
+            # A merge list handles tied runs of spaces, and pieces that share no character never compete.
+            if ties[score] > 1 and len(text) > 1 and text.strip(SPACE):
+                if not tied[score].isdisjoint(text):
+                    return "pieces with equal scores compete, and a merge list breaks such ties differently"
+                tied[score].update(text)
+        if not spelled.issuperset("".join(spelled)):
+            return "some pieces hold a character that is no piece itself, which tokenizers cannot merge"
+        if any(piece.type is PieceType.UNUSED for piece in vocabulary.pieces):
+            return "SentencePiece merges through unused pieces and splits them again, which tokenizers cannot"
+        inside = vocabulary.pieces[: self.json_size(vocabulary)]
+        if any(piece.type is PieceType.USER_DEFINED for piece in inside) or any(
+            token.id < len(inside) and not token.special for token in vocabulary.added
+        ):
+            return "tokenizers 0.13 ignores an added word or symbol that other pieces follow"
+        symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
+        if self.dummy_prefix and not all(text.startswith("<") and text.endswith(">") for text in symbols):
+            return "a text that is just one user-defined symbol loses its leading space in tokenizers"
+        return None
+
+    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
+        engine = SentencePieceEngine(self.serialise(vocabulary), runtime_settings(vocabulary))
+        engine.one_thread = one_thread
+        return engine
+
+    def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        return sentencepiece_parts(vocabulary, self.charsmap)
+
+    def json_size(self, vocabulary: Vocabulary) -> int:
+        # tokenizers 0.13 ignores an added word that is in the model too, so BPE's last user-defined symbols
+        # are left out of it. As added tokens they get the same ids.
+        size = len(vocabulary.pieces)
+        while self.algorithm == "bpe" and vocabulary.pieces[size - 1].type is PieceType.USER_DEFINED:
+            size -= 1
+        return size
+
+    def needed_flags(self) -> list[str]:
+        return ["byte_fallback"] if self.algorithm == "unigram" and self.byte_fallback else []
+
+    def unreachable(self, vocabulary: Vocabulary, texts: dict[int, str]) -> list[int]:
+        settings = replace(runtime_settings(vocabulary), max_blank=0)
+        engine = SentencePieceEngine(self.serialise(vocabulary), settings)
+        rows = engine.encode([text.replace(SPACE, " ") for text in texts.values()], verbatim=True)
+        return [index for index, ids in zip(texts, rows, strict=True) if ids != [index]]
+
+    def merge_scores(self, vocabulary: Vocabulary) -> tuple[dict[str, float], float]:
+        scores = vocabulary.ordinary_scores()
+        return scores, math.floor(min(score for score in scores.values() if score > PARKED)) - 1.0
+
+    def with_byte_fallback(self, vocabulary: Vocabulary) -> Vocabulary:
+        if self.byte_fallback:
+            return vocabulary
+        header = ModelProto.FromString(self.header)
+        header.trainer_spec.byte_fallback = True
+        return replace(vocabulary.with_pieces(BYTE_PIECES), model=_describe(header))
 
 
 def parse_sentencepiece(data: bytes) -> Vocabulary:
@@ -54,28 +178,3 @@ def _describe(header: Any) -> SentencePieceModel:
         byte_fallback=header.trainer_spec.byte_fallback,
         splits_digits=header.trainer_spec.split_digits,
     )
-
-
-def with_byte_fallback(vocabulary: Vocabulary) -> Vocabulary:
-    assert isinstance(vocabulary.model, SentencePieceModel)
-    header = ModelProto.FromString(vocabulary.model.header)
-    header.trainer_spec.byte_fallback = True
-    pieces = (Piece(f"<0x{byte:02X}>", 0.0, PieceType.BYTE) for byte in range(256))
-    return replace(vocabulary.with_pieces(pieces), model=_describe(header))
-
-
-def sentencepiece_bytes(vocabulary: Vocabulary) -> bytes:
-    assert isinstance(vocabulary.model, SentencePieceModel)
-    proto = ModelProto.FromString(vocabulary.model.header)
-    trainer = proto.trainer_spec
-    pieces = vocabulary.pieces[vocabulary.conventions.behaviour.get("image_tokens", 0) :]
-    add = proto.pieces.add
-    for text, score, kind in pieces:
-        # As the trainer does, leave the default type out, so that its files come back byte for byte.
-        add(piece=text, score=score, type=None if kind is PieceType.NORMAL else int(kind))
-    # Other engines read these ids from the header, and pruning may have moved them.
-    for role in ("unk", "bos", "eos", "pad"):
-        old, text = getattr(trainer, f"{role}_id"), getattr(trainer, f"{role}_piece")
-        if old >= 0 and (old >= len(pieces) or pieces[old].text != text):
-            setattr(trainer, f"{role}_id", next((i for i, p in enumerate(pieces) if p.text == text), old))
-    return bytes(proto.SerializeToString())

@@ -2,15 +2,46 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
 
 from ..errors import TokextError
 from ..extras import require
-from ..files.reading import read_bytes
-from ..runtime.segmenters.word_engine import BYTES, pack, unpack
-from ..vocabulary import AddedToken, Piece, PieceType, Vocabulary, WordModel
+from ..runtime.segmenters.word_engine import BYTES, WordEngine, pack, unpack
+from ..runtime.tokenizer.settings import WORDS_FILE
+from ..vocabulary import AddedToken, Model, Piece, PieceType, Vocabulary
 
 _EXTRAS = {"rjieba": "jieba", "pycrfsuite": "crf", "torch": "torch"}
+
+
+@dataclass(frozen=True)
+class WordModel(Model):
+    """Whole words, which the stored `segmenter` finds. It can be shown and measured, but not edited."""
+
+    engine = "words"
+    file_name = WORDS_FILE
+    classes = ("word",)
+    algorithm = "word"
+
+    segmenter: bytes = field(repr=False)
+
+    def serialise(self, vocabulary: Vocabulary) -> bytes:
+        controls, words = (
+            [piece.text for piece in vocabulary.pieces if piece.type is kind]
+            for kind in (PieceType.CONTROL, PieceType.NORMAL)
+        )
+        return pack(controls, words, self.segmenter)
+
+    def canonical_form(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        return {"segmenter": sha256(self.segmenter).hexdigest()}
+
+    def why_inexact(self, vocabulary: Vocabulary) -> None:
+        return None
+
+    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> WordEngine:
+        with segmenter_faults(WORDS_FILE):
+            return WordEngine(self.serialise(vocabulary))
 
 
 def require_packages(*names: str) -> None:
@@ -20,7 +51,7 @@ def require_packages(*names: str) -> None:
 
 @contextmanager
 def segmenter_faults(place: object) -> Iterator[None]:
-    """Code that is copied into folders cannot raise our error, nor name our extras."""
+    """Turns the plain errors of runtime/, which cannot import TokextError, into ours."""
     try:
         yield
     except ImportError as error:
@@ -39,15 +70,8 @@ def word_vocabulary(controls: Sequence[str], words: Sequence[str], segmenter: by
     return Vocabulary(pieces, WordModel(segmenter), tuple(AddedToken(*each) for each in enumerate(controls)))
 
 
-def read_words_file(path: Path) -> Vocabulary:
-    with segmenter_faults(path):
-        return word_vocabulary(*unpack(read_bytes(path)))
-
-
-def words_bytes(vocabulary: Vocabulary) -> bytes:
-    assert isinstance(vocabulary.model, WordModel)
-    controls, words = (
-        [piece.text for piece in vocabulary.pieces if piece.type is kind]
-        for kind in (PieceType.CONTROL, PieceType.NORMAL)
-    )
-    return pack(controls, words, vocabulary.model.segmenter)
+def parse_words(data: bytes) -> Vocabulary:
+    try:
+        return word_vocabulary(*unpack(data))
+    except ValueError as error:
+        raise TokextError(str(error)) from None

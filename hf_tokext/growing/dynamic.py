@@ -12,14 +12,14 @@ import numpy as np
 
 from ..corpus import CorpusLike, as_corpus
 from ..editing.counting import blocks
-from ..editing.models import BPE, open_model
+from ..editing.editors import BpeEditor, open_editor
 from ..editing.rules import Rules
-from ..editing.symbols import flat
 from ..errors import TokextError
 from ..folders.locate import Source, locate
 from ..folders.provenance import read_provenance
 from ..folders.read import read_vocabulary
 from ..folders.write import Folder, TokenizerOutput
+from ..formats.encoder import flat
 from ..formats.fingerprint import fingerprint
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
@@ -88,7 +88,7 @@ class DynamicVocabulary:
         stored, checksum = read_state(self._path) if self._path else (None, None)
         self._checksum: str | None = checksum
         given = read_vocabulary(base, family=family)
-        open_model(given, "grow")
+        open_editor(given, "grow")
         identity = fingerprint(given, *((stored.base, stored.current) if stored else ()))
         self._state = stored or State(identity, identity, len(given), [0] * len(given))
         is_ahead = identity not in (self._state.base, self._state.current) and self._was_cut_short(base)
@@ -241,8 +241,8 @@ class DynamicVocabulary:
                 token = texts.index(token.replace(" ", SPACE))
             if not 0 <= token < len(vocabulary):
                 raise TokextError(f"there is no id {token}. The ids are 0 to {len(vocabulary) - 1}.")
-            piece, model = vocabulary.entries[token], open_model(vocabulary, "grow")
-            merged = isinstance(model, BPE) and len(piece.text) > 1 and piece.text in model.scores
+            piece, model = vocabulary.entries[token], open_editor(vocabulary, "grow")
+            merged = isinstance(model, BpeEditor) and len(piece.text) > 1 and piece.text in model.scores
             parts = [vocabulary.ids.get(part) for part in model.parts(piece.text)] if merged else []
             return TokenDetails(
                 token,

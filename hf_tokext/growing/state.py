@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import TokextError
 from ..files.output import FileOutput
 from ..files.reading import read_bytes
-from ..vocabulary import Piece, PipelineModel, Vocabulary
+from ..vocabulary import Piece, Vocabulary
 from .memory import Memory, Passage
 from .usage import Usage
 
@@ -57,16 +57,13 @@ class State:
 
     def take_additions(self, grown: Vocabulary) -> None:
         self.pieces = list(grown.entries[self.base_size :])
-        if isinstance(grown.model, PipelineModel):
-            ours = {piece.text for piece in self.pieces}
-            self.merges = [pair for pair in grown.model.merges if "".join(pair) in ours]
+        ours = {piece.text for piece in self.pieces}
+        self.merges = [pair for pair in grown.model.merges if "".join(pair) in ours]
 
     def without_additions(self, grown: Vocabulary) -> Vocabulary:
         """The first base as `with_pieces` sees it, from any vocabulary that was grown from it."""
-        model = grown.model
-        if isinstance(model, PipelineModel):
-            ours = {piece.text for piece in grown.pieces[self.base_size :]}
-            model = replace(model, merges=tuple(pair for pair in model.merges if "".join(pair) not in ours))
+        ours = {piece.text for piece in grown.pieces[self.base_size :]}
+        model = grown.model.with_merges(pair for pair in grown.model.merges if "".join(pair) not in ours)
         return replace(grown, pieces=grown.pieces[: self.base_size], model=model)
 
 

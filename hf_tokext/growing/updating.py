@@ -7,8 +7,8 @@ from math import ceil
 import numpy as np
 
 from ..editing.counting import count
+from ..editing.editors import open_editor
 from ..editing.extend import learn_pieces
-from ..editing.models import open_model
 from ..editing.prune import count_uses, least_needed, without
 from ..editing.rules import Rules
 from ..editing.symbols import Symbols
@@ -42,7 +42,7 @@ def updated(
     quota = max(ceil(free * SHARE_OF_FREE), least if policy.evict else min(least, free))
     if not quota:
         return old
-    model, symbols = open_model(old, "grow"), Symbols(old)
+    model, symbols = open_editor(old, "grow"), Symbols(old)
     counts = count(symbols, texts, policy.segmenter)
     learn_pieces(model, policy.rules, symbols, counts, quota, progress, evidence=policy.min_count)
     if not model.new:
@@ -60,7 +60,7 @@ def _fitted(old: Vocabulary, new: Vocabulary, base_size: int, texts: list[str], 
     uses = Counter({text: n * (INCUMBENCY if text in old.ids else 1) for text, n in uses.items()})
     # Ties go against the newcomer, which has the lower score, or the higher id.
     ours = [piece.text for piece in new.pieces[base_size:]]
-    gone = set(least_needed(open_model(new, "grow"), uses, len(new) - size, among=ours))
+    gone = set(least_needed(open_editor(new, "grow"), uses, len(new) - size, among=ours))
     arrivals = [piece for piece in new.pieces[len(old) :] if piece.text not in gone]
     if not arrivals:
         return old

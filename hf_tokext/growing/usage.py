@@ -6,9 +6,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from ..editing.counting import blocks
-from ..editing.symbols import flat
 from ..formats.bytelevel import is_text, to_bytes
-from ..formats.encoder import Encoder
+from ..formats.encoder import Encoder, flat
 from ..vocabulary import PieceType, Vocabulary
 
 

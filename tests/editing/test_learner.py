@@ -7,7 +7,7 @@ import pytest
 
 from hf_tokext import TokextError
 from hf_tokext.editing import counting, learner
-from hf_tokext.editing.counting import Counts, count
+from hf_tokext.editing.counting import SymbolCounts, count
 from hf_tokext.editing.learner import Standing, learn
 from hf_tokext.editing.symbols import BREAK, END, Symbols
 from hf_tokext.folders.read import read_vocabulary
@@ -27,7 +27,7 @@ def as_counts(documents):
             return BREAK
         return LETTERS.index(character) if character in LETTERS else len(LETTERS) + ord(character)
 
-    return Counts(
+    return SymbolCounts(
         len(LETTERS), np.array([s for text in documents for s in (*map(symbol, text), END)], np.int32)
     )
 
@@ -121,7 +121,7 @@ def test_the_counts_of_shards_add_up_in_any_order(base, mixed):
 
 def test_counts_of_different_bases_do_not_add_up():
     with pytest.raises(TokextError, match="different tokenizers"):
-        as_counts(["ab"]) + Counts(7, np.zeros(0, np.int32))
+        as_counts(["ab"]) + SymbolCounts(7, np.zeros(0, np.int32))
 
 
 @pytest.mark.parametrize("name", ["llama", "glm-4-9b-chat", "byte-bpe"])

@@ -6,8 +6,7 @@ from hf_tokext import check
 from hf_tokext.folders.classes import exact_tokenizer
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
-from hf_tokext.formats.pipeline import load_backend
-from hf_tokext.formats.tokenizer_json import tokenizer_json
+from hf_tokext.formats.tokenizer_json import load_backend, tokenizer_json
 from hf_tokext.formats.unreachable import unreachable
 
 

@@ -1,0 +1,166 @@
+"""A vocabulary's model in plain Python, for single pieces: how a text is cut, and which pieces make which."""
+
+import math
+import random
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ..errors import TokextError
+from ..vocabulary import PARKED, Pair, Piece, Vocabulary
+
+#: How much likelier than its best cut a new Unigram piece is, as a logarithm: at least MARGIN, plus its own
+#: share of SPREAD. With one margin for all, new pieces AB and BC would tie in ABC.
+MARGIN, SPREAD = 2.0, 2.0
+_REPETITION = re.compile(r"(.+)\1+", re.DOTALL)
+
+
+class _Editor:
+    """`scores` holds the ordinary pieces; `new` those that were appended, in order."""
+
+    def __init__(self, base: Vocabulary, scores: dict[str, float]) -> None:
+        self.base = base
+        self.scores = scores
+        self.new: list[str] = []
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.scores or text in self.base.ids
+
+    def undo(self, count: int) -> None:
+        """Keep only the first `count` new pieces."""
+        while len(self.new) > count:
+            del self.scores[self.new.pop()]
+
+
+class BpeEditor(_Editor):
+    """New merges rank after the old ones, so the old pieces are formed as before."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        scores, self._first = base.model.merge_scores(base)
+        super().__init__(base, scores)
+        # SentencePiece and tiktoken merge any neighbours that spell a piece; tokenizer.json lists pairs.
+        self._listed = (
+            {pair: -rank for rank, pair in enumerate(base.model.merges)} if base.model.pipeline else None
+        )
+        self._whole_words = "ignore_merges" in base.model.needed_flags()
+        self._merges: dict[str, Pair] = {}
+
+    def _score(self, pair: tuple[str, str]) -> float:
+        text = pair[0] + pair[1]
+        if self._listed is None or self._merges.get(text) == pair:
+            return self.scores.get(text, -math.inf)
+        return self._listed.get(pair, -math.inf)
+
+    def _states(self, text: str, floor: float) -> Iterator[list[str]]:
+        parts = list(text)
+        scores = list(map(self._score, pairwise(parts)))
+        while True:
+            yield parts
+            if (best := max(scores, default=floor)) <= floor:
+                return
+            at = scores.index(best)
+            parts = [*parts[:at], parts[at] + parts[at + 1], *parts[at + 2 :]]
+            start = max(at - 1, 0)
+            scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
+
+    def cut(self, text: str) -> list[str]:
+        """The text when every merge that ranks before the next new one is done."""
+        *_, last = self._states(text, PARKED)
+        return last
+
+    def parts(self, piece: str) -> list[str]:
+        """What the piece's text becomes without it. If that is two pieces, it is always made of them."""
+        *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
+        return last
+
+    def reaches(self, text: str) -> bool:
+        return text in self.scores and (self._whole_words or len(self.cut(text)) == 1)
+
+    def append(self, text: str) -> bool:
+        """Add a piece, unless it is one already or its own text would not reach it."""
+        if text in self:
+            return False
+        if len(text) > 1:
+            parts = self.cut(text)
+            if len(parts) != 2 or not all(part in self.scores for part in parts):
+                return False
+            self._merges[text] = (parts[0], parts[1])
+        self.scores[text] = self._first - len(self.new)
+        self.new.append(text)
+        return True
+
+    def vocabulary(self) -> Vocabulary:
+        scored = self.base.model.ranks_by_score
+        pieces = [Piece(text, self.scores[text] if scored else 0.0) for text in self.new]
+        return self.base.with_pieces(pieces, [self._merges[text] for text in self.new if len(text) > 1])
+
+
+class UnigramEditor(_Editor):
+    """A new piece scores a little over its best cut, so it replaces that cut and displaces few old pieces."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        super().__init__(base, base.ordinary_scores())
+        self._lowest, self._highest = min(self.scores.values()), max(self.scores.values())
+
+    def _best(self, text: str) -> tuple[float, list[str]]:
+        """The likeliest cut into two pieces or more."""
+        best: list[tuple[float, list[str]]] = [(0.0, [])]
+        for end in range(1, len(text) + 1):
+            # SentencePiece's score for a character that it lacks.
+            paths = [(best[-1][0] + self.scores.get(text[end - 1], self._lowest - 10), end - 1)]
+            for start in range(end == len(text), end - 1):
+                if text[start:end] in self.scores:
+                    paths.append((best[start][0] + self.scores[text[start:end]], start))
+            score, start = max(paths)
+            best.append((score, [*best[start][1], text[start:end]]))
+        return best[-1]
+
+    def parts(self, piece: str) -> list[str]:
+        return self._best(piece)[1]
+
+    def reaches(self, text: str) -> bool:
+        if text not in self.scores:
+            return False
+        return len(text) == 1 or text not in self.base.ids or self.scores[text] > self._best(text)[0]
+
+    def append(self, text: str, *, named: bool = False) -> bool:
+        """Add a piece, unless it is one already, or is a repetition that the user has not `named`.
+
+        AA ties with itself in AAA whatever its score, and versions of SentencePiece break ties differently.
+        """
+        if text in self or (not named and _REPETITION.fullmatch(text)):
+            return False
+        self.scores[text] = self._lowest
+        self.new.append(text)
+        return True
+
+    def vocabulary(self) -> Vocabulary:
+        # Short pieces first, because they are in the cuts that the long ones must beat. Scores stay within
+        # the base's range, from whose ends SentencePiece derives those of unknown and user-defined pieces.
+        spread = min(SPREAD, self._highest - self._lowest)
+        for text in sorted(self.new, key=len):
+            least = min(max(self._best(text)[0] + MARGIN, self._lowest), self._highest - spread)
+            self.scores[text] = least + spread * random.Random(text).random()
+        return self.base.with_pieces(Piece(text, self.scores[text]) for text in self.new)
+
+
+Editor = BpeEditor | UnigramEditor
+
+
+def uneditable_kind(base: Vocabulary) -> str | None:
+    """What the base is, if it is neither plain BPE nor Unigram."""
+    model = base.model
+    if model.algorithm != "bpe":
+        return None if model.algorithm == "unigram" else f"a {model.algorithm} model"
+    settings = model.pipeline.get("model", {})
+    marked = settings.get("continuing_subword_prefix") or settings.get("end_of_word_suffix")
+    return f"BPE that marks its pieces with {marked}" if marked else None
+
+
+def open_editor(base: Vocabulary, command: str) -> Editor:
+    if kind := uneditable_kind(base):
+        raise TokextError(
+            f"The base is {kind}, and {command} needs plain BPE or Unigram. "
+            "Make a new tokenizer with hf-tokext train."
+        )
+    return BpeEditor(base) if base.model.algorithm == "bpe" else UnigramEditor(base)
