@@ -7,7 +7,7 @@ from typing import Any, Literal
 from .corpus import Corpus, CorpusLike, as_corpus
 from .corpus.partition import Division
 from .editing.counting import MAX_TOKENS
-from .editing.models import open_model
+from .editing.editors import open_editor
 from .editing.stored_counts import counts_output, write_counts
 from .encoding.run import EncodeSettings, Run
 from .encoding.task_outputs import gather, task_output
@@ -149,7 +149,7 @@ class CountStep(_TextStep):
         self.max_tokens = max_tokens
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
-        base = open_model(read_vocabulary(self.tokenizer, family=self.family), "extend").vocabulary()
+        base = open_editor(read_vocabulary(self.tokenizer, family=self.family), "extend").vocabulary()
         corpus, task, tasks = self._share(data, rank, world_size)
         texts = Division(corpus, task=task, tasks=tasks).texts()
         with (

@@ -48,7 +48,8 @@ def csv_rows(
         header, titled, names = "", False, [f"column {index}" for index in range(1, len(first) + 1)]
         ahead.insert(0, (number, first))
         rows.insert(0, first)
-    counts.note_header(header)
+    if header not in counts.headers:
+        counts.headers.append(header)
     # Of two columns with one name, the second goes by its position.
     names = [f"column {at + 1}" if name in names[:at] else name for at, name in enumerate(names)]
     texts = {

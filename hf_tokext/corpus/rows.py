@@ -82,7 +82,9 @@ class Counts:
     headers: list[str] = field(default_factory=list)
 
     def note_columns(self, names: Iterable[str]) -> None:
-        self.columns = list(dict.fromkeys([*self.columns, *names]))
+        """Adds to `columns`.
 
-    def note_header(self, header: str) -> None:
-        self.headers = list(dict.fromkeys([*self.headers, header]))
+        Args:
+            names: Columns that were read.
+        """
+        self.columns = list(dict.fromkeys([*self.columns, *names]))

@@ -12,13 +12,13 @@ import pyarrow as pa
 from ..errors import TokextError
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
+from ..formats.encoder import Encoder
 from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN
 from ..runtime.tokenizer.settings import BREAK
-from ..vocabulary import PipelineModel, Vocabulary
+from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, add_affixes, as_numpy, make_texts, rows_from_lists
 from .engine_choice import Chooser
 from .engines import list_engine, open_engines
-from .exact import Exact
 from .fallback import Finder, token_finder, with_fallback
 from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, Cutter
 
@@ -60,7 +60,7 @@ class ArrayEncoder:
             "parse_control_tokens": parse_control_tokens,
             "engine": engine,
         }
-        self._exact = exact = Exact(tokenizer, controls=parse_control_tokens)
+        self._exact = exact = Encoder(tokenizer, one_thread=True, controls=parse_control_tokens)
         self._cutter = Cutter(exact) if tokenizer.model.algorithm == "bpe" else None
         self._special_tokens = _SpecialTokens(exact, special_tokens=special_tokens, eos=eos)
         fallback, finder = list_engine(exact.encode), _fallback_finder(exact)
@@ -135,14 +135,13 @@ def _batch_ranges(offsets: np.ndarray) -> Iterator[tuple[int, int]]:
     return pairwise(edges)
 
 
-def _fallback_finder(exact: Exact) -> Finder:
+def _fallback_finder(exact: Encoder) -> Finder:
     """Finds the texts that a native engine cannot take alone, such as those that spell an added token."""
     vocabulary = exact.vocabulary
     tokens = [token for token in vocabulary.added if exact.controls or not token.special]
     spells = token_finder([BREAK, *(token.text for token in tokens)])
-    model = vocabulary.model
     # A `normalized` token is matched after the normaliser, so a search of the raw text could miss it.
-    normalizes = isinstance(model, PipelineModel) and model.pipeline["normalizer"]
+    normalizes = vocabulary.model.pipeline.get("normalizer")
     if normalizes and any(token.normalized and not re.fullmatch("[ -~]*", token.text) for token in tokens):
         return lambda texts: np.ones(len(texts), bool)
     if not vocabulary.byte_level:
@@ -154,7 +153,7 @@ def _fallback_finder(exact: Exact) -> Finder:
 class _SpecialTokens:
     """Adds the special tokens before and after each text."""
 
-    def __init__(self, exact: Exact, *, special_tokens: bool, eos: bool) -> None:
+    def __init__(self, exact: Encoder, *, special_tokens: bool, eos: bool) -> None:
         vocabulary = exact.vocabulary
         self._before, self._after = exact.ends() if special_tokens else ([], [])
         if eos:

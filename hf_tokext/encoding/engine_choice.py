@@ -7,10 +7,10 @@ from time import process_time
 import numpy as np
 import pyarrow as pa
 
+from ..formats.encoder import Encoder
 from ..formats.exactness import probes
 from .arrays import Rows, Texts, as_numpy, text_bytes
 from .engines import EXACT, list_engine
-from .exact import Exact
 from .fallback import Engine
 
 #: The time that comparisons with the exact class may take, as a share of the time spent encoding.
@@ -25,7 +25,7 @@ class Chooser:
     `used` has the bytes that each engine encoded, and `rejected` the engines that differed.
     """
 
-    def __init__(self, exact: Exact, engines: dict[str, Engine]) -> None:
+    def __init__(self, exact: Encoder, engines: dict[str, Engine]) -> None:
         self._exact, self._engines = list_engine(exact.encode), engines
         self._random = random.Random(0)
         self._seconds_for_checks = 0.0

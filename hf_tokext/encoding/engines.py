@@ -1,7 +1,6 @@
 """The native engines, each as a function from texts to rows of ids, and which of them suit a vocabulary."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -11,42 +10,35 @@ import pyarrow as pa
 
 from ..errors import TokextError
 from ..extras import require
-from ..formats.encoder import backend_ids
+from ..formats.encoder import Encoder, backend_ids
 from ..formats.exactness import why_inexact
-from ..formats.pipeline import load_backend, steps
-from ..formats.tokenizer_json import tokenizer_json
-from ..runtime.tokenizer.engines import SentencePieceEngine, write_placeholders
-from ..vocabulary import PieceType, PipelineModel, RanksModel, SentencePieceModel, Vocabulary, WordModel
+from ..formats.tokenizer_json import load_backend, steps, tokenizer_json
+from ..runtime.tokenizer.engines import write_placeholders
+from ..vocabulary import PieceType, Vocabulary
 from .arrays import Rows, Texts, rows_from_buffers, rows_from_lists
-from .exact import Exact
 from .fallback import Engine, NewCharacters, token_finder, with_fallback
 from .word_cache import WordCache
 
+Maker = Callable[[], Engine]
+
 #: The name of the exact class's own code. It is the last resort, and builds a Python list for each text.
 EXACT = "exact"
-WORDS = "-words"
 GIGATOKEN_CACHE_BYTES = 200 << 20
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 # GLM-4's split pattern, which is also Llama 3's and, with single digits, Qwen's.
-_KNOWN_SPLIT = re.compile(
-    r"(\{1,3\})?".join(
-        map(
-            re.escape,
-            (
-                r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
-                r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-            ),
-        )
-    )
-)
+_KNOWN_SPLITS = [
+    rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    for digits in (r"\p{N}{1,3}", r"\p{N}")
+]
 
 
 class Unsupported(Exception):
     """An engine would not load this vocabulary."""
 
 
-def open_engines(exact: Exact, wanted: str | None) -> dict[str, Engine]:
+def open_engines(exact: Encoder, wanted: str | None) -> dict[str, Engine]:
     """The usable engines, fastest first, or only the wanted one. None of them handles added tokens."""
     makers = _makers(exact)
     if wanted is not None:
@@ -80,57 +72,57 @@ def list_engine(encode: Callable[[list[str]], list[list[int]]]) -> Engine:
     return lambda texts: rows_from_lists(encode(texts.to_pylist()))
 
 
-def _makers(exact: Exact) -> dict[str, Callable[[], Engine]]:
+def _makers(exact: Encoder) -> dict[str, Maker]:
     """Every engine that is exact for the vocabulary, the fastest first."""
-    vocabulary = exact.vocabulary
-    model = vocabulary.model
-    if isinstance(model, WordModel):
-        return {EXACT: lambda: list_engine(exact.encode)}
-    glued, prefix = None, False
-    native: Engine
-    if isinstance(model, SentencePieceModel):
-        assert isinstance(exact.engine, SentencePieceEngine)
-        max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
-        name, native = "sentencepiece", partial(_sentencepiece, exact.engine.native, max_blank)
-        glued = exact.engine.glued if model.algorithm == "bpe" else None
-        prefix = model.dummy_prefix
-        inner: Engine = partial(_sentencepiece, exact.engine.verbatim, 0) if glued else native
-        converts = model.algorithm == "bpe" and not max_blank and why_inexact(_model_only(vocabulary)) is None
-        suits_gigatoken = converts and model.byte_fallback
-    elif isinstance(model, RanksModel):
-        name, native = "tiktoken", partial(_tiktoken, exact.engine.native)
-        # tiktoken looks up whole words already, so a word cache would gain nothing.
-        converts = suits_gigatoken = True
-    else:
-        name = "tokenizers"
-        inner = native = list_engine(exact.encode)
-        glued = _WHITESPACE if _splits_at_spaces(model) else None
-        converts, suits_gigatoken = False, model.byte_level and not model.pipeline["normalizer"]
+    table = {"sentencepiece": _for_sentencepiece, "tiktoken": _for_tiktoken, "tokenizers": _for_tokenizers}
+    # Any other kind of model, such as a word tokenizer, runs on the exact class alone.
+    find = table.get(exact.vocabulary.model.engine)
+    return {**(dict(find(exact)) if find else {}), EXACT: lambda: list_engine(exact.encode)}
 
-    makers: dict[str, Callable[[], Engine]] = {}
-    if suits_gigatoken and model.algorithm == "bpe":
-        makers["gigatoken"] = lambda: _converted(_Gigatoken, vocabulary, native)
-    if glued:
-        makers[name + WORDS] = partial(WordCache, inner, glued, prefix=prefix)
-    makers[name] = lambda: native
+
+def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
+    vocabulary, model, engine = exact.vocabulary, exact.vocabulary.model, exact.engine
+    max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
+    native = partial(_sentencepiece, engine.native, max_blank)
+    converts = model.algorithm == "bpe" and not max_blank and why_inexact(_model_only(vocabulary)) is None
+    if converts and model.byte_fallback:
+        yield "gigatoken", partial(_converted, _Gigatoken, vocabulary, native)
+    if model.algorithm == "bpe" and engine.glued:
+        verbatim = partial(_sentencepiece, engine.verbatim, 0)
+        yield "sentencepiece-words", partial(WordCache, verbatim, engine.glued, prefix=model.dummy_prefix)
+    yield "sentencepiece", lambda: native
     if converts:
-        makers["tokenizers"] = lambda: _converted(_tokenizers, vocabulary, native)
-    return {**makers, EXACT: lambda: list_engine(exact.encode)}
+        yield "tokenizers", partial(_converted, _tokenizers, vocabulary, native)
 
 
-def _splits_at_spaces(model: PipelineModel) -> bool:
+def _for_tiktoken(exact: Encoder) -> Iterator[tuple[str, Maker]]:
+    """tiktoken looks up whole words already, so a word cache would gain nothing."""
+    native = partial(_tiktoken, exact.engine.native)
+    yield "gigatoken", partial(_converted, _Gigatoken, exact.vocabulary, native)
+    yield "tiktoken", lambda: native
+    yield "tokenizers", partial(_converted, _tokenizers, exact.vocabulary, native)
+
+
+def _for_tokenizers(exact: Encoder) -> Iterator[tuple[str, Maker]]:
+    model, native = exact.vocabulary.model, list_engine(exact.encode)
+    if model.algorithm == "bpe" and model.byte_level and not model.pipeline["normalizer"]:
+        yield "gigatoken", partial(_converted, _Gigatoken, exact.vocabulary, native)
+    if model.byte_level and _splits_at_spaces(model.pipeline):
+        yield "tokenizers-words", partial(WordCache, native, _WHITESPACE, prefix=False)
+    yield "tokenizers", lambda: native
+
+
+def _splits_at_spaces(pipeline: Mapping[str, Any]) -> bool:
     """Whether a byte-level vocabulary's own rule starts a word at each space after other text."""
     splits = False
-    for step in steps(model.pipeline["pre_tokenizer"]):
+    for step in steps(pipeline["pre_tokenizer"]):
         if step["type"] == "ByteLevel" and not step.get("add_prefix_space"):
             splits |= step.get("use_regex", True)
-        elif step["type"] == "Split" and _KNOWN_SPLIT.fullmatch(step["pattern"].get("Regex", "")):
+        elif step["type"] == "Split" and step["pattern"].get("Regex") in _KNOWN_SPLITS:
             splits = True
         elif step["type"] != "Digits":
             return False
-    return (
-        splits and model.byte_level and all(s["type"] == "NFC" for s in steps(model.pipeline["normalizer"]))
-    )
+    return splits and all(step["type"] == "NFC" for step in steps(pipeline["normalizer"]))
 
 
 def _sentencepiece(processor: Any, max_blank: int, texts: Texts) -> Rows:

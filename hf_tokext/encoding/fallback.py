@@ -61,13 +61,12 @@ class NewCharacters:
 
     def __call__(self, texts: Texts) -> np.ndarray:
         data, offsets = as_numpy(texts)
-        # UTF-8 lead bytes, except those of U+4000 to U+9FFF, where no character has been added for long.
-        places = np.flatnonzero(data >= 0xC2)
-        places = places[data[places] - np.uint8(0xE4) > 5]
-        points = _code_points(data, places)
-        self._compare(np.unique(points[self._status[points] == _UNSEEN]))
+        points = np.frombuffer(data[data >= 0x80].tobytes().decode().encode("utf-32-le"), np.uint32)
+        self._compare(np.unique(points[self._status.take(points) == _UNSEEN]))
         found = np.zeros(len(texts), bool)
-        found[np.searchsorted(offsets, places[self._status[points] == _DISPUTED], "right") - 1] = True
+        if (disputed := self._status.take(points) == _DISPUTED).any():
+            # Each character in `points` has one UTF-8 lead byte in `data`.
+            found[np.searchsorted(offsets, np.flatnonzero(data >= 0xC2)[disputed], "right") - 1] = True
         return found
 
     def _compare(self, points: np.ndarray) -> None:
@@ -76,13 +75,3 @@ class NewCharacters:
             probes = pa.array([f"a{c}'s{c}1234{c}.a  {c}" for c in new], pa.large_string())
             first, second = (engine(probes).to_pylist() for engine in self._engines)
             self._status[[ord(c) for c, a, b in zip(new, first, second, strict=True) if a != b]] = _DISPUTED
-
-
-def _code_points(data: np.ndarray, leads: np.ndarray) -> np.ndarray:
-    """Decodes the multi-byte UTF-8 characters that start at `leads`."""
-    first = data[leads].astype(np.int32)
-    length = 2 + (first >= 0xE0) + (first >= 0xF0)
-    points = first & (0x7F >> length)
-    for step in (1, 2, 3):
-        points = points << 6 | data.take(leads + step, mode="clip") & 0x3F
-    return points >> 6 * (4 - length)

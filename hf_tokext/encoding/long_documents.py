@@ -9,8 +9,8 @@ import numpy as np
 
 from ..errors import TokextError
 from ..formats.bytelevel import to_text
+from ..formats.encoder import Encoder
 from ..vocabulary import SPACE
-from .exact import Exact
 
 #: About the size of a part.
 PART_BYTES = 1 << 17
@@ -29,7 +29,7 @@ class Cutter:
     So whatever a tokenizer does at the start of a text, such as adding a space, affects only the repeat.
     """
 
-    def __init__(self, exact: Exact) -> None:
+    def __init__(self, exact: Encoder) -> None:
         self._exact = exact
         self._byte_level = exact.vocabulary.byte_level
 

@@ -4,9 +4,9 @@ import random
 import pyarrow.parquet as pq
 
 from hf_tokext.encoding.engines import _makers, open_engines
-from hf_tokext.encoding.exact import Exact
 from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.formats.encoder import Encoder
 
 _WORDS = (
     "今天 天气 我们 学习 语言 模型 龘 ， 。 😊 𠮷 ａ é ｶﾞ çocuk мир the article philosophy it's 12345 , . ▁ "
@@ -36,7 +36,7 @@ def exact_ids(source, texts, **options):
 
 def engines(source):
     """All that can be chosen. gigatoken decides for itself which vocabularies it loads."""
-    exact = Exact(read_vocabulary(source, words=True), controls=False)
+    exact = Encoder(read_vocabulary(source, words=True), controls=False)
     chosen = open_engines(exact, None)
     return [name for name in _makers(exact) if name != "gigatoken" or name in chosen]
 

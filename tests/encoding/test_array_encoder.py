@@ -10,8 +10,8 @@ from hf_tokext.encoding import array_encoder, engine_choice, long_documents
 from hf_tokext.encoding.arrays import rows_from_lists
 from hf_tokext.encoding.engine_choice import Chooser
 from hf_tokext.encoding.engines import GIGATOKEN_CACHE_BYTES, list_engine
-from hf_tokext.encoding.exact import Exact
 from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.formats.encoder import Encoder
 from tests.encoding.support import documents, engines, exact_ids
 from tests.support.tiny import GLM_FAMILIES, TEXT
 
@@ -98,7 +98,7 @@ def test_an_engine_that_is_not_exact_cannot_be_named(tiny):
 
 
 def test_the_first_engine_runs_until_it_differs_and_then_the_next(tiny, monkeypatch):
-    exact = Exact(read_vocabulary(tiny("llama")), controls=False)
+    exact = Encoder(read_vocabulary(tiny("llama")), controls=False)
     monkeypatch.setattr(engine_choice, "CHECK_SHARE", 1e9)
     liar = list_engine(lambda batch: exact.encode([text.replace("too late", "") for text in batch]))
     chooser = Chooser(exact, {"first": liar, "second": list_engine(exact.encode)})
@@ -108,7 +108,7 @@ def test_the_first_engine_runs_until_it_differs_and_then_the_next(tiny, monkeypa
 
 
 def test_an_engine_that_fails_the_traps_never_runs(tiny):
-    exact = Exact(read_vocabulary(tiny("llama")), controls=False)
+    exact = Encoder(read_vocabulary(tiny("llama")), controls=False)
     chooser = Chooser(exact, {"strips": lambda batch: rows_from_lists([[1]] * len(batch))})
     assert chooser.encode(pa.array([" a "], pa.large_string())).to_pylist() == exact.encode([" a "])
     assert (chooser.rejected, list(chooser.used)) == ({"strips"}, ["exact"])
