@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..editing.models import BPE, open_model
+from ..editing.editors import BpeEditor, open_editor
 from ..errors import TokextError
 from ..formats.bytelevel import to_bytes, to_text
 from ..formats.encoder import Encoder
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER, placeholders
-from ..vocabulary import SPACE, PieceType, PipelineModel, Vocabulary
+from ..vocabulary import SPACE, PieceType, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,8 @@ def truncated(vocabulary: Vocabulary, count: int) -> Vocabulary:
     """Only the tokens that a model has rows for, where its tokenizer has outgrown it."""
     if len(vocabulary) <= count:
         return vocabulary
-    model = vocabulary.model
-    if isinstance(model, PipelineModel):
-        merges = (pair for pair in model.merges if vocabulary.ids.get("".join(pair), 0) < count)
-        model = replace(model, merges=tuple(merges))
+    merges = (pair for pair in vocabulary.model.merges if vocabulary.ids.get("".join(pair), 0) < count)
+    model = vocabulary.model.with_merges(merges)
     added = tuple(token for token in vocabulary.added if token.id < count)
     roles = {
         role: text
@@ -107,10 +105,10 @@ class _Speller:
     @cached_property
     def _cut(self) -> Callable[[str], list[str]] | None:
         try:
-            model = open_model(self._old, "adapt")
+            model = open_editor(self._old, "adapt")
         except TokextError:
             return None
-        return model.cut if isinstance(model, BPE) else model.parts
+        return model.cut if isinstance(model, BpeEditor) else model.parts
 
     @cached_property
     def _encoder(self) -> Encoder:
