@@ -92,8 +92,8 @@ def tokens(shared: Path, scratch: Path) -> None:
 
     from hf_tokext.folders.read import read_vocabulary
     from hf_tokext.formats.encoder import Encoder
-    from hf_tokext.formats.sentencepiece import parse_sentencepiece
-    from hf_tokext.vocabulary import Piece, SentencePieceModel, Vocabulary
+    from hf_tokext.formats.sentencepiece import SentencePieceModel, parse_sentencepiece
+    from hf_tokext.vocabulary import Piece, Vocabulary
 
     lines = "\n".join(documents(shared / "corpus/en/test.jsonl")).split("\n")
     english = [line for line in lines if line.strip() and line.isascii()]
