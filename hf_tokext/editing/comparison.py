@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
+from ..corpus.sampling import Sampler
 from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
 from .counting import blocks
@@ -16,7 +18,11 @@ _SENTENCE = re.compile(r"[^\s.!?。！？][^\n.!?。！？]{0,59}[.!?。！？]?
 
 @dataclass(frozen=True)
 class Comparison:
-    """`seen` says that the text is from the corpus that chose the pieces, which flatters them."""
+    """How many tokens a text of so many `characters` takes: `tokens_before` and `tokens_after` an edit.
+
+    `seen` is true if the text is from the corpus that chose the pieces, which overstates the gain.
+    `sentence` is a typical one from it, split as `pieces_before` and `pieces_after`.
+    """
 
     seen: bool
     characters: int
@@ -27,30 +33,29 @@ class Comparison:
     pieces_after: tuple[str, ...]
 
 
-class Sample:
-    """Text from all along a corpus that is read once: every block, or every second, fourth and so on."""
+class Sample(Sampler):
+    """A sample of a corpus that is read once. Long documents are sampled in blocks."""
 
     def __init__(self) -> None:
-        self.texts: list[str] = []
-        self._stride, self._seen, self._size = 1, 0, 0
+        super().__init__(SAMPLE)
 
     def watch(self, texts: Iterable[str]) -> Iterator[str]:
-        for text in chain.from_iterable(blocks(texts)):
-            if self._seen % self._stride == 0:
-                self.texts.append(text)
-                self._size += len(text)
-            self._seen += 1
-            if self._size > SAMPLE:
-                del self.texts[1::2]
-                self._stride, self._size = self._stride * 2, sum(map(len, self.texts))
-            yield text
+        return super().watch(chain.from_iterable(blocks(texts)))
 
 
-def compare(before: Vocabulary, after: Vocabulary, batches: Iterable[list[str]], *, seen: bool) -> Comparison:
+def read_held_out(corpus: CorpusLike | None) -> list[list[str]] | None:
+    """Called before the long work, so that a fault in the corpus shows early."""
+    return None if corpus is None else list(as_corpus(corpus).batches(max_bytes=MAX_DOCUMENT_BYTES))
+
+
+def compare(
+    before: Vocabulary, after: Vocabulary, held_out: list[list[str]] | None, sample: Sample
+) -> Comparison:
+    """Compares on the held-out batches, or else on the sample of the training corpus."""
     old, new = Encoder(before), Encoder(after)
     characters = tokens_before = tokens_after = 0
     sentences: list[str] = []
-    for batch in batches:
+    for batch in held_out or [sample.texts]:
         characters += sum(map(len, batch))
         tokens_before += sum(map(len, old.encode(batch)))
         tokens_after += sum(map(len, new.encode(batch)))
@@ -62,16 +67,5 @@ def compare(before: Vocabulary, after: Vocabulary, batches: Iterable[list[str]],
     changed = [cut for cut in cuts if len(cut[1]) != len(cut[2])] or cuts
     changed.sort(key=lambda cut: len(cut[2]) / max(len(cut[1]), 1))
     sentence, old_ids, new_ids = changed[len(changed) // 2]
-    return Comparison(
-        seen,
-        characters,
-        tokens_before,
-        tokens_after,
-        sentence,
-        _pieces(before, old_ids),
-        _pieces(after, new_ids),
-    )
-
-
-def _pieces(vocabulary: Vocabulary, ids: list[int]) -> tuple[str, ...]:
-    return tuple(map(vocabulary.readable, ids))
+    pieces = tuple(map(before.readable, old_ids)), tuple(map(after.readable, new_ids))
+    return Comparison(held_out is None, characters, tokens_before, tokens_after, sentence, *pieces)

@@ -1,4 +1,4 @@
-"""The counting pass: a corpus as the base's own tokens. It needs no other shard, and learns nothing."""
+"""The counting pass: a corpus as the base's own tokens. Each shard can be counted on its own."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

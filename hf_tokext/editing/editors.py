@@ -1,4 +1,4 @@
-"""A vocabulary's model in plain Python, for single pieces: how a text is cut, and which pieces make which."""
+"""BPE and Unigram in plain Python, for adding and removing single pieces and seeing how a text is split."""
 
 import math
 import random
@@ -64,7 +64,7 @@ class BpeEditor(_Editor):
             scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
 
     def cut(self, text: str) -> list[str]:
-        """The text when every merge that ranks before the next new one is done."""
+        """The parts of `text` after every merge that ranks before the next new one."""
         *_, last = self._states(text, PARKED)
         return last
 

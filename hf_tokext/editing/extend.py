@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus, read_words
+from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
 from ..errors import TokextError
 from ..folders.locate import Source
@@ -13,10 +13,10 @@ from ..folders.read import read_vocabulary
 from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
-from .comparison import Comparison, Sample, compare
+from .comparison import Comparison, Sample, compare, read_held_out
 from .counting import SymbolCounts, count
 from .editors import Editor, open_editor
-from .learner import Standing, learn
+from .learner import PieceClass, learn
 from .rules import Rules
 from .stored_counts import counts_folder, read_counts
 from .symbols import Symbols
@@ -28,13 +28,16 @@ MOSTLY_ASCII = 0.8
 
 @dataclass(frozen=True)
 class Extension:
-    """`pieces` are the new ones, from id `first_id`. The first `for_words` of them are for the terms."""
+    """The `folder` that `extend` wrote, its new `pieces` from id `first_id`, and their `comparison`.
+
+    The first `for_words` pieces were added for the terms. `refused_words` gives the reason for each term that
+    did not become one token. `notes` are cautions for the user.
+    """
 
     folder: Folder
     first_id: int
     pieces: tuple[str, ...]
     for_words: int
-    #: The terms that did not become one token, each with its reason.
     refused_words: Mapping[str, str]
     comparison: Comparison
     notes: tuple[str, ...]
@@ -57,11 +60,29 @@ def extend(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Extension:
-    """Write `base` with exactly `add` more pieces, learned from `corpus` by continuing its merges.
+    """Add pieces that are learned from a corpus by continuing the base's merges. No old id moves.
 
-    `protect` names the text that keeps its ids: "ascii", "none" or a corpus. Each of `words` becomes one
-    token. A smaller extension is a prefix of a larger one with the same settings. `corpus` may be the
-    folder that `cluster.CountStep` wrote. With a `segmenter`, pieces are learned only within its words.
+    A smaller extension is a prefix of a larger one with the same settings.
+
+    Args:
+        base: The tokenizer to start from: a folder, a model file or a Hub id.
+        corpus: The text to learn from, or the folder that `cluster.CountStep` wrote.
+        output: The folder to write.
+        add: Exactly how many pieces to add.
+        protect: The text that keeps its ids: "ascii", "none" or a corpus.
+        words: Terms, or a file of them, that must each become one token.
+        eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`.
+        punctuation: Whether a new piece may hold punctuation.
+        join_digits: Whether a new piece may hold digits that the base keeps apart.
+        segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+        overwrite: Whether a tokenizer that is in `output` may be replaced.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> len(hf_tokext.extend("base", "zh.txt", "out", add=50).pieces)
+        50
     """
     if add < 1:
         raise TokextError(f"--add {add}: pass 1 or more.")
@@ -71,13 +92,8 @@ def extend(
         old = read_vocabulary(base, family=family)
         model = open_editor(old, "extend")
         terms = read_words(words)
-        cut = None if segmenter is None else load_segmenter(segmenter)
-        # Read now, so that a fault in it shows before the long work.
-        held_out = (
-            None
-            if eval_corpus is None
-            else list(as_corpus(eval_corpus).batches(max_bytes=MAX_DOCUMENT_BYTES))
-        )
+        word_segmenter = None if segmenter is None else load_segmenter(segmenter)
+        held_out = read_held_out(eval_corpus)
         rules = Rules(old, protect, punctuation=punctuation, join_digits=join_digits)
 
         refused = add_terms(model, rules, terms) if terms else {}
@@ -90,13 +106,13 @@ def extend(
         sample = Sample()
         symbols = Symbols(model.vocabulary())
         if stored := counts_folder(corpus):
-            if cut:
+            if word_segmenter:
                 raise TokextError(
-                    f"{stored}: these counts know no words. Leave out --segmenter, or pass the text."
+                    f"{stored}: these counts mark no words. Leave out --segmenter, or pass the text."
                 )
             counts, notes = read_counts(stored, model.vocabulary(), corpus, sample)
         else:
-            counts, notes = count(symbols, sample.watch(corpus.read(progress)), cut), ()
+            counts, notes = count(symbols, sample.watch(corpus.read(progress)), word_segmenter), ()
         learn_pieces(model, rules, symbols, counts, add, progress)
         notes += _ascii_note(sample.texts) if rules.protects_ascii else ()
         if (found := len(model.new)) < add:
@@ -106,25 +122,20 @@ def extend(
             )
 
         new = model.vocabulary()
-        comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
+        comparison = compare(old, new, held_out, sample)
         progress("Writing and checking", 0, None)
         settings = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
         folder = target.write(
             new,
             base=old,
-            settings=settings | rules.settings | ({"segmenter": cut.method} if cut else {}),
+            settings=settings
+            | rules.settings
+            | ({"segmenter": word_segmenter.method} if word_segmenter else {}),
             corpus=corpus.summary(),
             auto_class=auto_class,
         )
-    return Extension(
-        folder,
-        len(old),
-        tuple(map(new.readable, range(len(old), len(new)))),
-        for_words,
-        refused,
-        comparison,
-        notes,
-    )
+    pieces = tuple(map(new.readable, range(len(old), len(new))))
+    return Extension(folder, len(old), pieces, for_words, refused, comparison, notes)
 
 
 def learn_pieces(
@@ -141,12 +152,12 @@ def learn_pieces(
     pieces = learn(
         counts,
         symbols.spell,
-        lambda piece: Standing.BARRED if piece in model else rules.standing(piece),
+        lambda piece: PieceClass.FORBIDDEN if piece in model else rules.piece_class(piece),
         evidence,
     )
     while len(model.new) < add and (piece := next(pieces, None)):
-        # A new piece can complete an old one that nothing reached, which the learner does not see.
-        # The model does, and declines the few pieces that this cuts off.
+        # A new piece can make an unreachable old piece reachable, which the learner does not see.
+        # The editor does, and declines the few later pieces that would then never form.
         if model.append(piece) and len(model.new) % 100 == 1:
             progress("Learning", len(model.new), add)
 

@@ -30,7 +30,7 @@ def _build(
         return refusal
     if isinstance(model, UnigramEditor):
         if text in model:
-            return Refusal.DORMANT
+            return Refusal.UNREACHABLE
         return None if model.append(text, named=named) else Refusal.REPETITION
 
     for character in text:
@@ -40,7 +40,7 @@ def _build(
             model.append(character)
     while len(parts := model.cut(text)) > 1:
         steps = [left + right for left, right in pairwise(parts)]
-        steps.sort(key=lambda step: (rules.ragged(step), -prefer(step), len(step)))
+        steps.sort(key=lambda step: (rules.straddles_character(step), -prefer(step), len(step)))
         if not any(not rules.refusal(step) and model.append(step) for step in steps):
-            return next(filter(None, map(rules.refusal, steps)), Refusal.DORMANT)
+            return next(filter(None, map(rules.refusal, steps)), Refusal.UNREACHABLE)
     return None

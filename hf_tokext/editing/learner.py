@@ -1,9 +1,10 @@
 """Continued BPE: the pieces that save the most tokens, in the order in which to rank them.
 
 A pair's score is what it would save, with its repeats inside one document discounted: a name that fills one
-article says less about unseen text than a word that many articles use once. A bar falls in fixed steps. In
-each round every pair that reaches the bar is merged, best first, but one that overlaps a better pair waits
-and is scored again. So a round is a few array operations, and nothing depends on how many pieces are wanted.
+article says less about unseen text than a word that many articles use once. Each round merges every pair
+whose score reaches a threshold, best first; a pair that overlaps a better one is scored again next round.
+When no pair reaches the threshold, it is lowered by 10%. So a round is a few array operations, and nothing
+depends on how many pieces are wanted.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,30 +17,35 @@ from .pairs import GAP, Ints, Pairs, Places, runs
 
 #: n uses in one document count as n to this power.
 DAMPING = 2 / 3
-#: What the bar keeps of its height at each step.
+#: The factor by which the threshold is lowered.
 STEP = 0.9
-#: A pair that was seen once is no evidence.
+#: A pair must occur this often to be merged.
 MIN_COUNT = 2
 # Scores are whole numbers, so that the order of the documents cannot change a sum.
 UNIT = 1024
-TOP = 1 << 48
-#: Above the knee, the score of a loose piece grows only with this power.
-LOOSE_POWER = 0.8
-KNEE = 8 * UNIT
+FIRST_THRESHOLD = 1 << 48
+#: Above DELAY_FROM, the score of a piece that crosses words grows only with this power.
+DELAY_POWER = 0.8
+DELAY_FROM = 8 * UNIT
 
 
-class Standing(IntEnum):
-    """A LOOSE piece reaches out of a word. Merged as early as its count says, it would take the edge off
-    many words before they form, and each would then need a second piece. So the frequent ones wait a while.
+class PieceClass(IntEnum):
+    """Whether a piece may be learned, and whether it crosses a space or punctuation.
+
+    Frequent merges that cross are delayed, so that whole words form first. Merged early, they would take the
+    first or last character of many words, and each of those would then need a second piece.
     """
 
-    BARRED = 1
-    LOOSE = 2
-    WORD = 3
+    FORBIDDEN = 1
+    CROSSES_WORDS = 2
+    WITHIN_WORD = 3
 
 
 def learn(
-    counts: SymbolCounts, spell: Callable[[int], str], judge: Callable[[str], Standing], evidence: float = 0
+    counts: SymbolCounts,
+    spell: Callable[[int], str],
+    classify: Callable[[str], PieceClass],
+    evidence: float = 0,
 ) -> Iterator[str]:
     """Yield new pieces until no pair is left, or none whose score reaches `evidence`."""
     symbols, cells = _renumbered(counts)
@@ -49,14 +55,14 @@ def learn(
     pairs = Pairs(cells, unknown, MIN_COUNT)
     scores = _Scores(pairs, np.array([character_saving(text) if text else 0 for text in texts]))
 
-    def judge_pair(left: int, right: int) -> Standing:
-        return judge(texts[left] + texts[right])
+    def classify_pair(left: int, right: int) -> PieceClass:
+        return classify(texts[left] + texts[right])
 
-    bar, floor = TOP, int(evidence * UNIT)
-    while bar and pairs.symbols < pairs.max_symbols:
-        chosen = scores.reaching(bar, judge_pair)
+    threshold, floor = FIRST_THRESHOLD, int(evidence * UNIT)
+    while threshold and pairs.symbols < pairs.max_symbols:
+        chosen = scores.reaching(threshold, classify_pair)
         if not len(chosen):
-            bar = max(int(bar * STEP), floor) if bar > floor else 0
+            threshold = max(int(threshold * STEP), floor) if threshold > floor else 0
             continue
         places = pairs.find(chosen)
         mergeable = pairs.mergeable(chosen, places)
@@ -64,7 +70,7 @@ def learn(
         left, right = pairs.left[chosen], pairs.right[chosen]
 
         order = np.lexsort((right, left, -score))
-        wins = score >= bar
+        wins = score >= threshold
         contested = places.where((wins & (right != GAP))[places.pair])
         wins[order[pairs.outranked(contested, np.argsort(order))]] = False
         winners = order[wins[order]][: pairs.max_symbols - pairs.symbols]
@@ -94,13 +100,13 @@ def _renumbered(counts: SymbolCounts) -> tuple[Ints, Ints]:
 
 
 class _Scores:
-    """An upper bound on each pair's score. Scores only fall, so a pair is scored when the bar comes to it."""
+    """An upper bound on each pair's score. Scores only fall, so it is rescored at the threshold."""
 
     def __init__(self, pairs: Pairs, savings: np.ndarray) -> None:
         self._pairs = pairs
         self._savings = savings
         self._bounds = np.zeros(0)
-        self._standings = np.zeros(0, np.int8)
+        self._classes = np.zeros(0, np.int8)
         self._count = 0
 
     def _saving(self, chosen: Ints) -> np.ndarray:
@@ -109,19 +115,19 @@ class _Scores:
         saving[alone] = self._savings[self._pairs.left[chosen[alone]]]
         return saving
 
-    def reaching(self, bar: int, judge: Callable[[int, int], Standing]) -> Ints:
+    def reaching(self, threshold: int, classify: Callable[[int, int], PieceClass]) -> Ints:
         pairs = self._pairs
         self._bounds.resize(len(pairs.size), refcheck=False)
-        self._standings.resize(len(pairs.size), refcheck=False)
+        self._classes.resize(len(pairs.size), refcheck=False)
         new = np.arange(self._count, pairs.count)
         self._bounds[new] = pairs.size[new] * self._saving(new) * UNIT
         self._count = pairs.count
 
-        chosen = np.flatnonzero(self._bounds >= bar)
-        fresh = chosen[self._standings[chosen] == 0]
-        self._standings[fresh] = list(map(judge, pairs.left[fresh].tolist(), pairs.right[fresh].tolist()))
-        self._bounds[fresh[self._standings[fresh] == Standing.BARRED]] = 0
-        return chosen[self._bounds[chosen] >= bar]
+        chosen = np.flatnonzero(self._bounds >= threshold)
+        fresh = chosen[self._classes[chosen] == 0]
+        self._classes[fresh] = list(map(classify, pairs.left[fresh].tolist(), pairs.right[fresh].tolist()))
+        self._bounds[fresh[self._classes[fresh] == PieceClass.FORBIDDEN]] = 0
+        return chosen[self._bounds[chosen] >= threshold]
 
     def update(self, chosen: Ints, places: Places, documents: Ints) -> np.ndarray:
         starts, uses = runs(places.pair << 32 | documents[places.left])
@@ -129,8 +135,8 @@ class _Scores:
         evidence = np.bincount(places.pair[starts], damped[uses], len(chosen))
         evidence[np.bincount(places.pair, minlength=len(chosen)) < MIN_COUNT] = 0
         score = evidence * self._saving(chosen)
-        waits = (self._standings[chosen] == Standing.LOOSE) & (score > KNEE)
-        score[waits] = np.rint(KNEE * (score[waits] / KNEE) ** LOOSE_POWER)
+        delayed = (self._classes[chosen] == PieceClass.CROSSES_WORDS) & (score > DELAY_FROM)
+        score[delayed] = np.rint(DELAY_FROM * (score[delayed] / DELAY_FROM) ** DELAY_POWER)
         self._bounds[chosen] = score
         return score
 

@@ -26,13 +26,16 @@ Skipped = dict[str, list[str]]
 
 @dataclass(frozen=True)
 class Merge:
-    """`pieces` are the new ones, from id `first_id`. The `bridges` among them lead to the donor's own."""
+    """The `folder` that `merge` wrote, and its new `pieces` from id `first_id`.
+
+    `bridges` are those among them that the donor lacks, but that BPE needs on the way to the donor's pieces.
+    `skipped` lists the donor's pieces that were left out, by reason.
+    """
 
     folder: Folder
     first_id: int
     pieces: tuple[str, ...]
     bridges: tuple[str, ...]
-    #: The donor's pieces that were left out, by the reason.
     skipped: Mapping[str, list[str]]
 
 
@@ -47,9 +50,20 @@ def merge(
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
 ) -> Merge:
-    """Write `base` with the pieces of `donor` after its own, each reachable, and `protect` as for `extend`.
+    """Append one SentencePiece model's pieces to another's, so that each new piece is reachable.
 
-    `classic` is the usual recipe instead: every piece that the base lacks, at score 0, unprotected.
+    Args:
+        base: The tokenizer to start from: a folder, a model file or a Hub id.
+        donor: The tokenizer whose pieces are appended.
+        output: The folder to write.
+        classic: Follow the usual recipe instead: every piece that the base lacks, at score 0, unprotected.
+        protect: The text that keeps its ids: "ascii" (the default), "none" or a corpus.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+        overwrite: Whether a tokenizer that is in `output` may be replaced.
+
+    Example:
+        >>> new_pieces = hf_tokext.merge("base", "other", "out").pieces
     """
     if classic and protect is not None:
         raise TokextError(

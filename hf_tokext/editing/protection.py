@@ -26,12 +26,12 @@ def protection(base: Vocabulary, batches: Iterable[list[str]], controls: list[st
 def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
     """The first new merge in a text joins two of the base's tokens. Without it, no other can follow."""
     spell = symbols.spell
-    barred: set[str] = set()
+    forbidden: set[str] = set()
     for part in encoded:
         pairs = (part[:-1].astype(np.int64) << 32 | part[1:])[(part[:-1] >= 0) & (part[1:] >= 0)]
-        barred.update(spell(pair >> 32) + spell(pair & 0xFFFFFFFF) for pair in np.unique(pairs).tolist())
-        barred.update(map(spell, np.unique(part[part >= symbols.size]).tolist()))
-    return barred.__contains__
+        forbidden.update(spell(pair >> 32) + spell(pair & 0xFFFFFFFF) for pair in np.unique(pairs).tolist())
+        forbidden.update(map(spell, np.unique(part[part >= symbols.size]).tolist()))
+    return forbidden.__contains__
 
 
 def _substrings(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:

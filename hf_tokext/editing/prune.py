@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
+from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..folders.filenames import ID_MAP_FILE
 from ..folders.locate import Source
@@ -21,18 +21,20 @@ from ..formats.encoder import Encoder, flat
 from ..formats.unreachable import unreachable
 from ..progress import Progress, silent
 from ..vocabulary import Vocabulary
-from .comparison import Comparison, Sample, compare
+from .comparison import Comparison, Sample, compare, read_held_out
 from .counting import blocks
 from .editors import BpeEditor, Editor, open_editor
 
 
 @dataclass(frozen=True)
 class Pruning:
-    """`removed` lists the least needed first. `old_to_new[i]` is the new id of the old id i, or None."""
+    """The `folder` that `prune` wrote, the `removed` pieces (least needed first), and their `comparison`.
+
+    `used` counts the removed pieces that the corpus used. `old_to_new[i]` is the new id of id i, or None.
+    """
 
     folder: Folder
     removed: tuple[str, ...]
-    #: How many of the removed pieces the corpus used.
     used: int
     old_to_new: tuple[int | None, ...]
     comparison: Comparison
@@ -50,17 +52,29 @@ def prune(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Pruning:
-    """Write `base` without the `remove` pieces whose loss costs `corpus` least, and the map of its ids."""
+    """Remove the pieces whose loss costs a corpus the fewest tokens, and write the map of old to new ids.
+
+    Args:
+        base: The tokenizer to start from: a folder, a model file or a Hub id.
+        corpus: The text that the tokenizer should still serve well.
+        output: The folder to write.
+        remove: Exactly how many pieces to remove.
+        eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+        overwrite: Whether a tokenizer that is in `output` may be replaced.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> len(hf_tokext.prune("base", "en.txt", "out", remove=20).removed)
+        20
+    """
     if remove < 1:
         raise TokextError(f"--remove {remove}: pass 1 or more.")
     corpus, sample = as_corpus(corpus), Sample()
+    inputs = [corpus, eval_corpus]
     with TokenizerOutput(
-        output,
-        "prune",
-        overwrite=overwrite,
-        sources=[base],
-        inputs=[corpus, eval_corpus],
-        names=[ID_MAP_FILE],
+        output, "prune", overwrite=overwrite, sources=[base], inputs=inputs, names=[ID_MAP_FILE]
     ) as target:
         old = read_vocabulary(base, family=family)
         model = open_editor(old, "prune")
@@ -69,18 +83,14 @@ def prune(
                 f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control "
                 f"tokens that keep every text encodable. Pass --remove {most} or less."
             )
-        held_out = (
-            None
-            if eval_corpus is None
-            else list(as_corpus(eval_corpus).batches(max_bytes=MAX_DOCUMENT_BYTES))
-        )
+        held_out = read_held_out(eval_corpus)
         uses = count_uses(old, sample.watch(corpus.read(progress)))
 
         removed = least_needed(model, uses, remove)
         new = without(old, set(removed))
         old_to_new = tuple(new.ids.get(piece.text) for piece in old.entries)
         id_map = {"version": 1, "old_size": len(old), "new_size": len(new), "old_to_new": old_to_new}
-        comparison = compare(old, new, held_out or [sample.texts], seen=held_out is None)
+        comparison = compare(old, new, held_out, sample)
         progress("Writing and checking", 0, None)
         folder = target.write(
             new,
@@ -107,7 +117,9 @@ def _removable(model: Editor) -> list[str]:
 
 
 def least_needed(model: Editor, uses: Counter[str], count: int, among: Iterable[str] = ()) -> list[str]:
-    """Takes them out of `model` one by one. A piece hands its uses to its parts, and goes before they can.
+    """Removes `count` pieces from `model`, cheapest first, and returns them.
+
+    A removed piece's uses pass to its parts. A BPE piece is never removed before those that are made of it.
 
     `among` names the only pieces that may go, characters too.
     """
@@ -120,7 +132,7 @@ def least_needed(model: Editor, uses: Counter[str], count: int, among: Iterable[
     needed_by = Counter(part for parts in made_of.values() for part in parts)
 
     def parts(text: str) -> list[str]:
-        # A character falls back on its bytes, which are nobody's to remove.
+        # A character falls back on its bytes, which are never removed.
         return [""] * len(text.encode()) if len(text) == 1 else made_of.get(text) or model.parts(text)
 
     def cost(text: str) -> tuple[int, float, int, str]:

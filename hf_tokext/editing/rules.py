@@ -10,7 +10,7 @@ from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..formats.bytelevel import to_bytes
 from ..formats.tokenizer_json import steps
 from ..vocabulary import SPACE, PieceType, Vocabulary
-from .learner import Standing
+from .learner import PieceClass
 from .protection import Protected, protection
 
 #: What `protect` can be, other than a corpus.
@@ -21,7 +21,7 @@ MAX_LENGTH = 32
 _DIGIT = re.compile(r"\d")
 _PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
 # A space after anything else, or punctuation beside a letter.
-_LOOSE = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
+_CROSSES_WORDS = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
 _BROKEN = re.compile("[\udc80-\udcff]")
 
 
@@ -34,7 +34,7 @@ class Refusal(str, Enum):
     DIGITS = "joins a digit, which the base keeps apart; --join-digits allows it"
     PUNCTUATION = "holds punctuation; leave out --no-punctuation to allow it"
     WORDS = "is several words to the base, which never merges across them"
-    DORMANT = "is a piece of the base already, but one that the base never produces"
+    UNREACHABLE = "is a piece of the base already, but one that the base never produces"
     REPETITION = "is a repetition, which ties with itself in a Unigram model; extend --words adds it"
 
 
@@ -70,7 +70,7 @@ class Rules:
         # The Metaspace decoder deletes every space in a text's first token.
         decoders = steps(base.model.pipeline.get("decoder"))
         self._inner_spaces = all(step["type"] != "Metaspace" for step in decoders)
-        # There a piece that ends in a space could not be made from its own text.
+        # Where spaces are trimmed, a piece that ends in one could not be made from its own text.
         self._trims = base.model.collapses_spaces
 
     def surface(self, piece: str) -> str:
@@ -94,17 +94,17 @@ class Rules:
                 return Refusal.WORDS
         return Refusal.PROTECTED if self._protected and self._protected(piece) else None
 
-    def ragged(self, piece: str) -> bool:
+    def straddles_character(self, piece: str) -> bool:
         """Whether it joins a part of a character to something outside that character."""
         if not self._byte_level or not _BROKEN.search(self.surface(piece)):
             return False
         return any(byte & 0xC0 != 0x80 for byte in to_bytes(piece)[1:])
 
-    def standing(self, piece: str) -> Standing:
+    def piece_class(self, piece: str) -> PieceClass:
         text = self.surface(piece)
         if len(text) > MAX_LENGTH or (self._trims and text.endswith(" ")) or self.refusal(piece):
-            return Standing.BARRED
-        return Standing.LOOSE if _LOOSE.search(text) else Standing.WORD
+            return PieceClass.FORBIDDEN
+        return PieceClass.CROSSES_WORDS if _CROSSES_WORDS.search(text) else PieceClass.WITHIN_WORD
 
 
 def reserved_texts(vocabulary: Vocabulary) -> list[str]:

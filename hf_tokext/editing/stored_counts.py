@@ -1,7 +1,7 @@
 """The counting pass in files, one from each task of a cluster, which add up in bounded memory.
 
-Past a limit, only the documents whose text hashes below a bar are kept. The lowest hashes of a sum are among
-the lowest of its parts, so the sample does not depend on how the corpus was divided.
+Past a limit, only the documents whose text hashes below a threshold are kept. The lowest hashes of a sum are
+among the lowest of its parts, so the sample does not depend on how the corpus was divided.
 """
 
 import json
@@ -28,46 +28,46 @@ from .symbols import END, Symbols
 
 FORMAT = 1
 _PATTERN = "counts-*-of-*.npz"
-_NO_BAR = 1 << 56
+_KEEP_ALL = 1 << 56
 #: A task keeps up to this many times its even share of the limit.
 _SLACK = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
-    """The symbols of every document whose key is below `bar`."""
+class SampledCounts:
+    """The symbols of every document whose key is below `threshold`."""
 
     keys: np.ndarray
     symbols: np.ndarray
-    bar: int
+    threshold: int
 
 
-class Total:
-    """A sum that holds about `limit` symbols at most, by lowering its bar."""
+class BoundedSum:
+    """A sum that holds about `limit` symbols at most, by lowering its threshold."""
 
     def __init__(self, limit: int) -> None:
         self._limit, self._size = limit, 0
-        self._parts = [Kept(np.zeros(0, np.int64), np.zeros(0, np.int32), _NO_BAR)]
-        self.bar = _NO_BAR
+        self._parts = [SampledCounts(np.zeros(0, np.int64), np.zeros(0, np.int32), _KEEP_ALL)]
+        self.threshold = _KEEP_ALL
 
-    def add(self, part: Kept) -> None:
+    def add(self, part: SampledCounts) -> None:
         self._parts.append(part)
         self._size += len(part.symbols)
-        self.bar = min(self.bar, part.bar)
+        self.threshold = min(self.threshold, part.threshold)
         if self._size > 1.25 * self._limit:
             self.kept()
 
-    def kept(self) -> Kept:
+    def kept(self) -> SampledCounts:
         keys = np.concatenate([part.keys for part in self._parts])
         sizes = [np.diff(np.flatnonzero(part.symbols == END), prepend=-1) for part in self._parts]
         order = np.argsort(keys)
         excess = keys[order][np.cumsum(np.concatenate(sizes)[order]) > self._limit]
-        self.bar = min([self.bar, *excess[:1].tolist()])
+        self.threshold = min([self.threshold, *excess[:1].tolist()])
         symbols = [
-            part.symbols[np.repeat(part.keys < self.bar, size)]
+            part.symbols[np.repeat(part.keys < self.threshold, size)]
             for part, size in zip(self._parts, sizes, strict=True)
         ]
-        kept = Kept(keys[keys < self.bar], np.concatenate(symbols), self.bar)
+        kept = SampledCounts(keys[keys < self.threshold], np.concatenate(symbols), self.threshold)
         self._parts, self._size = [kept], len(kept.symbols)
         return kept
 
@@ -84,18 +84,18 @@ def write_counts(
 ) -> int:
     """`corpus` tells what was read, once `texts` are used up. Returns how many symbols were kept."""
     symbols, sample = Symbols(base, one_thread=True), Sample()
-    total = Total(min(_SLACK * limit // tasks, limit))
+    total = BoundedSum(min(_SLACK * limit // tasks, limit))
     for batch in blocks(sample.watch(texts)):
-        # What hashes over the bar need not even be encoded.
-        chosen = [(key, text) for text in batch if (key := _key(text)) < total.bar]
+        # A text that hashes above the threshold is dropped before it is encoded.
+        chosen = [(key, text) for text in batch if (key := _key(text)) < total.threshold]
         keys = np.array([key for key, _ in chosen], np.int64)
-        total.add(Kept(keys, count(symbols, (text for _, text in chosen)).symbols, total.bar))
+        total.add(SampledCounts(keys, count(symbols, (text for _, text in chosen)).symbols, total.threshold))
     kept = total.kept()
     record = {
         "format": FORMAT,
         "base": fingerprint(base),
         "limit": limit,
-        "bar": kept.bar,
+        "bar": kept.threshold,
         "corpus": corpus.summary(),
         "sample": sample.texts[:: min(tasks, len(sample.texts) or 1)],
     }
@@ -127,10 +127,10 @@ def read_counts(
         raise TokextError(
             f"{folder}: counted with another tokenizer. Pass that one as the base, and without --words."
         )
-    total = Total(min(record["limit"] for record in records))
+    total = BoundedSum(min(record["limit"] for record in records))
     for name, record in zip(found, records, strict=True):
         keys, symbols = _arrays(folder / name, "keys", "symbols")
-        total.add(Kept(keys, symbols, record["bar"]))
+        total.add(SampledCounts(keys, symbols, record["bar"]))
     kept = total.kept()
     sources = [source for record in records for source in record["corpus"]["sources"]]
     documents, size = (sum(source[name] for source in sources) for name in ("documents", "bytes"))
@@ -139,10 +139,11 @@ def read_counts(
     skipped = sum((Counter(source["skipped"]) for source in sources), Counter())
     corpus.counts[:] = [reading.Counts(os.fspath(folder), documents, size, skipped)]
     corpus.counts[0].note_columns(name for source in sources for name in source.get("columns", ()))
-    note = f"The pieces were learned from an even sample: {kept.bar / _NO_BAR * 100:.3g}% of the corpus."
-    for _ in sample.watch(text for record in records for text in record["sample"]):
-        pass
-    return SymbolCounts(len(base), kept.symbols), (note,) * (kept.bar < _NO_BAR)
+    note = (
+        f"The pieces were learned from an even sample: {kept.threshold / _KEEP_ALL * 100:.3g}% of the corpus."
+    )
+    sample.add(text for record in records for text in record["sample"])
+    return SymbolCounts(len(base), kept.symbols), (note,) if kept.threshold < _KEEP_ALL else ()
 
 
 def _name(task: int, tasks: int) -> str:

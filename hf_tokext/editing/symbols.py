@@ -1,4 +1,4 @@
-"""Text as a base leaves it for new merges: its tokens, the characters it lacks and the ends of words."""
+"""Text as the input to new merges: the base's tokens, the characters that it lacks, and word boundaries."""
 
 from dataclasses import replace
 
@@ -64,7 +64,7 @@ class Symbols:
 
 
 def _for_counting(vocabulary: Vocabulary) -> Vocabulary:
-    """With byte fallback, so that the ids tell which character is missing, and with no parked merge."""
+    """Adds byte fallback, so that ids show missing characters, and disables merges that rank after ours."""
     if vocabulary.byte_level:
         return vocabulary
     pieces = tuple(

@@ -1,4 +1,4 @@
-"""Tests a folder, ours or not, against the promises that every folder of ours keeps."""
+"""Checks any tokenizer folder for completeness, portability and consistent ids."""
 
 import os
 import shlex
@@ -24,14 +24,32 @@ from .locate import Source, locate
 from .provenance import read_provenance
 from .read import read_vocabulary
 
-WHOLE, ALONE, ONE_ANSWER, IDS, MODEL, ORIGIN = "whole", "stands alone", "one answer", "ids", "model", "origin"
+COMPLETE, PORTABLE, SAME_IDS, IDS, MODEL, ORIGIN = (
+    "whole",
+    "stands alone",
+    "one answer",
+    "ids",
+    "model",
+    "origin",
+)
 _PROBED_PIECES = 4000
 _LISTED = 20
 _RUN = "Run:"
 
 
 def check(folder: Source, *, family: str | None = None) -> Report:
-    """Never runs the folder's code. Raises TokextError only where there is no folder to check."""
+    """Test that a folder is complete, loads on every supported version and gives consistent ids.
+
+    The folder's code is never run. A fault is a finding; only a missing folder raises TokextError.
+
+    Args:
+        folder: A tokenizer folder or a Hub id.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+
+    Example:
+        >>> hf_tokext.check("base").ok
+        True
+    """
     path = locate(folder, with_code=True)
     if not path.is_dir():
         raise TokextError(
@@ -45,7 +63,7 @@ def check(folder: Source, *, family: str | None = None) -> Report:
             )
             return Report(tuple(inspection.findings()))
     except TokextError as error:
-        return Report((Finding(WHOLE, "fail", str(error)),))
+        return Report((Finding(COMPLETE, "fail", str(error)),))
 
 
 def _cure(folder: Source, vocabulary: Vocabulary, family: str | None) -> str:
@@ -80,30 +98,32 @@ class Inspection:
             self.cure = "Run the same command with --auto-class exact."
 
     def findings(self) -> Iterator[Finding]:
-        yield Finding(WHOLE, "ok", f"The files are complete and agree on {len(self.vocabulary):,} tokens.")
+        yield Finding(COMPLETE, "ok", f"The files are complete and agree on {len(self.vocabulary):,} tokens.")
         yield from self.promises()
-        yield from self._reach()
+        yield from self._unreachable_pieces()
         yield from self._model_rows()
         yield self._origin()
 
     def promises(self) -> Iterator[Finding]:
-        """What the writer demands of a folder before it exists."""
+        """The checks that a folder must pass before the writer publishes it."""
         faults = list(portability.faults(self.folder, self.config, self.document))
-        yield from (Finding(ALONE, "fail", f"Not portable: {fault}. {self.cure}") for fault in faults)
+        yield from (Finding(PORTABLE, "fail", f"Not portable: {fault}. {self.cure}") for fault in faults)
         yield from (
-            Finding(ALONE, "note", text)
+            Finding(PORTABLE, "note", text)
             for text in portability.cautions(Path(self.shown), self.config, self.document)
         )
         if not faults:
             yield Finding(
-                ALONE, "ok", "The files are in the forms that transformers 4.33, 4.57 and 5 all read."
+                PORTABLE, "ok", "The files are in the forms that transformers 4.33, 4.57 and 5 all read."
             )
         if needed := self.vocabulary.conventions.behaviour.get("requires"):
-            yield Finding(ALONE, "note", f"Wherever it is loaded, it needs: pip install {' '.join(needed)}")
+            yield Finding(
+                PORTABLE, "note", f"Wherever it is loaded, it needs: pip install {' '.join(needed)}"
+            )
         engines: dict[str, Callable[[list[str]], list[list[int]]]] = {}
         yield from self._json_ids(engines)
         yield from self._classes(engines)
-        yield from self._one_answer(engines)
+        yield from self._engines_agree(engines)
 
     def _json_ids(self, engines: dict[str, Any]) -> Iterator[Finding]:
         if not self.document:
@@ -135,13 +155,13 @@ class Inspection:
     def _classes(self, engines: dict[str, Any]) -> Iterator[Finding]:
         if self.slots and not self.ours:
             yield Finding(
-                ALONE, "skip", "Loading it and comparing its class's ids need the folder's own code."
+                PORTABLE, "skip", "Loading it and comparing its class's ids need the folder's own code."
             )
             return
         code = code_files(self.vocabulary.model.engine)
         if self.ours and any(self._differs(*file) for file in code.items()):
             yield Finding(
-                ALONE, "skip", "Its code is another release's and was not run; the installed one was."
+                PORTABLE, "skip", "Its code is another release's and was not run; the installed one was."
             )
 
         import transformers
@@ -153,10 +173,10 @@ class Inspection:
             tokenizer = load_default_class(self.folder, self.config)
         except Exception as error:  # whatever a foreign folder makes transformers raise is the finding
             cause = " ".join(str(error).split())[:200]
-            yield Finding(ALONE, "fail", f"It does not load on {version} ({cause}). {self.cure}")
+            yield Finding(PORTABLE, "fail", f"It does not load on {version} ({cause}). {self.cure}")
             return
         name = type(tokenizer).__name__
-        yield Finding(ALONE, "ok", f"It loads on {version}, as {name}.")
+        yield Finding(PORTABLE, "ok", f"It loads on {version}, as {name}.")
         moved = [t.text for t in self.vocabulary.added if tokenizer.convert_tokens_to_ids(t.text) != t.id]
         if len(tokenizer) != len(self.vocabulary):
             sizes = f"{len(tokenizer):,} tokens, and the files hold {len(self.vocabulary):,}"
@@ -170,13 +190,13 @@ class Inspection:
     def _differs(self, name: str, code: bytes) -> bool:
         return not (self.folder / name).is_file() or (self.folder / name).read_bytes() != code
 
-    def _one_answer(self, engines: dict[str, Any]) -> Iterator[Finding]:
+    def _engines_agree(self, engines: dict[str, Any]) -> Iterator[Finding]:
         if not engines:
             return
         texts = probes(self.vocabulary, most_pieces=_PROBED_PIECES)
         expected = Encoder(self.vocabulary).encode(texts)
         reason = why_inexact(self.vocabulary)
-        # Our fast class on such a vocabulary was asked for by name.
+        # Differences are expected where the user chose our fast class, or AutoTokenizer gets the exact one.
         excused = reason and (self.ours or self._exact_by_default)
         agreeing = []
         for name, encode in engines.items():
@@ -187,28 +207,28 @@ class Inspection:
                 count = f"{len(differing)} of {len(texts)} texts, such as {min(differing, key=len)[:40]!r}"
                 fault, cure = f"{name} and the model file differ on {count}.", self.cure
                 if self.ours and self._exact_by_default and name == JSON_FILE:
-                    yield Finding(ONE_ANSWER, "note", f"{fault} AutoTokenizer gets the exact class.")
+                    yield Finding(SAME_IDS, "note", f"{fault} AutoTokenizer gets the exact class.")
                     continue
                 if cure.startswith(_RUN) and (self.ours or (not reason and name == JSON_FILE)):
                     cure += " --auto-class exact"
-                yield Finding(ONE_ANSWER, "fail", f"{fault} {cure}")
+                yield Finding(SAME_IDS, "fail", f"{fault} {cure}")
         if agreeing:
             names = " and ".join(agreeing)
-            yield Finding(ONE_ANSWER, "ok", f"{names}: the engine's own ids on {len(texts)} test texts.")
+            yield Finding(SAME_IDS, "ok", f"{names}: the engine's own ids on {len(texts)} test texts.")
         if reason and self.document:
             default = (
                 "the exact class" if self._exact_by_default else "a fast class; --auto-class exact avoids it"
             )
             yield Finding(
-                ONE_ANSWER, "note", f"{JSON_FILE} can give other ids: {reason}. AutoTokenizer gets {default}."
+                SAME_IDS, "note", f"{JSON_FILE} can give other ids: {reason}. AutoTokenizer gets {default}."
             )
         if not reason and (flags := self.vocabulary.model.needed_flags()):
             effect = "refuses the folder" if self.ours else "may give other ids"
             yield Finding(
-                ONE_ANSWER, "note", f"transformers 4.33 lacks {flags[0]}, and {effect}. Use 4.57 or newer."
+                SAME_IDS, "note", f"transformers 4.33 lacks {flags[0]}, and {effect}. Use 4.57 or newer."
             )
 
-    def _reach(self) -> Iterator[Finding]:
+    def _unreachable_pieces(self) -> Iterator[Finding]:
         if lost := unreachable(self.vocabulary):
             texts = ", ".join(f"{self.vocabulary.readable(index)} ({index})" for index in lost[:_LISTED])
             if len(lost) > _LISTED:

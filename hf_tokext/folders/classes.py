@@ -30,7 +30,13 @@ class _AnySource:
     def from_pretrained(
         cls: Any, pretrained_model_name_or_path: Source, *, family: str | None = None, **options: Any
     ) -> Any:
-        """From a folder, a model file or a Hub id, converted or not. The source's code is never run."""
+        """Load a tokenizer, converted or not. The source's code is never run.
+
+        Args:
+            pretrained_model_name_or_path: A folder, a model file or a Hub id.
+            family: A name from tokenizer_configs/families, where the files do not tell which it is.
+            options: As for transformers' `from_pretrained`.
+        """
         source = pretrained_model_name_or_path
         options.pop("trust_remote_code", None)
         options.pop("use_fast", None)
@@ -60,13 +66,28 @@ class _AnySource:
 
 
 class GLMTokenizer(_AnySource, exact.GLMTokenizer):
-    """Gives the ids that the model was trained on, through SentencePiece or tiktoken."""
+    """Gives the ids that the model was trained on, through SentencePiece or tiktoken.
+
+    Args:
+        vocab_file: The model file. `from_pretrained` is the usual way to make one.
+
+    Example:
+        >>> ids = hf_tokext.GLMTokenizer.from_pretrained("base").encode("Hello")
+    """
 
     _kind = "exact"
 
 
 class GLMTokenizerFast(_AnySource, fast.GLMTokenizerFast):
-    """Adds offsets and word ids. `hf-tokext check` says whether it is exact for a vocabulary."""
+    """Adds offsets and word ids. `hf-tokext check` says whether it is exact for a vocabulary.
+
+    Args:
+        vocab_file, tokenizer_file: The model file and tokenizer.json. `from_pretrained` finds both.
+
+    Example:
+        >>> tokenizer = hf_tokext.GLMTokenizerFast.from_pretrained("base")
+        >>> offsets = tokenizer("Hello", return_offsets_mapping=True)["offset_mapping"]
+    """
 
     _kind = "fast"
 

@@ -14,7 +14,7 @@ from ..formats.ranks import GAP
 from ..runtime.tokenizer.engines import NEWLINE, TAB, blank, image
 from ..vocabulary import AddedToken, Conventions, Piece, PieceType, Vocabulary
 
-#: The --family that means none of them.
+#: The --family value for a plain SentencePiece model of no family.
 PLAIN = "sentencepiece"
 # Models round their embedding rows up by no more than this.
 _SPARE_ROWS = 1024

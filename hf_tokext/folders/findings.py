@@ -6,7 +6,10 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    """One line of a report. `status` is "skip" for a part that was not run; only "fail" breaks a promise."""
+    """One line of a report. `promise` names what was checked, and `message` says what was found.
+
+    `status` is "ok", "note" for a caution, "skip" for a check that was not run, or "fail".
+    """
 
     promise: str
     status: Literal["ok", "note", "skip", "fail"]
@@ -15,6 +18,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """The `findings` of `check`, in order. `ok` is true if none of them failed."""
+
     findings: tuple[Finding, ...]
 
     @property

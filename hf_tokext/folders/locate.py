@@ -1,4 +1,4 @@
-"""From what the user typed to files on disk."""
+"""Resolves a path or a Hub id to files on disk."""
 
 import os
 import re

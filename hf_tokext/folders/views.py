@@ -1,4 +1,4 @@
-"""`show` and `vocab`: a tokenizer's work and its contents, as a person reads them."""
+"""`show` and `vocab`: how a tokenizer splits text, and which tokens it has, in readable form."""
 
 import operator
 import re
@@ -16,6 +16,8 @@ from .read import read_vocabulary
 
 @dataclass(frozen=True)
 class Tokenization:
+    """The readable `pieces` of one text, their `ids`, and the text `decoded` from those ids."""
+
     pieces: list[str]
     ids: list[int]
     decoded: str
@@ -23,7 +25,10 @@ class Tokenization:
 
 @dataclass(frozen=True)
 class Entry:
-    """`piece` is the vocabulary's own spelling; `text` differs from it where that is byte-level."""
+    """One token: its `id`, `score` and `type`, such as "normal", "byte" or "control".
+
+    `piece` is the vocabulary's own spelling, and `text` the readable one. They differ on byte-level models.
+    """
 
     id: int
     piece: str
@@ -39,7 +44,18 @@ def show(
     special_tokens: bool = False,
     family: str | None = None,
 ) -> list[Tokenization]:
-    """One result for each text or list of ids. `special_tokens` puts the model's template around texts."""
+    """Tokenize texts or decode lists of ids, and return one result for each.
+
+    Args:
+        tokenizer: A folder, a model file or a Hub id.
+        texts: A text, or several texts or lists of ids.
+        special_tokens: Whether to put the model's template around each text.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+
+    Example:
+        >>> hf_tokext.show("base", "Hello")[0].decoded
+        'Hello'
+    """
     inputs = list(
         map(_checked, texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
     )
@@ -79,7 +95,17 @@ def _checked(text: Any) -> str | list[int]:
 
 
 def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = None) -> list[Entry]:
-    """Every entry in id order, or only the pieces that no text produces."""
+    """List a tokenizer's tokens in id order.
+
+    Args:
+        tokenizer: A folder, a model file or a Hub id.
+        unreachable: List only the pieces that no text produces.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+
+    Example:
+        >>> hf_tokext.vocab("base")[0].id
+        0
+    """
     vocabulary = read_vocabulary(tokenizer, family=family, words=True)
     kinds = {token.id: "control" if token.special else "added" for token in vocabulary.added}
     entries = []

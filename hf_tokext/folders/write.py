@@ -1,4 +1,4 @@
-"""The one way in which a tokenizer folder comes to exist."""
+"""Writes a tokenizer folder. Every command goes through here."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -20,12 +20,15 @@ from .provenance import provenance_bytes
 
 @dataclass(frozen=True)
 class Folder:
-    """A folder that was written and checked."""
+    """A folder that was written and checked: its `path`, its `size` in tokens, and its `family`, if any.
+
+    `auto_class` is what AutoTokenizer returns: "exact", "fast" or "word" from the folder's code, or "stock".
+    `notes` are the cautions of the check.
+    """
 
     path: Path
     size: int
     family: str | None
-    #: What AutoTokenizer returns: "exact", "fast" or "word" from the folder's code, or "stock".
     auto_class: str
     notes: tuple[str, ...] = ()
 

@@ -35,36 +35,58 @@ MIN_COUNT = 10
 
 @dataclass(frozen=True)
 class Statistics:
-    """`recent` is the text since the last update, and `total` all text, as it was encoded on arrival."""
+    """A growing vocabulary's `size` and `max_size`, and how many pieces were `added` in how many `updates`.
+
+    `unused` counts the additions that no text has used. `total` covers all text as it was encoded on arrival,
+    and `recent` the text since the last update. `drift` is the relative rise in tokens per character since.
+    """
 
     size: int
     max_size: int
     added: int
-    #: How many of the added pieces no text has used since they came.
     unused: int
     updates: int
     total: Usage
     recent: Usage
-    #: The relative rise in tokens per character, from the text of the last update to the recent text.
     drift: float | None
 
 
 @dataclass(frozen=True)
 class TokenDetails:
+    """A token's `id`, `text` and `type`, its `uses` in watched text, and the `parts` that BPE makes it of.
+
+    `update` is the number of the update that added it, or None for a piece of the base.
+    """
+
     id: int
     text: str
     type: str
     uses: int
-    #: The number of the update that added it. A piece of the base has none.
     update: int | None
-    #: The pieces that BPE joins to make it.
     parts: tuple[str, ...]
 
 
 class DynamicVocabulary:
-    """`base` is the first base, or the last folder written from `state`, a file that need not exist yet.
+    """A vocabulary that encodes and watches text, and learns pieces from it when `update` is called.
 
-    The options are those of `grow`. Threads may share one: each call sees one vocabulary from start to end.
+    Threads may share one: each call sees one vocabulary from start to end.
+
+    Args:
+        base: The first base, or the last folder that was written from `state`.
+        state: The file that `save` writes. It need not exist yet.
+        max_size: The most tokens that the vocabulary may have in all.
+        update_at: An update is due when it would save this share of the recent text's tokens.
+        min_count: How often a piece must occur to be added. Repeats within a document count for less.
+        evict: Whether a full vocabulary may give the ids of little-used additions to new pieces.
+        protect: The text that keeps its ids: "ascii", "none" or a corpus.
+        segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+
+    Example:
+        >>> vocabulary = hf_tokext.DynamicVocabulary("base", max_size=5000)
+        >>> vocabulary.watch("zh.txt")
+        >>> vocabulary.update().number
+        1
     """
 
     def __init__(
@@ -130,14 +152,20 @@ class DynamicVocabulary:
     @overload
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
     def encode(self, texts: str | Sequence[str]) -> list[int] | list[list[int]]:
-        """The ids of plain text, which is watched. No control token is added or recognised."""
+        """Encode and watch plain text. No control token is added or recognised.
+
+        Args:
+            texts: One text, or several.
+        """
         if isinstance(texts, str):
             return self.encode([texts])[0]
         texts = list(texts)
         try:
             "".join(texts).encode()
         except UnicodeEncodeError:
-            raise TokextError("A text holds half of a surrogate pair, which is no text. Mend it.") from None
+            raise TokextError(
+                "A text holds half of a surrogate pair, which UTF-8 cannot hold. Remove it."
+            ) from None
         with self._lock:
             state, rows = self._state, self._meter.encode(texts)
             ids = flat(rows)
@@ -152,16 +180,30 @@ class DynamicVocabulary:
         return rows
 
     def watch(self, corpus: CorpusLike, *, progress: Progress = silent) -> None:
+        """Count and remember a corpus for the next update.
+
+        Args:
+            corpus: Files, folders or texts.
+            progress: Called with the stage, the work done and the total.
+        """
         for batch in blocks(as_corpus(corpus).read(progress, "Watching")):
             self.encode(batch)
 
     def saving(self, *, progress: Progress = silent) -> float:
-        """The share of the recent text's tokens that an update would save. It learns, so it takes seconds."""
+        """The share of the recent text's tokens that an update would save. Learning it takes seconds.
+
+        Args:
+            progress: Called with the stage, the work done and the total.
+        """
         with self._lock:
             return self._proposed(progress)[1]
 
     def due(self, *, progress: Progress = silent) -> bool:
-        """Whether an update would add something, and save `update_at` or more."""
+        """Whether an update would add a piece, and save `update_at` or more.
+
+        Args:
+            progress: Called with the stage, the work done and the total.
+        """
         with self._lock:
             meter, saving = self._proposed(progress)
             return meter is not self._meter and saving >= self._update_at
@@ -183,7 +225,11 @@ class DynamicVocabulary:
         return self._proposal
 
     def update(self, *, progress: Progress = silent) -> Update | None:
-        """Adds pieces, due or not. Returns None for want of room, of new text or of evidence."""
+        """Add pieces, due or not. Returns None if there is no room, no new text or no frequent pair.
+
+        Args:
+            progress: Called with the stage, the work done and the total.
+        """
         with self._lock:
             meter, saving = self._proposed(progress)
             if meter is self._meter:
@@ -216,6 +262,7 @@ class DynamicVocabulary:
         return tuple(self._state.history)
 
     def statistics(self) -> Statistics:
+        """The size, use and drift of the vocabulary as it is now."""
         with self._lock:
             state = self._state
             rate = state.recent.tokens_per_character
@@ -231,7 +278,11 @@ class DynamicVocabulary:
             )
 
     def token(self, token: int | str) -> TokenDetails:
-        """By its id, or by its text as `hf-tokext vocab` prints it."""
+        """Describe one token.
+
+        Args:
+            token: Its id, or its text as `hf-tokext vocab` prints it.
+        """
         with self._lock:
             vocabulary = self._meter.vocabulary
             if isinstance(token, str):
@@ -254,7 +305,12 @@ class DynamicVocabulary:
             )
 
     def nearest(self, text: str, *, count: int = 5) -> list[tuple[str, int]]:
-        """Tokens with their edit distance from `text`. At the same distance, the most used comes first."""
+        """The tokens most like a text, with their edit distances. Among equals, the most used is first.
+
+        Args:
+            text: The text to compare with.
+            count: How many tokens to return.
+        """
         with self._lock:
             texts, uses = _readable(self._meter.vocabulary), np.array(self._state.uses)
         distances = edit_distances(text.replace(" ", SPACE), texts)
@@ -269,7 +325,13 @@ class DynamicVocabulary:
         auto_class: Literal["exact", "fast"] | None = None,
         overwrite: bool = False,
     ) -> Folder:
-        """The present vocabulary, as a tokenizer folder."""
+        """Write the present vocabulary as a tokenizer folder.
+
+        Args:
+            output: The folder to write.
+            auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+            overwrite: Whether a tokenizer that is in `output` may be replaced.
+        """
         with TokenizerOutput(output, "grow", overwrite=overwrite, inputs=[self._path]) as target:
             return self._write(target, auto_class)
 

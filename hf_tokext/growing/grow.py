@@ -15,10 +15,13 @@ from .state import Update, state_bytes, state_output
 
 @dataclass(frozen=True)
 class Growth:
+    """The `folder` that `grow` wrote, and the `update` that it made, if one was due.
+
+    `statistics` are from before that update. `saving` is the share of tokens that it saves, or would save.
+    """
+
     folder: Folder
-    #: After the batch was watched, and before any update.
     statistics: Statistics
-    #: The share of tokens that an update saves, or would have saved.
     saving: float
     update: Update | None
 
@@ -40,7 +43,21 @@ def grow(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Growth:
-    """Watch `corpus`, update if due, write `output` and save `state`. A failure leaves the old state."""
+    """Watch one batch of text, add pieces if an update is due, write the tokenizer and save the state.
+
+    Args:
+        base: The first base, or the last folder that was written from `state`.
+        corpus: The new batch of text.
+        output: The folder to write.
+        state: The file that carries the history between runs. A failure leaves it as it was.
+        max_size, update_at, min_count, evict, protect, segmenter, family: As for `DynamicVocabulary`.
+        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+        overwrite: Whether a tokenizer that is in `output` may be replaced.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> growth = hf_tokext.grow("base", "zh.txt", "out", state="state.json", max_size=5000)
+    """
     corpus = as_corpus(corpus)
     inputs = [corpus, protect]
     saved = state_output(state, *inputs)

@@ -1,4 +1,4 @@
-"""The text that evidence is drawn from: all of it at first, and then a sample that favours the recent."""
+"""The text that updates learn from: all of it at first, and then a sample that favours the recent."""
 
 import heapq
 import math

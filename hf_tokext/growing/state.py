@@ -20,13 +20,15 @@ _KIND = "hf-tokext grow"
 
 @dataclass(frozen=True)
 class Update:
-    """`added` gives each new piece by its id. `evicted` gives the pieces whose ids those took over."""
+    """One update of a growing vocabulary: its `number`, from 1, and the `size` of the vocabulary after it.
+
+    `characters` had been watched in all, and `saving` is the share of tokens saved on the recent text.
+    `added` gives each new piece by its id, and `evicted` the pieces whose ids those took over.
+    """
 
     number: int
-    #: How many characters had been watched, in all.
     characters: int
     size: int
-    #: The share of tokens that it saves on the remembered text since the update before.
     saving: float
     added: dict[int, str]
     evicted: dict[int, str]
@@ -67,7 +69,7 @@ class State:
         return replace(grown, pieces=grown.pieces[: self.base_size], model=model)
 
 
-def _spelled(value: Any) -> bytes:
+def _json_bytes(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
@@ -79,8 +81,8 @@ def state_bytes(state: State) -> tuple[bytes, str]:
         "history": list(map(vars, state.history)),
         "memory": {"seen": state.memory.seen, "passages": sorted(state.memory.heap)},
     }
-    checksum = sha256(_spelled(body)).hexdigest()
-    return _spelled({"kind": _KIND, "format": FORMAT, "sha256": checksum, "state": body}) + b"\n", checksum
+    checksum = sha256(_json_bytes(body)).hexdigest()
+    return _json_bytes({"kind": _KIND, "format": FORMAT, "sha256": checksum, "state": body}) + b"\n", checksum
 
 
 def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
@@ -92,7 +94,7 @@ def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
         if document["kind"] == _KIND and document["format"] != FORMAT:
             raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Upgrade hf-tokext.")
         body = document["state"]
-        if document["sha256"] == sha256(_spelled(body)).hexdigest():
+        if document["sha256"] == sha256(_json_bytes(body)).hexdigest():
             return _parse(body), document["sha256"]
     except (LookupError, TypeError, ValueError, RecursionError):
         pass

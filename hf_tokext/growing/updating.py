@@ -1,4 +1,4 @@
-"""One update: which pieces come, and whose ids they take when there is no room."""
+"""One update: which pieces are added, and which earlier additions they evict when the vocabulary is full."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -18,10 +18,10 @@ from ..vocabulary import Vocabulary
 
 #: One update takes at most this share of the room that is left, since nobody knows how many will follow.
 SHARE_OF_FREE = 1 / 4
-#: It may always take this share of the whole room, so that the room does fill. It evicts no more than this.
+#: An update may always add this share of all the room, so that it does fill up. It evicts no more.
 SHARE_OF_ALL = 1 / 20
-#: A piece keeps its id against one that is up to this many times as useful: a new one costs a trained row.
-INCUMBENCY = 2
+#: A new piece must be this many times as useful as the one it evicts, whose trained embedding is lost.
+EVICTION_FACTOR = 2
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,17 @@ def updated(
     # As a model file stores them, so that a vocabulary that was never saved is the same as one that was.
     fresh = (piece._replace(score=float(np.float32(piece.score))) for piece in new.pieces[len(old) :])
     new = replace(new, pieces=(*old.entries, *fresh))
-    return new if len(new) <= policy.max_size else _fitted(old, new, base_size, texts, policy.max_size)
+    return (
+        new if len(new) <= policy.max_size else _with_evictions(old, new, base_size, texts, policy.max_size)
+    )
 
 
-def _fitted(old: Vocabulary, new: Vocabulary, base_size: int, texts: list[str], size: int) -> Vocabulary:
+def _with_evictions(
+    old: Vocabulary, new: Vocabulary, base_size: int, texts: list[str], size: int
+) -> Vocabulary:
     """The old additions and the new ones compete. The new ones that stay take the ids of the old that go."""
     uses = count_uses(new, texts)
-    uses = Counter({text: n * (INCUMBENCY if text in old.ids else 1) for text, n in uses.items()})
+    uses = Counter({text: n * (EVICTION_FACTOR if text in old.ids else 1) for text, n in uses.items()})
     # Ties go against the newcomer, which has the lower score, or the higher id.
     ours = [piece.text for piece in new.pieces[base_size:]]
     gone = set(least_needed(open_editor(new, "grow"), uses, len(new) - size, among=ours))

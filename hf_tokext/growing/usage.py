@@ -1,4 +1,4 @@
-"""What a vocabulary made of some text."""
+"""Counts of the tokens that a vocabulary gives for some text."""
 
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
@@ -13,7 +13,10 @@ from ..vocabulary import PieceType, Vocabulary
 
 @dataclass(frozen=True)
 class Usage:
-    """`fallback` counts byte tokens, and the byte-level pieces that are no whole text."""
+    """How many `characters` were encoded into how many `tokens`, and how many of those were `unknown`.
+
+    `fallback` counts byte tokens, and byte-level pieces that hold only part of a character.
+    """
 
     characters: int = 0
     tokens: int = 0

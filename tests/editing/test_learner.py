@@ -8,7 +8,7 @@ import pytest
 from hf_tokext import TokextError
 from hf_tokext.editing import counting, learner
 from hf_tokext.editing.counting import SymbolCounts, count
-from hf_tokext.editing.learner import Standing, learn
+from hf_tokext.editing.learner import PieceClass, learn
 from hf_tokext.editing.symbols import BREAK, END, Symbols
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
@@ -34,8 +34,8 @@ def as_counts(documents):
 
 def judge(piece):
     if "dd" in piece:
-        return Standing.BARRED
-    return Standing.LOOSE if piece.endswith("c") else Standing.WORD
+        return PieceClass.FORBIDDEN
+    return PieceClass.CROSSES_WORDS if piece.endswith("c") else PieceClass.WITHIN_WORD
 
 
 def merged(word, pair):
@@ -62,11 +62,11 @@ def naive(documents):
                     uses[pair][number] += len(word) - len(merged(word, pair))
         scores = {}
         for pair, counts in uses.items():
-            standing = judge("".join(pair))
-            if counts.total() >= 2 and standing != Standing.BARRED:
+            piece_class = judge("".join(pair))
+            if counts.total() >= 2 and piece_class != PieceClass.FORBIDDEN:
                 score = sum(round(n**learner.DAMPING * learner.UNIT) for n in counts.values())
                 score *= len(pair[0].encode()) - 1 if len(pair) == 1 else 1
-                if standing == Standing.LOOSE:
+                if piece_class == PieceClass.CROSSES_WORDS:
                     score = min(score, round(learner.KNEE * (score / learner.KNEE) ** learner.LOOSE_POWER))
                 scores[pair] = score
         while bar > max(scores.values(), default=0):
@@ -112,7 +112,7 @@ def test_the_counts_of_shards_add_up_in_any_order(base, mixed):
     symbols, documents = Symbols(read_vocabulary(base)), mixed(1)
 
     def learned(counts):
-        return list(islice(learn(counts, symbols.spell, lambda piece: Standing.WORD), 100))
+        return list(islice(learn(counts, symbols.spell, lambda piece: PieceClass.WITHIN_WORD), 100))
 
     whole = learned(count(symbols, documents))
     assert len(whole) == 100
