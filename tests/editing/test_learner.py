@@ -51,8 +51,8 @@ def naive(documents):
     """The learner's rule on lists of strings, counting everything anew in each round."""
     words = [(number, list(word)) for number, text in enumerate(documents) for word in text.split()]
     age = {character: index for index, character in enumerate(LETTERS + UNKNOWN)}
-    unknown, pieces, bar = set(UNKNOWN), [], learner.TOP
-    while bar:
+    unknown, pieces, threshold = set(UNKNOWN), [], learner.FIRST_THRESHOLD
+    while threshold:
         uses = defaultdict(Counter)
         for number, word in words:
             for character in unknown:
@@ -67,11 +67,15 @@ def naive(documents):
                 score = sum(round(n**learner.DAMPING * learner.UNIT) for n in counts.values())
                 score *= len(pair[0].encode()) - 1 if len(pair) == 1 else 1
                 if piece_class == PieceClass.CROSSES_WORDS:
-                    score = min(score, round(learner.KNEE * (score / learner.KNEE) ** learner.LOOSE_POWER))
+                    score = min(
+                        score, round(learner.DELAY_FROM * (score / learner.DELAY_FROM) ** learner.DELAY_POWER)
+                    )
                 scores[pair] = score
-        while bar > max(scores.values(), default=0):
-            bar = int(bar * learner.STEP)
-        ranked = sorted((p for p in scores if scores[p] >= bar), key=lambda p: (-scores[p], *map(age.get, p)))
+        while threshold > max(scores.values(), default=0):
+            threshold = int(threshold * learner.STEP)
+        ranked = sorted(
+            (p for p in scores if scores[p] >= threshold), key=lambda p: (-scores[p], *map(age.get, p))
+        )
         overlaps = {overlap for _, word in words for overlap in pairwise(pairwise(word))}
         for place, pair in enumerate(ranked):
             if not any((pair, other) in overlaps or (other, pair) in overlaps for other in ranked[:place]):
