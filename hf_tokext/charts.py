@@ -15,6 +15,7 @@ from matplotlib.ticker import EngFormatter, NullLocator
 COLOURS = ("#3b8fd0", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#8c7ae6", "#8a9a2b", "#7f8c99")
 # Stands for the colour of the surrounding text.
 _INK = "#010203"
+_SIZE_TICKS = (1e2, 3e2, 1e3, 2e3, 4e3, 8e3, 16e3, 32e3, 64e3, 128e3, 256e3)
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "hf-tokext",
@@ -27,8 +28,8 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def colour(place: int) -> str:
-    return COLOURS[place % len(COLOURS)]
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
 
 
 def _label(name: str) -> str:
@@ -57,8 +58,8 @@ def bars(names: Sequence[str], values: Sequence[float], form: str) -> str:
     with _axes(3.4, 0.1 + 0.5 * len(names)) as axes:
         drawn = axes.barh(range(len(names)), values, 0.36, color=list(map(colour, range(len(names)))))
         axes.bar_label(drawn, [format(value, form) for value in values], padding=4)
-        for place, name in enumerate(names):
-            axes.text(0, place - 0.27, _label(name))
+        for index, name in enumerate(names):
+            axes.text(0, index - 0.27, _label(name))
         axes.set(xlim=(0, max(values) * 1.3 or 1), ylim=(len(names) - 0.7, -0.65))
         axes.set_axis_off()
         return _svg(axes)
@@ -72,34 +73,23 @@ def lines(
     chosen: tuple[float, float] | None = None,
     rule_of_thumb: float | None = None,
 ) -> str:
-    """With `chosen`, a picture of its own: larger, on white, with a legend and a logarithmic x."""
+    """A line chart. With `chosen` it is a standalone picture: larger, on white, with a legend and a logarithmic x."""
     with _axes(*((6.4, 4.0) if chosen else (3.4, 1.9))) as axes:
-        for place, points in enumerate(series.values()):
-            axes.plot(*zip(*points, strict=True), color=colour(place), marker="o" if chosen else None)
+        for index, points in enumerate(series.values()):
+            axes.plot(*zip(*points, strict=True), color=colour(index), marker="o" if chosen else None)
         axes.set(xlabel=x, ylabel=y)
         if chosen:
             axes.figure.legend(axes.lines[:], list(series), loc="outside lower left", ncols=5)
             axes.set_xscale("log")
-            axes.set_xticks(
-                [
-                    tick
-                    for tick in (1e2, 3e2, 1e3, 2e3, 4e3, 8e3, 16e3, 32e3, 64e3, 128e3, 256e3)
-                    if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]
-                ]
-            )
+            low, high = axes.get_xlim()
+            axes.set_xticks([tick for tick in _SIZE_TICKS if low <= tick <= high])
             axes.xaxis.set_minor_locator(NullLocator())
             axes.plot(*chosen, marker="o", markersize=13, markerfacecolor="none", color=_INK)
             axes.annotate("chosen", chosen, (0, 11), textcoords="offset points", ha="center")
         if rule_of_thumb:
             axes.axvline(rule_of_thumb, color=_INK, linestyle=":", linewidth=1)
-            axes.text(
-                rule_of_thumb,
-                1,
-                "rule of thumb\xa0",
-                transform=axes.get_xaxis_transform(),
-                ha="right",
-                va="top",
-            )
+            transform = axes.get_xaxis_transform()
+            axes.text(rule_of_thumb, 1, "rule of thumb\xa0", transform=transform, ha="right", va="top")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         return _svg(axes, transparent=not chosen)
 
@@ -109,11 +99,11 @@ def training_curves(losses: Sequence[float], scores: Sequence[float]) -> str:
     epochs = range(1, len(losses) + 1)
     with _axes(6.4, 4.0) as axes:
         right = axes.twinx()
-        for place, (side, values, name) in enumerate(
+        for index, (side, values, name) in enumerate(
             ((axes, losses, "training loss"), (right, scores, "F1"))
         ):
-            side.plot(epochs, values, color=colour(place), marker="o")
-            side.set_ylabel(name, color=colour(place))
+            side.plot(epochs, values, color=colour(index), marker="o")
+            side.set_ylabel(name, color=colour(index))
         best = max(zip(scores, epochs, strict=True))
         right.annotate("kept", best[::-1], (0, -14), textcoords="offset points", ha="center")
         axes.set_xlabel("epoch")

@@ -17,12 +17,12 @@ _LISTED = 20
 
 def model_card(folder: Path, repo: str) -> str:
     vocabulary = read_vocabulary(folder, words=True)
-    trust = ", trust_remote_code=True" * bool(code_slots(read_json(folder / CONFIG_FILE)))
+    trust = ", trust_remote_code=True" if code_slots(read_json(folder / CONFIG_FILE)) else ""
     controls = [_code(token.text) for token in vocabulary.added if token.special]
-    more = f" and {len(controls) - _LISTED:,} more" * (len(controls) > _LISTED)
+    more = f" and {len(controls) - _LISTED:,} more" if len(controls) > _LISTED else ""
     facts = {
         "Tokens": f"{len(vocabulary):,}",
-        "Algorithm": "byte-level " * vocabulary.byte_level + vocabulary.model.algorithm,
+        "Algorithm": ("byte-level " if vocabulary.byte_level else "") + vocabulary.model.algorithm,
         "Control tokens": " ".join(controls[:_LISTED]) + more or "none",
     }
     if vocabulary.conventions.family:

@@ -44,12 +44,16 @@ _MODEL_FILES = re.compile(
 )
 _VOCABULARIES = {"vocab.json", "merges.txt", "vocab.txt"}
 _FOREIGN = re.compile(r"tokenization_\w+\.py|[^/]+\.(model|tiktoken)")
-_PAPERS = re.compile(r"README\.md|(MODEL_)?LICEN[CS]E(\.\w+)?|NOTICE(\.\w+)?")
+_CARD_AND_LICENCE = re.compile(r"README\.md|(MODEL_)?LICEN[CS]E(\.\w+)?|NOTICE(\.\w+)?")
 
 
 @dataclass(frozen=True)
 class Pushed:
-    """What a push did, or would do. `commit` is None after a dry run."""
+    """What a push to `repo` did, or would do: its `commit` (None after a dry run), `url` and `notes`.
+
+    `new_repo` says that the repo did not exist. Files were `added`, `removed` or `unchanged` there, or
+    `left_out` of the push. `replaced` are those of `added` that the repo held with other contents.
+    """
 
     repo: str
     url: str
@@ -58,10 +62,8 @@ class Pushed:
     added: tuple[str, ...]
     removed: tuple[str, ...]
     unchanged: tuple[str, ...]
-    #: Files of the folder that are no part of what was pushed.
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
-    #: Those of `added` that the repo held with other contents. Its history keeps those.
     replaced: tuple[str, ...] = ()
 
 
@@ -76,7 +78,20 @@ def push(
     with_model: bool = False,
     progress: Progress = silent,
 ) -> Pushed:
-    """Uploads the tokenizer's files, and `with_model` also the weights and config that lie beside them."""
+    """Checks a tokenizer folder, uploads its files in one commit, and compares what arrived.
+
+    Args:
+        folder, repo: The folder, and OWNER/NAME or a NAME in your own account.
+        private: Make a new repo private.
+        revision: The branch to commit to. It is made if it is missing.
+        create_pr: Open a pull request instead.
+        dry_run: Only report what would change.
+        with_model: Also upload the weights and config.json in the folder.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> hf_tokext.push("base", "me/my-tokenizer", private=True).url  # doctest: +SKIP
+    """
     if not isinstance(folder, str | os.PathLike):
         raise TokextError(
             f"push takes a folder, not {type(folder).__name__}. Save it with save_pretrained()."
@@ -94,15 +109,19 @@ def push(
     held = remote.head.files if remote.head else {}
     _refuse_unsafe(remote, model, private, create_pr)
     with tempfile.TemporaryDirectory() as scratch:
-        # A card or a licence that is already there is its owner's.
-        files = {name: file for name, file in files.items() if not (_PAPERS.fullmatch(name) and name in held)}
+        # A model card or a licence that the repo already has is never replaced.
+        files = {
+            name: file
+            for name, file in files.items()
+            if not (_CARD_AND_LICENCE.fullmatch(name) and name in held)
+        }
         if CARD not in files and not held.keys() - {".gitattributes"}:
             files[CARD] = Path(scratch, CARD)
             files[CARD].write_bytes(model_card(path, remote.repo).encode())
         add = {
             name: file for name, file in files.items() if not (remote.head and remote.head.holds(name, file))
         }
-        owned = _held_tokenizer(remote, scratch)
+        owned = _remote_tokenizer_files(remote, scratch)
         if others := sorted(add.keys() & held.keys() - owned - model):
             raise TokextError(
                 f"{remote.repo}: push would replace its {', '.join(others)}, which is no part of its "
@@ -129,7 +148,7 @@ def push(
                 return replace(plan, commit=remote.head.commit)
             return replace(plan, commit=remote.branch())
         progress("Uploading", 0, None)
-        message = f"Upload {'model and ' * bool(model)}tokenizer with hf-tokext"
+        message = f"Upload {'model and tokenizer' if model else 'tokenizer'} with hf-tokext"
         commit, url = remote.commit(add, stale, message=message, private=private, create_pr=create_pr)
         progress("Comparing the commit", 0, None)
         remote.verify(commit, files, [name for name in files if not _WEIGHTS.fullmatch(name)], stale)
@@ -157,16 +176,18 @@ def _templates(names: Collection[str]) -> set[str]:
     return {name for name in names if name.startswith(f"{TEMPLATE_FOLDER}/") and name.endswith(".jinja")}
 
 
-def _held_tokenizer(remote: Remote, scratch: str) -> set[str]:
+def _remote_tokenizer_files(remote: Remote, scratch: str) -> set[str]:
     """The repo's files that belong to its tokenizer. A name such as vocab.txt does not prove that."""
     held = remote.head.files if remote.head else {}
-    record = _held_json(remote, PROVENANCE_FILE, scratch)
-    config = _held_json(remote, CONFIG_FILE, scratch)
+    record = _remote_json(remote, PROVENANCE_FILE, scratch)
+    config = _remote_json(remote, CONFIG_FILE, scratch)
     names = {CONFIG_FILE, JSON_FILE, MODEL_FILE, *OVERRULING_FILES, *_templates(held)}
     if "command" in record:
         names.add(PROVENANCE_FILE)
-        names.update([CURVE_FILE] * (record["command"] == "tune"))
-        names.update([ID_MAP_FILE] * ("old_to_new" in _held_json(remote, ID_MAP_FILE, scratch)))
+        if record["command"] == "tune":
+            names.add(CURVE_FILE)
+        if "old_to_new" in _remote_json(remote, ID_MAP_FILE, scratch):
+            names.add(ID_MAP_FILE)
     if CONFIG_KEY in config:
         names |= {*WORD_CODE_FILES, WORDS_FILE} if "Word" in str(code_slots(config)) else {*CODE_FILES}
     elif "command" not in record and held.keys() & {CONFIG_FILE, JSON_FILE, MODEL_CONFIG_FILE}:
@@ -175,7 +196,7 @@ def _held_tokenizer(remote: Remote, scratch: str) -> set[str]:
     return names & held.keys()
 
 
-def _held_json(remote: Remote, name: str, scratch: str) -> dict[str, Any]:
+def _remote_json(remote: Remote, name: str, scratch: str) -> dict[str, Any]:
     """Empty where the repo has no such file, or an invalid one."""
     if remote.head and name in remote.head.files:
         with explained(remote.repo, UNCHANGED):
@@ -186,7 +207,7 @@ def _held_json(remote: Remote, name: str, scratch: str) -> dict[str, Any]:
 
 
 def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[str]]:
-    """By name, and never all that is there: the folder may also hold a corpus or a key."""
+    """The files to upload, and the model's among them. Only known names: a folder may hold secrets."""
     visible = _visible_files(folder)
     model = {
         name for name in visible if with_model and (_WEIGHTS.fullmatch(name) or _MODEL_FILES.fullmatch(name))
@@ -194,7 +215,7 @@ def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[
     if with_model and not any(map(_WEIGHTS.fullmatch, model)):
         raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
     names = {path.relative_to(folder).as_posix() for path in tokenizer_files(folder)}
-    names |= model | set(filter(_PAPERS.fullmatch, visible))
+    names |= model | set(filter(_CARD_AND_LICENCE.fullmatch, visible))
     config = read_json(folder / CONFIG_FILE)
     if code_slots(config) and CONFIG_KEY not in config:
         # Its code is not ours, so there is no telling which of these it opens.
@@ -228,7 +249,7 @@ def _notes(folder: Path, remote: Remote, files: Collection[str], scratch: str) -
     if not get_token():
         notes.append(f"You are not logged in, so a private repo looks like a new one. To push, {LOGIN}.")
     if remote.head and MODEL_CONFIG_FILE in remote.head.files and MODEL_CONFIG_FILE not in files:
-        if not (config := _held_json(remote, MODEL_CONFIG_FILE, scratch)):
+        if not (config := _remote_json(remote, MODEL_CONFIG_FILE, scratch)):
             return [*notes, f"The repo's {MODEL_CONFIG_FILE} is not valid, so its size was not compared."]
         rows = declared_rows(config)
         if rows is not None and rows < (size := len(read_vocabulary(folder, words=True))):

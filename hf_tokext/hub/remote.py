@@ -55,7 +55,7 @@ class Remote:
         return f"{self.api.endpoint}/{self.repo}"
 
     def read(self, name: str, commit: str, folder: str) -> Path:
-        """Into a cache of its own, so that what comes back is the Hub's copy and never an older one."""
+        """Downloads into a fresh cache, so that the file is the Hub's copy and never an older one."""
         return Path(
             retried(lambda: self.api.hf_hub_download(self.repo, name, revision=commit, cache_dir=folder))
         )
@@ -113,15 +113,15 @@ class Remote:
             )
 
     def _upload(self, additions: list[CommitOperationAdd], create_pr: bool) -> None:
-        """Apart from the commit, because the client retries this step itself."""
+        """Uploads large files before the commit, because the client retries this step itself."""
         try:
             self.api.preupload_lfs_files(
                 self.repo, additions, revision=self.revision, create_pr=create_pr, free_memory=False
             )
         except (RuntimeError, OSError) as error:
             # Xet transfers run outside the HTTP client, so their errors carry no status.
-            said = f"an upload failed ({' '.join(str(error).split())}). Try again."
-            raise TokextError(f"{self.repo}: {explain(error, self.repo) or said} {UNCHANGED}") from None
+            reason = f"an upload failed ({' '.join(str(error).split())}). Try again."
+            raise TokextError(f"{self.repo}: {explain(error, self.repo) or reason} {UNCHANGED}") from None
 
     def _snapshot(self, revision: str | None) -> Snapshot | None:
         try:
@@ -145,7 +145,7 @@ class Remote:
                 retried(lambda: api.create_repo(repo, private=private or None))
                 made = True
             except HfHubHTTPError as error:
-                # A try whose answer was lost has made it. So may someone else have, so it is never removed.
+                # 409: a retried request or someone else made the repo. It may not be ours to remove.
                 if status_of(error) != 409:
                     raise
             self.head = self._snapshot(None)
@@ -189,8 +189,8 @@ class Remote:
         sentence = explain(error, self.repo)
         if sentence is None:
             if isinstance(error, UnicodeError) or (isinstance(error, ValueError) and "README" in str(error)):
-                said = " ".join(str(error).split())
-                raise TokextError(f"README.md is no valid model card ({said}). {UNCHANGED}") from None
+                reason = " ".join(str(error).split())
+                raise TokextError(f"README.md is no valid model card ({reason}). {UNCHANGED}") from None
             raise error
         if create_pr and is_transient(error):
             raise TokextError(f"{self.repo}: {sentence} First see whether the pull request was opened.")

@@ -1,1 +1,1 @@
-"""Word segmenters: training, storing and scoring them. What cuts the text is in runtime/word_*.py."""
+"""Word segmenters: training, storing and scoring them. What cuts the text is in runtime/segmenters/."""

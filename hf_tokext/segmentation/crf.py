@@ -19,13 +19,13 @@ def train_crf(sentences: Sentences, jieba: bool, progress: Progress) -> CRF:
     import pycrfsuite
 
     counts = word_counts(sentences)
-    # Each fold is described with the words of the others. With its own, every word would be a known one,
-    # and the model would learn to trust the list blindly.
+    # A fold's lexicon features use only the words of the other folds. Otherwise every training word would
+    # be in the lexicon, and the model would rely on it too much.
     folds = [sentences[first::_FOLDS] for first in range(min(_FOLDS, len(sentences)))]
     columns: dict[str, list[np.ndarray]] = {}
     tags = []
     for done, fold in enumerate(folds):
-        progress("Describing", done, len(folds))
+        progress("Extracting features", done, len(folds))
         text, fold_tags = tagged(fold)
         tags.append(fold_tags[~text.blank])
         for name, keys in features(text, Lexicon(counts - word_counts(fold)), jieba=jieba):
@@ -64,7 +64,7 @@ def train_crf(sentences: Sentences, jieba: bool, progress: Progress) -> CRF:
 
 
 def _numbered(columns: dict[str, list[np.ndarray]]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each template's distinct keys, and the numbers of each character's keys, counted over them all."""
+    """Each feature template's distinct keys, and each character's feature ids across all templates."""
     known, numbers, first = {}, [], 0
     for name in list(columns):
         known[name], rows = np.unique(np.concatenate(columns.pop(name)), return_inverse=True)

@@ -6,7 +6,7 @@ from ..runtime.segmenters.tagging import HMM, UNIT, B, S
 from ..runtime.segmenters.text_arrays import KINDS, shifted
 from .tags import Sentences, tagged, word_counts
 
-#: How many occurrences' worth of its kind's habits each character is given.
+#: A character's tag counts are smoothed by this many pseudo-counts from its class, such as Han or digit.
 _PRIOR = 1.0
 
 
@@ -24,16 +24,16 @@ def train_hmm(sentences: Sentences) -> HMM:
     characters, first, rows = np.unique(text.folded[~text.blank], return_index=True, return_inverse=True)
     seen, by_kind = np.zeros((len(characters), 4)), np.ones((KINDS, 4))
     np.add.at(seen, (rows, tags), 1)
-    # Each character has one vote, since one that is new behaves like the many rare ones.
+    # Each distinct character counts once, since an unseen character behaves like the many rare ones.
     np.add.at(by_kind, kinds[first], _shares(seen))
     unseen = _shares(by_kind)
     seen = _shares(seen + _PRIOR * unseen[kinds[first]])
 
-    # By Bayes' rule this is the chance of the character given the tag, times a factor that no path changes.
+    # By Bayes' rule this is the emission probability, up to a factor that is the same for every path.
     overall = (np.bincount(tags, minlength=4) + 1) / (len(tags) + 4)
-    chances = {"steps": _shares(steps), "seen": seen / overall, "unseen": unseen / overall}
-    chances["changes"] = changes / changes.sum(axis=0)
-    arrays = {name: np.rint(np.log(value) * UNIT).astype(np.int32) for name, value in chances.items()}
+    probabilities = {"steps": _shares(steps), "seen": seen / overall, "unseen": unseen / overall}
+    probabilities["changes"] = changes / changes.sum(axis=0)
+    arrays = {name: np.rint(np.log(value) * UNIT).astype(np.int32) for name, value in probabilities.items()}
     return HMM(word_counts(sentences), {"characters": characters, **arrays})
 
 

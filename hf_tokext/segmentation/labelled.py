@@ -63,7 +63,7 @@ def _conllu_sentence(path: str | os.PathLike[str], rows: Iterable[tuple[int, str
 
 
 def _fault(sentences: list[Sentence]) -> str | None:
-    """What would otherwise be learned, or scored against, in silence."""
+    """Why the file is not segmented text, if it is not. Training on it would succeed, but be useless."""
     words = [word for sentence in sentences for word in sentence.words]
     if not words:
         return "no text"

@@ -56,15 +56,22 @@ class Function(Segmenter):
 def load_segmenter(
     segmenter: SegmenterLike, *, dictionary: Dictionary | None = None, matching: Matching | None = None
 ) -> Segmenter:
-    """`segmenter` is "rule", "jieba", "dict", a trained model's folder, or a function from text to words.
+    """Returns a segmenter, which is called with a text and gives its words.
 
-    Each word of `dictionary` comes out whole. For "dict", which has no other words, they are what is matched.
+    Args:
+        segmenter: "rule", "jieba", "dict", a trained model's folder, or a function from a text to its words.
+        dictionary: Words that must come out whole: a file, a list, or a mapping to counts. "dict" needs it.
+        matching: How "dict" matches: "forward" (the default), "backward", "bidirectional" or "probable".
+
+    Example:
+        >>> hf_tokext.load_segmenter("dict", dictionary=["研究", "生命"])("研究生命")
+        ['研究', '生命']
     """
     counts = {} if dictionary is None else read_dictionary(dictionary)
     loaded: Segmenter
     if segmenter == "dict" and counts:
         loaded = Dict(counts, settings={"matching": "forward"})
-        # Matching stops at a space, so a word that holds one is imposed, as it is on the other methods.
+        # Matching stops at a space, so a word with a space is kept whole afterwards, as in other methods.
         counts = {word: count for word, count in counts.items() if len(word.split()) > 1}
     else:
         loaded = _load(segmenter)
@@ -92,8 +99,9 @@ def _load(segmenter: SegmenterLike) -> Segmenter:
         require_packages(*METHODS[str(segmenter)].packages)
         return METHODS[str(segmenter)]()
     if segmenter in METHODS and not os.path.isdir(segmenter):
+        needed = "a --dictionary or a model" if segmenter == "dict" else "a model"
         raise TokextError(
-            f"{segmenter} needs {'a --dictionary or ' * (segmenter == 'dict')}a model. Make one with "
+            f"{segmenter} needs {needed}. Make one with "
             f"`hf-tokext train-segmenter LABELLED -o DIR --method {segmenter}`, and pass that folder."
         )
     file = Path(os.path.expanduser(segmenter)) / MODEL_FILE

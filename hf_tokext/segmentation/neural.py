@@ -26,19 +26,21 @@ _WIDTH, _HIDDEN = 64, 64
 _BATCH_CHARACTERS = 1024
 _RATE = 0.01
 _DROPOUT = 0.3
-#: A context that occurs n times is hidden with the chance of this over n plus this.
+#: A context that occurs n times is masked with probability _RARE / (_RARE + n - 1).
 _RARE = 2.0
 #: The most embeddings. It bounds the time of a step, which touches them all.
 _MAX_CONTEXTS = 500_000
 
 
 class Epoch(NamedTuple):
+    """One epoch's mean training `loss`, and its word `f1` on held-out sentences, in percent."""
+
     loss: float
     f1: float
 
 
-class _Noise:
-    """New text is full of pairs that training never met, so training must not lean on its rare ones."""
+class _Dropout:
+    """Dropout, and masking of rare character pairs, since new text is full of pairs never seen."""
 
     def __init__(self, counts: np.ndarray, random: np.random.Generator) -> None:
         self._hidden = np.concatenate([[1], _RARE / (_RARE + counts - 1)])
@@ -55,7 +57,7 @@ class _Noise:
 def train_neural(
     sentences: Sentences, f1: Callable[[Segmenter], float], epochs: int, seed: int, progress: Progress
 ) -> tuple[Segmenter, list[Epoch]]:
-    """The checkpoint to which `f1` gave the most, and the figures of every epoch."""
+    """The checkpoint with the highest `f1`, and the figures of every epoch."""
     curves: list[Epoch] = []
     for loss, segmenter in _checkpoints(sentences, epochs, seed, progress):
         curves.append(Epoch(loss, f1(segmenter)))
@@ -72,7 +74,7 @@ def _checkpoints(
     known, counts = np.unique(contexts(text)[~text.blank], return_counts=True)
     frequent = counts > max(np.sort(counts)[:-_MAX_CONTEXTS].max(initial=0), 1)
     known, random = known[frequent], np.random.default_rng(seed)
-    reading, noise, words = Reading(text, known), _Noise(counts[frequent], random), word_counts(sentences)
+    reading, noise, words = Reading(text, known), _Dropout(counts[frequent], random), word_counts(sentences)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = new_network(len(known), _WIDTH, _HIDDEN)

@@ -17,7 +17,10 @@ class Scores:
 
 @dataclass(frozen=True)
 class WordScores(Scores):
-    """`unseen` of the gold's `words` are new to the segmenter. With none, there is no `unseen_recall`."""
+    """Word `precision`, `recall` and `f1`, in percent, on a gold file of that many `words`.
+
+    `unseen` of them are out of the segmenter's vocabulary, and `unseen_recall` is on those, or None.
+    """
 
     words: int
     unseen: int
@@ -27,10 +30,10 @@ class WordScores(Scores):
 def agreement(gold: Iterable[Set[object]], found: Iterable[Set[object]]) -> Scores:
     """Summed over sentences, each given as a set of spans or of boundaries."""
     right = wanted = offered = 0
-    for theirs, ours in zip(gold, found, strict=True):
-        right += len(theirs & ours)
-        wanted += len(theirs)
-        offered += len(ours)
+    for expected, predicted in zip(gold, found, strict=True):
+        right += len(expected & predicted)
+        wanted += len(expected)
+        offered += len(predicted)
     return Scores(
         100 * right / (offered or 1), 100 * right / (wanted or 1), 200 * right / (wanted + offered or 1)
     )

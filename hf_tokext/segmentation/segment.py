@@ -19,11 +19,13 @@ from .scores import WordScores, word_scores
 
 @dataclass(frozen=True)
 class Segmentation:
-    """Iterate over it, once, for the words of each document. Joined, they are the document."""
+    """What `method` found. `rows` yields, once, the words of each document, which joined are the document.
+
+    Iterating over this object iterates over `rows`. There are `scores` only with a gold file.
+    """
 
     method: str
     rows: Iterator[list[str]]
-    #: Only where there is a gold file.
     scores: WordScores | None = None
 
     def __iter__(self) -> Iterator[list[str]]:
@@ -41,9 +43,20 @@ def segment(
     encoding: str = "utf-8-sig",
     progress: Progress = silent,
 ) -> Segmentation:
-    """`method` is a name, or any function from a text to its words. A blank row of the corpus gives no words.
+    """Cuts each document into words. A blank row of the corpus gives an empty list.
 
-    With `gold` and no `corpus`, the text is the gold's without its spaces. `encoding` is for the two files.
+    Args:
+        corpus: The text. With `gold`, it defaults to the gold sentences without their spaces.
+        method: "rule", "jieba", "dict", or a function from a text to its words.
+        model: A folder from `train_segmenter`.
+        dictionary, matching: As for `load_segmenter`.
+        gold: A labelled file to score the words against.
+        encoding: The encoding of the files `dictionary` and `gold`.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> list(hf_tokext.segment(["研究生命"], dictionary=["研究", "生命"]))
+        [['研究', '生命']]
     """
     if dictionary is not None:
         dictionary = read_dictionary(dictionary, encoding=encoding)
@@ -64,7 +77,9 @@ def segment(
         return Segmentation(segmenter.method, _rows(segmenter, as_corpus(corpus), progress))
     sentences = read_labelled(gold, encoding=encoding)
     texts = (
-        [each.text for each in sentences] if corpus is None else _spelled(as_corpus(corpus), sentences, gold)
+        [each.text for each in sentences]
+        if corpus is None
+        else _matching_texts(as_corpus(corpus), sentences, gold)
     )
     rows = segmenter.cut(texts)
     scores = word_scores([each.words for each in sentences], rows, segmenter.knows)
@@ -73,7 +88,7 @@ def segment(
 
 def _rows(segmenter: Segmenter, corpus: Corpus, progress: Progress) -> Iterator[list[str]]:
     batch, size = [], 0
-    for text in _with_gaps(corpus, progress):
+    for text in _with_blank_rows(corpus, progress):
         batch.append(text)
         size += len(text) + 1
         if size >= BATCH // 3:
@@ -82,7 +97,7 @@ def _rows(segmenter: Segmenter, corpus: Corpus, progress: Progress) -> Iterator[
     yield from segmenter.cut(batch)
 
 
-def _with_gaps(corpus: Corpus, progress: Progress) -> Iterator[str]:
+def _with_blank_rows(corpus: Corpus, progress: Progress) -> Iterator[str]:
     """An empty text for each row that the corpus leaves out, so that output and input stay side by side."""
     given = 0
 
@@ -98,7 +113,7 @@ def _with_gaps(corpus: Corpus, progress: Progress) -> Iterator[str]:
     yield from gaps()
 
 
-def _spelled(corpus: Corpus, sentences: list[Sentence], gold: str | os.PathLike[str]) -> list[str]:
+def _matching_texts(corpus: Corpus, sentences: list[Sentence], gold: str | os.PathLike[str]) -> list[str]:
     texts: list[str] = []
     for text, sentence in zip_longest(corpus, sentences):
         if text is None or sentence is None:

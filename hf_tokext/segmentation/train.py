@@ -31,11 +31,16 @@ HELD_OUT = 20
 
 @dataclass(frozen=True)
 class TrainedSegmenter:
+    """The `segmenter` written to `path`, and how many `sentences` and `words` it was trained on.
+
+    `scores` are on the dev file or, where `held_out` is not 0, on that many sentences kept from training.
+    `curves` has the figures of each epoch of the neural method.
+    """
+
     path: Path
     segmenter: Segmenter
     sentences: int
     words: int
-    #: On the dev file or, where `held_out` is not 0, on that many sentences that were kept from training.
     scores: WordScores | None
     held_out: int
     curves: tuple[Epoch, ...]
@@ -56,7 +61,23 @@ def train_segmenter(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> TrainedSegmenter:
-    """Each option is the flag of the same name. The model keeps `dictionary`, and gives its words whole."""
+    """Trains a word segmenter and writes its folder.
+
+    Args:
+        labelled, output: A file of words separated by spaces, or CoNLL-U, and the folder to write.
+        method: "dict", "hmm", "crf" or "neural".
+        dev: A labelled file to score on. "neural" keeps the epoch that does best on it.
+        dictionary, matching: As for `load_segmenter`. Both are stored in the model.
+        jieba: Give "crf" features from jieba, which knows only Chinese.
+        epochs, seed: The passes over the text (16 by default) and the random seed of "neural".
+        encoding: The encoding of the files.
+        overwrite: Replace a segmenter that `output` already holds.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> hf_tokext.train_segmenter("labelled.txt", "out", method="hmm").segmenter.method
+        'hmm'
+    """
     _check_options(method, matching, jieba, epochs, seed)
     target = FolderOutput(
         output,
@@ -121,7 +142,8 @@ def _check_options(method: str, matching: str | None, jieba: bool, epochs: int |
         raise TokextError(f"--epochs {epochs}: pass 1 or more.")
     if not 0 <= seed < 1 << 63:
         raise TokextError(f"--seed {seed}: pass 0 or more, with at most 18 digits.")
-    require_packages(*{"crf": ["pycrfsuite", *["rjieba"] * jieba], "neural": ["torch"]}.get(method, []))
+    crf_packages = ["pycrfsuite", "rjieba"] if jieba else ["pycrfsuite"]
+    require_packages(*{"crf": crf_packages, "neural": ["torch"]}.get(method, []))
 
 
 def _scores(segmenter: Segmenter, gold: Sentences) -> WordScores:

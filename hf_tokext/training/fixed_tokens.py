@@ -14,7 +14,7 @@ from ..runtime.tokenizer.settings import ROLES, plain_templates
 from ..vocabulary import SPACE, Conventions
 from .settings import SENTENCEPIECE, TrainingSettings
 
-#: A longer term, in characters, is a sentence in the wrong file.
+#: The most characters in a term of --words. A longer line suggests that a corpus was passed by mistake.
 MAX_WORD = 100
 #: The most of a vocabulary that a preset's `keep` patterns may take.
 _KEPT_SHARE = 0.1

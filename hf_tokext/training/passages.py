@@ -1,4 +1,4 @@
-"""Cuts documents into what a trainer may see: short passages, free of the tokens that are given."""
+"""Cuts documents into what a trainer may see: short passages, without the fixed tokens."""
 
 import re
 from collections import Counter
@@ -46,7 +46,7 @@ def passages(documents: Iterable[str], length: int) -> Iterator[str]:
 
 
 def without_fixed(texts: list[str], fixed: Fixed) -> list[str]:
-    """What lies between the given tokens. The model never sees more, so it should learn from no more."""
+    """The text between the fixed tokens, which are also split off before the model when encoding."""
     if fixed.max_blank:
         texts = [write_placeholders(text, fixed.max_blank) for text in texts]
     tokens = sorted([*fixed.controls, *fixed.placeholders], key=len, reverse=True)

@@ -50,7 +50,7 @@ def _byte_bpe(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> dic
     try:
         split = pre_tokenizers.Split(Regex(word_pattern(settings.rules)), "isolated")
     except Exception as error:  # tokenizers raises nothing narrower
-        raise TokextError(f"tokenizers cannot read the preset's rules ({error}). Mend them.") from None
+        raise TokextError(f"tokenizers cannot read the preset's rules ({error}). Correct them.") from None
     tokenizer = Tokenizer(models.BPE())
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False, trim_offsets=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*_digits(settings), split, byte_level])
@@ -63,7 +63,7 @@ def _byte_bpe(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> dic
 
     length = None
     if settings.max_piece_length:
-        # The trainer counts bytes, and stops short of its limit.
+        # The trainer's limit is in bytes, and is exclusive.
         width = sum(len(text.encode()) for text in texts) / sum(map(len, texts))
         length = math.ceil(settings.max_piece_length * round(width)) + 1
     room = settings.vocab_size - len({*fixed.controls, *fixed.words} - _BYTES)
@@ -178,4 +178,4 @@ def _alphabet(
 
 
 def _digits(settings: TrainingSettings) -> list[Any]:
-    return [pre_tokenizers.Digits(individual_digits=True)] * settings.split_digits
+    return [pre_tokenizers.Digits(individual_digits=True)] if settings.split_digits else []

@@ -33,7 +33,7 @@ _DROPS_ROW = "▅"
 # Where a row is one word, the trainer would cut it at whitespace. Noncharacters stand in for that.
 _HIDDEN = "\ufdd2\ufdd3\ufdd4\ufdd5"
 _HIDE, _SHOW = str.maketrans(" \t\r\n", _HIDDEN), str.maketrans(_HIDDEN, f"{SPACE}\t\r\n")
-# Unigram's sums depend on how the text is shared out, so this cannot follow the machine.
+# Unigram's result depends on the number of threads, so that is the same on every machine.
 _UNIGRAM_THREADS = 8
 
 
@@ -42,9 +42,9 @@ def learn_sentencepiece(texts: list[str], settings: TrainingSettings, fixed: Fix
     room = settings.vocab_size - given
     words = [word.replace(" ", SPACE) for word in fixed.words]
     forced = [character for character in _forced(texts, settings) if character not in words]
-    if room < len(forced) and _competes(settings):
+    if room < len(forced) and _automatic_coverage(settings):
         characters = len({*count_characters(texts), " "} | set(settings.alphabet))
-        raise too_small(settings, given + characters, characters, given, bare=given + len(forced))
+        raise too_small(settings, given + characters, characters, given, minimum=given + len(forced))
     try:
         proto = _run_trainer(texts, settings, max(room, 1))
     except RuntimeError as error:
@@ -59,7 +59,7 @@ def learn_sentencepiece(texts: list[str], settings: TrainingSettings, fixed: Fix
     for character in forced:
         if character not in learned:
             learned[character] = lowest = lowest - 1
-    _drop_surplus(learned, room, forced, elastic=_competes(settings))
+    _drop_surplus(learned, room, forced, drop_characters=_automatic_coverage(settings))
     if len(learned) > room:
         raise too_small(settings, given + len(learned), len(learned), given)
     if len(learned) < room:
@@ -70,23 +70,23 @@ def learn_sentencepiece(texts: list[str], settings: TrainingSettings, fixed: Fix
     return with_family(vocabulary, settings.family) if settings.family else vocabulary
 
 
-def _competes(settings: TrainingSettings) -> bool:
-    """Whether a rare character must earn its id against longer pieces, by the tokens that it saves."""
+def _automatic_coverage(settings: TrainingSettings) -> bool:
+    """Whether the trainer ranks rare characters against longer pieces, by the tokens that each saves."""
     return settings.algorithm == "bpe" and settings.character_coverage is None
 
 
 def _forced(texts: list[str], settings: TrainingSettings) -> list[str]:
-    # Without the space piece, a space would fall back on the bytes of its mark and decode as that mark.
+    # Without the piece ▁, a space would be encoded as the bytes of "▁", and decode as "▁".
     characters = " " + settings.alphabet
-    if _competes(settings):
-        # As a byte, ASCII costs no more, so it would lose; but nothing could ever be merged with it.
+    if _automatic_coverage(settings):
+        # An ASCII piece saves nothing over its byte and would be dropped, but byte tokens never merge.
         characters += "".join(c for c in string.printable if any(c in text for text in texts))
     return list(dict.fromkeys(characters.replace(" ", SPACE)))
 
 
 def _run_trainer(texts: list[str], settings: TrainingSettings, room: int) -> Any:
     options: dict[str, Any] = {}
-    if _competes(settings):
+    if _automatic_coverage(settings):
         options["auto_character_coverage"] = True
     else:
         options["character_coverage"] = settings.character_coverage or _worthwhile_coverage(texts)
@@ -133,10 +133,10 @@ def _worthwhile_coverage(texts: list[str]) -> float:
     return max(sum(count for count in counts if count * 1_000_000 >= total) / total, 0.98)
 
 
-def _drop_surplus(learned: dict[str, float], room: int, forced: list[str], *, elastic: bool) -> None:
+def _drop_surplus(learned: dict[str, float], room: int, forced: list[str], *, drop_characters: bool) -> None:
     """Makes way for forced characters. The last merge goes first, since no other piece is built on it."""
     if len(learned) > room:
-        spare = [text for text in learned if text not in forced and (elastic or len(text) > 1)]
+        spare = [text for text in learned if text not in forced and (drop_characters or len(text) > 1)]
         spare.sort(key=lambda text: (len(text) == 1, learned[text]))
         for text in spare[: len(learned) - room]:
             del learned[text]

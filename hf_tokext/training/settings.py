@@ -38,7 +38,7 @@ class TrainingSettings:
     min_frequency: int = 0
     split_digits: bool = False
     leading_space: bool = False
-    #: Patterns, tried in order, whose matches are the stretches of text that a piece may not leave.
+    #: Pre-tokenization patterns, tried in order. No piece crosses the edge of a match.
     rules: tuple[str, ...] = ()
     #: Patterns whose matches each become one token, if the corpus holds them more than once.
     keep: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("add_bos", "add_eos", "split_digits", "leading_space"), (bool, "true or false")),
     **dict.fromkeys(("special_tokens", "rules", "keep"), (list | tuple, "a list of strings")),
 }
-#: TrainingSettings that only some algorithms have. A preset's is passed over, and a flag is refused.
+#: Settings that only some algorithms have. For the others, a preset's value is ignored and a flag is refused.
 _ONLY_FOR = {
     "character_coverage": (*SENTENCEPIECE, "wordpiece", "char"),
     "max_piece_length": (*SENTENCEPIECE, "byte-bpe", "word"),

@@ -11,13 +11,13 @@ class TooLarge(TokextError):
 
 
 def too_small(
-    settings: TrainingSettings, enough: int, characters: int, given: int, bare: int = 0
+    settings: TrainingSettings, enough: int, characters: int, given: int, minimum: int = 0
 ) -> TokextError:
-    """`given` tokens are not learned. The size `bare` works, by falling back on bytes."""
+    """`given` counts the fixed tokens. `minimum` is the smallest size that works through byte fallback."""
     floor = 0.98 if settings.algorithm in SENTENCEPIECE else 0.5
     other = ""
-    if bare:
-        other = f" (from {bare} it works, but spells more characters in bytes)" * (bare < enough)
+    if minimum:
+        other = f" (from {minimum} it works, but spells more characters in bytes)" if minimum < enough else ""
     elif settings.algorithm != "byte-bpe" and (settings.character_coverage or 1) > floor:
         other = ", or a lower --character-coverage"
     unit = "bytes" if settings.algorithm == "byte-bpe" else "characters"

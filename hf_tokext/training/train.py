@@ -33,7 +33,7 @@ _LIMITS = {
     "char": Limits(100e6),
     "word": Limits(100e6),
 }
-_LOSSES = {
+_LOSSY_NOTES = {
     "wordpiece": "wordpiece does not keep whitespace, and a word with an unseen character becomes unknown.",
     "char": "char turns every character that it has not seen into the unknown token.",
 }
@@ -41,8 +41,9 @@ _LOSSES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Trained(Folder):
+    """A `Folder`, with its `algorithm`, the share of the corpus that was `sampled`, and the sample's `seed`."""
+
     algorithm: str
-    #: The share of the corpus that was learned from. It is under 1 where the corpus was sampled.
     sampled: float
     seed: int
 
@@ -74,7 +75,32 @@ def train(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Trained:
-    """Each option is the flag of the same name. None leaves it to the presets, or at its default."""
+    """Trains a new tokenizer and writes its folder. An option left at None comes from the presets.
+
+    Args:
+        corpus, output: The text to learn from, and the folder to write.
+        vocab_size: The number of tokens in all, special ones included.
+        algorithm: "bpe" (the default), "unigram", "byte-bpe", "wordpiece", "char" or "word".
+        preset, domain, language: Names of shipped presets, or JSON files of settings. The first wins.
+        words: Terms that each become one token, or a file of them.
+        segmenter: Learn pieces only within the words that this finds; see `load_segmenter`.
+        special_tokens: More control tokens, each as TOKEN or ROLE=TOKEN.
+        reserve: How many ids to keep spare, as <|reserved_0|> and so on.
+        add_bos, add_eos: Put that token before, or after, every encoded text.
+        alphabet: Characters that get a token, however rare.
+        character_coverage: The share of the text whose characters get a token.
+        max_piece_length, min_frequency: The most characters in a piece, and the fewest occurrences.
+        split_digits: Make every digit a token.
+        leading_space: Encode a text as if a space came before it, as LLaMA does.
+        sample_mb, seed: The most text to learn from, and the seed of that sample.
+        auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
+        overwrite: Replace a tokenizer that `output` already holds.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> hf_tokext.train("en.txt", "out", vocab_size=500).size
+        500
+    """
     flags = {
         "vocab_size": vocab_size,
         "algorithm": algorithm,
@@ -95,19 +121,19 @@ def train(
     texts = as_corpus(corpus, documents=settings.documents)
     inputs = [texts, words, preset, language, domain]
     with TokenizerOutput(output, "train", overwrite=overwrite, inputs=inputs) as target:
-        cut = _open_segmenter(segmenter, settings.algorithm, auto_class)
+        loaded_segmenter = _open_segmenter(segmenter, settings.algorithm, auto_class)
         terms = read_words(words)
-        vocabulary, share = learn(texts, settings, terms, progress, cut)
+        vocabulary, share = learn(texts, settings, terms, progress, loaded_segmenter)
         progress("Writing and checking", 0, None)
         folder = target.write(
             vocabulary,
             settings=changed(settings)
             | ({"words": len(terms)} if terms else {})
-            | ({"segmenter": cut.method} if cut else {}),
+            | ({"segmenter": loaded_segmenter.method} if loaded_segmenter else {}),
             corpus=texts.summary() | ({"sampled": round(share, 6)} if share < 1 else {}),
             auto_class=auto_class,
         )
-    if loss := _LOSSES.get(settings.algorithm):
+    if loss := _LOSSY_NOTES.get(settings.algorithm):
         folder = replace(folder, notes=(*folder.notes, loss))
     return Trained(**vars(folder), algorithm=settings.algorithm, sampled=share, seed=settings.seed)
 
@@ -116,7 +142,7 @@ def _open_segmenter(
     segmenter: SegmenterLike | None, algorithm: str, auto_class: str | None
 ) -> Segmenter | None:
     if algorithm != "word":
-        if segmenter is not None and algorithm in _LOSSES:
+        if segmenter is not None and algorithm in _LOSSY_NOTES:
             raise TokextError(f"{algorithm} has no --segmenter. It is for bpe, unigram, byte-bpe, word.")
         return None if segmenter is None else load_segmenter(segmenter)
     if auto_class == "fast":
@@ -172,7 +198,7 @@ def learn(
 
 
 def _interruptible(work: Callable[[], Vocabulary]) -> Vocabulary:
-    """A native trainer does not return for Ctrl-C, so the main thread only waits for it."""
+    """Native trainers ignore Ctrl-C, so they run in a thread while the main thread waits."""
     result: Future[Vocabulary] = Future()
 
     def run() -> None:

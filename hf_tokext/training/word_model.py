@@ -24,7 +24,7 @@ def learn_words(
     room, taken = settings.vocab_size - given, {*fixed.controls, *fixed.words, *BYTES}
     forced = [character for character in dict.fromkeys(settings.alphabet) if character not in {*taken, SPACE}]
     if room < len(forced):
-        raise too_small(settings, given + len(forced), len(forced), given, bare=given + len(forced))
+        raise too_small(settings, given + len(forced), len(forced), given, minimum=given + len(forced))
     counts, characters = Counter(words), count_characters(words)
     taken.update(forced)
 
@@ -34,12 +34,12 @@ def learn_words(
         return fits and not joins_digit and SPACE not in text and text not in taken
 
     def most_used(uses: Counter[str]) -> list[str]:
-        # Last come the characters that so far stand only in known words, for the new words that they spell.
+        # Characters seen only inside vocabulary words rank last. They are needed for unseen words.
         ranked = [*uses.most_common(), *characters.most_common()]
         frequent = dict.fromkeys(text for text, count in ranked if count >= settings.min_frequency)
         return [*forced, *filter(allowed, frequent)][:room]
 
-    # A word that is left out gives its uses to its characters, which then push out other words.
+    # A word that is left out adds its count to its fallback parts, which may then displace other words.
     chosen = most_used(counts)
     for _ in range(_ROUNDS):
         uses, known = counts.copy(), set(chosen)

@@ -24,19 +24,20 @@ from ..vocabulary import PieceType, Vocabulary
 from .costs import Architecture, Weights, derived_weights
 from .smaller_vocabularies import Prefixes
 
-#: For each, train's flags.
+#: The settings of `train` for each algorithm that `tune` knows.
 ALGORITHMS: dict[str, dict[str, Any]] = {
     **{name: {"algorithm": name} for name in ("bpe", "byte-bpe", "unigram", "wordpiece", "char")},
     "ngram": {"algorithm": "bpe", "max_piece_length": 3},
 }
-_PREFIXED = ("bpe", "byte-bpe", "ngram")
+#: For these, the smaller sizes are cut from the largest vocabulary.
+_TRUNCATABLE = ("bpe", "byte-bpe", "ngram")
 _HELD_OUT_CHARACTERS = 400_000
 _FEW_DOCUMENTS = 20
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`size` is len(tokenizer). The other figures are for the held-out text."""
+    """An `algorithm` at a `size`: its `mean_length` in tokens, `unk_rate` and `cost` on held-out text."""
 
     algorithm: str
     size: int
@@ -45,6 +46,11 @@ class Candidate:
     cost: float = 0.0
 
     def costed(self, weights: Weights) -> "Candidate":
+        """A copy with its cost under other weights.
+
+        Args:
+            weights: The weights of the cost.
+        """
         return replace(self, cost=weights.cost(self.size, self.mean_length, self.unk_rate))
 
 
@@ -67,7 +73,7 @@ class Search:
         # A held-out text is encoded whole for each candidate, so a longer one is searched in parts.
         documents = passages(corpus.read(progress), _HELD_OUT_CHARACTERS)
         texts, share = sample(documents, Limits(100e6), str.split, seed=0)
-        self.notes = [f"The search used an even sample of {share:.1%} of the corpus."] * (share < 1)
+        self.notes = [f"The search used an even sample of {share:.1%} of the corpus."] if share < 1 else []
         if len(texts) < _FEW_DOCUMENTS:
             texts = list(passages(texts, max(min(sum(map(len, texts)) // _FEW_DOCUMENTS, 4096), 50)))
         if len(texts) < 2:
@@ -87,7 +93,7 @@ class Search:
         return candidate
 
     def weights(self) -> Weights:
-        """Taken where the model's whole work is least, since a straight line fits it only nearby."""
+        """The cost is a linear approximation, taken at the candidate that needs the least computation."""
 
         def derived(each: Candidate) -> Weights:
             return derived_weights(*self._shape, each.size, each.mean_length)
@@ -112,7 +118,7 @@ class Search:
             return None
 
     def algorithm(self, name: str, sizes: list[int]) -> None:
-        if name in _PREFIXED or name == "char":
+        if name in _TRUNCATABLE or name == "char":
             if (largest := self._train(name, sizes[-1])) is None:
                 return
             self._measure(name, largest)
@@ -125,13 +131,13 @@ class Search:
             self._descend(name, sizes)
 
     def _descend(self, name: str, sizes: list[int]) -> None:
-        """Each size needs a run of its own, so start at the best size so far and go on only downhill."""
+        """Each size needs a training run, so this starts at the best size so far and stops when cost rises."""
 
         def cost(candidate: Candidate) -> float:
             return candidate.costed(self.weights()).cost
 
-        def attempt(place: int) -> Candidate | None:
-            vocabulary = self._train(name, sizes[place]) if 0 <= place < len(sizes) else None
+        def attempt(index: int) -> Candidate | None:
+            vocabulary = self._train(name, sizes[index]) if 0 <= index < len(sizes) else None
             return None if vocabulary is None else self._measure(name, vocabulary)
 
         leader = min(self.tried, key=cost, default=None)
@@ -144,9 +150,9 @@ class Search:
         if first and leader and cost(first) > 1.02 * cost(leader):
             return
         for step in (-1, 1):
-            place, last = start, first
-            while (last is None or step < 0 or last.size == sizes[place]) and (
-                found := attempt(place := place + step)
+            index, last = start, first
+            while (last is None or step < 0 or last.size == sizes[index]) and (
+                found := attempt(index := index + step)
             ):
                 if last and cost(found) >= cost(last):
                     break

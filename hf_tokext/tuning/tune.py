@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
@@ -20,17 +20,21 @@ from .search import ALGORITHMS, Candidate, Search
 
 SIZES = (2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)
 ADDITIONS = (500, 1_000, 2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000)
-_SEARCHED = {"transformer": (), "rnn": ("char",), "cnn": ("ngram",)}
+_EXTRA_ALGORITHMS = {"transformer": (), "rnn": ("char",), "cnn": ("ngram",)}
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """The `folder` of the `best` of the `candidates`, the `weights` of their cost, and `notes` on the search.
+
+    `rule_of_thumb` is the size 30,000 * sqrt(hidden_size / 768). With a base, `added` counts the new pieces.
+    """
+
     folder: Folder
     best: Candidate
     candidates: tuple[Candidate, ...]
     weights: Weights
     rule_of_thumb: int
-    #: With a base, the N of `extend --add N`.
     added: int | None
     notes: tuple[str, ...]
 
@@ -55,7 +59,25 @@ def tune(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Tuning:
-    """Minimises alpha * size + beta * mean length + gamma * unknown rate. `sizes` add to a `base`."""
+    """Writes the tokenizer with the least alpha * size + beta * mean length + gamma * unknown rate.
+
+    Args:
+        corpus, output: The text, of which a part is held out, and the folder to write.
+        base: A tokenizer to extend, instead of training new ones.
+        hidden_size, architecture: The model's width and kind, from which the weights are derived.
+        algorithms: Which of "bpe", "byte-bpe", "unigram", "wordpiece", "char" and "ngram" to try.
+        sizes: The vocabulary sizes to try or, with `base`, the numbers of pieces to add.
+        alpha, beta, gamma: Weights to use in place of the derived ones.
+        language, domain: Presets, as for `train`.
+        protect, family: With `base`, as for `extend`.
+        auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
+        overwrite: Replace a tokenizer that `output` already holds.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> len(hf_tokext.tune("en.txt", "out", algorithms=["bpe"], sizes=[400, 500]).candidates)
+        2
+    """
     given = {
         name: value
         for name, value in zip(Weights._fields, (alpha, beta, gamma), strict=True)
@@ -75,12 +97,12 @@ def tune(
     ) as target:
         old = None if base is None else read_vocabulary(base, family=family)
         search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
-        thumb = rule_of_thumb(hidden_size)
+        usual_size = rule_of_thumb(hidden_size)
         if old:
             search.extensions(old, sorted({*sizes} or ADDITIONS), "ascii" if protect is None else protect)
         else:
-            names = algorithms or ("bpe", "byte-bpe", "unigram", *_SEARCHED[architecture])
-            grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * thumb, SIZES[2])))
+            names = algorithms or ("bpe", "byte-bpe", "unigram", *_EXTRA_ALGORITHMS[architecture])
+            grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * usual_size, SIZES[2])))
             for name in sorted({*names}, key=list(ALGORITHMS).index):
                 search.algorithm(name, grid)
         if not search.tried:
@@ -99,7 +121,7 @@ def tune(
             "vocabulary size",
             "cost of a held-out document",
             chosen=(best.size, best.cost),
-            rule_of_thumb=thumb,
+            rule_of_thumb=usual_size,
         )
         progress("Writing and checking", 0, None)
         shape = {"architecture": architecture, "hidden_size": hidden_size, **weights._asdict()}
@@ -111,9 +133,13 @@ def tune(
             auto_class=auto_class,
             extra_files={CURVE_FILE: picture.encode()},
         )
-    notes = [*search.notes, *_edge_note(best, curves[best.algorithm])]
+    notes, curve = search.notes, curves[best.algorithm]
+    if len(curve) > 1 and best.size == curve[-1][0]:
+        notes.append(
+            "The largest size tried is the best. A larger --size, or more text, may be better still."
+        )
     added = None if old is None else best.size - len(old)
-    return Tuning(folder, best, tuple(candidates), weights, thumb, added, tuple(notes))
+    return Tuning(folder, best, tuple(candidates), weights, usual_size, added, tuple(notes))
 
 
 def _check(
@@ -124,7 +150,9 @@ def _check(
     given: dict[str, float],
 ) -> None:
     if architecture not in get_args(Architecture):
-        raise TokextError(f"there is no architecture {architecture!r}. Choose from {', '.join(_SEARCHED)}.")
+        raise TokextError(
+            f"there is no architecture {architecture!r}. Choose from {', '.join(_EXTRA_ALGORITHMS)}."
+        )
     if isinstance(algorithms, str) or isinstance(sizes, int | str):
         raise TokextError('algorithms and sizes take lists, such as ["bpe"] and [8000].')
     if unknown := [name for name in algorithms if name not in ALGORITHMS]:
@@ -133,8 +161,3 @@ def _check(
         raise TokextError("--hidden-size and --size must be 1 or more.")
     if not all(0 <= weight < math.inf for weight in given.values()):
         raise TokextError("--alpha, --beta and --gamma must be 0 or more.")
-
-
-def _edge_note(best: Candidate, curve: list[tuple[int, float]]) -> Iterator[str]:
-    if len(curve) > 1 and best.size == curve[-1][0]:
-        yield "The largest size tried is the best. A larger --size, or more text, may be better still."
