@@ -73,7 +73,7 @@ def lines(
     chosen: tuple[float, float] | None = None,
     rule_of_thumb: float | None = None,
 ) -> str:
-    """A line chart. With `chosen` it is a standalone picture: larger, on white, with a legend and a logarithmic x."""
+    """With `chosen`, a standalone chart: larger, on white, with a legend and a logarithmic x axis."""
     with _axes(*((6.4, 4.0) if chosen else (3.4, 1.9))) as axes:
         for index, points in enumerate(series.values()):
             axes.plot(*zip(*points, strict=True), color=colour(index), marker="o" if chosen else None)

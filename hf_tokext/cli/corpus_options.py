@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from .options import option, switch
 from .terminal import plural, printable
 
 if TYPE_CHECKING:
@@ -19,18 +20,11 @@ CORPUS_HELP = (
 )
 
 Corpora = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=CORPUS_HELP)]
-CorpusOption = Annotated[
-    list[str], typer.Option("--corpus", metavar="CORPUS", help=f"{CORPUS_HELP} Repeat it.")
-]
-Encoding = Annotated[
-    str, typer.Option(metavar="NAME", help="The files' encoding, such as gb18030 or utf-16.")
-]
+CorpusOption = Annotated[list[str], option("CORPUS", f"{CORPUS_HELP} Repeat it.", "--corpus")]
+Encoding = Annotated[str, option("NAME", "The files' encoding, such as gb18030 or utf-16.")]
 Words = Annotated[
     Path | None,
-    typer.Option(
-        metavar="FILE",
-        help="Terms that each become one token: one on a line, perhaps with a count and a tag.",
-    ),
+    option("FILE", "Terms that each become one token: one on a line, perhaps with a count and a tag."),
 ]
 
 DEFAULT_ENCODING = "utf-8-sig"
@@ -44,9 +38,9 @@ class Reader:
 
     text_column: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="A column to read; repeat it to join several. Default: text, the columns of ShareGPT, "
+        option(
+            "NAME",
+            "A column to read; repeat it to join several. Default: text, the columns of ShareGPT, "
             "Alpaca or preference data, or the only one that holds text.",
         ),
     ] = None
@@ -59,14 +53,12 @@ class Reader:
     encoding: Encoding = DEFAULT_ENCODING
     weights: Annotated[
         list[float] | None,
-        typer.Option(
-            "--weight", metavar="W", help="A corpus's share of the text. Give one for each, in order."
-        ),
+        option("W", "A corpus's share of the text. Give one for each, in order.", "--weight"),
     ] = None
     max_documents: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Read only the first N documents of each corpus.")
     ] = None
-    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Count a broken record and go on.")] = False
+    skip_bad: Annotated[bool, switch("--skip-bad", "Count a broken record and go on.")] = False
 
     def __call__(self, *sources: str) -> "Corpus":
         from ..corpus import Corpus

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import SOURCE_HELP
+from .options import SOURCE_HELP, option
 from .terminal import printable
 
 if TYPE_CHECKING:
@@ -14,16 +14,13 @@ if TYPE_CHECKING:
 Base = Annotated[str, typer.Argument(metavar="BASE", help=SOURCE_HELP)]
 Protect = Annotated[
     str | None,
-    typer.Option(
-        metavar="ascii|none|FILE",
-        help="The text that keeps its ids: ASCII (the default), none, or every document of a corpus.",
+    option(
+        "ascii|none|FILE",
+        "The text that keeps its ids: ASCII (the default), none, or every document of a corpus.",
     ),
 ]
 Eval = Annotated[
-    str | None,
-    typer.Option(
-        "--eval", metavar="CORPUS", help="Held-out text, on which to count tokens before and after."
-    ),
+    str | None, option("CORPUS", "Held-out text, on which to count tokens before and after.", "--eval")
 ]
 
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .options import option
+
 if TYPE_CHECKING:
     from ..segmentation.scores import WordScores
 
@@ -12,14 +14,12 @@ LABELLED_HELP = "Labelled text: words separated by spaces, or CoNLL-U."
 
 Segmenter = Annotated[
     str | None,
-    typer.Option(
-        metavar="METHOD_OR_DIR",
-        help="Learn pieces only within the words of rule, jieba or a folder from train-segmenter.",
+    option(
+        "METHOD_OR_DIR", "Learn pieces only within the words of rule, jieba or a folder from train-segmenter."
     ),
 ]
 Dictionary = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Words that must come out whole: WORD [COUNT] [TAG] on each line."),
+    Path | None, option("FILE", "Words that must come out whole: WORD [COUNT] [TAG] on each line.")
 ]
 Matching = Annotated[
     Literal["forward", "backward", "bidirectional", "probable"] | None,

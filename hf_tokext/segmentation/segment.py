@@ -76,11 +76,9 @@ def segment(
             raise TokextError("no text was named. Pass a corpus, - for standard input, or --gold FILE.")
         return Segmentation(segmenter.method, _rows(segmenter, as_corpus(corpus), progress))
     sentences = read_labelled(gold, encoding=encoding)
-    texts = (
-        [each.text for each in sentences]
-        if corpus is None
-        else _matching_texts(as_corpus(corpus), sentences, gold)
-    )
+    texts = [each.text for each in sentences]
+    if corpus is not None:
+        texts = _matching_texts(as_corpus(corpus), sentences, gold)
     rows = segmenter.cut(texts)
     scores = word_scores([each.words for each in sentences], rows, segmenter.knows)
     return Segmentation(segmenter.method, iter(rows), scores)

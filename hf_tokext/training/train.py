@@ -41,7 +41,7 @@ _LOSSY_NOTES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Trained(Folder):
-    """A `Folder`, with its `algorithm`, the share of the corpus that was `sampled`, and the sample's `seed`."""
+    """A `Folder`, with its `algorithm`, the `sampled` share of the corpus, and the sample's `seed`."""
 
     algorithm: str
     sampled: float
@@ -101,22 +101,7 @@ def train(
         >>> hf_tokext.train("en.txt", "out", vocab_size=500).size
         500
     """
-    flags = {
-        "vocab_size": vocab_size,
-        "algorithm": algorithm,
-        "special_tokens": special_tokens,
-        "reserve": reserve,
-        "add_bos": add_bos,
-        "add_eos": add_eos,
-        "alphabet": alphabet,
-        "character_coverage": character_coverage,
-        "max_piece_length": max_piece_length,
-        "min_frequency": min_frequency,
-        "split_digits": split_digits,
-        "leading_space": leading_space,
-        "sample_mb": sample_mb,
-        "seed": seed,
-    }
+    flags = {name: value for name, value in locals().items() if name in TrainingSettings.__annotations__}
     settings = resolve(language, domain, preset, flags)
     texts = as_corpus(corpus, documents=settings.documents)
     inputs = [texts, words, preset, language, domain]

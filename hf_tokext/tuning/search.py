@@ -131,7 +131,7 @@ class Search:
             self._descend(name, sizes)
 
     def _descend(self, name: str, sizes: list[int]) -> None:
-        """Each size needs a training run, so this starts at the best size so far and stops when cost rises."""
+        """Each size needs a training run, so start at the best size so far and stop when the cost rises."""
 
         def cost(candidate: Candidate) -> float:
             return candidate.costed(self.weights()).cost

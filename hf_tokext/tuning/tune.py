@@ -20,6 +20,7 @@ from .search import ALGORITHMS, Candidate, Search
 
 SIZES = (2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)
 ADDITIONS = (500, 1_000, 2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000)
+_AT_THE_EDGE = "The largest size tried is the best. A larger --size, or more text, may be better still."
 _EXTRA_ALGORITHMS = {"transformer": (), "rnn": ("char",), "cnn": ("ngram",)}
 
 
@@ -135,9 +136,7 @@ def tune(
         )
     notes, curve = search.notes, curves[best.algorithm]
     if len(curve) > 1 and best.size == curve[-1][0]:
-        notes.append(
-            "The largest size tried is the best. A larger --size, or more text, may be better still."
-        )
+        notes.append(_AT_THE_EDGE)
     added = None if old is None else best.size - len(old)
     return Tuning(folder, best, tuple(candidates), weights, usual_size, added, tuple(notes))
 

@@ -4,7 +4,7 @@ import typer
 
 from ...errors import TokextError
 from .. import corpus_options as co
-from ..options import Family, Output, Tokenizer, TrustRemoteCode
+from ..options import Family, Output, Tokenizer, TrustRemoteCode, forward, option, switch
 from ..progress import progress_bar
 from ..terminal import print_folder, print_notes
 
@@ -19,24 +19,15 @@ def adapt(
     # An option takes one value, so the others of `--corpus a b c` arrive as arguments.
     more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     corpus: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--corpus", metavar="CORPUS...", help=f"Fit the new rows to this text. {co.CORPUS_HELP}"
-        ),
+        list[str] | None, option("CORPUS...", f"Fit the new rows to this text. {co.CORPUS_HELP}", "--corpus")
     ] = None,
-    minutes: Annotated[
-        float | None, typer.Option(metavar="M", help="The time for fitting. Default: 10.")
-    ] = None,
-    pad_to_multiple_of: Annotated[
-        int, typer.Option(metavar="N", help="Add spare rows up to a multiple of N, such as 64.")
-    ] = 1,
+    minutes: Annotated[float | None, option("M", "The time for fitting. Default: 10.")] = None,
+    pad_to_multiple_of: Annotated[int, option("N", "Add spare rows up to a multiple of N, such as 64.")] = 1,
     trust_remote_code: TrustRemoteCode = False,
     *,
     read: co.Reader,
     family: Family = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a model that DIR already holds.")
-    ] = False,
+    overwrite: Annotated[bool, switch("--overwrite", "Replace a model that DIR already holds.")] = False,
 ) -> None:
     """Write a model with a new tokenizer, and an embedding row for each of its tokens."""
     if more and not corpus:
@@ -48,18 +39,7 @@ def adapt(
 
     texts = read(*corpus, *(more or ())) if corpus else None
     with progress_bar() as progress:
-        result = adapt(
-            model,
-            tokenizer,
-            output,
-            corpus=texts,
-            minutes=minutes,
-            pad_to_multiple_of=pad_to_multiple_of,
-            trust_remote_code=trust_remote_code,
-            family=family,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = forward(adapt, locals(), corpus=texts)
 
     head = "tied to the head" if result.tied else "not tied"
     print(f"Tokens: {result.kept:,} kept, {result.added:,} new, {result.dropped:,} dropped.")

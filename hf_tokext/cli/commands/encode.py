@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import corpus_options as co
-from ..options import Family, Output, Tokenizer
+from ..options import Family, Output, Tokenizer, forward, option, switch
 from ..progress import progress_bar
 from ..terminal import plural, print_notes, printable
 
@@ -17,31 +17,26 @@ def encode(
         Literal["parquet", "megatron"],
         typer.Option(help="Parquet files with an input_ids column, or Megatron's .bin and .idx."),
     ] = "parquet",
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="The cores to use in all. Default: every one.")
-    ] = None,
-    pack: Annotated[
-        int | None, typer.Option(metavar="LENGTH", help="Join the documents, and cut rows of this length.")
-    ] = None,
+    workers: Annotated[int | None, option("N", "The cores to use in all. Default: every one.")] = None,
+    pack: Annotated[int | None, option("LENGTH", "Join the documents, and cut rows of this length.")] = None,
     no_special_tokens: Annotated[
-        bool, typer.Option("--no-special-tokens", help="Leave out the tokens around each text, such as <s>.")
+        bool, switch("--no-special-tokens", "Leave out the tokens around each text, such as <s>.")
     ] = False,
-    eos: Annotated[bool, typer.Option("--eos", help="End each document with the eos token.")] = False,
+    eos: Annotated[bool, switch("--eos", "End each document with the eos token.")] = False,
     parse_control_tokens: Annotated[
-        bool, typer.Option("--parse-control-tokens", help="Turn text that spells a control token into it.")
+        bool, switch("--parse-control-tokens", "Turn text that spells a control token into it.")
     ] = False,
     engine: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="Such as sentencepiece or gigatoken. Default: the fastest exact one that is installed.",
+        option(
+            "NAME", "Such as sentencepiece or gigatoken. Default: the fastest exact one that is installed."
         ),
     ] = None,
     *,
     read: co.Reader,
     family: Family = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Discard what an earlier run left in DIR, and start anew.")
+        bool, switch("--overwrite", "Discard what an earlier run left in DIR, and start anew.")
     ] = False,
 ) -> None:
     """Tokenize a whole corpus into shards, with exact ids. Run it again to go on after a failure."""
@@ -49,21 +44,7 @@ def encode(
 
     texts = read(*corpus)
     with progress_bar() as progress:
-        result = encode(
-            tokenizer,
-            texts,
-            output,
-            format=format,
-            workers=workers,
-            pack=pack,
-            special_tokens=not no_special_tokens,
-            eos=eos,
-            parse_control_tokens=parse_control_tokens,
-            engine=engine,
-            family=family,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = forward(encode, locals(), corpus=texts, special_tokens=not no_special_tokens)
 
     co.print_corpus(texts)
     print_notes(result.notes)

@@ -4,10 +4,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from .. import corpus_options as co
-from ..options import Families, Tokenizers, TrustRemoteCode, parse_families
+from ..options import Families, Tokenizers, TrustRemoteCode, forward, option, parse_families, switch
 from ..progress import progress_bar
 from ..terminal import print_table, printable
 
@@ -16,22 +14,18 @@ from ..terminal import print_table, printable
 def evaluate(
     tokenizers: Tokenizers,
     corpus: co.CorpusOption,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only a JSON list of the metrics.")] = False,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report.")] = None,
-    gold: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Labelled words or morphemes, for boundary scores.")
-    ] = None,
+    as_json: Annotated[bool, switch("--json", "Print only a JSON list of the metrics.")] = False,
+    html: Annotated[Path | None, option("FILE", "Also write the report.")] = None,
+    gold: Annotated[Path | None, option("FILE", "Labelled words or morphemes, for boundary scores.")] = None,
     parallel: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE", help="The same lines in one language, for parity. The first is the reference."
-        ),
+        option("FILE", "The same lines in one language, for parity. The first is the reference."),
     ] = None,
     model_impact: Annotated[
-        bool, typer.Option("--model-impact", help="Train a small language model with each tokenizer.")
+        bool, switch("--model-impact", "Train a small language model with each tokenizer.")
     ] = False,
-    impact_mb: Annotated[float, typer.Option(metavar="MB", help="How much text that model gets.")] = 2.0,
-    seeds: Annotated[int, typer.Option(metavar="N", help="How many times it is trained.")] = 3,
+    impact_mb: Annotated[float, option("MB", "How much text that model gets.")] = 2.0,
+    seeds: Annotated[int, option("N", "How many times it is trained.")] = 3,
     trust_remote_code: TrustRemoteCode = False,
     *,
     read: co.Reader,
@@ -42,19 +36,13 @@ def evaluate(
 
     corpora = {source: read(source) for source in corpus}
     with progress_bar() as progress:
-        results = evaluate(
-            tokenizers,
-            corpora,
-            gold=gold,
+        results = forward(
+            evaluate,
+            locals(),
+            corpus=corpora,
             parallel=parallel or (),
             encoding=read.encoding,
-            model_impact=model_impact,
-            impact_mb=impact_mb,
-            seeds=seeds,
-            html=html,
             family=parse_families(family),
-            trust_remote_code=trust_remote_code,
-            progress=progress,
         )
     for name, texts in corpora.items():
         if as_json:

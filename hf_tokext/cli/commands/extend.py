@@ -1,10 +1,8 @@
 from typing import Annotated
 
-import typer
-
 from .. import corpus_options as co
 from ..editing_options import Base, Eval, Protect, print_added, print_comparison
-from ..options import AutoClass, Family, Output, Overwrite
+from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
 from ..terminal import print_folder, print_notes, printable
@@ -14,16 +12,16 @@ from ..terminal import print_folder, print_notes, printable
 def extend(
     base: Base,
     corpus: co.Corpora,
-    add: Annotated[int, typer.Option(metavar="N", help="How many pieces to add.")],
+    add: Annotated[int, option("N", "How many pieces to add.")],
     output: Output,
     protect: Protect = None,
     words: co.Words = None,
     eval_corpus: Eval = None,
     no_punctuation: Annotated[
-        bool, typer.Option("--no-punctuation", help="Never join punctuation to anything else.")
+        bool, switch("--no-punctuation", "Never join punctuation to anything else.")
     ] = False,
     join_digits: Annotated[
-        bool, typer.Option("--join-digits", help="Let digits into pieces, though the base keeps them apart.")
+        bool, switch("--join-digits", "Let digits into pieces, though the base keeps them apart.")
     ] = False,
     segmenter: Segmenter = None,
     *,
@@ -41,21 +39,14 @@ def extend(
     protected = read.protected(protect)
     terms = read_words(words, encoding=read.encoding)
     with progress_bar() as progress:
-        result = extend(
-            base,
-            texts,
-            output,
-            add=add,
+        result = forward(
+            extend,
+            locals(),
+            corpus=texts,
             protect=protected or protect or "ascii",
             words=terms,
             eval_corpus=held_out,
             punctuation=not no_punctuation,
-            join_digits=join_digits,
-            segmenter=segmenter,
-            family=family,
-            auto_class=auto_class,
-            overwrite=overwrite,
-            progress=progress,
         )
 
     co.print_corpus(texts, protected, held_out)

@@ -5,7 +5,7 @@ import typer
 
 from .. import corpus_options as co
 from ..editing_options import Protect, examples
-from ..options import AutoClass, Family, Output, Overwrite
+from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
 from ..terminal import print_folder
@@ -21,21 +21,16 @@ def grow(
     ],
     corpus: co.Corpora,
     output: Output,
-    state: Annotated[
-        Path, typer.Option(metavar="FILE", help="What is carried from run to run. The first run makes it.")
-    ],
-    max_size: Annotated[int, typer.Option(metavar="N", help="The most tokens in all.")],
+    state: Annotated[Path, option("FILE", "What is carried from run to run. The first run makes it.")],
+    max_size: Annotated[int, option("N", "The most tokens in all.")],
     update_at: Annotated[
-        float,
-        typer.Option(metavar="SHARE", help="Update once that saves this share of the new text's tokens."),
+        float, option("SHARE", "Update once that saves this share of the new text's tokens.")
     ] = 0.005,
     min_count: Annotated[
-        int,
-        typer.Option(metavar="N", help="The uses that a piece needs. Repeats in one document count less."),
+        int, option("N", "The uses that a piece needs. Repeats in one document count less.")
     ] = 10,
     evict: Annotated[
-        bool,
-        typer.Option("--evict", help="At the limit, give the ids of little-used additions to new pieces."),
+        bool, switch("--evict", "At the limit, give the ids of little-used additions to new pieces.")
     ] = False,
     protect: Protect = None,
     segmenter: Segmenter = None,
@@ -51,22 +46,7 @@ def grow(
     texts = read(*corpus)
     protected = read.protected(protect)
     with progress_bar() as progress:
-        result = grow(
-            base,
-            texts,
-            output,
-            state=state,
-            max_size=max_size,
-            update_at=update_at,
-            min_count=min_count,
-            evict=evict,
-            protect=protected or protect or "ascii",
-            segmenter=segmenter,
-            family=family,
-            auto_class=auto_class,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = forward(grow, locals(), corpus=texts, protect=protected or protect or "ascii")
     co.print_corpus(texts)
     _print_growth(result, update_at, evict)
     print_folder(result.folder)

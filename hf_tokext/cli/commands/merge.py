@@ -4,7 +4,7 @@ import typer
 
 from .. import corpus_options as co
 from ..editing_options import Base, Protect, examples, print_added
-from ..options import AutoClass, Family, Output, Overwrite
+from ..options import AutoClass, Family, Output, Overwrite, forward, switch
 from ..terminal import print_folder
 
 
@@ -16,7 +16,7 @@ def merge(
     ],
     output: Output,
     classic: Annotated[
-        bool, typer.Option("--classic", help="The usual recipe exactly: score 0, nothing protected.")
+        bool, switch("--classic", "The usual recipe exactly: score 0, nothing protected.")
     ] = False,
     protect: Protect = None,
     *,
@@ -29,16 +29,7 @@ def merge(
     from ...editing.merge import merge
 
     protected = read.protected(protect)
-    result = merge(
-        base,
-        donor,
-        output,
-        classic=classic,
-        protect=protected or protect,
-        family=family,
-        auto_class=auto_class,
-        overwrite=overwrite,
-    )
+    result = forward(merge, locals(), protect=protected or protect)
     co.print_corpus(protected)
     print_added(result.first_id, result.pieces)
     if result.bridges:

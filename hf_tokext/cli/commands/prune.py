@@ -1,10 +1,8 @@
 from typing import Annotated
 
-import typer
-
 from .. import corpus_options as co
 from ..editing_options import Base, Eval, examples, print_comparison
-from ..options import AutoClass, Family, Output, Overwrite
+from ..options import AutoClass, Family, Output, Overwrite, forward, option
 from ..progress import progress_bar
 from ..terminal import print_folder
 
@@ -13,7 +11,7 @@ from ..terminal import print_folder
 def prune(
     base: Base,
     corpus: co.Corpora,
-    remove: Annotated[int, typer.Option(metavar="N", help="How many pieces to drop.")],
+    remove: Annotated[int, option("N", "How many pieces to drop.")],
     output: Output,
     eval_corpus: Eval = None,
     *,
@@ -29,17 +27,7 @@ def prune(
     texts = read(*corpus)
     held_out = read.whole(eval_corpus)
     with progress_bar() as progress:
-        result = prune(
-            base,
-            texts,
-            output,
-            remove=remove,
-            eval_corpus=held_out,
-            family=family,
-            auto_class=auto_class,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = forward(prune, locals(), corpus=texts, eval_corpus=held_out)
 
     co.print_corpus(texts, held_out)
     print(f"Removed {len(result.removed):,} pieces, of which the corpus used {result.used:,}.")

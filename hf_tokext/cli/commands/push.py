@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from ..options import forward, option, switch
 from ..progress import progress_bar
 from ..terminal import print_notes, printable
 
@@ -10,14 +11,14 @@ from ..terminal import print_notes, printable
 def push(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A tokenizer folder.")],
     repo: Annotated[str, typer.Argument(metavar="REPO", help="OWNER/NAME, or NAME in your own account.")],
-    private: Annotated[bool, typer.Option("--private", help="Make a new repo private.")] = False,
+    private: Annotated[bool, switch("--private", "Make a new repo private.")] = False,
     revision: Annotated[
-        str | None, typer.Option(metavar="R", help="The branch to commit to. It is made if it is missing.")
+        str | None, option("R", "The branch to commit to. It is made if it is missing.")
     ] = None,
-    create_pr: Annotated[bool, typer.Option("--create-pr", help="Open a pull request instead.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would change, and stop.")] = False,
+    create_pr: Annotated[bool, switch("--create-pr", "Open a pull request instead.")] = False,
+    dry_run: Annotated[bool, switch("--dry-run", "Say what would change, and stop.")] = False,
     with_model: Annotated[
-        bool, typer.Option("--with-model", help="Also upload the weights and config.json that DIR holds.")
+        bool, switch("--with-model", "Also upload the weights and config.json that DIR holds.")
     ] = False,
 ) -> None:
     """Check a tokenizer folder, put it on the Hub in one commit, and compare what arrived."""
@@ -29,16 +30,7 @@ def push(
     disable_progress_bars()
     logging.set_verbosity_error()
     with progress_bar() as progress:
-        result = push(
-            folder,
-            repo,
-            private=private,
-            revision=revision,
-            create_pr=create_pr,
-            dry_run=dry_run,
-            with_model=with_model,
-            progress=progress,
-        )
+        result = forward(push, locals())
     has_weights = any(name.endswith((".safetensors", ".bin")) for name in result.left_out)
     hint = " (--with-model uploads weights)" if has_weights else ""
     for label, names in {

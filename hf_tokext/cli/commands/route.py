@@ -4,10 +4,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from .. import corpus_options as co
-from ..options import Families, Tokenizers, TrustRemoteCode, parse_families
+from ..options import Families, Tokenizers, TrustRemoteCode, forward, option, parse_families
 from ..progress import progress_bar
 from ..terminal import print_table
 
@@ -17,15 +15,11 @@ def route(
     tokenizers: Tokenizers,
     corpus: co.CorpusOption,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Where the JSON lines go. Default: stdout."),
+        Path | None, option("FILE", "Where the JSON lines go. Default: stdout.", "--output", "-o")
     ] = None,
-    sample: Annotated[
-        str | None, typer.Option(metavar="CORPUS", help="Learn from this, not from the corpus itself.")
-    ] = None,
+    sample: Annotated[str | None, option("CORPUS", "Learn from this, not from the corpus itself.")] = None,
     state: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The router: loaded if it exists, and saved at the end."),
+        Path | None, option("FILE", "The router: loaded if it exists, and saved at the end.")
     ] = None,
     trust_remote_code: TrustRemoteCode = False,
     *,
@@ -39,15 +33,12 @@ def route(
     chosen: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
     with progress_bar() as progress:
-        for routed in route(
-            tokenizers,
-            texts,
+        for routed in forward(
+            route,
+            locals(),
+            corpus=texts,
             sample=read(sample) if sample else None,
-            state=state,
-            output=output,
             family=parse_families(family),
-            trust_remote_code=trust_remote_code,
-            progress=progress,
         ):
             if not output:
                 sys.stdout.write(json_line(routed))

@@ -9,6 +9,7 @@ import typer
 
 from ...progress import silent
 from .. import corpus_options as co
+from ..options import forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scores
 from ..terminal import printable
@@ -23,14 +24,13 @@ def segment(
             help="Default: the model's. hmm, crf and neural need one; dict needs one or a dictionary."
         ),
     ] = None,
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder from train-segmenter.")] = None,
+    model: Annotated[Path | None, option("DIR", "A folder from train-segmenter.")] = None,
     dictionary: Dictionary = None,
     matching: Matching = None,
     gold: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help=f"Print scores, not words. {LABELLED_HELP} It needs no CORPUS."),
+        Path | None, option("FILE", f"Print scores, not words. {LABELLED_HELP} It needs no CORPUS.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines, with offsets.")] = False,
+    as_json: Annotated[bool, switch("--json", "Print JSON lines, with offsets.")] = False,
     *,
     read: co.Reader,
 ) -> None:
@@ -42,16 +42,7 @@ def segment(
     # On a terminal, control characters are escaped and there is no progress bar. A file gets the exact text.
     on_terminal = sys.stdout.isatty()
     with nullcontext(silent) if on_terminal else progress_bar() as progress:
-        result = segment(
-            texts,
-            method=method,
-            model=model,
-            dictionary=dictionary,
-            matching=matching,
-            gold=gold,
-            encoding=read.encoding,
-            progress=progress,
-        )
+        result = forward(segment, locals(), corpus=texts, encoding=read.encoding)
         if result.scores:
             print(json.dumps(asdict(result.scores)) if as_json else format_scores(result.scores))
             return

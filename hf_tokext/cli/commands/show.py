@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...errors import TokextError
-from ..options import Family, Tokenizer
+from ..options import Family, Tokenizer, switch
 from ..terminal import printable
 
 _LABEL = 9
@@ -16,11 +16,9 @@ _LABEL = 9
 def show(
     tokenizer: Tokenizer,
     texts: Annotated[list[str], typer.Argument(metavar="TEXT...", help="Texts or, with --ids, ids.")],
-    ids: Annotated[
-        bool, typer.Option("--ids", help="Decode: the arguments are one sequence of ids.")
-    ] = False,
+    ids: Annotated[bool, switch("--ids", "Decode: the arguments are one sequence of ids.")] = False,
     special_tokens: Annotated[
-        bool, typer.Option("--special-tokens", help="Add the tokens that the model expects around a text.")
+        bool, switch("--special-tokens", "Add the tokens that the model expects around a text.")
     ] = False,
     family: Family = None,
 ) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import corpus_options as co
-from ..options import Output
+from ..options import Output, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scores
 from ..terminal import printable
@@ -17,41 +17,23 @@ def train_segmenter(
         Literal["dict", "hmm", "crf", "neural"], typer.Option(help="crf is the most accurate.")
     ],
     dev: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Labelled text to score on. neural keeps the epoch that does best."
-        ),
+        Path | None, option("FILE", "Labelled text to score on. neural keeps the epoch that does best.")
     ] = None,
     dictionary: Dictionary = None,
     matching: Matching = None,
     no_jieba: Annotated[
-        bool, typer.Option("--no-jieba", help="Give crf no features from jieba, which knows only Chinese.")
+        bool, switch("--no-jieba", "Give crf no features from jieba, which knows only Chinese.")
     ] = False,
-    epochs: Annotated[int | None, typer.Option(metavar="N", help="neural's passes. Default: 16.")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="neural's random numbers.")] = 0,
+    epochs: Annotated[int | None, option("N", "neural's passes. Default: 16.")] = None,
+    seed: Annotated[int, option("N", "neural's random numbers.")] = 0,
     encoding: co.Encoding = co.DEFAULT_ENCODING,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a segmenter that DIR already holds.")
-    ] = False,
+    overwrite: Annotated[bool, switch("--overwrite", "Replace a segmenter that DIR already holds.")] = False,
 ) -> None:
     """Train a word segmenter on labelled text."""
     from ...segmentation.train import CURVES_FILE, train_segmenter
 
     with progress_bar() as progress:
-        result = train_segmenter(
-            labelled,
-            output,
-            method=method,
-            dev=dev,
-            dictionary=dictionary,
-            matching=matching,
-            jieba=not no_jieba,
-            epochs=epochs,
-            seed=seed,
-            encoding=encoding,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = forward(train_segmenter, locals(), jieba=not no_jieba)
     print(f"Trained {method} on {result.sentences:,} sentences, {result.words:,} words.")
     if result.curves:
         _, best = max((epoch.f1, number) for number, epoch in enumerate(result.curves, 1))

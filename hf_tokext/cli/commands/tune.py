@@ -4,7 +4,7 @@ import typer
 
 from .. import corpus_options as co
 from ..editing_options import Protect
-from ..options import AutoClass, Family, Output, Overwrite
+from ..options import AutoClass, Family, Output, Overwrite, forward, option
 from ..progress import progress_bar
 from ..terminal import print_folder, print_notes, print_table, printable
 
@@ -13,33 +13,24 @@ from ..terminal import print_folder, print_notes, print_table, printable
 def tune(
     corpus: co.Corpora,
     output: Output,
-    base: Annotated[
-        str | None, typer.Option(metavar="TOKENIZER", help="Choose how many pieces to add to this.")
-    ] = None,
-    hidden_size: Annotated[int, typer.Option(metavar="H", help="The model's width.")] = 768,
+    base: Annotated[str | None, option("TOKENIZER", "Choose how many pieces to add to this.")] = None,
+    hidden_size: Annotated[int, option("H", "The model's width.")] = 768,
     architecture: Annotated[
         Literal["transformer", "rnn", "cnn"],
         typer.Option(help="rnn also tries characters, and cnn short n-grams."),
     ] = "transformer",
     algorithms: Annotated[
         list[str] | None,
-        typer.Option(
-            "--algorithm", metavar="NAME", help="bpe, byte-bpe, unigram, wordpiece, char or ngram. Repeat it."
-        ),
+        option("NAME", "bpe, byte-bpe, unigram, wordpiece, char or ngram. Repeat it.", "--algorithm"),
     ] = None,
     sizes: Annotated[
-        list[int] | None,
-        typer.Option("--size", metavar="N", help="A size, or an addition, to try. Repeat it."),
+        list[int] | None, option("N", "A size, or an addition, to try. Repeat it.", "--size")
     ] = None,
-    alpha: Annotated[
-        float | None, typer.Option(metavar="W", help="The cost of a row of the vocabulary.")
-    ] = None,
-    beta: Annotated[
-        float | None, typer.Option(metavar="W", help="The cost of a token of mean length.")
-    ] = None,
-    gamma: Annotated[float | None, typer.Option(metavar="W", help="The cost of the unknown rate.")] = None,
-    language: Annotated[str | None, typer.Option(metavar="L", help="As in train.")] = None,
-    domain: Annotated[str | None, typer.Option(metavar="D", help="As in train.")] = None,
+    alpha: Annotated[float | None, option("W", "The cost of a row of the vocabulary.")] = None,
+    beta: Annotated[float | None, option("W", "The cost of a token of mean length.")] = None,
+    gamma: Annotated[float | None, option("W", "The cost of the unknown rate.")] = None,
+    language: Annotated[str | None, option("L", "As in train.")] = None,
+    domain: Annotated[str | None, option("D", "As in train.")] = None,
     protect: Protect = None,
     *,
     read: co.Reader,
@@ -53,25 +44,7 @@ def tune(
 
     texts = read(*corpus)
     with progress_bar() as progress:
-        result = tune(
-            texts,
-            output,
-            base=base,
-            hidden_size=hidden_size,
-            architecture=architecture,
-            algorithms=algorithms or (),
-            sizes=sizes or (),
-            alpha=alpha,
-            beta=beta,
-            gamma=gamma,
-            language=language,
-            domain=domain,
-            protect=protect,
-            family=family,
-            auto_class=auto_class,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = forward(tune, locals(), corpus=texts, algorithms=algorithms or (), sizes=sizes or ())
     co.print_corpus(texts)
     rows = [["algorithm", "size", "mean length", "unknown", "cost"]]
     for each in result.candidates:

@@ -1,20 +1,14 @@
 from typing import Annotated
 
-import typer
-
-from ..options import Family, Tokenizer
+from ..options import Family, Tokenizer, switch
 from ..terminal import printable
 
 
 def vocab(
     tokenizer: Tokenizer,
-    details: Annotated[
-        bool, typer.Option("--details", help="Print id, piece, score and type, with tabs.")
-    ] = False,
-    raw: Annotated[bool, typer.Option("--raw", help="Spell byte-level pieces as their files do.")] = False,
-    unreachable: Annotated[
-        bool, typer.Option("--unreachable", help="Only pieces that no text gives.")
-    ] = False,
+    details: Annotated[bool, switch("--details", "Print id, piece, score and type, with tabs.")] = False,
+    raw: Annotated[bool, switch("--raw", "Spell byte-level pieces as their files do.")] = False,
+    unreachable: Annotated[bool, switch("--unreachable", "Only pieces that no text gives.")] = False,
     family: Family = None,
 ) -> None:
     """Print every piece, one a line, in id order."""
