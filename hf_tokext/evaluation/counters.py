@@ -94,7 +94,7 @@ class TokenTally:
             "characters_per_token": ratio(characters, tokens),
             "tokens_per_character": tokens / characters,
             "mean_length": tokens / text.documents,
-            **{f"p{percent}_length": self._percentile(percent) for percent in (50, 90, 99)},
+            **{f"p{percent}_length": self.percentile(percent) for percent in (50, 90, 99)},
             "unk_rate": ratio(0 if tokenizer.unknown is None else counts[tokenizer.unknown], tokens),
             "round_trip": self.exact / text.documents,
             "byte_share": ratio(in_bytes, tokens) if tokenizer.has_bytes else None,
@@ -106,7 +106,7 @@ class TokenTally:
             "decode_mb_per_second": ratio(text.bytes / 1e6, self.decoding_seconds),
         }
 
-    def _percentile(self, percent: int) -> int:
+    def percentile(self, percent: int) -> int:
         lengths = sorted(self.lengths)
         reached = np.cumsum([self.lengths[length] for length in lengths])
         return lengths[int(np.searchsorted(reached * 100, reached[-1] * percent))]

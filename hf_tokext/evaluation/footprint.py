@@ -23,10 +23,7 @@ def footprint(tokenizer: "LoadedTokenizer") -> dict[str, float | None]:
     if tokenizer.vocabulary:
         settings, model = runtime_settings(tokenizer.vocabulary), model_bytes(tokenizer.vocabulary)
     elif tokenizer.hf.is_fast:
-        settings, model = (
-            ClassSettings(engine="tokenizers"),
-            tokenizer.hf.backend_tokenizer.to_str().encode(),
-        )
+        settings, model = ClassSettings(engine="tokenizers"), tokenizer.hf.backend_tokenizer.to_str().encode()
     else:
         return {"load_seconds": None, "memory_mb": None}
     command = [sys.executable, "-m", __name__, json.dumps(settings.stored())]
@@ -34,14 +31,15 @@ def footprint(tokenizer: "LoadedTokenizer") -> dict[str, float | None]:
 
 
 def _measure(settings: ClassSettings, model: bytes) -> dict[str, float]:
-    words = settings.engine == "words"
-    library = import_module("..runtime.segmenters.word_engine" if words else settings.engine, __package__)
+    # The library is imported before the clock starts.
+    module, load = {
+        "tokenizers": ("tokenizers", lambda library: library.Tokenizer.from_buffer(model)),
+        "words": ("..runtime.segmenters.word_engine", lambda library: library.WordEngine(model)),
+    }.get(settings.engine, (settings.engine, lambda _: open_engine(model, settings)))
+    library = import_module(module, __package__)
     process = psutil.Process()
     memory, start = process.memory_info().rss, time.process_time()
-    if settings.engine == "tokenizers":
-        loaded = library.Tokenizer.from_buffer(model)
-    else:
-        loaded = library.WordEngine(model) if words else open_engine(model, settings)
+    loaded = load(library)
     figures = {
         "load_seconds": time.process_time() - start,
         "memory_mb": (process.memory_info().rss - memory) / 1e6,

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..editing.models import uneditable_kind
 from ..errors import TokextError
 from ..folders.configs import Configs
+from ..folders.families import families as all_families
 from ..folders.locate import Source, locate
 from ..folders.portability import code_slots
 from ..folders.read import has_readable_model, read_vocabulary
@@ -202,9 +203,10 @@ def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedToke
     path = locate(source)
     configs = Configs.read(path) if path.is_dir() else Configs()
     config = configs.tokenizer
-    foreign = (
-        bool(code_slots(config)) and CONFIG_KEY not in config and "ChatGLM" not in str(code_slots(config))
-    )
+    known = [each["original"]["class"] for each in all_families().values() if "original" in each]
+    slots = code_slots(config)
+    of_a_family = any(each.removesuffix("Tokenizer") in str(slots) for each in known)
+    foreign = bool(slots) and CONFIG_KEY not in config and not of_a_family
     if foreign and not trust:
         raise TokextError(
             f"{name}: this tokenizer needs its own code. If you trust that, pass --trust-remote-code."

@@ -1,6 +1,5 @@
 """The comparison as one HTML file that needs no network and runs no script."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,18 +59,13 @@ def _passages(measured: CorpusResults, tokenizers: Sequence[LoadedTokenizer]) ->
     ]
 
 
-def _length_curve(lengths: Counter[int]) -> list[tuple[float, float]]:
-    values = sorted(lengths)
-    reached = np.cumsum([lengths[value] for value in values]) * 100 / lengths.total()
-    return [(values[int(np.searchsorted(reached, percent))], percent) for percent in range(1, 100)]
-
-
 def _charts(measured: CorpusResults, names: list[str]) -> dict[str, Markup]:
     def bars(key: str, form: str) -> str:
         return charts.bars(names, [result[key] or 0 for result in measured.results], form)
 
     lengths = {
-        name: _length_curve(tally.lengths) for name, tally in zip(names, measured.tallies, strict=True)
+        name: [(tally.percentile(percent), percent) for percent in range(1, 100)]
+        for name, tally in zip(names, measured.tallies, strict=True)
     }
     drawn = {
         "Tokens (fewer is better)": bars("tokens", ",d"),

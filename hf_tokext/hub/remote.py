@@ -1,6 +1,5 @@
 """One revision of one repo: reading it, and changing it all at once or not at all."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,6 +10,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
 
 from ..errors import TokextError
+from ..files.hashing import file_hash
 from ..files.hub_errors import explain, explained, is_transient, retried, status_of
 
 UNCHANGED = "Nothing was changed."
@@ -27,15 +27,7 @@ class Snapshot:
 
     def holds(self, name: str, path: Path) -> bool:
         held = self.files.get(name)
-        return held is not None and held == file_id(path, git=len(held) == 40)
-
-
-def file_id(path: Path, *, git: bool = False) -> str:
-    digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if git else hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return held is not None and held == file_hash(path, git=len(held) == 40)
 
 
 class Remote:
@@ -104,7 +96,7 @@ class Remote:
                 name
                 for name, path in files.items()
                 if not there.holds(name, path)
-                or (name in download and file_id(self.read(name, commit, cache)) != file_id(path))
+                or (name in download and file_hash(self.read(name, commit, cache)) != file_hash(path))
             ]
         if wrong:
             raise TokextError(

@@ -47,7 +47,7 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
     named, others = _special_tokens(settings.special_tokens)
     family = families()[settings.family] if settings.family else {}
     if family and named:
-        raise TokextError("--preset glm fixes the roles of its tokens. Pass --special-token without ROLE=.")
+        raise TokextError(f"--preset {settings.family} fixes the roles. Pass --special-token without ROLE=.")
     roles |= named
     reserved = [f"<|reserved_{index}|>" for index in range(settings.reserve)]
     controls = tuple(dict.fromkeys([*roles.values(), *family.get("controls", ()), *others, *reserved]))
@@ -55,7 +55,7 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
         controls, (), _conventions(settings, roles), family.get("behaviour", {}).get("max_blank", 0)
     )
     if taken := set(controls) & set(fixed.placeholders):
-        raise TokextError(f"--special-token {min(taken)}: with --preset glm that stands for whitespace.")
+        raise TokextError(f"--special-token {min(taken)}: with this --preset that stands for whitespace.")
     _check_words(words, fixed)
     # A word in a sentence has a space before it, which would otherwise cost a token of its own.
     marks_spaces = settings.algorithm in (*SENTENCEPIECE, "byte-bpe")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -11,6 +11,7 @@ import regex
 from ..configs import CONFIGS
 from ..errors import TokextError
 from ..files.reading import read_json
+from ..folders.families import families
 
 FORMAT = 1
 Algorithm = Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char", "word"]
@@ -96,13 +97,9 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
 
 
 def changed(settings: TrainingSettings) -> dict[str, Any]:
-    """The fields that are not at their defaults, for provenance."""
-    values = {field.name: getattr(settings, field.name) for field in fields(settings)}
-    return {
-        name: value
-        for name, value in values.items()
-        if value != getattr(TrainingSettings, name) or name == "algorithm"
-    }
+    """The algorithm and the fields that are not at their defaults, for provenance."""
+    defaults = vars(TrainingSettings()) | {"algorithm": None}
+    return {name: value for name, value in vars(settings).items() if value != defaults[name]}
 
 
 def _read(kind: str, name: Preset) -> dict[str, Any]:
@@ -157,9 +154,15 @@ def _check_values(settings: TrainingSettings) -> None:
         value = getattr(settings, name)
         if value is not None and not low <= value <= high:
             raise TokextError(f"{flag(name)} {value}: pass a value from {low:,} to {high:,}.")
-    if settings.family not in (None, "glm"):
-        raise TokextError(f"there is no family {settings.family!r} to train. The only one is glm.")
+    # A family with an original checkpoint describes that checkpoint, so it cannot be trained anew.
+    trainable = [name for name, family in families().items() if "original" not in family]
+    if settings.family not in (None, *trainable):
+        raise TokextError(
+            f"there is no family {settings.family!r} to train. Choose from {', '.join(trainable)}."
+        )
     if settings.family and settings.algorithm not in SENTENCEPIECE:
-        raise TokextError("--preset glm needs SentencePiece. Pass --algorithm bpe or --algorithm unigram.")
+        raise TokextError(f"--preset {settings.family} needs SentencePiece. Pass --algorithm bpe or unigram.")
     if settings.family and (settings.add_bos or settings.add_eos):
-        raise TokextError("--preset glm has its own template. Leave out --add-bos and --add-eos.")
+        raise TokextError(
+            f"--preset {settings.family} has its own template. Leave out --add-bos and --add-eos."
+        )
