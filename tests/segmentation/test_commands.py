@@ -114,7 +114,7 @@ def test_a_wrong_or_damaged_model_is_refused(cli, trained, labelled, tmp_path, m
         (tmp_path / "segmenter.npz").write_bytes(damaged)
         assert "damaged" in error("--model", tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", 2)
+        patch.setattr(storage, "SEGMENTER_FORMAT", 2)
         (tmp_path / "segmenter.npz").write_bytes(storage.segmenter_bytes(hmm.segmenter))
     assert "has format 2" in error("--model", tmp_path)
 
