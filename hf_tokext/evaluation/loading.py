@@ -10,7 +10,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ..editing.models import uneditable_kind
+from ..editing.editors import uneditable_kind
 from ..errors import TokextError
 from ..folders.configs import Configs
 from ..folders.families import families as all_families

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..corpus import Corpus, CorpusLike
 from ..editing.counting import count
+from ..editing.editors import open_editor
 from ..editing.extend import learn_pieces
-from ..editing.models import open_model
 from ..editing.rules import Rules
 from ..editing.symbols import Symbols
 from ..errors import TokextError
@@ -159,7 +159,7 @@ class Search:
                 last = found
 
     def extensions(self, base: Vocabulary, additions: list[int], protect: CorpusLike) -> None:
-        model, symbols = open_model(base, "tune"), Symbols(base)
+        model, symbols = open_editor(base, "tune"), Symbols(base)
         rules = Rules(base, protect, punctuation=True, join_digits=False)
         learn_pieces(model, rules, symbols, count(symbols, self._training), additions[-1], self._progress)
         if (most := len(model.new)) < additions[-1]:

@@ -8,7 +8,7 @@ import numpy as np
 from ..evaluation.counters import flat
 from ..formats.encoder import Encoder
 from ..training.passages import count_characters
-from ..vocabulary import SPACE, PieceType, PipelineModel, Vocabulary
+from ..vocabulary import SPACE, PieceType, Vocabulary
 
 _SAMPLED_CHARACTERS = 400_000
 _WINDOW = 201
@@ -19,7 +19,8 @@ class Prefixes:
 
     def __init__(self, largest: Vocabulary, texts: list[str]) -> None:
         self._largest = largest
-        if isinstance(largest.model, PipelineModel):
+        if largest.byte_level:
+            self._order = list(range(len(largest)))
             self.smallest = len(largest) - len({left + right for left, right in largest.model.merges})
             return
         learned = [index for index, piece in enumerate(largest.pieces) if piece.type is PieceType.NORMAL]
@@ -51,10 +52,7 @@ class Prefixes:
 
     def cut(self, size: int) -> Vocabulary:
         largest = self._largest
-        if not isinstance(largest.model, PipelineModel):
-            return replace(
-                largest, pieces=tuple(largest.pieces[index] for index in sorted(self._order[:size]))
-            )
-        kept = {piece.text for piece in largest.pieces[:size]}
-        merges = tuple(merge for merge in largest.model.merges if {*merge, "".join(merge)} <= kept)
-        return replace(largest, pieces=largest.pieces[:size], model=replace(largest.model, merges=merges))
+        pieces = tuple(largest.pieces[index] for index in sorted(self._order[:size]))
+        kept = {piece.text for piece in pieces}
+        merges = (merge for merge in largest.model.merges if {*merge, "".join(merge)} <= kept)
+        return replace(largest, pieces=pieces, model=largest.model.with_merges(merges))
