@@ -184,12 +184,3 @@ class Vocabulary:
         model = self.model.with_merges((*self.model.merges, *merges))
         # Added tokens move into the model, because tokenizers silently renumbers one that sits in a gap.
         return replace(self, pieces=(*self.entries, *pieces), model=model)
-
-
-def __getattr__(name: str) -> Any:
-    """The model classes at their former place, until every caller has moved."""
-    if not name.endswith("Model"):
-        raise AttributeError(name)
-    from importlib import import_module
-
-    return getattr(import_module("hf_tokext.formats.readers"), name)

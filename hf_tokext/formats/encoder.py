@@ -89,7 +89,3 @@ class Encoder:
         encoding = self.backend.encode(f"a {self.vocabulary.readable(len(self.vocabulary.pieces) - 1)}")
         inside = [place for place, text in enumerate(encoding.sequence_ids) if text is not None]
         return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
-
-
-def model_engine(vocabulary: Vocabulary, *, one_thread: bool = False) -> Any:
-    return vocabulary.model.open_engine(vocabulary, one_thread)
