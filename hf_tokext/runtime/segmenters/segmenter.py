@@ -20,7 +20,16 @@ _LAST_PAUSE = re.compile(r".*(?:[。！？；]|\s)", re.DOTALL)
 
 
 class Segmenter:
-    """Cuts text into words which, joined, are the text. A run of whitespace is a word of its own."""
+    """Cuts text into words which, joined, are the text. A run of whitespace is a word of its own.
+
+    Args:
+        counts: The words that it was trained on, and how often each occurred.
+        arrays, settings: The weights and options of its method.
+
+    Example:
+        >>> hf_tokext.load_segmenter("jieba")("今天下雨")
+        ['今天', '下雨']
+    """
 
     method = ""
     #: What it imports besides numpy and regex, which come with transformers.
@@ -40,13 +49,27 @@ class Segmenter:
         self.dictionary = Lexicon({})
 
     def starts(self, text: Text) -> np.ndarray:
-        """True at each character that starts a word. The caller enforces `text.must` and `text.never`."""
+        """True at each character that starts a word.
+
+        Args:
+            text: The characters as arrays. The caller enforces `text.must` and `text.never`.
+        """
         raise NotImplementedError
 
     def knows(self, word: str) -> bool:
+        """Whether training or the dictionary gave it a word.
+
+        Args:
+            word: The word.
+        """
         return word in self.lexicon.counts or word in self.dictionary.counts
 
     def with_dictionary(self, counts: Mapping[str, int]) -> Segmenter:
+        """A copy that keeps these words whole.
+
+        Args:
+            counts: Each word with its frequency.
+        """
         other = copy(self)
         other.dictionary = Lexicon({**self.dictionary.counts, **counts})
         return other
@@ -55,7 +78,11 @@ class Segmenter:
         return self.cut([text])[0]
 
     def cut(self, texts: Sequence[str]) -> list[list[str]]:
-        """The words of each text. One call for many texts is far faster than a call for each."""
+        """The words of each text. One call for many texts is far faster than a call for each.
+
+        Args:
+            texts: A list of texts.
+        """
         if isinstance(texts, str):
             raise TypeError("Pass a list of texts, not one string.")
         rows: list[list[str]] = [[] for _ in texts]

@@ -57,12 +57,22 @@ class CallMixin(TokensMixin):
         return self.encode_plus(text, text_pair, *args, **{**options, "only_ids": True})["input_ids"]
 
     def encode_plus(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> BatchEncoding:
+        """Encodes one text or pair, as in transformers 4.
+
+        Args:
+            text, text_pair, *args: As for calling the tokenizer.
+        """
         # Here a list is the tokens of one text, not a batch; the fast class has no such form.
         if not self.is_fast and not options.get("is_split_into_words"):
             options["batched"] = False
         return self(text, text_pair, None, None, *args, **options)
 
     def batch_encode_plus(self, batch_text_or_text_pairs: Any, *args: Any, **options: Any) -> BatchEncoding:
+        """Encodes a batch, as in transformers 4.
+
+        Args:
+            batch_text_or_text_pairs, *args: As for calling the tokenizer.
+        """
         return self(batch_text_or_text_pairs, None, None, None, *args, **options)
 
     def _inputs(
@@ -227,11 +237,21 @@ class CallMixin(TokensMixin):
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
+        """The ids with the special tokens around them.
+
+        Args:
+            token_ids_0, token_ids_1: The ids of a text, and of the second of a pair.
+        """
         return self._layout(token_ids_0, token_ids_1)[0]
 
     def create_token_type_ids_from_sequences(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
+        """0 for each token of the first text's part, and 1 for each of the second's.
+
+        Args:
+            token_ids_0, token_ids_1: The ids of a text, and of the second of a pair.
+        """
         return self._layout(token_ids_0, token_ids_1)[2]
 
     def get_special_tokens_mask(

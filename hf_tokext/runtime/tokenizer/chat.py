@@ -61,22 +61,40 @@ class ChatMixin(CallMixin):
         return super().apply_chat_template(conversation, **options)  # type: ignore[misc]
 
     def get_command(self, token: str) -> int:
+        """The id of a control token.
+
+        Args:
+            token: Its text, or a name that the original has for it, such as `<eos>`.
+        """
         found = self._added.get(self._settings.aliases.get(token, token))
         if found is None:
             raise ValueError(f"{token!r} is not a control token of this tokenizer.")
         return found.id
 
     def get_prefix_tokens(self) -> list[int]:
+        """The ids that go before a text."""
         return self._ids_around_text()[0]
 
     def build_prompt(self, query: str, history: Iterable[tuple[str, str]] | None = None) -> str:
-        """ChatGLM2's prompt."""
+        """ChatGLM2's prompt.
+
+        Args:
+            query: The new question.
+            history: The earlier pairs of question and answer.
+        """
         turns = [(question, f"{answer}\n\n") for question, answer in as_builtins(history) or ()]
         turns.append((query, ""))
         return "".join(f"[Round {n}]\n\n问：{q}\n\n答：{a}" for n, (q, a) in enumerate(turns, start=1))
 
     def build_single_message(self, role: str, metadata: str, message: str, tokenize: bool = True) -> Any:
-        """One ChatGLM3 or GLM-4 message. Its heading and its content are encoded apart."""
+        """One ChatGLM3 or GLM-4 message. Its heading and its content are encoded apart.
+
+        Args:
+            role: system, user, assistant or observation.
+            metadata: The rest of the heading, such as a tool's name.
+            message: The content.
+            tokenize: Whether to return ids, or else text.
+        """
         if role not in _ROLES:
             raise ValueError(f"The role is {role!r}. Use one of {', '.join(_ROLES)}.")
         if not tokenize:
@@ -88,7 +106,13 @@ class ChatMixin(CallMixin):
     def build_chat_input(
         self, query: str, history: Iterable[Mapping[str, Any]] | None = None, role: str = "user"
     ) -> Any:
-        """ChatGLM3's prompt, as torch tensors."""
+        """ChatGLM3's prompt, as torch tensors.
+
+        Args:
+            query: The content of the new message.
+            history: The earlier messages.
+            role: The role of the new message.
+        """
         ids = self.get_prefix_tokens()
         for item in [*(as_builtins(history) or ()), {"role": role, "content": query}]:
             content = item["content"]

@@ -32,7 +32,7 @@ class Decoder(dict):
         self._whitespace = {name: text for text, name in placeholders(settings.max_blank).items()}
         self._spaced: set[int] = set()
         for token in added:
-            if token.special or settings.engine == "tiktoken":
+            if token.special or settings.byte_level:
                 # A word that is also a byte-level piece must go on decoding as that piece.
                 if token.special or token.id >= size:
                     self[token.id] = token.text.encode()
@@ -68,7 +68,7 @@ class Decoder(dict):
         if not self._settings.image_tokens <= index < self._size:
             return b""
         piece = self._piece(int(index))
-        self[index] = to_bytes(piece) if self._settings.engine == "tiktoken" else self._spell(index, piece)
+        self[index] = to_bytes(piece) if self._settings.byte_level else self._spell(index, piece)
         return self[index]
 
     def _spell(self, index: int, piece: str) -> bytes:
@@ -85,7 +85,7 @@ class Decoder(dict):
         try:
             return raw.decode()
         except UnicodeDecodeError:
-            if self._settings.engine == "tiktoken":
+            if self._settings.byte_level:
                 return raw.decode(errors="replace")
             # SentencePiece marks every stray byte, where Python marks every broken character.
             return _STRAY_BYTE.sub("\ufffd", raw.decode(errors="surrogateescape"))

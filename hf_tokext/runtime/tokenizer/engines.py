@@ -200,4 +200,4 @@ class TiktokenEngine:
 
 
 def open_engine(model: bytes, settings: ClassSettings) -> SentencePieceEngine | TiktokenEngine:
-    return (TiktokenEngine if settings.engine == "tiktoken" else SentencePieceEngine)(model, settings)
+    return (TiktokenEngine if settings.byte_level else SentencePieceEngine)(model, settings)

@@ -48,7 +48,7 @@ class GLMTokenizer(ChatMixin, PreTrainedTokenizer, ChatFallback):
         return self._engine.piece(index)
 
     def _native_decoder(self) -> Any:
-        return self._engine.native.decode_bytes if self._settings.engine == "tiktoken" else None
+        return self._engine.native.decode_bytes if self._settings.byte_level else None
 
     def _id_of(self, piece: str) -> int | None:
         return self._engine.index(piece)

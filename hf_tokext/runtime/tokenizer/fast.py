@@ -56,7 +56,7 @@ class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFall
                 f"tokenizers {tokenizers.__version__} ignores {ignored[0]}, and would give wrong ids for "
                 f"this vocabulary. Upgrade transformers{', or pass use_fast=False' if self._model else ''}."
             )
-        if self._settings.engine != "tokenizers":
+        if not self._settings.json_only:
             ids = {text: token.id for text, token in self._added.items()}
             processor = template_processor(self._settings.single, self._settings.pair, ids)
             self._tokenizer.post_processor = load_part("post_processor", processor)
@@ -132,14 +132,14 @@ class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFall
                         del rows[row][place]
 
     def _layout(self, first: list[int], second: list[int] | None) -> tuple[list[int], list[int], list[int]]:
-        if self._settings.engine == "tokenizers":
+        if self._settings.json_only:
             raise NotImplementedError(
                 "This vocabulary's template is in tokenizer.json. Encode the text instead."
             )
         return super()._layout(first, second)
 
     def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
-        if self._settings.engine != "tokenizers":
+        if not self._settings.json_only:
             return super()._decode_rows(rows, skip)
         known = range(len(self))
         rows = [list(filter(known.__contains__, ids)) for ids in rows]

@@ -41,7 +41,7 @@ def class_config(settings: ClassSettings, *, fast: bool) -> dict[str, Any]:
         auto_map = {"AutoTokenizer": [f"{WORD_ENTRY}.WordTokenizer", None]}
         return {"tokenizer_class": "WordTokenizer", "auto_map": auto_map, CONFIG_KEY: settings.stored()}
     # transformers 5 ignores use_fast, so an empty second slot is the only way to choose the exact class.
-    exact_slot = f"{ENTRY}.GLMTokenizer" if settings.engine != "tokenizers" else None
+    exact_slot = f"{ENTRY}.GLMTokenizer" if not settings.json_only else None
     fast_slot = f"{ENTRY}.GLMTokenizerFast" if fast else None
     return {
         "tokenizer_class": "GLMTokenizerFast" if fast else "GLMTokenizer",

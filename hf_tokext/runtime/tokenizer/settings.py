@@ -69,6 +69,16 @@ class ClassSettings:
     #: Other names for control tokens, never recognised in text.
     aliases: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def byte_level(self) -> bool:
+        """Whether the model file's pieces are bytes, which tokens spell in GPT-2's alphabet."""
+        return self.engine == "tiktoken"
+
+    @property
+    def json_only(self) -> bool:
+        """Whether there is no model file, so that tokenizer.json also decides the template and decoding."""
+        return self.engine == "tokenizers"
+
     @classmethod
     def read(cls, stored: dict[str, Any]) -> ClassSettings:
         if stored.get("format") != FORMAT:

@@ -51,7 +51,16 @@ class TextTokenizer:
 
 
 class SPTokenizer:
-    """Plain text to ids and back, with no control token recognised or added."""
+    """Plain text to ids and back, with no control token recognised or added. Get it as `sp_tokenizer`.
+
+    Args:
+        owner, model: The tokenizer, and the bytes of its model file.
+        image_tokens, max_blank: As in the tokenizer's settings.
+
+    Example:
+        >>> hf_tokext.GLMTokenizer.from_pretrained("base").sp_tokenizer.num_image_tokens
+        0
+    """
 
     def __init__(self, owner: Any, model: bytes, image_tokens: int, max_blank: int) -> None:
         self._owner = owner
@@ -64,6 +73,13 @@ class SPTokenizer:
     def encode(
         self, text: str, linebreak: bool = True, whitespaces: bool = True, add_dummy_prefix: bool = True
     ) -> list[int]:
+        """The ids of a text.
+
+        Args:
+            text: Any text.
+            linebreak, whitespaces: Whether newlines, and tabs and spaces, get ChatGLM-6B's pieces.
+            add_dummy_prefix: Whether ChatGLM-6B puts a space first.
+        """
         if self._max_blank:
             lines = text.split("\n")
             if whitespaces:
@@ -77,9 +93,19 @@ class SPTokenizer:
         return [index + self.num_image_tokens for index in ids]
 
     def tokenize(self, text: str, *args: bool, **options: bool) -> list[str]:
+        """The pieces of a text.
+
+        Args:
+            text, *args: As for `encode`.
+        """
         return self._owner.convert_ids_to_tokens(self.encode(text, *args, **options))
 
     def decode(self, text_ids: list[int]) -> str:
+        """The text, without control tokens.
+
+        Args:
+            text_ids: The ids, as `encode` gives them.
+        """
         return self._owner.decode(text_ids, skip_special_tokens=True)
 
     def __getitem__(self, key: int | str) -> int | str:

@@ -54,7 +54,7 @@ class TokensMixin(Members):
         bos, eos = (config.get(role) and str(config[role]) for role in ("bos_token", "eos_token"))
         ends = {name: config.pop(name) for name in ("add_bos_token", "add_eos_token") if name in config}
         # A family's template is what its model was trained on, so only the others obey these flags.
-        if ends and not settings.family and settings.engine != "tokenizers":
+        if ends and not settings.family and not settings.json_only:
             single, pair = plain_templates(
                 bos if ends.get("add_bos_token", settings.single[0] == bos) else None,
                 eos if ends.get("add_eos_token", settings.single[-1] == eos) else None,
@@ -62,9 +62,7 @@ class TokensMixin(Members):
             settings = replace(settings, single=single, pair=pair)
         self._settings = settings
         # Kept in memory, so that a save works after the folder is gone.
-        self._model = (
-            Path(vocab_file).read_bytes() if vocab_file and settings.engine != "tokenizers" else None
-        )
+        self._model = Path(vocab_file).read_bytes() if vocab_file and not settings.json_only else None
         entries = config.pop("added_tokens_decoder", {})
         tokens = (AddedToken.read(index, entry) for index, entry in entries.items())
         self._added = {token.text: token for token in tokens}
