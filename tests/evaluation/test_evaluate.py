@@ -148,7 +148,7 @@ def test_parity(toy, tmp_path):
 
 
 def test_score_and_bands():
-    metrics = {name: None for ends in health.ENDS.values() for name in ends}
+    metrics = {name: None for ends in health.SCALES.values() for name in ends}
     metrics.update(bytes_per_token=3.5, unk_rate=0.2, boundary_f1=0.9)
     assert health.score(metrics)["score"] == pytest.approx((0.30 * (0.5 + 0) / 2 + 0.25 * 0.8) / 0.55)
     assert health.band({"中": 3, "a": 1, " ": 9}) == pytest.approx(
