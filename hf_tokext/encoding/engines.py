@@ -88,8 +88,11 @@ def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     if converts and model.byte_fallback:
         yield "gigatoken", partial(_converted, _Gigatoken, vocabulary, native)
     if model.algorithm == "bpe" and engine.glued:
-        verbatim = partial(_sentencepiece, engine.verbatim, 0)
-        yield "sentencepiece-words", partial(WordCache, verbatim, engine.glued, prefix=model.dummy_prefix)
+        words = partial(_sentencepiece, engine.verbatim, 0)
+        yield (
+            "sentencepiece-words",
+            partial(WordCache, words, native, engine.glued, prefix=model.dummy_prefix),
+        )
     yield "sentencepiece", lambda: native
     if converts:
         yield "tokenizers", partial(_converted, _tokenizers, vocabulary, native)
@@ -108,7 +111,7 @@ def _for_tokenizers(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     if model.algorithm == "bpe" and model.byte_level and not model.pipeline["normalizer"]:
         yield "gigatoken", partial(_converted, _Gigatoken, exact.vocabulary, native)
     if model.byte_level and _splits_at_spaces(model.pipeline):
-        yield "tokenizers-words", partial(WordCache, native, _WHITESPACE, prefix=False)
+        yield "tokenizers-words", partial(WordCache, native, native, _WHITESPACE, prefix=False)
     yield "tokenizers", lambda: native
 
 

@@ -62,11 +62,12 @@ class NewCharacters:
     def __call__(self, texts: Texts) -> np.ndarray:
         data, offsets = as_numpy(texts)
         points = np.frombuffer(data[data >= 0x80].tobytes().decode().encode("utf-32-le"), np.uint32)
-        self._compare(np.unique(points[self._status.take(points) == _UNSEEN]))
         found = np.zeros(len(texts), bool)
-        if (disputed := self._status.take(points) == _DISPUTED).any():
+        if (self._status.take(points) != _AGREED).any():
+            self._compare(np.unique(points[self._status[points] == _UNSEEN]))
             # Each character in `points` has one UTF-8 lead byte in `data`.
-            found[np.searchsorted(offsets, np.flatnonzero(data >= 0xC2)[disputed], "right") - 1] = True
+            disputed = np.flatnonzero(data >= 0xC2)[self._status[points] == _DISPUTED]
+            found[np.searchsorted(offsets, disputed, "right") - 1] = True
         return found
 
     def _compare(self, points: np.ndarray) -> None:

@@ -15,13 +15,13 @@ _LONGEST_CACHED = 48
 
 
 class WordCache:
-    """`engine` must give a word the ids that it has inside a text. A word starts at any space that does not
-    follow one of `glued`. `prefix` puts a space before each text.
+    """`engine` must give a word the ids that it has inside a text. `whole` encodes text with few spaces.
+
+    A word starts at any space that does not follow one of `glued`. `prefix` puts a space before each text.
     """
 
-    def __init__(self, engine: Engine, glued: str, *, prefix: bool) -> None:
-        self._engine = engine
-        self._prefix = prefix
+    def __init__(self, engine: Engine, whole: Engine, glued: str, *, prefix: bool) -> None:
+        self._engine, self._whole, self._prefix = engine, whole, prefix
         # Only a character's last byte is looked at. That may miss a word boundary, but never invents one.
         self._ends_word = np.ones(256, bool)
         self._ends_word[[character.encode()[-1] for character in glued]] = False
@@ -30,6 +30,9 @@ class WordCache:
 
     def __call__(self, texts: Texts) -> Rows:
         data, offsets = as_numpy(texts)
+        # Text with few spaces, such as Chinese, has too few repeated words to repay the splitting.
+        if np.count_nonzero(data == ord(" ")) * _LONGEST_CACHED < len(data):
+            return self._whole(texts)
         if self._prefix:
             filled = np.diff(offsets) > 0
             data, offsets = np.insert(data, offsets[:-1][filled], ord(" ")), offsets + offsets_of(filled)

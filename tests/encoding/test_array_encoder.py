@@ -10,6 +10,8 @@ from hf_tokext.encoding import array_encoder, engine_choice, long_documents
 from hf_tokext.encoding.arrays import rows_from_lists
 from hf_tokext.encoding.engine_choice import Chooser
 from hf_tokext.encoding.engines import GIGATOKEN_CACHE_BYTES, list_engine
+from hf_tokext.encoding.fallback import NewCharacters
+from hf_tokext.encoding.word_cache import WordCache
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from tests.encoding.support import documents, engines, exact_ids
@@ -105,6 +107,22 @@ def test_the_first_engine_runs_until_it_differs_and_then_the_next(tiny, monkeypa
     for text in ("early", "too late", "after"):
         assert chooser.encode(pa.array([text], pa.large_string())).to_pylist() == exact.encode([text])
     assert (chooser.rejected, chooser.used) == ({"first"}, {"first": 5, "second": 13})
+
+
+def test_only_text_with_spaces_goes_through_the_word_cache():
+    words, whole = (list_engine(lambda batch, n=n: [[n]] * len(batch)) for n in (1, 2))
+    cache = WordCache(words, whole, " ", prefix=False)
+    assert cache(pa.array(["a b a"], pa.large_string())).to_pylist() == [[1, 1, 1]]
+    assert cache(pa.array(["天气" * 20 + " a"], pa.large_string())).to_pylist() == [[2]]
+
+
+def test_texts_with_a_character_that_two_engines_dispute_are_found():
+    first, second = (list_engine(lambda batch, c=c: [[int(c in t)] for t in batch]) for c in "\U00011f04\0")
+    find = NewCharacters(first, second)
+    texts = pa.array(["é好", "", "好\U00011f04", "😊a", "\U00011f04"], pa.large_string())
+    assert find(texts).tolist() == [False, False, True, False, True]
+    assert find(texts[3:]).tolist() == [False, True]
+    assert not find(texts[:2]).any()
 
 
 def test_an_engine_that_fails_the_traps_never_runs(tiny):
