@@ -16,12 +16,11 @@ import pytest
 
 import hf_tokext
 import hf_tokext.cluster
+from tests.docs.stand_ins import ROOT
 
 INPUTS = ["zh.txt", "en.txt", "labelled.txt", "base", "other", "model"]
 PUBLIC = {name: getattr(hf_tokext, name) for name in hf_tokext.__all__} | {
-    f"cluster.{name}": value
-    for name, value in vars(hf_tokext.cluster).items()
-    if name in getattr(hf_tokext.cluster, "__all__", ["CountStep", "EncodeStep", "GatherStep"])
+    f"cluster.{name}": getattr(hf_tokext.cluster, name) for name in hf_tokext.cluster.__all__
 }
 
 
@@ -31,9 +30,8 @@ def is_ours(cls):
 
 def is_result(value):
     """Users receive results and errors, and do not construct them."""
-    return inspect.isclass(value) and (
-        dataclasses.is_dataclass(value) or issubclass(value, tuple | Exception)
-    )
+    returned = tuple | Exception | hf_tokext.Segmenter | hf_tokext.SPTokenizer
+    return inspect.isclass(value) and (dataclasses.is_dataclass(value) or issubclass(value, returned))
 
 
 def methods(cls):
@@ -87,3 +85,18 @@ def test_the_example_runs(name, provide):
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     assert not runner.run(example, out=report.append).failed, "".join(report)
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_the_docstring_is_complete(name):
+    value = DOCUMENTED[name]
+    assert docstring(value), f"{name} has no docstring"
+    if not is_result(value):
+        assert not undocumented_arguments(value), f"{name} leaves these out of `Args:`"
+        if name in PUBLIC:
+            assert re.search(r"Examples?:\n\s*>>>", docstring(value)), f"{name} has no `Example:`"
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = re.findall(r"`([\w.]+)[`(]", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert not set(PUBLIC) - set(listed)
