@@ -75,7 +75,7 @@ def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> Written:
             file.write(ids.astype(dtype, copy=False).data)
             lengths.append(np.diff(offsets).astype("<i4"))
             tokens += len(ids)
-        file.writelines(lengths)
+        file.writelines(chunk.data for chunk in lengths)
     return _describe(path, sum(map(len, lengths)), tokens)
 
 
@@ -98,7 +98,7 @@ def write_packed(
 
 def write_bin(path: Path, parts: Sequence[Part], rows: int, tokens: int, dtype: str) -> Written:
     with replacing(path) as file:
-        file.writelines(_ids(parts, 0, tokens, dtype))
+        file.writelines(ids.data for ids in _ids(parts, 0, tokens, dtype))
     return _describe(path, rows, tokens)
 
 
@@ -113,7 +113,7 @@ def write_idx(path: Path, parts: Sequence[Part], rows: int, pack: int | None, dt
 
     with replacing(path) as file:
         file.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, _MEGATRON_TYPES[dtype], rows, rows + 1))
-        file.writelines(lengths())
+        file.writelines(chunk.data for chunk in lengths())
         position = 0
         for chunk in lengths():
             offsets = position + offsets_of(chunk) * width
