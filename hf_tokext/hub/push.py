@@ -27,8 +27,8 @@ from ..folders.filenames import (
     TOKENIZER_FILES,
     WORD_CODE_FILES,
     declared_rows,
-    tokenizer_files,
 )
+from ..folders.own_files import own_tokenizer_files
 from ..folders.portability import code_slots
 from ..folders.read import read_vocabulary
 from ..progress import Progress, silent
@@ -214,7 +214,7 @@ def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[
     }
     if with_model and not any(map(_WEIGHTS.fullmatch, model)):
         raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
-    names = {path.relative_to(folder).as_posix() for path in tokenizer_files(folder)}
+    names = {path.relative_to(folder).as_posix() for path in own_tokenizer_files(folder)}
     names |= model | set(filter(_CARD_AND_LICENCE.fullmatch, visible))
     config = read_json(folder / CONFIG_FILE)
     if code_slots(config) and CONFIG_KEY not in config:

@@ -274,3 +274,8 @@ def test_the_token_is_stored_nowhere(hub, folder, tmp_path):
     push(folder, REPO)
     written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in data for data in [*written, *hub.repos[REPO].files().values()])
+
+
+def test_a_term_list_named_like_a_vocabulary_is_not_uploaded(hub, folder):
+    (folder / "vocab.txt").write_text("a private term\n")
+    assert "vocab.txt" in push(folder, "me/tok", dry_run=True).left_out
