@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..configs import CONFIGS
-from ..vocabulary import PipelineModel, RanksModel, Vocabulary
-from .pipeline import steps
+from ..vocabulary import Vocabulary
+from .tokenizer_json import steps
 
 
 class PreTokenizer(NamedTuple):
@@ -36,18 +36,15 @@ def find_pre_tokenizer(vocabulary: Vocabulary) -> PreTokenizer | None:
 
 
 def ignores_merges(vocabulary: Vocabulary) -> bool:
-    model = vocabulary.model
-    if isinstance(model, PipelineModel):
-        return bool(model.pipeline["model"].get("ignore_merges"))
-    return isinstance(model, RanksModel)
+    return "ignore_merges" in vocabulary.model.needed_flags()
 
 
 def split_patterns(vocabulary: Vocabulary) -> tuple[str, ...] | None:
     """The patterns that cut the text in turn, or None if a step does more than that."""
     model = vocabulary.model
-    if isinstance(model, RanksModel):
+    if model.pattern:
         return (model.pattern,)
-    if not (isinstance(model, PipelineModel) and model.byte_level):
+    if not (model.pipeline and model.byte_level):
         return None
     patterns: list[str] = []
     for step in steps(model.pipeline["pre_tokenizer"]):
