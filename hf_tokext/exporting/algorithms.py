@@ -1,0 +1,201 @@
+"""Chooses the algorithm of llama.cpp that gives a vocabulary's ids, or says why none does."""
+
+from base64 import b64decode
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..errors import TokextError
+from ..formats.bytelevel import to_bytes
+from ..formats.llama_cpp import PreTokenizer, find_pre_tokenizer, ignores_merges, split_patterns
+from ..formats.pipeline import PipelineModel
+from ..formats.tokenizer_json import steps
+from ..formats.unreachable import unreachable
+from ..vocabulary import SPACE, Vocabulary
+
+_ELSEWHERE = "Serve this model with transformers or vLLM"
+_RETRAIN = f"{_ELSEWHERE}, or train a tokenizer with --algorithm bpe."
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    #: Metadata, by what follows "tokenizer.ggml." in its keys.
+    entries: Mapping[str, Any]
+    #: The score of each piece, where the algorithm needs scores.
+    scores: list[float] | None = None
+    #: How llama.cpp spells an ordinary piece.
+    spell: Callable[[str], str] = str
+    #: Whether the folder composes text to NFC, which llama.cpp leaves to its caller.
+    needs_nfc: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def choose_algorithm(vocabulary: Vocabulary) -> Algorithm:
+    model = vocabulary.model
+    if vocabulary.conventions.behaviour.get("max_blank"):
+        raise TokextError(f"llama.cpp cannot turn whitespace into <n> and <|blank_N|>. {_RETRAIN}")
+    options = model.pipeline.get("model", {})
+    if model.algorithm == "bpe":
+        if marker := options.get("continuing_subword_prefix") or options.get("end_of_word_suffix"):
+            raise TokextError(f"llama.cpp's BPE cannot mark parts of words with {marker!r}. {_RETRAIN}")
+        return _byte_level_bpe(vocabulary) if model.byte_level else _sentencepiece_bpe(vocabulary)
+    if model.algorithm == "unigram":
+        return _unigram(vocabulary)
+    if model.algorithm == "wordpiece":
+        return _wordpiece(vocabulary)
+    raise TokextError(f"llama.cpp has no {model.algorithm} tokenizer. {_RETRAIN}")
+
+
+def _steps(vocabulary: Vocabulary, *parts: str) -> list[dict[str, Any]]:
+    return [step for part in parts for step in steps(vocabulary.model.pipeline.get(part))]
+
+
+def _unfollowed(step: Mapping[str, Any]) -> TokextError:
+    return TokextError(f"llama.cpp cannot follow the {step['type']} step of its tokenizer.json. {_RETRAIN}")
+
+
+def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
+    normalizers = _steps(vocabulary, "normalizer")
+    for step in normalizers:
+        if step["type"] != "NFC":
+            raise _unfollowed(step)
+    known = find_pre_tokenizer(vocabulary)
+    if known is None:
+        patterns = split_patterns(vocabulary)
+        shown = f" {' then '.join(map(repr, patterns))}" if patterns else ""
+        raise TokextError(
+            f"llama.cpp knows split patterns only by name, and has none for this one{shown}. Extend the base "
+            f"with --boundaries base, or train with --algorithm bpe or without a preset. "
+            f"{_ELSEWHERE} as it is."
+        )
+    merges = vocabulary.model.merges or _derived_merges(vocabulary)
+    if known.ignore_merges != ignores_merges(vocabulary):
+        _refuse_unmerged_words(vocabulary, merges, known)
+    # llama.cpp demands a list of merges, and gguf cannot write an empty one. No text holds this pair.
+    listed = [f"{left} {right}" for left, right in merges] or ["\0 \0"]
+    return Algorithm(
+        {"model": "gpt2", "pre": known.name, "merges": listed},
+        needs_nfc=bool(normalizers),
+        notes=[f"With the pattern {known.name}, {known.caution}."] if known.caution else [],
+    )
+
+
+def _derived_merges(vocabulary: Vocabulary) -> tuple[tuple[str, str], ...]:
+    listed = vocabulary.model.json_parts(vocabulary)["model"]["merges"]
+    return tuple((left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in listed))
+
+
+def _refuse_unmerged_words(
+    vocabulary: Vocabulary, merges: tuple[tuple[str, str], ...], known: PreTokenizer
+) -> None:
+    """`ignore_merges` changes the ids only of a word that is a piece which its own merges do not reach."""
+    from tokenizers import Regex, pre_tokenizers
+
+    pipeline = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
+    merging = PipelineModel("bpe", pipeline | {"model": {"type": "BPE"}}, merges, byte_level=True)
+    splitter = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(p), "isolated") for p in known.splits])
+    for index in unreachable(replace(vocabulary, model=merging)):
+        word = to_bytes(vocabulary.pieces[index].text).decode(errors="replace")
+        if "\ufffd" not in word and len(splitter.pre_tokenize_str(word)) == 1:
+            raise TokextError(
+                f"the merges do not reach the piece {word!r}, and llama.cpp's pattern {known.name} "
+                f"{'takes it whole' if known.ignore_merges else 'cannot take it whole'}, unlike the folder. "
+                f"{_ELSEWHERE}."
+            )
+
+
+@dataclass
+class _Spacing:
+    """What SentencePiece does to a text before it looks for pieces."""
+
+    charsmap: bytes
+    dummy_prefix: bool
+    collapses_spaces: bool
+
+
+def _spacing(vocabulary: Vocabulary) -> _Spacing:
+    """From the model file's settings, or from the steps by which a tokenizer.json imitates them."""
+    model = vocabulary.model
+    spacing = _Spacing(getattr(model, "charsmap", b""), model.dummy_prefix, model.collapses_spaces)
+    marks_spaces = not model.pipeline
+    for step in _steps(vocabulary, "normalizer", "pre_tokenizer"):
+        kind, pattern = step["type"], next(iter(step.get("pattern", {}).values()), None)
+        if kind == "Precompiled":
+            spacing.charsmap = b64decode(step["precompiled_charsmap"] or "")
+        elif kind == "Prepend" and step["prepend"] == SPACE:
+            spacing.dummy_prefix = True
+        elif kind == "Replace" and (pattern, step["content"]) == (" ", SPACE):
+            marks_spaces = True
+        elif kind == "Metaspace" and step["replacement"] == SPACE and _may_split(vocabulary, step):
+            marks_spaces = True
+            prepends = step.get("add_prefix_space", True) and step.get("prepend_scheme") != "never"
+            spacing.dummy_prefix |= prepends
+        elif kind in ("WhitespaceSplit", "Strip") or (kind == "Replace" and pattern in (" {2,}", "  +")):
+            spacing.collapses_spaces = True
+        # Gemma splits at spaces after it has replaced them all, which does nothing.
+        elif not (kind == "Split" and pattern == " " and marks_spaces):
+            raise _unfollowed(step)
+    if not marks_spaces:
+        raise TokextError(f"llama.cpp writes each space as {SPACE}, and this tokenizer does not. {_RETRAIN}")
+    return spacing
+
+
+def _may_split(vocabulary: Vocabulary, metaspace: Mapping[str, Any]) -> bool:
+    """llama.cpp does not split before each space, which matters only if a piece has one inside."""
+    return not metaspace.get("split", True) or not any(SPACE in t[1:] for t in vocabulary.ordinary_scores())
+
+
+def _sentencepiece_bpe(vocabulary: Vocabulary) -> Algorithm:
+    model, spacing = vocabulary.model, _spacing(vocabulary)
+    if spacing.charsmap or spacing.collapses_spaces:
+        change = "folds characters, as NFKC does" if spacing.charsmap else "removes repeated spaces"
+        raise TokextError(f"its normaliser {change}, and llama.cpp's BPE cannot. {_RETRAIN}")
+    if not model.byte_fallback:
+        raise TokextError(
+            f"it has no byte fallback, so llama.cpp would crash on an unknown character. {_RETRAIN}"
+        )
+    scores = [piece.score for piece in vocabulary.pieces]
+    if model.pipeline:
+        # llama.cpp merges by score, so each piece gets the rank of its first merge.
+        ranks = {left + right: rank for rank, (left, right) in reversed([*enumerate(model.merges)])}
+        scores = [-float(ranks.get(piece.text, len(model.merges))) for piece in vocabulary.pieces]
+    return Algorithm({"model": "llama", "pre": "default", "add_space_prefix": spacing.dummy_prefix}, scores)
+
+
+def _unigram(vocabulary: Vocabulary) -> Algorithm:
+    if vocabulary.model.byte_fallback:
+        raise TokextError(f"llama.cpp's Unigram has no byte fallback, and this one needs it. {_RETRAIN}")
+    spacing = _spacing(vocabulary)
+    entries = {
+        "model": "t5",
+        "pre": "default",
+        "add_space_prefix": spacing.dummy_prefix,
+        "remove_extra_whitespaces": spacing.collapses_spaces,
+        **({"precompiled_charsmap": spacing.charsmap} if spacing.charsmap else {}),
+    }
+    marks = "llama.cpp folds a letter with a combining mark as SentencePiece does, which tokenizers may not."
+    notes = [marks] if spacing.charsmap and vocabulary.model.pipeline else []
+    return Algorithm(entries, [float(piece.score) for piece in vocabulary.pieces], notes=notes)
+
+
+def _wordpiece(vocabulary: Vocabulary) -> Algorithm:
+    found = _steps(vocabulary, "normalizer", "pre_tokenizer")
+    if [step["type"] for step in found] != ["BertNormalizer", "BertPreTokenizer"]:
+        raise TokextError(f"llama.cpp's WordPiece follows only BERT's own steps. {_RETRAIN}")
+    normalizer = found[0]
+    if not (normalizer["clean_text"] and normalizer["handle_chinese_chars"]):
+        raise _unfollowed(normalizer)
+    lowercase, strips = normalizer["lowercase"], normalizer["strip_accents"]
+    strips = lowercase if strips is None else strips
+    entries = {"model": "bert", "pre": "default", "normalizer.lowercase": lowercase}
+    prefix = vocabulary.model.pipeline["model"].get("continuing_subword_prefix", "##")
+    older = "Builds of llama.cpp up to b9222 lowercase all text and strip its accents, unlike this tokenizer."
+    korean = "In stripping accents, llama.cpp keeps only the first letter of each Korean syllable."
+    return Algorithm(
+        entries | {"normalizer.strip_accents": strips},
+        # llama.cpp marks the pieces that start a word, not those that continue one.
+        spell=lambda text: (
+            text[len(prefix) :] if text.startswith(prefix) and text != prefix else SPACE + text
+        ),
+        notes=[korean] if lowercase and strips else [older],
+    )

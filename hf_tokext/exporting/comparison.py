@@ -1,0 +1,102 @@
+"""Compares the ids that llama-tokenize gives from a GGUF file with the folder's own."""
+
+import json
+import subprocess
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from ..errors import TokextError
+from ..formats.encoder import Encoder
+from ..formats.exactness import probes
+from ..vocabulary import PieceType
+from .algorithms import Algorithm
+from .tokenizer_metadata import TokenizerMetadata
+
+PROGRAM = "llama-tokenize"
+_PROBED_PIECES, _PROBED_TOKENS = 4000, 300
+# llama.cpp's time grows with the square of the number of control tokens in a prompt.
+_TEXTS_IN_A_RUN = 4000
+
+
+class Comparison:
+    """Each run of the program loads the vocabulary, so many texts go into one prompt.
+
+    A control token stands between them, since both sides encode what lies between two of those on its own.
+    """
+
+    def __init__(
+        self, program: str, file: Path, encoder: Encoder, metadata: TokenizerMetadata, algorithm: Algorithm
+    ) -> None:
+        self._program, self._file, self._encoder, self._metadata = program, file, encoder, metadata
+        self._algorithm = algorithm
+        types = metadata.get("token_type")
+        added = [t for t in encoder.vocabulary.added if t.id < len(types) and types[t.id] != PieceType.NORMAL]
+        self._added = [token for token in added if token.text not in metadata.inexact_tokens]
+        self._separator = next((t for t in self._added if types[t.id] == PieceType.CONTROL), None)
+        self.texts = self.tokens = 0
+        #: How many texts had to be composed to NFC for llama.cpp.
+        self.composed = 0
+
+    def compare_probes(self) -> None:
+        """The texts of `check`, and the added tokens among words and spaces."""
+        texts = probes(self._encoder.vocabulary, most_pieces=_PROBED_PIECES)
+        texts = [text for text in texts if not any(token in text for token in self._metadata.inexact_tokens)]
+        sample = self._added[:: len(self._added) // _PROBED_TOKENS + 1]
+        self.compare([*texts, *(f"a{token.text}b {token.text}\n中" for token in sample)])
+        self.composed = 0
+
+    def compare(self, texts: list[str]) -> None:
+        for start in range(0, len(texts), _TEXTS_IN_A_RUN):
+            self._compare_in_one_run(texts[start : start + _TEXTS_IN_A_RUN])
+        self.texts += len(texts)
+
+    def _compare_in_one_run(self, texts: list[str]) -> None:
+        glue, between = (self._separator.text, [self._separator.id]) if self._separator else ("", [])
+        texts = texts if self._separator else ["\n".join(texts)]
+        rows = self._encoder.encode(texts)
+        if self._algorithm.needs_nfc:
+            self.composed += sum(not unicodedata.is_normalized("NFC", text) for text in texts)
+            texts = [unicodedata.normalize("NFC", text) for text in texts]
+        before, after = self._metadata.ends
+        found = self._run("".join(text + glue for text in texts))
+        # The program adds the last token only where it adds a first one.
+        rows = [before, *(row + between for row in rows), after if before else []]
+        if found != list(chain.from_iterable(rows)):
+            raise self._difference(rows, found)
+        self.tokens += len(found) - len(between) * len(texts)
+
+    def _run(self, prompt: str) -> list[int]:
+        command = [self._program, "--model", str(self._file), "--stdin", "--ids", "--no-escape"]
+        try:
+            run = subprocess.run(command, input=prompt.encode(), capture_output=True)
+            if run.returncode == 0:
+                return list(json.loads(run.stdout))
+            cause = _last_error(run.stderr.decode(errors="replace").splitlines())
+        except (OSError, TypeError, ValueError) as error:
+            cause = str(error)
+        raise TokextError(
+            f"{self._program} failed on the new file ({cause}), so nothing was written. Update llama.cpp."
+        )
+
+    def _difference(self, rows: list[list[int]], found: list[int]) -> TokextError:
+        wanted = list(chain.from_iterable(rows))
+        pairs = enumerate(zip(wanted, found, strict=False))
+        place = next((place for place, (a, b) in pairs if a != b), min(len(wanted), len(found)))
+        ours, theirs = ([*self._spelled(ids[max(place - 2, 0) : place + 4])] for ids in (wanted, found))
+        advice = " ".join(self._algorithm.notes)
+        return TokextError(
+            f"llama.cpp gives other ids than the folder, so nothing was written. The folder cuts {ours}, and "
+            f"llama.cpp {theirs}. {advice + ' ' if advice else ''}Try a newer llama.cpp, or serve this model "
+            "with transformers or vLLM."
+        )
+
+    def _spelled(self, ids: Iterable[int]) -> Iterator[str]:
+        vocabulary = self._encoder.vocabulary
+        return (vocabulary.readable(index) if 0 <= index < len(vocabulary) else str(index) for index in ids)
+
+
+def _last_error(lines: list[str]) -> str:
+    errors = [line for line in lines if "error" in line.lower() or "what()" in line]
+    return next(iter(errors or lines[::-1]), "no message").strip()

@@ -1,0 +1,45 @@
+"""A program: converter_hook.py CONVERTER ARGUMENT..., with the tokenizer's metadata as JSON on its input.
+
+It runs llama.cpp's converter without the step that reads a tokenizer, and so without the hash by which that
+step refuses a changed one. It changes nothing in the checkout, and imports nothing of ours.
+"""
+
+import json
+import os
+import runpy
+import sys
+from typing import Any
+
+
+def main() -> None:
+    metadata = json.load(sys.stdin)
+    del sys.argv[0]
+    sys.path[0] = os.path.dirname(sys.argv[0])
+    converter = runpy.run_path(sys.argv[0])
+    gguf = converter["gguf"]
+    # Checkouts from before April 2025 use the shorter name.
+    model_class = converter.get("ModelBase") or converter["Model"]
+    initialise, write_header = model_class.__init__, gguf.GGUFWriter.write_header_to_file
+
+    def initialise_without_tokenizer(model: Any, *arguments: Any, **options: Any) -> None:
+        # On the instance, these override the methods of every architecture's class.
+        model.set_vocab = lambda: None
+        model.get_vocab_base_pre = lambda tokenizer: "default"
+        initialise(model, *arguments, **options)
+
+    def write_header_with_tokenizer(writer: Any, *arguments: Any, **options: Any) -> None:
+        theirs = {key: entry for key, entry in writer.kv_data[0].items() if not key.startswith("tokenizer.")}
+        writer.kv_data[0].clear()
+        for key, (value, kind) in metadata.items():
+            content = bytes(value) if key.endswith("charsmap") else value
+            writer.add_key_value(key, content, gguf.GGUFValueType(kind))
+        writer.kv_data[0].update(theirs)
+        write_header(writer, *arguments, **options)
+
+    model_class.__init__ = initialise_without_tokenizer
+    gguf.GGUFWriter.write_header_to_file = write_header_with_tokenizer
+    converter["main"]()
+
+
+if __name__ == "__main__":
+    main()

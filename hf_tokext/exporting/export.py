@@ -1,0 +1,121 @@
+"""Writes a tokenizer, alone or with its model, as a GGUF file that gives the same ids in llama.cpp."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..corpus import CorpusLike, as_corpus
+from ..errors import TokextError
+from ..extras import require
+from ..folders.locate import Source, locate
+from ..folders.read import blamed_on, read_vocabulary
+from ..formats.encoder import Encoder
+from ..progress import Progress, silent
+from .algorithms import choose_algorithm
+from .gguf_output import GgufOutput
+
+_CHARACTERS_IN_A_RUN = 4 << 20
+
+
+@dataclass(frozen=True)
+class Export:
+    """The result of `export`."""
+
+    path: Path
+    #: The tokens in the file, with a placeholder for each spare row of the model.
+    size: int
+    #: llama.cpp's names for the algorithm, such as "gpt2", and for the split pattern, such as "qwen2".
+    algorithm: str
+    pre_tokenizer: str
+    #: The number of tensors in the file, and the names of those that replace or join a base file's.
+    tensors: int
+    replaced: tuple[str, ...]
+    #: What llama-tokenize gave the folder's ids for. Both are 0 where it is not on the path.
+    compared_texts: int
+    compared_tokens: int
+    notes: tuple[str, ...]
+
+
+def export(
+    folder: Source,
+    output: str | os.PathLike[str],
+    *,
+    base_gguf: str | os.PathLike[str] | None = None,
+    llama_cpp: str | os.PathLike[str] | None = None,
+    corpus: CorpusLike | None = None,
+    family: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Export:
+    """Write a GGUF file for llama.cpp. Without `base_gguf` or `llama_cpp`, it holds the vocabulary alone.
+
+    Where llama-tokenize is on the path, the file is written only if it gives the folder's ids there.
+
+    Args:
+        folder: A model's folder, such as `adapt` writes. For the vocabulary alone, any tokenizer.
+        output: The file to write.
+        base_gguf: The GGUF file of the model that was adapted, quantised or not. Its vocabulary and its
+            tensors with a row for each token are replaced, and the others are copied.
+        llama_cpp: A checkout of llama.cpp, whose converter is run for the weights. For fine-tuned models.
+        corpus: More text on which to compare the ids.
+        family: The tokenizer's family, where its files do not tell.
+        overwrite: Replace a file that an earlier export wrote.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> hf_tokext.export("model", "vocabulary.gguf").tensors
+        0
+    """
+    if base_gguf is not None and llama_cpp is not None:
+        raise TokextError("--base-gguf and --llama-cpp are two sources for the same weights. Pass one.")
+    require("gguf", extra="gguf", purpose="export")
+    from .base_model import read_base
+    from .comparison import PROGRAM, Comparison
+    from .converter import find_converter
+    from .routes import write_by_converter, write_from_base, write_vocabulary
+
+    texts = None if corpus is None else as_corpus(corpus)
+    converter = None if llama_cpp is None else find_converter(llama_cpp)
+    path = locate(folder)
+    # An earlier export may lie in the folder.
+    files = [file for file in path.glob("*") if file.is_file() and file.suffix != ".gguf"]
+    target = GgufOutput(output, overwrite, [files or path, base_gguf, texts])
+    with target, target.staging() as stage:
+        base = None if base_gguf is None else read_base(Path(os.path.expanduser(base_gguf)))
+        vocabulary = read_vocabulary(path, family=family, words=True)
+        with blamed_on(folder):
+            algorithm, encoder = choose_algorithm(vocabulary), Encoder(vocabulary, controls=True)
+            if base:
+                written = write_from_base(stage, path, encoder, algorithm, base, progress)
+            elif converter:
+                written = write_by_converter(stage, path, encoder, algorithm, converter, progress)
+            else:
+                written = write_vocabulary(stage, path, encoder, algorithm)
+        target.complete_mark()
+
+        notes, compared = [*written.tokenizer.notes, *written.notes], (0, 0)
+        composed = 0
+        if program := shutil.which(PROGRAM):
+            progress("Comparing the ids", 0, None)
+            comparison = Comparison(program, stage, encoder, written.tokenizer, algorithm)
+            comparison.compare_probes()
+            for batch in texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ():
+                comparison.compare(batch)
+            compared, composed = (comparison.texts, comparison.tokens), comparison.composed
+        else:
+            notes.append(f"The file was not compared with the folder: {PROGRAM} is not on the path.")
+        if algorithm.needs_nfc:
+            notes.append(_about_nfc(composed))
+        target.publish()
+    get = written.tokenizer.get
+    names = get("model"), get("pre")
+    return Export(
+        target.shown, len(get("tokens")), *names, written.tensors, written.replaced, *compared, tuple(notes)
+    )
+
+
+def _about_nfc(composed: int) -> str:
+    note = "The folder composes text to Unicode's NFC, and llama.cpp does not, for the base model either."
+    found = f" The corpus has other text in {composed:,} of its documents, which were compared in NFC."
+    return f"{note}{found if composed else ''} Compose prompts before you send them."

@@ -1,0 +1,195 @@
+"""Reads the header of a GGUF file, and writes a file whose tensors arrive in parts."""
+
+import math
+import mmap
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFReader, GGUFValueType, GGUFWriter
+from gguf import GGMLQuantizationType as TensorType
+
+from ..errors import TokextError
+from ..progress import Progress
+
+ARCHITECTURE, _ALIGNMENT = "general.architecture", "general.alignment"
+_COPIED_BYTES = 4 << 20
+
+
+class Value(NamedTuple):
+    """One entry of the metadata. An array has an `item_type`."""
+
+    value: Any
+    type: GGUFValueType
+    item_type: GGUFValueType | None = None
+
+
+def value_of(value: Any) -> Value:
+    """With the types that llama.cpp expects of a tokenizer's entries: a lone integer is unsigned."""
+    kind = GGUFValueType.get_type(value)
+    if isinstance(value, bytes):
+        return Value(list(value), GGUFValueType.ARRAY, GGUFValueType.UINT8)
+    if kind == GGUFValueType.ARRAY:
+        return Value(value, kind, GGUFValueType.get_type(value[0]))
+    return Value(value, GGUFValueType.UINT32 if kind == GGUFValueType.INT32 else kind)
+
+
+def size_in_bytes(shape: Sequence[int], kind: TensorType) -> int:
+    block_size, block_bytes = GGML_QUANT_SIZES[kind]
+    return math.prod(shape) // block_size * block_bytes
+
+
+class Tensor(NamedTuple):
+    """A tensor to write. `shape` is in numpy's order, and `parts` yields its bytes."""
+
+    name: str
+    shape: tuple[int, ...]
+    type: TensorType
+    parts: Callable[[], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    path: Path
+    offset: int
+    name: str
+    shape: tuple[int, ...]
+    type: TensorType
+
+    def rows(self, row_count: int) -> np.ndarray:
+        """The bytes, mapped. The pages that are read count as memory until the array is dropped."""
+        shape = (row_count, size_in_bytes(self.shape, self.type) // row_count)
+        return np.asarray(np.memmap(self.path, np.uint8, "r", self.offset, shape))
+
+    def copy(self) -> Tensor:
+        return Tensor(self.name, self.shape, self.type, self._parts)
+
+    def _parts(self) -> Iterator[memoryview]:
+        size, buffer = size_in_bytes(self.shape, self.type), memoryview(bytearray(_COPIED_BYTES))
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            for start in range(0, size, _COPIED_BYTES):
+                yield buffer[: file.readinto(buffer[: size - start])]
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    metadata: dict[str, Value]
+    tensors: dict[str, StoredTensor]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """`{arch}` in a key stands for the file's architecture."""
+        entry = self.metadata.get(key.format(arch=self.architecture))
+        return default if entry is None else entry.value
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata[ARCHITECTURE].value)
+
+
+def read_header(path: Path) -> Header:
+    """gguf's own reader makes arrays of each string, which takes longer than copying a model."""
+    try:
+        with path.open("rb") as file:
+            if file.read(8) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
+                raise TokextError(
+                    f"{path}: not a little-endian GGUF file of version 2 or 3. Pass the model's .gguf file; "
+                    "in a Git clone, run `git lfs pull` first."
+                )
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return _Parser(data).header(path)
+    except OSError as error:
+        raise TokextError(f"{path}: {error.strerror}. Check the path and its permissions.") from None
+    except (ArithmeticError, KeyError, RecursionError, TypeError, ValueError, struct.error):
+        raise TokextError(f"{path}: the file is damaged or cut short. Download it again.") from None
+
+
+class _Parser:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data, self._position = data, 8
+
+    def header(self, path: Path) -> Header:
+        tensor_count, entry_count = self._unpack("QQ")
+        metadata = {self._strings(1)[0]: self._value(*self._unpack("I")) for _ in range(entry_count)}
+        listed = [
+            (self._strings(1)[0], self._unpack(f"{self._unpack('I')[0]}Q")[::-1], *self._unpack("IQ"))
+            for _ in range(tensor_count)
+        ]
+        start = GGUFWriter.ggml_pad(self._position, _alignment(metadata))
+        tensors = {}
+        for name, shape, kind, offset in listed:
+            if kind not in GGML_QUANT_SIZES:
+                raise TokextError(f"{path}: {name} has the unknown type {kind}. Run: pip install -U gguf")
+            if start + offset + size_in_bytes(shape, kind) > len(self._data):
+                raise ValueError
+            tensors[name] = StoredTensor(path, start + offset, name, shape, TensorType(kind))
+        if ARCHITECTURE not in metadata and "split.count" not in metadata:
+            raise ValueError
+        return Header(path, metadata, tensors)
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from(f"<{layout}", self._data, self._position)
+        self._position += struct.calcsize(f"<{layout}")
+        return values
+
+    def _strings(self, count: int) -> list[str]:
+        data, end, length_at, strings = self._data, self._position, struct.Struct("<Q").unpack_from, []
+        for _ in range(count):
+            start = end + 8
+            end = start + length_at(data, end)[0]
+            if end > len(data):
+                raise ValueError
+            strings.append(data[start:end].decode(errors="replace"))
+        self._position = end
+        return strings
+
+    def _value(self, kind: int) -> Value:
+        if kind != GGUFValueType.ARRAY:
+            return Value(self._items(kind, 1)[0], GGUFValueType(kind))
+        item_type, count = self._unpack("IQ")
+        return Value(self._items(item_type, count), GGUFValueType.ARRAY, GGUFValueType(item_type))
+
+    def _items(self, kind: int, count: int) -> list[Any]:
+        if kind == GGUFValueType.STRING:
+            return self._strings(count)
+        dtype = np.dtype(GGUFReader.gguf_scalar_to_np[GGUFValueType(kind)])
+        (content,) = self._unpack(f"{count * dtype.itemsize}s")
+        return list(np.frombuffer(content, dtype).tolist())
+
+
+def _alignment(metadata: Mapping[str, Value]) -> int:
+    return int(metadata[_ALIGNMENT].value) if _ALIGNMENT in metadata else GGUF_DEFAULT_ALIGNMENT
+
+
+def write_gguf(
+    path: Path, metadata: Mapping[str, Value], tensors: Sequence[Tensor], progress: Progress
+) -> None:
+    writer = GGUFWriter(path, metadata[ARCHITECTURE].value)
+    writer.data_alignment = _alignment(metadata)
+    for key, entry in metadata.items():
+        # The writer has the architecture already, and cannot write an empty array.
+        if key != ARCHITECTURE and entry.value != []:
+            writer.add_key_value(key, *entry)
+    sizes = [size_in_bytes(tensor.shape, tensor.type) for tensor in tensors]
+    for tensor, size in zip(tensors, sizes, strict=True):
+        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, tensor.type)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+    finally:
+        writer.close()
+
+    done = 0
+    with path.open("ab") as file:
+        writer.write_padding(file, file.tell())
+        for tensor, size in zip(tensors, sizes, strict=True):
+            progress("Writing the weights", done, sum(sizes))
+            if sum(map(file.write, tensor.parts())) != size:
+                raise TokextError(f"{tensor.name} changed while it was being read. Run the command again.")
+            writer.write_padding(file, size)
+            done += size

@@ -1,0 +1,110 @@
+"""Writes rows in a tensor's own type, and tells whether stored rows are the rounding of given ones."""
+
+import gguf
+import numpy as np
+from gguf import GGML_QUANT_SIZES
+from gguf import GGMLQuantizationType as TensorType
+
+from .weights import FLOATS
+
+_BY_GGUF = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
+#: The types in which `quantise` can write. llama-quantize uses no other for token tables above three bits.
+WRITABLE = frozenset(TensorType[name] for name in (*_BY_GGUF, "Q4_K", "Q5_K", "Q6_K"))
+# In every type of b bits a weight, the root mean square error is 0.7 to 1.1 times 2**-b of the largest
+# magnitude among 32 neighbours. An importance matrix adds a little.
+_NOISE = 1.5
+# Q8_0 rounds to the nearest of 127 steps, and its scale is rounded to float16.
+_Q8_ERROR = 0.5 / 127 + 2.0**-10
+# float16 has no precision below this, and a file may have passed through it.
+_TINY = 2.0**-24
+
+
+def dequantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
+    # As one row, since gguf goes through short ones slowly.
+    return gguf.dequantize(np.ascontiguousarray(rows).reshape(1, -1), kind).reshape(len(rows), -1)
+
+
+def agreeing_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact_type: str) -> np.ndarray:
+    """For each row, whether `stored`, which was dequantised from `kind`, can be the rounding of `exact`."""
+    error = stored - exact
+    if kind.name in FLOATS:
+        precision = max(FLOATS[kind.name][1], FLOATS[exact_type][1])
+        return np.asarray((np.abs(error) <= np.abs(exact) * precision + _TINY).all(axis=1))
+    largest = _largest(exact)
+    if kind == TensorType.Q8_0:
+        return np.asarray((_largest(error) <= largest * _Q8_ERROR + 127 * _TINY).all(axis=1))
+    block_size, block_bytes = GGML_QUANT_SIZES[kind]
+    noise = _NOISE * 2 ** (-8 * block_bytes / block_size)
+    squares = np.einsum("ij,ij->i", error, error) / 32
+    return np.asarray(squares <= np.einsum("ij,ij->i", largest, largest) * noise**2 + _TINY**2)
+
+
+def _largest(rows: np.ndarray) -> np.ndarray:
+    """The largest magnitude among each 32 neighbours. numpy reduces a long axis much faster."""
+    return np.asarray(np.abs(rows.reshape(-1, 32).T, order="C").max(axis=0).reshape(len(rows), -1))
+
+
+def quantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
+    """The bytes of each row. gguf reads the K types, but cannot write them."""
+    if kind.name in _BY_GGUF:
+        packed = gguf.quantize(rows, kind)
+    elif kind == TensorType.Q6_K:
+        packed = _q6_k(rows.reshape(-1, 16, 16))
+    else:
+        packed = _q4_or_q5_k(rows.reshape(-1, 8, 32), bits=4 if kind == TensorType.Q4_K else 5)
+    return packed.view(np.uint8).reshape(len(rows), -1)
+
+
+def _steps(values: np.ndarray, step: np.ndarray, low: int, high: int) -> np.ndarray:
+    """The nearest whole number of steps, within bounds."""
+    step = step.astype(np.float32)
+    return np.asarray(np.clip(np.rint(values / np.where(step == 0, np.inf, step)), low, high))
+
+
+def _packed(values: np.ndarray, fields: int, run: int) -> np.ndarray:
+    """Lays each `fields` runs of `run` small numbers over one another, from the low bits of a byte up."""
+    shifts = np.arange(0, 8, 8 // fields, dtype=np.uint8)[:, None]
+    overlaid = np.bitwise_or.reduce(values.reshape(len(values), -1, fields, run) << shifts, axis=2)
+    return np.asarray(overlaid.reshape(len(values), -1))
+
+
+def _q6_k(blocks: np.ndarray) -> np.ndarray:
+    """A weight is unit * scale * level, with a level from -32 to 31 and a scale for each group."""
+    extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2, keepdims=True), axis=2)
+    wanted = extreme / -32
+    unit = (np.abs(wanted).max(axis=1, keepdims=True) / 127).astype(np.float16)
+    # Small units are coarse in float16, and one that was rounded down would clip the largest weights.
+    unit = np.nextafter(unit, np.float16(np.inf))
+    scales = _steps(wanted, unit, -127, 127)
+    levels = (_steps(blocks, scales * unit, -32, 31) + 32).astype(np.uint8)
+    parts = [
+        _packed(levels & 15, 2, 64),
+        _packed(levels >> 4, 4, 32),
+        scales[..., 0].astype(np.int8),
+        unit[:, 0],
+    ]
+    return np.concatenate([part.view(np.uint8) for part in parts], axis=1)
+
+
+def _q4_or_q5_k(blocks: np.ndarray, bits: int) -> np.ndarray:
+    """A weight is unit * scale * level - offset_unit * offset, with a scale and an offset for each group."""
+    top = 2**bits - 1
+    depth = np.maximum(-blocks.min(axis=2, keepdims=True), 0)
+    offset_unit = (depth.max(axis=1, keepdims=True) / 63).astype(np.float16)
+    offsets = _steps(depth, offset_unit, 0, 63)
+    raised = blocks + offsets * offset_unit
+    wanted = raised.max(axis=2, keepdims=True) / top
+    unit = (wanted.max(axis=1, keepdims=True) / 63).astype(np.float16)
+    scales = _steps(wanted, unit, 0, 63)
+    levels = _steps(raised, scales * unit, 0, top).astype(np.uint8)
+
+    # Sixteen numbers of six bits share twelve bytes.
+    (scale, late_scale), (offset, late_offset) = (
+        np.split(each[..., 0].astype(np.uint8), 2, axis=1) for each in (scales, offsets)
+    )
+    parts = [unit[:, 0], offset_unit[:, 0], scale | late_scale >> 4 << 6, offset | late_offset >> 4 << 6]
+    parts.append(late_scale & 15 | late_offset << 4)
+    if bits == 5:
+        parts.append(_packed(levels >> 4, 8, 32))
+    parts.append(_packed(levels & 15, 2, 32))
+    return np.concatenate([part.view(np.uint8) for part in parts], axis=1)
