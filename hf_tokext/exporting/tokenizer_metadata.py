@@ -50,7 +50,8 @@ def tokenizer_metadata(
     configs: Iterable[Mapping[str, Any]],
     base: Header | None,
 ) -> TokenizerMetadata:
-    """
+    """The tokens, their types and scores, the special ids and the chat templates.
+
     Args:
         encoder: The folder's own encoder, which holds its vocabulary.
         algorithm: What `choose_algorithm` gave for that vocabulary.
