@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from .encoding.run import Encoded as Encoded
     from .errors import TokextError as TokextError
     from .evaluation.evaluate import evaluate as evaluate
+    from .exporting.export import Export as Export
+    from .exporting.export import export as export
     from .folders.check import check as check
     from .folders.classes import GLMTokenizer as GLMTokenizer
     from .folders.classes import GLMTokenizerFast as GLMTokenizerFast

@@ -91,6 +91,7 @@ COMMANDS = {
     "megatron": Command(
         lambda corpus, **o: tokext.encode("base", corpus, "out", format="megatron", workers=1, **o)
     ),
+    "export": Command(lambda corpus, **o: tokext.export("model", "out", corpus=corpus, **o)),
     "evaluate": Command(
         lambda corpus, labelled: tokext.evaluate("base", corpus, gold=labelled, html="out"),
         ("corpus", "labelled"),
