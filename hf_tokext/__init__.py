@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .collators.infilling import InfillingCollator as InfillingCollator
     from .corpus import Corpus as Corpus
     from .corpus.rows import Counts as Counts
+    from .editing.agreement import Agreement as Agreement
     from .editing.comparison import Comparison as Comparison
     from .editing.extend import Extension as Extension
     from .editing.extend import extend as extend

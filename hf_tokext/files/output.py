@@ -164,6 +164,10 @@ class FolderOutput(_Output):
                 raise TokextError(f"--state {self._state.name}: the output needs that name. Choose another.")
             if name not in old and os.path.lexists(self.path / name):
                 raise self._refusal(self.path / name, Path(self.name, name))
+            for folder in Path(name).parents[:-1]:
+                path = self.path / folder
+                if path.is_symlink() or path.is_file():
+                    raise self._refusal(path, Path(self.name, folder))
         if old and not (self._overwrite or self.is_rerun):
             listed = ", ".join(old[:_LISTED]) + (f" and {len(old) - _LISTED:,} more" if old[_LISTED:] else "")
             raise TokextError(
@@ -178,6 +182,7 @@ class FolderOutput(_Output):
         with self.explained():
             stage.mkdir(exist_ok=True)
             for name, content in files.items():
+                (stage / name).parent.mkdir(parents=True, exist_ok=True)
                 (stage / name).write_bytes(content)
             yield stage
 
@@ -192,14 +197,16 @@ class FolderOutput(_Output):
             state: The content of the state file.
         """
         with self.staging({}) as stage:
-            new = dict(staged or {path.name: path for path in sorted(stage.iterdir())})
+            new = dict(staged or _files_in(stage))
             old = self.check(new)
             for path in new.values():
                 sync(path)
             retired = self.work / "old"
-            if staged or not self._can_swap(old):
-                moves = [(self.path / name, retired / name) for name in sorted(old, key=last.__ne__)]
-                moves += [(new[name], self.path / name) for name in sorted(new, key=last.__eq__)]
+            leaving = self._units(old, old)
+            if staged or not self._can_swap(leaving):
+                entering = staged or {name: stage / name for name in self._units(new, old)}
+                moves = [(self.path / name, retired / name) for name in sorted(leaving, key=last.__ne__)]
+                moves += [(entering[name], self.path / name) for name in sorted(entering, key=last.__eq__)]
             elif self.path.exists():
                 shutil.copymode(self.path, stage)
                 moves = [(self.path, retired), (stage, self.path)]
@@ -208,9 +215,25 @@ class FolderOutput(_Output):
             inputs = [*old, *new] if self.in_place else []
             self._publish(moves, {name: new.get(name) for name in (last, *inputs)}, inputs, state)
 
+    def _units(self, names: Iterable[str], old: list[str]) -> list[str]:
+        """What to rename: a subfolder moves whole unless it holds a user's file, so none is left empty."""
+
+        def moves_whole(top: str) -> bool:
+            held = {f"{top}/{name}" for name in _files_in(self.path / top)}
+            return held <= set(old) if held else not (self.path / top).exists()
+
+        tops = {name: name.partition("/")[0] for name in names}
+        whole = set(filter(moves_whole, {top for name, top in tops.items() if top != name}))
+        return list(dict.fromkeys(top if top in whole else name for name, top in tops.items()))
+
     def _can_swap(self, old: list[str]) -> bool:
         """A whole folder can be renamed only if it holds nothing else, and nobody stands in it."""
         return not self.path.exists() or (set(os.listdir(self.path)) <= set(old) and self.path != Path.cwd())
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_symlink() or not path.is_dir())
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 def _local_files(values: Iterable[object]) -> Iterator[Path]:

@@ -21,6 +21,10 @@ def materials(tiny, tmp_path_factory):
     llama(root / "model", root / "base", shard_size="50KB")
     for name in ("LICENSE", "train.py"):
         (root / "model" / name).write_text("# the model's\n")
+    # The subfolder of a sentence-transformers module.
+    (root / "model/modules.json").write_text('[{"path": ""}, {"path": "1_Pooling"}]')
+    (root / "model/1_Pooling").mkdir()
+    (root / "model/1_Pooling/config.json").write_text("{}")
     return tree(root)
 
 

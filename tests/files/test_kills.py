@@ -75,6 +75,18 @@ def test_over_an_earlier_result(name, root):
     survives_every_kill(root, lambda: COMMANDS[name](overwrite=True))
 
 
+@pytest.mark.parametrize("mine", ["notes.txt", "1_Pooling/notes.txt"])
+def test_subfolders_that_come_and_go_among_the_users_files(mine, root):
+    COMMANDS["adapt"]()
+    (root / "out" / mine).write_text("mine")
+    (root / "model/1_Pooling").rename(root / "model/2_Dense")
+    (root / "model/modules.json").write_text('[{"path": ""}, {"path": "2_Dense"}]')
+    survives_every_kill(root, lambda: COMMANDS["adapt"](overwrite=True))
+    nested = {name for name in tree(root / "out") if name[0].isdigit()} | {mine}
+    assert nested == {"2_Dense", "2_Dense/config.json", mine, mine.partition("/")[0]}
+    assert (root / "out" / mine).read_text() == "mine"
+
+
 @pytest.mark.parametrize("name", ["convert", "extend", "merge", "prune", "grow", "tune"])
 def test_in_place_beside_weights(name, root):
     beside_weights(root)

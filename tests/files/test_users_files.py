@@ -121,6 +121,16 @@ def test_adapt_replaces_a_licence_only_if_it_copied_it(root):
         COMMANDS["adapt"](overwrite=True)
 
 
+@pytest.mark.parametrize("target", ["model/1_Pooling/config.json", "base"])
+def test_adapt_writes_through_no_link_or_file_in_a_subfolders_place(target, root):
+    (root / "out").mkdir()
+    (root / "out/1_Pooling").symlink_to(root / target)
+    before = tree(root)
+    with pytest.raises(TokextError, match="1_Pooling is not a result of adapt"):
+        COMMANDS["adapt"](overwrite=True)
+    assert tree(root) == before
+
+
 def test_encode_leaves_a_corpus_that_is_named_like_shards(root):
     import pyarrow as pa
     import pyarrow.parquet as pq
