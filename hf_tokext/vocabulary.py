@@ -1,7 +1,7 @@
 """The immutable value that every reader returns, every algorithm transforms and the writer takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -117,6 +117,10 @@ class Model(ABC):
 
     def with_pattern(self, pattern: str) -> "Model":
         raise TokextError(f"a {self.engine} model takes no split pattern. Restore the original config.")
+
+    def with_split_patterns(self, change: Callable[[str], str | None]) -> "Model":
+        """With each pattern that splits text into words replaced by `change(pattern)`. None removes it."""
+        return self.with_pattern(change(self.pattern) or self.pattern) if self.pattern else self
 
     def with_merges(self, merges: Iterable[Pair]) -> "Model":
         """With these as its list of merges. A model that ranks by score or by id has none to replace."""

@@ -1,7 +1,7 @@
 """A tokenizer.json that is a vocabulary in its own right, not a translation of a model file."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from ..runtime.tokenizer.json_parts import portable_merges
 from ..runtime.tokenizer.settings import BREAK, JSON_FILE
 from ..vocabulary import BYTE_PIECES, AddedToken, Model, Pair, Piece, PieceType, Vocabulary
 from .added_tokens import with_tokens
+from .split_steps import with_split_patterns
 from .tokenizer_json import PARTS, load_backend, steps, tokenizer_json, with_old_keys
 
 
@@ -76,6 +77,10 @@ class PipelineModel(Model):
         return replace(
             vocabulary.with_pieces(missing), model=replace(self, pipeline=pipeline, byte_fallback=True)
         )
+
+    def with_split_patterns(self, change: Callable[[str], str | None]) -> Model:
+        changed = with_split_patterns(self.pipeline["pre_tokenizer"], change)
+        return replace(self, pipeline={**self.pipeline, "pre_tokenizer": changed})
 
     def with_merges(self, merges: Iterable[Pair]) -> Model:
         return replace(self, merges=tuple(merges))
