@@ -13,6 +13,7 @@ from .terminal import plural, printable
 
 if TYPE_CHECKING:
     from ..corpus import Corpus
+    from ..editing.protection import ProtectedText
 
 CORPUS_HELP = (
     "A file (txt, jsonl, json, csv, tsv, parquet; compressed too), a folder of them, a saved Dataset, "
@@ -69,11 +70,12 @@ class Reader:
         """A second corpus, such as that of --eval, to which --weight and --max-documents do not apply."""
         return replace(self, weights=None, max_documents=None)(source) if source else None
 
-    def protected(self, protect: str | None) -> "Corpus | None":
-        """The corpus that --protect names, unless it names a mode."""
-        from ..editing.rules import MODES
+    def protected(self, protect: list[str] | None) -> "ProtectedText":
+        """What the values of --protect name. Without any, that is ASCII text."""
+        from ..editing.protection import MODES, ProtectedText
 
-        return None if protect in MODES else self.whole(protect)
+        values = protect or ["ascii"]
+        return ProtectedText.parse([value if value in MODES else self.whole(value) for value in values])
 
 
 def corpus_flags(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:

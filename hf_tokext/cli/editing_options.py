@@ -1,7 +1,7 @@
 """The arguments and the summary lines that merge, extend and prune share."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -13,10 +13,17 @@ if TYPE_CHECKING:
 
 Base = Annotated[str, typer.Argument(metavar="BASE", help=SOURCE_HELP)]
 Protect = Annotated[
-    str | None,
+    list[str] | None,
     option(
         "ascii|none|FILE",
-        "The text that keeps its ids: ASCII (the default), none, or every document of a corpus.",
+        "The text that keeps its ids: ASCII (the default), none, or every document of a corpus. Repeatable.",
+    ),
+]
+Boundaries = Annotated[
+    Literal["base", "words", "phrases"],
+    typer.Option(
+        help="Where a new piece must end: where the base splits text, at whole words with their combining "
+        "marks, or at phrases, which cross spaces and punctuation."
     ),
 ]
 Eval = Annotated[

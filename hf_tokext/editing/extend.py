@@ -13,10 +13,12 @@ from ..folders.read import read_vocabulary
 from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
+from .boundaries import Boundaries, widen
 from .comparison import Comparison, Sample, compare, read_held_out
 from .counting import SymbolCounts, count
 from .editors import Editor, open_editor
 from .learner import PieceClass, learn
+from .protection import ProtectedText
 from .rules import Rules
 from .stored_counts import counts_folder, read_counts
 from .symbols import Symbols
@@ -49,6 +51,7 @@ def extend(
     output: str | os.PathLike[str],
     *,
     add: int,
+    boundaries: Boundaries = "base",
     protect: CorpusLike = "ascii",
     words: Words | None = None,
     eval_corpus: CorpusLike | None = None,
@@ -69,7 +72,8 @@ def extend(
         corpus: The text to learn from, or the folder that `cluster.CountStep` wrote.
         output: The folder to write.
         add: Exactly how many pieces to add.
-        protect: The text that keeps its ids: "ascii", "none" or a corpus.
+        boundaries: Where a piece must end: where the "base" splits text, at whole "words", or at "phrases".
+        protect: The text that keeps its ids: "ascii", "none", a corpus, or a list such as ["ascii", path].
         words: Terms, or a file of them, that must each become one token.
         eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`.
         punctuation: Whether a new piece may hold punctuation.
@@ -87,14 +91,16 @@ def extend(
     if add < 1:
         raise TokextError(f"--add {add}: pass 1 or more.")
     corpus = as_corpus(corpus)
-    inputs = [corpus, words, protect, eval_corpus]
+    protected = ProtectedText.parse(protect)
+    inputs = [corpus, words, *protected.corpora, eval_corpus]
     with TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs) as target:
         old = read_vocabulary(base, family=family)
-        model = open_editor(old, "extend")
+        widening = widen(old, boundaries, keep_ascii=protected.ascii)
+        model = open_editor(widening.vocabulary, "extend")
         terms = read_words(words)
         word_segmenter = None if segmenter is None else load_segmenter(segmenter)
         held_out = read_held_out(eval_corpus)
-        rules = Rules(old, protect, punctuation=punctuation, join_digits=join_digits)
+        rules = Rules(old, protected, punctuation=punctuation, join_digits=join_digits, widening=widening)
 
         refused = add_terms(model, rules, terms) if terms else {}
         for_words = len(model.new)
@@ -135,7 +141,7 @@ def extend(
             auto_class=auto_class,
         )
     pieces = tuple(map(new.readable, range(len(old), len(new))))
-    return Extension(folder, len(old), pieces, for_words, refused, comparison, notes)
+    return Extension(folder, len(old), pieces, for_words, refused, comparison, widening.notes + notes)
 
 
 def learn_pieces(

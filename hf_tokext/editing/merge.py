@@ -16,6 +16,7 @@ from ..formats.sentencepiece import SentencePieceModel
 from ..vocabulary import Piece, PieceType, Vocabulary
 from .editors import open_editor
 from .intermediate_pieces import reach
+from .protection import ProtectedText
 from .rules import Rules, reserved_texts
 
 _PRESENT = "is in the base already"
@@ -69,8 +70,9 @@ def merge(
         raise TokextError(
             "--classic is the usual recipe exactly, and protects nothing. Leave out it or --protect."
         )
+    protected = ProtectedText.parse("ascii" if protect is None else protect)
     with TokenizerOutput(
-        output, "merge", overwrite=overwrite, sources=[base, donor], inputs=[protect]
+        output, "merge", overwrite=overwrite, sources=[base, donor], inputs=protected.corpora
     ) as target:
         old, given = read_vocabulary(base, family=family), read_vocabulary(donor)
         for source, vocabulary in ((base, old), (donor, given)):
@@ -85,7 +87,7 @@ def merge(
             new, skipped = merge_classic(old, given)
             settings = {}
         else:
-            rules = Rules(old, "ascii" if protect is None else protect, join_digits=True)
+            rules = Rules(old, protected, join_digits=True)
             new, skipped = merge_safely(old, given, rules)
             settings = rules.settings
         pieces = tuple(piece.text for piece in new.entries[len(old) :])

@@ -1,15 +1,75 @@
-"""`--protect FILE`: the new pieces that could form in a corpus, and so must not be added."""
+"""`--protect`: the text that keeps its ids, and the new pieces that could form in a protected corpus."""
 
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..corpus import Corpus, CorpusLike, as_corpus
+from ..errors import TokextError
+from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
 from .pairs import Ints
 from .symbols import Symbols
 
 Protected = Callable[[str], bool]
+#: What `protect` can be, other than a corpus.
+MODES = ("ascii", "none")
+
+
+class ProtectedText(NamedTuple):
+    """What `protect` names: all pure-ASCII text, some corpora, both or neither."""
+
+    ascii: bool
+    corpora: tuple[Corpus, ...] = ()
+
+    @classmethod
+    def parse(cls, protect: "CorpusLike | ProtectedText") -> "ProtectedText":
+        """From a mode, a corpus, or a list of those."""
+        if isinstance(protect, ProtectedText):
+            return protect
+        items: Any = protect if _is_several(protect) else [protect]
+        modes = {item for item in items if _is_mode(item)}
+        corpora = tuple(as_corpus(item) for item in items if not _is_mode(item))
+        if "none" in modes and (corpora or len(modes) > 1):
+            raise TokextError("--protect none contradicts the other --protect. Leave one of them out.")
+        return cls("ascii" in modes, corpora)
+
+    def setting(self) -> Any:
+        """For the folder's record, once the corpora have been read."""
+        parts = [*(["ascii"] if self.ascii else []), *(corpus.summary() for corpus in self.corpora)]
+        return parts if len(parts) > 1 else next(iter(parts), "none")
+
+
+def _is_mode(item: object) -> bool:
+    return isinstance(item, str) and item in MODES
+
+
+def _is_several(protect: object) -> bool:
+    """A list of strings is a corpus of documents, unless it names a mode and otherwise only files."""
+    if not isinstance(protect, list | tuple):
+        return False
+    if any(isinstance(item, Corpus) for item in protect):
+        return True
+    others = (item for item in protect if isinstance(item, str) and not _is_mode(item))
+    return any(map(_is_mode, protect)) and all(map(os.path.exists, others))
+
+
+def unchanged_by_pattern(
+    old: Vocabulary, new: Vocabulary, batches: Iterable[list[str]]
+) -> Iterator[list[str]]:
+    """The same batches. Fails at a document to which the new split pattern alone gives other ids."""
+    before, after = Encoder(old), Encoder(new)
+    for batch in batches:
+        for text, old_ids, new_ids in zip(batch, before.encode(batch), after.encode(batch), strict=True):
+            if old_ids != new_ids:
+                raise TokextError(
+                    f"--protect: the wider split pattern alone changes the ids of {text[:40]!r}. "
+                    "Take such text out of the protected corpus, or leave out --boundaries."
+                )
+        yield batch
 
 
 def protection(base: Vocabulary, batches: Iterable[list[str]], controls: list[str]) -> Protected:

@@ -1,20 +1,21 @@
 """What a new piece may hold, and which text it must leave alone."""
 
 import re
+from collections.abc import Iterable
 from enum import Enum
+from itertools import chain
 from typing import Any
 
 import regex
 
-from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
+from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike
 from ..formats.bytelevel import to_bytes
 from ..formats.tokenizer_json import steps
 from ..vocabulary import SPACE, PieceType, Vocabulary
+from .boundaries import Widening
 from .learner import PieceClass
-from .protection import Protected, protection
+from .protection import Protected, ProtectedText, protection, unchanged_by_pattern
 
-#: What `protect` can be, other than a corpus.
-MODES = ("ascii", "none")
 #: The longest piece that is learned, in characters. Longer ones come from boilerplate.
 MAX_LENGTH = 32
 
@@ -22,6 +23,8 @@ _DIGIT = re.compile(r"\d")
 _PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
 # A space after anything else, or punctuation beside a letter.
 _CROSSES_WORDS = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
+# The same with combining marks and line breaks, for wider boundaries.
+_LEAVES_WORD = regex.compile(r"\S\s|[^\S ]\S|\p{P}[\p{L}\p{M}]|[\p{L}\p{M}]\p{P}")
 _BROKEN = re.compile("[\udc80-\udcff]")
 
 
@@ -39,29 +42,35 @@ class Refusal(str, Enum):
 
 
 class Rules:
-    """Judges pieces in the vocabulary's spelling. `protect` is "ascii", "none" or a corpus."""
+    """Judges pieces in the vocabulary's spelling. A `widening` is that of `base`."""
 
     def __init__(
         self,
         base: Vocabulary,
-        protect: CorpusLike = "ascii",
+        protect: CorpusLike | ProtectedText = "ascii",
         *,
         punctuation: bool = True,
         join_digits: bool = False,
+        widening: Widening | None = None,
     ) -> None:
         self._byte_level = base.byte_level
-        self.protects_ascii = False
+        widening = widening or Widening(base, base)
+        protect = ProtectedText.parse(protect)
+        self.protects_ascii = protect.ascii
         self._protected: Protected | None = None
-        #: For the folder's record of its settings.
-        self.settings: dict[str, Any] = {"protect": protect}
-        if isinstance(protect, str) and protect in MODES:
-            self.protects_ascii = protect == "ascii"
-        else:
-            corpus = as_corpus(protect)
-            self._protected = protection(
-                base, corpus.batches(max_bytes=MAX_DOCUMENT_BYTES), reserved_texts(base)
+        if protect.corpora:
+            batches: Iterable[list[str]] = chain.from_iterable(
+                corpus.batches(max_bytes=MAX_DOCUMENT_BYTES) for corpus in protect.corpora
             )
-            self.settings["protect"] = corpus.summary()
+            if widening.changed:
+                batches = unchanged_by_pattern(base, widening.vocabulary, batches)
+            self._protected = protection(widening.vocabulary, batches, reserved_texts(base))
+        #: For the folder's record of its settings.
+        self.settings: dict[str, Any] = {"protect": protect.setting()}
+        if widening.boundaries != "base":
+            self.settings["boundaries"] = widening.boundaries
+        self._within_words = widening.within_words
+        self._crosses = _LEAVES_WORD if widening.changed else _CROSSES_WORDS
         self._punctuation = punctuation
         self._digits = join_digits or not _keeps_digits_apart(base)
         # tokenizers would decode the first as a byte, and SentencePiece refuses the second.
@@ -104,7 +113,9 @@ class Rules:
         text = self.surface(piece)
         if len(text) > MAX_LENGTH or (self._trims and text.endswith(" ")) or self.refusal(piece):
             return PieceClass.FORBIDDEN
-        return PieceClass.CROSSES_WORDS if _CROSSES_WORDS.search(text) else PieceClass.WITHIN_WORD
+        if self._within_words and _LEAVES_WORD.search(text):
+            return PieceClass.FORBIDDEN
+        return PieceClass.CROSSES_WORDS if self._crosses.search(text) else PieceClass.WITHIN_WORD
 
 
 def reserved_texts(vocabulary: Vocabulary) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..corpus import CorpusLike, as_corpus
+from ..editing.protection import ProtectedText
 from ..folders.locate import Source
 from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
@@ -59,7 +60,8 @@ def grow(
         >>> growth = hf_tokext.grow("base", "zh.txt", "out", state="state.json", max_size=5000)
     """
     corpus = as_corpus(corpus)
-    inputs = [corpus, protect]
+    protect = ProtectedText.parse(protect)
+    inputs = [corpus, *protect.corpora]
     saved = state_output(state, *inputs)
     with TokenizerOutput(
         output, "grow", overwrite=overwrite, sources=[base], inputs=inputs, state=saved

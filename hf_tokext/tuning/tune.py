@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from .. import charts
 from ..corpus import CorpusLike, as_corpus
+from ..editing.protection import ProtectedText
 from ..errors import TokextError
 from ..folders.filenames import CURVE_FILE
 from ..folders.locate import Source
@@ -92,7 +93,8 @@ def tune(
     if base is None and (protect is not None or family):
         raise TokextError("--protect and --family describe a base. Pass --base, or leave them out.")
     texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
-    inputs = [texts, protect, language, domain]
+    protected = ProtectedText.parse("ascii" if protect is None else protect)
+    inputs = [texts, *protected.corpora, language, domain]
     with TokenizerOutput(
         output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
     ) as target:
@@ -100,7 +102,7 @@ def tune(
         search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
         usual_size = rule_of_thumb(hidden_size)
         if old:
-            search.extensions(old, sorted({*sizes} or ADDITIONS), "ascii" if protect is None else protect)
+            search.extensions(old, sorted({*sizes} or ADDITIONS), protected)
         else:
             names = algorithms or ("bpe", "byte-bpe", "unigram", *_EXTRA_ALGORITHMS[architecture])
             grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * usual_size, SIZES[2])))

@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from .. import corpus_options as co
-from ..editing_options import Base, Eval, Protect, print_added, print_comparison
+from ..editing_options import Base, Boundaries, Eval, Protect, print_added, print_comparison
 from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
@@ -14,6 +14,7 @@ def extend(
     corpus: co.Corpora,
     add: Annotated[int, option("N", "How many pieces to add.")],
     output: Output,
+    boundaries: Boundaries = "base",
     protect: Protect = None,
     words: co.Words = None,
     eval_corpus: Eval = None,
@@ -43,13 +44,13 @@ def extend(
             extend,
             locals(),
             corpus=texts,
-            protect=protected or protect or "ascii",
+            protect=protected,
             words=terms,
             eval_corpus=held_out,
             punctuation=not no_punctuation,
         )
 
-    co.print_corpus(texts, protected, held_out)
+    co.print_corpus(texts, *protected.corpora, held_out)
     print_added(result.first_id, result.pieces)
     if terms:
         made = len(terms) - len(result.refused_words)

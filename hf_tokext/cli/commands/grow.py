@@ -46,7 +46,7 @@ def grow(
     texts = read(*corpus)
     protected = read.protected(protect)
     with progress_bar() as progress:
-        result = forward(grow, locals(), corpus=texts, protect=protected or protect or "ascii")
+        result = forward(grow, locals(), corpus=texts, protect=protected)
     co.print_corpus(texts)
     _print_growth(result, update_at, evict)
     print_folder(result.folder)

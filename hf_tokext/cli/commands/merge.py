@@ -29,8 +29,8 @@ def merge(
     from ...editing.merge import merge
 
     protected = read.protected(protect)
-    result = forward(merge, locals(), protect=protected or protect)
-    co.print_corpus(protected)
+    result = forward(merge, locals(), protect=protected if protect else None)
+    co.print_corpus(*protected.corpora)
     print_added(result.first_id, result.pieces)
     if result.bridges:
         print(

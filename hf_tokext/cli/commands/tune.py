@@ -43,8 +43,11 @@ def tune(
     from ...tuning.tune import tune
 
     texts = read(*corpus)
+    protected = read.protected(protect) if protect else None
     with progress_bar() as progress:
-        result = forward(tune, locals(), corpus=texts, algorithms=algorithms or (), sizes=sizes or ())
+        result = forward(
+            tune, locals(), corpus=texts, protect=protected, algorithms=algorithms or (), sizes=sizes or ()
+        )
     co.print_corpus(texts)
     rows = [["algorithm", "size", "mean length", "unknown", "cost"]]
     for each in result.candidates:

@@ -1,0 +1,177 @@
+"""`--boundaries`: where a new piece must end. For a byte-level base, that is its split pattern.
+
+Folders hold the patterns that are built here, and a later run recognises them by their text.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from ..errors import TokextError
+from ..formats.llama_cpp import find_pre_tokenizer, ignores_merges
+from ..formats.tokenizer_json import steps
+from ..vocabulary import Vocabulary
+
+Boundaries = Literal["base", "words", "phrases"]
+
+_LETTERS = r"\p{L}+"
+_LETTERS_MARKS_AND_JOINERS = r"\p{L}[\p{L}\p{M}\u200c\u200d]*"
+
+# The places where a phrase goes on from one of the base's words to the next.
+_VISIBLE = r"[^\s\p{N}]"
+_VISIBLE_NON_ASCII = r"[^\s\p{N}\x00-\x7f]"
+_SIGN = r"[^\s\p{L}\p{N}]"
+_NEXT_WORD = r"\S| (?!\s)"
+#: Each of these has a character outside ASCII nearby, so ASCII text is split as before.
+_JOINS_OUTSIDE_ASCII = (
+    rf"(?<={_VISIBLE_NON_ASCII})(?={_NEXT_WORD}|[\r\n])"
+    rf"|(?<={_VISIBLE_NON_ASCII}{_SIGN})(?= (?!\s))"
+    rf"|(?<={_VISIBLE})(?= ?{_SIGN}?{_VISIBLE_NON_ASCII})"
+)
+#: No piece of a base spans one of these places, so its merges give the same tokens as before. Runs of
+#: spaces, changes of case and the end of a run of punctuation are left out, because old pieces do span those.
+_JOINS_ANYWHERE = (
+    rf"(?<={_VISIBLE})(?= (?!\s))"
+    rf"|(?<=\p{{L}})(?={_SIGN}|[\r\n])"
+    rf"|(?<=\p{{L}}{_SIGN})(?=\p{{L}})"
+    rf"|{_JOINS_OUTSIDE_ASCII}"
+)
+# A step that only isolates some scripts, as DeepSeek's does with Han and kana.
+_SCRIPT_STEP = re.compile(r"\[(?:[^\x00-\x7f]-?)+\]\+")
+
+
+@dataclass(frozen=True)
+class Widening:
+    """The base with its new pattern, and `notes` for the user.
+
+    `within_words` is set where no pattern keeps pieces within words, so that the rules must.
+    """
+
+    base: Vocabulary
+    vocabulary: Vocabulary
+    boundaries: Boundaries = "base"
+    within_words: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def changed(self) -> bool:
+        return self.vocabulary is not self.base
+
+
+def check_boundaries(boundaries: str) -> None:
+    if boundaries not in get_args(Boundaries):
+        raise TokextError(f"--boundaries {boundaries}: choose base, words or phrases.")
+
+
+def widen(base: Vocabulary, boundaries: Boundaries, *, keep_ascii: bool) -> Widening:
+    """With `keep_ascii`, the new pattern splits ASCII text exactly as the old one does."""
+    check_boundaries(boundaries)
+    if boundaries == "base":
+        return Widening(base, base)
+    if not base.byte_level:
+        return _without_pattern(base, boundaries)
+    patterns = word_patterns(base)
+    if len(patterns) != 1:
+        raise TokextError(
+            f"--boundaries {boundaries}: the base's pre-tokenizer cannot be widened. That needs one pattern "
+            "that finds words, and no add_prefix_space. Leave out --boundaries."
+        )
+    has_phrases = _phrase_parts(patterns[0]) is not None
+    if boundaries == "phrases":
+        new = _changed(base, patterns[0], _phrases(patterns[0], keep_ascii), keep_scripts_apart=False)
+    else:
+        new = base if has_phrases else _words(base, patterns[0])
+    within_words = has_phrases and boundaries == "words"
+    notes = () if within_words else _notes(base, new, boundaries)
+    return Widening(base, new, boundaries, within_words, notes)
+
+
+def word_patterns(vocabulary: Vocabulary) -> list[str]:
+    """Those of its split patterns that find words, and not digits or one script."""
+    found: list[str] = []
+
+    def collect(pattern: str) -> str:
+        found.append(pattern)
+        return pattern
+
+    vocabulary.model.with_split_patterns(collect)
+    return [pattern for pattern in found if r"\p{L" in pattern]
+
+
+def _changed(base: Vocabulary, old: str, new: str, *, keep_scripts_apart: bool = True) -> Vocabulary:
+    def change(pattern: str) -> str | None:
+        if pattern == old:
+            return new
+        return pattern if keep_scripts_apart or not _SCRIPT_STEP.fullmatch(pattern) else None
+
+    return base if new == old else replace(base, model=base.model.with_split_patterns(change))
+
+
+def _words(base: Vocabulary, pattern: str) -> Vocabulary:
+    # This is how Qwen3.5 changed Qwen3's pattern. It leaves out the joiners, but llama.cpp may know it.
+    marks = pattern.replace(_LETTERS, r"[\p{L}\p{M}]+").replace(_SIGN, r"[^\s\p{L}\p{M}\p{N}]")
+    if _LETTERS in pattern and find_pre_tokenizer(named := _changed(base, pattern, marks)):
+        return named
+    return _changed(base, pattern, pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS))
+
+
+def _phrase_pattern(word: str, joins: str) -> str:
+    """A word of the base, and more of them while a join follows. So it only ever removes boundaries.
+
+    A word that ends in a digit is never joined. The limit keeps tiktoken's backtracking stack small.
+    """
+    return rf"(?>{word})(?:(?:{joins})(?>{word})(?<!\p{{N}})){{0,999}}"
+
+
+def _phrase_parts(pattern: str) -> tuple[str, str] | None:
+    """The arguments from which `_phrase_pattern` made this pattern, if it did."""
+    for joins in (_JOINS_ANYWHERE, _JOINS_OUTSIDE_ASCII):
+        word = pattern.removeprefix("(?>").partition(f")(?:(?:{joins})")[0]
+        if pattern == _phrase_pattern(word, joins):
+            return word, joins
+    return None
+
+
+def _phrases(pattern: str, keep_ascii: bool) -> str:
+    if parts := _phrase_parts(pattern):
+        return pattern if keep_ascii else _phrase_pattern(parts[0], _JOINS_ANYWHERE)
+    word = pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS)
+    return _phrase_pattern(word, _JOINS_OUTSIDE_ASCII if keep_ascii else _JOINS_ANYWHERE)
+
+
+def _notes(base: Vocabulary, new: Vocabulary, boundaries: Boundaries) -> tuple[str, ...]:
+    if new is base:
+        does = "keeps combining marks inside words" if boundaries == "words" else "joins words into phrases"
+        return (f"--boundaries {boundaries} changes nothing: the base's pattern already {does}.",)
+    if named := find_pre_tokenizer(new):
+        return (
+            f"The split pattern is now the one that llama.cpp knows as {named.name}. "
+            "It keeps combining marks inside words, but starts a new word at a joiner.",
+        )
+    notes = ["The split pattern is new, and llama.cpp has no name for it: the result will not run there."]
+    if boundaries == "phrases" and ignores_merges(base):
+        notes.append(
+            "The base takes a few pieces only as whole words. Inside a phrase, its merges spell those words."
+        )
+    return tuple(notes)
+
+
+def _without_pattern(base: Vocabulary, boundaries: Boundaries) -> Widening:
+    notes: tuple[str, ...] = ()
+    if boundaries == "phrases" and splits_at_spaces(base):
+        notes = ("--boundaries phrases changes nothing: this kind of tokenizer always splits at spaces.",)
+    elif boundaries == "phrases":
+        notes = (
+            "--boundaries phrases changes nothing: the base has no split pattern, "
+            "so its pieces can cross spaces and punctuation already.",
+        )
+    elif base.model.algorithm == "wordpiece":
+        notes = ("--boundaries words changes nothing: WordPiece keeps its pieces within words already.",)
+    return Widening(base, base, boundaries, boundaries == "words", notes)
+
+
+def splits_at_spaces(vocabulary: Vocabulary) -> bool:
+    """Whether a pre-tokenizer that is no regular expression starts a new word at every space."""
+    splitters = ("Metaspace", "Whitespace", "WhitespaceSplit", "BertPreTokenizer")
+    found = steps(vocabulary.model.pipeline.get("pre_tokenizer"))
+    return any(step["type"] in splitters and step.get("split", True) for step in found)
