@@ -76,14 +76,18 @@ def widen(base: Vocabulary, boundaries: Boundaries, *, keep_ascii: bool) -> Wide
             f"--boundaries {boundaries}: the base's pre-tokenizer cannot be widened. That needs one pattern "
             "that finds words, and no add_prefix_space. Leave out --boundaries."
         )
-    has_phrases = _phrase_parts(patterns[0]) is not None
     if boundaries == "phrases":
         new = _changed(base, patterns[0], _phrases(patterns[0], keep_ascii), keep_scripts_apart=False)
     else:
-        new = base if has_phrases else _words(base, patterns[0])
-    within_words = has_phrases and boundaries == "words"
+        new = base if has_phrases(base) else _words(base, patterns[0])
+    within_words = has_phrases(base) and boundaries == "words"
     notes = () if within_words else _notes(base, new, boundaries)
     return Widening(base, new, boundaries, within_words, notes)
+
+
+def has_phrases(vocabulary: Vocabulary) -> bool:
+    """Whether its pattern was made by `--boundaries phrases`."""
+    return any(map(_phrase_parts, word_patterns(vocabulary)))
 
 
 def word_patterns(vocabulary: Vocabulary) -> list[str]:

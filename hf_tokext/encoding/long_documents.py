@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..editing.boundaries import has_phrases
 from ..errors import TokextError
 from ..formats.bytelevel import to_text
 from ..formats.encoder import Encoder
@@ -20,6 +21,7 @@ MAX_WHOLE_BYTES = 4_000_000
 _CONTEXT = 200
 _SEARCH_BYTES = 4096
 _WORD_END = re.compile(r"\w(?!\w)")
+_PHRASE_END = re.compile(r"[\d\n]")
 _MAX_TESTS = 20
 
 
@@ -32,6 +34,8 @@ class Cutter:
     def __init__(self, exact: Encoder) -> None:
         self._exact = exact
         self._byte_level = exact.vocabulary.byte_level
+        # A long phrase ends a fixed number of words from its start, so only short ones can be cut.
+        self._has_phrases = has_phrases(exact.vocabulary)
 
     def parts(self, data: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """The bytes of each part, and how many of its first ids to drop."""
@@ -53,6 +57,10 @@ class Cutter:
         word_ends = [match.end() for match in _WORD_END.finditer(text) if match.end() in inner]
         tests, tried = 0, set()
         for place in (*word_ends, *inner):
+            if self._has_phrases and not (
+                _PHRASE_END.search(text, 0, place) and _PHRASE_END.search(text, place)
+            ):
+                continue
             left, right = text[place - _CONTEXT : place], text[place : place + _CONTEXT]
             if (left, right) in tried or not self._no_piece_crosses(left, right):
                 tried.add((left, right))
