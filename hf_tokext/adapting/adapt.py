@@ -6,9 +6,10 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
@@ -23,17 +24,21 @@ from ..progress import Progress, silent
 from ..runtime.tokenizer.saving import config_bytes
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary
-from .checkpoint import Checkpoint, locate_model
+from .checkpoint import Checkpoint, weight_files
+from .companions import GENERATION_FILE, ModelFolder
 from .fitting import Fit, fit
 from .frozen_model import Frozen, load_model, running
 from .layout import Layout, find_layout
 from .matching import Matching, match, truncated
-from .model_config import Renumbering
-from .model_output import GENERATION_FILE, ModelOutput
-from .rows import INPUT, OUTPUT, TIED, as_stored, by_rules, rebuilt, row_count
+from .model_config import Renumbering, refuse_fixed_ids
+from .model_output import ModelOutput
+from .rows import INPUT, OUTPUT, as_stored, by_rules
+from .tables import base_multiple, new_row_count, new_sizes, parameters, start_rules, table_edits
 from .training_data import Lessons, sample_passages
+from .whisper import has_timestamps, refuse_moved_timestamps, with_whisper_class
 
 _DEFAULT_MINUTES = 10.0
+_VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,13 @@ class Adaptation:
     #: None without a corpus, or with no new row to fit.
     fit: Fit | None
     notes: tuple[str, ...]
+    #: The model's parameters and the bytes of its weight files, before and after.
+    old_parameters: int = 0
+    parameters: int = 0
+    old_bytes: int = 0
+    bytes: int = 0
+    #: Whether the model predicts the next token, as a fit to a corpus needs.
+    causal: bool = True
 
 
 def adapt(
@@ -60,7 +72,7 @@ def adapt(
     *,
     corpus: CorpusLike | None = None,
     minutes: float | None = None,
-    pad_to_multiple_of: int = 1,
+    pad_to_multiple_of: int | None = None,
     trust_remote_code: bool = False,
     family: str | None = None,
     overwrite: bool = False,
@@ -74,7 +86,8 @@ def adapt(
         output: The folder to write, which may not be one of the sources.
         corpus: Text to fit the new rows to. The model is run only if this is given.
         minutes: The time for that fit. The default is 10.
-        pad_to_multiple_of: Add spare rows up to a multiple of this.
+        pad_to_multiple_of: Add spare rows up to a multiple of this. By default the rows stay a multiple of
+            what the model's are, such as 128.
         trust_remote_code: Allow the fit to run the model's own code.
         family: The family of the model's own tokenizer, where its files do not tell.
         overwrite: Replace a model that `output` already holds.
@@ -90,29 +103,46 @@ def adapt(
     with target:
         tokenizer_path = locate(tokenizer)
         new = read_vocabulary(tokenizer_path)
-        checkpoint = Checkpoint(locate_model(model), os.fspath(model))
+        source = ModelFolder(model)
+        checkpoint = Checkpoint(source.path, source.shown)
         deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
-        config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
-        layout = find_layout(checkpoint, config)
-        old = truncated(_own_vocabulary(checkpoint, family), layout.rows)
+        config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
+        refuse_fixed_ids(config, source.shown)
+        own = _own_vocabulary(checkpoint, family)
+        layout = find_layout(checkpoint, config, len(own))
+        source.refuse_other_vocabularies(layout.rows)
+        old = truncated(own, layout.input_rows)
         matching = match(old, new)
-        rows = row_count(layout.rows, matching, pad_to_multiple_of)
+        if texts is not None and matching.spellings:
+            _require_fittable(layout, source.shown)
+        multiple = pad_to_multiple_of or (
+            1 if has_timestamps(config) else base_multiple(layout.rows, len(old))
+        )
+        rows = new_row_count(layout, matching, multiple)
+        if has_timestamps(config):
+            refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
+            new = with_whisper_class(new)
         _require_space(target.path, output, checkpoint, layout, rows)
 
-        renumbering = Renumbering(matching, new, layout.rows, rows)
-        files, copied = target.companions(checkpoint.folder)
-        for name in (MODEL_CONFIG_FILE, GENERATION_FILE):
-            if document := read_json(checkpoint.folder / name):
-                files[name] = config_bytes(renumbering.config(document, name))
+        renumbering = Renumbering(matching, new, layout.rows, new_sizes(checkpoint, layout, rows))
+        companions = source.files(renumbering)
+        files, copied = target.claim(companions)
+        if config:
+            files[MODEL_CONFIG_FILE] = config_bytes(renumbering.model_config(config, MODEL_CONFIG_FILE))
+        if generation:
+            files[GENERATION_FILE] = config_bytes(renumbering.config(generation, GENERATION_FILE))
         notes = [*renumbering.notes, *_cautions(old, new, matching, tokenizer_path)]
+        if left_out := source.left_out(checkpoint, {*companions, *files}):
+            notes.append(left_out)
 
-        new_rows = by_rules(checkpoint, layout, matching, *((TIED, TIED) if layout.tied else (INPUT, OUTPUT)))
         settings: dict[str, Any] = {
             "new_rows": _ranges(matching),
-            "pad_to_multiple_of": pad_to_multiple_of,
+            "pad_to_multiple_of": multiple,
             "tokenizer": read_provenance(tokenizer_path),
             "copied": copied,
         }
+        # New rows by tensor, where a fit has made them.
+        made: dict[str, torch.Tensor] = {}
         result = None
         if texts is not None and not matching.spellings:
             notes.append("Every token has a row already, so the corpus was not read.")
@@ -126,47 +156,60 @@ def adapt(
                     "There was time to read only the start of the corpus. Shuffle it if it is sorted."
                 )
             lessons = Lessons(passages, old, new, matching, enough)
+            new_rows = by_rules(checkpoint, layout, matching, *start_rules(layout))
             seed = by_rules(checkpoint, layout, matching, INPUT, OUTPUT._replace(spread=1.0))
             with running(checkpoint.shown):
                 frozen = Frozen(loaded, layout, len(old), len(matching.spellings), lessons.start)
                 new_rows, result = fit(frozen, lessons, new_rows, seed, deadline, progress)
-            del loaded, frozen
+            made = as_stored(new_rows, checkpoint, layout)
+            # In float32 the new rows can take more memory than a shard.
+            del loaded, frozen, new_rows, seed
             settings["minutes"] = minutes or _DEFAULT_MINUTES
             if result.result == result.start:
                 notes.append(
                     "The fit did not beat its start, which was kept. Give it more text or more --minutes."
                 )
 
-        edits = {
-            name: partial(rebuilt, matching=matching, new_rows=made, rows=rows)
-            for name, made in as_stored(new_rows, checkpoint, layout).items()
-        }
-        # In float32 they can take more memory than a shard.
-        del new_rows
+        edits = table_edits(layout, matching, rows, made)
         summary = texts.summary() if texts is not None and result else None
         provenance = {PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}
-        folder = stage_tokenizer(target, new, _own_class(tokenizer_path), provenance)
-        with target.staging(files) as stage:
+        # The tokenizer is checked beside the model's config, which can decide its class.
+        folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files | provenance)
+        with target.staging({}) as stage:
             checkpoint.write(stage, edits, progress)
+            size = _file_bytes(weight_files(stage))
         target.publish(CONFIG_FILE)
     added = len(matching.spellings)
     dropped = matching.old_size - len(matching.new_ids)
     return Adaptation(
-        folder, len(new) - added, added, dropped, layout.rows, rows, layout.tied, result, tuple(notes)
+        folder,
+        len(new) - added,
+        added,
+        dropped,
+        layout.rows,
+        rows,
+        layout.tied,
+        result,
+        tuple(notes),
+        parameters(checkpoint, layout),
+        parameters(checkpoint, layout, rows),
+        _file_bytes(checkpoint.files),
+        size,
+        layout.causal,
     )
 
 
-def _check_options(corpus: object, minutes: float | None, multiple: int) -> None:
+def _check_options(corpus: object, minutes: float | None, multiple: int | None) -> None:
     if minutes is not None and corpus is None:
         raise TokextError("--minutes is the time for fitting to a corpus. Pass --corpus too, or neither.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise TokextError(f"--minutes {minutes}: pass a number above 0.")
-    if multiple < 1:
+    if multiple is not None and multiple < 1:
         raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
 
 
 def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
-    if not any(checkpoint.folder.glob("*.model")) and not (checkpoint.folder / "tokenizer.json").exists():
+    if not any(any(checkpoint.folder.glob(name)) for name in _VOCABULARY_FILES):
         raise TokextError(
             f"{checkpoint.shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
             "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
@@ -174,11 +217,32 @@ def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
     return read_vocabulary(checkpoint.folder, family=family)
 
 
+def _require_fittable(layout: Layout, shown: str) -> None:
+    if not layout.causal:
+        raise TokextError(
+            f"{shown}: --corpus fits new rows by predicting the next token, and this is a masked model, an "
+            "encoder or an encoder-decoder. Leave out --corpus, and fine-tune the result on its own task."
+        )
+    if layout.input_rows > layout.rows:
+        raise TokextError(
+            f"{shown}: --corpus needs an output row for each input row, and this model has fewer. "
+            "Leave out --corpus, and fine-tune the result."
+        )
+    if further := [table.name for table in layout.further]:
+        raise TokextError(
+            f"{shown}: --corpus fits one embedding matrix and one head, and {further[0]} has a row for each "
+            "token too. Leave out --corpus, and fine-tune the result."
+        )
+
+
+def _file_bytes(files: list[Path]) -> int:
+    return sum(file.stat().st_size for file in files)
+
+
 def _require_space(target: Path, shown: object, checkpoint: Checkpoint, layout: Layout, rows: int) -> None:
     """Before the long work. Running out later is safe too, only slower to learn of."""
-    matrices = [checkpoint.tensor(name) for name in (*layout.inputs, layout.output) if name]
-    growth = sum(matrix[0].nbytes for matrix in matrices) * (rows - layout.rows)
-    needed = sum(file.stat().st_size for file in checkpoint.files) + growth
+    share = parameters(checkpoint, layout, rows) / parameters(checkpoint, layout)
+    needed = _file_bytes(checkpoint.files) * share
     free = shutil.disk_usage(next(path for path in (target, *target.parents) if path.exists())).free
     if needed > free:
         raise TokextError(

@@ -1,7 +1,6 @@
 """A model's weight files, read and rewritten one at a time. No model code runs."""
 
 import json
-import os
 import re
 import shutil
 import zipfile
@@ -15,36 +14,14 @@ from safetensors.torch import load_file, save_file
 
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..folders.locate import Source, fetch, locate
 from ..progress import Progress
 
 SAFE, PICKLED, INDEX = "model.safetensors", "pytorch_model.bin", ".index.json"
-#: What else a model needs, or must be passed on with.
-COMPANIONS = ("*.py", "*LICEN[CS]E*", "NOTICE*", "USE_POLICY*", "*processor_config.json")
 _WEIGHT_FILE = re.compile(r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
 
 
 def weight_files(folder: Path) -> list[Path]:
     return [path for path in folder.glob("*model*") if _WEIGHT_FILE.fullmatch(path.name)]
-
-
-def locate_model(source: Source) -> Path:
-    """For a Hub id, this fetches the weights too, and in one format only."""
-    folder = locate(source)
-    if not folder.is_dir():
-        raise TokextError(f"{source}: a file, not a model. Pass the folder that holds its config.json.")
-    if os.path.exists(os.path.expanduser(source)):
-        return folder
-
-    for weights in ("model*.safetensors", "pytorch_model*.bin"):
-        whole = weights.replace("*", "")
-        wanted = [weights, whole + INDEX, "generation_config.json", *COMPANIONS]
-        # The cache names the folder after its commit.
-        deciding = [["generation_config.json"], [whole, whole + INDEX]]
-        fetch(str(source), wanted, "*/*", deciding, revision=folder.name)
-        if any(folder.glob(weights)):
-            break
-    return folder
 
 
 class Checkpoint:
@@ -55,7 +32,7 @@ class Checkpoint:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._homes: dict[str, Path] = {}
         for file in self.files:
-            shapes = _shapes(file)
+            shapes = tensor_shapes(file)
             self.shapes |= shapes
             self._homes |= dict.fromkeys(shapes, file)
 
@@ -83,15 +60,23 @@ class Checkpoint:
             return shard.get_tensor(name)
 
     def write(
-        self, target: Path, edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]], progress: Progress
+        self,
+        target: Path,
+        edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]],
+        progress: Progress,
+        added: Mapping[str, torch.Tensor] | None = None,
     ) -> None:
-        """As safetensors, shard for shard, with each tensor in `edits` passed through its function."""
+        """As safetensors, shard for shard, with each tensor in `edits` passed through its function.
+
+        The tensors in `added` are new, and go into the last shard.
+        """
         count, homes = len(self.files), {}
         totals = {"total_parameters": 0, "total_size": 0}
         for number, file in enumerate(self.files, start=1):
             progress("Writing the weights", number - 1, count)
             name = SAFE if count == 1 else f"model-{number:05}-of-{count:05}.safetensors"
-            for key, (elements, size) in _rewrite(file, target / name, edits).items():
+            new = added if added and number == count else {}
+            for key, (elements, size) in _rewrite(file, target / name, edits, new).items():
                 homes[key] = name
                 totals["total_parameters"] += elements
                 totals["total_size"] += size
@@ -101,17 +86,21 @@ class Checkpoint:
 
 
 def _rewrite(
-    file: Path, target: Path, edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]]
+    file: Path,
+    target: Path,
+    edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]],
+    added: Mapping[str, torch.Tensor],
 ) -> dict[str, tuple[int, int]]:
     """Returns each tensor's elements and bytes. Files are mapped, so only what is touched takes memory."""
     safe = file.suffix == ".safetensors"
     with _reading(file):
         tensors = load_file(file) if safe else _unshared(_unpickled(file))
-    if safe and edits.keys().isdisjoint(tensors):
+    if safe and not added and edits.keys().isdisjoint(tensors):
         shutil.copyfile(file, target)
     else:
         for name in edits.keys() & tensors.keys():
             tensors[name] = edits[name](tensors[name])
+        tensors.update(added)
         # safetensors makes its file readable by the owner alone, whatever the umask.
         target.touch()
         mode = target.stat().st_mode
@@ -133,7 +122,7 @@ def _unshared(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return tensors
 
 
-def _shapes(file: Path) -> dict[str, tuple[int, ...]]:
+def tensor_shapes(file: Path) -> dict[str, tuple[int, ...]]:
     if file.suffix != ".safetensors":
         return {name: tuple(tensor.shape) for name, tensor in _unpickled(file).items()}
     with _reading(file), safe_open(file, "pt") as shard:

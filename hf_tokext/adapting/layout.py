@@ -1,84 +1,169 @@
-"""Which tensors of a checkpoint have a row for each token."""
+"""Which tensors of a checkpoint have a row for each token.
+
+Tensors are found by their shape. Names only tell what such a tensor is for, and one that no name explains is
+refused, since a model that keeps it at the old size would not load.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from ..errors import TokextError
-from ..folders.filenames import MODEL_CONFIG_FILE, declared_rows
+from ..folders.filenames import MODEL_CONFIG_FILE
 from .checkpoint import Checkpoint
+from .model_config import declared_size, is_causal, sections
 
 _INPUT = re.compile(
-    r"(.*\.)?(embed_tokens|word_embeddings|wte|embed_in|tok_embeddings|embeddings?|shared)\.weight"
+    r"(.*\.)?(embed_tokens|word_embeddings?|wte|embed_in|tok(en)?_embeddings?|tokens_embed|embeddings?|shared"
+    r"|embed|w)\.weight|embeddings"
 )
-_OUTPUT = re.compile(r"((.*\.)?(lm_head|output_layer|embed_out)|output)\.(weight|bias)")
-_BY_TOKEN = re.compile(r"emb|head|vocab|predictions|logits")
+#: Further tables that are looked up by token id, such as Gemma 3n's embed_tokens_per_layer.
+_OTHER_INPUT = re.compile(r"(.*\.)?(embed_tokens_\w+|value_embeds\.\d+)\.weight")
+_HEAD = re.compile(
+    r"(.*\.)?(\w*lm_head(\.\w+)?|output_layer|embed_out|proj_out|output_projection|vocab_projector|decoder"
+    r"|lm_loss|pred_layer\.proj|head|lm_predictions\.\w+)\.weight|output\.weight"
+)
+_BIAS = re.compile(r"(.*\.)?(predictions\.bias|final_logits_bias)")
+_BY_POSITION = re.compile(r"position|pos_emb|wpe|attn\.bias")
+_WIDTH_KEY = re.compile(
+    r"hidden|intermediate|ffn|^d_|dim|width|channels|n_embd|n_inner|embedding_size|experts"
+)
 _QUANTISED = re.compile(r".*\.(qweight|qzeros|weight_scale|weight_scale_inv|weight_packed|SCB|absmax)")
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
+class Table(NamedTuple):
+    """A tensor with an entry for each token along `axis`. It has `extra` more than the config says."""
+
+    name: str
+    role: Literal["input", "head", "bias"]
+    axis: int
+    extra: int
+
+
 @dataclass(frozen=True)
 class Layout:
+    #: The number of rows that the config declares.
     rows: int
-    #: A checkpoint may store one matrix under several names.
+    #: The embedding matrix, which a checkpoint may store under several names.
     inputs: tuple[str, ...]
     #: None where the head is the input matrix, or where there is no head.
     output: str | None
     bias: str | None
     tied: bool
+    #: All of the above, and any further tensor with an entry for each token.
+    tables: tuple[Table, ...]
+    #: False for masked language models, other encoders and encoder-decoders.
+    causal: bool
+
+    @property
+    def input_rows(self) -> int:
+        """Mllama reads a few more tokens than it can write."""
+        return self.rows + max(table.extra for table in self.tables)
+
+    @property
+    def further(self) -> list[Table]:
+        return [table for table in self.tables if table.name not in (*self.inputs, self.output, self.bias)]
 
 
-def find_layout(checkpoint: Checkpoint, config: Mapping[str, Any]) -> Layout:
-    shapes, shown = checkpoint.shapes, checkpoint.shown
-    quantised = TokextError(
-        f"{shown}: the model is quantised. Adapt the full-precision one, and quantise the result."
-    )
+def find_layout(checkpoint: Checkpoint, config: Mapping[str, Any], tokens: int) -> Layout:
+    """`tokens` is the size of the model's own tokenizer."""
+    shapes = checkpoint.shapes
     if (
         config.get("quantization_config")
         or config.get("quantization_bit")
         or any(map(_QUANTISED.fullmatch, shapes))
     ):
-        raise quantised
-    inputs = [name for name, shape in shapes.items() if _INPUT.fullmatch(name) and len(shape) == 2]
-    if not inputs:
+        raise _quantised(checkpoint)
+    embedding, rows = _embedding(checkpoint, config)
+    tables = tuple(_tables(checkpoint, config, {rows, shapes[embedding][0], tokens}, rows))
+    if any(checkpoint.tensor(table.name).dtype not in _FLOATS for table in tables):
+        raise _quantised(checkpoint)
+    matrix = checkpoint.tensor(embedding)
+
+    def copies(role: str) -> list[str]:
+        names = (table.name for table in tables if table.role == role and table.name != embedding)
+        return [name for name in names if torch.equal(checkpoint.tensor(name), matrix)]
+
+    heads = [table.name for table in tables if table.role == "head"]
+    biases = [table.name for table in tables if table.role == "bias" and len(shapes[table.name]) == 1]
+    causal = is_causal(config)
+    has_head = bool(causal or heads or biases or config.get("is_encoder_decoder"))
+    # ChatGLM-6B and most .bin files store a tied head a second time.
+    tied = has_head and config.get("tie_word_embeddings") is not False and copies("head") == heads
+    inputs = (embedding, *copies("input"), *(heads if tied else ()))
+    output = None if tied else min(heads, key=len, default=None)
+    return Layout(rows, inputs, output, min(biases, key=len, default=None), tied, tables, causal)
+
+
+def _quantised(checkpoint: Checkpoint) -> TokextError:
+    return TokextError(
+        f"{checkpoint.shown}: the model is quantised. Adapt the full-precision one, and quantise the result."
+    )
+
+
+def _embedding(checkpoint: Checkpoint, config: Mapping[str, Any]) -> tuple[str, int]:
+    """The name of the embedding matrix, and the rows that the config declares or implies."""
+    shapes, shown = checkpoint.shapes, checkpoint.shown
+    # The shortest name first: a deeper one is a copy, or belongs to a further part of the model.
+    named = sorted((name for name in shapes if _INPUT.fullmatch(name) and len(shapes[name]) == 2), key=len)
+    if not named:
         raise TokextError(
             f"{shown}: no embeddings among its {len(shapes):,} tensors. adapt looks for a matrix with a name "
             "such as embed_tokens.weight, word_embeddings.weight or wte.weight. Pass a language model."
         )
-    rows = declared_rows(dict(config))
-    if not any(shapes[name][0] == rows for name in inputs):
-        raise TokextError(
-            f"{shown}: {inputs[0]} has {shapes[inputs[0]][0]:,} rows, but {MODEL_CONFIG_FILE} declares "
-            f"{rows or 'none'}. Mend its vocab_size."
-        )
-    inputs = [name for name in inputs if shapes[name][0] == rows]
-    heads = [name for name in shapes if _OUTPUT.fullmatch(name) and shapes[name][0] == rows]
-    weights = [name for name in heads if name.endswith("weight")]
-    biases = [name for name in heads if name.endswith("bias")]
-    matrix = checkpoint.tensor(inputs[0])
-    if any(checkpoint.tensor(name).dtype not in _FLOATS for name in inputs + heads):
-        raise quantised
+    largest = max(named, key=lambda name: shapes[name][0])
+    # Gemma 3's configs leave the size to a default of their class.
+    rows = declared_size(config) or shapes[largest][0]
+    for name in named:
+        if shapes[name][0] == rows:
+            return name, rows
+    if shapes[largest][0] > rows and any(
+        _HEAD.fullmatch(name) and shapes[name][0] == rows for name in shapes
+    ):
+        return largest, rows
+    raise TokextError(
+        f"{shown}: {largest} has {shapes[largest][0]:,} rows, but {MODEL_CONFIG_FILE} declares {rows}. "
+        "Mend its vocab_size."
+    )
 
-    def is_copy(name: str) -> bool:
-        return name == inputs[0] or torch.equal(checkpoint.tensor(name), matrix)
 
-    strangers = [
-        name
-        for name, shape in shapes.items()
-        if rows in shape
-        and _BY_TOKEN.search(name)
-        and not re.search("pos|norm", name)
-        and name not in inputs + heads
-    ]
-    if others := [*strangers, *weights[1:], *biases[1:], *(name for name in inputs if not is_copy(name))]:
-        raise TokextError(
-            f"{shown}: {others[0]} also has an entry for each token, and adapt knows only one embedding "
-            "matrix and one head. Resize this model with its own code."
-        )
-    # ChatGLM-6B and most .bin files store a tied head a second time.
-    tied = config.get("tie_word_embeddings") is not False and all(map(is_copy, weights))
-    output = None if tied else next(iter(weights), None)
-    return Layout(len(matrix), (*inputs, *weights * tied), output, next(iter(biases), None), tied)
+def _tables(checkpoint: Checkpoint, config: Mapping[str, Any], sizes: set[int], rows: int) -> Iterator[Table]:
+    """Every tensor with one of `sizes` as a dimension, unless the config gives another reason for that."""
+    widths = _widths(config)
+    for name, shape in checkpoint.shapes.items():
+        role = _role(name, shape)
+        axis = len(shape) - 1 if role == "bias" else 0
+        if role and (shape[axis] in sizes or _OTHER_INPUT.fullmatch(name)):
+            yield Table(name, role, axis, max(shape[axis] - rows, 0))
+        elif not _BY_POSITION.search(name) and sizes.intersection(shape) - widths:
+            raise TokextError(
+                f"{checkpoint.shown}: {name}, of shape {list(shape)}, also has an entry for each token, and "
+                "adapt cannot tell what it is for. Resize this model with its own code."
+            )
+
+
+def _role(name: str, shape: tuple[int, ...]) -> Literal["input", "head", "bias"] | None:
+    if len(shape) == 2 and (_INPUT.fullmatch(name) or _OTHER_INPUT.fullmatch(name)):
+        return "input"
+    if len(shape) == 2 and _HEAD.fullmatch(name):
+        return "head"
+    is_bias = _BIAS.fullmatch(name) or (name.endswith(".bias") and _HEAD.fullmatch(name[:-4] + "weight"))
+    return "bias" if is_bias and shape and set(shape[:-1]) <= {1} else None
+
+
+def _widths(config: Mapping[str, Any]) -> set[int]:
+    """The sizes of the model's layers, alone or fused, any of which may equal the vocabulary's by chance."""
+    widths = {len(config.get("id2label") or ())}
+    for section in sections(config):
+        numbers = {key: value for key, value in section.items() if isinstance(value, int)}
+        plain = [value for key, value in numbers.items() if _WIDTH_KEY.search(key) and "vocab" not in key]
+        widths.update(width * fused for width in plain for fused in (1, 2, 3, 4))
+        if heads := numbers.get("num_attention_heads"):
+            size = numbers.get("head_dim") or numbers.get("hidden_size", 0) // heads
+            shared = numbers.get("num_key_value_heads", heads)
+            widths.update(size * count for count in (heads, shared, heads + 2 * shared))
+    return widths

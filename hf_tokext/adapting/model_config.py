@@ -1,52 +1,157 @@
-"""config.json and generation_config.json, with the new size and the new ids."""
+"""What a model's configs say about it, and those configs with the new size and the new ids."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..errors import TokextError
 from ..vocabulary import Vocabulary
 from .matching import Matching
 
-_SIZES = ("vocab_size", "padded_vocab_size")
-_IDS = re.compile(r".*token_(ids?|index)|(begin_)?suppress_tokens|(bad|force)_words_ids")
+#: ChatGLM2 and later call the number of rows padded_vocab_size.
+_SIZES = ("padded_vocab_size", "vocab_size")
+#: Where a model of several parts keeps the config of its language model.
+_TEXT_PARTS = ("text_config", "llm_config", "language_config", "thinker_config", "decoder")
+_IDS = re.compile(
+    r".*token_(ids?|index)|(begin_)?suppress_tokens|(bad|force)_words_ids|(bos|eos|pad|unk|mask)_index"
+    r"|(im|img|image|video|audio|slice|point)_\w*id|newline_id|seg_mask_id"
+)
+_IDS_BY_NAME = ("lang_to_id", "task_to_id", "vocabulary_map")
+#: Lists of pairs, and the place of the ids in each pair.
+_PAIRS = {"forced_decoder_ids": 1, "sequence_bias": 0}
+#: Settings by which a model computes with token ids, so that its tokens cannot move or grow in number.
+_ARITHMETIC = ("vocab_offset", "image_token_offset", "audio_token_offset", "ngram_vocab_size_base")
+_LISTED = 8
+
+
+def sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The config and each one within it."""
+    yield config
+    for value in config.values():
+        if isinstance(value, dict):
+            yield from sections(value)
+
+
+def text_section(config: Mapping[str, Any]) -> Any:
+    parts = (config[key] for key in _TEXT_PARTS if isinstance(config.get(key), dict))
+    return next(map(text_section, parts), config)
+
+
+def declared_size(config: Mapping[str, Any]) -> int | None:
+    sizes = (section.get(key) for section in (text_section(config), config) for key in _SIZES)
+    return next((size for size in sizes if isinstance(size, int)), None)
+
+
+def is_causal(config: Mapping[str, Any]) -> bool:
+    """Whether the model reads from left to right and predicts the next token, and nothing else."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    text = text_section(config)
+    if not config or config.get("is_encoder_decoder") or text.get("use_bidirectional_attention") is True:
+        return False
+    masked = text.get("model_type") in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    masked = masked or "MaskedLM" in str(config.get("architectures"))
+    return not masked or bool(text.get("is_decoder") or text.get("causal"))
+
+
+def refuse_fixed_ids(config: Mapping[str, Any], shown: str) -> None:
+    """Refuses a model that would not work with another vocabulary, whatever rows it is given."""
+    for key in (key for section in sections(config) for key in _ARITHMETIC if section.get(key)):
+        raise TokextError(
+            f"{shown}: it computes with token ids ({key} in its config), so its vocabulary cannot change. "
+            "Where it has a text-only version, adapt that."
+        )
+    encoder, decoder = (config.get(key) for key in ("encoder", "decoder"))
+    if (
+        isinstance(encoder, dict)
+        and isinstance(decoder, dict)
+        and config.get("model_type") == "encoder-decoder"
+    ):
+        sizes = [declared_size(part) for part in (encoder, decoder)]
+        if sizes[0] != sizes[1]:
+            raise TokextError(
+                f"{shown}: its encoder and its decoder have different vocabularies, of {sizes[0]} and "
+                f"{sizes[1]} tokens. Adapt each as a model of its own, and join them again."
+            )
 
 
 class Renumbering:
-    def __init__(self, matching: Matching, new: Vocabulary, old_rows: int, rows: int) -> None:
-        self._matching, self._new, self._old_rows, self._rows = matching, new, old_rows, rows
+    def __init__(self, matching: Matching, new: Vocabulary, old_rows: int, sizes: Mapping[int, int]) -> None:
+        """`sizes` gives the new length of each table for its old one. The config declared `old_rows`."""
+        self._matching, self._new, self._sizes = matching, new, sizes
+        self._old_rows, self._rows = old_rows, sizes[old_rows]
         #: What could not be carried over.
         self.notes: list[str] = []
+
+    def model_config(self, config: Mapping[str, Any], file: str) -> dict[str, Any]:
+        result = self.config(config, file)
+        text = text_section(result)
+        for section in (result, text):
+            section.update({key: self._rows for key in _SIZES if section.get(key) is not None})
+        if declared_size(text) is None:
+            text["vocab_size"] = self._rows
+        before, after = (text_section(each).get("pad_token_id") for each in (config, result))
+        if before != after and re.search("roberta|camembert|longformer|mpnet", str(text.get("model_type"))):
+            self.notes.append(
+                f"This model counts positions from the id of its padding token, which moved from {before} to "
+                f"{after}. Fine-tune it, or use a tokenizer that keeps that id."
+            )
+        return result
 
     def config(self, config: Mapping[str, Any], file: str) -> dict[str, Any]:
         result = dict(config)
         for key, value in config.items():
-            if key == "text_config" and isinstance(value, dict):
-                result[key] = self.config(value, file)
-            elif key in _SIZES and value is not None:
-                result[key] = self._rows
+            if value is None:
+                continue
+            if key == "tokenizer_class":
+                del result[key]
             elif key == "auto_map" and isinstance(value, dict):
                 result[key] = {name: code for name, code in value.items() if name != "AutoTokenizer"}
-            elif key == "tokenizer_class":
-                del result[key]
-            elif _IDS.fullmatch(key) and value is not None:
+            elif "vocab_size" in key or key.endswith("embedding_dimension"):
+                result[key] = self._size(key, value, file)
+            elif key in _IDS_BY_NAME or key in _PAIRS or _IDS.fullmatch(key):
                 result[key] = self._entry(key, value, file)
+            # A part with a vocabulary of another size, such as an audio codec, has ids of its own.
+            elif isinstance(value, dict) and (declared_size(value) or self._old_rows) in self._sizes:
+                result[key] = self.config(value, file)
         return result
+
+    def _size(self, key: str, value: Any, file: str) -> Any:
+        if key == "unpadded_vocab_size":
+            return len(self._new)
+        # The vectors of a sparse encoder have an entry for each token. Those of any other do not.
+        if not isinstance(value, int) or ("vocab" not in key and "Splade" not in file):
+            return value
+        return self._sizes.get(value, value)
 
     def _entry(self, key: str, value: Any, file: str) -> Any:
         moved: Any
-        if isinstance(value, list):
-            moved = [item for item in map(self._moved, value) if item is not None]
-            complete = len(moved) == len(value)
+        if isinstance(value, dict):
+            moved = {name: new for name, old in value.items() if (new := self._moved(old)) is not None}
+        elif isinstance(value, list):
+            items = (self._pair(item, _PAIRS[key]) if key in _PAIRS else self._moved(item) for item in value)
+            moved = [item for item in items if item is not None]
         else:
             moved = self._moved(value)
-            complete = moved is not None
-        role = self._new.ids.get(self._new.conventions.roles.get(key.removesuffix("_id"), ""))
-        if not complete:
-            moved = role if moved in (None, []) else moved
+        if moved is not None and (not isinstance(value, dict | list) or len(moved) == len(value)):
+            return moved
+        if moved in (None, []):
+            moved = self._new.ids.get(self._new.conventions.roles.get(key.removesuffix("_id"), ""))
+        if moved and isinstance(value, dict | list) and len(value) > _LISTED:
+            gone = len(value) - len(moved)
+            self.notes.append(f"{file}: {gone} of the {len(value)} entries of {key} left with their tokens.")
+        else:
             self.notes.append(
                 f"{file}: {key} was {value}, not all of it in the new tokenizer. It is now {moved}."
             )
         return moved
+
+    def _pair(self, pair: list[Any], place: int) -> list[Any] | None:
+        # Whisper leaves the language open with a null.
+        if pair[place] is None:
+            return pair
+        moved = self._moved(pair[place])
+        return None if moved is None else [*pair[:place], moved, *pair[place + 1 :]]
 
     def _moved(self, value: Any) -> Any:
         """None if the token is gone, or any token of a phrase."""

@@ -1,18 +1,17 @@
 """The folder that `adapt` writes, and which of the files in it belong to a model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from pathlib import Path
 
 from ..errors import TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json
-from ..folders.filenames import MODEL_CONFIG_FILE, PROVENANCE_FILE, TOKENIZER_FILES
+from ..folders.filenames import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from ..folders.own_files import own_tokenizer_files
-from .checkpoint import COMPANIONS, weight_files
-
-GENERATION_FILE = "generation_config.json"
+from .checkpoint import weight_files
+from .companions import GENERATION_FILE
 
 
 class ModelOutput(FolderOutput):
@@ -38,16 +37,14 @@ class ModelOutput(FolderOutput):
                 f"{target}: is also a source, which adapt never changes. Choose another with -o."
             )
 
-    def companions(self, model: Path) -> tuple[dict[str, bytes], dict[str, str]]:
-        """The other files to copy from `model`, such as its licence, and their hashes for the provenance."""
+    def claim(self, companions: Mapping[str, bytes]) -> tuple[dict[str, bytes], dict[str, str]]:
+        """Those of the model's other files that must be written, and their hashes for the provenance."""
         old, files = self.check(()), {}
-        for path in sorted(path for pattern in COMPANIONS for path in model.glob(pattern) if path.is_file()):
-            if path.name in TOKENIZER_FILES or path.name.startswith("tokenization_"):
-                continue
-            content, present = path.read_bytes(), self.path / path.name
+        for name, content in companions.items():
+            present = self.path / name
             # An equal file of the user's can stay as it is.
-            if path.name in old or not (present.is_file() and present.read_bytes() == content):
-                files[path.name] = content
+            if name in old or not (present.is_file() and present.read_bytes() == content):
+                files[name] = content
         self.check(files)
         return files, {name: sha256(content).hexdigest() for name, content in files.items()}
 
@@ -60,7 +57,10 @@ def _own_files(folder: Path) -> list[Path]:
     if weight_files(folder) or "model_type" in config:
         own += [folder / MODEL_CONFIG_FILE, folder / GENERATION_FILE, *folder.glob("*processor_config.json")]
         own += [path for path in folder.glob("*.py") if f"{path.stem}." in str(config.get("auto_map"))]
-    for path in (path for pattern in COMPANIONS for path in folder.glob(pattern) if path.name in copied):
-        if sha256(path.read_bytes()).hexdigest() == copied[path.name]:
+    for name, digest in copied.items():
+        path = folder / name
+        # The record can come with a downloaded folder, so its paths are not trusted.
+        is_inside = path.parent.resolve() == folder / Path(name).parent and not Path(name).anchor
+        if is_inside and path.is_file() and sha256(path.read_bytes()).hexdigest() == digest:
             own.append(path)
     return list(filter(Path.is_file, own))

@@ -179,7 +179,7 @@ def test_rows_and_config_ids_follow_the_map_from_prune(tiny, tmp_path):
         "top_k": eop,
     }
     (model / "generation_config.json").write_text(json.dumps(generation))
-    result = adapt(model, pruned.folder.path, out)
+    result = adapt(model, pruned.folder.path, out, pad_to_multiple_of=1)
     assert (result.added, result.dropped, result.rows) == (0, 40, pruned.folder.size)
     kept = [old for old, new in enumerate(pruned.old_to_new) if new is not None]
     for name in ("transformer.embedding.word_embeddings.weight", "transformer.output_layer.weight"):
@@ -260,7 +260,7 @@ FAULTS = {
     "full-precision": lambda m: rewrite(m, lambda t: t | {EMBED: t[EMBED].to(torch.int8)}),
     "no tokenizer of its own": lambda m: (m / "tokenizer.model").unlink(),
     "declares 7": lambda m: edit_json(m / "config.json", vocab_size=7),
-    "also has an entry": lambda m: rewrite(m, lambda t: t | {"model.embed_tokens_per_layer.weight": t[HEAD]}),
+    "also has an entry": lambda m: rewrite(m, lambda t: t | {"model.token_gates.weight": t[HEAD]}),
     "holds no model.safetensors": lambda m: (m / "model.safetensors").unlink(),
     "not a whole file": lambda m: (m / "model.safetensors").write_bytes(
         (m / "model.safetensors").read_bytes()[:-9]

@@ -22,7 +22,9 @@ def adapt(
         list[str] | None, option("CORPUS...", f"Fit the new rows to this text. {co.CORPUS_HELP}", "--corpus")
     ] = None,
     minutes: Annotated[float | None, option("M", "The time for fitting. Default: 10.")] = None,
-    pad_to_multiple_of: Annotated[int, option("N", "Add spare rows up to a multiple of N, such as 64.")] = 1,
+    pad_to_multiple_of: Annotated[
+        int | None, option("N", "Add spare rows up to a multiple of N. Default: the multiple that MODEL has.")
+    ] = None,
     trust_remote_code: TrustRemoteCode = False,
     *,
     read: co.Reader,
@@ -44,12 +46,15 @@ def adapt(
     head = "tied to the head" if result.tied else "not tied"
     print(f"Tokens: {result.kept:,} kept, {result.added:,} new, {result.dropped:,} dropped.")
     print(f"Embedding rows, {head}: {result.old_rows:,} before, {result.rows:,} now.")
+    print(f"Parameters: {result.old_parameters:,} before, {result.parameters:,} now.")
+    print(f"Weights: {result.old_bytes / 1e6:,.1f} MB before, {result.bytes / 1e6:,.1f} MB now.")
     if fit := result.fit:
         co.print_corpus(texts)
         print(f"Fitted the new rows on {fit.tokens:,} tokens ({fit.device}).")
         print(f"Bits per byte on {co.format_bytes(fit.held_out_bytes)} of held-out text:")
         print(f"  base    {fit.base:.3f}\n  start   {fit.start:.3f}\n  result  {fit.result:.3f}")
     elif result.added:
-        print("The new rows start from the old tokens that spell them. --corpus makes them much better.")
+        better = "--corpus makes" if result.causal else "Fine-tuning makes"
+        print(f"The new rows start from the old tokens that spell them. {better} them much better.")
     print_notes(result.notes)
     print_folder(result.folder)

@@ -1,0 +1,142 @@
+"""What goes with a model's weights: its code, licence, processor and sentence-transformers modules."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ..errors import TokextError
+from ..files.reading import read_json, read_text
+from ..folders.filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
+from ..folders.locate import Source, fetch, locate
+from ..runtime.tokenizer.saving import config_bytes
+from .checkpoint import INDEX, Checkpoint, tensor_shapes, weight_files
+from .model_config import Renumbering
+
+GENERATION_FILE = "generation_config.json"
+MODULES_FILE = "modules.json"
+#: What else a model needs, or must be passed on with.
+_COPIED = (
+    *("*.py", "*LICEN[CS]E*", "NOTICE*", "USE_POLICY*"),
+    *("*processor_config.json", "audio_tokenizer_config.json", "chat_template.json", "normalizer.json"),
+    *("sentence_*_config.json", "config_sentence_transformers.json"),
+)
+_VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "whitespacetokenizer_config.json")
+_LISTED = 30
+
+
+class ModelFolder:
+    """A model on disk. `path` holds the weights and the tokenizer.
+
+    That is `root` itself, except in older sentence-transformers models, which keep them in a subfolder.
+    """
+
+    def __init__(self, source: Source) -> None:
+        """For a Hub id, this fetches the weights too, and in one format only."""
+        self.shown, self.root = os.fspath(source), locate(source)
+        if not self.root.is_dir():
+            raise TokextError(f"{source}: a file, not a model. Pass the folder that holds its config.json.")
+        self._on_hub = not os.path.exists(os.path.expanduser(source))
+        self._fetch([GENERATION_FILE, MODULES_FILE, *_COPIED], "*/*", [[GENERATION_FILE], [MODULES_FILE]])
+        self._modules = self._read_modules()
+        folders = [PurePosixPath(module["path"]) for module in self._modules]
+        if subfolders := [f"{folder}/*" for folder in folders if folder.parts]:
+            self._fetch(subfolders, "*.onnx", [])
+        self.path = self.root.joinpath(*folders[:1])
+        self._later_modules = [folder for folder in folders[1:] if folder.parts]
+        for weights in ("model*.safetensors", "pytorch_model*.bin"):
+            whole = weights.replace("*", "")
+            if self.path == self.root:
+                self._fetch([weights, whole + INDEX], "*/*", [[whole, whole + INDEX]])
+            if any(self.path.glob(weights)):
+                break
+
+    def _fetch(self, wanted: list[str], ignored: str, deciding: list[list[str]]) -> None:
+        if self._on_hub:
+            # The cache names the folder after its commit.
+            fetch(self.shown, wanted, ignored, deciding, revision=self.root.name)
+
+    def _read_modules(self) -> list[dict[str, Any]]:
+        file = self.root / MODULES_FILE
+        if not file.exists():
+            return []
+        with suppress(ValueError, TypeError, KeyError):
+            modules = json.loads(read_text(file))
+            paths = [Path(module["path"]) for module in modules]
+            if not any(path.anchor or ".." in path.parts for path in paths):
+                return list(modules)
+        raise TokextError(f"{file}: not a list of modules that lie in this folder. Download it again.")
+
+    def files(self, renumbering: Renumbering) -> dict[str, bytes]:
+        """The files to write besides the weights, the tokenizer and the model's two configs."""
+        files = {}
+        for name, path in self._copied().items():
+            files[name] = path.read_bytes()
+            if name.endswith(("processor_config.json", f"/{MODEL_CONFIG_FILE}")):
+                document = read_json(path)
+                if (renumbered := renumbering.config(document, name)) != document:
+                    files[name] = config_bytes(renumbered)
+        if self._modules:
+            files[MODULES_FILE] = (self.root / MODULES_FILE).read_bytes()
+        if self.path != self.root:
+            moved = [self._modules[0] | {"path": ""}, *self._modules[1:]]
+            files[MODULES_FILE] = json.dumps(moved, indent=2).encode()
+        return files
+
+    def refuse_other_vocabularies(self, rows: int) -> None:
+        """Only the first module is adapted, so no later one may depend on the tokens."""
+        for name, path in self._copied().items():
+            is_weights = "/" in name and path.suffix in (".safetensors", ".bin")
+            if path.name in _VOCABULARIES or (is_weights and _has_size(path, rows)):
+                raise TokextError(
+                    f"{self.shown}: {name} depends on the vocabulary too, and adapt changes only the first "
+                    "module. Adapt the transformer by itself, and build the other modules on the result."
+                )
+
+    def _copied(self) -> dict[str, Path]:
+        paths = (path for folder in (self.root, self.path) for each in _COPIED for path in folder.glob(each))
+        copied = {path.name: path for path in paths if path.is_file() and not _is_tokenizers(path.name)}
+        for folder in self._later_modules:
+            copied |= {f"{folder}/{name}": self.root / folder / name for name in _names(self.root / folder)}
+        return dict(sorted(copied.items()))
+
+    def left_out(self, checkpoint: Checkpoint, written: Collection[str]) -> str | None:
+        """A note that names what the source holds and the result lacks, apart from what was replaced."""
+        first = self.path.relative_to(self.root).as_posix() + "/"
+        replaced = {
+            path.name for path in weight_files(self.path) if checkpoint.files[0].suffix in path.suffixes
+        }
+        names = (name.removeprefix(first) for name in self._all_names())
+        lost = [n for n in names if n not in written and n not in replaced and not _is_tokenizers(n)]
+        kept_folders = {name.partition("/")[0] for name in written}
+        shown = sorted(
+            {name if (top := name.partition("/")[0]) in (name, *kept_folders) else f"{top}/" for name in lost}
+        )
+        more = f", and {len(shown) - _LISTED:,} more" if len(shown) > _LISTED else ""
+        return f"Not copied: {', '.join(shown[:_LISTED])}{more}." if shown else None
+
+    def _all_names(self) -> list[str]:
+        import huggingface_hub as hub
+
+        names = list(_names(self.root))
+        if self._on_hub:
+            # Without an answer, the files in the cache are all that can be named.
+            with suppress(Exception):
+                names += hub.list_repo_files(self.shown, revision=self.root.name)
+        return [name for name in names if not name.startswith(".")]
+
+
+def _has_size(weights: Path, rows: int) -> bool:
+    return any(rows in shape for shape in tensor_shapes(weights).values())
+
+
+def _names(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name).relative_to(folder).as_posix() for name in files if name[0] != ".")
+
+
+def _is_tokenizers(name: str) -> bool:
+    return name in TOKENIZER_FILES or name.startswith(("tokenization_", f"{TEMPLATE_FOLDER}/"))

@@ -1,0 +1,96 @@
+"""The new length and content of every tensor that has an entry for each token."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from .checkpoint import Checkpoint
+from .layout import Layout, Table
+from .matching import Matching
+from .rows import INPUT, OUTPUT, TIED, Rule, mean_row, rebuilt, row_count, start_rows
+
+#: An encoder reads a word from both sides, so no token of its spelling counts for more than another.
+MEAN = Rule(first=0.0, last=0.0, mean=1.0)
+#: No hardware gains from a larger multiple.
+_LARGEST_MULTIPLE = 128
+
+Edit = Callable[[torch.Tensor], torch.Tensor]
+
+
+def start_rules(layout: Layout) -> tuple[Rule, Rule]:
+    """The rules for new input rows and for new output rows."""
+    if not layout.causal:
+        return MEAN, MEAN
+    return (TIED, TIED) if layout.tied else (INPUT, OUTPUT)
+
+
+def base_multiple(rows: int, tokens: int) -> int:
+    """The power of two that the base's rows were rounded to, or 1.
+
+    A small one counts only where spare rows show that someone rounded, since any size may have it by chance.
+    """
+    multiple = math.gcd(rows, _LARGEST_MULTIPLE)
+    return multiple if multiple >= (8 if rows > tokens else 64) else 1
+
+
+def new_row_count(layout: Layout, matching: Matching, multiple: int) -> int:
+    """The size to declare. Last tokens that the model could read but not write stay without an output row."""
+    written = len(matching.sources)
+    while written and (matching.sources[written - 1] or 0) >= layout.rows:
+        written -= 1
+    head = replace(matching, sources=matching.sources[:written], old_size=min(matching.old_size, layout.rows))
+    return row_count(layout.rows, head, multiple)
+
+
+def new_sizes(checkpoint: Checkpoint, layout: Layout, rows: int) -> dict[int, int]:
+    """Each table's new length, by its old one."""
+    sizes = {checkpoint.shapes[table.name][table.axis]: rows + table.extra for table in layout.tables}
+    return sizes | {layout.rows: rows}
+
+
+def table_edits(
+    layout: Layout, matching: Matching, rows: int, made: Mapping[str, torch.Tensor]
+) -> dict[str, Edit]:
+    """For each table, what turns it into the new one. New rows come from `made`, or else from a rule."""
+    inputs, outputs = start_rules(layout)
+    return {
+        table.name: partial(
+            _resized,
+            table=table,
+            matching=matching,
+            rows=rows + table.extra,
+            made=made.get(table.name),
+            rule=inputs if table.role == "input" else outputs,
+        )
+        for table in layout.tables
+    }
+
+
+def _resized(
+    tensor: torch.Tensor, table: Table, matching: Matching, rows: int, made: torch.Tensor | None, rule: Rule
+) -> torch.Tensor:
+    matrix = covering(tensor.movedim(table.axis, 0), matching.old_size)
+    if made is None:
+        made = start_rows(matrix, matching, rule).to(matrix.dtype)
+    return rebuilt(matrix, matching, made, rows)[:rows].movedim(0, table.axis).contiguous()
+
+
+def covering(matrix: torch.Tensor, tokens: int) -> torch.Tensor:
+    """The matrix with the mean row for each last token that it has no row for."""
+    if len(matrix) >= tokens:
+        return matrix
+    mean = mean_row(matrix, len(matrix)).to(matrix.dtype)
+    return torch.cat([matrix, mean.expand(tokens - len(matrix), *mean.shape)])
+
+
+def parameters(checkpoint: Checkpoint, layout: Layout, rows: int | None = None) -> int:
+    """The model's parameters, with tied copies counted once, as it is or as it will be with `rows`."""
+    shapes = {name: list(shape) for name, shape in checkpoint.shapes.items()}
+    if rows is not None:
+        for table in layout.tables:
+            shapes[table.name][table.axis] = rows + table.extra
+    counted = (name for name in shapes if name not in layout.inputs[1:] and not name.endswith("position_ids"))
+    return sum(math.prod(shapes[name]) for name in counted)
