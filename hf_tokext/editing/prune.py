@@ -5,8 +5,8 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -21,9 +21,13 @@ from ..formats.encoder import Encoder, flat
 from ..formats.unreachable import unreachable
 from ..progress import Progress, silent
 from ..vocabulary import Vocabulary
+from .agreement import Agreement, agreement_of_ids, agreement_on_text
+from .characters import Characters
 from .comparison import Comparison, Sample, compare, read_held_out
 from .counting import blocks
 from .editors import BpeEditor, Editor, open_editor
+from .selection import Selection
+from .usage import Usage, count_usage
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class Pruning:
     used: int
     old_to_new: tuple[int | None, ...]
     comparison: Comparison
+    #: On `eval_corpus`, or else on a tenth of the corpus, for the choice that the rest of it gives.
+    agreement: Agreement = field(default_factory=Agreement)
+    notes: tuple[str, ...] = ()
 
 
 def prune(
@@ -45,20 +52,26 @@ def prune(
     corpus: CorpusLike,
     output: str | os.PathLike[str],
     *,
-    remove: int,
+    to: int | None = None,
+    unused: bool = False,
+    remove: int | None = None,
     eval_corpus: CorpusLike | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Pruning:
-    """Remove the pieces whose loss costs a corpus the fewest tokens, and write the map of old to new ids.
+    """Remove the pieces that a corpus needs least, and write the map of old to new ids.
+
+    Pass one of `to`, `unused` and `remove`.
 
     Args:
         base: The tokenizer to start from: a folder, a model file or a Hub id.
-        corpus: The text that the tokenizer should still serve well.
+        corpus: The text that the tokenizer should still serve well. Each of its sources counts the same.
         output: The folder to write.
-        remove: Exactly how many pieces to remove.
+        to: Exactly how many tokens to keep. Spare room goes to what unseen text is likeliest to need.
+        unused: Remove all that the corpus never needs, but for the characters of its scripts.
+        remove: Exactly how many pieces to remove. Every single character stays.
         eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`.
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
@@ -69,25 +82,27 @@ def prune(
         >>> len(hf_tokext.prune("base", "en.txt", "out", remove=20).removed)
         20
     """
-    if remove < 1:
-        raise TokextError(f"--remove {remove}: pass 1 or more.")
+    goal = _goal(to, unused, remove)
     corpus, sample = as_corpus(corpus), Sample()
     inputs = [corpus, eval_corpus]
     with TokenizerOutput(
         output, "prune", overwrite=overwrite, sources=[base], inputs=inputs, names=[ID_MAP_FILE]
     ) as target:
         old = read_vocabulary(base, family=family)
-        model = open_editor(old, "prune")
-        if remove > (most := len(_removable(model))):
-            raise TokextError(
-                f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control "
-                f"tokens that keep every text encodable. Pass --remove {most} or less."
-            )
+        characters = Characters(old)
+        selection = Selection(old, characters, keep_characters=remove is not None)
+        choose = _chooser(old, characters, selection, to, remove)
         held_out = read_held_out(eval_corpus)
-        uses = count_uses(old, sample.watch(corpus.read(progress)))
+        usage = count_usage(old, characters, corpus, sample.watch(corpus.read(progress)))
 
-        removed = least_needed(model, uses, remove)
-        new = without(old, set(removed))
+        progress("Choosing the pieces", 0, None)
+        removed = choose(usage)
+        new = without(old, {old.entries[index].text for index in removed})
+        if held_out is not None:
+            agreement = agreement_on_text(old, new, held_out)
+        else:
+            trial = choose(usage.without_sample()) if usage.sample else []
+            agreement = agreement_of_ids([ids for _, ids, _ in usage.sample], trial, len(old))
         old_to_new = tuple(new.ids.get(piece.text) for piece in old.entries)
         id_map = {"version": 1, "old_size": len(old), "new_size": len(new), "old_to_new": old_to_new}
         comparison = compare(old, new, held_out, sample)
@@ -95,13 +110,69 @@ def prune(
         folder = target.write(
             new,
             base=old,
-            settings={"remove": remove},
+            settings=goal,
             corpus=corpus.summary(),
             auto_class=auto_class,
             extra_files={ID_MAP_FILE: json.dumps(id_map).encode() + b"\n"},
         )
-    names = tuple(old.readable(old.ids[text]) for text in removed)
-    return Pruning(folder, names, sum(uses[text] > 0 for text in removed), old_to_new, comparison)
+    notes = []
+    if (lost := selection.lost_characters(usage, removed)) and not old.model.byte_fallback:
+        notes.append(
+            f"To make room, {lost:,} rare characters of the corpus's scripts went, none of which it holds. "
+            f"They are now unknown. --to {len(old) - len(selection.unused(usage))} or more keeps them all."
+        )
+    names, used = tuple(map(old.readable, removed)), int(usage.tokens.any(0)[removed].sum())
+    return Pruning(folder, names, used, old_to_new, comparison, agreement, tuple(notes))
+
+
+def _goal(to: int | None, unused: bool, remove: int | None) -> dict[str, int]:
+    """The one that was given, as the provenance records it."""
+    given = {"to": to, "unused": unused or None, "remove": remove}
+    goal = {name: value for name, value in given.items() if value is not None}
+    if len(goal) != 1:
+        raise TokextError("Say how far to prune with exactly one of --to N, --unused and --remove N.")
+    for name, value in goal.items():
+        if value < 1:
+            raise TokextError(f"--{name} {value}: pass 1 or more.")
+    return goal
+
+
+def _chooser(
+    old: Vocabulary, characters: Characters, selection: Selection, to: int | None, remove: int | None
+) -> Callable[[Usage], list[int]]:
+    """What gives the ids to remove, least needed first. A goal that no corpus could meet is refused now."""
+    is_wordpiece = old.model.algorithm == "wordpiece"
+    if not is_wordpiece:
+        open_editor(old, "prune")
+    if to is not None and to > len(old):
+        raise TokextError(f"--to {to}: the base has only {len(old):,} tokens. To add some, use extend.")
+
+    def require_removable(most: int) -> None:
+        if remove is not None and remove > most:
+            raise TokextError(
+                f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control "
+                f"tokens that keep every text encodable. Pass --remove {most} or less."
+            )
+
+    def by_cost(usage: Usage) -> list[int]:
+        texts = (piece.text for piece in old.entries)
+        uses = Counter(dict(zip(texts, usage.tokens.sum(0).tolist(), strict=True)))
+        return [old.ids[text] for text in least_needed(open_editor(old, "prune"), uses, remove or 0)]
+
+    def by_forecast(usage: Usage) -> list[int]:
+        fewest = selection.fewest(usage)
+        require_removable(len(old) - fewest)
+        if to is not None and to < fewest:
+            raise TokextError(
+                f"--to {to} is less than the {fewest:,} characters, bytes and control tokens that keep the "
+                f"corpus encodable. Pass --to {fewest} or more."
+            )
+        return selection.beyond(usage, to or len(old) - (remove or 0))
+
+    require_removable(int((~characters.reserved & ~characters.single).sum()))
+    if remove is None:
+        return selection.unused if to is None else by_forecast
+    return by_forecast if is_wordpiece else by_cost
 
 
 def count_uses(vocabulary: Vocabulary, texts: Iterable[str]) -> Counter[str]:

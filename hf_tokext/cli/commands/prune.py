@@ -2,17 +2,19 @@ from typing import Annotated
 
 from .. import corpus_options as co
 from ..editing_options import Base, Eval, examples, print_comparison
-from ..options import AutoClass, Family, Output, Overwrite, forward, option
+from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
-from ..terminal import print_folder
+from ..terminal import print_folder, print_notes
 
 
 @co.corpus_flags()
 def prune(
     base: Base,
     corpus: co.Corpora,
-    remove: Annotated[int, option("N", "How many pieces to drop.")],
     output: Output,
+    to: Annotated[int | None, option("N", "Keep exactly N tokens.")] = None,
+    unused: Annotated[bool, switch("--unused", "Drop all that the corpus never needs.")] = False,
+    remove: Annotated[int | None, option("N", "Drop exactly N pieces, and no single character.")] = None,
     eval_corpus: Eval = None,
     *,
     read: co.Reader,
@@ -31,7 +33,16 @@ def prune(
 
     co.print_corpus(texts, held_out)
     print(f"Removed {len(result.removed):,} pieces, of which the corpus used {result.used:,}.")
-    print(f"  The last to go: {examples(result.removed[::-1])}")
+    if result.removed:
+        print(f"  The last to go: {examples(result.removed[::-1])}")
     print_comparison(result.comparison)
+    if (held := result.agreement).documents:
+        print(
+            f"Cut exactly as before: {held.share:.1%} of {held.documents:,} held-out documents. "
+            f"{held.kept_tokens / max(held.tokens, 1):.2%} of their tokens are pieces that stay."
+        )
+    else:
+        print("Too few documents to hold any out. --eval CORPUS tells how many are cut as before.")
+    print_notes(result.notes)
     print(f"Ids have moved, as {ID_MAP_FILE} lists. Fit the model to them with hf-tokext adapt.")
     print_folder(result.folder)

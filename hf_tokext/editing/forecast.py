@@ -1,0 +1,114 @@
+"""How often unseen text like a corpus will use each piece.
+
+A piece that occurs once or never says little about itself, so its rate is taken from pieces like it. By
+Robbins' formula, a piece that k passages hold will be in (k + 1) times the odds of k + 1 against k passages
+of as much new text. A logistic regression gives those odds from how the base ranks the piece, and from how
+often the corpus uses other pieces with the same character n-grams, which tells its language.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..vocabulary import SPACE, Vocabulary
+from .characters import Characters
+from .usage import Counts, Usage
+
+Floats = NDArray[np.float64]
+_LONGEST_NGRAM = 4
+#: A piece that this many passages hold is trusted to recur as often.
+_TRUSTED = 4
+#: The fewest pieces of each outcome that a regression is fitted to.
+_FEWEST = 50
+#: Repeats within a passage count for little: they are mostly its own subject.
+_REPEAT_POWER = 0.3
+_SMOOTHING, _RIDGE = 0.2, 3.0
+
+
+class Forecast:
+    def __init__(self, base: Vocabulary, characters: Characters) -> None:
+        texts = characters.spellings
+        if characters.continues.any():
+            texts = [
+                text if more else SPACE + text for text, more in zip(texts, characters.continues, strict=True)
+            ]
+        scores = np.array([piece.score for piece in base.entries])
+        #: The base's own order of likelihood: by score, or else by id.
+        self.rank = np.argsort(np.argsort(-scores, kind="stable"))
+        if base.model.algorithm != "unigram":
+            scores[:] = 0
+        self._prior = np.column_stack([np.log(self.rank + 10), self.rank, scores])
+        lowered = texts if base.byte_level else [text.lower() for text in texts]
+        lengths = np.array([len(text.lstrip(SPACE)) for text in texts])
+        starts_word = [text.startswith((SPACE, "Ġ")) for text in texts]
+        capital = [text != lower for text, lower in zip(texts, lowered, strict=True)]
+        self._shape = np.column_stack([np.log1p(lengths), lengths == 1, starts_word, capital])
+        self._ngrams = _ngrams(lowered)
+
+    def rates(self, usage: Usage) -> Floats:
+        """Each piece's expected share of the tokens, summed over the corpora by their weights."""
+        total = np.zeros(len(self.rank))
+        for tokens, passages, weight in zip(usage.tokens, usage.passages, usage.weights, strict=True):
+            if tokens.any():
+                total += weight * self._expected(tokens, passages) / tokens.sum()
+        return total
+
+    def _expected(self, tokens: Counts, passages: Counts) -> Floats:
+        features, pieces = self._features(passages > 0), np.bincount(passages, minlength=_TRUSTED + 1)
+        expected = passages.astype(float)
+        for count in range(_TRUSTED):
+            these, next_up = passages == count, passages == count + 1
+            if min(pieces[count : count + 2]) >= _FEWEST:
+                odds = _odds(features, next_up, these | next_up)
+                expected[these] = (count + 1) * np.minimum(odds[these], 1)
+            elif count == 0:
+                # Too few for a rate, but enough to put the unused pieces in order.
+                odds = _odds(features, ~these, np.ones_like(these))
+                expected[these] = (0.5 * odds / (1 + odds))[these]
+        return expected * (np.maximum(tokens, 1) / np.maximum(passages, 1)) ** _REPEAT_POWER
+
+    def _features(self, used: NDArray[np.bool_]) -> Floats:
+        """Adds how much more the other pieces with each n-gram are used than their rank suggests."""
+        odds = _odds(self._prior, used, np.ones_like(used))
+        chance, size = odds / (1 + odds), len(used)
+        columns = [self._prior, self._shape]
+        for pieces, ngrams in self._ngrams:
+            observed, expected = (
+                np.bincount(ngrams, values)[ngrams] - values
+                for values in (used[pieces] * 1.0, chance[pieces])
+            )
+            ratios = np.log((observed + _SMOOTHING) / (expected + _SMOOTHING))
+            lowest = np.zeros(size)
+            np.minimum.at(lowest, pieces, ratios)
+            columns += [
+                np.bincount(pieces, ratios, size) / np.bincount(pieces, minlength=size).clip(1),
+                lowest,
+            ]
+        return np.column_stack(columns)
+
+
+def _ngrams(texts: list[str]) -> list[tuple[Counts, Counts]]:
+    """For each length, every n-gram's piece and a number that equal n-grams share. NUL ends a piece."""
+    joined = "".join(f"{text}\0" for text in texts).encode("utf-32-le", "surrogatepass")
+    points = np.frombuffer(joined, np.uint32).astype(np.int64)
+    pieces = np.repeat(np.arange(len(texts)), [len(text) + 1 for text in texts])
+    hashes, found = np.zeros_like(points), []
+    for shift in range(_LONGEST_NGRAM):
+        hashes = hashes[: len(points) - shift] * 1_000_003 + points[shift:]
+        within = (pieces[: len(hashes)] == pieces[shift:]) & (hashes != 0)
+        found.append((pieces[shift:][within], np.unique(hashes[within], return_inverse=True)[1]))
+    return found
+
+
+def _odds(features: Floats, outcome: NDArray[np.bool_], rows: NDArray[np.bool_]) -> Floats:
+    """The odds of `outcome` for every piece, by a logistic regression on `rows` with Newton's method."""
+    scaled = (features - features[rows].mean(0)) / (features[rows].std(0) + 1e-3)
+    design = np.column_stack([np.ones(len(features)), scaled])
+    known, targets, weights = design[rows], outcome[rows], np.zeros(design.shape[1])
+    for _ in range(12):
+        chance = 1 / (1 + np.exp(-(known @ weights).clip(-30, 30)))
+        curvature = (known.T * (chance * (1 - chance))) @ known + _RIDGE * np.eye(len(weights))
+        step = np.linalg.solve(curvature, known.T @ (targets - chance) - _RIDGE * weights)
+        weights += step
+        if np.abs(step).max() < 0.02:
+            break
+    return np.exp((design @ weights).clip(-30, 30))
