@@ -18,6 +18,8 @@ _MOST_GROUPS = 16
 #: A longer document is encoded in parts of so many characters, which overlap so that each word is whole.
 _PART, _OVERLAP = 1 << 20, 1000
 _BATCH = 400_000
+#: A corpus counts by its tokens, but at least this much of the largest, so that a small language is kept.
+_LEAST_WEIGHT = 0.5
 #: A passage is a document, or this many tokens of a longer one.
 _PASSAGE = 4096
 #: Every tenth document is held out, up to this many documents and tokens of each corpus.
@@ -70,8 +72,11 @@ def count_usage(base: Vocabulary, characters: Characters, corpus: Corpus, texts:
                 usage.sample.append((row, ids, copies))
                 held_tokens[row] += len(ids)
     rows = min(len(corpus.counts), _MOST_GROUPS)
-    given = corpus.summary().get("weights") or [1.0] * len(corpus.counts)
-    weights = np.bincount(np.arange(len(given)) % _MOST_GROUPS, given)
+    if given := corpus.summary().get("weights"):
+        weights = np.bincount(np.arange(len(given)) % _MOST_GROUPS, given)
+    else:
+        sizes = usage.tokens[:rows].sum(1)
+        weights = np.maximum(sizes / max(sizes.max(), 1), _LEAST_WEIGHT)
     return replace(usage, tokens=usage.tokens[:rows], passages=usage.passages[:rows], weights=weights)
 
 
