@@ -93,7 +93,7 @@ def prune(
         selection = Selection(old, characters, keep_characters=remove is not None)
         choose = _chooser(old, characters, selection, to, remove)
         held_out = read_held_out(eval_corpus)
-        usage = count_usage(old, characters, corpus, sample.watch(corpus.read(progress)))
+        usage = count_usage(old, characters, corpus, sample, progress)
 
         progress("Choosing the pieces", 0, None)
         removed = choose(usage)

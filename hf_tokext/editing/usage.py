@@ -1,6 +1,7 @@
 """How often each corpus uses each token, and a sample of its documents to test a choice of pieces on."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 
 from ..corpus import Corpus
 from ..formats.encoder import Encoder
+from ..progress import Progress
 from ..vocabulary import Vocabulary
 from .characters import Characters
+from .comparison import Sample
 
 Counts = NDArray[np.int64]
 #: Corpora past this number are counted together with earlier ones, which bounds time and memory.
@@ -54,16 +57,18 @@ class Usage:
         return rest
 
 
-def count_usage(base: Vocabulary, characters: Characters, corpus: Corpus, texts: Iterable[str]) -> Usage:
-    """`texts` is one pass over `corpus`."""
+def count_usage(
+    base: Vocabulary, characters: Characters, corpus: Corpus, examples: Sample, progress: Progress
+) -> Usage:
+    """Reads the corpus once, and lets `examples` take its text for the summary."""
     tokens = np.zeros((_MOST_GROUPS, len(base)), np.int64)
     usage = Usage(tokens, tokens.copy(), np.zeros(len(base), bool), np.ones(_MOST_GROUPS), [])
     encoder = Encoder(base)
     documents, held_tokens = [0] * _MOST_GROUPS, [0] * _MOST_GROUPS
-    for batch in _batches(corpus, texts):
-        for (row, _, copies), encoded in zip(
-            batch, encoder.encode([text for _, text, _ in batch]), strict=True
-        ):
+    for batch in _batches(corpus, progress):
+        texts = [text for _, text, _ in batch]
+        deque(examples.watch(texts), maxlen=0)
+        for (row, _, copies), encoded in zip(batch, encoder.encode(texts), strict=True):
             usage.add(row, ids := np.array(encoded, np.int64), copies)
             usage.irreplaceable[characters.irreplaceable(ids)] = True
             documents[row] += 1
@@ -80,12 +85,12 @@ def count_usage(base: Vocabulary, characters: Characters, corpus: Corpus, texts:
     return replace(usage, tokens=usage.tokens[:rows], passages=usage.passages[:rows], weights=weights)
 
 
-def _batches(corpus: Corpus, texts: Iterable[str]) -> Iterator[list[tuple[int, str, int]]]:
+def _batches(corpus: Corpus, progress: Progress) -> Iterator[list[tuple[int, str, int]]]:
     """Each text with the row of its corpus, and how often it comes in a row, as weights make it do."""
 
     def with_rows() -> Iterator[tuple[int, str]]:
         source = 0
-        for text in texts:
+        for text in corpus.read(progress):
             while source + 1 < len(corpus.counts) and corpus.counts[source + 1].documents:
                 source += 1
             yield source % _MOST_GROUPS, text
