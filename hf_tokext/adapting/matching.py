@@ -40,6 +40,7 @@ def match(old: Vocabulary, new: Vocabulary) -> Matching:
         if text in new.ids and old.conventions.roles.get(role) in old.ids
     }
     speller, new_controls = _Speller(old, by_meaning), _controls(new)
+    both_wordpiece = old.model.algorithm == new.model.algorithm == "wordpiece"
     sources: list[int | None] = []
     spellings = {}
     for index, meaning in enumerate(meanings(new)):
@@ -49,7 +50,8 @@ def match(old: Vocabulary, new: Vocabulary) -> Matching:
             source = by_role.get(index) if index in new_controls else by_meaning.get(meaning)
         sources.append(source)
         if source is None:
-            spellings[index] = speller.spell(meaning)
+            continues = both_wordpiece and new.entries[index].text.startswith("##")
+            spellings[index] = speller.continuation(meaning) if continues else speller.spell(meaning)
     return Matching(tuple(sources), spellings, len(old))
 
 
@@ -113,6 +115,14 @@ class _Speller:
     @cached_property
     def _encoder(self) -> Encoder:
         return Encoder(self._old)
+
+    def continuation(self, meaning: bytes) -> tuple[int, ...]:
+        """As WordPiece cuts the rest of a word: the longest piece first. Its encoder would begin a word."""
+        ids: list[int] = []
+        while ends := [end for end in range(1, len(meaning) + 1) if meaning[:end] in self._by_meaning]:
+            ids.append(self._by_meaning[meaning[: ends[-1]]])
+            meaning = meaning[ends[-1] :]
+        return tuple(ids)
 
     def spell(self, meaning: bytes) -> tuple[int, ...]:
         old = self._old

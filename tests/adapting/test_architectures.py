@@ -166,6 +166,15 @@ def test_an_extended_model_keeps_its_logits_and_reads_the_new_token(name, tmp_pa
     assert result.added == 1 and logits(extended, out, "riverthe").shape[1] == len(base) + 1
 
 
+def test_a_new_row_of_an_encoder_is_the_mean_of_its_spelling(tmp_path):
+    build("bert", source := tmp_path / "model")
+    adapt(source, with_pieces(source, tmp_path / "wider", "thee", "##eee"), tmp_path / "out")
+    ids, after = read_vocabulary(tmp_path / "out").ids, tensors(tmp_path / "out")
+    for table in (after["bert.embeddings.word_embeddings.weight"], after["cls.predictions.bias"]):
+        for piece, spelling in {"thee": ["the", "##e"], "##eee": ["##e"]}.items():
+            torch.testing.assert_close(table[ids[piece]], table[[ids[part] for part in spelling]].mean(0))
+
+
 def test_a_size_that_the_config_leaves_to_its_class_is_written(tmp_path):
     model = build("gemma3", source := tmp_path / "model")
     config = json.loads((source / "config.json").read_text())
