@@ -39,7 +39,12 @@ class ModelFolder:
         if not self.root.is_dir():
             raise TokextError(f"{source}: a file, not a model. Pass the folder that holds its config.json.")
         self._on_hub = not os.path.exists(os.path.expanduser(source))
-        self._fetch([GENERATION_FILE, MODULES_FILE, *_COPIED], "*/*", [[GENERATION_FILE], [MODULES_FILE]])
+        # The client warns where nothing matches, so a file that every model has is among them.
+        self._fetch(
+            [MODEL_CONFIG_FILE, GENERATION_FILE, MODULES_FILE, *_COPIED],
+            "*/*",
+            [[GENERATION_FILE], [MODULES_FILE]],
+        )
         self._modules = self._read_modules()
         folders = [PurePosixPath(module["path"]) for module in self._modules]
         if subfolders := [f"{folder}/*" for folder in folders if folder.parts]:

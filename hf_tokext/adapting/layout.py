@@ -26,7 +26,7 @@ _HEAD = re.compile(
     r"(.*\.)?(\w*lm_head(\.\w+)?|output_layer|embed_out|proj_out|output_projection|vocab_projector|decoder"
     r"|lm_loss|pred_layer\.proj|head|lm_predictions\.\w+)\.weight|output\.weight"
 )
-_BIAS = re.compile(r"(.*\.)?(predictions\.bias|final_logits_bias)")
+_BIAS = re.compile(r"(.*\.)?(predictions\.bias|embedding_decoder\.bias|final_logits_bias)")
 _BY_POSITION = re.compile(r"position|pos_emb|wpe|attn\.bias")
 _WIDTH_KEY = re.compile(
     r"hidden|intermediate|ffn|^d_|dim|width|channels|n_embd|n_inner|embedding_size|experts"
