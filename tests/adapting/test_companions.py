@@ -11,41 +11,12 @@ from safetensors.torch import save_file
 from sentence_transformers import SentenceTransformer
 
 from hf_tokext import TokextError, adapt, prune
-from tests.adapting.architectures import ENCODER, randomised, unigram
+from tests.adapting.architectures import sentence_model, write_json
 from tests.loopback_hub import loopback_hub
 from tests.support.tiny import TEXT
 
 #: The second is longer than the model's limit, so a lost limit changes its vector.
 TEXTS = [TEXT[0], " ".join(TEXT[:3])]
-
-
-def write_json(path, document):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(document))
-
-
-def sentence_model(folder, first=""):
-    """In the files that most published models have."""
-    ids = unigram(folder / first)
-    config = transformers.BertConfig(**ENCODER, vocab_size=len(ids))
-    randomised(transformers.BertModel(config)).save_pretrained(folder / first)
-    write_json(folder / first / "sentence_bert_config.json", {"max_seq_length": 12, "do_lower_case": False})
-    kinds = {first: "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_Normalize": "Normalize"}
-    modules = [
-        {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
-        for index, (path, kind) in enumerate(kinds.items())
-    ]
-    write_json(folder / "modules.json", modules)
-    write_json(folder / "config_sentence_transformers.json", {"prompts": {"query": TEXT[0]}})
-    pooling = {
-        "word_embedding_dimension": 16,
-        "pooling_mode_max_tokens": True,
-        "pooling_mode_mean_tokens": False,
-    }
-    write_json(folder / "1_Pooling/config.json", pooling)
-    write_json(folder / "2_Dense/config.json", {"in_features": 16, "out_features": 8, "bias": False})
-    save_file({"linear.weight": torch.randn(8, 16)}, folder / "2_Dense/model.safetensors")
-    return folder
 
 
 @pytest.fixture(scope="module")
