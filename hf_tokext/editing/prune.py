@@ -67,7 +67,7 @@ def prune(
 
     Args:
         base: The tokenizer to start from: a folder, a model file or a Hub id.
-        corpus: The text that the tokenizer should still serve well. Give each language as a source of its own.
+        corpus: The text that the tokenizer should still serve well, with a source for each language.
         output: The folder to write.
         to: Exactly how many tokens to keep. Spare room goes to what unseen text is likeliest to need.
         unused: Remove all that the corpus never needs, but for the characters of its scripts.

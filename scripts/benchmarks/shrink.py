@@ -128,7 +128,8 @@ def sentence_table(arguments: argparse.Namespace, scratch: Path) -> None:
                 if len(pairs) == 2:
                     found = f"{model.retrieval(*pairs):.1%} (original {original.retrieval(*pairs):.1%})"
                 print(
-                    f"| {language} ({len(texts)}) | {name} | {result.bytes / 1e6:.0f} of {result.old_bytes / 1e6:.0f} "
+                    f"| {language} ({len(texts)}) | {name} "
+                    f"| {result.bytes / 1e6:.0f} of {result.old_bytes / 1e6:.0f} "
                     f"| {model.load_seconds:.2f} | {np.mean([*map(model.is_unchanged, texts)]):.1%} "
                     f"| {model.mean_cosine(texts):.4f} | {model.mean_cosine(english):.4f} | {found} "
                     f"| {model.difference(texts):.0e} |",
@@ -160,7 +161,7 @@ def masked(name: str, size: int, corpora: Path, scratch: Path) -> None:
         )
         largest = max(largest, float((before[:, columns] - after[:, : len(columns)]).abs().max()))
     print(
-        f"  {len(same)} of {len(texts)} sentences are cut as before; their logits differ by at most {largest:.0e}"
+        f"  {len(same)} of {len(texts)} sentences are cut as before; logits differ by at most {largest:.0e}"
     )
 
 
