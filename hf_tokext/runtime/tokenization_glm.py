@@ -7,6 +7,7 @@ For whoever must decide whether to trust this file:
 - It reads the tokenizer's files in this folder: tokenizer_config.json, tokenizer.model and tokenizer.json.
 - It writes only when you call save_pretrained or save_vocabulary, and only in the folder that you name. There
   it also removes an earlier tokenizer's files that would overrule the new ones.
+- A few methods look at the module name of their caller, to answer xgrammar's probes (see `grammars` below).
 - It opens no connection of its own, starts no process and unpickles nothing. With push_to_hub=True, it calls
   transformers' own push_to_hub.
 """

@@ -9,6 +9,8 @@ from transformers import BatchEncoding
 
 from .compat import lengths
 from .model_inputs import context_length, forbidden_mask, pad_columns, positions_2d, untensored
+from .settings import first_part
+from .splitting import keep_as_text
 from .tokens import TokensMixin
 
 _CALL_ARGUMENTS = (
@@ -62,6 +64,8 @@ class CallMixin(TokensMixin):
         Args:
             text, text_pair, *args: As for calling the tokenizer.
         """
+        if text is None:
+            raise TypeError("A text must be a str, not None.")
         # Here a list is the tokens of one text, not a batch; the fast class has no such form.
         if not self.is_fast and not options.get("is_split_into_words"):
             options["batched"] = False
@@ -73,6 +77,8 @@ class CallMixin(TokensMixin):
         Args:
             batch_text_or_text_pairs, *args: As for calling the tokenizer.
         """
+        if batch_text_or_text_pairs is None:
+            raise TypeError("A batch must be a list, not None.")
         return self(batch_text_or_text_pairs, None, None, None, *args, **options)
 
     def _inputs(
@@ -90,6 +96,7 @@ class CallMixin(TokensMixin):
         return_length: bool = False,
         batched: bool | None = None,
         only_ids: bool = False,
+        allowed_special: Any = "all",
         **options: Any,
     ) -> BatchEncoding:
         verbose = options.get("verbose", True)
@@ -103,6 +110,14 @@ class CallMixin(TokensMixin):
         )
         if options.get("split_special_tokens") is None:
             options["split_special_tokens"] = getattr(self, "split_special_tokens", False)
+        # tiktoken's option, with which Qwen's chat code keeps the control tokens in a message as text.
+        if not allowed_special:
+            options["split_special_tokens"] = True
+        elif allowed_special != "all":
+            others = [
+                name for name, token in self._added.items() if token.special and name not in allowed_special
+            ]
+            text, pair = keep_as_text([text, pair], others)
         if batched is None:
             nested = isinstance(text, (list, tuple)) and bool(text) and isinstance(text[0], (list, tuple))
             batched = nested if options.get("is_split_into_words") else isinstance(text, (list, tuple))
@@ -139,16 +154,18 @@ class CallMixin(TokensMixin):
         return_tensors: Any = None,
         verbose: bool = True,
     ) -> BatchEncoding:
+        main = self.model_input_names[0]
         if not isinstance(encoded_inputs, Mapping):
-            names = encoded_inputs[0] if encoded_inputs else ["input_ids"]
+            names = encoded_inputs[0] if encoded_inputs else [main]
             encoded_inputs = {name: [row[name] for row in encoded_inputs] for name in names}
-        ids = encoded_inputs["input_ids"]
+        main = main if main in encoded_inputs and "input_ids" not in encoded_inputs else "input_ids"
+        ids = encoded_inputs[main]
         batched = not len(ids) or isinstance(untensored(ids[0]), (list, tuple))
         if return_tensors is None and len(ids):
             library = type(ids[0] if batched else ids).__module__
             return_tensors = {"torch": "pt", "numpy": "np"}.get(library)
         columns = {
-            name: [
+            "input_ids" if name == main else name: [
                 row if getattr(row, "ndim", 0) > 1 else untensored(row)
                 for row in (rows if batched else [rows])
             ]
@@ -159,6 +176,7 @@ class CallMixin(TokensMixin):
             columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length)
         )
         self._pad_rows(columns, None, padding, max_length, pad_to_multiple_of, padding_side)
+        columns = {main if name == "input_ids" else name: rows for name, rows in columns.items()}
         rows = columns if batched else {name: rows[0] for name, rows in columns.items()}
         return BatchEncoding(rows, tensor_type=return_tensors)
 
@@ -203,7 +221,7 @@ class CallMixin(TokensMixin):
 
     def _ids_around_text(self) -> tuple[list[int], list[int]]:
         """The ids before and after one text."""
-        single = self._settings.single
+        single = self._templates()[0]
         cut = single.index("$A")
         return self.convert_tokens_to_ids(single[:cut]), self.convert_tokens_to_ids(single[cut + 1 :])
 
@@ -222,7 +240,7 @@ class CallMixin(TokensMixin):
     def _layout(self, first: list[int], second: list[int] | None) -> tuple[list[int], list[int], list[int]]:
         """The ids with their special tokens, the special tokens mask, and the token type ids."""
         template = self._template(first, second is not None)
-        first_part = len(self._template(first, False))
+        zeros = len(template) if second is None else first_part(self._template(first, False), template)
         ids: list[int] = []
         added: list[int] = []
         types: list[int] = []
@@ -231,7 +249,7 @@ class CallMixin(TokensMixin):
             run = [self.convert_tokens_to_ids(part)] if text is None else text
             ids += run
             added += [int(text is None)] * len(run)
-            types += [int(place >= first_part)] * len(run)
+            types += [int(place >= zeros)] * len(run)
         return ids, added, types
 
     def build_inputs_with_special_tokens(

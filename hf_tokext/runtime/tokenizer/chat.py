@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any
 
+from .assistant_masks import with_assistant_masks
 from .call import CallMixin
 from .splitting import keep_as_text
 
@@ -58,7 +60,10 @@ class ChatMixin(CallMixin):
                 conversation = keep_as_text(conversation, controls)
                 for name in {"tools", "documents"} & options.keys():
                     options[name] = keep_as_text(options[name], controls)
-        return super().apply_chat_template(conversation, **options)  # type: ignore[misc]
+        apply = super().apply_chat_template  # type: ignore[misc]
+        if options.get("return_assistant_tokens_mask") and not self._settings.json_only:
+            return with_assistant_masks(self, partial(apply, conversation), options)
+        return apply(conversation, **options)
 
     def get_command(self, token: str) -> int:
         """The id of a control token.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from importlib import import_module
 from typing import Any
@@ -56,6 +57,11 @@ def can_split_special_tokens() -> bool:
     return hasattr(tokenizers.Tokenizer, "encode_special_tokens")
 
 
+def has_prefix_schemes() -> bool:
+    """In tokenizers 0.13, a prefix goes after every control token or nowhere."""
+    return hasattr(tokenizers.pre_tokenizers.Metaspace, "prepend_scheme")
+
+
 def fast_batch(tokenizer: Any, rows: list[Any], truncation: str, **options: Any) -> Any:
     """The stock encoding of a batch. transformers 4's public calls would come back to our overrides."""
     encode = getattr(tokenizer, "_batch_encode_plus", None) or tokenizer._encode_plus
@@ -67,6 +73,12 @@ class ChatFallback:
 
     chat_template: Any = None
 
+    def get_chat_template(self, chat_template: str | None = None, tools: Any = None) -> str:
+        source = chat_template or self.chat_template
+        if not isinstance(source, str):
+            raise ValueError("This tokenizer has no single chat template. Pass one as chat_template.")
+        return source
+
     def apply_chat_template(
         self: Any,
         conversation: Any,
@@ -77,12 +89,11 @@ class ChatFallback:
         tokenizer_kwargs: dict[str, Any] | None = None,
         **variables: Any,
     ) -> Any:
-        source = chat_template or self.chat_template
-        if not isinstance(source, str):
-            raise ValueError("This tokenizer has no single chat template. Pass one as chat_template.")
+        if variables.get("return_assistant_tokens_mask"):
+            raise ValueError("For this vocabulary, assistant masks need a newer transformers.")
         names = {"padding", "truncation", "max_length", "return_tensors"} & variables.keys()
         options = {name: variables.pop(name) for name in names}
-        template = _compile(source)
+        template = _compile(without_generation_tags(self.get_chat_template(chat_template)))
         batched = isinstance(conversation[0], (list, tuple))
         texts = [
             template.render(messages=messages, **{**self.special_tokens_map, **variables})
@@ -93,6 +104,13 @@ class ChatFallback:
             return rendered
         inputs = self(rendered, add_special_tokens=False, **options, **(tokenizer_kwargs or {}))
         return inputs if return_dict else inputs["input_ids"]
+
+
+def without_generation_tags(template: str, mark: str = "") -> str:
+    """The template in plain Jinja, with `mark` where the tags of transformers' `generation` blocks were."""
+    tag = r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})"
+    # Each end of the replacement is a tag with the old one's sign, so the same whitespace is trimmed.
+    return re.sub(tag, rf"\1 \2with %}}{mark}{{% with %}}{{% endwith \3", template)
 
 
 def _compile(source: str) -> Any:
@@ -116,6 +134,9 @@ class FastBridges:
     def _patch_mistral_regex(cls, tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
         """For any large vocabulary, transformers looks the model up and may warn of a Mistral fault."""
         return tokenizer
+
+    def update_post_processor(self) -> None:
+        """transformers 5 would replace the whole template with its own bos and eos."""
 
 
 def lengths(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:

@@ -31,6 +31,9 @@ class Decoder(dict):
         self._settings = settings
         self._whitespace = {name: text for text, name in placeholders(settings.max_blank).items()}
         self._spaced: set[int] = set()
+        self._trims = settings.prefix_scheme != "never" and (
+            settings.dummy_prefix or settings.collapses_spaces
+        )
         for token in added:
             if token.special or settings.byte_level:
                 # A word that is also a byte-level piece must go on decoding as that piece.
@@ -80,7 +83,7 @@ class Decoder(dict):
 
     def decode(self, ids: Sequence[int]) -> str:
         raw = self._bytes(ids)
-        if raw[:1] == b" " and (self._settings.dummy_prefix or self._settings.collapses_spaces):
+        if raw[:1] == b" " and self._trims:
             raw = raw[self._dummy_spaces(ids) :]
         try:
             return raw.decode()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from binascii import a2b_base64
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from importlib import import_module
@@ -16,6 +18,9 @@ from .settings import ClassSettings
 SPACE = "▁"
 NEWLINE = "<n>"
 TAB = "<|tab|>"
+#: sentencepiece 0.2.3 refuses a piece that is the NUL character, which InternLM2 has. The model file holds it
+#: under this name, which no text can reach, since a space in a text becomes ▁.
+NUL_PIECE = "<NUL piece>"
 
 # GPT-2's alphabet: printable bytes stand for themselves, and the others for the letters from U+0100.
 _UNPRINTABLE = [*range(33), *range(127, 161), 173]
@@ -66,6 +71,13 @@ def write_placeholders(text: str, max_blank: int) -> str:
     return _SPACES.sub(cut, text) if "  " in text else text
 
 
+def glued_characters(pieces: Iterable[str]) -> str:
+    """The spaces, and every character that some piece joins to a space after it."""
+    inner = (piece for piece in pieces if SPACE in piece[1:])
+    before = {character for piece in inner for character in re.findall(f"(?s)(.)(?={SPACE})", piece)}
+    return "".join(sorted({" ", SPACE, *before}))
+
+
 def usable_threads() -> int:
     """Obeys the variables that limit tokenizers, so that one setting rules both classes."""
     if os.environ.get("TOKENIZERS_PARALLELISM", "").lower() in ("false", "0"):
@@ -108,6 +120,10 @@ class SentencePieceEngine:
         self._dummy_prefix = settings.dummy_prefix
         self.native = _library("sentencepiece").SentencePieceProcessor(model_proto=self._model)
         self.size: int = self.native.get_piece_size()
+        nul = self.native.piece_to_id(NUL_PIECE)
+        self._nul = nul if self.native.id_to_piece(nul) == NUL_PIECE else None
+        #: Whether `native` alone gives the ids of `encode`, apart from the whitespace placeholders.
+        self.is_native = self._nul is None
 
     @cached_property
     def verbatim(self) -> Any:
@@ -128,9 +144,7 @@ class SentencePieceEngine:
         # How an unused piece is split again depends on the whole text, and unknown characters run together.
         if any(map(plain.is_unused, ids)) or self.index(SPACE) is None:
             return None
-        pieces = (piece for piece in map(plain.id_to_piece, ids) if SPACE in piece[1:])
-        before = {character for piece in pieces for character in re.findall(f"(?s)(.)(?={SPACE})", piece)}
-        return "".join(sorted({" ", SPACE, *before}))
+        return glued_characters(map(plain.id_to_piece, ids))
 
     def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
         """`verbatim` neither adds a space at the start nor trims any."""
@@ -140,8 +154,15 @@ class SentencePieceEngine:
             return self._encode_words(texts, self.glued)
         processor = self.verbatim if verbatim else self.native
         if len(texts) < 4 and _threads_for(texts, self.one_thread) == 1:
-            return [processor.encode(text) for text in texts]
-        return processor.encode(texts, num_threads=_threads_for(texts, self.one_thread))
+            rows = [processor.encode(text) for text in texts]
+        else:
+            rows = processor.encode(texts, num_threads=_threads_for(texts, self.one_thread))
+        if self._nul is not None:
+            byte = self.index("<0x00>")
+            for text, ids in zip(texts, rows):
+                if "\0" in text:
+                    ids[:] = [self._nul if index == byte else index for index in ids]
+        return rows
 
     def _encode_words(self, texts: list[str], glued: str) -> list[list[int]]:
         split = re.compile(f" (?<![{re.escape(glued)}] )").split
@@ -152,10 +173,10 @@ class SentencePieceEngine:
         return [[*head, *chain.from_iterable(map(ids, row))] for head, row in zip(heads, rows)]
 
     def piece(self, index: int) -> str:
-        return self.native.id_to_piece(index)
+        return "\0" if index == self._nul else self.native.id_to_piece(index)
 
     def index(self, piece: str) -> int | None:
-        index = self.native.piece_to_id(piece)
+        index = self.native.piece_to_id(NUL_PIECE if piece == "\0" and self._nul else piece)
         return index if self.piece(index) == piece else None
 
 
@@ -169,6 +190,8 @@ class TiktokenEngine:
             "glm", pat_str=settings.pattern, mergeable_ranks=self._ranks, special_tokens={}
         )
         self.size: int = self.native.n_vocab
+        self._nfc = settings.nfc
+        self.is_native = not settings.nfc
 
     def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
         for text in texts:
@@ -176,6 +199,8 @@ class TiktokenEngine:
                 raise ValueError(
                     f"A text has over {MAX_WHITESPACE_RUN:,} whitespace characters in a row. Shorten it."
                 )
+        if self._nfc:
+            texts = [unicodedata.normalize("NFC", text) for text in texts]
         threads = _threads_for(texts, self.one_thread)
         if threads == 1:
             return self._encode_each(texts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from transformers import PreTrainedTokenizer
@@ -9,12 +10,14 @@ from transformers import PreTrainedTokenizer
 from .chat import ChatMixin
 from .compat import ChatFallback
 from .engines import SentencePieceEngine, TiktokenEngine, open_engine
+from .grammars import GrammarMixin
 from .model_inputs import untensored
-from .settings import MODEL_FILE
+from .retraining import RetrainingMixin
+from .settings import JSON_FILE, MODEL_FILE
 from .splitting import Splitter
 
 
-class GLMTokenizer(ChatMixin, PreTrainedTokenizer, ChatFallback):
+class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer, ChatFallback):
     """Gives the ids that the model was trained on, through SentencePiece or tiktoken."""
 
     vocab_files_names = {"vocab_file": MODEL_FILE}  # noqa: RUF012
@@ -28,7 +31,8 @@ class GLMTokenizer(ChatMixin, PreTrainedTokenizer, ChatFallback):
         # Opened now, so that a damaged file or a missing library shows at load time.
         self._cache["engine"] = self._open_engine()
         super().__init__(**config)
-        self.chat_template = self.chat_template or config.get("chat_template")
+        self.init_kwargs["vocab_file"] = vocab_file
+        self._finish_loading(config)
 
     @property
     def _engine(self) -> SentencePieceEngine | TiktokenEngine:
@@ -61,7 +65,15 @@ class GLMTokenizer(ChatMixin, PreTrainedTokenizer, ChatFallback):
         return {token.text: token.id for token in sorted(self._added.values())}
 
     def get_vocab(self) -> dict[str, int]:
-        return {token: index for index, token in enumerate(self.convert_ids_to_tokens(range(len(self))))}
+        tokens = self.convert_ids_to_tokens(range(len(self)))
+        return self._vocab_for_caller({token: index for index, token in enumerate(tokens)})
+
+    def _json_document(self) -> dict[str, Any]:
+        if self._folder is None or not (self._folder / JSON_FILE).is_file():
+            raise ValueError(
+                f"Training needs the folder's {JSON_FILE}. Load hf_tokext.GLMTokenizerFast instead."
+            )
+        return json.loads((self._folder / JSON_FILE).read_bytes())
 
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
         before = len(self)

@@ -16,10 +16,23 @@ from .compat import (
     FastBridges,
     can_split_special_tokens,
     fast_batch,
+    has_prefix_schemes,
     ignored_flags,
     library_token,
 )
-from .json_parts import load_part, portable_json, sparing_words, template_processor
+from .engines import glued_characters
+from .grammars import GrammarMixin
+from .json_parts import (
+    load_part,
+    portable_json,
+    sparing_words,
+    splitting_words,
+    stripping_words,
+    template_processor,
+    with_prefix_scheme,
+    with_template,
+)
+from .retraining import RetrainingMixin
 from .settings import JSON_FILE, MODEL_FILE
 from .splitting import keep_as_text
 
@@ -35,7 +48,9 @@ _PASSED_ON = (
 )
 
 
-class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFallback):
+class GLMTokenizerFast(
+    GrammarMixin, RetrainingMixin, ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFallback
+):
     """Adds offsets and word ids. `hf-tokext check` says whether it is exact for a vocabulary."""
 
     vocab_files_names = {"vocab_file": MODEL_FILE, "tokenizer_file": JSON_FILE}  # noqa: RUF012
@@ -43,13 +58,24 @@ class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFall
     def __init__(
         self, vocab_file: str | None = None, tokenizer_file: str | None = None, **config: Any
     ) -> None:
+        # The folder's tokenizer.json is made from its model file already.
+        config.pop("from_slow", None)
+        config["tokenizer_file"] = tokenizer_file
         self._configure(vocab_file, config)
-        if tokenizer_file is None:
+        if tokenizer_file is None and "tokenizer_object" not in config:
             raise ValueError(
                 f"The fast class needs {JSON_FILE}. Run: hf-tokext convert DIR -o DIR --overwrite"
             )
-        super().__init__(tokenizer_file=tokenizer_file, **config)
-        self.chat_template = self.chat_template or config.get("chat_template")
+        if (
+            self._settings.dummy_prefix
+            and self._settings.prefix_scheme == "first"
+            and not has_prefix_schemes()
+        ):
+            raise ValueError(
+                f"tokenizers {tokenizers.__version__} puts a space after every control token, and would give "
+                "wrong ids for this vocabulary. Upgrade transformers, or pass use_fast=False."
+            )
+        super().__init__(**config)
         unigram = isinstance(self._tokenizer.model, tokenizers.models.Unigram)
         if ignored := ignored_flags(self._settings.needs, unigram):
             raise ValueError(
@@ -57,9 +83,60 @@ class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFall
                 f"this vocabulary. Upgrade transformers{', or pass use_fast=False' if self._model else ''}."
             )
         if not self._settings.json_only:
-            ids = {text: token.id for text, token in self._added.items()}
-            processor = template_processor(self._settings.single, self._settings.pair, ids)
-            self._tokenizer.post_processor = load_part("post_processor", processor)
+            self._set_templates(*self._templates())
+        if self._settings.marks_spaces:
+            self._adjust_to_sentencepiece()
+        self._finish_loading(config)
+
+    def _part(self, name: str) -> Any:
+        part = getattr(self._tokenizer, name)
+        return None if part is None else json.loads(part.__getstate__())
+
+    def _set_part(self, name: str, part: Any) -> None:
+        setattr(self._tokenizer, name, load_part(name, part))
+
+    def _adjust_to_sentencepiece(self) -> None:
+        """Applies the prefix scheme, which a load option can change, word ids, and the added words' flags."""
+        parts = {name: self._part(name) for name in ("normalizer", "pre_tokenizer", "decoder")}
+        if self._settings.dummy_prefix:
+            had_prefix = any(step["type"] == "Prepend" for step in parts["normalizer"]["normalizers"])
+            parts = with_prefix_scheme(parts, self._settings.prefix_scheme)
+            if not had_prefix:
+                tokens = self.get_added_vocab()
+                symbols = [text for text in tokens if text not in self._added]
+                words = [token.text for token in self._added.values() if not token.special]
+                parts["normalizer"] = sparing_words(
+                    sparing_words(parts["normalizer"], symbols, alone=True), words
+                )
+        parts["normalizer"] = stripping_words(parts["normalizer"], self._added.values())
+        glued = glued_characters(self._tokenizer.get_vocab(with_added_tokens=False))
+        parts["pre_tokenizer"] = splitting_words(parts["pre_tokenizer"], glued)
+        for name, part in parts.items():
+            self._set_part(name, part)
+
+    def _templates(self) -> tuple[list[str], list[str]]:
+        if not self._settings.json_only:
+            return super()._templates()
+        # Post-processors come in several kinds, so the templates are read off what they add to one token.
+        probe = tokenizers.Tokenizer(tokenizers.models.WordLevel({"$A": 0, "$B": 1}, "$A"))
+        if self._tokenizer.post_processor is not None:
+            probe.post_processor = self._tokenizer.post_processor
+        return probe.encode("$A").tokens, probe.encode("$A", "$B").tokens
+
+    def _set_templates(self, single: list[str], pair: list[str]) -> None:
+        if not self._settings.json_only:
+            super()._set_templates(single, pair)
+        elif (single, pair) == self._templates():
+            return
+        ids = {text: self.convert_tokens_to_ids(text) for text in {*single, *pair}}
+        template = template_processor(single, pair, ids)
+        self._set_part("post_processor", with_template(self._part("post_processor"), template))
+
+    def get_vocab(self) -> dict[str, int]:
+        return self._vocab_for_caller(super().get_vocab())
+
+    def _json_document(self) -> dict[str, Any]:
+        return json.loads(self._tokenizer.to_str())
 
     @property
     def vocab_size(self) -> int:
@@ -81,9 +158,9 @@ class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFall
         before = len(self)
         changed = self._register(new_tokens, special_tokens)
         words = [token.text for token in changed if not token.special]
-        if words and self._settings.dummy_prefix:
-            normalizer = json.loads(self._tokenizer.normalizer.__getstate__())
-            self._tokenizer.normalizer = load_part("normalizer", sparing_words(normalizer, words))
+        if words and self._settings.marks_spaces:
+            normalizer = sparing_words(self._part("normalizer"), words)
+            self._set_part("normalizer", stripping_words(normalizer, self._added.values()))
         for special, run in _runs(changed):
             (self._tokenizer.add_special_tokens if special else self._tokenizer.add_tokens)(run)
         return len(self) - before
@@ -141,8 +218,8 @@ class GLMTokenizerFast(ChatMixin, FastBridges, PreTrainedTokenizerFast, ChatFall
     def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
         if not self._settings.json_only:
             return super()._decode_rows(rows, skip)
-        known = range(len(self))
-        rows = [list(filter(known.__contains__, ids)) for ids in rows]
+        known, hidden = range(len(self)), {*self._hidden_ids(None)} if skip is None else ()
+        rows = [[index for index in ids if index in known and index not in hidden] for ids in rows]
         return self._tokenizer.decode_batch(rows, skip_special_tokens=bool(skip))
 
     def _files(self) -> dict[str, bytes]:

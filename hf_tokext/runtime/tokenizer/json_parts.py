@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tokenizers
 
 from .engines import SPACE
+from .settings import AddedToken, first_part
 
 _RULE_START = rf"\A{SPACE}(?="
+_SPACE_RUN = rf"(?<![\s{SPACE}])[\s{SPACE}]++"
 
 
 def load_part(name: str, part: Mapping[str, Any]) -> Any:
@@ -18,12 +20,34 @@ def load_part(name: str, part: Mapping[str, Any]) -> Any:
     return getattr(tokenizers.Tokenizer.from_str(json.dumps({"model": empty, name: part})), name)
 
 
+def _escaped(text: str) -> str:
+    return "".join(rf"\x{{{ord(character):x}}}" for character in text)
+
+
+def _regex(step: Mapping[str, Any]) -> str:
+    return step.get("pattern", {}).get("Regex", "")
+
+
+def _steps_of(part: Mapping[str, Any] | None, key: str) -> list[Any]:
+    return [] if part is None else list(part.get(key, [part]))
+
+
 def template_processor(single: Sequence[str], pair: Sequence[str], ids: Mapping[str, int]) -> dict[str, Any]:
     def steps(template: Sequence[str]) -> list[dict[str, Any]]:
         return [
-            {"Sequence": {"id": part[1], "type_id": int(place >= len(single))}}
+            {
+                "Sequence": {
+                    "id": part[1],
+                    "type_id": int(place >= first_part(single, pair) and template is pair),
+                }
+            }
             if part in ("$A", "$B")
-            else {"SpecialToken": {"id": part, "type_id": int(place >= len(single))}}
+            else {
+                "SpecialToken": {
+                    "id": part,
+                    "type_id": int(place >= first_part(single, pair) and template is pair),
+                }
+            }
             for place, part in enumerate(template)
         ]
 
@@ -42,23 +66,90 @@ def sparing_words(normalizer: dict[str, Any], words: Iterable[str], *, alone: bo
     tokenizers normalises an added token as it does a text. With the prefix, it would need a space first.
     """
     steps = list(normalizer["normalizers"])
-    place = next(index for index, step in enumerate(steps) if step["type"] == "Prepend")
+    place = next((index for index, step in enumerate(steps) if step["type"] == "Prepend"), None)
+    if place is None:
+        return normalizer
     before = load_part("normalizer", {"type": "Sequence", "normalizers": steps[:place]})
     choices = [
-        "".join(rf"\x{{{ord(character):x}}}" for character in word)
-        + r"\z" * (alone or word[0] in f" {SPACE}")
+        _escaped(word) + r"\z" * (alone or word[0] in f" {SPACE}")
         for word in map(before.normalize_str, words)
         if word
     ]
     if not choices:
         return normalizer
-    old = steps[place + 1].get("pattern", {}).get("Regex", "")
+    old = _regex(steps[place + 1])
     if old.startswith(_RULE_START):
         choices.insert(0, old[len(_RULE_START) : -1])
         del steps[place + 1]
     rule = {"Regex": f"{_RULE_START}{'|'.join(choices)})"}
     steps.insert(place + 1, {"type": "Replace", "pattern": rule, "content": ""})
     return {"type": "Sequence", "normalizers": steps}
+
+
+def with_template(old: Mapping[str, Any] | None, template: dict[str, Any]) -> dict[str, Any]:
+    """A post-processor that adds the tokens of `template`, and trims offsets as `old` did."""
+    kept = [step for step in _steps_of(old, "processors") if step["type"] == "ByteLevel"]
+    return {"type": "Sequence", "processors": [*kept, template]} if kept else template
+
+
+def stripping_words(normalizer: dict[str, Any], tokens: Iterable[AddedToken]) -> dict[str, Any]:
+    """Makes `lstrip` and `rstrip` work for added words, which tokenizers matches after spaces have become ▁.
+
+    The whitespace to strip is made one plain space, both before the other steps and after them.
+    """
+    steps = [step for step in normalizer["normalizers"] if _SPACE_RUN not in _regex(step)]
+    words = [token for token in tokens if token.normalized and (token.lstrip or token.rstrip)]
+
+    def rules(spell: Callable[[str], str]) -> list[dict[str, Any]]:
+        before, after = [], []
+        for word in words:
+            spelling = _escaped(spell(word.text))
+            before += [spelling + r"(?!\w)" * word.single_word] * word.lstrip
+            after += [r"\b" * (word.single_word and word.text[0].isalnum()) + spelling] * word.rstrip
+        patterns = [f"{_SPACE_RUN}(?={'|'.join(before)})"] * bool(before)
+        patterns += [f"(?<={'|'.join(after)}){_SPACE_RUN}"] * bool(after)
+        return [{"type": "Replace", "pattern": {"Regex": pattern}, "content": " "} for pattern in patterns]
+
+    normalize = load_part("normalizer", {"type": "Sequence", "normalizers": steps}).normalize_str
+    return {"type": "Sequence", "normalizers": [*rules(str), *steps, *rules(normalize)]}
+
+
+def with_prefix_scheme(parts: Mapping[str, Any], scheme: str) -> dict[str, Any]:
+    """The parts of a SentencePiece model that has a dummy prefix, with it where `prefix_scheme` puts it."""
+    normalizers = _steps_of(parts["normalizer"], "normalizers")
+    if scheme != "always":
+        normalizers = [
+            s for s in normalizers if s["type"] != "Prepend" and not _regex(s).startswith(_RULE_START)
+        ]
+    elif all(step["type"] != "Prepend" for step in normalizers):
+        place = next(index for index, step in enumerate(normalizers) if step.get("content") == SPACE)
+        normalizers.insert(place, {"type": "Prepend", "prepend": SPACE})
+    cutters = [s for s in _steps_of(parts["pre_tokenizer"], "pretokenizers") if s["type"] != "Metaspace"]
+    if scheme == "first":
+        # One step would add nothing to a text that starts with a space, where SentencePiece does. So the
+        # first adds a plain space, of which the normalizer has left none, and the second makes it ▁.
+        cutters[:0] = [
+            {"type": "Metaspace", "replacement": mark, "prepend_scheme": where, "split": False}
+            for mark, where in ((" ", "first"), (SPACE, "never"))
+        ]
+    decoders = [step for step in parts["decoder"]["decoders"] if step["type"] != "Strip"]
+    if scheme != "never":
+        strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+        decoders.insert(decoders.index({"type": "Fuse"}) + 1, strip)
+    return {
+        **parts,
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": cutters} if cutters else None,
+        "decoder": {"type": "Sequence", "decoders": decoders},
+    }
+
+
+def splitting_words(pre_tokenizer: Mapping[str, Any] | None, glued: str) -> dict[str, Any]:
+    """Starts a word at each ▁, for word ids. No id changes if pieces join ▁ only to `glued` characters."""
+    steps = [s for s in _steps_of(pre_tokenizer, "pretokenizers") if s.get("behavior") != "MergedWithNext"]
+    pattern = {"Regex": f"(?<![{_escaped(glued)}]){SPACE}"}
+    split = {"type": "Split", "pattern": pattern, "behavior": "MergedWithNext", "invert": False}
+    return {"type": "Sequence", "pretokenizers": [*steps, split]}
 
 
 def portable_json(backend: Any) -> str:

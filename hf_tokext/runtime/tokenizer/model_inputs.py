@@ -56,6 +56,7 @@ def pad_columns(columns: dict[str, Any], width: int, side: str, pad_id: int, pad
         "attention_mask": 0,
         "position_ids": 0,
         "special_tokens_mask": 1,
+        "assistant_masks": 0,
         "offset_mapping": (0, 0),
     }
     gaps = [max(width - len(ids), 0) for ids in columns["input_ids"]]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, AddedToken, ClassSettings
+from .settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, ROLES, AddedToken, ClassSettings
 
 ENTRY = "tokenization_glm"
 WORD_ENTRY = "tokenization_word"
@@ -34,6 +34,17 @@ def token_config(added: Iterable[AddedToken], roles: Mapping[str, str]) -> dict[
     extra = [token.text for token in tokens if token.special and token.text not in roles.values()]
     entries = {str(token.id): token.entry() for token in tokens}
     return {**roles, "additional_special_tokens": extra, "added_tokens_decoder": entries}
+
+
+def named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
+    """The special tokens with names of the model's own, such as image_token, however a version holds them."""
+    found = {name: value for name, value in config.items() if name.endswith("_token") and name not in ROLES}
+    if isinstance(config.get("extra_special_tokens"), dict):
+        found.update(config["extra_special_tokens"])
+    texts = {
+        name: value.get("content") if isinstance(value, dict) else value for name, value in found.items()
+    }
+    return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
 def class_config(settings: ClassSettings, *, fast: bool) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
-FORMAT = 1
+#: Format 2 added these settings. A folder that uses none of them is still written as format 1.
+_FORMAT_2 = ("prefix_scheme", "nfc", "members")
 CONFIG_KEY = "glm"
 CONFIG_FILE = "tokenizer_config.json"
 MODEL_FILE = "tokenizer.model"
@@ -68,11 +70,23 @@ class ClassSettings:
     hidden: list[str] = field(default_factory=list)
     #: Other names for control tokens, never recognised in text.
     aliases: dict[str, str] = field(default_factory=dict)
+    #: Where the dummy prefix goes: "always", which includes after each control token, only "first" in the
+    #: whole text, as with LLaMA's `legacy: false`, or "never".
+    prefix_scheme: str = "always"
+    #: Compose the text to Unicode's form NFC before tiktoken sees it.
+    nfc: bool = False
+    #: Attributes that the model's own code reads, each with its control token. A name in `_id` gives the id.
+    members: dict[str, str] = field(default_factory=dict)
 
     @property
     def byte_level(self) -> bool:
         """Whether the model file's pieces are bytes, which tokens spell in GPT-2's alphabet."""
         return self.engine == "tiktoken"
+
+    @property
+    def marks_spaces(self) -> bool:
+        """Whether the model file is SentencePiece's, in which a space is ▁."""
+        return self.engine == "sentencepiece"
 
     @property
     def json_only(self) -> bool:
@@ -81,18 +95,59 @@ class ClassSettings:
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> ClassSettings:
-        if stored.get("format") != FORMAT:
+        if stored.get("format") not in (1, 2):
             raise ValueError(
-                f"{CONFIG_FILE} has format {stored.get('format')}, and this code reads {FORMAT}. "
+                f"{CONFIG_FILE} has format {stored.get('format')}, and this code reads 1 and 2. "
                 "Upgrade hf-tokext, or load the folder through AutoTokenizer."
             )
         return cls(**{known.name: stored[known.name] for known in fields(cls) if known.name in stored})
 
     def stored(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        values, defaults = asdict(self), asdict(ClassSettings())
+        kept = {
+            name: value for name, value in values.items() if name not in _FORMAT_2 or value != defaults[name]
+        }
+        return {"format": 1 if kept.keys().isdisjoint(_FORMAT_2) else 2, **kept}
+
+    def with_prefix_options(self, add_prefix_space: bool | None, legacy: bool | None) -> ClassSettings:
+        """Obeys LLaMA's two load options. A family's own class never had them."""
+        if self.family or not self.dummy_prefix:
+            return self
+        scheme = self.prefix_scheme
+        if add_prefix_space is not None and bool(add_prefix_space) == (scheme == "never"):
+            scheme = "always" if add_prefix_space else "never"
+        if legacy is not None and scheme != "never":
+            scheme = "always" if legacy else "first"
+        return replace(self, prefix_scheme=scheme)
 
 
 def plain_templates(bos: str | None, eos: str | None) -> tuple[list[str], list[str]]:
     """LLaMA's layout for one text and for a pair: the same ends around each text."""
     first, second = ([part for part in (bos, text, eos) if part] for text in ("$A", "$B"))
     return first, first + second
+
+
+def with_end(
+    single: list[str], pair: list[str], token: str, *, last: bool, wanted: bool
+) -> tuple[list[str], list[str]]:
+    """The two templates with `token` added to or taken from their start, or with `last` their end."""
+
+    def changed(template: list[str]) -> list[str]:
+        rest = template[::-1] if last else template
+        rest = [token] * wanted + rest[rest[0] == token :]
+        return rest[::-1] if last else rest
+
+    def doubled(template: list[str]) -> list[str]:
+        return template + ["$B" if part == "$A" else part for part in template]
+
+    if changed(single) == single:
+        return single, pair
+    if pair == doubled(single):
+        return changed(single), doubled(changed(single))
+    # Such a pair may end in its token whatever a single text does, as in the GLM families.
+    return changed(single), pair if last and not wanted else changed(pair)
+
+
+def first_part(single: Sequence[str], pair: Sequence[str]) -> int:
+    """How many steps of a template have the token type 0."""
+    return min(len(single), pair.index("$B")) if "$B" in pair else len(single)

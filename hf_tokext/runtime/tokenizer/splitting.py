@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -34,7 +35,7 @@ class _Finder:
 
 
 class Splitter:
-    """Text after a control token is encoded separately, and so gets SentencePiece's dummy prefix.
+    """Text after a control token is encoded separately, and so can get SentencePiece's dummy prefix.
 
     An ordinary added token is different: no space is added or removed around it.
     """
@@ -47,6 +48,7 @@ class Splitter:
     ) -> None:
         self._engine = engine
         self._settings = settings
+        self._scheme = settings.prefix_scheme if settings.dummy_prefix else "always"
         tokens = list(added)
         words = {self._spaced(token.text): token for token in tokens if not token.special}
         self._controls = _Finder({token.text: token for token in tokens if token.special})
@@ -55,10 +57,11 @@ class Splitter:
     def encode(self, texts: list[str], *, controls: bool = True) -> list[list[int]]:
         """The ids of each text, in one native call. Without `controls`, their spellings stay text."""
         search = self._controls.pattern.search
+        always_cut = self._words or self._scheme == "never"
         cut = {
             row: list(self._parts(text, controls))
             for row, text in enumerate(texts)
-            if self._words or BREAK in text or (controls and search(text))
+            if always_cut or BREAK in text or (controls and search(text))
         }
         if not cut:
             return self._engine.encode(texts)
@@ -81,12 +84,21 @@ class Splitter:
         return [joined(cut[row]) if row in cut else next(others) for row in range(len(texts))]
 
     def _parts(self, text: str, controls: bool) -> Iterator[str | tuple[str] | int]:
-        """Yields token ids, separate texts, and 1-tuples of text beside an added word, to encode verbatim."""
-        for part in self._controls.split(text) if controls else [text]:
+        """Yields token ids, separate texts, and 1-tuples of text to encode verbatim, with no dummy prefix."""
+        for place, part in enumerate(self._controls.split(text) if controls else [text]):
             if isinstance(part, int):
                 yield part
             elif part:
-                yield from self._around_words(str(part).replace(BREAK, ""))
+                plain = str(part).replace(BREAK, "")
+                prefixed = self._scheme == "always" or (self._scheme == "first" and not place)
+                yield from self._around_words(plain) if prefixed else self._unprefixed(plain)
+
+    def _unprefixed(self, text: str) -> Iterator[tuple[str] | int]:
+        text = self._spaced(text)
+        if self._settings.collapses_spaces:
+            text = re.sub(" +", " ", text).rstrip(" ")
+        for part in self._words.split(text) if self._words else [text]:
+            yield part if isinstance(part, int) else (part,)
 
     def _around_words(self, text: str) -> Iterator[str | tuple[str] | int]:
         if self._words is None:
@@ -108,6 +120,8 @@ class Splitter:
             yield from (part if isinstance(part, int) else (part,) for part in parts)
 
     def _spaced(self, text: str) -> str:
+        if self._settings.nfc:
+            return unicodedata.normalize("NFC", text)
         return text.replace(SPACE, " ") if isinstance(self._engine, SentencePieceEngine) else text
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 from .compat import extra_special_tokens, library_token, set_extra_special_tokens
 from .decoding import Decoder
+from .engines import to_text
 from .members import Members
 from .model_inputs import untensored
-from .saving import class_config, save_files, token_config
-from .settings import CONFIG_KEY, ROLES, AddedToken, ClassSettings, plain_templates
+from .saving import class_config, named_tokens, save_files, token_config
+from .settings import CONFIG_FILE, CONFIG_KEY, ROLES, AddedToken, ClassSettings, with_end
 from .sp_tokenizer import SPTokenizer
 
 _SAVED = (
@@ -25,6 +27,15 @@ _SAVED = (
     "chat_template",
     "response_template",
 )
+_END_FLAGS = ("add_bos_token", "add_eos_token")
+#: The keys of the config that a save makes anew. It carries all others over.
+_REWRITTEN = (
+    *_SAVED,
+    *_END_FLAGS,
+    *ROLES,
+    *(CONFIG_KEY, "tokenizer_class", "auto_map"),
+    *("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"),
+)
 
 
 def _control_member(text: str, as_id: bool) -> property:
@@ -33,6 +44,21 @@ def _control_member(text: str, as_id: bool) -> property:
         return None if token is None else token.id if as_id else token.text
 
     return property(get)
+
+
+def _end_flag(role: str, *, last: bool) -> property:
+    """Whether the token of this role starts, or with `last` ends, every text."""
+
+    def get(self: TokensMixin) -> bool:
+        return self._templates()[0][-last] == self.special_tokens_map.get(role)
+
+    def put(self: TokensMixin, wanted: bool | None) -> None:
+        token = self.special_tokens_map.get(role)
+        # How a family's texts start is what its model was trained on.
+        if token and wanted is not None and (last or not self._settings.family):
+            self._set_templates(*with_end(*self._templates(), str(token), last=last, wanted=bool(wanted)))
+
+    return property(get, put)
 
 
 class _Cache(dict):
@@ -45,28 +71,61 @@ class TokensMixin(Members):
     gmask_token, gmask_token_id = _control_member("[gMASK]", False), _control_member("[gMASK]", True)
     eop_token, eop_token_id = _control_member("<eop>", False), _control_member("<eop>", True)
     end_token, end_token_id = _control_member("</s>", False), _control_member("</s>", True)
+    add_bos_token, add_eos_token = _end_flag("bos_token", last=False), _end_flag("eos_token", last=True)
 
     def _configure(self, vocab_file: str | None, config: dict[str, Any]) -> None:
         """Takes our entries out of `config`, before transformers' constructor sees it."""
         if CONFIG_KEY not in config:
             raise ValueError("These files are not converted yet. Run: hf-tokext convert SOURCE -o DIR")
         settings = ClassSettings.read(config.pop(CONFIG_KEY))
-        bos, eos = (config.get(role) and str(config[role]) for role in ("bos_token", "eos_token"))
-        ends = {name: config.pop(name) for name in ("add_bos_token", "add_eos_token") if name in config}
-        # A family's template is what its model was trained on, so only the others obey these flags.
-        if ends and not settings.family and not settings.json_only:
-            single, pair = plain_templates(
-                bos if ends.get("add_bos_token", settings.single[0] == bos) else None,
-                eos if ends.get("add_eos_token", settings.single[-1] == eos) else None,
+        if not settings.json_only:
+            settings = settings.with_prefix_options(
+                config.pop("add_prefix_space", None), config.pop("legacy", None)
             )
-            settings = replace(settings, single=single, pair=pair)
         self._settings = settings
+        self._ends = {name: config.pop(name) for name in _END_FLAGS if name in config}
+        # Read from the file, since the constructor's arguments can also hold local paths and a Hub token.
+        file = vocab_file or config.get("tokenizer_file")
+        self._folder = Path(file).parent if file else None
+        path = self._folder and self._folder / CONFIG_FILE
+        stored = json.loads(path.read_bytes()) if path and path.is_file() else {}
+        self._named = named_tokens(stored)
+        rewritten = {
+            *_REWRITTEN,
+            *self._named,
+            *(() if settings.json_only else ("add_prefix_space", "legacy")),
+        }
+        self._carried = {name: value for name, value in stored.items() if name not in rewritten}
         # Kept in memory, so that a save works after the folder is gone.
         self._model = Path(vocab_file).read_bytes() if vocab_file and not settings.json_only else None
         entries = config.pop("added_tokens_decoder", {})
         tokens = (AddedToken.read(index, entry) for index, entry in entries.items())
         self._added = {token.text: token for token in tokens}
         self._cache = _Cache()
+
+    def _finish_loading(self, config: dict[str, Any]) -> None:
+        """What is left to do after transformers' constructor."""
+        self.chat_template = self.chat_template or config.get("chat_template")
+        for name, wanted in self._ends.items():
+            setattr(self, name, wanted)
+
+    def _templates(self) -> tuple[list[str], list[str]]:
+        """The tokens around one text, and around a pair."""
+        return self._settings.single, self._settings.pair
+
+    def _set_templates(self, single: list[str], pair: list[str]) -> None:
+        self._settings = replace(self._settings, single=single, pair=pair)
+
+    def __getattr__(self, name: str) -> Any:
+        """The family's own members, and named tokens on the versions of transformers that ignore them."""
+        try:
+            return super().__getattr__(name)  # type: ignore[misc]
+        except AttributeError:
+            if not name.startswith("_"):
+                text = self._settings.members.get(name) or self._named.get(name.removesuffix("_id"))
+                if text:
+                    return self.convert_tokens_to_ids(text) if name.endswith("_id") else text
+            raise AttributeError(f"{type(self).__name__} has no attribute {name}") from None
 
     def __len__(self) -> int:
         return max([self.vocab_size, *(token.id + 1 for token in self._added.values())])
@@ -104,6 +163,10 @@ class TokensMixin(Members):
     def convert_tokens_to_ids(self, tokens: Any) -> Any:
         if tokens is None:
             return None
+        if isinstance(tokens, bytes):
+            # The tokens of GLM-4's and Qwen's original classes are bytes.
+            text = tokens.decode(errors="replace")
+            tokens = to_text(tokens) if self._settings.byte_level and text not in self._added else text
         if not isinstance(tokens, str) and hasattr(tokens, "__iter__"):
             return [self.convert_tokens_to_ids(token) for token in tokens]
         text = str(tokens)
@@ -151,22 +214,34 @@ class TokensMixin(Members):
     def _native_decoder(self) -> Any:
         return None
 
-    def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
+    def _hidden_ids(self, skip: bool | None) -> list[int]:
+        names = self._settings.hidden if skip is None else ["*"] if skip else []
+        controls = (token for token in self._added.values() if token.special)
+        return [token.id for token in controls if "*" in names or token.text in names]
+
+    def _decoder(self, skip: bool | None) -> Decoder:
         key = ("decoder", skip)
         if key not in self._cache:
-            names = self._settings.hidden if skip is None else ["*"] if skip else []
-            added = self._added.values()
-            hidden = [token.id for token in added if token.special and ("*" in names or token.text in names)]
+            added, hidden = self._added.values(), self._hidden_ids(skip)
             native = self._native_decoder()
             self._cache[key] = Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
-        return list(map(self._cache[key].decode, rows))
+        return self._cache[key]
+
+    def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
+        return list(map(self._decoder(skip).decode, rows))
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        return self.decode(self.convert_tokens_to_ids(tokens), skip_special_tokens=False)
+        # vLLM passes "" for an id outside the vocabulary, which a model with spare rows can write.
+        ids = [self.convert_tokens_to_ids(token) for token in tokens if token]
+        return self.decode([index for index in ids if index is not None], skip_special_tokens=False)
+
+    def _convert_id_to_token(self, index: int) -> str | None:
+        """Stop strings in `generate` use it."""
+        return self.convert_ids_to_tokens(int(index))
 
     @property
     def sp_tokenizer(self) -> SPTokenizer:
-        if self._settings.engine != "sentencepiece" or self._model is None:
+        if not self._settings.marks_spaces or self._model is None:
             raise AttributeError("sp_tokenizer needs a SentencePiece model.")
         if "sp" not in self._cache:
             self._cache["sp"] = SPTokenizer(
@@ -190,19 +265,26 @@ class TokensMixin(Members):
             raise ValueError("A folder with prefixed file names cannot be loaded. Leave out filename_prefix.")
         # A special token that was set by assignment, as in `tok.pad_token = ...`, has no id yet.
         self.add_tokens(self.all_special_tokens, special_tokens=True)
-        roles = {role: str(token) for role, token in self.special_tokens_map.items() if role in ROLES}
-        config = {name: getattr(self, name) for name in _SAVED if getattr(self, name, None) is not None}
-        if isinstance(config.get("chat_template"), dict):
-            config["chat_template"] = [{"name": k, "template": v} for k, v in config["chat_template"].items()]
-        config = {**class_config(self._settings, fast=self.is_fast), **config}
-        saved = save_files(
-            Path(save_directory),
-            {**self._code(), **self._files()},
-            {**config, **token_config(self._added.values(), roles)},
-        )
+        config = {**class_config(self._settings, fast=self.is_fast), **self._config(self._added.values(), {})}
+        saved = save_files(Path(save_directory), {**self._code(), **self._files()}, config)
         if push_to_hub:
             self.push_to_hub(options.pop("repo_id", Path(save_directory).name), **options)
         return saved
+
+    def _config(self, added: Iterable[AddedToken], renamed: Mapping[str, str]) -> dict[str, Any]:
+        """The config without its class. `renamed` gives special tokens other texts."""
+        config = {name: getattr(self, name) for name in _SAVED if getattr(self, name, None) is not None}
+        if isinstance(config.get("chat_template"), dict):
+            config["chat_template"] = [{"name": k, "template": v} for k, v in config["chat_template"].items()]
+        if self._processor_class:
+            config["processor_class"] = self._processor_class
+        tokens = {name: getattr(self, name) for name in self._named} | self.special_tokens_map
+        texts = {name: str(token) for name, token in tokens.items() if token and not isinstance(token, list)}
+        named = {name: renamed.get(text, text) for name, text in texts.items()}
+        roles = {role: named.pop(role) for role in ROLES if role in named}
+        if named:
+            config.update(named, extra_special_tokens=named)
+        return {**self._carried, **config, **token_config(added, roles)}
 
     def save_vocabulary(self, save_directory: Any, filename_prefix: str | None = None) -> tuple[str, ...]:
         if self._model is None:

@@ -1,0 +1,79 @@
+"""Which tokens of a chat lie in its template's `generation` blocks, found without offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import accumulate
+from secrets import token_hex
+from typing import Any
+
+from transformers.utils import logging
+
+from .compat import without_generation_tags
+from .model_inputs import pad_columns
+
+_ENCODING_OPTIONS = ("padding", "truncation", "max_length")
+#: So many characters before a part of the chat decide how its start is normalised.
+_CONTEXT = 64
+
+
+def with_assistant_masks(tokenizer: Any, apply: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """The result of `apply_chat_template` with `options`. `apply` is transformers' own, on the chats."""
+    options = {**options, "return_assistant_tokens_mask": False}
+    if not (options.pop("return_dict", True) and options.pop("tokenize", True)):
+        raise ValueError("return_assistant_tokens_mask needs return_dict=True and tokenize=True.")
+    if options.get("continue_final_message"):
+        raise ValueError("return_assistant_tokens_mask cannot be used with continue_final_message.")
+    tensors = options.pop("return_tensors", None)
+    encoding = {name: options.pop(name) for name in _ENCODING_OPTIONS if name in options}
+    # As in transformers' own call, max_length alone does not truncate.
+    encoding = {
+        "truncation": False,
+        **encoding,
+        **options.pop("tokenizer_kwargs"),
+        "add_special_tokens": False,
+    }
+    source = tokenizer.get_chat_template(options.pop("chat_template", None), options.get("tools"))
+    template = without_generation_tags(source, "{{ generation_mark }}")
+    if template == source:
+        logging.get_logger("transformers").warning_once(
+            "The assistant masks are all 0, since the chat template has no {% generation %} block."
+        )
+    # Random, so that no message can hold it.
+    mark = token_hex(16)
+    rendered = apply(**options, chat_template=template, tokenize=False, generation_mark=mark)
+    batched = not isinstance(rendered, str)
+    chats = [text.split(mark) for text in (rendered if batched else [rendered])]
+    texts = list(map("".join, chats))
+    inputs = tokenizer(texts if batched or tensors else texts[0], **encoding)
+    rows = inputs["input_ids"] if batched or tensors else [inputs["input_ids"]]
+    side = encoding.get("padding_side") or tokenizer.padding_side
+    masks = []
+    for parts, text, row in zip(chats, texts, rows):
+        mask = _mask(tokenizer, parts)
+        kept = len(tokenizer.encode(text, **{**encoding, "padding": False, "pad_to_multiple_of": None}))
+        mask = mask[len(mask) - kept :] if tokenizer.truncation_side == "left" else mask[:kept]
+        columns = {"input_ids": [mask], "assistant_masks": [mask]}
+        pad_columns(columns, len(row), side, 0)
+        masks += columns["assistant_masks"]
+    inputs["assistant_masks"] = masks if batched or tensors else masks[0]
+    return inputs.convert_to_tensors(tensors)
+
+
+def _mask(tokenizer: Any, parts: list[str]) -> list[int]:
+    """1 for each token that overlaps a part at an odd place.
+
+    Places are counted in decoded bytes, which include what the model's normalisation adds or folds.
+    """
+    text, table = "".join(parts), tokenizer._decoder(False)
+    edges = [0, *accumulate(map(len, parts))]
+    windows = [
+        text[max(start - _CONTEXT, 0) : stop] for start, end in zip(edges, edges[1:]) for stop in (start, end)
+    ]
+    plain = {"add_special_tokens": False, "split_special_tokens": False, "only_ids": True, "verbose": False}
+    ids, *rows = tokenizer([text, *windows], **plain)["input_ids"]
+    sizes = [sum(len(table[index]) for index in row) for row in rows]
+    growth = [after - before for before, after in zip(sizes[::2], sizes[1::2])]
+    inside = b"".join(bytes([place % 2]) * size for place, size in enumerate(growth))
+    places = [0, *accumulate(len(table[index]) for index in ids)]
+    return [int(1 in inside[start:end]) for start, end in zip(places, places[1:])]

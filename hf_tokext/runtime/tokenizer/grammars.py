@@ -1,0 +1,55 @@
+"""What xgrammar, which constrains the output of vLLM and SGLang, needs to read the vocabulary rightly.
+
+It has no way to be told how tokens are spelled, and guesses from a few probes. The right answers to those
+would be wrong for other callers, so they are given only when the call comes from xgrammar itself.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .call import CallMixin
+from .engines import placeholders
+
+#: How far above our method the caller may be. Subclasses and wrappers come between.
+_CALLER_DEPTH = 5
+
+
+def _called_by_xgrammar() -> bool:
+    frame: Any = sys._getframe(1)
+    for _ in range(_CALLER_DEPTH):
+        frame = frame and frame.f_back
+        if frame and frame.f_globals.get("__name__") == "xgrammar.tokenizer_info":
+            return True
+    return False
+
+
+class GrammarMixin(CallMixin):
+    def __getattr__(self, name: str) -> Any:
+        """xgrammar tells the kind of a class that is not fast by the engine that it finds in it."""
+        if name in ("sp_model", "tokenizer") and not self.is_fast:
+            if name == "sp_model" and self._settings.marks_spaces:
+                return self._engine.native
+            # Other libraries take an object with a `tokenizer` for a processor, and would use that instead.
+            if name == "tokenizer" and self._settings.byte_level and _called_by_xgrammar():
+                return self._engine.native
+            # A tokenizer of words spells its tokens as SentencePiece does.
+            library = sys.modules.get("sentencepiece")
+            if name == "sp_model" and not self._settings.byte_level and library and _called_by_xgrammar():
+                return library.SentencePieceProcessor()
+        return super().__getattr__(name)
+
+    def encode(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> Any:
+        # It takes tokens for byte-level only if the first one for " " is Ġ, and GLM-4's is [gMASK].
+        if isinstance(text, str) and text == " " and _called_by_xgrammar():
+            options["add_special_tokens"] = False
+        return super().encode(text, text_pair, *args, **options)
+
+    def _vocab_for_caller(self, vocab: dict[str, int]) -> dict[str, int]:
+        """It would read ChatGLM-6B's <n> and <image_0> as those letters."""
+        if not self._settings.max_blank or not _called_by_xgrammar():
+            return vocab
+        spaces = {name: text for text, name in placeholders(self._settings.max_blank).items()}
+        first = self._settings.image_tokens
+        return {spaces.get(token, token): index for token, index in vocab.items() if index >= first}

@@ -1,0 +1,155 @@
+"""A new vocabulary with an old tokenizer's pipeline, control tokens and templates."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import tokenizers
+
+from .compat import library_token
+from .engines import SPACE, to_text
+from .json_parts import (
+    splitting_words,
+    stripping_words,
+    template_processor,
+    with_prefix_scheme,
+    with_template,
+)
+from .saving import named_tokens
+from .settings import CONFIG_KEY, AddedToken
+from .tokens import TokensMixin
+
+_TRAINERS = {
+    "BPE": "BpeTrainer",
+    "Unigram": "UnigramTrainer",
+    "WordPiece": "WordPieceTrainer",
+    "WordLevel": "WordLevelTrainer",
+}
+_BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
+#: Unigram matches every piece in text. At this score, spelling a control or byte piece out always wins.
+_NEVER_MATCHED = -10_000.0
+
+
+class RetrainingMixin(TokensMixin):
+    def train_new_from_iterator(
+        self,
+        text_iterator: Iterable[Any],
+        vocab_size: int,
+        length: int | None = None,
+        new_special_tokens: Iterable[Any] | None = None,
+        special_tokens_map: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Trains a GLMTokenizerFast with new ids, which has no model file. Added words are left out.
+
+        Args:
+            text_iterator: Texts, or lists of texts.
+            vocab_size: How many tokens it may have, with the control tokens and the bytes.
+            length: How many texts there are, for the progress bar.
+            new_special_tokens: More control tokens.
+            special_tokens_map: New texts for some of the old control tokens.
+            **options: For the trainer of tokenizers.
+        """
+        document, renamed, settings = self._json_document(), special_tokens_map or {}, self._settings
+        old = [token for token in sorted(self._added.values()) if token.special]
+        controls = [token._replace(text=renamed.get(token.text, token.text)) for token in old]
+        for new in new_special_tokens or ():
+            token = AddedToken(0, new) if isinstance(new, str) else AddedToken.read(0, new)
+            controls.append(token._replace(special=True, normalized=False))
+        if settings.dummy_prefix:
+            document = with_prefix_scheme(document, settings.prefix_scheme)
+        if settings.marks_spaces:
+            document["normalizer"] = stripping_words(document["normalizer"], ())
+            document["pre_tokenizer"] = splitting_words(document["pre_tokenizer"], SPACE)
+        trained = _trained(document, controls, renamed, text_iterator, vocab_size, length, options)
+        ids = {token["content"]: token["id"] for token in trained["added_tokens"]}
+        single, pair = ([renamed.get(part, part) for part in template] for template in self._templates())
+        template = template_processor(single, pair, ids)
+        trained["post_processor"] = with_template(document["post_processor"], template)
+        model = trained["model"]
+        settings = replace(
+            settings,
+            engine="tokenizers",
+            family=None,
+            single=single,
+            pair=pair,
+            pattern=None,
+            dummy_prefix=False,
+            collapses_spaces=False,
+            prefix_scheme="always",
+            nfc=False,
+            max_blank=0,
+            image_tokens=0,
+            needs=["byte_fallback"] * (model["type"] == "Unigram" and bool(model.get("byte_fallback"))),
+            hidden=[renamed.get(text, text) for text in settings.hidden],
+            aliases={name: renamed.get(text, text) for name, text in settings.aliases.items()},
+            members={name: renamed.get(text, text) for name, text in settings.members.items()},
+        )
+        config = self._config([token._replace(id=ids[token.text]) for token in controls], renamed)
+        named = named_tokens(config)
+        # transformers 5 reads only one of the two lists of special tokens in a constructor's arguments.
+        if not hasattr(self, "additional_special_tokens"):
+            config.pop("extra_special_tokens", None)
+        backend = tokenizers.Tokenizer.from_str(json.dumps(trained))
+        tokenizer = self._fast_class()(tokenizer_object=backend, **config, **{CONFIG_KEY: settings.stored()})
+        tokenizer._named, tokenizer._carried = named, self._carried
+        return tokenizer
+
+    def _fast_class(self) -> Any:
+        """The fast class from the same file as this one, since saving copies that file."""
+        modules = (sys.modules.get(cls.__module__) for cls in type(self).__mro__)
+        return next(
+            module.GLMTokenizerFast for module in modules if module and hasattr(module, "GLMTokenizerFast")
+        )
+
+
+def _trained(
+    document: dict[str, Any],
+    controls: list[AddedToken],
+    renamed: Mapping[str, str],
+    texts: Iterable[Any],
+    size: int,
+    length: int | None,
+    options: dict[str, Any],
+) -> dict[str, Any]:
+    """The tokenizer.json with a new model. The trainers know nothing of byte fallback, so it is put back."""
+    old, options = document["model"], dict(options)
+    unigram, fallback = old["type"] == "Unigram", _BYTE_PIECES * bool(old.get("byte_fallback"))
+    unknown = old["vocab"][old["unk_id"]][0] if old.get("unk_id") is not None else old.get("unk_token")
+    unknown = renamed.get(unknown, unknown)
+    reserved = {*fallback, *(token.text for token in controls)}
+    if unigram:
+        blank = {"type": "Unigram", "vocab": [[unknown or "<unk>", 0.0]], "unk_id": 0}
+        # An unknown character scores lowest of all, so a reserved piece that held one would be matched.
+        options = {"unk_token": unknown, "initial_alphabet": sorted(set("".join(reserved))), **options}
+    else:
+        blank = {**old, "vocab": {}, "merges": [], "unk_token": unknown, "ignore_merges": False}
+        affixes = {
+            name: old[name] for name in ("continuing_subword_prefix", "end_of_word_suffix") if old.get(name)
+        }
+        options = {**affixes, **options}
+    if '"ByteLevel"' in json.dumps(document["pre_tokenizer"]):
+        options["initial_alphabet"] = list(to_text(bytes(range(256))))
+    backend = tokenizers.Tokenizer.from_str(
+        json.dumps({**document, "model": blank, "added_tokens": [], "post_processor": None})
+    )
+    trainer = getattr(tokenizers.trainers, _TRAINERS[old["type"]])(
+        vocab_size=max(size - len(fallback), 0), special_tokens=list(map(library_token, controls)), **options
+    )
+    backend.train_from_iterator(texts, trainer, length)
+    trained = json.loads(backend.to_str())
+    model = trained["model"]
+    if unigram:
+        known = dict(model["vocab"]) | dict.fromkeys(fallback, 0.0)
+        model["vocab"] = [
+            [text, _NEVER_MATCHED if text in reserved else score] for text, score in known.items()
+        ]
+        model["byte_fallback"] = bool(fallback)
+    else:
+        for piece in fallback:
+            model["vocab"].setdefault(piece, len(model["vocab"]))
+    return {**trained, "truncation": None, "padding": None}
