@@ -121,7 +121,7 @@ def prune(
             f"To make room, {lost:,} rare characters of the corpus's scripts went, none of which it holds. "
             f"They are now unknown. --to {len(old) - len(selection.unused(usage))} or more keeps them all."
         )
-    names, used = tuple(map(old.readable, removed)), int(usage.tokens.any(0)[removed].sum())
+    names, used = tuple(map(old.readable, removed)), int(np.count_nonzero(usage.tokens.sum(0)[removed]))
     return Pruning(folder, names, used, old_to_new, comparison, agreement, tuple(notes))
 
 

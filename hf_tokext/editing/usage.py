@@ -78,7 +78,7 @@ def count_usage(
                 held_tokens[row] += len(ids)
     rows = min(len(corpus.counts), _MOST_GROUPS)
     if given := corpus.summary().get("weights"):
-        weights = np.bincount(np.arange(len(given)) % _MOST_GROUPS, given)
+        weights = np.bincount(np.arange(len(given)) % _MOST_GROUPS, given).astype(float)
     else:
         sizes = usage.tokens[:rows].sum(1)
         weights = np.maximum(sizes / max(sizes.max(), 1), _LEAST_WEIGHT)
