@@ -9,18 +9,25 @@ from tests.release import surface
 from tests.release.examples import HERE, RELEASES, TEXTS
 
 
+#: Defaults that gave a wrong result. With 1, a model's rows stopped being a multiple of what they were.
+CORRECTED = {
+    "adapt: the default of pad_to_multiple_of changed from ['1'] to ['None']",
+    "hf-tokext adapt --pad-to-multiple-of: default changed from 1 to None",
+}
+
+
 def recorded(release, group):
     return json.loads((HERE / release / "api.json").read_bytes())[group]
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_name_argument_and_field_is_still_there(release):
-    assert list(surface.breaks(recorded(release, "python"), surface.python_api(inherited=True))) == []
+    assert set(surface.breaks(recorded(release, "python"), surface.python_api(inherited=True))) <= CORRECTED
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_command_and_flag_is_still_there(release):
-    assert list(surface.breaks(recorded(release, "commands"), surface.command_line())) == []
+    assert set(surface.breaks(recorded(release, "commands"), surface.command_line())) <= CORRECTED
 
 
 @pytest.mark.parametrize("release", RELEASES)
