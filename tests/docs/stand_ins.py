@@ -65,6 +65,18 @@ def chat_model(path, get):
     edit_json(path / "tokenizer_config.json", chat_template=CHAT_TEMPLATE)
 
 
+def sentence_encoder(path, get):
+    from tests.adapting.architectures import sentence_model
+
+    sentence_model(path)
+
+
+def bert(path, get):
+    from tests.adapting.architectures import masked_model
+
+    masked_model(path)
+
+
 def labelled(path, get):
     import rjieba
 
@@ -90,6 +102,11 @@ _BUILDERS = {
     "tokenizer llama2-zh": extended,
     "chinese_sp.model": donor,
     "model HuggingFaceTB/SmolLM2-135M-Instruct": chat_model,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": sentence_encoder,
+    "google-bert/bert-base-uncased": bert,
+    "en/train.jsonl": documents(EN),
+    "tr/train.jsonl": documents(EN[:5]),
+    "terms.txt": text(["riverside", "hillside"]),
     **{family: checkpoint(family) for family in tiny.GLM_FAMILIES},
 }
 STAND_INS = {name: builder for names, builder in _BUILDERS.items() for name in names.split()}

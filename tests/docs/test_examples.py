@@ -33,6 +33,8 @@ from tests.docs.stand_ins import ROOT, ZH
 # Regular expressions and their replacements, applied to every command and Python block.
 SUBSTITUTIONS = {
     r"(--add |--remove |\badd=|\bremove=)[\d_]+": r"\g<1>20",
+    r"--to \d+": "--unused",
+    r"\bto=[\d_]+": "unused=True",
     r"(--vocab-size |\bvocab_size=)[\d_]+": r"\g<1>600",
     r"(--max-size |\bmax_size=)[\d_]+": r"\g<1>700",
     r"(--minutes |\bminutes=)[\d.]+": r"\g<1>0.01",
