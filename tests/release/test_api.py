@@ -8,7 +8,6 @@ import hf_tokext
 from tests.release import surface
 from tests.release.examples import HERE, RELEASES, TEXTS
 
-
 #: Defaults that gave a wrong result. With 1, a model's rows stopped being a multiple of what they were.
 CORRECTED = {
     "adapt: the default of pad_to_multiple_of changed from ['1'] to ['None']",
