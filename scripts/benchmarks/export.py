@@ -7,7 +7,7 @@
 ids       Changes real vocabularies in each way, and compares the ids of llama-tokenize and AutoTokenizer on
           every test corpus.
 generate  Extends and adapts SmolLM2, exports it by both routes, and compares the greedy output of llama.cpp
-          and transformers. It also checks that the other tensors of quantised bases keep their bytes.
+          and transformers. It also lists the tensors whose bytes differ from the base file's.
 speed     Times an export from a base file of 4 GB beside a copy of that file. The model has Qwen3-8B's
           vocabulary and width, random weights, and 4,000 new tokens. It needs up to 25 GB of disk. Linux only.
 
@@ -191,9 +191,8 @@ def speed(shared: Path, scratch: Path, kind: str, runs: int) -> None:
     cached, copied, seconds, memory = map(statistics.median, zip(*rounds, strict=True))
     print(f"A {kind} base of {base.stat().st_size / 1e9:.2f} GB; medians of {runs} runs")
     print(f"copy: {copied:.1f} s until it is on the disk, {cached:.1f} s until it is in the system's cache")
-    print(
-        f"export, on the disk: {seconds:.1f} s ({seconds / copied:.2f}x, {seconds / cached:.2f}x), {memory:.2f} GB"
-    )
+    ratios = f"{seconds / copied:.2f}x and {seconds / cached:.2f}x"
+    print(f"export: {seconds:.1f} s until it is on the disk ({ratios}), {memory:.2f} GB of memory")
 
 
 def main() -> None:
