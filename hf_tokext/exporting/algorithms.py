@@ -27,6 +27,8 @@ class Algorithm:
     spell: Callable[[str], str] = str
     #: Whether the folder composes text to NFC, which llama.cpp leaves to its caller.
     needs_nfc: bool = False
+    #: Symbols that llama.cpp reads as its own markers. A note names them, and the test texts go without.
+    reserved: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
 
@@ -197,5 +199,6 @@ def _wordpiece(vocabulary: Vocabulary) -> Algorithm:
         spell=lambda text: (
             text[len(prefix) :] if text.startswith(prefix) and text != prefix else SPACE + text
         ),
-        notes=[korean] if lowercase and strips else [older],
+        reserved=(SPACE,),
+        notes=[korean if lowercase and strips else older, f"It reads {SPACE} in a text as a space."],
     )

@@ -42,7 +42,8 @@ class Comparison:
     def compare_probes(self) -> None:
         """The texts of `check`, and the added tokens among words and spaces."""
         texts = probes(self._encoder.vocabulary, most_pieces=_PROBED_PIECES)
-        texts = [text for text in texts if not any(token in text for token in self._metadata.inexact_tokens)]
+        avoided = (*self._metadata.inexact_tokens, *self._algorithm.reserved)
+        texts = [text for text in texts if not any(symbol in text for symbol in avoided)]
         sample = self._added[:: len(self._added) // _PROBED_TOKENS + 1]
         self.compare([*texts, *(f"a{token.text}b {token.text}\n中" for token in sample)])
         self.composed = 0
