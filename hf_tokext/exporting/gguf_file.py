@@ -2,9 +2,13 @@
 
 import math
 import mmap
+import os
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +18,12 @@ from gguf import GGMLQuantizationType as TensorType
 
 from ..errors import TokextError
 from ..progress import Progress
+from .mapping import mapped
 
 ARCHITECTURE, _ALIGNMENT = "general.architecture", "general.alignment"
-_COPIED_BYTES = 4 << 20
+_COPIED_BYTES = 1 << 20
+# One for the embedding, one for the head, and one that copies the rest.
+_THREADS = 3
 
 
 class Value(NamedTuple):
@@ -59,10 +66,10 @@ class StoredTensor:
     shape: tuple[int, ...]
     type: TensorType
 
-    def rows(self, row_count: int) -> np.ndarray:
-        """The bytes, mapped. The pages that are read count as memory until the array is dropped."""
+    def rows(self, row_count: int, *, sampled: bool = False) -> np.ndarray:
+        """The bytes of each row."""
         shape = (row_count, size_in_bytes(self.shape, self.type) // row_count)
-        return np.asarray(np.memmap(self.path, np.uint8, "r", self.offset, shape))
+        return mapped(self.path, self.offset, shape, "u1", sampled=sampled)
 
     def copy(self) -> Tensor:
         return Tensor(self.name, self.shape, self.type, self._parts)
@@ -184,12 +191,23 @@ def write_gguf(
     finally:
         writer.close()
 
-    done = 0
-    with path.open("ab") as file:
-        writer.write_padding(file, file.tell())
-        for tensor, size in zip(tensors, sizes, strict=True):
-            progress("Writing the weights", done, sum(sizes))
-            if sum(map(file.write, tensor.parts())) != size:
-                raise TokextError(f"{tensor.name} changed while it was being read. Run the command again.")
-            writer.write_padding(file, size)
-            done += size
+    padded = (writer.ggml_pad(size, writer.data_alignment) for size in (path.stat().st_size, *sizes))
+    *offsets, end = accumulate(padded)
+    os.truncate(path, end)
+    # Copying waits for the disk and quantising for the processor, so they overlap well.
+    progress("Writing the weights", 0, end)
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for done in pool.map(partial(_write_tensor, path), tensors, offsets):
+            progress("Writing the weights", done, end)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _write_tensor(path: Path, tensor: Tensor, offset: int) -> int:
+    """Returns where it ends."""
+    with path.open("r+b") as file:
+        file.seek(offset)
+        if sum(map(file.write, tensor.parts())) != size_in_bytes(tensor.shape, tensor.type):
+            raise TokextError(f"{tensor.name} changed while it was being read. Run the command again.")
+        return file.tell()

@@ -107,7 +107,7 @@ def _similarity(base: Header, tensor: StoredTensor, weight: Weight, budget: int)
     count = math.prod(tensor.shape) // width
     rows = np.unique(np.linspace(0, count - 1, min(max(budget // width, 4), count)).astype(int))
     try:
-        stored = dequantise(tensor.rows(count)[rows], tensor.type).reshape(1, -1)
+        stored = dequantise(tensor.rows(count, sampled=True)[rows], tensor.type).reshape(1, -1)
     except NotImplementedError:
         raise TokextError(
             f"gguf cannot read the type {tensor.type.name} of {base.path}. Pass --llama-cpp instead."
@@ -126,7 +126,7 @@ def _as_converted(
     base: Header, tensor: StoredTensor, weight: Weight, rows: np.ndarray
 ) -> Iterator[np.ndarray]:
     """The folder's `rows` in each of the forms in which converters commonly store a tensor."""
-    matrix = weight.stored().reshape(-1, tensor.shape[-1])
+    matrix = weight.stored(sampled=True).reshape(-1, tensor.shape[-1])
     yield weight.floats(matrix[rows])
     if "norm" in tensor.name:
         # Gemma stores a norm's weight less one.

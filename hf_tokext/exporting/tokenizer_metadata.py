@@ -105,19 +105,21 @@ def tokenizer_metadata(
 def _tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> Iterator[tuple[str, PieceType]]:
     """GGUF numbers the types of tokens as SentencePiece does."""
     added = {token.id: token for token in vocabulary.added}
-    marks_spaces = algorithm.scores is not None
+    marks_spaces, ordinary = algorithm.scores is not None, PieceType.NORMAL
     for index, (text, _, kind) in enumerate(vocabulary.entries):
         token = added.get(index)
-        if token and token.special:
+        if token is None and kind is ordinary:
+            yield algorithm.spell(text), kind
+        elif token and token.special:
             yield text, kind if kind is PieceType.UNKNOWN else PieceType.CONTROL
-        elif token and marks_spaces and SPACE in text and not token.normalized and kind is PieceType.NORMAL:
+        elif token and marks_spaces and SPACE in text and not token.normalized and kind is ordinary:
             # Such as Gemma's runs of spaces. The folder reaches them by merges, and so must llama.cpp.
             yield text, kind
         elif token or kind is PieceType.USER_DEFINED:
             # llama.cpp looks for these before it replaces the spaces, and prints them as they are.
             yield text.replace(SPACE, " ") if marks_spaces else text, PieceType.USER_DEFINED
         else:
-            yield algorithm.spell(text) if kind is PieceType.NORMAL else text, kind
+            yield text, kind
 
 
 def _without_rows(vocabulary: Vocabulary, rows: int) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import TokextError
 from ..files.reading import MAX_FILE_BYTES, read_json
+from .mapping import mapped
 
 #: By safetensors' name: how numpy holds a number, and the largest relative error of rounding to it.
 FLOATS = {
@@ -28,9 +29,8 @@ class Weight:
     shape: tuple[int, ...]
     dtype: str
 
-    def stored(self) -> np.ndarray:
-        """Mapped anew each time, because the pages that are read count as memory until it is dropped."""
-        return np.asarray(np.memmap(self.path, FLOATS[self.dtype][0], "r", self.offset, self.shape))
+    def stored(self, *, sampled: bool = False) -> np.ndarray:
+        return mapped(self.path, self.offset, self.shape, FLOATS[self.dtype][0], sampled=sampled)
 
     def floats(self, part: np.ndarray) -> np.ndarray:
         """A part of `stored()` as float32."""
