@@ -39,12 +39,13 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = ["The capital of France is", "中国的首都是", "我想知道，为什么天空是蓝色的？", "def fibonacci(n):"]
 WIDTH, BASE_ROWS, NEW_ROWS = 4096, 151_936, 155_776
 TIMED_EXPORT = """
-import resource, sys, time
+import re, sys, time
 import hf_tokext.exporting.comparison, hf_tokext.exporting.routes
 from hf_tokext import export
 start = time.perf_counter()
 export(sys.argv[1], sys.argv[2], base_gguf=sys.argv[3])
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+peak = re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]
+print(time.perf_counter() - start, int(peak) * 1024 / 1e9)
 """
 
 
