@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the project and three versions of transformers, then runs the tests. Arguments go to pytest.
+# The tests of export skip until scripts/install_llama_cpp.sh has been run.
 set -euo pipefail
 source "$(dirname "$0")/env.sh"
 use_uv

@@ -14,13 +14,15 @@ export VIRTUAL_ENV="$scratch/venv" PATH="$scratch/venv/bin:$PATH"
 
 # Exact pins, because uv's lowest-direct resolution silently passes over a bound that cannot be installed.
 grep -oE '"[[:alnum:]_-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' >"$scratch/lowest.txt"
-uv pip install --quiet --constraints "$scratch/lowest.txt" '.[crf,gigatoken]' pytest
+uv pip install --quiet --constraints "$scratch/lowest.txt" '.[crf,gigatoken,gguf]' pytest
 hf-tokext --help >/dev/null
 python scripts/quickstart.py "$scratch/out"
 hf-tokext check "$scratch/out/glm"
 # The tests that are left out need torch or datatrove, or a word tokenizer's hash as Python 3.11 made it.
 pytest --quiet tests/release/test_stored.py tests/corpus/test_formats.py tests/cli/test_views.py \
   -k 'not (neural or adapted or counts or cluster or public_function or (finished_output and word))'
+pytest --quiet tests/exporting/test_quantisation.py tests/exporting/test_vocabularies.py \
+  -k 'reads_back or special_ids or unigram_with'
 
 # datatrove needs a newer numpy and huggingface-hub than we do, so its own bounds are tested afterwards.
 grep -E '^(datatrove|orjson)==' "$scratch/lowest.txt" >"$scratch/datatrove.txt"

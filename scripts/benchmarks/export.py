@@ -50,7 +50,11 @@ print(time.perf_counter() - start, int(peak) * 1024 / 1e9)
 
 
 def run(*command: object, text: str = "") -> str:
-    result = subprocess.run(list(map(str, command)), input=text.encode(), capture_output=True)
+    # llama-simple has no flag for this, and its threads spin while they wait for a busy core.
+    environment = os.environ | {"OMP_THREAD_LIMIT": "1"}
+    result = subprocess.run(
+        list(map(str, command)), input=text.encode(), capture_output=True, env=environment
+    )
     if result.returncode:
         raise SystemExit(result.stderr.decode(errors="replace")[-2000:])
     return result.stdout.decode(errors="replace")

@@ -19,6 +19,8 @@ def llama_cpp():
 @pytest.fixture
 def on_path(llama_cpp, monkeypatch):
     monkeypatch.setenv("PATH", f"{llama_cpp / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    # llama-simple has no flag for this, and its threads spin while they wait for a busy core.
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
 
 
 @pytest.fixture

@@ -141,7 +141,7 @@ def test_an_untied_model_gets_a_head(adapted, base, tmp_path, file):
     assert_same_greedy_output(folder, file, sentencepiece_bytes)
 
     # That file is a base with a head of its own.
-    hf_tokext.prune(folder, TEXT, tmp_path / "tokenizer", remove=40)
+    hf_tokext.prune(folder, TEXT, tmp_path / "tokenizer", remove=90)
     pruned = hf_tokext.adapt(folder, tmp_path / "tokenizer", tmp_path / "pruned").folder.path
     export(pruned, tmp_path / "pruned.gguf", base_gguf=file)
     found, weights = tensors(tmp_path / "pruned.gguf"), load_file(pruned / "model.safetensors")
