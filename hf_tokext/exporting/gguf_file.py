@@ -122,7 +122,7 @@ class _Parser:
     def header(self, path: Path) -> Header:
         tensor_count, entry_count = self._unpack("QQ")
         metadata = {self._strings(1)[0]: self._value(*self._unpack("I")) for _ in range(entry_count)}
-        listed = [
+        listed: list[Any] = [
             (self._strings(1)[0], self._unpack(f"{self._unpack('I')[0]}Q")[::-1], *self._unpack("IQ"))
             for _ in range(tensor_count)
         ]

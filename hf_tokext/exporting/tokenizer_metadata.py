@@ -140,7 +140,7 @@ def _base_ids(base: Header | None, ids: Mapping[str, int]) -> dict[str, int]:
         return {}
     old = dict(enumerate(base.get(TOKENS)))
     roles = (re.fullmatch(rf"{PREFIX}(\w+)_token_id", key) for key in base.metadata)
-    texts = {role[1]: old.get(base.get(role[0])) for role in roles if role}
+    texts = {role[1]: old.get(base.get(role[0]), "") for role in roles if role}
     return {role: ids[text] for role, text in texts.items() if text in ids}
 
 
