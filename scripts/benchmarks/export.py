@@ -9,7 +9,7 @@ ids       Changes real vocabularies in each way, and compares the ids of llama-t
 generate  Extends and adapts SmolLM2, exports it by both routes, and compares the greedy output of llama.cpp
           and transformers. It also lists the tensors whose bytes differ from the base file's.
 speed     Times an export from a base file of 4 GB beside a copy of that file. The model has Qwen3-8B's
-          vocabulary and width, random weights, and 4,000 new tokens. It needs up to 25 GB of disk. Linux only.
+          vocabulary and width, random weights, and 4,000 new tokens. It needs Linux and 25 GB of disk.
 
 scripts/install_llama_cpp.sh installs the programs and the converter.
 """
