@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from .corpus import Corpus, CorpusLike, as_corpus
 from .corpus.partition import Division
+from .editing.boundaries import Boundaries, check_boundaries, widen
 from .editing.counting import MAX_TOKENS
-from .editing.editors import open_editor
+from .editing.editors import open_extender
+from .editing.protection import MODES
 from .editing.stored_counts import counts_output, write_counts
 from .encoding.run import EncodeSettings, Run
 from .encoding.task_outputs import gather, task_output
@@ -126,6 +128,8 @@ class CountStep(_TextStep):
         output: The folder for the counts, which every task must be able to reach.
         corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
         max_tokens: Of a corpus with more tokens to learn from, the tasks together keep an even sample.
+        boundaries: As `extend` will be given them.
+        protect: "ascii" if `extend` will protect ASCII text, else "none". It decides where phrases may form.
 
     Example:
         >>> from hf_tokext.cluster import CountStep
@@ -141,15 +145,22 @@ class CountStep(_TextStep):
         *,
         corpus: CorpusLike | None = None,
         max_tokens: int = MAX_TOKENS,
+        boundaries: Boundaries = "base",
+        protect: Literal["ascii", "none"] = "ascii",
         family: str | None = None,
     ) -> None:
         super().__init__(base, output, corpus, family)
         if not 0 < max_tokens <= MAX_TOKENS:
             raise TokextError(f"max_tokens={max_tokens}: pass a number from 1 to {MAX_TOKENS:,}.")
-        self.max_tokens = max_tokens
+        check_boundaries(boundaries)
+        if protect not in MODES:
+            raise TokextError(f'protect={protect!r}: pass "ascii" or "none". A corpus goes to extend alone.')
+        self.max_tokens, self.boundaries, self.protect = max_tokens, boundaries, protect
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
-        base = open_editor(read_vocabulary(self.tokenizer, family=self.family), "extend").vocabulary()
+        old = read_vocabulary(self.tokenizer, family=self.family)
+        widening = widen(old, self.boundaries, keep_ascii=self.protect == "ascii")
+        base = open_extender(widening.vocabulary, "extend").vocabulary()
         corpus, task, tasks = self._share(data, rank, world_size)
         texts = Division(corpus, task=task, tasks=tasks).texts()
         with (

@@ -20,7 +20,7 @@ Protect = Annotated[
     ),
 ]
 Boundaries = Annotated[
-    Literal["base", "words", "phrases"],
+    Literal["base", "words", "phrases"] | None,
     typer.Option(
         help="Where a new piece must end: where the base splits text, at whole words with their combining "
         "marks, or at phrases, which cross spaces and punctuation."
@@ -39,9 +39,11 @@ def print_added(first_id: int, pieces: Sequence[str]) -> None:
     print(f"Added {len(pieces):,} pieces, ids {first_id} to {first_id + len(pieces) - 1}: {examples(pieces)}")
 
 
-def print_comparison(comparison: "Comparison") -> None:
+def print_comparison(comparison: "Comparison", seen: str | None = None) -> None:
+    """`seen` names the text that chose the pieces, where that is no corpus."""
     before, after = comparison.tokens_before, comparison.tokens_after
-    text = "seen text (--eval CORPUS gives a fair figure)" if comparison.seen else "the --eval text"
+    seen = seen or "seen text (--eval CORPUS gives a fair figure)"
+    text = seen if comparison.seen else "the --eval text"
     change = f" ({after / before - 1:+.1%})" if before else ""
     print(f"Tokens on {comparison.characters:,} characters of {text}: {before:,} -> {after:,}{change}")
     for label, pieces in (("before", comparison.pieces_before), ("after", comparison.pieces_after)):

@@ -1,17 +1,20 @@
-"""BPE and Unigram in plain Python, for adding and removing single pieces and seeing how a text is split."""
+"""Each algorithm in plain Python, for adding and removing single pieces and seeing how a text is split."""
 
 import math
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ..errors import TokextError
 from ..vocabulary import PARKED, Pair, Piece, Vocabulary
+from .wordpiece import continuing_prefix, from_marked, marked_ids
 
 #: How much likelier than its best cut a new Unigram piece is, as a logarithm: at least MARGIN, plus its own
 #: share of SPREAD. With one margin for all, new pieces AB and BC would tie in ABC.
 MARGIN, SPREAD = 2.0, 2.0
+#: The margin of a term that the user listed, which must also beat cuts that run into its neighbours.
+TERM_MARGIN = 8.0
 _REPETITION = re.compile(r"(.+)\1+", re.DOTALL)
 
 
@@ -42,7 +45,8 @@ class BpeEditor(_Editor):
         self._listed = (
             {pair: -rank for rank, pair in enumerate(base.model.merges)} if base.model.pipeline else None
         )
-        self._whole_words = "ignore_merges" in base.model.needed_flags()
+        #: Whether a word that is a piece is taken at once, without merges.
+        self.whole_words = "ignore_merges" in base.model.needed_flags()
         self._merges: dict[str, Pair] = {}
 
     def _score(self, pair: tuple[str, str]) -> float:
@@ -51,7 +55,7 @@ class BpeEditor(_Editor):
             return self.scores.get(text, -math.inf)
         return self._listed.get(pair, -math.inf)
 
-    def _states(self, text: str, floor: float) -> Iterator[list[str]]:
+    def _states(self, text: Sequence[str], floor: float) -> Iterator[list[str]]:
         parts = list(text)
         scores = list(map(self._score, pairwise(parts)))
         while True:
@@ -63,8 +67,8 @@ class BpeEditor(_Editor):
             start = max(at - 1, 0)
             scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
 
-    def cut(self, text: str) -> list[str]:
-        """The parts of `text` after every merge that ranks before the next new one."""
+    def cut(self, text: Sequence[str]) -> list[str]:
+        """The parts of a text, or of an earlier cut, after every merge that ranks before the next new one."""
         *_, last = self._states(text, PARKED)
         return last
 
@@ -74,25 +78,38 @@ class BpeEditor(_Editor):
         return last
 
     def reaches(self, text: str) -> bool:
-        return text in self.scores and (self._whole_words or len(self.cut(text)) == 1)
+        return text in self.scores and (self.whole_words or len(self.cut(text)) == 1)
 
     def append(self, text: str) -> bool:
         """Add a piece, unless it is one already or its own text would not reach it."""
         if text in self:
             return False
-        if len(text) > 1:
-            parts = self.cut(text)
-            if len(parts) != 2 or not all(part in self.scores for part in parts):
-                return False
-            self._merges[text] = (parts[0], parts[1])
+        if len(text) == 1:
+            self.append_word(text)
+            return True
+        parts = self.cut(text)
+        return len(parts) == 2 and self.join(*parts)
+
+    def join(self, left: str, right: str) -> bool:
+        """Add the merge of two neighbours from a result of `cut`, unless they spell a piece already."""
+        if (text := left + right) in self or left not in self.scores or right not in self.scores:
+            return False
+        self.append_word(text)
+        self._merges[text] = (left, right)
+        return True
+
+    def append_word(self, text: str) -> None:
+        """Add a piece with no merge: a character or, with `whole_words`, a word."""
+        self._merges.pop(text, None)
         self.scores[text] = self._first - len(self.new)
         self.new.append(text)
-        return True
 
     def vocabulary(self) -> Vocabulary:
         scored = self.base.model.ranks_by_score
         pieces = [Piece(text, self.scores[text] if scored else 0.0) for text in self.new]
-        return self.base.with_pieces(pieces, [self._merges[text] for text in self.new if len(text) > 1])
+        return self.base.with_pieces(
+            pieces, [self._merges[text] for text in self.new if text in self._merges]
+        )
 
 
 class UnigramEditor(_Editor):
@@ -101,6 +118,7 @@ class UnigramEditor(_Editor):
     def __init__(self, base: Vocabulary) -> None:
         super().__init__(base, base.ordinary_scores())
         self._lowest, self._highest = min(self.scores.values()), max(self.scores.values())
+        self._named: set[str] = set()
 
     def _best(self, text: str) -> tuple[float, list[str]]:
         """The likeliest cut into two pieces or more."""
@@ -130,6 +148,8 @@ class UnigramEditor(_Editor):
         """
         if text in self or (not named and _REPETITION.fullmatch(text)):
             return False
+        if named:
+            self._named.add(text)
         self.scores[text] = self._lowest
         self.new.append(text)
         return True
@@ -139,28 +159,62 @@ class UnigramEditor(_Editor):
         # the base's range, from whose ends SentencePiece derives those of unknown and user-defined pieces.
         spread = min(SPREAD, self._highest - self._lowest)
         for text in sorted(self.new, key=len):
-            least = min(max(self._best(text)[0] + MARGIN, self._lowest), self._highest - spread)
+            margin = TERM_MARGIN if text in self._named else MARGIN
+            least = min(max(self._best(text)[0] + margin, self._lowest), self._highest - spread)
             self.scores[text] = least + spread * random.Random(text).random()
         return self.base.with_pieces(Piece(text, self.scores[text]) for text in self.new)
 
 
-Editor = BpeEditor | UnigramEditor
+class WordPieceEditor(_Editor):
+    """The longest piece wins, so a new one needs no step or score. Texts are spelled as in wordpiece.py."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        super().__init__(base, dict.fromkeys(marked_ids(base), 0.0))
+        self._prefix = continuing_prefix(base)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.scores or from_marked(text, self._prefix) in self.base.ids
+
+    def reaches(self, text: str) -> bool:
+        return text in self.scores
+
+    def append(self, text: str, *, named: bool = False) -> bool:
+        if text in self:
+            return False
+        self.scores[text] = 0.0
+        self.new.append(text)
+        return True
+
+    def vocabulary(self) -> Vocabulary:
+        return self.base.with_pieces(Piece(from_marked(text, self._prefix)) for text in self.new)
+
+
+Editor = BpeEditor | UnigramEditor | WordPieceEditor
 
 
 def uneditable_kind(base: Vocabulary) -> str | None:
-    """What the base is, if it is neither plain BPE nor Unigram."""
+    """What the base is, if it is none of plain BPE, Unigram and WordPiece."""
     model = base.model
     if model.algorithm != "bpe":
-        return None if model.algorithm == "unigram" else f"a {model.algorithm} model"
+        return None if model.algorithm in ("unigram", "wordpiece") else f"a {model.algorithm} model"
     settings = model.pipeline.get("model", {})
     marked = settings.get("continuing_subword_prefix") or settings.get("end_of_word_suffix")
     return f"BPE that marks its pieces with {marked}" if marked else None
 
 
-def open_editor(base: Vocabulary, command: str) -> Editor:
+def open_extender(base: Vocabulary, command: str) -> Editor:
+    """An editor for a command that only appends pieces."""
     if kind := uneditable_kind(base):
-        raise TokextError(
-            f"The base is {kind}, and {command} needs plain BPE or Unigram. "
-            "Make a new tokenizer with hf-tokext train."
-        )
+        raise _refusal(kind, f"{command} needs plain BPE, Unigram or WordPiece")
+    return WordPieceEditor(base) if base.model.algorithm == "wordpiece" else open_editor(base, command)
+
+
+def open_editor(base: Vocabulary, command: str) -> BpeEditor | UnigramEditor:
+    """An editor that also knows the parts of each piece."""
+    if kind := "a wordpiece model" if base.model.algorithm == "wordpiece" else uneditable_kind(base):
+        raise _refusal(kind, f"{command} needs plain BPE or Unigram")
     return BpeEditor(base) if base.model.algorithm == "bpe" else UnigramEditor(base)
+
+
+def _refusal(kind: str, need: str) -> TokextError:
+    return TokextError(f"The base is {kind}, and {need}. Make a new tokenizer with hf-tokext train.")

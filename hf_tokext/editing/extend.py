@@ -1,28 +1,30 @@
-"""Learning new pieces for a vocabulary from a corpus."""
+"""Adding pieces to a vocabulary, from a corpus, a list of terms or both."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..corpus import CorpusLike, as_corpus, read_words
+from ..corpus import Corpus, CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
 from ..errors import TokextError
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
+from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import SegmenterLike, load_segmenter
-from .boundaries import Boundaries, widen
+from .boundaries import Boundaries, Widening, widen
 from .comparison import Comparison, Sample, compare, read_held_out
 from .counting import SymbolCounts, count
-from .editors import Editor, open_editor
+from .editors import Editor, open_extender
 from .learner import PieceClass, learn
 from .protection import ProtectedText
-from .rules import Rules
+from .rules import Refusal, Rules
 from .stored_counts import counts_folder, read_counts
-from .symbols import Symbols
+from .symbols import Symbols, open_symbols
 from .terms import add_terms
+from .wider_hint import wider_hint
 
 #: From this share of ASCII characters, protecting ASCII leaves most of a corpus as it was.
 MOSTLY_ASCII = 0.8
@@ -32,8 +34,9 @@ MOSTLY_ASCII = 0.8
 class Extension:
     """The `folder` that `extend` wrote, its new `pieces` from id `first_id`, and their `comparison`.
 
-    The first `for_words` pieces were added for the terms. `refused_words` gives the reason for each term that
-    did not become one token. `notes` are cautions for the user.
+    The first `for_words` pieces were added for the terms. Of those, `steps` only lead up to a term, and can
+    form in other text too. `refused_words` gives the reason for each term that did not become one token.
+    `notes` are cautions for the user.
     """
 
     folder: Folder
@@ -43,16 +46,17 @@ class Extension:
     refused_words: Mapping[str, str]
     comparison: Comparison
     notes: tuple[str, ...]
+    steps: tuple[str, ...] = ()
 
 
 def extend(
     base: Source,
-    corpus: CorpusLike,
-    output: str | os.PathLike[str],
+    corpus: CorpusLike | None = None,
+    output: str | os.PathLike[str] | None = None,
     *,
-    add: int,
+    add: int | None = None,
     boundaries: Boundaries = "base",
-    protect: CorpusLike = "ascii",
+    protect: CorpusLike | None = None,
     words: Words | None = None,
     eval_corpus: CorpusLike | None = None,
     punctuation: bool = True,
@@ -63,19 +67,20 @@ def extend(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Extension:
-    """Add pieces that are learned from a corpus by continuing the base's merges. No old id moves.
+    """Add terms, or pieces that are learned from a corpus by continuing the base's merges. No old id moves.
 
     A smaller extension is a prefix of a larger one with the same settings.
 
     Args:
         base: The tokenizer to start from: a folder, a model file or a Hub id.
-        corpus: The text to learn from, or the folder that `cluster.CountStep` wrote.
+        corpus: The text to learn from, or the folder that `cluster.CountStep` wrote. None adds only `words`.
         output: The folder to write.
-        add: Exactly how many pieces to add.
+        add: Exactly how many pieces to add. A corpus needs it.
         boundaries: Where a piece must end: where the "base" splits text, at whole "words", or at "phrases".
         protect: The text that keeps its ids: "ascii", "none", a corpus, or a list such as ["ascii", path].
+            The default is "ascii" with a corpus, and "none" for terms alone.
         words: Terms, or a file of them, that must each become one token.
-        eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`.
+        eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`, or the terms.
         punctuation: Whether a new piece may hold punctuation.
         join_digits: Whether a new piece may hold digits that the base keeps apart.
         segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
@@ -87,45 +92,31 @@ def extend(
     Example:
         >>> len(hf_tokext.extend("base", "zh.txt", "out", add=50).pieces)
         50
+        >>> hf_tokext.extend("base", output="terms", words=["metformin"]).pieces[-1]
+        '▁metformin'
     """
-    if add < 1:
-        raise TokextError(f"--add {add}: pass 1 or more.")
-    corpus = as_corpus(corpus)
-    protected = ProtectedText.parse(protect)
-    inputs = [corpus, words, *protected.corpora, eval_corpus]
+    output = _checked(corpus, output, add, words, segmenter)
+    texts = None if corpus is None else as_corpus(corpus)
+    protected = ProtectedText.parse(("none" if texts is None else "ascii") if protect is None else protect)
+    inputs = [texts, words, *protected.corpora, eval_corpus]
     with TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs) as target:
         old = read_vocabulary(base, family=family)
         widening = widen(old, boundaries, keep_ascii=protected.ascii)
-        model = open_editor(widening.vocabulary, "extend")
+        model = open_extender(widening.vocabulary, "extend")
         terms = read_words(words)
         word_segmenter = None if segmenter is None else load_segmenter(segmenter)
         held_out = read_held_out(eval_corpus)
         rules = Rules(old, protected, punctuation=punctuation, join_digits=join_digits, widening=widening)
 
-        refused = add_terms(model, rules, terms) if terms else {}
-        for_words = len(model.new)
-        if for_words > add:
-            raise TokextError(
-                f"--add {add}: the --words alone need {for_words:,} pieces. Pass --add {for_words} or more."
-            )
-
-        sample = Sample()
-        symbols = Symbols(model.vocabulary())
-        if stored := counts_folder(corpus):
-            if word_segmenter:
-                raise TokextError(
-                    f"{stored}: these counts mark no words. Leave out --segmenter, or pass the text."
-                )
-            counts, notes = read_counts(stored, model.vocabulary(), corpus, sample)
+        refused, step_places = add_terms(model, rules, terms, alone=texts is None) if terms else ({}, [])
+        for_words, sample = len(model.new), Sample()
+        notes = widening.notes + _split_terms_note(widening, refused)
+        if texts is not None and add is not None:
+            notes += _learn_from(texts, model, rules, add, word_segmenter, sample, boundaries, progress)
+        elif not model.new:
+            raise TokextError(" ".join([_nothing_to_add(refused), *notes]))
         else:
-            counts, notes = count(symbols, sample.watch(corpus.read(progress)), word_segmenter), ()
-        learn_pieces(model, rules, symbols, counts, add, progress)
-        notes += _ascii_note(sample.texts) if rules.protects_ascii else ()
-        if (found := len(model.new)) < add:
-            cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
-            raise TokextError(
-                " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *notes])
-            )
+            sample.add(terms)
 
         new = model.vocabulary()
         comparison = compare(old, new, held_out, sample)
@@ -137,11 +128,84 @@ def extend(
             settings=settings
             | rules.settings
             | ({"segmenter": word_segmenter.method} if word_segmenter else {}),
-            corpus=corpus.summary(),
+            corpus=None if texts is None else texts.summary(),
             auto_class=auto_class,
         )
     pieces = tuple(map(new.readable, range(len(old), len(new))))
-    return Extension(folder, len(old), pieces, for_words, refused, comparison, widening.notes + notes)
+    steps = tuple(pieces[index] for index in step_places)
+    return Extension(folder, len(old), pieces, for_words, refused, comparison, notes, steps)
+
+
+def _checked(
+    corpus: object, output: str | os.PathLike[str] | None, add: int | None, words: object, segmenter: object
+) -> str | os.PathLike[str]:
+    """The output, if the arguments fit together."""
+    if output is None:
+        raise TokextError("No output: name the folder to write.")
+    if corpus is None and words is None:
+        raise TokextError("Nothing to add: pass a corpus and --add N, or --words FILE.")
+    if corpus is None and (add is not None or segmenter is not None):
+        raise TokextError("--add and --segmenter need a corpus. Leave them out to add only the --words.")
+    if corpus is not None and add is None:
+        raise TokextError("Pass --add N, the number of pieces to learn from the corpus.")
+    if add is not None and add < 1:
+        raise TokextError(f"--add {add}: pass 1 or more.")
+    return output
+
+
+def _learn_from(
+    corpus: Corpus,
+    model: Editor,
+    rules: Rules,
+    add: int,
+    segmenter: Segmenter | None,
+    sample: Sample,
+    boundaries: Boundaries,
+    progress: Progress,
+) -> tuple[str, ...]:
+    """Fills `model` up to `add` new pieces, and `sample` with some of the corpus. Returns notes."""
+    if (for_words := len(model.new)) > add:
+        raise TokextError(
+            f"--add {add}: the --words alone need {for_words:,} pieces. Pass --add {for_words} or more."
+        )
+    start = model.vocabulary()
+    symbols = open_symbols(start)
+    if stored := counts_folder(corpus):
+        if segmenter:
+            raise TokextError(
+                f"{stored}: these counts mark no words. Leave out --segmenter, or pass the text."
+            )
+        counts, notes = read_counts(stored, start, corpus, sample)
+    else:
+        counts, notes = count(symbols, sample.watch(corpus.read(progress)), segmenter), ()
+    learn_pieces(model, rules, symbols, counts, add, progress)
+    del counts
+    notes += _ascii_note(sample.texts) if rules.protects_ascii else ()
+    if boundaries == "base" and not segmenter:
+        notes += wider_hint(start, symbols, rules, sample.texts, add)
+    if (found := len(model.new)) < add:
+        cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
+        raise TokextError(
+            " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *notes])
+        )
+    return notes
+
+
+def _nothing_to_add(refused: Mapping[str, str]) -> str:
+    if not refused:
+        return "--words: nothing to add, since every term is one token already."
+    term, reason = next(iter(refused.items()))
+    return f"--words: nothing to add. {len(refused):,} cannot be one token; the first, {term!r}, {reason}."
+
+
+def _split_terms_note(widening: Widening, refused: Mapping[str, str]) -> tuple[str, ...]:
+    if Refusal.WORDS.value not in refused.values():
+        return ()
+    if widening.base.model.algorithm == "wordpiece":
+        return ("BERT's kind of tokenizer makes a word of each Han character and each punctuation mark.",)
+    if widening.base.byte_level and widening.boundaries != "phrases":
+        return ("With --boundaries phrases, a term may hold spaces, punctuation and combining marks.",)
+    return ("The base's split at digits stays under every --boundaries.",) if widening.base.byte_level else ()
 
 
 def learn_pieces(

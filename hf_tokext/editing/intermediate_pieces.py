@@ -1,46 +1,61 @@
 """Adding a piece that was asked for by name, with the pieces that BPE needs on the way to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from .editors import Editor, UnigramEditor
+from .editors import BpeEditor, Editor
 from .rules import Refusal, Rules
+
+#: A key that sorts the possible steps, best first.
+StepOrder = Callable[[str], tuple[float, ...]]
 
 
 def reach(
-    model: Editor, rules: Rules, text: str, prefer: Callable[[str], float], *, named: bool = False
+    model: Editor,
+    rules: Rules,
+    tokens: Sequence[str],
+    order: StepOrder,
+    *,
+    named: bool = False,
+    stepless: bool = False,
 ) -> Refusal | None:
-    """Make `text` one token, or change nothing and say why. `prefer` rates the possible steps.
+    """Make a text one token, or change nothing and say why.
 
-    `named` says that the user listed this very text, which then may be a repetition in a Unigram model too.
+    Args:
+        model, rules: Where to add it, and what is allowed.
+        tokens: The text itself, or its tokens in the base, which saves merging them again.
+        order: Which steps to try first.
+        named: Whether the user listed this very text, which then may be a repetition in a Unigram model too.
+        stepless: Whether to add it with no merge, for a model that looks up whole words.
     """
-    before = len(model.new)
-    refusal = _build(model, rules, text, prefer, named)
-    if refusal:
-        model.undo(before)
-    return refusal
-
-
-def _build(
-    model: Editor, rules: Rules, text: str, prefer: Callable[[str], float], named: bool
-) -> Refusal | None:
+    text = "".join(tokens)
     if model.reaches(text):
         return None
     if refusal := rules.refusal(text):
         return refusal
-    if isinstance(model, UnigramEditor):
-        if text in model:
-            return Refusal.UNREACHABLE
+    if text in model:
+        return Refusal.UNREACHABLE
+    if not isinstance(model, BpeEditor):
         return None if model.append(text, named=named) else Refusal.REPETITION
+    if stepless:
+        model.append_word(text)
+        return None
+    before = len(model.new)
+    if refusal := _merge_up(model, rules, list(tokens), order):
+        model.undo(before)
+    return refusal
 
-    for character in text:
-        if character not in model:
+
+def _merge_up(model: BpeEditor, rules: Rules, parts: list[str], order: StepOrder) -> Refusal | None:
+    for character in "".join(parts):
+        if character not in model.scores and character not in model:
             if refusal := rules.refusal(character):
                 return refusal
             model.append(character)
-    while len(parts := model.cut(text)) > 1:
-        steps = [left + right for left, right in pairwise(parts)]
-        steps.sort(key=lambda step: (rules.straddles_character(step), -prefer(step), len(step)))
-        if not any(not rules.refusal(step) and model.append(step) for step in steps):
-            return next(filter(None, map(rules.refusal, steps)), Refusal.UNREACHABLE)
+    while len(parts := model.cut(parts)) > 1:
+        pairs = list(pairwise(parts))
+        if len(pairs) > 1:
+            pairs.sort(key=lambda pair: order(pair[0] + pair[1]))
+        if not any(not rules.refusal(left + right) and model.join(left, right) for left, right in pairs):
+            return next(filter(None, (rules.refusal("".join(pair)) for pair in pairs)), Refusal.UNREACHABLE)
     return None

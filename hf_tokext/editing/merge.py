@@ -120,7 +120,7 @@ def merge_safely(base: Vocabulary, donor: Vocabulary, rules: Rules) -> tuple[Voc
             skipped.setdefault(_PRESENT, []).append(text)
         elif kind not in (PieceType.NORMAL, PieceType.USER_DEFINED):
             skipped.setdefault(_SPECIAL, []).append(text)
-        elif refusal := reach(model, rules, text, lambda step: scores.get(step, -math.inf)):
+        elif refusal := reach(model, rules, text, lambda step: (-scores.get(step, -math.inf), len(step))):
             skipped.setdefault(refusal.value, []).append(text)
     return model.vocabulary(), skipped
 

@@ -12,7 +12,7 @@ from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
 from .pairs import Ints
-from .symbols import Symbols
+from .symbols import Symbols, open_symbols
 
 Protected = Callable[[str], bool]
 #: What `protect` can be, other than a corpus.
@@ -73,14 +73,14 @@ def unchanged_by_pattern(
 
 
 def protection(base: Vocabulary, batches: Iterable[list[str]], controls: list[str]) -> Protected:
-    symbols = Symbols(base)
+    symbols = open_symbols(base)
     # Callers may or may not cut a text at the control tokens that it spells, so both readings are kept.
     cut = re.compile("|".join(map(re.escape, controls)) or "(?!)")
     encoded = (
         symbols.encode(batch + [part for text in batch if cut.search(text) for part in cut.split(text)])
         for batch in batches
     )
-    return (_substrings if base.model.algorithm == "unigram" else _first_merges)(symbols, encoded)
+    return (_first_merges if base.model.algorithm == "bpe" else _substrings)(symbols, encoded)
 
 
 def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
@@ -95,7 +95,7 @@ def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
 
 
 def _substrings(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
-    """A Unigram piece competes wherever its text stands, whatever the cut was."""
+    """A Unigram or WordPiece piece competes wherever its text stands, whatever the cut was."""
     text = "".join("".join(symbols.spell(s) if s >= 0 else "\0" for s in part.tolist()) for part in encoded)
     codes = np.frombuffer(text.encode("utf-32-le"), "<i4")
     # Places by their first two characters, since searching the whole text for each piece takes too long.

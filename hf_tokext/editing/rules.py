@@ -70,7 +70,7 @@ class Rules:
         if widening.boundaries != "base":
             self.settings["boundaries"] = widening.boundaries
         self._within_words = widening.within_words
-        self._crosses = _LEAVES_WORD if widening.changed else _CROSSES_WORDS
+        self._crosses = _LEAVES_WORD if base.byte_level and widening.boundaries != "base" else _CROSSES_WORDS
         self._punctuation = punctuation
         self._digits = join_digits or not _keeps_digits_apart(base)
         # tokenizers would decode the first as a byte, and SentencePiece refuses the second.
@@ -78,7 +78,7 @@ class Rules:
         self._reserved = re.compile("|".join([*reserved, *map(re.escape, reserved_texts(base))]) or "(?!)")
         # The Metaspace decoder deletes every space in a text's first token.
         decoders = steps(base.model.pipeline.get("decoder"))
-        self._inner_spaces = all(step["type"] != "Metaspace" for step in decoders)
+        self._inner_spaces = not self._within_words and all(step["type"] != "Metaspace" for step in decoders)
         # Where spaces are trimmed, a piece that ends in one could not be made from its own text.
         self._trims = base.model.collapses_spaces
 

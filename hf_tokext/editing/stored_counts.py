@@ -24,7 +24,7 @@ from ..formats.fingerprint import fingerprint
 from ..vocabulary import Vocabulary
 from .comparison import Sample
 from .counting import SymbolCounts, blocks, count
-from .symbols import END, Symbols
+from .symbols import END, open_symbols
 
 FORMAT = 1
 _PATTERN = "counts-*-of-*.npz"
@@ -83,7 +83,7 @@ def write_counts(
     base: Vocabulary, texts: Iterable[str], corpus: Corpus, output: FileOutput, tasks: int, limit: int
 ) -> int:
     """`corpus` tells what was read, once `texts` are used up. Returns how many symbols were kept."""
-    symbols, sample = Symbols(base, one_thread=True), Sample()
+    symbols, sample = open_symbols(base, one_thread=True), Sample()
     total = BoundedSum(min(_SLACK * limit // tasks, limit))
     for batch in blocks(sample.watch(texts)):
         # A text that hashes above the threshold is dropped before it is encoded.
@@ -125,7 +125,8 @@ def read_counts(
     records = [_record(folder / name) for name in found]
     if any(fingerprint(base, stored) != stored for stored in {record["base"] for record in records}):
         raise TokextError(
-            f"{folder}: counted with another tokenizer. Pass that one as the base, and without --words."
+            f"{folder}: counted with another tokenizer. Pass that one as the base, "
+            "with the --boundaries and --protect of the count, and without --words."
         )
     total = BoundedSum(min(record["limit"] for record in records))
     for name, record in zip(found, records, strict=True):

@@ -8,6 +8,7 @@ from ..formats.bytelevel import to_bytes
 from ..formats.encoder import Encoder, flat
 from ..vocabulary import BYTE_PIECES, PARKED, SPACE, PieceType, Vocabulary
 from .pairs import Ints
+from .wordpiece import WordPieceSplitter
 
 #: No piece can cross this place.
 BREAK = -1
@@ -56,11 +57,42 @@ class Symbols:
         symbols = np.insert(symbols, np.concatenate([ends, word_starts]), marks)
         return symbols[symbols != rest]
 
-    def words(self, text: str) -> list[str]:
-        """The text, normalised and in the vocabulary's spelling, cut wherever no piece can cross."""
-        symbols = self.encode([text])
-        parts = np.split(symbols, np.flatnonzero(symbols < 0))
-        return [word for part in parts if (word := "".join(map(self.spell, part[part >= 0].tolist())))]
+    def tokens(self, texts: list[str]) -> list[list[list[str]]]:
+        """Each text, normalised and cut wherever no piece can cross, each word as its spelled symbols."""
+        found: list[list[list[str]]] = []
+        words: list[list[str]] = []
+        word: list[str] = []
+        for symbol in self.encode(texts).tolist():
+            if symbol >= 0:
+                word.append(self.spell(symbol))
+                continue
+            if word:
+                words.append(word)
+                word = []
+            if symbol == END:
+                found.append(words)
+                words = []
+        return found
+
+
+class WordPieceSymbols(Symbols):
+    """The same for WordPiece, in the spelling and with the numbers of `WordPieceSplitter`."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.size, self._byte_level = len(vocabulary), False
+        self._splitter = WordPieceSplitter(vocabulary)
+
+    def spell(self, symbol: int) -> str:
+        return self._splitter.spell(symbol)
+
+    def encode(self, texts: list[str]) -> Ints:
+        return self._splitter.encode(texts, BREAK, END)
+
+
+def open_symbols(vocabulary: Vocabulary, *, one_thread: bool = False) -> Symbols:
+    if vocabulary.model.algorithm == "wordpiece":
+        return WordPieceSymbols(vocabulary)
+    return Symbols(vocabulary, one_thread=one_thread)
 
 
 def _for_counting(vocabulary: Vocabulary) -> Vocabulary:

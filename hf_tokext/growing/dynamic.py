@@ -11,8 +11,10 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from ..corpus import CorpusLike, as_corpus
+from ..editing.boundaries import Boundaries, widen
 from ..editing.counting import blocks
 from ..editing.editors import BpeEditor, open_editor
+from ..editing.protection import ProtectedText
 from ..editing.rules import Rules
 from ..errors import TokextError
 from ..folders.locate import Source, locate
@@ -78,7 +80,8 @@ class DynamicVocabulary:
         update_at: An update is due when it would save this share of the recent text's tokens.
         min_count: How often a piece must occur to be added. Repeats within a document count for less.
         evict: Whether a full vocabulary may give the ids of little-used additions to new pieces.
-        protect: The text that keeps its ids: "ascii", "none" or a corpus.
+        boundaries: As for `extend`. The state keeps those of its first run, which by default are the base's.
+        protect: The text that keeps its ids, as for `extend`.
         segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
 
@@ -98,6 +101,7 @@ class DynamicVocabulary:
         update_at: float = UPDATE_AT,
         min_count: float = MIN_COUNT,
         evict: bool = False,
+        boundaries: Boundaries | None = None,
         protect: CorpusLike = "ascii",
         segmenter: SegmenterLike | None = None,
         family: str | None = None,
@@ -112,7 +116,20 @@ class DynamicVocabulary:
         given = read_vocabulary(base, family=family)
         open_editor(given, "grow")
         identity = fingerprint(given, *((stored.base, stored.current) if stored else ()))
-        self._state = stored or State(identity, identity, len(given), [0] * len(given))
+        protected = ProtectedText.parse(protect)
+        if stored and boundaries not in (None, stored.boundaries):
+            raise TokextError(
+                f"{state}: was started with --boundaries {stored.boundaries}. Leave out --boundaries, "
+                "or name a new state file and pass the last folder as its base."
+            )
+        self._state = stored or State(
+            identity,
+            identity,
+            len(given),
+            [0] * len(given),
+            boundaries=boundaries or "base",
+            splits_ascii_as_base=protected.ascii,
+        )
         is_ahead = identity not in (self._state.base, self._state.current) and self._was_cut_short(base)
         if identity == self._state.base:
             self._base = given
@@ -123,6 +140,12 @@ class DynamicVocabulary:
                 f"{state}: belongs to another tokenizer than {base}. Pass its first base or the last folder "
                 "that it wrote, or name a new state file."
             )
+        widening = widen(self._base, self._state.boundaries, keep_ascii=self._state.splits_ascii_as_base)
+        self._base = widening.vocabulary
+        #: What the first run has to say about the boundaries.
+        self._notes = () if stored else widening.notes
+        if widening.changed and not stored:
+            self._state.current = fingerprint(self._base)
         self._meter = Meter(self._state.grown(self._base))
         if is_ahead:
             # A model may have been given the ids of that folder, so the state catches up with it.
@@ -133,7 +156,8 @@ class DynamicVocabulary:
                 "Pass the size in all, not the number to add."
             )
         cut = None if segmenter is None else load_segmenter(segmenter)
-        self._policy = Policy(max_size, min_count, evict, Rules(self._base, protect), cut)
+        rules = Rules(widening.base, protected, widening=widening)
+        self._policy = Policy(max_size, min_count, evict, rules, cut)
         self._update_at = update_at
         self._proposal: tuple[Meter, float] | None = None
         self._lock = threading.RLock()

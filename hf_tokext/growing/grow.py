@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..corpus import CorpusLike, as_corpus
+from ..editing.boundaries import Boundaries
 from ..editing.protection import ProtectedText
 from ..folders.locate import Source
 from ..folders.write import Folder, TokenizerOutput
@@ -19,12 +20,14 @@ class Growth:
     """The `folder` that `grow` wrote, and the `update` that it made, if one was due.
 
     `statistics` are from before that update. `saving` is the share of tokens that it saves, or would save.
+    `notes` are cautions for the user.
     """
 
     folder: Folder
     statistics: Statistics
     saving: float
     update: Update | None
+    notes: tuple[str, ...] = ()
 
 
 def grow(
@@ -37,6 +40,7 @@ def grow(
     update_at: float = UPDATE_AT,
     min_count: float = MIN_COUNT,
     evict: bool = False,
+    boundaries: Boundaries | None = None,
     protect: CorpusLike = "ascii",
     segmenter: SegmenterLike | None = None,
     family: str | None = None,
@@ -51,7 +55,8 @@ def grow(
         corpus: The new batch of text.
         output: The folder to write.
         state: The file that carries the history between runs. A failure leaves it as it was.
-        max_size, update_at, min_count, evict, protect, segmenter, family: As for `DynamicVocabulary`.
+        max_size, update_at, min_count, evict: As for `DynamicVocabulary`.
+        boundaries, protect, segmenter, family: Likewise.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
         overwrite: Whether a tokenizer that is in `output` may be replaced.
         progress: Called with the stage, the work done and the total.
@@ -73,6 +78,7 @@ def grow(
             update_at=update_at,
             min_count=min_count,
             evict=evict,
+            boundaries=boundaries,
             protect=protect,
             segmenter=segmenter,
             family=family,
@@ -82,4 +88,4 @@ def grow(
         update = vocabulary.update() if vocabulary.due() else None
         progress("Writing and checking", 0, None)
         folder = vocabulary._write(target, auto_class, state_bytes(vocabulary._state)[0])
-    return Growth(folder, statistics, saving, update)
+    return Growth(folder, statistics, saving, update, vocabulary._notes)

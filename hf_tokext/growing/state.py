@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ..editing.boundaries import Boundaries
 from ..errors import TokextError
 from ..files.output import FileOutput
 from ..files.reading import read_bytes
@@ -14,7 +15,8 @@ from ..vocabulary import Piece, Vocabulary
 from .memory import Memory, Passage
 from .usage import Usage
 
-FORMAT = 1
+#: Format 2 adds the boundaries. A state that has those of its base is still written as format 1.
+FORMATS = (1, 2)
 _KIND = "hf-tokext grow"
 
 
@@ -36,7 +38,7 @@ class Update:
 
 @dataclass
 class State:
-    #: The fingerprints of the first base, and of that base with `pieces`.
+    #: The fingerprints of the first base, and of that base with `boundaries` and `pieces`.
     base: str
     current: str
     base_size: int
@@ -53,6 +55,9 @@ class State:
     reference: float | None = None
     history: list[Update] = field(default_factory=list)
     memory: Memory = field(default_factory=Memory)
+    #: The first run decides these two, and with them the split pattern.
+    boundaries: Boundaries = "base"
+    splits_ascii_as_base: bool = True
 
     def grown(self, base: Vocabulary) -> Vocabulary:
         return base.with_pieces(self.pieces, self.merges) if self.pieces else base
@@ -81,8 +86,13 @@ def state_bytes(state: State) -> tuple[bytes, str]:
         "history": list(map(vars, state.history)),
         "memory": {"seen": state.memory.seen, "passages": sorted(state.memory.heap)},
     }
+    version = 1 if state.boundaries == "base" else 2
+    if version == 1:
+        del body["boundaries"], body["splits_ascii_as_base"]
     checksum = sha256(_json_bytes(body)).hexdigest()
-    return _json_bytes({"kind": _KIND, "format": FORMAT, "sha256": checksum, "state": body}) + b"\n", checksum
+    return _json_bytes(
+        {"kind": _KIND, "format": version, "sha256": checksum, "state": body}
+    ) + b"\n", checksum
 
 
 def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
@@ -91,8 +101,8 @@ def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
         return None, None
     try:
         document = json.loads(read_bytes(path))
-        if document["kind"] == _KIND and document["format"] != FORMAT:
-            raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Upgrade hf-tokext.")
+        if document["kind"] == _KIND and document["format"] not in FORMATS:
+            raise TokextError(f"{path}: not format 1 or 2, which this release reads. Upgrade hf-tokext.")
         body = document["state"]
         if document["sha256"] == sha256(_json_bytes(body)).hexdigest():
             return _parse(body), document["sha256"]

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..corpus import Corpus, CorpusLike
+from ..corpus import Corpus
+from ..editing.boundaries import Boundaries, widen
 from ..editing.counting import count
-from ..editing.editors import open_editor
+from ..editing.editors import open_extender
 from ..editing.extend import learn_pieces
+from ..editing.protection import ProtectedText
 from ..editing.rules import Rules
-from ..editing.symbols import Symbols
+from ..editing.symbols import open_symbols
 from ..errors import TokextError
 from ..evaluation.counters import flat
 from ..formats.encoder import Encoder
@@ -158,9 +160,13 @@ class Search:
                     break
                 last = found
 
-    def extensions(self, base: Vocabulary, additions: list[int], protect: CorpusLike) -> None:
-        model, symbols = open_editor(base, "tune"), Symbols(base)
-        rules = Rules(base, protect, punctuation=True, join_digits=False)
+    def extensions(
+        self, base: Vocabulary, additions: list[int], protect: ProtectedText, boundaries: Boundaries
+    ) -> None:
+        widening = widen(base, boundaries, keep_ascii=protect.ascii)
+        self.notes += widening.notes
+        model, symbols = open_extender(widening.vocabulary, "tune"), open_symbols(widening.vocabulary)
+        rules = Rules(base, protect, widening=widening)
         learn_pieces(model, rules, symbols, count(symbols, self._training), additions[-1], self._progress)
         if (most := len(model.new)) < additions[-1]:
             self.notes.append(f"This corpus can give at most {most:,} new pieces.")

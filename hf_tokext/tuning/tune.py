@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from .. import charts
 from ..corpus import CorpusLike, as_corpus
+from ..editing.boundaries import Boundaries
 from ..editing.protection import ProtectedText
 from ..errors import TokextError
 from ..folders.filenames import CURVE_FILE
@@ -55,6 +56,7 @@ def tune(
     gamma: float | None = None,
     language: Preset = None,
     domain: Preset = None,
+    boundaries: Boundaries = "base",
     protect: CorpusLike | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
@@ -71,7 +73,7 @@ def tune(
         sizes: The vocabulary sizes to try or, with `base`, the numbers of pieces to add.
         alpha, beta, gamma: Weights to use in place of the derived ones.
         language, domain: Presets, as for `train`.
-        protect, family: With `base`, as for `extend`.
+        boundaries, protect, family: With `base`, as for `extend`.
         auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
         overwrite: Replace a tokenizer that `output` already holds.
         progress: Called with the stage, the work done and the total.
@@ -90,8 +92,10 @@ def tune(
         raise TokextError(
             "--base continues its own algorithm. Leave out --algorithm, --language and --domain."
         )
-    if base is None and (protect is not None or family):
-        raise TokextError("--protect and --family describe a base. Pass --base, or leave them out.")
+    if base is None and (protect is not None or family or boundaries != "base"):
+        raise TokextError(
+            "--boundaries, --protect and --family describe a base. Pass --base, or leave them out."
+        )
     texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
     protected = ProtectedText.parse("ascii" if protect is None else protect)
     inputs = [texts, *protected.corpora, language, domain]
@@ -102,7 +106,7 @@ def tune(
         search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
         usual_size = rule_of_thumb(hidden_size)
         if old:
-            search.extensions(old, sorted({*sizes} or ADDITIONS), protected)
+            search.extensions(old, sorted({*sizes} or ADDITIONS), protected, boundaries)
         else:
             names = algorithms or ("bpe", "byte-bpe", "unigram", *_EXTRA_ALGORITHMS[architecture])
             grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * usual_size, SIZES[2])))
@@ -128,6 +132,8 @@ def tune(
         )
         progress("Writing and checking", 0, None)
         shape = {"architecture": architecture, "hidden_size": hidden_size, **weights._asdict()}
+        if boundaries != "base":
+            shape["boundaries"] = boundaries
         folder = target.write(
             costed[best],
             base=old,

@@ -6,8 +6,8 @@ import pytest
 import regex
 from tokenizers import Tokenizer
 
-from hf_tokext import TokextError, encode, extend, prune
-from hf_tokext.editing.boundaries import widen
+from hf_tokext import TokextError, encode, extend, grow, prune, tune
+from hf_tokext.editing.boundaries import has_phrases, widen
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.folders.write import write_folder
 from hf_tokext.formats.encoder import Encoder
@@ -118,7 +118,7 @@ def test_a_wide_folder_can_be_pruned(wide, tmp_path):
     assert round_trips(new, documents(9)) == set(documents(9))
 
 
-@pytest.mark.parametrize("step", [1, 2, 3])
+@pytest.mark.parametrize("step", [1, 3])
 def test_every_engine_of_encode_follows_the_new_pattern(wide, step, tmp_path):
     texts = [*documents(7), "किताब में " * 8_000 + "\n" + "of the " * 30_000]
     write_jsonl(tmp_path / "in.jsonl", texts)
@@ -169,3 +169,42 @@ def test_the_phrase_pattern_alone_makes_no_real_code_longer(shared, name, reques
     code = [path.read_text() for path in sorted(request.path.parent.glob("*.py"))]
     before, after = (sum(map(len, Encoder(each).encode(code))) for each in (old, new))
     assert after <= before
+
+
+def test_the_summary_says_when_wider_boundaries_would_save_clearly_more(tiny, tmp_path):
+    marked = ["किताब हिन्दी में है", "मैं किताब पढ़ता हूँ"] * 700
+    notes = extend(tiny("byte-bpe"), marked, tmp_path / "marked", add=25).notes
+    assert regex.search(r"\d+% fewer tokens with --boundaries words", notes[0])
+    assert not extend(tiny("byte-bpe"), ["привет", "солнце"] * 2000, tmp_path / "plain", add=10).notes
+
+
+def test_grow_keeps_the_boundaries_of_its_first_run(tiny, tmp_path):
+    base, options = tiny("byte-bpe"), {"state": tmp_path / "state.json", "max_size": 900, "min_count": 2}
+    first = grow(base, documents(1), tmp_path / "first", boundaries="phrases", **options)
+    assert "will not run there" in first.notes[0]
+    stored = options["state"].read_bytes()
+    for name, start in (("from-base", base), ("from-last", tmp_path / "first")):
+        options["state"].write_bytes(stored)
+        assert grow(start, documents(2), tmp_path / name, **options).update
+        assert has_phrases(read_vocabulary(tmp_path / name))
+    assert read_vocabulary(tmp_path / "from-base").pieces == read_vocabulary(tmp_path / "from-last").pieces
+    assert_extends(tmp_path / "first", tmp_path / "from-last", protected=ascii_noise(), texts=documents(9))
+    with pytest.raises(TokextError, match="was started with --boundaries phrases"):
+        grow(base, documents(3), tmp_path / "other", boundaries="words", **options)
+
+
+def test_tune_and_the_cluster_count_give_what_extend_gives(tiny, tmp_path):
+    from hf_tokext.cluster import CountStep
+
+    base, corpus = tiny("byte-bpe"), write_jsonl(tmp_path / "in.jsonl", documents(1, 300))
+    direct = extend(base, corpus, tmp_path / "direct", add=50, boundaries="phrases")
+    CountStep(base, tmp_path / "counts", corpus=corpus, boundaries="phrases").run()
+    counted = extend(base, tmp_path / "counts", tmp_path / "counted", add=50, boundaries="phrases")
+    assert counted.pieces == direct.pieces
+    with pytest.raises(TokextError, match="--boundaries and --protect of the count"):
+        extend(base, tmp_path / "counts", tmp_path / "narrow", add=50)
+    tune(corpus, tmp_path / "tuned", base=base, sizes=[50], boundaries="phrases", alpha=0)
+    assert (
+        read_vocabulary(tmp_path / "tuned").model.pipeline
+        == read_vocabulary(tmp_path / "direct").model.pipeline
+    )

@@ -140,13 +140,13 @@ def test_bad_options_write_nothing(tiny, mixed, tmp_path, options, message):
 @pytest.mark.parametrize(
     "model",
     [
-        models.WordPiece({"[UNK]": 0, "a": 1}, unk_token="[UNK]"),
+        models.WordLevel({"[UNK]": 0, "a": 1}, unk_token="[UNK]"),
         models.BPE({"a": 0, "a</w>": 1}, [], end_of_word_suffix="</w>"),
     ],
 )
 def test_other_algorithms_are_refused(model, mixed, tmp_path):
     Tokenizer(model).save(str(tmp_path / "tokenizer.json"))
-    with pytest.raises(TokextError, match="needs plain BPE or Unigram"):
+    with pytest.raises(TokextError, match="needs plain BPE, Unigram or WordPiece"):
         extend(tmp_path, mixed(1), tmp_path / "out", add=5)
 
 

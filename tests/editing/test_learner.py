@@ -131,7 +131,7 @@ def test_counts_of_different_bases_do_not_add_up():
 @pytest.mark.parametrize("name", ["llama", "glm-4-9b-chat", "byte-bpe"])
 def test_symbols_spell_the_text_and_end_words_where_the_base_does(tiny, name):
     vocabulary = read_vocabulary(tiny(name))
-    words = Symbols(vocabulary).words("play 龘 now")
+    words = list(map("".join, Symbols(vocabulary).tokens(["play 龘 now"])[0]))
     assert words == (["▁play▁龘▁now"] if name == "llama" else ["play", "Ġé¾ĺ", "Ġnow"])
     ids = [symbol for symbol in Symbols(vocabulary).encode(["play now"]) if symbol >= 0]
     assert [ids] == Encoder(vocabulary).encode(["play now"])

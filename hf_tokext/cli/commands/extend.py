@@ -1,19 +1,28 @@
 from typing import Annotated
 
+import typer
+
 from .. import corpus_options as co
-from ..editing_options import Base, Boundaries, Eval, Protect, print_added, print_comparison
+from ..editing_options import Base, Boundaries, Eval, Protect, examples, print_added, print_comparison
 from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
 from ..terminal import print_folder, print_notes, printable
 
+_LISTED_STEPS = 200
+
 
 @co.corpus_flags()
 def extend(
     base: Base,
-    corpus: co.Corpora,
-    add: Annotated[int, option("N", "How many pieces to add.")],
     output: Output,
+    corpus: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[CORPUS]...", help="The text to learn from. Without it, only --words are added."
+        ),
+    ] = None,
+    add: Annotated[int | None, option("N", "How many pieces to add. A corpus needs it.")] = None,
     boundaries: Boundaries = "base",
     protect: Protect = None,
     words: co.Words = None,
@@ -31,14 +40,14 @@ def extend(
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Learn new pieces from a corpus and add them to a tokenizer. No old id moves."""
+    """Add a list of terms to a tokenizer, or pieces that are learned from a corpus. No old id moves."""
     from ...corpus import read_words
     from ...editing.extend import extend
 
-    texts = read(*corpus)
+    texts = read(*corpus) if corpus else None
     held_out = read.whole(eval_corpus)
-    protected = read.protected(protect)
-    terms = read_words(words, encoding=read.encoding)
+    protected = read.protected(protect) if protect else None
+    terms = read_words(words, encoding=read.encoding) if words else None
     with progress_bar() as progress:
         result = forward(
             extend,
@@ -50,7 +59,7 @@ def extend(
             punctuation=not no_punctuation,
         )
 
-    co.print_corpus(texts, *protected.corpora, held_out)
+    co.print_corpus(texts, *(protected.corpora if protected else ()), held_out)
     print_added(result.first_id, result.pieces)
     if terms:
         made = len(terms) - len(result.refused_words)
@@ -59,6 +68,11 @@ def extend(
         )
     for term, reason in result.refused_words.items():
         print(f"  Not one token: {printable(term)} {reason}.")
-    print_comparison(result.comparison)
+    if result.steps:
+        print(
+            f"{len(result.steps):,} are steps toward a term, and can form in other text too: "
+            f"{examples(result.steps, _LISTED_STEPS)}"
+        )
+    print_comparison(result.comparison, seen=None if texts else "the terms")
     print_notes(result.notes)
     print_folder(result.folder)

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .. import corpus_options as co
-from ..editing_options import Protect, examples
+from ..editing_options import Boundaries, Protect, examples
 from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
-from ..terminal import print_folder
+from ..terminal import print_folder, print_notes
 
 if TYPE_CHECKING:
     from ...growing.grow import Growth
@@ -32,6 +32,7 @@ def grow(
     evict: Annotated[
         bool, switch("--evict", "At the limit, give the ids of little-used additions to new pieces.")
     ] = False,
+    boundaries: Boundaries = None,
     protect: Protect = None,
     segmenter: Segmenter = None,
     *,
@@ -49,6 +50,7 @@ def grow(
         result = forward(grow, locals(), corpus=texts, protect=protected)
     co.print_corpus(texts)
     _print_growth(result, update_at, evict)
+    print_notes(result.notes)
     print_folder(result.folder)
 
 

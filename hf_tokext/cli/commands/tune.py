@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import corpus_options as co
-from ..editing_options import Protect
+from ..editing_options import Boundaries, Protect
 from ..options import AutoClass, Family, Output, Overwrite, forward, option
 from ..progress import progress_bar
 from ..terminal import print_folder, print_notes, print_table, printable
@@ -31,6 +31,7 @@ def tune(
     gamma: Annotated[float | None, option("W", "The cost of the unknown rate.")] = None,
     language: Annotated[str | None, option("L", "As in train.")] = None,
     domain: Annotated[str | None, option("D", "As in train.")] = None,
+    boundaries: Boundaries = "base",
     protect: Protect = None,
     *,
     read: co.Reader,
