@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from ..errors import TokextError
+from ..formats import llama_cpp
 from ..formats.pipeline import parse_pipeline
 from ..runtime.tokenizer.engines import to_text
 from ..runtime.tokenizer.json_parts import template_processor
@@ -46,14 +48,24 @@ def learn_pipeline(texts: list[str], settings: TrainingSettings, fixed: Fixed) -
     return replace(parse_pipeline(document), conventions=conventions)
 
 
+def _splits(texts: list[str], settings: TrainingSettings) -> list[Any]:
+    """A preset's rules, or else a pattern that llama.cpp knows by name, so that the result runs there."""
+    if settings.rules:
+        try:
+            return [*_digits(settings), pre_tokenizers.Split(Regex(word_pattern(settings.rules)), "isolated")]
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise TokextError(f"tokenizers cannot read the preset's rules ({error}). Correct them.") from None
+    counts = count_characters(texts)
+    marks = sum(count for character, count in counts.items() if unicodedata.category(character)[0] == "M")
+    # Llama 3's pattern, here called dbrx, gives the fewest tokens, but only the others keep marks in words.
+    name = "qwen35" if settings.split_digits else "deepseek-v3" if marks * 1000 > counts.total() else "dbrx"
+    return [pre_tokenizers.Split(Regex(each), "isolated") for each in llama_cpp.pre_tokenizers()[name].splits]
+
+
 def _byte_bpe(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> dict[str, Any]:
-    try:
-        split = pre_tokenizers.Split(Regex(word_pattern(settings.rules)), "isolated")
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise TokextError(f"tokenizers cannot read the preset's rules ({error}). Correct them.") from None
     tokenizer = Tokenizer(models.BPE())
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False, trim_offsets=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*_digits(settings), split, byte_level])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*_splits(texts, settings), byte_level])
     respelled = [
         decoders.Replace(Regex(rf"\A{_escaped(text)}\z"), to_text(text.encode())) for text in _misread(fixed)
     ]
