@@ -122,6 +122,10 @@ class Model(ABC):
         """With each pattern that splits text into words replaced by `change(pattern)`. None removes it."""
         return self.with_pattern(change(self.pattern) or self.pattern) if self.pattern else self
 
+    def without_dummy_prefix(self) -> "Model":
+        """Without the space that SentencePiece puts before a text."""
+        return self
+
     def with_merges(self, merges: Iterable[Pair]) -> "Model":
         """With these as its list of merges. A model that ranks by score or by id has none to replace."""
         return self
@@ -142,9 +146,14 @@ class Conventions:
     single: tuple[str, ...] = ("$A",)
     pair: tuple[str, ...] = ("$A", "$B")
     #: Entries of tokenizer_config.json that pass through, such as chat_template and padding_side.
+    #: "tokenizer_class" is there if the source loads without trust, and names the stock class to try first.
     config: Mapping[str, Any] = field(default_factory=dict)
     #: What only our classes can do: the fields of the runtime's ClassSettings that a family sets.
     behaviour: Mapping[str, Any] = field(default_factory=dict)
+    #: What the reader could not carry over from the source, or had to assume. The writer reports it.
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    #: False for a source that transformers 4.33 never read, so that no note speaks of that version.
+    read_by_4_33: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def forward(function: Callable[..., Result], variables: Mapping[str, Any], **oth
     return function(**{name: variables[name] for name in names} | others)
 
 
-SOURCE_HELP = "A tokenizer folder, a model file or a Hub id."
+SOURCE_HELP = "A tokenizer folder, a model file or a Hub id: OWNER/NAME[@REVISION][/SUBFOLDER]."
 
 Tokenizer = Annotated[str, typer.Argument(metavar="TOKENIZER", help=SOURCE_HELP)]
 Output = Annotated[Path, option("DIR", "The folder to write.", "--output", "-o")]

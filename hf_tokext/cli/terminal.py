@@ -37,7 +37,10 @@ def print_folder(folder: "Folder") -> None:
     kind["word"] = "WordTokenizer"
     family = f"{folder.family}, " if folder.family else ""
     path = printable(str(folder.path))
-    print(f"Wrote and checked {path}: {family}{folder.size:,} tokens, {kind[folder.auto_class]}.")
+    loaded = kind[folder.auto_class]
+    if folder.auto_class != "stock" and not folder.needs_trust:
+        loaded = f"{kind['stock']}, or {loaded} with trust"
+    print(f"Wrote and checked {path}: {family}{folder.size:,} tokens, {loaded}.")
     print_notes(folder.notes)
-    trust = "" if folder.auto_class == "stock" else ", trust_remote_code=True"
+    trust = ", trust_remote_code=True" if folder.needs_trust else ""
     print(f"Load it with AutoTokenizer.from_pretrained({str(folder.path)!r}{trust})")

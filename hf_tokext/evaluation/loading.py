@@ -14,11 +14,10 @@ from ..editing.editors import uneditable_kind
 from ..errors import TokextError
 from ..folders.configs import Configs
 from ..folders.families import families as all_families
-from ..folders.locate import Source, locate
+from ..folders.locate import HubPlace, Source, locate
 from ..folders.portability import code_slots
 from ..folders.read import has_readable_model, read_vocabulary
 from ..formats.bytelevel import is_text, to_bytes
-from ..runtime.tokenizer.settings import CONFIG_KEY
 from ..vocabulary import SPACE, PieceType, Vocabulary
 
 #: Sources or loaded tokenizers; a mapping gives them names.
@@ -206,7 +205,7 @@ def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedToke
     known = [each["original"]["class"] for each in all_families().values() if "original" in each]
     slots = code_slots(config)
     of_a_family = any(each.removesuffix("Tokenizer") in str(slots) for each in known)
-    foreign = bool(slots) and CONFIG_KEY not in config and not of_a_family
+    foreign = configs.has_own_code and not of_a_family and not configs.source_class.own_code
     if foreign and not trust:
         raise TokextError(
             f"{name}: this tokenizer needs its own code. If you trust that, pass --trust-remote-code."
@@ -220,7 +219,12 @@ def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedToke
     from transformers import AutoTokenizer
 
     try:
-        loaded = AutoTokenizer.from_pretrained(os.path.expanduser(source), trust_remote_code=trust)
+        local = os.path.expanduser(source)
+        place = None if os.path.exists(local) else HubPlace.parse(local)
+        where = {"revision": place.revision, "subfolder": place.subfolder} if place else {}
+        loaded = AutoTokenizer.from_pretrained(
+            place.repo if place else local, trust_remote_code=trust, **where
+        )
         return LoadedTokenizer(name, loaded, None)
     except Exception as error:  # whatever a foreign folder makes transformers raise
         cause = " ".join(str(error).split())[:200]

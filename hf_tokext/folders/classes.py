@@ -4,8 +4,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import transformers
-
 from ..errors import TokextError
 from ..files.reading import read_json
 from ..formats.readers import kind_named
@@ -16,6 +14,7 @@ from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WOR
 from ..vocabulary import Vocabulary
 from .code import code_files
 from .layout import folder_files
+from .loaded import source_name
 from .locate import Source, locate
 from .read import read_vocabulary
 
@@ -40,15 +39,16 @@ class _AnySource:
         source = pretrained_model_name_or_path
         options.pop("trust_remote_code", None)
         options.pop("use_fast", None)
-        path = locate(source, **{name: options.pop(name) for name in _HUB_OPTIONS if name in options})
-        path /= options.pop("subfolder", None) or ""
+        hub_options = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
+        subfolder = options.pop("subfolder", None)
+        path = locate(f"{source}/{subfolder}" if subfolder else source, **hub_options)
         converted = path.is_dir() and CONFIG_KEY in read_json(path / CONFIG_FILE)
         converted = converted and not (path / WORDS_FILE).exists()
         if converted and not family and (cls._kind == "exact" or (path / JSON_FILE).exists()):
             tokenizer = cls._from_folder(path, **options)
         else:
             tokenizer = cls._from_vocabulary(read_vocabulary(path, family=family), **options)
-        tokenizer.name_or_path = str(source)
+        tokenizer.name_or_path = source_name(source)
         return tokenizer
 
     @classmethod
@@ -109,13 +109,8 @@ def load_tokenizer(source: Source, *, family: str | None = None) -> Any:
     return exact_tokenizer(read_vocabulary(source, family=family, words=True))
 
 
-def load_default_class(folder: Path, config: dict[str, Any]) -> Any:
-    """What AutoTokenizer would return, with the installed classes standing in for the folder's copies."""
-    if CONFIG_KEY in config:
-        classes = kind_named(config[CONFIG_KEY]["engine"]).classes
-        fast = "fast" in classes and config["auto_map"]["AutoTokenizer"][1]
-        return _CLASSES["fast" if fast else classes[0]]._from_folder(folder)
-    # AutoTokenizer would first read the model's config, which takes seconds of imports and may want trust.
-    generic = config.get("tokenizer_class") == "PreTrainedTokenizerFast"
-    loader = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
-    return loader.from_pretrained(str(folder), trust_remote_code=False, local_files_only=True)
+def load_own_class(folder: Path, config: dict[str, Any]) -> Any:
+    """What AutoTokenizer returns with trust, with the installed classes in place of the folder's copies."""
+    classes = kind_named(config[CONFIG_KEY]["engine"]).classes
+    fast = "fast" in classes and config["auto_map"]["AutoTokenizer"][1]
+    return _CLASSES["fast" if fast else classes[0]]._from_folder(folder)

@@ -5,28 +5,19 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ..errors import TokextError
 from ..files.reading import read_json, read_text
 from ..formats.added_tokens import with_controls, with_tokens
-from ..formats.pipeline import listed_tokens, template_of
-from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, ROLES, plain_templates
+from ..formats.pipeline import listed_tokens
+from ..runtime.tokenizer.saving import ENTRY, named_tokens
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, ROLES
 from ..vocabulary import AddedToken, Vocabulary
+from .carried import carried_keys, notes_on
+from .class_options import with_class_options
 from .families import families
 from .filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER
+from .portability import code_slots, needs_trust
+from .source_classes import GENERIC_CLASS, GENERIC_CLASSES, SourceClass, class_of
 
-GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
-_CARRIED: dict[str, Any] = {
-    "model_max_length": (int, float),
-    "model_input_names": list,
-    "padding_side": str,
-    "truncation_side": str,
-    "clean_up_tokenization_spaces": bool,
-    "split_special_tokens": bool,
-    "chat_template": (str, list),
-    "response_template": dict,
-    "chat_control_tokens": list,
-    "extra_special_tokens": dict,
-}
 # What transformers' model-specific classes assume where a config is silent.
 _USUAL = {role: (f"[{role[:-6].upper()}]", f"<{role[:-6]}>") for role in ROLES}
 
@@ -47,6 +38,9 @@ class Configs:
         if "added_tokens_decoder" not in config:
             config.update(read_json(folder / "special_tokens_map.json"))
             added = read_json(folder / "added_tokens.json")
+        # The stock class saves the settings of our code with its own, but not the code or its model file.
+        if config.get("tokenizer_class") in GENERIC_CLASSES and not (folder / f"{ENTRY}.py").exists():
+            config.pop(CONFIG_KEY, None)
         paths = {path.stem: path for path in sorted(folder.glob(f"{TEMPLATE_FOLDER}/*.jinja"))}
         if (folder / "chat_template.jinja").is_file():
             paths = {"default": folder / "chat_template.jinja", **paths}
@@ -55,63 +49,84 @@ class Configs:
             config["chat_template"] = templates[0]["template"] if [*paths] == ["default"] else templates
         return cls(config, read_json(folder / MODEL_CONFIG_FILE), added)
 
+    @property
+    def source_class(self) -> SourceClass:
+        return SourceClass() if CONFIG_KEY in self.tokenizer else class_of(self.tokenizer, self.model)
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether the tokenizer's class is neither transformers' nor ours."""
+        return CONFIG_KEY not in self.tokenizer and needs_trust(self.tokenizer)
+
     def declared_tokens(self) -> list[AddedToken]:
         entries = self.tokenizer.get("added_tokens_decoder") or {}
         older = [AddedToken(int(index), text, False, True) for text, index in self.added.items()]
         return older + [AddedToken.read(index, entry) for index, entry in entries.items()]
 
 
-def _text(token: Any) -> str | None:
+def token_text(token: Any) -> str | None:
     return (token["content"] if isinstance(token, dict) else token) or None
 
 
 def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]) -> Vocabulary:
     """`document` is the tokenizer.json that belongs to the model, or empty."""
-    config, conventions = configs.tokenizer, vocabulary.conventions
+    config, conventions, source = configs.tokenizer, vocabulary.conventions, configs.source_class
     aliases = conventions.behaviour.get("aliases", {})
-    declared = [*configs.declared_tokens(), *listed_tokens(document)]
-    controls = {token.text for token in vocabulary.added if token.special}
-    if conventions.family:
-        # A family's original config may list control tokens as words, and under names without brackets.
-        family = families().get(conventions.family, {})
-        bare = family.get("original", {}).get("bare_names", ())
-        declared = [
-            t._replace(text=aliases[t.text])
-            if t.text in bare and t.text in aliases and t.id == vocabulary.ids[aliases[t.text]]
-            else t
-            for t in declared
-        ]
-        controls &= {*family.get("controls", ())}
-        declared = [token._replace(special=token.special or token.text in controls) for token in declared]
-    vocabulary = with_tokens(vocabulary, declared)
+    vocabulary = with_tokens(vocabulary, _declared(vocabulary, configs, document))
 
-    roles = {**conventions.roles, **_assumed_roles(vocabulary, configs)}
-    roles.update({role: text for role in ROLES if (text := _text(config.get(role)))})
+    roles = {**_assumed_roles(vocabulary, configs), **conventions.roles}
+    roles.update({role: text for role in ROLES if (text := token_text(config.get(role)))})
     if config.get("tokenizer_class") in GENERIC_CLASSES or CONFIG_KEY in config:
         roles = {role: text for role, text in roles.items() if config.get(role)}
     extra = [config.get("additional_special_tokens") or [], config.get("extra_special_tokens") or []]
-    named = [
-        _text(token)
+    listed = [
+        token_text(token)
         for tokens in extra
         for token in (tokens.values() if isinstance(tokens, dict) else tokens)
     ]
-    named = [aliases.get(text, text) if text not in vocabulary.ids else text for text in filter(None, named)]
-    vocabulary = with_controls(vocabulary, [*roles.values(), *map(str, named)], CONFIG_FILE)
+    listed = [text if text in vocabulary.ids else aliases.get(text, text) for text in filter(None, listed)]
+    # A family's named tokens, such as gmask_token, are members of our classes already.
+    is_original = conventions.family and CONFIG_KEY not in config
+    named = {} if is_original else {k: v for k, v in named_tokens(config).items() if v in vocabulary.ids}
+    vocabulary = with_controls(vocabulary, [*roles.values(), *map(str, listed), *named.values()], CONFIG_FILE)
 
-    carried = {name: config[name] for name, kind in _CARRIED.items() if isinstance(config.get(name), kind)}
-    for side in ("padding_side", "truncation_side"):
-        if carried.get(side, "left") not in ("left", "right"):
-            raise TokextError(f"{side} in {CONFIG_FILE} is {carried[side]!r}. Make it 'left' or 'right'.")
-    conventions = replace(conventions, roles=roles, config=_repaired(vocabulary, carried))
-    if (
-        not conventions.family
-        and CONFIG_KEY not in config
-        and "post_processor" not in vocabulary.model.pipeline
-    ):
-        single, pair = _plain_layouts(config, roles, document)
-        vocabulary = with_controls(vocabulary, sorted({*single, *pair} - {"$A", "$B"}), "the template")
-        conventions = replace(conventions, single=tuple(single), pair=tuple(pair))
-    return replace(vocabulary, conventions=conventions)
+    own_code = configs.has_own_code or bool(is_original)
+    carried, lost = carried_keys(config, own_code=own_code, obeyed=bool(vocabulary.model.pipeline))
+    if named:
+        carried.update(named, extra_special_tokens=named)
+    if not conventions.family and not needs_trust(config) and (source.name or "tokenizer_class" in config):
+        is_kept = vocabulary.model.pipeline and (source.keep or (source.name and "processor_class" in config))
+        carried["tokenizer_class"] = f"{source.name}Fast" if is_kept else GENERIC_CLASS
+    notes = [*conventions.notes, *notes_on(lost, document)]
+    if configs.has_own_code and not conventions.family and not source.own_code:
+        notes.append(
+            f"The source's own class, {next(filter(None, code_slots(config)), '')}, was not run. "
+            "Whatever it does beyond its files and its config is not carried over."
+        )
+    passed = _repaired(vocabulary, {**source.config, **carried})
+    conventions = replace(conventions, roles=roles, config=passed, notes=tuple(notes))
+    vocabulary = replace(vocabulary, conventions=conventions)
+    if conventions.family or CONFIG_KEY in config:
+        return vocabulary
+    return with_class_options(vocabulary, config, source, document)
+
+
+def _declared(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]) -> list[AddedToken]:
+    declared = [*configs.declared_tokens(), *listed_tokens(document)]
+    if not vocabulary.conventions.family:
+        return declared
+    # A family's original config may list control tokens as words, and under names without brackets.
+    aliases = vocabulary.conventions.behaviour.get("aliases", {})
+    family = families().get(vocabulary.conventions.family, {})
+    bare = family.get("original", {}).get("bare_names", ())
+    declared = [
+        t._replace(text=aliases[t.text])
+        if t.text in bare and t.text in aliases and t.id == vocabulary.ids[aliases[t.text]]
+        else t
+        for t in declared
+    ]
+    controls = {token.text for token in vocabulary.added if token.special} & {*family.get("controls", ())}
+    return [token._replace(special=token.special or token.text in controls) for token in declared]
 
 
 def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
@@ -124,6 +139,9 @@ def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
         index = configs.model.get(f"{role}_id")
         if isinstance(index, int) and index in controls:
             roles[role] = controls[index]
+    defaults = configs.source_class.roles
+    if defaults and set(defaults.values()) <= vocabulary.ids.keys():
+        roles = dict(defaults)
     return {role: text for role, text in roles.items() if role not in configs.tokenizer}
 
 
@@ -137,11 +155,3 @@ def _repaired(vocabulary: Vocabulary, carried: dict[str, Any]) -> dict[str, Any]
         if sha256(template.encode(errors="replace")).hexdigest() == original.get("template_sha256"):
             del carried["chat_template"]
     return {**conventions.config, **carried}
-
-
-def _plain_layouts(config: dict[str, Any], roles: dict[str, str], document: dict[str, Any]) -> Any:
-    flagged = "add_bos_token" in config and config.get("tokenizer_class") not in GENERIC_CLASSES
-    return (not flagged and template_of(document)) or plain_templates(
-        roles.get("bos_token") if config.get("add_bos_token", True) else None,
-        roles.get("eos_token") if config.get("add_eos_token") else None,
-    )

@@ -19,7 +19,7 @@ def convert(
     """Rewrite a checkpoint's tokenizer as a folder that loads on transformers 4.33 to 5, with the same ids.
 
     Args:
-        source: A folder, a model file or a Hub id. Its code is never run.
+        source: A folder, a model file, a Hub id or a loaded tokenizer. Its code is never run.
         output: The folder to write. It may be the source folder itself.
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.

@@ -56,9 +56,10 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
     sized = [name for name, original in fitting.items() if original["pieces"] == len(vocabulary.pieces)]
     choices = sized or [name for name in named if name in fitting]
     if named and not choices:
+        plain = f", or pass --family {PLAIN}" if vocabulary.model.engine == PLAIN else ""
         raise TokextError(
             f"the config is that of {' or '.join(named)}, and the model file is not. "
-            f"Restore the checkpoint's own model file, or pass --family {PLAIN}."
+            f"Restore the checkpoint's own model file{plain}."
         )
     # Each family lists its clues from the strongest down.
     for strength in range(2):
@@ -69,8 +70,9 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
         raise TokextError(f"the files fit several families. Pass --family {' or --family '.join(choices)}.")
     if not choices and vocabulary.model.pattern == "":  # It needs a pattern, which only a family has.
         raise TokextError(
-            f"{len(vocabulary.pieces):,} tiktoken ranks of no known family. If the file is cut short, "
-            f"download it again; otherwise pass --family {' or '.join(fitting)}, or use its tokenizer.json."
+            f"{len(vocabulary.pieces):,} tiktoken ranks of no known family, and the file holds neither its "
+            "split pattern nor its control tokens. Pass the folder with the model's tokenizer.json, which "
+            "has both. If the file is cut short, download it again."
         )
     return choices[0] if choices else None
 
@@ -85,6 +87,11 @@ def named_family(vocabulary: Vocabulary, name: str) -> str | None:
     if name == PLAIN or not _could_be(vocabulary, name):
         kind = f"{vocabulary.model.engine} {vocabulary.model.algorithm}"
         raise TokextError(f"this {kind} model cannot be of the family {name}. Leave out --family.")
+    marked = [
+        other for other in _originals() if _could_be(vocabulary, other) and _originals()[other].get("has")
+    ]
+    if vocabulary.model.pattern == "" and marked and name not in marked:
+        raise TokextError(f"these are the ranks of {marked[0]}, not of {name}. Pass --family {marked[0]}.")
     return name
 
 
@@ -109,7 +116,9 @@ def with_family(vocabulary: Vocabulary, name: str) -> Vocabulary:
     """Adds whichever of the family's tokens the model lacks, and gives it the family's conventions."""
     family = families()[name]
     behaviour = family["behaviour"]
-    missing = [text for text in family["controls"] if text not in vocabulary.ids]
+    form, *numbers = family.get("numbered_controls", ("", 0))
+    controls = [*family["controls"], *map(form.format, range(*numbers))]
+    missing = [text for text in controls if text not in vocabulary.ids]
     if family.get("controls_in_model"):
         spaces = [NEWLINE, TAB, *map(blank, range(2, behaviour["max_blank"] + 1))]
         vocabulary = vocabulary.with_pieces(
@@ -127,9 +136,10 @@ def with_family(vocabulary: Vocabulary, name: str) -> Vocabulary:
     if "chat_template" in family:
         config["chat_template"] = (CONFIGS / "chat_templates" / family["chat_template"]).read_text("utf-8")
     layouts = tuple(family["single"]), tuple(family["pair"])
-    conventions = Conventions(name, family["roles"], *layouts, config, behaviour)
+    notes = (family["note"],) if "note" in family else ()
+    conventions = Conventions(name, family["roles"], *layouts, config, behaviour, notes)
     vocabulary = with_images(replace(vocabulary, conventions=conventions), behaviour)
-    return with_controls(vocabulary, [*family["controls"], *family["roles"].values()], f"the family {name}")
+    return with_controls(vocabulary, [*controls, *family["roles"].values()], f"the family {name}")
 
 
 def with_images(vocabulary: Vocabulary, behaviour: Mapping[str, Any]) -> Vocabulary:

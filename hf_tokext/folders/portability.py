@@ -9,6 +9,7 @@ from ..files.reading import read_bytes
 from ..formats.pipeline import listed_tokens
 from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE
+from .source_classes import GENERIC_CLASSES
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.(\w+) import", re.MULTILINE)
 _OUR_IMPORT = re.compile(rb"^\s*(from|import) hf_tokext\b", re.MULTILINE)
@@ -19,6 +20,11 @@ def code_slots(config: dict[str, Any]) -> list[str | None]:
     auto_map = config.get("auto_map") or {}
     slots = auto_map.get("AutoTokenizer") or [] if isinstance(auto_map, dict) else auto_map
     return [slots] if isinstance(slots, str) else list(slots)
+
+
+def needs_trust(config: dict[str, Any]) -> bool:
+    """A folder with code loads without trust too if its config names the generic class."""
+    return bool(code_slots(config)) and config.get("tokenizer_class") not in GENERIC_CLASSES
 
 
 def faults(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> Iterator[str]:
@@ -36,6 +42,22 @@ def faults(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> It
         yield f"{JSON_FILE} is missing, and {MODEL_FILE} alone loads differently on each version"
     if isinstance(config.get("extra_special_tokens"), list):
         yield "extra_special_tokens is a list, which transformers 4.57 cannot read"
+
+
+def is_beyond_4_33(document: dict[str, Any]) -> bool:
+    """Whether transformers 4.33 cannot load this tokenizer.json, or ignores a flag that decides its ids."""
+    model = document.get("model", {})
+    merges = model.get("merges")
+    return bool(
+        (merges and not isinstance(merges[0], str))
+        or model.get("ignore_merges")
+        or (model.get("type") == "Unigram" and model.get("byte_fallback"))
+        or any("add_prefix_space" not in step for step in _metaspaces(document))
+    )
+
+
+def old_version_faults(document: dict[str, Any]) -> Iterator[str]:
+    """The forms that transformers 4.33 cannot read, and that a rewriting of the file avoids."""
     merges = document.get("model", {}).get("merges")
     if merges and not isinstance(merges[0], str) and not any(" " in left + right for left, right in merges):
         yield f"{JSON_FILE} holds its merges as pairs, which transformers 4.33 cannot read"
@@ -45,17 +67,17 @@ def faults(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> It
 
 def cautions(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> Iterator[str]:
     """Limits of transformers 4.33 that no rewriting of the files lifts."""
-    if code_slots(config) and "." in folder.resolve().name:
+    slots = code_slots(config)
+    if slots and "." in folder.resolve().name:
         yield "transformers 4.33 cannot load code from a folder with a dot in its name. Rename it."
+    if slots and not slots[-1]:
+        return  # Our exact class does not read tokenizer.json.
     if any(
         not step.get("split", True) or step.get("prepend_scheme") == "first" for step in _metaspaces(document)
     ):
         yield "transformers 4.33 ignores its Metaspace options, and may give other ids. Use 4.57 or newer."
     vocab = document.get("model", {}).get("vocab", ())
-    words = [token for token in listed_tokens(document) if not token.special and token.id < len(vocab)]
-    # Our exact class does not read the file.
-    slots = code_slots(config)
-    if words and (not slots or slots[-1]):
+    if words := [token for token in listed_tokens(document) if not token.special and token.id < len(vocab)]:
         yield f"transformers 4.33 misses added words that other pieces follow, such as {words[0].text!r}."
 
 

@@ -13,12 +13,19 @@ from ..vocabulary import Vocabulary
 from .filenames import PROVENANCE_FILE
 
 FORMAT = 1
+READ_BY_4_33 = "read_by_4_33"
 
 
 def provenance_bytes(
     command: str, base: Vocabulary | None, settings: Mapping[str, Any] | None, corpus: Any
 ) -> bytes:
-    described = base and {"sha256": fingerprint(base), "tokens": len(base), "family": base.conventions.family}
+    described: Any = base and {
+        "sha256": fingerprint(base),
+        "tokens": len(base),
+        "family": base.conventions.family,
+    }
+    if base and described and not base.conventions.read_by_4_33:
+        described[READ_BY_4_33] = False
     record = {"command": command, "base": described, "settings": dict(settings or {}), "corpus": corpus}
     return config_bytes({"format": FORMAT, "version": __version__, **record})
 

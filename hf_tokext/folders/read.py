@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from ..files.reading import read_bytes, read_json
+from ..files.reading import peek_json, read_bytes, read_json
+from ..formats.pipeline import as_pipeline, parse_pipeline
 from ..formats.ranks import GAP, is_ranks
-from ..formats.readers import blamed_on, kind_named, read_model_file
+from ..formats.readers import READABLE, blamed_on, kind_named, read_model_file
+from ..formats.tekken import TEKKEN_FILE
 from ..runtime.tokenizer.settings import (
     CONFIG_FILE,
     CONFIG_KEY,
@@ -18,8 +20,10 @@ from ..runtime.tokenizer.settings import (
     ClassSettings,
 )
 from ..vocabulary import Conventions, Vocabulary
+from .class_options import with_prefix
 from .configs import Configs, with_configs
 from .families import (
+    families,
     named_family,
     original_values,
     recognise,
@@ -28,8 +32,13 @@ from .families import (
     with_family,
     with_images,
 )
-from .filenames import declared_rows
+from .filenames import PROVENANCE_FILE, declared_rows
+from .loaded import source_name
 from .locate import Source, locate
+from .portability import is_beyond_4_33
+from .provenance import READ_BY_4_33
+from .source_classes import GENERIC_CLASSES
+from .vocab_files import RESAVE, VOCAB_JSON, VOCAB_TEXT, read_vocab_files
 
 # The stored settings that describe the model or the template. All others are the family's behaviour.
 _ENGINE_SETTINGS = {
@@ -49,29 +58,66 @@ def read_vocabulary(source: Source, *, family: str | None = None, words: bool = 
 
     Only a caller that passes `words` can be given a word tokenizer.
     """
-    path = locate(source)
+    return read_located(locate(source), source_name(source), family=family, words=words)
+
+
+def read_located(path: Path, name: str, *, family: str | None, words: bool) -> Vocabulary:
+    """Reads what `locate` found for the source that messages call `name`."""
     configs = Configs.read(path) if path.is_dir() else Configs()
     file = model_file(path, configs) if path.is_dir() else path
     if file.name == WORDS_FILE and not (words and path.is_dir()):
         raise TokextError(
-            f"{source}: a word tokenizer, which cannot be converted, edited or given to a trained model. "
+            f"{name}: a word tokenizer, which cannot be converted, edited or given to a trained model. "
             "For that, train with --segmenter and another --algorithm."
         )
-    vocabulary, own_document = read_model_file(file)
-    document = own_document or (read_json(path / JSON_FILE) if path.is_dir() else {})
-    with blamed_on(source):
-        if not own_document and not same_pieces(vocabulary, document, configs):
+    if file.name in (VOCAB_JSON, VOCAB_TEXT):
+        vocabulary, own_document, configs = _read_vocab_files(file, configs)
+    else:
+        vocabulary, own_document = read_model_file(file)
+    is_json = bool(vocabulary.model.pipeline)
+    document = own_document if is_json or not path.is_dir() else read_json(path / JSON_FILE)
+    with blamed_on(name):
+        if not is_json and not same_pieces(vocabulary, document, configs):
             document = {}
         if CONFIG_KEY in configs.tokenizer:
             vocabulary = _with_stored(vocabulary, configs.tokenizer[CONFIG_KEY], family)
-        elif family or not own_document:
+        elif family or not is_json:
             vocabulary = _with_recognised(vocabulary, path, configs, family)
         vocabulary = with_configs(vocabulary, configs, document)
         if GAP in vocabulary.pieces:
             raise TokextError(
                 f"no piece or token has id {vocabulary.pieces.index(GAP)}. Restore {CONFIG_FILE}."
             )
+        if _is_new(path, configs, document if own_document or not is_json else vocabulary.model.pipeline):
+            vocabulary = replace(vocabulary, conventions=replace(vocabulary.conventions, read_by_4_33=False))
     return vocabulary
+
+
+def _is_new(path: Path, configs: Configs, document: Any) -> bool:
+    """Whether transformers 4.33 never read the source. For a folder of ours, its own source counts."""
+    if record := peek_json(path / PROVENANCE_FILE):
+        return isinstance(record.get("base"), dict) and record["base"].get(READ_BY_4_33) is False
+    return CONFIG_KEY not in configs.tokenizer and (configs.source_class.new or is_beyond_4_33(document))
+
+
+def _read_vocab_files(file: Path, configs: Configs) -> tuple[Vocabulary, dict[str, Any], Configs]:
+    document, source = read_vocab_files(file, configs)
+    with blamed_on(file):
+        vocabulary = parse_pipeline(document)
+    if configs.source_class.name:
+        return vocabulary, document, configs
+    config = {**configs.tokenizer, "tokenizer_class": source.name}
+    if "lowercase" in (normalizer := document["normalizer"] or {}):
+        config["do_lower_case"] = normalizer["lowercase"]
+    note = (
+        f"No config names the class of {file.name}, so it was read as {source.name} reads it. "
+        f"For another, pass a folder whose {CONFIG_FILE} sets tokenizer_class."
+    )
+    return (
+        replace(vocabulary, conventions=Conventions(notes=(note,))),
+        document,
+        replace(configs, tokenizer=config),
+    )
 
 
 def model_file(folder: Path, configs: Configs) -> Path:
@@ -80,27 +126,35 @@ def model_file(folder: Path, configs: Configs) -> Path:
     if isinstance(stored, dict):
         with blamed_on(folder):
             return folder / kind_named(stored.get("engine", ClassSettings.engine)).file_name
-    json_only = renumbers(str(configs.tokenizer.get("tokenizer_class")))
-    names = [JSON_FILE] if json_only else [*original_values("file"), MODEL_FILE, JSON_FILE]
-    for name in names:
+    json_only = renumbers(configs.source_class.name)
+    # A family's own file stays in a folder when we replace its tokenizer.
+    is_replaced = configs.tokenizer.get("tokenizer_class") in GENERIC_CLASSES
+    names = [*([] if is_replaced else original_values("file")), MODEL_FILE, JSON_FILE, TEKKEN_FILE]
+    for name in [JSON_FILE] if json_only else names:
         if (folder / name).exists() and not (name == MODEL_FILE and _is_foreign_ranks(folder, configs)):
             return folder / name
-    others = [] if json_only else sorted(folder.glob("*.model"))
+    if json_only:
+        raise TokextError(
+            f"{folder}: holds no {JSON_FILE}, and {configs.source_class.name} gives other ids than its model "
+            f"file. {RESAVE}"
+        )
+    others = sorted([*folder.glob("*.model"), *folder.glob("*.tiktoken")])
     if len(others) > 1:
         raise TokextError(f"{folder}: holds {', '.join(path.name for path in others)}. Pass one of them.")
+    others += filter(Path.exists, [folder / VOCAB_JSON, folder / VOCAB_TEXT])
     if not others:
-        wanted = (
-            JSON_FILE if json_only else f"{MODEL_FILE}, {', '.join(original_values('file'))} or {JSON_FILE}"
-        )
+        inner = sorted(folder.glob(f"*/{CONFIG_FILE}"))
+        cure = f"Pass {inner[0].parent}." if inner else "Pass the folder that has the checkpoint's tokenizer."
         raise TokextError(
-            f"{folder}: holds no {wanted}. Pass the folder that has the checkpoint's tokenizer."
+            f"{folder}: holds no {MODEL_FILE}, {JSON_FILE} or other tokenizer. {READABLE} {cure}"
         )
     return others[0]
 
 
 def has_readable_model(folder: Path, configs: Configs) -> bool:
     try:
-        model_file(folder, configs)
+        if (file := model_file(folder, configs)).name in (VOCAB_JSON, VOCAB_TEXT):
+            read_vocab_files(file, configs)
     except TokextError:
         return False
     return True
@@ -131,7 +185,9 @@ def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | N
             f"already converted, as {settings.family or 'a plain tokenizer'}. Leave out --family."
         )
     defaults = ClassSettings().stored()
-    behaviour = {k: v for k, v in settings.stored().items() if k not in _ENGINE_SETTINGS and v != defaults[k]}
+    behaviour = {
+        k: v for k, v in settings.stored().items() if k not in _ENGINE_SETTINGS and v != defaults.get(k)
+    }
     conventions = Conventions(
         settings.family, {}, tuple(settings.single), tuple(settings.pair), {}, behaviour
     )
@@ -140,7 +196,8 @@ def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | N
             f"{CONFIG_FILE} expects a {settings.engine} model. Restore the folder's {MODEL_FILE}."
         )
     model = vocabulary.model.with_pattern(settings.pattern) if settings.pattern else vocabulary.model
-    return with_images(replace(vocabulary, model=model, conventions=conventions), behaviour)
+    vocabulary = with_images(replace(vocabulary, model=model, conventions=conventions), behaviour)
+    return with_prefix(vocabulary, settings.prefix_scheme)
 
 
 def _with_recognised(model: Vocabulary, path: Path, configs: Configs, family: str | None) -> Vocabulary:
@@ -158,4 +215,4 @@ def _with_recognised(model: Vocabulary, path: Path, configs: Configs, family: st
             f"{name}'s, with {images}. Use the files of one release."
         )
     refuse_other_size(model, vocabulary, declared_rows(configs.model))
-    return vocabulary
+    return as_pipeline(vocabulary) if families()[name].get("stock") else vocabulary

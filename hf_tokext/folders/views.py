@@ -2,14 +2,16 @@
 
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ..corpus import MAX_DOCUMENT_BYTES
 from ..errors import TokextError
+from ..formats.encoder import Encoder
 from ..formats.unreachable import unreachable as unreachable_ids
+from ..vocabulary import Vocabulary
 from .locate import Source
 from .read import read_vocabulary
 
@@ -61,20 +63,39 @@ def show(
     )
     vocabulary = read_vocabulary(tokenizer, family=family, words=True)
 
-    from .classes import exact_tokenizer
-
-    loaded = exact_tokenizer(vocabulary)
+    encode, decode = _coder(vocabulary)
     results = []
     for text in inputs:
         try:
-            ids = loaded.encode(text, add_special_tokens=special_tokens) if isinstance(text, str) else text
+            ids = encode(text, special_tokens) if isinstance(text, str) else text
         except ValueError as error:
             raise TokextError(str(error)) from None
         pieces = [
             vocabulary.readable(index) if 0 <= index < len(vocabulary) else "<no such id>" for index in ids
         ]
-        results.append(Tokenization(pieces, ids, loaded.decode(ids, skip_special_tokens=False)))
+        results.append(Tokenization(pieces, ids, decode(ids)))
     return results
+
+
+def _coder(vocabulary: Vocabulary) -> tuple[Callable[[str, bool], list[int]], Callable[[list[int]], str]]:
+    """Functions to encode and decode. A tokenizer.json needs no transformers, which is slow to import."""
+    config = vocabulary.conventions.config
+    if vocabulary.model.pipeline and not config.get("clean_up_tokenization_spaces"):
+        backend = Encoder(vocabulary, controls=not config.get("split_special_tokens")).backend
+        return (
+            lambda text, special: backend.encode(text, add_special_tokens=special).ids,
+            lambda ids: backend.decode(
+                [i for i in ids if 0 <= i < len(vocabulary)], skip_special_tokens=False
+            ),
+        )
+
+    from .classes import exact_tokenizer
+
+    loaded = exact_tokenizer(vocabulary)
+    return (
+        lambda text, special: loaded.encode(text, add_special_tokens=special),
+        lambda ids: loaded.decode(ids, skip_special_tokens=False),
+    )
 
 
 def _checked(text: Any) -> str | list[int]:

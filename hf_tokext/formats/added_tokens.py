@@ -1,12 +1,15 @@
 """Joins the tokens that a config declares to a model's pieces, and refuses those that contradict it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ..errors import TokextError
-from ..vocabulary import AddedToken, Vocabulary
+from ..vocabulary import AddedToken, Piece, PieceType, Vocabulary
 
 _CURE = "Use the config files that belong to this vocabulary, or pass the model file alone."
+# Such as [UNUSED_TOKEN_146], <unused0> and [control_8].
+_RESERVED = re.compile(r"[\[<].*(unused|reserved|control|special).*\d+\|?[\]>]", re.IGNORECASE)
 
 
 def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocabulary:
@@ -18,6 +21,10 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
             raise TokextError(f"the added token {token.text!r} at id {token.id} is not valid. {_CURE}")
         if token.id < len(pieces) and not pieces[token.id].text:
             pieces[token.id] = pieces[token.id]._replace(text=token.text)
+        elif token.id < len(pieces) and _renames(vocabulary, token, pieces[token.id]):
+            kind = PieceType.CONTROL if token.special else PieceType.USER_DEFINED
+            pieces[token.id] = pieces[token.id]._replace(text=token.text, type=kind)
+            added.pop(token.id, None)
         held = pieces[token.id].text if token.id < len(pieces) else added.get(token.id, token).text
         if held != token.text:
             raise TokextError(f"the config puts {token.text!r} at id {token.id}, which is {held!r}. {_CURE}")
@@ -25,6 +32,8 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
         if matched := vocabulary.model.declared_token(token, piece):
             added[token.id] = matched
     result = replace(vocabulary, pieces=tuple(pieces), added=tuple(sorted(added.values())))
+    if result == vocabulary:
+        result = vocabulary  # with the tables that it has cached
     for token in result.added:
         if result.ids[token.text] != token.id or (
             token.id >= len(pieces)
@@ -36,6 +45,18 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
                 f"make it {vocabulary.ids.get(token.text, result.ids[token.text])}. {_CURE}"
             )
     return result
+
+
+def _renames(vocabulary: Vocabulary, token: AddedToken, piece: Piece) -> bool:
+    """Chat models give their control tokens the ids of pieces that the model file holds in reserve."""
+    is_reserved = piece.type in (PieceType.USER_DEFINED, PieceType.CONTROL, PieceType.UNUSED)
+    return (
+        token.text != piece.text
+        and is_reserved
+        and not vocabulary.model.pipeline
+        and _RESERVED.fullmatch(piece.text) is not None
+        and token.text not in vocabulary.ids
+    )
 
 
 def with_controls(vocabulary: Vocabulary, texts: Iterable[str], named_by: str) -> Vocabulary:

@@ -35,17 +35,25 @@ class Encoder:
         one_thread: Whether to stay on the calling thread.
         controls: None treats all text as plain. Otherwise added words are matched as the tokenizer class
             matches them, and with True so is text that spells a control token.
+        backend: The vocabulary's tokenizer.json, where it is the model and has been loaded already.
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, *, one_thread: bool = False, controls: bool | None = None
+        self,
+        vocabulary: Vocabulary,
+        *,
+        one_thread: bool = False,
+        controls: bool | None = None,
+        backend: Any = None,
     ) -> None:
         self.vocabulary, self.controls, self._one_thread = vocabulary, controls, one_thread
         self.engine = vocabulary.model.open_engine(vocabulary, one_thread)
-        self.backend: Any = None
+        self.backend = backend
         if self.engine is not None:
             if controls is not None:
                 self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
+        elif backend is not None:
+            return
         elif controls is None:
             self.backend = load_backend(tokenizer_json(replace(vocabulary, added=())))
         else:

@@ -1,5 +1,7 @@
 """Whether tokenizers can give a vocabulary's ids, and the texts on which engines are compared."""
 
+from typing import Any
+
 from ..vocabulary import SPACE, PieceType, Vocabulary
 
 # Model-written. Engines have been seen to give different ids on each of these.
@@ -18,11 +20,48 @@ _HARD_TEXTS = (
     *(f"a{' ' * length}b{' ' * length}中" for length in (*range(2, 36), 80, 81, 161)),
 )
 _PIECES_PER_PROBE = 50
+#: The start of each reason that holds only on transformers 4.33.
+OLD_TOKENIZERS = "tokenizers 0.13"
 
 
 def why_inexact(vocabulary: Vocabulary) -> str | None:
     """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
     return vocabulary.model.why_inexact(vocabulary)
+
+
+def is_exact_today(reason: str | None) -> bool:
+    """Whether tokenizer.json gives the same ids on transformers 4.57 and 5, given `why_inexact`."""
+    return reason is None or reason.startswith(OLD_TOKENIZERS)
+
+
+def control_probes(vocabulary: Vocabulary) -> list[str]:
+    """Text before and after the control tokens that have roles, and the last few."""
+    controls = [token.text for token in vocabulary.added if token.special]
+    chosen = dict.fromkeys([*vocabulary.conventions.roles.values(), *controls[-3:]])
+    return [form.replace("*", text) for text in chosen for form in ("*a", "a* b *", "a*\n你*")]
+
+
+def rebuilt_part(held: Any, loaded: Any) -> str | None:
+    """Where the backend that a class has `loaded` acts otherwise than the one that its file `held`."""
+
+    def words(backend: Any, text: str) -> list[str]:
+        text = backend.normalizer.normalize_str(text) if backend.normalizer else text
+        return (
+            [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
+            if backend.pre_tokenizer
+            else [text]
+        )
+
+    for text in _HARD_TEXTS:
+        if words(held, text) != words(loaded, text):
+            return f"on the words of {text[:40]!r}"
+        ids = held.encode(text).ids
+        if held.decode(ids) != loaded.decode(ids):
+            return f"on decoding {text[:40]!r}"
+    flags = ("ignore_merges", "byte_fallback")
+    return next(
+        (f"on {f}" for f in flags if getattr(held.model, f, None) != getattr(loaded.model, f, None)), None
+    )
 
 
 def probes(vocabulary: Vocabulary, *, most_pieces: int) -> list[str]:
@@ -32,5 +71,7 @@ def probes(vocabulary: Vocabulary, *, most_pieces: int) -> list[str]:
     sample = [vocabulary.readable(index).replace(SPACE, " ") for index in chosen]
     groups = [sample[start : start + _PIECES_PER_PROBE] for start in range(0, len(sample), _PIECES_PER_PROBE)]
     texts = [*_HARD_TEXTS, *(glue.join(group) for group in groups for glue in ("", "\n"))]
+    if vocabulary.model.pipeline:
+        return texts  # Its engine matches added tokens itself.
     added = [token.text.replace(SPACE, " ").strip() or token.text for token in vocabulary.added]
     return [text for text in texts if not any(token in text for token in added)]

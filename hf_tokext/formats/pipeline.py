@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import TokextError
-from ..runtime.tokenizer.json_parts import portable_merges
+from ..runtime.tokenizer.json_parts import portable_merges, template_processor
 from ..runtime.tokenizer.settings import BREAK, JSON_FILE
-from ..vocabulary import BYTE_PIECES, AddedToken, Model, Pair, Piece, PieceType, Vocabulary
+from ..vocabulary import BYTE_PIECES, AddedToken, Conventions, Model, Pair, Piece, PieceType, Vocabulary
 from .added_tokens import with_tokens
 from .split_steps import with_split_patterns
 from .tokenizer_json import PARTS, load_backend, steps, tokenizer_json, with_old_keys
@@ -104,11 +104,41 @@ def listed_tokens(document: dict[str, Any]) -> list[AddedToken]:
     return [AddedToken.read(entry["id"], entry) for entry in document.get("added_tokens") or ()]
 
 
+def as_pipeline(vocabulary: Vocabulary) -> Vocabulary:
+    """A model that tokenizer.json expresses exactly, as that file alone, which needs none of our code."""
+    conventions, parts = vocabulary.conventions, vocabulary.model.json_parts(vocabulary)
+    parts["post_processor"] = template_processor(conventions.single, conventions.pair, vocabulary.ids)
+    added = [{"id": token.id, **token.entry()} for token in vocabulary.added]
+    plain = Conventions(roles=conventions.roles, config=conventions.config, notes=conventions.notes)
+    return replace(parse_pipeline({**parts, "added_tokens": added}), conventions=plain)
+
+
+def _algorithm(document: dict[str, Any]) -> str:
+    """The model's type, which old files such as GPT-2's leave out. tokenizers also checks the other parts."""
+    model = document["model"]
+    # Loading a large BPE takes seconds, so its pieces and merges are left out here and checked in Python.
+    if model.get("merges") and not model.get("continuing_subword_prefix"):
+        document = {**document, "added_tokens": [], "model": {**model, "vocab": {}, "merges": []}}
+    return type(load_backend(json.dumps(document)).model).__name__
+
+
+def _merge_pairs(model: dict[str, Any]) -> tuple[Pair, ...]:
+    merges, vocab = model.get("merges") or (), model["vocab"]
+    pairs = tuple([(a, b) for a, b in (m.split(" ") if isinstance(m, str) else m for m in merges)])
+    if pairs and not model.get("continuing_subword_prefix"):
+        for left, right in pairs:
+            if left not in vocab or right not in vocab or left + right not in vocab:
+                raise TokextError(
+                    f"it merges {left!r} and {right!r}, but lacks one of them or the result. "
+                    "Download or save it again."
+                )
+    return pairs
+
+
 def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
-    # Old files, such as GPT-2's, leave the model's type to be guessed.
-    algorithm = type(load_backend(json.dumps(document)).model).__name__
+    algorithm, merges = _algorithm(document), _merge_pairs(document["model"])
     model = {"type": algorithm, **document["model"]}
-    vocab, merges = model.pop("vocab"), model.pop("merges", ())
+    vocab, _ = model.pop("vocab"), model.pop("merges", ())
     added = listed_tokens(document)
     if isinstance(vocab, dict):
         by_id = {
@@ -131,9 +161,7 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
     described = PipelineModel(
         algorithm=algorithm.lower(),
         pipeline={**pipeline, "model": model},
-        merges=tuple(
-            (left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in merges)
-        ),
+        merges=merges,
         byte_level=any(step["type"] == "ByteLevel" for step in steps(pipeline["pre_tokenizer"])),
         byte_fallback=bool(model.get("byte_fallback")),
     )

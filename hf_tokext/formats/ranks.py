@@ -9,6 +9,7 @@ from ..errors import TokextError
 from ..runtime.tokenizer.engines import TiktokenEngine
 from ..vocabulary import Model, Piece, PieceType, Vocabulary
 from .bytelevel import is_text, to_bytes, to_text
+from .exactness import OLD_TOKENIZERS
 from .serialise import runtime_settings
 from .tokenizer_json import bpe_model, split_step
 
@@ -40,7 +41,7 @@ class RanksModel(Model):
         return {"pieces": ranks, "pattern": self.pattern}
 
     def why_inexact(self, vocabulary: Vocabulary) -> str:
-        return "tokenizers 0.13 cannot take whole words as tiktoken does"
+        return f"{OLD_TOKENIZERS} cannot take whole words as tiktoken does"
 
     def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
         engine = TiktokenEngine(self.serialise(vocabulary), runtime_settings(vocabulary))
@@ -50,7 +51,7 @@ class RanksModel(Model):
     def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
         step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
         return {
-            "normalizer": None,
+            "normalizer": {"type": "NFC"} if vocabulary.conventions.behaviour.get("nfc") else None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split_step(self.pattern), step]},
             "decoder": step,
             # tiktoken takes a word that is a piece as it is, even where merging would not reach it.

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
 
 from ..errors import TokextError
-from ..runtime.tokenizer.engines import SentencePieceEngine
+from ..runtime.tokenizer.engines import NUL_PIECE, SentencePieceEngine
 from ..runtime.tokenizer.settings import plain_templates
 from ..runtime.tokenizer.sp_tokenizer import model_proto_class
 from ..vocabulary import (
@@ -24,6 +24,7 @@ from ..vocabulary import (
     PieceType,
     Vocabulary,
 )
+from .exactness import OLD_TOKENIZERS
 from .sentencepiece_json import sentencepiece_parts
 from .serialise import runtime_settings
 
@@ -55,7 +56,8 @@ class SentencePieceModel(Model):
         add = proto.pieces.add
         for text, score, kind in pieces:
             # As the trainer does, leave the default type out, so that its files come back byte for byte.
-            add(piece=text, score=score, type=None if kind is PieceType.NORMAL else int(kind))
+            name = NUL_PIECE if text == "\0" else text
+            add(piece=name, score=score, type=None if kind is PieceType.NORMAL else int(kind))
         # Other engines read these ids from the header, and pruning may have moved them.
         for role in ("unk", "bos", "eos", "pad"):
             old, text = getattr(trainer, f"{role}_id"), getattr(trainer, f"{role}_piece")
@@ -94,14 +96,16 @@ class SentencePieceModel(Model):
             return "some pieces hold a character that is no piece itself, which tokenizers cannot merge"
         if any(piece.type is PieceType.UNUSED for piece in vocabulary.pieces):
             return "SentencePiece merges through unused pieces and splits them again, which tokenizers cannot"
+        symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
+        if self.dummy_prefix and not all(_is_tag(text) for text in symbols):
+            return "a text that is just one user-defined symbol loses its leading space in tokenizers"
         inside = vocabulary.pieces[: self.json_size(vocabulary)]
         if any(piece.type is PieceType.USER_DEFINED for piece in inside) or any(
             token.id < len(inside) and not token.special for token in vocabulary.added
         ):
-            return "tokenizers 0.13 ignores an added word or symbol that other pieces follow"
-        symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
-        if self.dummy_prefix and not all(text.startswith("<") and text.endswith(">") for text in symbols):
-            return "a text that is just one user-defined symbol loses its leading space in tokenizers"
+            return f"{OLD_TOKENIZERS} ignores an added word or symbol that other pieces follow"
+        if vocabulary.conventions.behaviour.get("prefix_scheme") == "first":
+            return f"{OLD_TOKENIZERS} puts a space after every control token"
         return None
 
     def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
@@ -133,12 +137,21 @@ class SentencePieceModel(Model):
         scores = vocabulary.ordinary_scores()
         return scores, math.floor(min(score for score in scores.values() if score > PARKED)) - 1.0
 
+    def without_dummy_prefix(self) -> Model:
+        header = ModelProto.FromString(self.header)
+        header.normalizer_spec.add_dummy_prefix = False
+        return _describe(header)
+
     def with_byte_fallback(self, vocabulary: Vocabulary) -> Vocabulary:
         if self.byte_fallback:
             return vocabulary
         header = ModelProto.FromString(self.header)
         header.trainer_spec.byte_fallback = True
         return replace(vocabulary.with_pieces(BYTE_PIECES), model=_describe(header))
+
+
+def _is_tag(text: str) -> bool:
+    return text.startswith("<") and text.endswith(">")
 
 
 def parse_sentencepiece(data: bytes) -> Vocabulary:
@@ -148,7 +161,13 @@ def parse_sentencepiece(data: bytes) -> Vocabulary:
         # The specs follow the pieces, so a file that was cut between two pieces still parses.
         if not proto.HasField("normalizer_spec"):
             raise DecodeError
-        SentencePieceProcessor(model_proto=data)
+        # Recent releases of sentencepiece refuse a NUL piece, such as InternLM2's, so it has a stand-in.
+        nul = [piece for piece in proto.pieces if piece.piece in ("\0", NUL_PIECE)]
+        for piece in nul:
+            piece.piece = NUL_PIECE
+        SentencePieceProcessor(model_proto=proto.SerializeToString() if nul else data)
+        for piece in nul:
+            piece.piece = "\0"
     except (DecodeError, RuntimeError, ValueError):
         raise TokextError(
             "not a whole SentencePiece model or tiktoken file. If it was cut short, download it again."

@@ -5,7 +5,7 @@ from base64 import b64encode
 from typing import Any
 
 from ..runtime.tokenizer.engines import placeholders
-from ..runtime.tokenizer.json_parts import sparing_words
+from ..runtime.tokenizer.json_parts import sparing_words, with_prefix_scheme
 from ..vocabulary import SPACE, AddedToken, PieceType, Vocabulary
 from .tokenizer_json import bpe_model, replace_step, split_step
 
@@ -51,13 +51,14 @@ def sentencepiece_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, An
         core = {"type": "Unigram", "unk_id": unknown, "vocab": scores, "byte_fallback": model.byte_fallback}
         splitter = _unknown_splitter(vocabulary)
     decoder = {"type": "Sequence", "decoders": decoders}
-    return {
+    parts = {
         "normalizer": normalizer,
         "pre_tokenizer": splitter,
         "decoder": decoder,
         "model": core,
         "added_tokens": symbols,
     }
+    return with_prefix_scheme(parts, behaviour["prefix_scheme"]) if "prefix_scheme" in behaviour else parts
 
 
 def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:

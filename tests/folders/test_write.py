@@ -63,7 +63,7 @@ def test_repair_in_place_touches_only_the_tokenizer(checkpoint):
     assert (tok.encode("a\n"), tok.pad_token) == (ids, "</s>") and check(checkpoint).ok
 
 
-@pytest.mark.parametrize("renames", [1, 9, 18])
+@pytest.mark.parametrize("renames", [1, 3, 6])
 def test_a_rerun_finishes_an_interrupted_repair(checkpoint, tmp_path, monkeypatch, renames):
     whole = shutil.copytree(checkpoint, tmp_path / "whole")
     convert(whole, whole, overwrite=True)

@@ -27,8 +27,20 @@ def behaviour(tokenizer, texts):
     return seen
 
 
+def prompts(tokenizer, texts):
+    """What a model is fed: texts with their special tokens, a pair, and a chat."""
+    seen = {"single": tokenizer(texts)["input_ids"], "pair": tokenizer.encode("a b", "c d")}
+    seen["roles"] = [tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id]
+    if tokenizer.chat_template:
+        turns = [("user", "Hello there"), ("assistant", "Hi!"), ("user", "What is 12 + 30?")]
+        chat = [{"role": role, "content": content} for role, content in turns]
+        seen["chat"] = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+    return seen
+
+
 def run(job):
-    tokenizer = AutoTokenizer.from_pretrained(job["folder"], trust_remote_code=True, **job.get("options", {}))
+    options = {"trust_remote_code": True, **job.get("options", {})}
+    tokenizer = AutoTokenizer.from_pretrained(job["folder"], **options)
     tokenizer.add_tokens(job.get("words", []))
     tokenizer.add_special_tokens(job.get("controls", {}))
     result = {
@@ -37,6 +49,8 @@ def run(job):
         "ids": tokenizer(job["texts"], add_special_tokens=False)["input_ids"],
         "framed": tokenizer.encode("a"),
     }
+    if job.get("prompts"):
+        result.update(prompts(tokenizer, job["texts"]))
     if job.get("behaviour"):
         result.update(behaviour(tokenizer, job["texts"]))
     if "save" in job:
