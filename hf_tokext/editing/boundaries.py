@@ -34,6 +34,8 @@ _JOINS_ANYWHERE = (
     rf"(?<={_VISIBLE})(?= (?!\s))"
     rf"|(?<=\p{{L}})(?={_SIGN}|[\r\n])"
     rf"|(?<=\p{{L}}{_SIGN})(?=\p{{L}})"
+    # After a line break, but not that of "assistant\n", with which a chat prompt ends.
+    r"|(?<=\P{L}\n)(?=\p{L})"
     rf"|{_JOINS_OUTSIDE_ASCII}"
 )
 # A step that only isolates some scripts, as DeepSeek's does with Han and kana.

@@ -17,7 +17,7 @@ from sentencepiece import SentencePieceProcessor
 import hf_tokext
 
 #: With the character coverage that the literature suggests, which the presets were measured against.
-LANGUAGES = {"en": 0.990, "zh": 0.995, "ja": 0.998, "ar": 0.992, "tr": 0.990}
+LANGUAGES = {"en": 0.990, "zh": 0.995, "ja": 0.998, "ar": 0.992, "tr": 0.990, "hi": None, "th": None}
 DOMAINS = {"legal": "zh-law", "classical": "zh-classical"}
 DOMAIN_SIZE = 16_000
 

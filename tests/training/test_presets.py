@@ -23,6 +23,8 @@ def pieces(tokenizer, text):
         ({"language": "zh"}, "于2008年建", "2008年"),
         ({"language": "ja"}, "ABCである。DEF", "である。"),
         ({"language": "ar"}, "ذهب في البيتِ اليوم", " في البيتِ"),
+        ({"language": "hi"}, "यह किताब में है", " किताब में"),
+        ({"language": "th"}, "ปี พ.ศ. นี้", " พ.ศ."),
         ({"language": "tr"}, "bugün İstanbul'da kar", " İstanbul'da"),
         ({"domain": "medical"}, "the 5-hydroxytryptamine level", " 5-hydroxytryptamine"),
         ({"domain": "medical"}, "an esophagogastroduodenoscopy was", " esophagogastroduodenoscopy"),
@@ -107,5 +109,5 @@ def test_a_bad_preset_file(tmp_path, text, message):
 
 
 def test_an_unknown_preset_lists_the_known():
-    with pytest.raises(TokextError, match=r"--language fr: .*ar, en, ja, tr, zh"):
+    with pytest.raises(TokextError, match=r"--language fr: .*ar, en, hi, ja, th, tr, zh"):
         resolve("fr", None, None, {})

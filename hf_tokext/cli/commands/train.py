@@ -23,7 +23,7 @@ def train(
         ),
     ] = None,
     preset: Annotated[str | None, option("NAME", "glm, or a JSON file of settings.")] = None,
-    language: Annotated[str | None, option("L", "ar, en, ja, tr, zh, or a file.")] = None,
+    language: Annotated[str | None, option("L", "ar, en, hi, ja, th, tr, zh, or a file.")] = None,
     domain: Annotated[str | None, option("D", "classical, code, legal, medical, social, or a file.")] = None,
     words: co.Words = None,
     segmenter: Segmenter = None,
