@@ -40,8 +40,12 @@ from .remote import UNCHANGED, Remote
 CARD = "README.md"
 _WEIGHTS = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
 _MODEL_FILES = re.compile(
-    r"(generation_|adapter_)?config\.json|(modeling_|configuration_|quantization)\w*\.py"
+    r"(generation_|adapter_|\w*processor_|sentence_\w+_|audio_tokenizer_)?config\.json"
+    r"|(modules|normalizer|chat_template|config_sentence_transformers)\.json"
+    r"|(modeling_|configuration_|quantization)\w*\.py"
 )
+#: The files of sentence-transformers' modules, such as 1_Pooling/config.json.
+_MODULE_FILES = ("[0-9]*_*/config.json", "[0-9]*_*/model.safetensors", "[0-9]*_*/pytorch_model.bin")
 _VOCABULARIES = {"vocab.json", "merges.txt", "vocab.txt"}
 _FOREIGN = re.compile(r"tokenization_\w+\.py|[^/]+\.(model|tiktoken)")
 _CARD_AND_LICENCE = re.compile(r"README\.md|(MODEL_)?LICEN[CS]E(\.\w+)?|NOTICE(\.\w+)?")
@@ -214,6 +218,8 @@ def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[
     }
     if with_model and not any(map(_WEIGHTS.fullmatch, model)):
         raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
+    if "modules.json" in model:
+        model |= {path.relative_to(folder).as_posix() for each in _MODULE_FILES for path in folder.glob(each)}
     names = {path.relative_to(folder).as_posix() for path in own_tokenizer_files(folder)}
     names |= model | set(filter(_CARD_AND_LICENCE.fullmatch, visible))
     config = read_json(folder / CONFIG_FILE)

@@ -279,3 +279,12 @@ def test_the_token_is_stored_nowhere(hub, folder, tmp_path):
 def test_a_term_list_named_like_a_vocabulary_is_not_uploaded(hub, folder):
     (folder / "vocab.txt").write_text("a private term\n")
     assert "vocab.txt" in push(folder, "me/tok", dry_run=True).left_out
+
+
+def test_a_model_goes_up_with_its_processor_and_modules(hub, folder):
+    parts = ["config.json", "preprocessor_config.json", "modules.json", "1_Pooling/config.json"]
+    (folder / "1_Pooling").mkdir()
+    for name in [*parts, "model.safetensors", "1_Pooling/notes.txt"]:
+        (folder / name).write_text("{}")
+    added = push(folder, "me/model", with_model=True).added
+    assert {*parts} <= {*added} and "1_Pooling/notes.txt" not in added
