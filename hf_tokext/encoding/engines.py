@@ -77,6 +77,10 @@ def _makers(exact: Encoder) -> dict[str, Maker]:
     table = {"sentencepiece": _for_sentencepiece, "tiktoken": _for_tiktoken, "tokenizers": _for_tokenizers}
     # Any other kind of model, such as a word tokenizer, runs on the exact class alone.
     find = table.get(exact.vocabulary.model.engine)
+    # So does a vocabulary whose exact class adds a step to the native engine, or takes its dummy prefix away.
+    scheme = exact.vocabulary.conventions.behaviour.get("prefix_scheme")
+    if not getattr(exact.engine, "is_native", True) or scheme == "never":
+        find = None
     return {**(dict(find(exact)) if find else {}), EXACT: lambda: list_engine(exact.encode)}
 
 
@@ -85,7 +89,7 @@ def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
     native = partial(_sentencepiece, engine.native, max_blank)
     converts = model.algorithm == "bpe" and not max_blank and why_inexact(_model_only(vocabulary)) is None
-    if converts and model.byte_fallback:
+    if converts and model.byte_fallback and "prefix_scheme" not in vocabulary.conventions.behaviour:
         yield "gigatoken", partial(_converted, _Gigatoken, vocabulary, native)
     if model.algorithm == "bpe" and engine.glued:
         words = partial(_sentencepiece, engine.verbatim, 0)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from hf_tokext import GLMTokenizer
+from hf_tokext import ArrayEncoder, GLMTokenizer
 from hf_tokext.runtime.tokenizer.engines import NUL_PIECE
 from hf_tokext.runtime.tokenizer.settings import ClassSettings
 from hf_tokext.runtime.tokenizer.sp_tokenizer import model_proto_class
@@ -28,6 +28,8 @@ def like_qwen(converted, tmp_path):
 
 def test_nfc_comes_before_tiktoken(like_qwen):
     assert like_qwen.decode(like_qwen.encode("e\u0301"), skip_special_tokens=True) == "\u00e9"
+    rows = ArrayEncoder(like_qwen.name_or_path, special_tokens=True)(["e\u0301"])
+    assert rows.to_pylist() == [like_qwen.encode("\u00e9")]
 
 
 def test_the_members_that_qwen_s_chat_code_uses(like_qwen):
