@@ -91,6 +91,11 @@ def whisper(folder):
     tokenizer = byte_bpe()
     tokenizer.add_special_tokens(WHISPER_CONTROLS)
     tokenizer.add_tokens([f"<|{step * 0.02:.2f}|>" for step in range(20)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<|startoftranscript|> <|notimestamps|> $A <|endoftext|>",
+        "<|startoftranscript|> <|notimestamps|> $A $B:1 <|endoftext|>:1",
+        [(name, tokenizer.token_to_id(name)) for name in WHISPER_CONTROLS],
+    )
     roles = {f"{role}_token": "<|endoftext|>" for role in ("bos", "eos", "pad", "unk")}
     ids = _saved(tokenizer, folder, roles)
     config = {"tokenizer_class": "WhisperTokenizer", "additional_special_tokens": WHISPER_CONTROLS, **roles}
