@@ -163,8 +163,8 @@ def _refuse_stale_tekken(output: FolderOutput, vocabulary: Vocabulary) -> None:
     path = output.path / TEKKEN_FILE
     if path.is_file() and len(read_model_file(path)[0]) != len(vocabulary):
         raise TokextError(
-            f"{output.name}: not written, since loaders would prefer the {TEKKEN_FILE} there, which has other "
-            "ids. Write to another folder."
+            f"{output.name}: not written, since loaders would prefer the {TEKKEN_FILE} there, which has "
+            "other ids. Write to another folder."
         )
 
 

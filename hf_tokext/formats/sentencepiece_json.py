@@ -7,7 +7,7 @@ from typing import Any
 from ..runtime.tokenizer.engines import placeholders
 from ..runtime.tokenizer.json_parts import sparing_words, with_prefix_scheme
 from ..vocabulary import SPACE, AddedToken, PieceType, Vocabulary
-from .tokenizer_json import bpe_model, replace_step, split_step
+from .tokenizer_json import bpe_model, replace_step, split_step, with_old_keys
 
 # Unigram in tokenizers matches every piece in text. At this score, spelling a control piece out always wins.
 _NEVER = -10_000.0
@@ -58,7 +58,10 @@ def sentencepiece_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, An
         "model": core,
         "added_tokens": symbols,
     }
-    return with_prefix_scheme(parts, behaviour["prefix_scheme"]) if "prefix_scheme" in behaviour else parts
+    if "prefix_scheme" in behaviour:
+        parts = with_prefix_scheme(parts, behaviour["prefix_scheme"])
+        parts["pre_tokenizer"] = with_old_keys(parts["pre_tokenizer"])
+    return parts
 
 
 def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:

@@ -12,6 +12,8 @@ STACKS = {
     "t457": ["transformers==4.57.*", "sentencepiece", "protobuf", *_COMMON],
     "t5": ["transformers>=5,<6", "sentencepiece", "protobuf", *_COMMON],
 }
+# mistral-common caps numpy and changes what transformers loads, so it has an environment of its own.
+REFERENCES = {"mistral": ["mistral-common"]}
 HOME = Path(os.environ.get("HF_TOKEXT_TEST_VENVS", Path(__file__).parents[2] / ".venvs"))
 
 
@@ -35,7 +37,7 @@ def _uv(*arguments):
 
 
 def install():
-    for stack, packages in STACKS.items():
+    for stack, packages in (STACKS | REFERENCES).items():
         interpreter = _interpreter(stack)
         if interpreter is None:
             print("transformers 4.33 needs Python 3.9, 3.10 or 3.11, so its tests will be skipped.")
