@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import TokextError
 from ..files.reading import peek_json, read_bytes, read_json
+from ..formats.collector import collector_paused
 from ..formats.pipeline import as_pipeline, parse_pipeline
 from ..formats.ranks import GAP, is_ranks
 from ..formats.readers import READABLE, blamed_on, kind_named, read_model_file
@@ -61,6 +62,7 @@ def read_vocabulary(source: Source, *, family: str | None = None, words: bool = 
     return read_located(locate(source), source_name(source), family=family, words=words)
 
 
+@collector_paused()
 def read_located(path: Path, name: str, *, family: str | None, words: bool) -> Vocabulary:
     """Reads what `locate` found for the source that messages call `name`."""
     configs = Configs.read(path) if path.is_dir() else Configs()

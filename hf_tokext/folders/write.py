@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import TokextError
 from ..files.output import FileOutput, FolderOutput
+from ..formats.collector import collector_paused
 from ..formats.exactness import is_exact_today, why_inexact
 from ..formats.readers import read_model_file
 from ..formats.tekken import TEKKEN_FILE
@@ -128,6 +129,7 @@ class TokenizerOutput(FolderOutput):
         return folder
 
 
+@collector_paused()
 def stage_tokenizer(
     output: FolderOutput, vocabulary: Vocabulary, auto_class: str | None, extra_files: Mapping[str, bytes]
 ) -> Folder:

@@ -22,6 +22,7 @@ _HARD_TEXTS = (
 _PIECES_PER_PROBE = 50
 #: The start of each reason that holds only on transformers 4.33.
 OLD_TOKENIZERS = "tokenizers 0.13"
+TIES = "pieces with equal scores compete, and a merge list breaks such ties differently"
 
 
 def why_inexact(vocabulary: Vocabulary) -> str | None:

@@ -10,11 +10,13 @@ from typing import Any, cast
 
 from ..vocabulary import PieceType, Vocabulary
 from .bytelevel import to_bytes
+from .collector import collector_paused
 from .sentencepiece import ModelProto, SentencePieceModel
 from .serialise import model_bytes
 from .tokenizer_json import with_old_keys
 
 
+@collector_paused()
 def fingerprint(vocabulary: Vocabulary, *stored: str | None) -> str:
     """Equal for vocabularies with the same model and added tokens, whichever files they came from.
 

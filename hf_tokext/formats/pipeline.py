@@ -141,12 +141,11 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
     vocab, _ = model.pop("vocab"), model.pop("merges", ())
     added = listed_tokens(document)
     if isinstance(vocab, dict):
-        by_id = {
-            **{token.id: token.text for token in added},
-            **{index: text for text, index in vocab.items()},
-        }
-        size = max(vocab.values(), default=-1) + 1
-        if len(set(vocab.values())) < len(vocab) or any(index not in by_id for index in range(size)):
+        by_id = dict(zip(vocab.values(), vocab, strict=True))
+        size, is_distinct = max(by_id, default=-1) + 1, len(by_id) == len(vocab)
+        for token in added:
+            by_id.setdefault(token.id, token.text)
+        if not is_distinct or not all(map(by_id.__contains__, range(size))):
             raise TokextError("its vocabulary skips or repeats an id. Save it again from its source.")
         vocab = [(by_id[index], 0.0) for index in range(size)]
     unknown = vocab[model["unk_id"]][0] if model.get("unk_id") is not None else model.get("unk_token")
@@ -165,7 +164,8 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
         byte_level=any(step["type"] == "ByteLevel" for step in steps(pipeline["pre_tokenizer"])),
         byte_fallback=bool(model.get("byte_fallback")),
     )
-    pieces = tuple([Piece(text, score, kinds.get(text, PieceType.NORMAL)) for text, score in vocab])
+    normal = PieceType.NORMAL
+    pieces = tuple([Piece(text, score, kinds.get(text, normal)) for text, score in vocab])
     return with_tokens(Vocabulary(pieces, described), added)
 
 

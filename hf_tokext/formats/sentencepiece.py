@@ -24,7 +24,7 @@ from ..vocabulary import (
     PieceType,
     Vocabulary,
 )
-from .exactness import OLD_TOKENIZERS
+from .exactness import OLD_TOKENIZERS, TIES
 from .sentencepiece_json import sentencepiece_parts
 from .serialise import runtime_settings
 
@@ -90,7 +90,7 @@ class SentencePieceModel(Model):
             # A merge list handles tied runs of spaces, and pieces that share no character never compete.
             if ties[score] > 1 and len(text) > 1 and text.strip(SPACE):
                 if not tied[score].isdisjoint(text):
-                    return "pieces with equal scores compete, and a merge list breaks such ties differently"
+                    return TIES
                 tied[score].update(text)
         if not spelled.issuperset("".join(spelled)):
             return "some pieces hold a character that is no piece itself, which tokenizers cannot merge"

@@ -7,6 +7,7 @@ from typing import Any
 from ..runtime.tokenizer.engines import placeholders
 from ..runtime.tokenizer.json_parts import sparing_words, with_prefix_scheme
 from ..vocabulary import SPACE, AddedToken, PieceType, Vocabulary
+from .exactness import TIES
 from .tokenizer_json import bpe_model, replace_step, split_step, with_old_keys
 
 # Unigram in tokenizers matches every piece in text. At this score, spelling a control piece out always wins.
@@ -44,7 +45,9 @@ def sentencepiece_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, An
     splitter = None
     if model.algorithm == "bpe":
         flags = {"unk_token": pieces[unknown].text, "fuse_unk": True, "byte_fallback": model.byte_fallback}
-        core = bpe_model(pieces[: model.json_size(vocabulary)], **flags)
+        # No order gives SentencePiece's ids on ties, so take the one that the source has as a fast class.
+        tied = model.why_inexact(vocabulary) == TIES
+        core = bpe_model(pieces[: model.json_size(vocabulary)], longest_first=tied, **flags)
     else:
         matched = {PieceType.NORMAL, PieceType.USER_DEFINED}
         scores = [(text, score if kind in matched else _NEVER) for text, score, kind in pieces]

@@ -10,10 +10,12 @@ from ..errors import TokextError
 from ..runtime.tokenizer.json_parts import portable_merges, template_processor
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import SPACE, Piece, PieceType, Vocabulary
+from .collector import collector_paused
 
 PARTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 
 
+@collector_paused()
 def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str:
     parts = vocabulary.model.json_parts(vocabulary)
     added = [*vocabulary.added, *parts.get("added_tokens", ())]
@@ -59,8 +61,11 @@ def split_step(pattern: str) -> dict[str, Any]:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
-def bpe_model(pieces: Sequence[Piece], **options: Any) -> dict[str, Any]:
-    """SentencePiece and tiktoken join any neighbours that spell a piece, so each split of it is a merge."""
+def bpe_model(pieces: Sequence[Piece], *, longest_first: bool = False, **options: Any) -> dict[str, Any]:
+    """SentencePiece and tiktoken join any neighbours that spell a piece, so each split of it is a merge.
+
+    `longest_first` orders merges of equal score as transformers' own converter does.
+    """
     normal = [piece for piece in pieces if piece.type is PieceType.NORMAL]
     known = {piece.text for piece in normal}
     splits = [
@@ -70,7 +75,7 @@ def bpe_model(pieces: Sequence[Piece], **options: Any) -> dict[str, Any]:
         if text[:cut] in known and text[cut:] in known
     ]
     # Ties stay in id order, except for LLaMA's runs of spaces: SentencePiece grows those from the left.
-    splits.sort(key=lambda split: split[:2])
+    splits.sort(key=lambda s: (s[0], -len(s[2]), -len(s[3])) if longest_first else s[:2])
     defaults = dict.fromkeys(("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"))
     return {
         "type": "BPE",
