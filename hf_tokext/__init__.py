@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .adapting.fitting import Fit as Fit
     from .collators.chat import ChatCollator as ChatCollator
     from .collators.infilling import InfillingCollator as InfillingCollator
+    from .collators.lora import add_lora as add_lora
     from .corpus import Corpus as Corpus
     from .corpus.rows import Counts as Counts
     from .editing.agreement import Agreement as Agreement

@@ -2,11 +2,10 @@
 
     python scripts/finetune.py MODEL train.jsonl --eval test.jsonl -o DIR --lora 16
 
-A row is {"messages": [...]} or {"prompt": ..., "answer": ...}. Needs: pip install 'hf-tokext[peft]'
+A row is in any layout that ChatCollator takes. Needs: pip install 'hf-tokext[peft]'
 """
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
@@ -60,29 +59,6 @@ def load(folder: str, trust: bool) -> tuple[Any, Any]:
     return model, transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
 
 
-def with_lora(model: Any, folder: str, rank: int) -> Any:
-    """LoRA alone would leave the rows that `adapt` made as they are, so they are trained beside it."""
-    from peft import LoraConfig, get_peft_model
-
-    record = Path(transformers.utils.cached_file(folder, "config.json")).with_name("hf_tokext.json")
-    ranges = json.loads(record.read_text("utf-8"))["settings"].get("new_rows", []) if record.exists() else []
-    new_ids = [index for start, stop in ranges for index in range(start, stop)]
-    # By shape, since ChatGLM does not tell which its head is. A tied head is listed once, and follows.
-    shape = model.get_input_embeddings().weight.shape
-    matrices = [
-        name.removesuffix(".weight") for name, weight in model.named_parameters() if weight.shape == shape
-    ]
-    config = LoraConfig(
-        r=rank,
-        lora_alpha=2 * rank,
-        target_modules="all-linear",
-        exclude_modules=matrices,
-        trainable_token_indices=dict.fromkeys(matrices, new_ids) if new_ids else None,
-    )
-    print(f"Training LoRA of rank {rank} and {len(new_ids):,} new rows.")
-    return get_peft_model(model, config)
-
-
 def main(argv: list[str] | None = None) -> dict[str, Any]:
     args = parse(argv)
     transformers.set_seed(0)
@@ -101,9 +77,11 @@ def main(argv: list[str] | None = None) -> dict[str, Any]:
         for rows in (train, held_out)
     )
 
+    if args.lora:
+        model = hf_tokext.add_lora(model, r=args.lora, lora_alpha=2 * args.lora)
     gpu = torch.cuda.is_available()
     trainer = transformers.Trainer(
-        model=with_lora(model, args.model, args.lora) if args.lora else model,
+        model=model,
         args=transformers.TrainingArguments(
             output_dir=str(args.output),
             max_steps=args.steps,

@@ -7,18 +7,20 @@ from typing import Any, Literal
 
 import torch
 
+from ..corpus.records import folded
 from ..errors import TokextError
 from ..runtime.tokenizer.model_inputs import untensored
 from .batches import IGNORED, Batcher, Row, unknown_columns
 from .labels import Labeller
+from .layouts import conversation
 from .templates import filled
 
 
 class ChatCollator:
-    """A `data_collator` for rows with `messages` (and `tools`), or with `prompt` and `answer`.
+    """A `data_collator` for rows with `messages`, with `prompt` and `completion`, or of ShareGPT or Alpaca.
 
     Args:
-        tokenizer: Any transformers tokenizer with an eos token. For `messages`, it needs a chat template.
+        tokenizer: Any transformers tokenizer with an eos token. For chats, it needs a chat template.
         max_length: Longer rows are shortened, with a warning. The default is `model_max_length`.
         answers: With "last", the earlier answers of a conversation are only context.
         pad_to_multiple_of: Round each batch's length up to a multiple of this.
@@ -58,24 +60,29 @@ class ChatCollator:
 
     def _rows(self, example: Mapping[str, Any]) -> list[Row]:
         given = filled(example) if isinstance(example, Mapping) else {}
+        given = {folded(name): value for name, value in given.items()}
         if {"input_ids", "labels"} <= given.keys():
             rows = [Row(list(untensored(given["input_ids"])), list(untensored(given["labels"])))]
             # TRL's SFTTrainer encodes chats before the collator sees them, and labels every token.
             if rows[0].labels == rows[0].ids:
-                if "messages" in given:
-                    rows = self._labeller.chat(given, self._last_only)
+                if chat := conversation(given):
+                    rows = self._labeller.chat(chat, self._last_only)
                 elif self._labeller.template.wrote(rows[0].ids):
                     raise TokextError(
                         "a row is a chat with every token labelled, the user's too. Under TRL's SFTTrainer, "
                         "pass remove_unused_columns=False to SFTConfig, or map the dataset with "
                         "collator.encode first. To learn whole chats, set each first label to -100."
                     )
-        elif "messages" in given:
-            rows = self._labeller.chat(given, self._last_only)
+        elif chat := conversation(given):
+            rows = self._labeller.chat(chat, self._last_only)
         elif "prompt" in given and given.keys() & {"answer", "completion"}:
             rows = [self._labeller.pair(given["prompt"], given.get("answer", given.get("completion")))]
         else:
-            raise unknown_columns(given or example, "messages, or prompt and answer, or input_ids and labels")
+            wanted = (
+                "messages, or prompt and answer, or conversations, or instruction and output, "
+                "or input_ids and labels"
+            )
+            raise unknown_columns(given or example, wanted)
         return list(map(self._shortened, rows))
 
     def _shortened(self, row: Row) -> Row:

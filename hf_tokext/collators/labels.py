@@ -1,11 +1,12 @@
 """Finds the answers in a conversation or a pair, for any tokenizer, by comparing what it encodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ..errors import TokextError
 from .batches import IGNORED, Row, control_ids
+from .layouts import Conversation
 from .templates import PLACEHOLDER, Chat, ChatTemplate, Message
 
 
@@ -57,10 +58,11 @@ class Labeller:
                 return joined[len(ids) :]
         return self._encode(answer)
 
-    def chat(self, row: Mapping[str, Any], last_only: bool) -> list[Row]:
+    def chat(self, conversation: Conversation, last_only: bool) -> list[Row]:
         """One row, and one more for each answer that the template writes differently once it is history."""
-        chat = self.template.read(row)
-        answers = [at for at, message in enumerate(chat.messages) if at and message["role"] == "assistant"]
+        chat = self.template.read(conversation.row)
+        learned = range(max(conversation.context, 1), len(chat.messages))
+        answers = [at for at in learned if chat.messages[at]["role"] == "assistant"]
         if not answers:
             roles = ", ".join(str(message["role"]) for message in chat.messages[:6]) or "none"
             raise TokextError(

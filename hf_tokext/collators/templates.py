@@ -41,9 +41,7 @@ class ChatTemplate:
 
     def read(self, row: Mapping[str, Any]) -> Chat:
         """The chat in a row that has `messages`, and perhaps `tools` and `chat_template_kwargs`."""
-        messages, tools = as_builtins(row["messages"]), as_builtins(row.get("tools"))
-        if not isinstance(messages, list) or not all(isinstance(m, dict) and "role" in m for m in messages):
-            raise TokextError('messages must be a list such as [{"role": "user", "content": "Hi"}, ...].')
+        messages, tools = row["messages"], as_builtins(row.get("tools"))
         if not self._tokenizer.chat_template:
             raise TokextError(
                 "the tokenizer has no chat template. Set one, or pass prompt and answer columns."
@@ -55,7 +53,7 @@ class ChatTemplate:
         variables = as_builtins(row.get("chat_template_kwargs", {}))
         if not isinstance(variables, dict):
             raise TokextError('chat_template_kwargs must be a mapping such as {"enable_thinking": False}.')
-        messages = [{"content": ""} | filled(message) for message in messages]
+        messages = [{"content": ""} | message for message in messages]
         return Chat(messages, {"tools": tools or None} | filled(variables))
 
     def ids(self, chat: Chat, prompting: bool) -> list[int]:

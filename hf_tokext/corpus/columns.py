@@ -9,12 +9,12 @@ from ..errors import TokextError
 from .records import CONVERSATIONS, PREFERENCES, folded, is_message, record_text
 from .rows import PEEK, Counts, Row
 
-_PROMPTS = ("instruction", "prompt", "question", "query", "input")
-_ANSWERS = ("output", "completion", "response", "answer", "target")
+PROMPTS = ("instruction", "prompt", "question", "query", "input")
+ANSWERS = ("output", "completion", "response", "answer", "target")
 #: The columns of ShareGPT, Alpaca, preference and prompt-completion data, in the order of a conversation.
 _DIALOGUE = (
-    *("system", "system_prompt", "tools", "history", *_PROMPTS, "context", *CONVERSATIONS),
-    *("reasoning", "reasoning_content", *PREFERENCES, *_ANSWERS),
+    *("system", "system_prompt", "tools", "history", *PROMPTS, "context", *CONVERSATIONS),
+    *("reasoning", "reasoning_content", *PREFERENCES, *ANSWERS),
 )
 KNOWN = frozenset(("text", "paragraphs", *_DIALOGUE))
 _IDENTIFIER = re.compile(r"(.*[_ -])?(id|uid|uuid|guid|idx|hash)")
@@ -99,7 +99,7 @@ def _default_columns(names: Collection[Any], sample: list[Mapping[Any, Any]]) ->
     candidates = {
         name: size for name, size in sizes.items() if size and not _METADATA.fullmatch(folded(name))
     }
-    if not filled.isdisjoint(_PROMPTS) and any(find_column(names, name) for name in _ANSWERS):
+    if not filled.isdisjoint(PROMPTS) and any(find_column(names, name) for name in ANSWERS):
         return dialogue if max(candidates.values()) <= sum(sizes.get(name, 0) for name in dialogue) else []
     for name in ("text", "messages", "paragraphs"):
         if (found := find_column(names, name)) and (name == "text" or sizes[found] or not candidates):

@@ -48,7 +48,7 @@ def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
         if (value := record.get(column)) is None:
             continue
         name = folded(column)
-        value = _decoded(name, value)
+        value = decoded_cell(name, value)
         if isinstance(value, Unused):
             return value
         if name == "tools" and not isinstance(value, str):
@@ -136,7 +136,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _decoded(name: str, value: Any) -> Any:
+def decoded_cell(name: str, value: Any) -> Any:
     """Parses a list or message that was serialised into a string, in a column that holds those."""
     if not isinstance(value, str) or name not in ENCODED:
         return _listed(value)

@@ -1,0 +1,59 @@
+"""A LoRA that also trains the embedding rows that `adapt` added."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ..extras import require
+from ..folders.filenames import PROVENANCE_FILE
+from ..folders.provenance import read_provenance
+
+
+def add_lora(model: Any, **options: Any) -> Any:
+    """Wrap a model in a peft LoRA that also trains its new rows, which an ordinary LoRA leaves frozen.
+
+    The result suits `Trainer` and TRL's `SFTTrainer`. Old rows stay frozen, and a tied head stays tied.
+
+    Args:
+        model: A transformers model that was loaded from a folder of `adapt`, or from its copy on the Hub.
+            Any other gets an ordinary LoRA, with a warning.
+        **options: For `peft.LoraConfig`, such as `r` and `lora_alpha`. By default every linear layer is a
+            target.
+
+    Example:
+        >>> from transformers import AutoModelForCausalLM
+        >>> folder = hf_tokext.adapt("model", "other", "out").folder.path
+        >>> model = hf_tokext.add_lora(AutoModelForCausalLM.from_pretrained(folder), r=16)
+    """
+    require("peft", extra="peft", purpose="LoRA")
+    import peft
+
+    # By shape, since ChatGLM does not tell which its head is. A tied head is listed once, and follows.
+    shape = model.get_input_embeddings().weight.shape
+    tables = [name.removesuffix(".weight") for name, rows in model.named_parameters() if rows.shape == shape]
+    defaults: dict[str, Any] = {"target_modules": "all-linear", "exclude_modules": tables}
+    if ids := _new_ids(model.name_or_path):
+        defaults["trainable_token_indices"] = {name: list(ids) for name in tables}
+    else:
+        warnings.warn(
+            f"No {PROVENANCE_FILE} beside the model names new rows, so the embeddings stay frozen.",
+            stacklevel=2,
+        )
+    head = model.get_output_embeddings()
+    wrapped = peft.get_peft_model(model, peft.LoraConfig(**defaults | options))
+    # TRL computes its loss from the head's weight and bias, and peft's wrapper passes on only the weight.
+    if head is not None and not hasattr(model.get_output_embeddings(), "bias"):
+        object.__setattr__(model.get_output_embeddings(), "bias", head.bias)
+    return wrapped
+
+
+def _new_ids(source: str) -> list[int]:
+    from transformers.utils import cached_file
+
+    try:
+        file = cached_file(source, PROVENANCE_FILE)
+    except OSError:
+        return []
+    record = read_provenance(Path(file).parent) if file else None
+    ranges = record["settings"].get("new_rows", []) if record else []
+    return [index for start, stop in ranges for index in range(start, stop)]

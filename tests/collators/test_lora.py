@@ -1,0 +1,54 @@
+import pytest
+import torch
+from datasets import Dataset
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from hf_tokext import ChatCollator, adapt, add_lora, extend
+from tests.adapting.checkpoints import llama, same_bits, tensors
+from tests.collators.test_chat import CHATML, learned
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_trl_recipe_trains_the_new_rows_on_answers_only(tiny, tmp_path, tied):
+    import trl
+
+    base, adapted = llama(tmp_path / "model", tiny("llama"), tied=tied), tmp_path / "adapted"
+    extend(base, ["黄海白山河日流入，白山黄海流入河日。"] * 9, tmp_path / "new", add=4)
+    adapt(base, tmp_path / "new", adapted)
+    model = AutoModelForCausalLM.from_pretrained(adapted)
+    tokenizer = AutoTokenizer.from_pretrained(adapted, chat_template=CHATML)
+    collator = ChatCollator(tokenizer)
+    rows = Dataset.from_list([{"instruction": "天", "output": "黄海白山河日流入"}] * 8)
+    trainer = trl.SFTTrainer(
+        add_lora(model, r=2),
+        trl.SFTConfig(
+            tmp_path, max_steps=3, learning_rate=0.01, use_cpu=True, bf16=False, save_strategy="no"
+        ),
+        train_dataset=rows.map(collator.encode, batched=True, remove_columns=rows.column_names),
+        data_collator=collator,
+        processing_class=tokenizer,
+    )
+    batch = next(iter(trainer.get_train_dataloader()))
+    assert learned(tokenizer, batch)[0] == ["黄海白山河日流入</s>"]
+    trainer.train()
+    trained = trainer.model.eval()(input_ids=batch["input_ids"]).logits
+    trainer.model.merge_and_unload().save_pretrained(tmp_path / "tuned")
+
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")
+    assert torch.allclose(loaded(batch["input_ids"]).logits, trained, atol=1e-4)
+    before, after = tensors(adapted), tensors(tmp_path / "tuned")
+    assert before.keys() == after.keys() and ("lm_head.weight" in before) != tied
+    for name in {"model.embed_tokens.weight", "lm_head.weight"} & before.keys():
+        assert same_bits(before[name][:-4], after[name][:-4])
+        assert not same_bits(before[name][-4:], after[name][-4:])
+    if tied:
+        # A new token that no row holds can only have learned through the head.
+        assert (before[name] != after[name])[-4:].any(1).all()
+
+
+def test_a_model_without_new_rows_gets_an_ordinary_lora_and_a_warning(tiny, tmp_path):
+    model = AutoModelForCausalLM.from_pretrained(llama(tmp_path / "model", tiny("llama")))
+    with pytest.warns(UserWarning, match="embeddings stay frozen"):
+        wrapped = add_lora(model, target_modules=["q_proj"])
+    trained = [name for name, weight in wrapped.named_parameters() if weight.requires_grad]
+    assert trained and all("q_proj.lora" in name for name in trained)
