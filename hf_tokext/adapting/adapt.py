@@ -1,13 +1,15 @@
 """Giving a model the rows of another vocabulary."""
 
+import json
 import math
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -28,14 +30,16 @@ from .checkpoint import Checkpoint, weight_files
 from .companions import GENERATION_FILE, ModelFolder
 from .fitting import Fit, fit
 from .frozen_model import Frozen, load_model, running
+from .head import trained_head, untied_config
 from .layout import Layout, find_layout
 from .matching import Matching, match, truncated
 from .model_config import Renumbering, refuse_fixed_ids
 from .model_output import ModelOutput
-from .rows import INPUT, OUTPUT, as_stored, by_rules
+from .rows import INPUT, as_stored, by_rules, start_rows
 from .tables import base_multiple, new_row_count, new_sizes, parameters, start_rules, table_edits
 from .training_data import Lessons, sample_passages
 from .whisper import has_timestamps, refuse_moved_timestamps, with_whisper_class
+from .writing import unused_tokens_warning
 
 _DEFAULT_MINUTES = 10.0
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
@@ -72,13 +76,14 @@ def adapt(
     *,
     corpus: CorpusLike | None = None,
     minutes: float | None = None,
+    train: Literal["rows", "model"] = "rows",
     pad_to_multiple_of: int | None = None,
     trust_remote_code: bool = False,
     family: str | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Adaptation:
-    """Write `model` with `tokenizer` and a row for each of its tokens. Every other weight stays as it is.
+    """Write `model` with `tokenizer` and a row for each of its tokens. Its layers stay as they are.
 
     Args:
         model: A model's folder or Hub id, with the tokenizer that it was trained with.
@@ -86,6 +91,8 @@ def adapt(
         output: The folder to write, which may not be one of the sources.
         corpus: Text to fit the new rows to. The model is run only if this is given.
         minutes: The time for that fit. The default is 10.
+        train: What the fit may change. "rows" is the new rows alone. "model" also unties the head and changes
+            the output rows of old tokens that new ones replace, so that the model writes with its new tokens.
         pad_to_multiple_of: Add spare rows up to a multiple of this. By default the rows stay a multiple of
             what the model's are, such as 128.
         trust_remote_code: Allow the fit to run the model's own code.
@@ -97,7 +104,7 @@ def adapt(
         >>> hf_tokext.adapt("model", "other", "out").added > 0
         True
     """
-    _check_options(corpus, minutes, pad_to_multiple_of)
+    _check_options(corpus, minutes, train, pad_to_multiple_of)
     texts = None if corpus is None else as_corpus(corpus)
     target = ModelOutput(output, overwrite, sources=[model, tokenizer], inputs=[texts])
     with target:
@@ -122,7 +129,8 @@ def adapt(
         if has_timestamps(config):
             refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
             new = with_whisper_class(new)
-        _require_space(target.path, output, checkpoint, layout, rows)
+        untie = train == "model" and layout.tied and bool(matching.spellings)
+        _require_space(target.path, output, checkpoint, layout, rows, untie)
 
         renumbering = Renumbering(matching, new, layout.rows, new_sizes(checkpoint, layout, rows))
         companions = source.files(renumbering)
@@ -143,6 +151,7 @@ def adapt(
         }
         # New rows by tensor, where a fit has made them.
         made: dict[str, torch.Tensor] = {}
+        heads: dict[str, torch.Tensor] = {}
         result = None
         if texts is not None and not matching.spellings:
             notes.append("Every token has a row already, so the corpus was not read.")
@@ -156,27 +165,44 @@ def adapt(
                     "There was time to read only the start of the corpus. Shuffle it if it is sorted."
                 )
             lessons = Lessons(passages, old, new, matching, enough)
-            new_rows = by_rules(checkpoint, layout, matching, *start_rules(layout))
-            seed = by_rules(checkpoint, layout, matching, INPUT, OUTPUT._replace(spread=1.0))
+            start = by_rules(checkpoint, layout, matching, *start_rules(layout))
+            seed = start_rows(checkpoint.tensor(layout.inputs[0]), matching, INPUT)
             with running(checkpoint.shown):
-                frozen = Frozen(loaded, layout, len(old), len(matching.spellings), lessons.start)
-                new_rows, result = fit(frozen, lessons, new_rows, seed, deadline, progress)
-            made = as_stored(new_rows, checkpoint, layout)
-            # In float32 the new rows can take more memory than a shard.
-            del loaded, frozen, new_rows, seed
-            settings["minutes"] = minutes or _DEFAULT_MINUTES
-            if result.result == result.start:
-                notes.append(
-                    "The fit did not beat its start, which was kept. Give it more text or more --minutes."
+                frozen = Frozen(loaded, layout, len(old), len(matching.spellings), lessons.start, untie=untie)
+                trained, result = fit(
+                    frozen,
+                    lessons,
+                    (old, new),
+                    start,
+                    seed,
+                    old_rows=train == "model",
+                    deadline=deadline,
+                    progress=progress,
                 )
+            head_name = layout.output or frozen.head_name
+            del loaded, frozen
+            made = as_stored(trained.rows, checkpoint, layout)
+            untie = untie and result.result < result.start
+            result = replace(result, untied=untie)
+            if untie or trained.old_ids:
+                heads[head_name] = trained_head(checkpoint, layout, matching, trained, rows)
+            if untie:
+                files[MODEL_CONFIG_FILE] = config_bytes(untied_config(json.loads(files[MODEL_CONFIG_FILE])))
+            # In float32 the new rows can take more memory than a shard.
+            del start, seed, trained
+            settings |= {"minutes": minutes or _DEFAULT_MINUTES, "train": train}
+            notes += _fit_notes(result, train)
 
+        # A head replaces the stored tensor of its name, and is added where there is none.
         edits = table_edits(layout, matching, rows, made)
+        for name in heads.keys() & checkpoint.shapes.keys():
+            edits[name] = partial(_replaced, new=heads.pop(name))
         summary = texts.summary() if texts is not None and result else None
         provenance = {PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}
         # The tokenizer is checked beside the model's config, which can decide its class.
         folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files | provenance)
         with target.staging({}) as stage:
-            checkpoint.write(stage, edits, progress)
+            checkpoint.write(stage, edits, progress, heads)
             size = _file_bytes(weight_files(stage))
         target.publish(CONFIG_FILE)
     added = len(matching.spellings)
@@ -188,24 +214,41 @@ def adapt(
         dropped,
         layout.rows,
         rows,
-        layout.tied,
+        layout.tied and not untie,
         result,
         tuple(notes),
         parameters(checkpoint, layout),
-        parameters(checkpoint, layout, rows),
+        _parameters(checkpoint, layout, rows, untie),
         _file_bytes(checkpoint.files),
         size,
         layout.causal,
     )
 
 
-def _check_options(corpus: object, minutes: float | None, multiple: int | None) -> None:
+def _check_options(corpus: object, minutes: float | None, train: str, multiple: int | None) -> None:
+    if train not in ("rows", "model"):
+        raise TokextError(f"--train {train}: pass rows or model.")
+    if train == "model" and corpus is None:
+        raise TokextError("--train model needs text to train on. Pass --corpus too.")
     if minutes is not None and corpus is None:
         raise TokextError("--minutes is the time for fitting to a corpus. Pass --corpus too, or neither.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise TokextError(f"--minutes {minutes}: pass a number above 0.")
     if multiple is not None and multiple < 1:
         raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
+
+
+def _fit_notes(result: Fit, train: str) -> Iterator[str]:
+    if result.result == result.start:
+        yield "The fit did not beat its start, which was kept. Give it more text or more --minutes."
+    if warning := unused_tokens_warning(
+        result.base_writing, result.writing, result.tokenizer_gain, train == "model"
+    ):
+        yield warning
+
+
+def _replaced(stored: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    return new
 
 
 def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
@@ -235,13 +278,20 @@ def _require_fittable(layout: Layout, shown: str) -> None:
         )
 
 
+def _parameters(checkpoint: Checkpoint, layout: Layout, rows: int, untied: bool) -> int:
+    head = rows * checkpoint.shapes[layout.inputs[0]][1] if untied else 0
+    return parameters(checkpoint, layout, rows) + head
+
+
 def _file_bytes(files: list[Path]) -> int:
     return sum(file.stat().st_size for file in files)
 
 
-def _require_space(target: Path, shown: object, checkpoint: Checkpoint, layout: Layout, rows: int) -> None:
+def _require_space(
+    target: Path, shown: object, checkpoint: Checkpoint, layout: Layout, rows: int, untie: bool
+) -> None:
     """Before the long work. Running out later is safe too, only slower to learn of."""
-    share = parameters(checkpoint, layout, rows) / parameters(checkpoint, layout)
+    share = _parameters(checkpoint, layout, rows, untie) / parameters(checkpoint, layout)
     needed = _file_bytes(checkpoint.files) * share
     free = shutil.disk_usage(next(path for path in (target, *target.parents) if path.exists())).free
     if needed > free:

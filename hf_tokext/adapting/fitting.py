@@ -1,27 +1,27 @@
 """Fits the new rows to a corpus before a deadline, and measures what that gave."""
 
+import math
 import time
 from dataclasses import dataclass
 
 import torch
 
+from ..formats.encoder import Encoder
 from ..progress import Progress
+from ..vocabulary import Vocabulary
 from .frozen_model import Frozen
-from .learners import Predictor, Reader, base_states
+from .rehearsal import rehearse
 from .rows import NewRows
-from .training_data import Lessons
+from .training import Trained, Training
+from .training_data import HeldOut, Lessons
+from .writing import STEPS, TEMPERATURE, TOP_P, Sample, Writing, measure, until_control
 
-#: Of the time: for scoring the base, which decides how much text is held out, and for warming up.
-_SCORING_SHARE = 0.015
-_WARM_SHARE = 0.06
-_WARM_TOKENS = 8192
-#: A row of a batch is one window of so many tokens, or so many snippets.
-_WINDOW = 96
-_SNIPPETS = 6
-#: Until this point reading takes nearly all the time: output rows can only fit states that have settled.
-_TURN = 0.6
-#: Small corpora are learned by heart long before the time is up.
-_MOST_PASSES = 12
+#: The share of the time for scoring the base. It decides how much text is held out, sampled and rehearsed.
+_SCORING_SHARE = 0.01
+_PROMPT_TOKENS = 10
+_MOST_PROMPTS, _MOST_REHEARSED = 32, 96
+#: The base writes at most so many times the steps, to have as much text as the result to compare repetition.
+_MOST_LENGTHENING = 2.5
 
 
 @dataclass(frozen=True)
@@ -36,101 +36,105 @@ class Fit:
     #: How many tokens the model read.
     tokens: int
     device: str
+    #: The new tokenizer's bytes a token over the old one's, on that text.
+    tokenizer_gain: float = 1.0
+    #: How the base and the result continue that text.
+    base_writing: Writing | None = None
+    writing: Writing | None = None
+    #: How many output rows of old tokens were changed, and whether a tied head got a matrix of its own.
+    changed_rows: int = 0
+    untied: bool = False
 
 
 @torch.no_grad()
 def fit(
     model: Frozen,
     lessons: Lessons,
+    vocabularies: tuple[Vocabulary, Vocabulary],
     start: NewRows,
-    seed: NewRows,
+    seed: torch.Tensor,
+    *,
+    old_rows: bool,
     deadline: float,
     progress: Progress,
-) -> tuple[NewRows, Fit]:
-    """`start` is the rows to beat, and `seed` those to begin from."""
+) -> tuple[Trained, Fit]:
+    """`start` is the rows to beat, and `seed` the input rows to begin from. `vocabularies` is old, new."""
     progress("Scoring the base", 0, None)
-    began = time.monotonic()
-    old_columns = torch.arange(lessons.first, device=model.device)
+    texts, base = _score_base(model, lessons, deadline)
+    size, old_tokens = sum(text.bytes for text in texts), sum(len(text.old) for text in texts)
+    gain = old_tokens / sum(len(text.new) for text in texts)
     columns = torch.from_numpy(lessons.columns).to(model.device)
-    texts, base = [], 0.0
-    for text in lessons.held_out:
-        texts.append(text)
-        base += model.bits(text.old, old_columns)
-        if len(texts) >= 4 and time.monotonic() - began > (deadline - began) * _SCORING_SHARE:
-            break
-    size = sum(text.bytes for text in texts)
 
-    def score(rows: NewRows) -> float:
-        model.set_rows(rows.inputs, rows.outputs)
+    def score(trained: Trained) -> float:
+        model.set_rows(trained.rows.inputs, trained.rows.outputs)
+        if trained.rows.bias is not None:
+            model.set_bias(trained.rows.bias)
+        if trained.old_outputs is not None:
+            model.set_old_outputs(trained.old_ids, trained.old_outputs)
         return sum(model.bits(text.new, columns) for text in texts) / size
 
-    if start.bias is not None:
-        model.set_bias(start.bias)
+    rehearsal = rehearse(model, lessons, *vocabularies, min(max(old_tokens // 70, 2), _MOST_REHEARSED))
     began = time.monotonic()
-    before = score(start)
-    training = _Training(model, lessons, seed, deadline - (time.monotonic() - began), progress)
-    fitted = training.run()
+    prompts = _prompts(lessons, min(max(old_tokens // 200, 4), _MOST_PROMPTS))
+    lengthening = min(max(gain, 1), _MOST_LENGTHENING)
+    base_samples = _samples(model, lessons, prompts, math.ceil(STEPS * lengthening), new=False)
+    before = score(Trained(start, [], None))
+    # Measuring the result will take about as long, but for the base's longer samples.
+    training = Training(model, lessons, rehearsal, deadline - (time.monotonic() - began), progress)
+    trained = training.run(seed, old_rows=old_rows)
+
     progress("Scoring the result", 0, None)
-    after = score(fitted)
-    rows, result = (fitted, after) if after < before else (start, before)
-    return rows, Fit(base / size, before, result, size, training.tokens, model.device.type)
+    original = model.old_outputs(trained.old_ids)[0]
+    if not (after := score(trained)) < before:
+        score(Trained(start, trained.old_ids, original))
+        trained, after = Trained(start, [], None), before
+    samples = _samples(model, lessons, prompts, STEPS, new=True)
+    writing = (
+        _measure(base_samples, samples, lessons.old_encoder),
+        _measure(samples, base_samples, lessons.new_encoder),
+    )
+    figures = (base / size, before, after, size, training.tokens, model.device.type, gain)
+    return trained, Fit(*figures, *writing, len(trained.old_ids))
 
 
-class _Training:
-    def __init__(
-        self, model: Frozen, lessons: Lessons, seed: NewRows, end: float, progress: Progress
-    ) -> None:
-        self._model, self._lessons, self._seed, self._progress = model, lessons, seed, progress
-        self._began, self._end = time.monotonic(), end
-        self._inputs = seed.inputs.to(model.device, copy=True)
-        self._outputs = self._inputs if model.tied else seed.outputs.to(model.device, copy=True)
-        # A processor gains nothing from a larger batch, and learns more from more steps.
-        self._rows = 3 if model.device.type == "cpu" else 12
-        self.tokens = 0
+def _score_base(model: Frozen, lessons: Lessons, deadline: float) -> tuple[list[HeldOut], float]:
+    """The held-out texts that there was time for, and their bits."""
+    began = time.monotonic()
+    columns = torch.arange(lessons.first, device=model.device)
+    texts, bits = [], 0.0
+    for text in lessons.held_out:
+        texts.append(text)
+        bits += model.bits(text.old, columns)
+        if len(texts) >= 4 and time.monotonic() - began > (deadline - began) * _SCORING_SHARE:
+            break
+    return texts, bits
 
-    def _done(self) -> float:
-        elapsed = (time.monotonic() - self._began) / max(self._end - self._began, 1e-9)
-        done = min(max(elapsed, self.tokens / (_MOST_PASSES * len(self._lessons.ids))), 1.0)
-        self._progress("Fitting the new rows", int(done * 1000), 1000)
-        return done
 
-    def run(self) -> NewRows:
-        model, lessons = self._model, self._lessons
-        predictor = self._warm_predictor()
-        room = torch.eye(len(predictor.loud), device=model.device) - predictor.loud if model.tied else None
-        reader = Reader(model, lessons, self._inputs, room)
-        # Time that reading has had beyond its share.
-        surplus = 0.0
-        while (done := self._done()) < 1:
-            model.set_rows(self._inputs, self._outputs)
-            share = 0.9 if done < _TURN else 0.45
-            began = time.monotonic()
-            if surplus <= 0:
-                reader.step(
-                    self._counted(lessons.snippets(self._rows * 3, _SNIPPETS)), min(1, 1.2 * (1 - done))
-                )
-                surplus += (time.monotonic() - began) * (1 - share)
-            else:
-                batch = self._counted(lessons.windows(self._rows, _WINDOW))
-                predictor.step(batch, model.head_inputs([row[:-1] for row in batch]), min(1, 3 * (1 - done)))
-                surplus -= (time.monotonic() - began) * share
-        return NewRows(self._inputs.cpu(), self._outputs.cpu(), self._seed.bias)
+def _prompts(lessons: Lessons, count: int) -> list[list[int]]:
+    """The starts of held-out texts, cut between two new tokens and between two characters."""
+    prompts = []
+    for text in lessons.held_out[:count]:
+        ids = lessons.columns[text.new[:_PROMPT_TOKENS]].tolist()
+        while len(ids) > 1 and lessons.text(ids).decode(errors="replace").endswith("\ufffd"):
+            ids.pop()
+        prompts.append(ids)
+    return prompts
 
-    def _counted(self, batch: list[list[int]]) -> list[list[int]]:
-        self.tokens += sum(map(len, batch))
-        return batch
 
-    def _warm_predictor(self) -> Predictor:
-        """Starts on the states of the base's reading, which are those that the input rows will aim at."""
-        taught: list[tuple[list[list[int]], torch.Tensor]] = []
-        while not taught or (self.tokens < _WARM_TOKENS and self._done() < _WARM_SHARE):
-            batch = self._counted(self._lessons.windows(self._rows, _WINDOW))
-            taught.append((batch, base_states(self._model, self._lessons, batch, None)))
-        sample = torch.cat([states[:, len(self._model.start) :].flatten(0, 1) for _, states in taught])
-        predictor = Predictor(self._model, self._lessons, self._outputs, sample, self._model.tied)
-        if self._model.tied:
-            self._outputs += (self._seed.outputs.to(self._outputs) - self._outputs) @ predictor.loud
-        predictor.calibrate(sample[:2048])
-        for batch, states in taught:
-            predictor.step(batch, states, 1.0)
-        return predictor
+def _samples(
+    model: Frozen, lessons: Lessons, prompts: list[list[int]], steps: int, *, new: bool
+) -> list[Sample]:
+    rows = [lessons.start + ids for ids in (prompts if new else lessons.spelled(prompts)[0])]
+    allowed = lessons.columns.tolist() if new else range(lessons.first)
+    written = model.write(rows, steps, allowed, temperature=TEMPERATURE, top_p=TOP_P)
+    return [
+        Sample(
+            lessons.text(prompt).decode(errors="ignore"),
+            [lessons.text([index]) for index in until_control(ids, lessons.controls.__contains__)],
+        )
+        for prompt, ids in zip(prompts, written, strict=True)
+    ]
+
+
+def _measure(samples: list[Sample], others: list[Sample], encoder: Encoder) -> Writing:
+    return measure(samples, others, lambda text: len(encoder.encode([text])[0]))

@@ -5,17 +5,19 @@ Hooks take the states that a fit needs and stop the model there, which works wha
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy, linear
+from torch.nn.functional import cross_entropy, linear, normalize
 
 from ..errors import TokextError
 from .checkpoint import Checkpoint
 from .layout import Layout
+from .rows import mean_row
 
 
 class _Stop(Exception):
@@ -65,13 +67,24 @@ def running(shown: str) -> Iterator[None]:
 
 
 class Frozen:
-    def __init__(self, model: Any, layout: Layout, old_size: int, added: int, start: Sequence[int]) -> None:
+    def __init__(
+        self,
+        model: Any,
+        layout: Layout,
+        old_size: int,
+        added: int,
+        start: Sequence[int],
+        *,
+        untie: bool = False,
+    ) -> None:
         """`start` is what the model expects before a text."""
         self._model = model
-        self.old_size, self.tied = old_size, layout.tied
+        self.old_size, self.tied = old_size, layout.tied and not untie
         self.start = list(start)
         self._embedding = _module(model, layout.inputs[0]) or model.get_input_embeddings()
         self._head = _module(model, layout.output) or model.get_output_embeddings()
+        #: The name under which a checkpoint stores an untied head.
+        self.head_name = next(f"{name}.weight" for name, each in model.named_modules() if each is self._head)
         stacks = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
         self._layers = max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
         self.depth = len(self._layers)
@@ -83,12 +96,10 @@ class Frozen:
             )
 
         self._embedding.weight = grown(self._embedding.weight)
-        self._head.weight = self._embedding.weight if layout.tied else grown(self._head.weight)
+        self._head.weight = self._embedding.weight if self.tied else grown(self._head.weight)
         if layout.bias:
             self._head.bias = grown(self._head.bias)
         self._bias = self._head.bias if layout.bias else None
-        #: The mean length of an old input row.
-        self.row_norm = float(self._embedding.weight[:old_size].norm(dim=1).float().mean())
         if self.device.type == "cpu":
             for module in self._layers.modules():
                 if isinstance(module, nn.Linear):
@@ -103,6 +114,27 @@ class Frozen:
         self._logit_scale = float(
             (self._model(input_ids=probe[:1]).logits * plain).sum() / plain.square().sum()
         )
+
+    def set_inputs(self, inputs: torch.Tensor) -> None:
+        self._embedding.weight[self.old_size :] = inputs
+
+    def set_old_outputs(self, ids: list[int], outputs: torch.Tensor) -> None:
+        self._head.weight[ids] = outputs.to(self._head.weight)
+
+    def input_directions(self, ids: np.ndarray) -> torch.Tensor:
+        """Old input rows as unit vectors from their mean."""
+        rows = self._embedding.weight[: self.old_size]
+        return normalize(rows[ids].float() - mean_row(rows, self.old_size), dim=1)
+
+    def old_outputs(self, ids: np.ndarray | list[int]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Old output rows, and what the head's bias adds to their logits."""
+        rows = self._head.weight[ids].float()
+        return rows, rows.new_zeros(len(ids)) if self._bias is None else self._bias[
+            ids
+        ].float() * self._logit_scale
+
+    def old_bias(self, ids: np.ndarray) -> torch.Tensor | None:
+        return None if self._bias is None else self._bias[ids].float().cpu()
 
     def set_rows(self, inputs: torch.Tensor, outputs: torch.Tensor) -> None:
         self._embedding.weight[self.old_size :] = inputs
@@ -119,15 +151,37 @@ class Frozen:
         """Scaled so that their product with an output row is the logit."""
         return self.read(rows) * self._logit_scale
 
-    def offsets(self, states: torch.Tensor, kept: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | float]:
-        """The logit of all `kept` old tokens together, and what the head adds to each new token's."""
+    def joint_logit(self, states: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
+        """The logit of all `chosen` old tokens together."""
         weight = self._head.weight[: self.old_size]
         logits = linear(states.to(weight.dtype), weight).float()
-        if self._bias is None:
-            return logits.masked_fill_(~kept, -math.inf).logsumexp(-1), 0.0
-        bias = self._bias.float() * self._logit_scale
-        logits += bias[: self.old_size]
-        return logits.masked_fill_(~kept, -math.inf).logsumexp(-1), bias[self.old_size :]
+        if self._bias is not None:
+            logits += self._bias[: self.old_size].float() * self._logit_scale
+        return logits.masked_fill_(~chosen, -math.inf).logsumexp(-1)
+
+    def write(
+        self, prompts: list[list[int]], steps: int, allowed: Iterable[int], **sampling: float
+    ) -> list[list[int]]:
+        """Samples `steps` of the `allowed` tokens after each prompt, with a fixed seed."""
+        from transformers import GenerationConfig
+
+        width = max(map(len, prompts))
+        ids = self._padded([[self.start[0]] * (width - len(prompt)) + prompt for prompt in prompts])
+        mask = self._padded([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
+        barred = torch.ones(len(self._head.weight), dtype=torch.bool, device=self.device)
+        barred[list(allowed)] = False
+        # In place of the checkpoint's own settings, such as a repetition penalty, which would hide faults.
+        self._model.generation_config = GenerationConfig(
+            do_sample=True, max_new_tokens=steps, pad_token_id=self.start[0], **{"top_k": 0, **sampling}
+        )
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            written = self._model.generate(
+                input_ids=ids,
+                attention_mask=mask,
+                logits_processor=[lambda _, scores: scores.masked_fill(barred, -math.inf)],
+            )
+        return written[:, width:].tolist()
 
     def bits(self, ids: Sequence[int], columns: torch.Tensor) -> float:
         """What a text costs in the vocabulary whose id i is our id `columns[i]`, by the real logits."""
@@ -169,6 +223,12 @@ class Frozen:
         return nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(
             self.device
         )
+
+
+def eigen(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Ascending. On the processor, since not every accelerator can."""
+    values, axes = torch.linalg.eigh(matrix.cpu())
+    return values.clamp(min=0).to(matrix), axes.to(matrix)
 
 
 def _module(model: nn.Module, tensor: str | None) -> Any:

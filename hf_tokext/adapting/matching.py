@@ -29,7 +29,7 @@ class Matching:
 
 
 def match(old: Vocabulary, new: Vocabulary) -> Matching:
-    old_meanings, controls = meanings(old), _controls(old)
+    old_meanings, controls = meanings(old), control_ids(old)
     # A piece wins over the fallback byte that means the same, and then the lower id.
     ranked = sorted(range(len(old)), key=lambda i: (old.entries[i].type is not PieceType.BYTE, -i))
     by_meaning = {old_meanings[index]: index for index in ranked if index not in controls}
@@ -39,7 +39,7 @@ def match(old: Vocabulary, new: Vocabulary) -> Matching:
         for role, text in sorted(new.conventions.roles.items(), key=lambda item: item[0] == "eos_token")
         if text in new.ids and old.conventions.roles.get(role) in old.ids
     }
-    speller, new_controls = _Speller(old, by_meaning), _controls(new)
+    speller, new_controls = _Speller(old, by_meaning), control_ids(new)
     both_wordpiece = old.model.algorithm == new.model.algorithm == "wordpiece"
     sources: list[int | None] = []
     spellings = {}
@@ -75,7 +75,7 @@ def meanings(vocabulary: Vocabulary) -> list[bytes]:
     return [meaning(text, kind) for text, _, kind in vocabulary.entries]
 
 
-def _controls(vocabulary: Vocabulary) -> set[int]:
+def control_ids(vocabulary: Vocabulary) -> set[int]:
     kinds = (PieceType.CONTROL, PieceType.UNKNOWN)
     words = {token.id for token in vocabulary.added if not token.special}
     typed = {index for index, piece in enumerate(vocabulary.entries) if piece.type in kinds}

@@ -10,29 +10,30 @@ import numpy as np
 class Trigrams:
     """Interpolated Kneser-Ney."""
 
-    def __init__(self, ids: np.ndarray, size: int, first: int) -> None:
-        """It predicts the ids from `first` to `size`. What is left belongs to all others together."""
-        self._size, self._first = size, first
-        keys = (ids[:-2] * size + ids[1:-1]) * size + ids[2:]
-        trigrams, counts = np.unique(keys, return_counts=True)
+    def __init__(self, ids: np.ndarray, columns: np.ndarray) -> None:
+        """The probability of id i is added to column `columns[i]` of a prediction."""
+        size = self._size = len(columns)
+        trigrams, counts = np.unique((ids[:-2] * size + ids[1:-1]) * size + ids[2:], return_counts=True)
         bigrams, contexts = np.unique(trigrams % size**2, return_counts=True)
-        self._tables = [(bigrams, contexts.astype(np.float32)), (trigrams, counts.astype(np.float32))]
-        unigrams = np.bincount(bigrams % size, minlength=size) + 0.1
-        self._unigrams = (unigrams / unigrams.sum())[first:].astype(np.float32)
+        self._tables = [
+            (keys, columns[keys % size].astype(np.int32), seen.astype(np.float32))
+            for keys, seen in ((bigrams, contexts), (trigrams, counts))
+        ]
+        unigrams = np.bincount(columns, np.bincount(bigrams % size, minlength=size) + 0.02)
+        self._unigrams = (unigrams / unigrams.sum()).astype(np.float32)
 
-    def predict(self, ids: list[int]) -> np.ndarray:
-        """Row i has the probabilities of what follows `ids[: i + 1]`."""
-        size = self._size
-        result = np.tile(self._unigrams, (len(ids), 1))
-        for place, row in enumerate(result):
-            context = 0
-            for back, (keys, counts) in enumerate(self._tables[: place + 1]):
-                context += ids[place - back] * size ** (back + 1)
-                start, new, end = keys.searchsorted([context, context + self._first, context + size])
+    def predict(self, contexts: list[list[int]]) -> np.ndarray:
+        """A row of probabilities for each context, which is the last id and the one before it."""
+        result = np.tile(self._unigrams, (len(contexts), 1))
+        for context, row in zip(contexts, result, strict=True):
+            key = 0
+            for order, (keys, columns, counts) in enumerate(self._tables):
+                key += context[order] * self._size ** (order + 1)
+                start, end = keys.searchsorted([key, key + self._size])
                 if start == end:
                     break
                 seen = counts[start:end]
                 discounts, total = np.minimum(0.8 * seen, 1.3), seen.sum()
                 row *= discounts.sum() / total
-                row[keys[new:end] - context - self._first] += (seen - discounts)[new - start :] / total
+                np.add.at(row, columns[start:end], (seen - discounts) / total)
         return result

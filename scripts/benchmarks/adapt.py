@@ -1,15 +1,21 @@
-"""Bits per byte of SmolLM2 with 4,000 new Chinese tokens, for each way of making their rows.
+"""How well SmolLM2 reads and writes with new tokens, for each way of making their rows.
 
-    python scripts/benchmarks/adapt.py ../shared/corpus --minutes 15
+    python scripts/benchmarks/adapt.py ../shared/corpus zh --keep runs/zh
+    python scripts/benchmarks/adapt.py ../shared/corpus en --methods model rows --minutes 15
 
-It learns from zh/train. It scores the first 20 KB of zh/test and 10 KB of en/test, in pieces of at most 300
-characters after BOS, with the saved models as transformers loads them. Scoring takes a few minutes.
+zh adds 4,000 pieces from zh/train, and en 2,000 phrases from en/train. The saved models are measured as
+transformers loads them, and shown as ratios to the base. Bits per byte are on the first 20 KB of the test
+split, 10 KB of the parallel sentences and, for zh, 10 KB of en/test, in pieces of at most 300 characters
+after BOS. Writing is 40 tokens after each of 32 prompts from the test split. `focus` needs deepfocus.
 """
 
 import argparse
+import json
 import math
+import re
 import tempfile
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +23,18 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_tokext
+from hf_tokext.adapting import writing
+from hf_tokext.adapting.matching import meanings
+from hf_tokext.folders.locate import locate
+from hf_tokext.folders.read import read_vocabulary
+
+CASES: dict[str, dict[str, Any]] = {
+    "zh": {"add": 4000},
+    "en": {"add": 2000, "boundaries": "phrases", "protect": "none"},
+}
+METHODS = ("model", "rows", "no-corpus", "resize", "focus")
+#: Model-written. The first twenty that the base answers rightly are asked of the others.
+QUESTIONS = json.loads(Path(__file__).with_name("questions.json").read_text("utf-8"))
 
 
 def first_pieces(file: Path, size: int) -> list[str]:
@@ -30,66 +48,137 @@ def first_pieces(file: Path, size: int) -> list[str]:
     return pieces
 
 
-@torch.no_grad()
-def score(model: Any, tokenizer: Any, pieces: list[str]) -> tuple[float, int]:
-    """Bits per byte, and tokens."""
-    nats, tokens = 0.0, 0
-    for ids in tokenizer(pieces, add_special_tokens=False)["input_ids"]:
-        row = torch.tensor([[tokenizer.bos_token_id, *ids]])
-        nats += float(model(row, labels=row).loss) * len(ids)
-        tokens += len(ids)
-    return nats / math.log(2) / len("".join(pieces).encode()), tokens
+def first_prompts(file: Path, tokenizer: Any) -> list[str]:
+    """The starts of 32 paragraphs, each from another document if there are enough, cut between tokens."""
+    documents = [[line for line in text.split("\n") if len(line) > 60] for text in hf_tokext.Corpus(file)]
+    paragraphs = [lines[at] for at in range(32) for lines in documents if at < len(lines)][:32]
+    rows = tokenizer(paragraphs, add_special_tokens=False)["input_ids"]
+    return [tokenizer.decode(ids[:12]).rstrip("\ufffd") for ids in rows]
 
 
-def load(source: str | Path) -> tuple[Any, Any]:
-    return AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), AutoTokenizer.from_pretrained(
-        source
-    )
+class Subject:
+    def __init__(self, source: str | Path) -> None:
+        self.model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+        self.tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left")
+        self._bytes = meanings(read_vocabulary(locate(source)))
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    @torch.no_grad()
+    def bits_per_byte(self, pieces: list[str]) -> float:
+        nats = 0.0
+        for ids in map(self.encode, pieces):
+            row = torch.tensor([[self.tokenizer.bos_token_id, *ids]])
+            nats += float(self.model(row, labels=row).loss) * len(ids)
+        return nats / math.log(2) / len("".join(pieces).encode())
+
+    def generate(self, texts: list[str], steps: int, **options: Any) -> list[list[int]]:
+        batch = self.tokenizer(texts, add_special_tokens=False, padding=True, return_tensors="pt")
+        torch.manual_seed(0)
+        rows = self.model.generate(**batch, max_new_tokens=steps, **options)[:, batch["input_ids"].shape[1] :]
+        controls = {
+            *self.tokenizer.added_tokens_decoder,
+            *range(len(self._bytes), self.model.config.vocab_size),
+        }
+        return [writing.until_control(ids, controls.__contains__) for ids in rows.tolist()]
+
+    def samples(self, prompts: list[str], steps: int) -> list[writing.Sample]:
+        options = {"do_sample": True, "temperature": writing.TEMPERATURE, "top_p": writing.TOP_P, "top_k": 0}
+        rows = self.generate([self.tokenizer.bos_token + prompt for prompt in prompts], steps, **options)
+        steps_of = ([self._bytes[index] for index in ids] for ids in rows)
+        return [writing.Sample(*pair) for pair in zip(prompts, steps_of, strict=True)]
+
+    def measure(self, samples: list[writing.Sample], others: list[writing.Sample]) -> writing.Writing:
+        return writing.measure(samples, others, lambda text: len(self.encode(text)))
+
+    def right_answers(self, questions: list[str]) -> list[str]:
+        chats = [[{"role": "user", "content": question}] for question in questions]
+        texts = self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+        answers = self.tokenizer.batch_decode(self.generate(texts, 24, do_sample=False))
+        pairs = zip(questions, answers, strict=True)
+        return [asked for asked, answer in pairs if re.search(rf"\b({QUESTIONS[asked]})\b", answer, re.I)]
+
+
+def make(method: str, base: str, extended: Path, folder: Path, train: Path, minutes: float) -> None:
+    if method in ("model", "rows"):
+        wall, cpu = time.monotonic(), time.process_time()
+        result = hf_tokext.adapt(base, extended, folder, corpus=train, minutes=minutes, train=method)  # type: ignore[arg-type]
+        wall, cpu = time.monotonic() - wall, time.process_time() - cpu
+        print(f"{method}: {wall:.0f} s, {cpu:.0f} CPU s. {result.fit} {result.notes}", flush=True)
+    elif method == "no-corpus":
+        hf_tokext.adapt(base, extended, folder)
+    else:
+        model: Any = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+        old, new = AutoTokenizer.from_pretrained(base), AutoTokenizer.from_pretrained(extended)
+        source = model.get_input_embeddings().weight.detach().clone()
+        torch.manual_seed(0)
+        rows = model.resize_token_embeddings(len(new), mean_resizing=True).weight.data
+        if method == "focus":
+            from deepfocus import FOCUS
+
+            made = FOCUS(new, old, source, target_training_data_path=str(train), processes=1)
+            rows[len(old) :] = made[len(old) :]
+        model.save_pretrained(folder)
+        hf_tokext.convert(extended, folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("corpora", type=Path, help="the folder that holds zh/ and en/")
+    parser.add_argument("corpora", type=Path, help="the folder that holds zh/, en/ and parallel/")
+    parser.add_argument("case", choices=CASES)
     parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a byte-level BPE model"
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a byte-level chat model"
     )
-    parser.add_argument("--add", type=int, default=4000)
-    parser.add_argument("--minutes", type=float, default=15, help="0 leaves the fit out")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="write the folders here, and keep them")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:-1])
+    parser.add_argument("--minutes", type=float, default=15, help="for each fit")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep the folders here, and reuse those there"
+    )
+    parser.add_argument("--make-only", action="store_true", help="write the folders, and measure nothing")
     args = parser.parse_args()
-    train = args.corpora / "zh/train.jsonl"
-    chinese = first_pieces(args.corpora / "zh/test.jsonl", 20_000)
-    english = first_pieces(args.corpora / "en/test.jsonl", 10_000)
-
-    def report(name: str, model: Any, tokenizer: Any) -> None:
-        (zh, tokens), (en, _) = (score(model, tokenizer, pieces) for pieces in (chinese, english))
-        print(f"{name:<44}Chinese {zh:.3f} in {tokens:>6,} tokens   English {en:.4f}", flush=True)
-
+    train, test = (args.corpora / args.case / f"{split}.jsonl" for split in ("train", "test"))
     with tempfile.TemporaryDirectory() as scratch:
         home = args.keep or Path(scratch)
-        extended = hf_tokext.extend(args.model, train, home / "tokenizer", add=args.add).folder.path
-        if args.minutes:
-            wall, cpu = time.monotonic(), time.process_time()
-            fit = hf_tokext.adapt(
-                args.model, extended, home / "fitted", corpus=train, minutes=args.minutes
-            ).fit
-            wall, cpu = time.monotonic() - wall, time.process_time() - cpu
-            print(f"The fit took {wall / 60:.1f} minutes and {cpu / 60:.1f} CPU minutes: {fit}")
-            report(f"adapt --corpus, {args.minutes:g} minutes", *load(home / "fitted"))
-        report("adapt, no corpus", *load(hf_tokext.adapt(args.model, extended, home / "plain").folder.path))
+        extended = home / "tokenizer"
+        if not extended.exists():
+            hf_tokext.extend(args.model, train, extended, **CASES[args.case])
+        for method in args.methods:
+            if not (home / method).exists():
+                make(method, args.model, extended, home / method, train, args.minutes)
+        if args.make_only:
+            return
 
-        model, old = load(args.model)
-        report("The base", model, old)
-        new = AutoTokenizer.from_pretrained(extended)
-        torch.manual_seed(0)
-        rows = model.resize_token_embeddings(len(new), mean_resizing=True).weight.data
-        report("transformers' resize_token_embeddings", model, new)
-        for index in range(len(old), len(new)):
-            spelling = old.backend_tokenizer.model.tokenize(new.convert_ids_to_tokens(index))
-            rows[index] = rows[[token.id for token in spelling]].mean(0)
-        report("The mean of the tokens that spell it", model, new)
+        texts = {
+            "test": first_pieces(test, 20_000),
+            "other prose": first_pieces(args.corpora / f"parallel/{args.case}.txt", 10_000),
+        }
+        if args.case != "en":
+            texts["English"] = first_pieces(args.corpora / "en/test.jsonl", 10_000)
+        base, new = Subject(args.model), AutoTokenizer.from_pretrained(extended)
+        gain = sum(len(base.encode(text)) for text in texts["test"]) / sum(
+            len(new.encode(text)) for text in texts["test"]
+        )
+        prompts = first_prompts(test, new)
+        base_bits = {name: base.bits_per_byte(pieces) for name, pieces in texts.items()}
+        base_samples = base.samples(prompts, math.ceil(writing.STEPS * gain))
+        known = base.right_answers(list(QUESTIONS))[:20]
+        print(f"The tokenizer's gain is {gain:.2f}. The base's bits per byte: {base_bits}", flush=True)
+        for method in args.methods:
+            subject = Subject(home / method)
+            samples = subject.samples(prompts, writing.STEPS)
+            ours, theirs = subject.measure(samples, base_samples), base.measure(base_samples, samples)
+            bits = (f"{name} {subject.bits_per_byte(texts[name]) / base_bits[name]:.3f}" for name in texts)
+            print(
+                f"{method}: bytes a step {ours.bytes_per_step / theirs.bytes_per_step:.3f}, "
+                f"steps a token {ours.steps_per_token / theirs.steps_per_token:.3f}, "
+                f"bits per byte on {', '.join(bits)}; "
+                f"right answers {len(subject.right_answers(known))} of {len(known)}\n"
+                f"  base   {asdict(theirs)}\n  result {asdict(ours)}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -10,18 +10,21 @@ import torch
 import transformers
 
 from hf_tokext import Corpus, TokextError, adapt, extend
-from hf_tokext.adapting import fitting
+from hf_tokext.adapting import training
+from hf_tokext.adapting.canonical import MergedPairs
+from hf_tokext.adapting.checkpoint import Checkpoint
 from hf_tokext.adapting.frozen_model import Frozen
-from hf_tokext.adapting.layout import Layout
-from hf_tokext.adapting.learners import Reader, base_states
+from hf_tokext.adapting.input_rows import InputTrainer, base_states
+from hf_tokext.adapting.layout import find_layout
 from hf_tokext.adapting.matching import match
 from hf_tokext.adapting.ngrams import Trigrams
-from hf_tokext.adapting.rows import INPUT, start_rows
+from hf_tokext.adapting.rows import INPUT, NewRows, start_rows
 from hf_tokext.adapting.training_data import Lessons, sample_passages
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.progress import silent
-from tests.adapting.checkpoints import chatglm, llama, same_bits, saved, tensors
+from tests.adapting.checkpoints import chatglm, edit_json, llama, same_bits, saved, tensors
+from tests.collators.test_chat import CHATML
 
 WORDS = ["白山", "黄海", "河日", "流入", "天人", "好学"]
 CHANCE = random.Random(0)
@@ -60,13 +63,16 @@ def test_the_fit_changes_only_new_rows_and_reports_what_the_saved_model_scores(
 
 
 @pytest.mark.parametrize("kind", ["GPT2", "Phi", "Cohere"])
-def test_other_architectures_and_an_unrelated_tokenizer(tiny, extended, tmp_path, kind):
+@pytest.mark.parametrize("train", ["rows", "model"])
+def test_other_architectures_and_an_unrelated_tokenizer(tiny, extended, tmp_path, kind, train):
     sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
     ids = {"vocab_size": len(read_vocabulary(tiny("byte-bpe"))), "bos_token_id": 0, "eos_token_id": 0}
     config = getattr(transformers, f"{kind}Config")(**sizes, **ids)
     model = saved(transformers.AutoModelForCausalLM.from_config(config), tmp_path / "model", tiny("byte-bpe"))
-    fit = adapt(model, extended, tmp_path / "out", corpus=CORPUS[:30]).fit
+    fit = adapt(model, extended, tmp_path / "out", corpus=CORPUS[:30], train=train).fit
     assert fit.result < 0.7 * fit.start
+    held_out = sample_passages(Corpus(CORPUS[:30]), np.inf, silent)[0][:3]
+    assert bits_per_byte(tmp_path / "out", held_out) == pytest.approx(fit.result, rel=0.05)
 
 
 def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows(tiny, extended, tmp_path):
@@ -88,48 +94,90 @@ def test_a_large_corpus_is_sampled_evenly_or_else_cut_at_the_deadline(monkeypatc
 
 
 def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended, tmp_path):
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        llama(tmp_path / "model", tiny("llama"))
-    ).requires_grad_(False)
+    folder = llama(tmp_path / "model", tiny("llama"))
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
     old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
     matching = match(old, new)
     rows = start_rows(model.get_input_embeddings().weight, matching, INPUT)
     frozen = Frozen(
-        model, Layout(len(old), ("embed_tokens.weight",), "lm_head.weight", None, False), len(old), 8, [1]
+        model, find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old)), len(old), 8, [1]
     )
     lessons = Lessons(CORPUS, old, new, matching, np.inf)
-    reader, probe, errors = Reader(frozen, lessons, rows, None), lessons.snippets(20, 4), []
+    reader, probe, errors = InputTrainer(frozen, lessons, rows, None), lessons.snippets(20, 4), []
     for step in range(60):
         frozen.set_rows(rows, rows)
-        errors.append((frozen.read(probe, 2) - base_states(frozen, lessons, probe, 2)).norm(dim=-1).mean())
+        errors.append((frozen.read(probe, 3) - base_states(frozen, lessons, probe, 3)).norm(dim=-1).mean())
         reader.step(lessons.snippets(4, 4), 1 - step / 60)
     assert errors[-1] < 0.9 * errors[0]
 
 
 def test_trigrams_are_distributions_that_use_their_context():
     ids = np.array(CHANCE.choices(range(7), k=300) + [0, 1, 5, 2, 1, 6] * 50)
-    everything, newest = Trigrams(ids, 9, 0), Trigrams(ids, 9, 5)
-    row = [8, 0, 1, 5, 2, 1, 7]
-    assert everything.predict(row).sum(1) == pytest.approx(1, abs=1e-5)
-    assert newest.predict(row) == pytest.approx(everything.predict(row)[:, 5:])
-    assert everything.predict(row)[[2, 5]].argmax(1).tolist() == [5, 6]
+    apart, pooled = Trigrams(ids, np.arange(9)), Trigrams(ids, np.array([0, 0, 0, 0, 0, 1, 2, 3, 4]))
+    contexts = [[8, 8], [1, 0], [1, 2], [7, 1]]
+    assert apart.predict(contexts).sum(1) == pytest.approx(1, abs=1e-5)
+    assert pooled.predict(contexts)[:, 1:] == pytest.approx(apart.predict(contexts)[:, 5:])
+    assert pooled.predict(contexts).sum(1) == pytest.approx(1, abs=1e-5)
+    assert apart.predict(contexts)[1:3].argmax(1).tolist() == [5, 6]
+
+
+def test_pairs_that_are_ruled_out_are_ones_that_the_tokenizer_merges(tiny, extended):
+    old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
+    lessons = Lessons(CORPUS, old, new, match(old, new), np.inf)
+    merged = MergedPairs(lessons)
+    pairs = [[a, b] for a in range(lessons.size) for b in merged.never_after(a).tolist()]
+    texts = [lessons.text(pair).decode(errors="replace") for pair in pairs]
+    assert len(pairs) >= 8
+    assert all(ids[-2:] != pair for ids, pair in zip(Encoder(new).encode(texts), pairs, strict=True))
+
+
+@pytest.mark.parametrize(("tied", "shard_size"), [(False, "1GB"), (True, "1GB"), (True, "20KB")])
+def test_train_model_changes_only_the_head_and_writes_with_the_new_tokens(
+    tiny, extended, tmp_path, tied, shard_size
+):
+    model = llama(tmp_path / "model", tiny("llama"), tied=tied, shard_size=shard_size)
+    edit_json(model / "tokenizer_config.json", chat_template=CHATML)
+    result = adapt(model, extended, tmp_path / "out", corpus=CORPUS, train="model")
+    before, after, fit = tensors(model), tensors(tmp_path / "out"), result.fit
+    head = before.pop("lm_head.weight", before["model.embed_tokens.weight"])
+    assert all(same_bits(tensor, after[name][: len(tensor)]) for name, tensor in before.items())
+    assert 0 < (head != after["lm_head.weight"][: len(head)]).any(1).sum() == fit.changed_rows < 40
+    assert fit.untied == tied and not result.tied
+    assert result.parameters == sum(tensor.numel() for tensor in after.values())
+    held_out = sample_passages(Corpus(CORPUS), np.inf, silent)[0][:6]
+    assert bits_per_byte(tmp_path / "out", held_out) == pytest.approx(fit.result, rel=1e-4)
+    assert fit.result < 0.6 * fit.start and fit.writing.bytes_per_step > fit.base_writing.bytes_per_step
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"train": "model"}, "Pass --corpus"), ({"train": "all"}, "rows or model")]
+)
+def test_train_is_checked(tmp_path, options, message):
+    with pytest.raises(TokextError, match=message):
+        adapt("model", "tokenizer", tmp_path / "out", **options)
 
 
 def test_it_stops_at_the_deadline(tiny, extended, tmp_path, monkeypatch):
     model, ticks = llama(tmp_path / "model", tiny("llama")), iter(range(10**6))
-    monkeypatch.setattr(fitting, "_MOST_PASSES", 10**6)
+    monkeypatch.setattr(training, "_MOST_PASSES", 10**6)
+    monkeypatch.setattr(training, "_MOST_EPOCHS", 10**6)
     monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
     assert adapt(model, extended, tmp_path / "out", corpus=CORPUS, minutes=3).fit.tokens > 2000
     assert 170 < next(ticks) < 200
 
 
-def test_a_fit_that_does_harm_is_thrown_away(tiny, extended, tmp_path, monkeypatch):
-    model = llama(tmp_path / "model", tiny("llama"))
-    monkeypatch.setattr(
-        fitting._Training, "run", lambda self: self._seed._replace(outputs=self._outputs * np.nan)
-    )
-    result = adapt(model, extended, tmp_path / "out", corpus=CORPUS)
-    assert "did not beat" in result.notes[0] and tensors(tmp_path / "out")["lm_head.weight"].isfinite().all()
+@pytest.mark.parametrize("train", ["rows", "model"])
+def test_a_fit_that_does_harm_is_thrown_away(tiny, extended, tmp_path, monkeypatch, train):
+    def ruin(self, seed, old_rows):
+        return training.Trained(NewRows(seed, seed * np.nan, None), [5], seed[:1] * np.nan)
+
+    model = llama(tmp_path / "model", tiny("llama"), tied=True)
+    monkeypatch.setattr(training.Training, "run", ruin)
+    result = adapt(model, extended, tmp_path / "out", corpus=CORPUS, train=train)
+    adapt(model, extended, tmp_path / "plain")
+    assert "did not beat" in result.notes[0] and result.tied and not result.fit.changed_rows
+    for name in ("model.safetensors", "config.json"):
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "plain" / name).read_bytes()
 
 
 @pytest.mark.parametrize("family", ["chatglm-6b", "chatglm3-6b"])
@@ -139,11 +187,24 @@ def test_a_models_own_code_needs_trust(tiny, tmp_path, cli, family):
     files = [tmp_path / "a.txt", tmp_path / "b.txt"]
     for file, texts in zip(files, (CORPUS[:20], CORPUS[20:40]), strict=True):
         file.write_text("\n".join(texts), "utf-8")
-    command = ["adapt", model, new, "-o", tmp_path / "out", "--corpus", *files, "--minutes", 5]
+    command = [
+        "adapt",
+        model,
+        new,
+        "-o",
+        tmp_path / "out",
+        "--corpus",
+        *files,
+        "--minutes",
+        5,
+        "--train",
+        "model",
+    ]
     assert "--trust-remote-code" in cli(*command).err and not (tmp_path / "out").exists()
     run = cli(*command, "--trust-remote-code")
-    scores = {name: float(value) for name, value in re.findall(r"(base|start|result) +([\d.]+)", run.out)}
+    scores = {name: float(value) for name, value in re.findall(r"(base|start|result) +([\d.]+)\n", run.out)}
     assert len(scores) == 3 and scores["result"] < 0.95 * scores["start"]
+    assert "Steps a token" in run.out and "old tokens. The layers are as they were" in run.out
     record = json.loads((tmp_path / "out/hf_tokext.json").read_text())
     size = len(read_vocabulary(model))
     assert record["corpus"]["documents"] == 40 and record["settings"]["new_rows"] == [[size, size + 6]]

@@ -1,0 +1,77 @@
+"""Text that the base writes itself. Training on it keeps what the corpus lacks, such as chat and English."""
+
+from itertools import cycle, islice
+
+from ..formats.encoder import Encoder
+from ..vocabulary import Vocabulary
+from .frozen_model import Frozen
+from .training_data import Lessons
+
+_TOKENS = 56
+# These are model-written.
+_REQUESTS = (
+    "Explain why bread rises.",
+    "Write a short note to thank a neighbour.",
+    "Give me three tips for a job interview.",
+    "Write a Python function that reverses a list.",
+    "Hi! Can you help me plan a weekend trip?",
+    "Who was Marie Curie?",
+    "What is the difference between weather and climate?",
+    "Tell me a story about a lost key.",
+    "Rewrite this politely: send me the report now.",
+    "If a train covers 90 km in 2 hours, how fast is it?",
+    "What is a database index for?",
+    "Summarise the history of printing.",
+)
+_OPENINGS = (
+    "The",
+    "In 1",
+    "She said",
+    "According to",
+    "When the",
+    "It was",
+    "A new study",
+    "import",
+    "After",
+)
+
+
+def rehearse(
+    model: Frozen, lessons: Lessons, old: Vocabulary, new: Vocabulary, count: int
+) -> list[list[int]]:
+    """About `count` texts, in the new tokenizer's tokens. Half are chats, if the base has a template."""
+    chats = _chat_prompts(old, count // 2)
+    openings = list(islice(cycle(_OPENINGS), count - len(chats)))
+    old_encoder, new_encoder = Encoder(old, controls=True), Encoder(new, controls=True)
+
+    def opened(ids: list[int]) -> list[int]:
+        return ids if ids[: len(lessons.start)] == lessons.start else lessons.start + ids
+
+    rows = []
+    # Apart, since short prompts would be padded to the length of the chats.
+    for prompts in filter(None, (chats, openings)):
+        encoded = [opened(ids) for ids in old_encoder.encode(prompts)]
+        written = model.write(encoded, _TOKENS, range(lessons.first), temperature=0.9, top_k=50)
+        texts = [
+            prompt + lessons.text(ids).decode(errors="ignore")
+            for prompt, ids in zip(prompts, written, strict=True)
+        ]
+        rows += [opened(lessons.columns[ids].tolist()) for ids in new_encoder.encode(texts) if ids]
+    return [row for row in rows if len(row) > len(lessons.start)]
+
+
+def _chat_prompts(vocabulary: Vocabulary, count: int) -> list[str]:
+    from jinja2 import TemplateError
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    template = vocabulary.conventions.config.get("chat_template")
+    if not isinstance(template, str):
+        return []
+    chats = [[{"role": "user", "content": request}] for request in islice(cycle(_REQUESTS), count)]
+    try:
+        return render_jinja_template(
+            chats, chat_template=template, add_generation_prompt=True, **vocabulary.conventions.roles
+        )[0]
+    except (TemplateError, TypeError, ValueError):
+        # A template that wants more than a user's message is no reason to give up the fit.
+        return []
