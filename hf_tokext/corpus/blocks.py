@@ -71,7 +71,8 @@ class Lines:
             data = data if start else data.removeprefix(codecs.BOM_UTF8)
             if batch := _filter_column(self._parse_with_arrow(data), self.rules):
                 return batch
-            # The reader drops one byte-order mark, so it gets its own. One that starts `data` is text.
+            # The reader strips one byte-order mark. Give it an extra one, so that a U+FEFF at the start of
+            # `data`, which is part of the text, survives.
             rows = read_lines(io.BytesIO(codecs.BOM_UTF8 + data), "utf-8-sig")
             if self.columns:
                 rows = ((number, record_text(record, self.columns)) for number, record in parse_lines(rows))

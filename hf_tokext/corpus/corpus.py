@@ -1,4 +1,4 @@
-"""One stream of documents over any number of sources, with everything that is left out counted."""
+"""`Corpus`: the documents of any number of sources, mixed by weight, with skipped rows counted."""
 
 import math
 import os
@@ -16,7 +16,7 @@ from .rows import Counts, Options, Rules, Unused
 from .sources import Source
 from .text import text_encoding
 
-#: For the commands that encode a document whole, in about 60 times its size of memory.
+#: The limit for commands that encode a document in one call, which takes about 60 times its size in memory.
 MAX_DOCUMENT_BYTES = 10_000_000
 
 _REPORT_BYTES = 1 << 18

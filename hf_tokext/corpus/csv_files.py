@@ -158,7 +158,10 @@ def _records(lines: Iterable[Row], separator: str) -> Iterator[Record]:
 
 
 def _quotes_span_rows(record: list[str], lines: list[Row], width: int) -> bool:
-    """Whether two stray quotes enclose what are whole rows, each as wide as the header and of one shape."""
+    """Whether a record's quotes are stray characters that made one record out of several TSV rows.
+
+    They are if each line is as wide as the header, and the first cells are all numbers or all text.
+    """
     if width == 1 or (len(lines) == 1 and len(record) >= width):
         return False
     rows = [line.split("\t") for _, line in lines if isinstance(line, str) and line.strip()]

@@ -31,7 +31,7 @@ def _cause(error: BaseException, repo: str) -> str:
 
     status = status_of(failed_request(error))
     said = " ".join(str(error).split("Example of usage")[0].split()).rstrip(".")
-    # The message quotes the name, which may hold any word.
+    # Remove the dataset's name from the message first, since it could itself hold a word such as "gated".
     words = said.replace(repo, "").lower().split()
     if "gated" in words or status == 403:
         return f"this dataset is gated. Ask for access on its page, then {LOGIN}."

@@ -10,7 +10,7 @@ from .columns import wrapped_list
 from .rows import BLANK, Counts, Row, Unused
 from .text import joined
 
-#: One JSON value is parsed whole, in several times its size of memory.
+#: The limit for one JSON value, which is parsed whole and takes several times its size in memory.
 MAX_CHARACTERS = 256_000_000
 
 # Not strict, because a raw tab inside a string means only one thing.

@@ -49,7 +49,7 @@ _DAMAGE = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, tarfile.Ta
 
 
 class Part(NamedTuple):
-    """The rows of one file or dataset. `unit` is what their numbers count."""
+    """The rows of one file or dataset. `unit` is the word for a row in messages, such as "line"."""
 
     name: str
     unit: str
@@ -132,7 +132,7 @@ def _formats(names: list[str], options: Options) -> list[str | None]:
     """How to read each of the files that were found together; None leaves one out."""
     formats = [format_of(name) for name in names]
     if options.documents == "file" and None in formats and not {"jsonl", "parquet", "arrow"} & set(formats):
-        # A tree of source code, where package.json is one more file and an image is no fault.
+        # In a tree of source code, package.json is plain text and a binary file is not an error.
         return ["text" if kind == "text" else "any" for kind in formats]
     # LLaMA-Factory's data folder describes its files in dataset_info.json.
     cards = [PurePath(name).name.lower() in ("readme.md", "dataset_info.json") for name in names]

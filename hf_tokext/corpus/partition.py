@@ -122,7 +122,8 @@ class Division:
     def close(self, *, may_be_empty: bool) -> None:
         """Once every block was added: fills in the corpus's counts, as a pass over it does."""
         if self._serial:
-            # Its own pass has counted all but the documents that were too long.
+            # The corpus was read in this process, so it has counted every row except documents that were too
+            # long.
             self.corpus.counts[0].skipped += self._totals[0].skipped
             return
         self.corpus.counts[:] = self._totals
@@ -132,7 +133,7 @@ class Division:
                 raise TokextError(no_text_message(counts))
 
     def texts(self) -> Iterator[str]:
-        """Reads the blocks here, and counts them. A task's share may hold nothing."""
+        """Yields the documents, read and counted in this process. A task's share may be empty."""
         for block in self:
             batch = block.read()
             size = pc.sum(pc.binary_length(batch.texts), min_count=0).as_py()
@@ -183,7 +184,7 @@ class Division:
                 or (kind == "json" and records[1:] in ([], [BLANK]))
             ):
                 return False, ()
-            # Where the first record decides, the next ones, which may be huge, are not parsed.
+            # If the first record has the wanted columns, do not parse further records, which may be huge.
             if not all(records[0].get(name) for name in options.columns or ["text"]):
                 records += _records(stream, PEEK + 1 - len(records))
         return True, choose_columns(str(path), records, options.columns, counts)

@@ -19,7 +19,7 @@ class Options:
 
 
 class Unused(NamedTuple):
-    """Replaces a row that is left out. One with a `fault` stops the run, unless --skip-bad is given."""
+    """Stands in for a row that is left out. One with a `fault` stops the run, except with --skip-bad."""
 
     reason: str
     fault: str | None = None
@@ -38,7 +38,7 @@ Row = tuple[int, str | Unused]
 
 @dataclass(frozen=True)
 class Rules:
-    """Which rows are documents. `too_long` replaces one of over `max_bytes`."""
+    """Decides which rows count as documents. A row of over `max_bytes` is left out as `too_long`."""
 
     skip_bad: bool
     max_bytes: float = float("inf")

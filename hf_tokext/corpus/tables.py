@@ -43,7 +43,10 @@ def batch_rows(batches: Iterable[Any], columns: Sequence[str]) -> Iterator[Row]:
 def _columns(
     place: str, schema: Any, batches: Iterable[Any], wanted: Sequence[str], counts: Counts
 ) -> tuple[str, ...]:
-    """`batches` are read only where the names do not decide, since other columns may hold whole images."""
+    """Chooses the columns to read, from the schema alone if possible.
+
+    Otherwise the first of `batches` is read too. That can be costly, since a column may hold whole images.
+    """
     kinds = {field.name: str(field.type) for field in schema}
     # A column of strings counts as one even where its first rows are null.
     sample = [

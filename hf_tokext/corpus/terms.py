@@ -31,7 +31,7 @@ _LONG_LINE = 300
 
 
 class _Entry(NamedTuple):
-    """A line, and how sure it is that what follows `term` on it is a count or a tag."""
+    """A parsed line. `tail` is how certain it is that the text after `term` is a count or a tag."""
 
     number: int
     line: str
@@ -108,7 +108,10 @@ def _body(numbered: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
 
 
 def _check_columns(place: str, lines: list[tuple[int, str]]) -> None:
-    """A few spoilt counts, as real lists have, lose no term. A mostly wrong column is an error."""
+    """Raises if most lines have neither a count nor a tag in their second column.
+
+    A few malformed counts are tolerated, because real lists have them.
+    """
     seconds = [(number, line, _fields(line)[1]) for number, line in lines]
     odd = [row for row in seconds if not _NUMBER.match(row[2]) and not _TAG.fullmatch(row[2])]
     # A spreadsheet quotes a cell that holds a tab or a line break, which cuts the term in two here.

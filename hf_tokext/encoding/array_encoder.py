@@ -173,7 +173,7 @@ class _SpecialTokens:
         return add_affixes(rows, self._before, self._after)
 
     def _closing(self, ids: Any) -> list[int]:
-        """The early ChatGLM-6B adds its [gMASK] only to a text that holds no mask."""
+        """The ids that follow a text. The early ChatGLM-6B adds [gMASK] only if the text has no mask."""
         if not np.isin(ids, self._masks).any():
             return self._after
         return self._after[1:] if ids[-1] in self._masks else [self._end, *self._after[1:]]

@@ -77,7 +77,7 @@ def _makers(exact: Encoder) -> dict[str, Maker]:
     table = {"sentencepiece": _for_sentencepiece, "tiktoken": _for_tiktoken, "tokenizers": _for_tokenizers}
     # Any other kind of model, such as a word tokenizer, runs on the exact class alone.
     find = table.get(exact.vocabulary.model.engine)
-    # So does a vocabulary whose exact class adds a step to the native engine, or takes its dummy prefix away.
+    # The exact class also runs alone if it adds a step to the native engine, or removes the dummy prefix.
     scheme = exact.vocabulary.conventions.behaviour.get("prefix_scheme")
     if not getattr(exact.engine, "is_native", True) or scheme == "never":
         find = None
@@ -190,7 +190,7 @@ def _model_only(vocabulary: Vocabulary) -> Vocabulary:
 
 
 def _converted(load: Callable[[str], Engine], vocabulary: Vocabulary, native: Engine) -> Engine:
-    """An engine that reads the tokenizer.json. Texts on which it could differ from `native` go there."""
+    """An engine that reads the tokenizer.json, and falls back on `native` for texts it could get wrong."""
     engine = load(tokenizer_json(_model_only(vocabulary)))
     if vocabulary.byte_level:
         return with_fallback(NewCharacters(engine, native), native, engine)

@@ -8,7 +8,7 @@ from .id_files import Part, Written, write_bin, write_idx, write_packed
 from .pool import map_in_order
 from .shards import Shard
 
-#: The name that a file will have, where it is now, and what it holds.
+#: A file's final name, its current path, and its entry in the manifest.
 Staged = tuple[str, Path, Written]
 
 

@@ -34,7 +34,8 @@ class Cutter:
     def __init__(self, exact: Encoder) -> None:
         self._exact = exact
         self._byte_level = exact.vocabulary.byte_level
-        # A long phrase ends a fixed number of words from its start, so only short ones can be cut.
+        # A phrase pattern ends a long phrase a fixed number of words from its start, so a cut inside one
+        # would move that end. Only short phrases can be cut.
         self._has_phrases = has_phrases(exact.vocabulary)
 
     def parts(self, data: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:

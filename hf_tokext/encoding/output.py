@@ -92,7 +92,8 @@ class Output:
             write_file(replaces, old)
         elif manifest and not (is_replacing and not _difference(self._read(self.stage / _JOB_FILE), job)):
             self.refuse_other(manifest, job, "a finished output")
-            # Staged files are leftovers of a run killed after publishing, unless --overwrite began them.
+            # Any staged files were left by a run that was killed after publishing, and can be deleted. The
+            # exception is the unfinished work of a run with --overwrite, which must be kept.
             self._published = not is_replacing
             return manifest
         elif any(self.stage.glob(TASKS)):
@@ -181,7 +182,7 @@ def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
         return "of another corpus"
     for group in ("settings", "reading"):
         for name, value in new[group].items():
-            # What a run had finished before a broken record stopped it is no different with --skip-bad.
+            # A run may resume with --skip-bad added: the shards that it finished held no broken record.
             if old[group].get(name) != value and (name, value) != ("skip_bad", True):
                 return f"with {name}={old[group].get(name)}, not {value}"
     return None

@@ -28,6 +28,6 @@ def write_file(path: Path, content: bytes, scratch: Path | None = None) -> None:
 
 
 def sync(path: Path) -> None:
-    """Without this, a power cut can keep a rename and lose the content."""
+    """Flushes the file to disk. Otherwise a power cut could keep a later rename and lose the content."""
     with path.open("r+b") as file:
         os.fsync(file.fileno())

@@ -35,7 +35,10 @@ def is_transient(error: BaseException) -> bool:
 
 
 def failed_request(error: BaseException) -> BaseException:
-    """The libraries wrap a failed upload in a RuntimeError, and a failed download in a missing file."""
+    """The HTTP or network error among the causes of `error`, or else `error` itself.
+
+    The libraries wrap a failed upload in a RuntimeError, and report a failed download as a missing file.
+    """
     inner: BaseException | None = error
     while inner is not None and not (status_of(inner) or is_network_fault(inner)):
         inner = inner.__cause__ or inner.__context__
@@ -54,7 +57,7 @@ def retried(call: Callable[[], T], when: Callable[[Exception], bool] = is_transi
 
 
 def explain(error: BaseException, repo: str, *, writing: bool = True) -> str | None:
-    """None for an error that did not come from talking to the Hub."""
+    """The cause and the cure of an error from the Hub, or None for any other error."""
     from huggingface_hub import constants
     from huggingface_hub.errors import OfflineModeIsEnabled
 

@@ -227,7 +227,7 @@ class FolderOutput(_Output):
         return list(dict.fromkeys(top if top in whole else name for name, top in tops.items()))
 
     def _can_swap(self, old: list[str]) -> bool:
-        """A whole folder can be renamed only if it holds nothing else, and nobody stands in it."""
+        """Whether one rename can replace the folder: it has only old files, and is not the working folder."""
         return not self.path.exists() or (set(os.listdir(self.path)) <= set(old) and self.path != Path.cwd())
 
 

@@ -119,7 +119,7 @@ class Transaction:
                 _undo(moves)
             elif record["job"] == self._job:
                 self.is_rerun = self._restore(record["results"], record["originals"])
-            # The paths of the moves are about to be used again.
+            # Clear the recorded moves, since this run reuses their paths and a later one must not undo them.
             self._journal.write(record | {"moves": []} if self.is_rerun else {})
         shutil.rmtree(self.work, ignore_errors=True)
         self.work.mkdir()
@@ -156,10 +156,11 @@ class Transaction:
         inputs: Iterable[str],
         state: bytes | None,
     ) -> None:
-        """Makes the moves and then saves `state`, or else leaves everything as it was.
+        """Performs the renames in `moves` and then saves `state`. A failure leaves everything as it was.
 
-        `results` gives, by their place in the target, the staged files by which a rerun recognises this
-        result; None stands for a file that is removed. `inputs` are the places that a rerun must get back.
+        The journal records two things for a rerun after a kill, both by path within the target. `results` has
+        the staged files, whose hashes show that this result is still in place; None marks a removed file.
+        `inputs` are the files that the command read and now replaces, whose old contents the rerun restores.
         """
         digests = {key: _digest(path and path.read_bytes()) for key, path in results.items()}
         steps, keys = list(moves), list(inputs)
