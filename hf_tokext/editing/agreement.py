@@ -27,7 +27,10 @@ class Agreement:
 
 
 def agreement_of_ids(documents: Sequence[Counts], removed: Sequence[int], size: int) -> Agreement:
-    """From the base's ids alone. Removing pieces makes no new cut win, so one that lost none is unchanged."""
+    """Computes the agreement from the base's ids, without encoding the documents again.
+
+    Removing pieces never makes another segmentation win, so a document that uses none of them is unchanged.
+    """
     gone = np.zeros(size, bool)
     gone[list(removed)] = True
     lost, tokens = [int(gone[ids].sum()) for ids in documents], sum(map(len, documents))

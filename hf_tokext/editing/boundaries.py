@@ -44,9 +44,10 @@ _SCRIPT_STEP = re.compile(r"\[(?:[^\x00-\x7f]-?)+\]\+")
 
 @dataclass(frozen=True)
 class Widening:
-    """The base with its new pattern, and `notes` for the user.
+    """The result of `--boundaries`: `vocabulary` is `base` with its new split pattern, if it needs one.
 
-    `within_words` is set where no pattern keeps pieces within words, so that the rules must.
+    `within_words` is set if no split pattern keeps pieces inside words, so that `Rules` has to enforce that.
+    `notes` are for the user.
     """
 
     base: Vocabulary
@@ -122,9 +123,10 @@ def _words(base: Vocabulary, pattern: str) -> Vocabulary:
 
 
 def _phrase_pattern(word: str, joins: str) -> str:
-    """A word of the base, and more of them while a join follows. So it only ever removes boundaries.
+    """A pattern that matches a `word`, and further words for as long as `joins` matches between them.
 
-    A word that ends in a digit is never joined. The limit keeps tiktoken's backtracking stack small.
+    So it removes boundaries of the base, and never adds one. A word that ends in a digit is never appended.
+    The limit of 999 words keeps tiktoken's backtracking stack small.
     """
     return rf"(?>{word})(?:(?:{joins})(?>{word})(?<!\p{{N}})){{0,999}}"
 

@@ -67,7 +67,7 @@ class Characters:
         return first not in ids or any(self._prefix + character not in ids for character in text[1:])
 
     def irreplaceable(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Those of a text's ids that single characters could not stand in for."""
+        """The ids in a text that must stay, because their pieces cannot be spelled with single characters."""
         lacking = self._lacks_characters[ids]
         if self._is_wordpiece and lacking.any():
             # WordPiece never backtracks, so such a word is safe only while it is cut as before.
@@ -76,7 +76,7 @@ class Characters:
         return ids[lacking]
 
     def never_produced(self) -> list[int]:
-        """Continuations such as "##河", where the tokenizer makes a word of each such character."""
+        """The ids of pieces such as "##河" that never occur, because the character is always a word."""
         candidates = np.flatnonzero(self.single & self.continues).tolist()
         if not candidates:
             return []

@@ -44,7 +44,7 @@ class Sample(Sampler):
 
 
 def read_held_out(corpus: CorpusLike | None) -> list[list[str]] | None:
-    """Called before the long work, so that a fault in the corpus shows early."""
+    """Reads the held-out corpus into memory. Call it before the long work, so that an error shows early."""
     return None if corpus is None else list(as_corpus(corpus).batches(max_bytes=MAX_DOCUMENT_BYTES))
 
 

@@ -10,8 +10,8 @@ from ..errors import TokextError
 from ..vocabulary import PARKED, Pair, Piece, Vocabulary
 from .wordpiece import continuing_prefix, from_marked, marked_ids
 
-#: How much likelier than its best cut a new Unigram piece is, as a logarithm: at least MARGIN, plus its own
-#: share of SPREAD. With one margin for all, new pieces AB and BC would tie in ABC.
+#: A new Unigram piece's log probability exceeds that of its best segmentation by MARGIN, plus a share of
+#: SPREAD that differs for each piece. With one margin for all, new pieces AB and BC would tie in ABC.
 MARGIN, SPREAD = 2.0, 2.0
 #: The margin of a term that the user listed, which must also beat cuts that run into its neighbours.
 TERM_MARGIN = 8.0
@@ -68,12 +68,12 @@ class BpeEditor(_Editor):
             scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
 
     def cut(self, text: Sequence[str]) -> list[str]:
-        """The parts of a text, or of an earlier cut, after every merge that ranks before the next new one."""
+        """Splits a text, or continues an earlier split, with the merges that rank before a new one."""
         *_, last = self._states(text, PARKED)
         return last
 
     def parts(self, piece: str) -> list[str]:
-        """What the piece's text becomes without it. If that is two pieces, it is always made of them."""
+        """The tokens that the piece's text splits into without it. If there are two, they are its merge."""
         *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
         return last
 
@@ -113,7 +113,10 @@ class BpeEditor(_Editor):
 
 
 class UnigramEditor(_Editor):
-    """A new piece scores a little over its best cut, so it replaces that cut and displaces few old pieces."""
+    """Adds Unigram pieces.
+
+    A new piece scores a little above its best segmentation, so it replaces that and displaces little else.
+    """
 
     def __init__(self, base: Vocabulary) -> None:
         super().__init__(base, base.ordinary_scores())

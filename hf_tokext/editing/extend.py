@@ -139,7 +139,7 @@ def extend(
 def _checked(
     corpus: object, output: str | os.PathLike[str] | None, add: int | None, words: object, segmenter: object
 ) -> str | os.PathLike[str]:
-    """The output, if the arguments fit together."""
+    """Raises if the arguments of `extend` do not fit together. Returns `output`, which is then not None."""
     if output is None:
         raise TokextError("No output: name the folder to write.")
     if corpus is None and words is None:

@@ -15,7 +15,7 @@ from .usage import Counts, Usage
 
 Floats = NDArray[np.float64]
 _LONGEST_NGRAM = 4
-#: A piece that this many passages hold is trusted to recur as often.
+#: From this many passages on, a piece's observed count is used as its forecast, with no regression.
 _TRUSTED = 4
 #: The fewest pieces of each outcome that a regression is fitted to.
 _FEWEST = 50
@@ -61,13 +61,18 @@ class Forecast:
                 odds = _odds(features, next_up, these | next_up)
                 expected[these] = (count + 1) * np.minimum(odds[these], 1)
             elif count == 0:
-                # Too few for a rate, but enough to put the unused pieces in order.
+                # There are too few pieces to estimate a rate, but the regression can still rank the unused
+                # ones.
                 odds = _odds(features, ~these, np.ones_like(these))
                 expected[these] = (0.5 * odds / (1 + odds))[these]
         return expected * (np.maximum(tokens, 1) / np.maximum(passages, 1)) ** _REPEAT_POWER
 
     def _features(self, used: NDArray[np.bool_]) -> Floats:
-        """Adds how much more the other pieces with each n-gram are used than their rank suggests."""
+        """The regression's features, with a row for each piece.
+
+        Besides rank and shape, they say how much more often the other pieces that share its character n-grams
+        are used than their rank predicts.
+        """
         odds = _odds(self._prior, used, np.ones_like(used))
         chance, size = odds / (1 + odds), len(used)
         columns = [self._prior, self._shape]

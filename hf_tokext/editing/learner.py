@@ -85,12 +85,12 @@ def learn(
 
 
 def character_saving(character: str) -> float:
-    """What a piece saves over byte fallback. One byte saves nothing by itself, but lets merges follow."""
+    """The tokens saved by giving the character a piece. ASCII saves none, but counts as it enables merges."""
     return max(len(character.encode()) - 1, 0.5)
 
 
 def _renumbered(counts: SymbolCounts) -> tuple[Ints, Ints]:
-    """The symbols that occur, and the corpus with those numbered from 1, after a GAP."""
+    """The symbols that occur, and the corpus with those renumbered from 1 and a GAP at its start."""
     # BREAK and END are negative, so they index two spare entries at the end.
     occurs = np.zeros(counts.symbols.max(initial=0) + 3, bool)
     occurs[counts.symbols] = True
@@ -100,7 +100,10 @@ def _renumbered(counts: SymbolCounts) -> tuple[Ints, Ints]:
 
 
 class _Scores:
-    """An upper bound on each pair's score. Scores only fall, so it is rescored at the threshold."""
+    """Holds an upper bound on each pair's score.
+
+    Scores only fall as merging goes on, so a pair is scored again only when its bound reaches the threshold.
+    """
 
     def __init__(self, pairs: Pairs, savings: np.ndarray) -> None:
         self._pairs = pairs

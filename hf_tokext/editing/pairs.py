@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger]
 
-#: The symbol between words. As the right side of a pair it stands for nothing: the left is merged alone.
+#: The symbol between words. The pair (x, GAP) stands for making a piece of the symbol x alone.
 GAP = 0
 _ERASED = -1
 # The first pairs are indexed in this many passes, since sorting takes several times the corpus's memory.
@@ -40,7 +40,7 @@ def _ranges(starts: Ints, sizes: Ints) -> Ints:
 
 
 def _put(array: Ints, start: int, values: Ints) -> None:
-    """Write past the end of an array that nothing else views."""
+    """Writes `values` at `start`, and grows `array` in place if needed. No view of `array` may exist."""
     end = start + len(values)
     if end > len(array):
         array.resize(end + end // 4, refcheck=False)
@@ -124,7 +124,7 @@ class Pairs:
         return places.where((index - np.maximum.accumulate(np.where(chained, 0, index))) % 2 == 0)
 
     def outranked(self, places: Places, ranks: Ints) -> Ints:
-        """The ranks of the pairs that share a symbol, at some place, with a pair of a lower rank."""
+        """The ranks of the pairs that overlap a better (lower-ranked) pair somewhere in the corpus."""
         rank = ranks[places.pair]
         self._owner[places.left] = rank + 1
         rival = self._owner[places.right] - 1
@@ -148,7 +148,7 @@ class Pairs:
         cells[at] = cells[end - 1] = new
 
         before, after, joins = cells[at - 1], cells[end], self._joins.view(bool)
-        # Two new neighbours form one pair, which the first of them indexes.
+        # Where two new symbols are adjacent, index their pair only once, from the left one.
         back, ahead = np.flatnonzero(joins[before] & (before < first)), np.flatnonzero(joins[after])
         self._index(
             np.concatenate([at[back] - self._width[before[back]], at[ahead]]),

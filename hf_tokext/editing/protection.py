@@ -38,7 +38,7 @@ class ProtectedText(NamedTuple):
         return cls("ascii" in modes, corpora)
 
     def setting(self) -> Any:
-        """For the folder's record, once the corpora have been read."""
+        """The value of `protect` for hf_tokext.json. It is complete only after the corpora are read."""
         parts = [*(["ascii"] if self.ascii else []), *(corpus.summary() for corpus in self.corpora)]
         return parts if len(parts) > 1 else next(iter(parts), "none")
 
@@ -60,7 +60,7 @@ def _is_several(protect: object) -> bool:
 def unchanged_by_pattern(
     old: Vocabulary, new: Vocabulary, batches: Iterable[list[str]]
 ) -> Iterator[list[str]]:
-    """The same batches. Fails at a document to which the new split pattern alone gives other ids."""
+    """Yields `batches`, and raises at a document whose ids the new split pattern alone changes."""
     before, after = Encoder(old), Encoder(new)
     for batch in batches:
         for text, old_ids, new_ids in zip(batch, before.encode(batch), after.encode(batch), strict=True):
@@ -84,7 +84,11 @@ def protection(base: Vocabulary, batches: Iterable[list[str]], controls: list[st
 
 
 def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
-    """The first new merge in a text joins two of the base's tokens. Without it, no other can follow."""
+    """Returns a test of whether a new BPE piece could form in the protected text.
+
+    The first new merge in a text always joins two of the base's tokens, or makes a piece of a character that
+    the base lacks. Forbidding those pieces is enough, since no later merge can happen without one.
+    """
     spell = symbols.spell
     forbidden: set[str] = set()
     for part in encoded:
@@ -95,10 +99,13 @@ def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
 
 
 def _substrings(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
-    """A Unigram or WordPiece piece competes wherever its text stands, whatever the cut was."""
+    """Returns a test of whether a piece's text occurs anywhere in the protected text.
+
+    A Unigram or WordPiece piece can be chosen wherever its text occurs, whatever the old token boundaries.
+    """
     text = "".join("".join(symbols.spell(s) if s >= 0 else "\0" for s in part.tolist()) for part in encoded)
     codes = np.frombuffer(text.encode("utf-32-le"), "<i4")
-    # Places by their first two characters, since searching the whole text for each piece takes too long.
+    # Index positions by their first two characters, since a full search for each piece would be too slow.
     starts = codes[:-1].astype(np.int64) << 32 | codes[1:]
     order = np.argsort(starts)
     starts.sort()

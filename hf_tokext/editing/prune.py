@@ -42,7 +42,8 @@ class Pruning:
     used: int
     old_to_new: tuple[int | None, ...]
     comparison: Comparison
-    #: On `eval_corpus`, or else on a tenth of the corpus, for the choice that the rest of it gives.
+    #: Measured on `eval_corpus`. Without one, a tenth of the corpus is held out, and measured against a
+    #: pruning that is chosen from the rest.
     agreement: Agreement = field(default_factory=Agreement)
     notes: tuple[str, ...] = ()
 
@@ -126,7 +127,7 @@ def prune(
 
 
 def _goal(to: int | None, unused: bool, remove: int | None) -> dict[str, int]:
-    """The one that was given, as the provenance records it."""
+    """Checks that exactly one of the three options was given, and returns it by name for the provenance."""
     given = {"to": to, "unused": unused or None, "remove": remove}
     goal = {name: value for name, value in given.items() if value is not None}
     if len(goal) != 1:
@@ -140,7 +141,10 @@ def _goal(to: int | None, unused: bool, remove: int | None) -> dict[str, int]:
 def _chooser(
     old: Vocabulary, characters: Characters, selection: Selection, to: int | None, remove: int | None
 ) -> Callable[[Usage], list[int]]:
-    """What gives the ids to remove, least needed first. A goal that no corpus could meet is refused now."""
+    """Returns a function from the corpus's usage to the ids to remove, the least needed first.
+
+    A goal that no corpus could meet is refused here, before the corpus is read.
+    """
     is_wordpiece = old.model.algorithm == "wordpiece"
     if not is_wordpiece:
         open_editor(old, "prune")
@@ -230,7 +234,7 @@ def least_needed(model: Editor, uses: Counter[str], count: int, among: Iterable[
 
 
 def without(vocabulary: Vocabulary, removed: set[str]) -> Vocabulary:
-    """The other pieces keep their order."""
+    """The vocabulary without the `removed` pieces and their merges. The others keep their order."""
     kept = (index for index, piece in enumerate(vocabulary.entries) if piece.text not in removed)
     new_ids = {old: new for new, old in enumerate(kept)}
     merges = (pair for pair in vocabulary.model.merges if removed.isdisjoint((*pair, "".join(pair))))

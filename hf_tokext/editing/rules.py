@@ -21,7 +21,7 @@ MAX_LENGTH = 32
 
 _DIGIT = re.compile(r"\d")
 _PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
-# A space after anything else, or punctuation beside a letter.
+# A piece crosses words if it has a space after a non-space, or punctuation beside a letter.
 _CROSSES_WORDS = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
 # The same with combining marks and line breaks, for wider boundaries.
 _LEAVES_WORD = regex.compile(r"\S\s|[^\S ]\S|\p{P}[\p{L}\p{M}]|[\p{L}\p{M}]\p{P}")
@@ -42,7 +42,10 @@ class Refusal(str, Enum):
 
 
 class Rules:
-    """Judges pieces in the vocabulary's spelling. A `widening` is that of `base`."""
+    """Decides whether a piece, as the vocabulary spells it, may be added to `base`.
+
+    `widening` is the result of `widen` on that base.
+    """
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class Rules:
         self._crosses = _LEAVES_WORD if base.byte_level and widening.boundaries != "base" else _CROSSES_WORDS
         self._punctuation = punctuation
         self._digits = join_digits or not _keeps_digits_apart(base)
-        # tokenizers would decode the first as a byte, and SentencePiece refuses the second.
+        # tokenizers would decode a piece such as <0x41> as a byte, and SentencePiece refuses a NUL.
         reserved = [] if base.byte_level else ["<0x[0-9a-fA-F]{2}>", "\0"]
         self._reserved = re.compile("|".join([*reserved, *map(re.escape, reserved_texts(base))]) or "(?!)")
         # The Metaspace decoder deletes every space in a text's first token.
@@ -119,7 +122,7 @@ class Rules:
 
 
 def reserved_texts(vocabulary: Vocabulary) -> list[str]:
-    """What is cut out of a text before the model sees it, or stands for no text."""
+    """The texts of the unknown, control, user-defined and added tokens, the longest first."""
     kinds = (PieceType.UNKNOWN, PieceType.CONTROL, PieceType.USER_DEFINED)
     texts = {piece.text for piece in vocabulary.entries if piece.type in kinds}
     return sorted(texts | {token.text for token in vocabulary.added}, key=lambda text: (-len(text), text))
@@ -128,7 +131,7 @@ def reserved_texts(vocabulary: Vocabulary) -> list[str]:
 def _keeps_digits_apart(base: Vocabulary) -> bool:
     if base.model.splits_digits is not None:
         return base.model.splits_digits
-    # A byte-level base says so with its pre-tokenizer, across whose cuts nothing is learned.
+    # A byte-level base needs no such rule: its pre-tokenizer splits digits, and no piece crosses a split.
     texts = {piece.text for piece in base.pieces if piece.type == PieceType.NORMAL} - set(
         reserved_texts(base)
     )

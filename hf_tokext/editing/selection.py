@@ -13,7 +13,7 @@ from .forecast import Floats, Forecast
 from .usage import Usage
 
 Mask = NDArray[np.bool_]
-#: An unknown token harms a text about as much as this many pieces that are cut anew.
+#: An unknown token harms a text about as much as this many pieces that are split into smaller ones.
 _UNKNOWN_COST = 8
 
 
@@ -39,7 +39,7 @@ class Selection:
         return [(ids[text], [ids[part] for part in editor.parts(text) if part in ids]) for text in merged]
 
     def _handed_down(self, values: Floats | Mask) -> Floats:
-        """A piece that others are merged from is worth as much as any of them."""
+        """Raises each piece's value to the highest value of any piece that is merged from it."""
         worth = values.astype(float).tolist()
         for piece, parts in self._made_of:
             for part in parts:
@@ -47,7 +47,7 @@ class Selection:
         return np.array(worth)
 
     def _tiers(self, usage: Usage) -> tuple[Mask, Mask, Mask]:
-        """What must stay, what the corpus needs, and the characters of its scripts."""
+        """Three masks over the ids: what must stay, what the corpus needs, and its scripts' characters."""
         characters = self._characters
         occurring, of_scripts = characters.in_use(usage.tokens)
         used = usage.tokens.any(0)
@@ -65,7 +65,7 @@ class Selection:
         return int(self._tiers(usage)[0].sum())
 
     def beyond(self, usage: Usage, size: int) -> list[int]:
-        """The ids that go so that `size` remain, the least needed first."""
+        """The ids to remove so that `size` tokens remain, the least needed first."""
         fixed, needed, of_scripts = self._tiers(usage)
         worth = self._forecast.rates(usage)
         worth[self._dead & ~needed] = 0

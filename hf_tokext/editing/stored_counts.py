@@ -82,7 +82,10 @@ def counts_output(folder: Path, task: int, tasks: int, corpus: Corpus) -> FileOu
 def write_counts(
     base: Vocabulary, texts: Iterable[str], corpus: Corpus, output: FileOutput, tasks: int, limit: int
 ) -> int:
-    """`corpus` tells what was read, once `texts` are used up. Returns how many symbols were kept."""
+    """Counts one task's `texts` into `output`, and returns how many symbols were kept.
+
+    `corpus` is only asked what was read, after `texts` are exhausted.
+    """
     symbols, sample = open_symbols(base, one_thread=True), Sample()
     total = BoundedSum(min(_SLACK * limit // tasks, limit))
     for batch in blocks(sample.watch(texts)):

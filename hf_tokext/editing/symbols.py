@@ -58,7 +58,7 @@ class Symbols:
         return symbols[symbols != rest]
 
     def tokens(self, texts: list[str]) -> list[list[list[str]]]:
-        """Each text, normalised and cut wherever no piece can cross, each word as its spelled symbols."""
+        """Each text as a list of words, and each word as its symbols' texts. No piece crosses a word."""
         found: list[list[list[str]]] = []
         words: list[list[str]] = []
         word: list[str] = []

@@ -29,10 +29,12 @@ Form = list[str]
 def add_terms(
     model: Editor, rules: Rules, terms: list[str], *, alone: bool = False
 ) -> tuple[dict[str, str], list[int]]:
-    """Returns the reason for each term that was not added, and where in `model.new` the mere steps are.
+    """Adds the terms, with the intermediate pieces that BPE needs to reach them.
 
-    Beside a corpus, the steps toward a term are those that most terms share, which leaves room for other
-    pieces. For terms `alone` they are the longest, which other text is least likely to hold.
+    Returns the reason for each refused term, and the indexes of the intermediate pieces in `model.new`.
+
+    With a corpus, it prefers intermediate pieces that many terms share, which leaves room for other pieces.
+    For terms `alone` it prefers the longest, which other text is least likely to contain.
     """
     _check(terms, reserved_texts(model.base))
     forms = dict(zip(terms, _forms(open_symbols(model.base), terms, alone), strict=True))
@@ -88,7 +90,7 @@ def _is_unspaced(term: str) -> bool:
 
 
 def _forms(symbols: Symbols, terms: list[str], alone: bool) -> Iterator[list[Form]]:
-    """Each term as the model sees it inside a sentence and on its own; nothing, if it is several words."""
+    """For each term, its base tokens inside a sentence and on its own. Empty for a term of several words."""
     for start in range(0, len(terms), _BATCH):
         batch = terms[start : start + _BATCH]
         both = zip(batch, symbols.tokens(batch), symbols.tokens([f" {term}" for term in batch]), strict=True)

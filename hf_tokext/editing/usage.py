@@ -21,7 +21,8 @@ _MOST_GROUPS = 16
 #: A longer document is encoded in parts of so many characters, which overlap so that each word is whole.
 _PART, _OVERLAP = 1 << 20, 1000
 _BATCH = 400_000
-#: A corpus counts by its tokens, but at least this much of the largest, so that a small language is kept.
+#: A corpus's weight is its token count relative to the largest corpus's, but no less than this, so that a
+#: language with little text keeps its pieces.
 _LEAST_WEIGHT = 0.5
 #: A passage is a document, or this many tokens of a longer one.
 _PASSAGE = 4096
@@ -40,11 +41,11 @@ class Usage:
     irreplaceable: NDArray[np.bool_]
     #: How much each corpus counts.
     weights: NDArray[np.float64]
-    #: The row, the ids and the number of copies of some documents, which the counts include.
+    #: The held-out documents, each as (corpus row, ids, copies). The counts above include them.
     sample: list[tuple[int, Counts, int]]
 
     def add(self, row: int, ids: Counts, copies: int) -> None:
-        """Negative `copies` take a document out again. Copies are no further passages."""
+        """Counts a document, or subtracts it if `copies` is negative. Copies do not add to `passages`."""
         for start in range(0, len(ids), _PASSAGE):
             found, counts = np.unique(ids[start : start + _PASSAGE], return_counts=True)
             self.tokens[row, found] += copies * counts
@@ -86,7 +87,7 @@ def count_usage(
 
 
 def _batches(corpus: Corpus, progress: Progress) -> Iterator[list[tuple[int, str, int]]]:
-    """Each text with the row of its corpus, and how often it comes in a row, as weights make it do."""
+    """Yields batches of (corpus row, text, copies). Consecutive repeats, as from weights, become copies."""
 
     def with_rows() -> Iterator[tuple[int, str]]:
         source = 0

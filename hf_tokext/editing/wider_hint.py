@@ -13,7 +13,7 @@ from .learner import PieceClass, learn
 from .rules import Rules
 from .symbols import Symbols
 
-#: A wider setting is named if it leaves this much fewer tokens than the best narrower one.
+#: A wider setting is suggested if it needs this share fewer tokens than the best narrower one.
 CLEAR_GAIN = 0.05
 _FEWEST_CHARACTERS = 20_000
 _MOST_PIECES = 2_000

@@ -10,7 +10,10 @@ from .symbols import BREAK, END, Symbols
 
 
 def with_word_breaks(symbols: Ints, base: Symbols, segmenter: Segmenter) -> Ints:
-    """What is segmented is the text that the tokens spell, so places agree whatever the base normalises."""
+    """Inserts a BREAK into `symbols` wherever the segmenter ends a word.
+
+    It segments the text that the tokens spell, not the original, so that offsets agree after normalisation.
+    """
     distinct, which = np.unique(symbols, return_inverse=True)
     spellings = [b"" if symbol < 0 else base.raw(symbol) for symbol in distinct.tolist()]
     ends = np.cumsum(np.array(list(map(len, spellings)))[which])

@@ -142,13 +142,13 @@ class DynamicVocabulary:
             )
         widening = widen(self._base, self._state.boundaries, keep_ascii=self._state.splits_ascii_as_base)
         self._base = widening.vocabulary
-        #: What the first run has to say about the boundaries.
+        #: Notes about the boundaries, which only a state's first run shows.
         self._notes = () if stored else widening.notes
         if widening.changed and not stored:
             self._state.current = fingerprint(self._base)
         self._meter = Meter(self._state.grown(self._base))
         if is_ahead:
-            # A model may have been given the ids of that folder, so the state catches up with it.
+            # The folder is one update ahead of the state. A model may use its ids already, so adopt them.
             self._accept(Meter(given), saving=0.0)
         if max_size < len(self):
             raise TokextError(
@@ -163,7 +163,7 @@ class DynamicVocabulary:
         self._lock = threading.RLock()
 
     def _was_cut_short(self, base: Source) -> bool:
-        """Whether a run went on from our state, wrote this folder, and was killed before it saved."""
+        """Whether `base` was written from this very state, by a run that did not then save the state."""
         record = read_provenance(locate(base)) or {}
         written_from = record.get("settings", {}).get("state")
         return record.get("command") == "grow" and written_from is not None and written_from == self._checksum

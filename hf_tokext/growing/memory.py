@@ -13,7 +13,7 @@ _OVERHEAD = 16
 
 
 class Passage(NamedTuple):
-    """`start` counts what came before it. The passage of the lowest `priority` is the next to go."""
+    """`start` is the passage's offset in the stream. The lowest `priority` is dropped first."""
 
     priority: float
     start: int
@@ -22,7 +22,7 @@ class Passage(NamedTuple):
 
 @dataclass
 class Memory:
-    """What it holds depends only on the passages and their order, not on how they came in batches."""
+    """A bounded sample of passages. It depends on their order, but not on how they were batched."""
 
     heap: list[Passage] = field(default_factory=list)
     seen: int = 0
@@ -31,7 +31,8 @@ class Memory:
         self._held = sum(len(passage.text) + _OVERHEAD for passage in self.heap)
 
     def add(self, text: str) -> None:
-        # With Gumbel noise, a passage's weight falls by the factor e over every two CAPACITY that follow.
+        # Gumbel noise makes the highest priorities a weighted random sample. A passage's weight falls by a
+        # factor of e for every 2 * CAPACITY characters that follow it.
         noise = -math.log(random.Random(self.seen).expovariate(1) or 1)
         heapq.heappush(self.heap, Passage(self.seen / (2 * CAPACITY) + noise, self.seen, text))
         self.seen += len(text) + _OVERHEAD

@@ -48,7 +48,7 @@ class State:
     pieces: list[Piece] = field(default_factory=list)
     merges: list[tuple[str, str]] = field(default_factory=list)
     total: Usage = field(default_factory=Usage)
-    #: The text since the last update, which came when `memory.seen` was `updated_at`.
+    #: The usage since the last update. `updated_at` is the value of `memory.seen` at that update.
     recent: Usage = field(default_factory=Usage)
     updated_at: int = 0
     #: Tokens per character on the text that the last update was fitted to.
@@ -68,7 +68,7 @@ class State:
         self.merges = [pair for pair in grown.model.merges if "".join(pair) in ours]
 
     def without_additions(self, grown: Vocabulary) -> Vocabulary:
-        """The first base as `with_pieces` sees it, from any vocabulary that was grown from it."""
+        """Recovers the original base from a grown vocabulary, by dropping the added pieces and merges."""
         ours = {piece.text for piece in grown.pieces[self.base_size :]}
         model = grown.model.with_merges(pair for pair in grown.model.merges if "".join(pair) not in ours)
         return replace(grown, pieces=grown.pieces[: self.base_size], model=model)

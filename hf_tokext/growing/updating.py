@@ -18,7 +18,8 @@ from ..vocabulary import Vocabulary
 
 #: One update takes at most this share of the room that is left, since nobody knows how many will follow.
 SHARE_OF_FREE = 1 / 4
-#: An update may always add this share of all the room, so that it does fill up. It evicts no more.
+#: An update may always add this share of the ids between the base's size and the limit, so that the
+#: vocabulary does fill up. It is also the most that one update evicts.
 SHARE_OF_ALL = 1 / 20
 #: A new piece must be this many times as useful as the one it evicts, whose trained embedding is lost.
 EVICTION_FACTOR = 2
@@ -36,7 +37,7 @@ class Policy:
 def updated(
     old: Vocabulary, base_size: int, texts: list[str], policy: Policy, progress: Progress
 ) -> Vocabulary:
-    """`old` itself, where there is no room or nothing has enough evidence."""
+    """The vocabulary after one update, or `old` itself if it has no room or no pair is frequent enough."""
     free = policy.max_size - len(old)
     least = ceil((policy.max_size - base_size) * SHARE_OF_ALL)
     quota = max(ceil(free * SHARE_OF_FREE), least if policy.evict else min(least, free))
@@ -48,7 +49,7 @@ def updated(
     if not model.new:
         return old
     new = model.vocabulary()
-    # As a model file stores them, so that a vocabulary that was never saved is the same as one that was.
+    # Round scores to float32 as a model file does, so that saving and reloading changes nothing.
     fresh = (piece._replace(score=float(np.float32(piece.score))) for piece in new.pieces[len(old) :])
     new = replace(new, pieces=(*old.entries, *fresh))
     return (
