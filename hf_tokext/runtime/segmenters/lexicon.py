@@ -69,7 +69,8 @@ class Lexicon:
 
     def impose(self, text: Text) -> None:
         """Forces cuts so that each match of this lexicon, leftmost and then longest, is one word."""
-        # "AI" is not to be found in "SAID". A word such as "New York" overrules the cuts at its own space.
+        # A match may not start or end inside an unbroken run, as "AI" would in "SAID". It may span a forced
+        # cut, as "New York" does at its space.
         found = _allowed(
             self.matches(text), np.zeros_like(text.must), (text.never | text.unbroken) & ~text.must
         )

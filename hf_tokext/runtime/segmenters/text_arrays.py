@@ -22,7 +22,7 @@ _KINDS = {
     "symbol": r"[^\p{L}\p{Nd}]",
     "digit": r"\p{Nd}",
     **{name: rf"\p{{{name}}}" for name in ("Hangul", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")},
-    # From here on, scripts that are written with spaces.
+    # The kinds below are scripts that are written with spaces.
     "upper": r"(?=\p{Latin})\p{Lu}",
     "lower": r"\p{Latin}",
     **{name: rf"\p{{{name}}}" for name in ("Greek", "Cyrillic", "Arabic", "Hebrew", "Devanagari")},
@@ -115,7 +115,7 @@ class Text:
 
     @cached_property
     def kinds_before(self) -> np.ndarray:
-        """The kind of the last character that is no combining mark."""
+        """For each position, the kind of the nearest earlier character that is not a combining mark."""
         bases = np.maximum.accumulate(np.where(self.kinds == MARK, 0, np.arange(len(self))))
         return shifted(self.kinds[bases], -1, BLANK)
 
@@ -130,7 +130,7 @@ class Text:
 
     @cached_property
     def alphanumeric(self) -> np.ndarray:
-        """`unbroken`, and also inside iPhone15, 10,000 and don't."""
+        """True where `unbroken` is, and also inside words such as iPhone15, 10,000 and don't."""
         latin = (self.kinds == UPPER) | (self.kinds == LOWER)
         digit = self.kinds == DIGIT
         before = self.kinds_before

@@ -61,9 +61,9 @@ def with_assistant_masks(tokenizer: Any, apply: Callable[..., Any], options: dic
 
 
 def _mask(tokenizer: Any, parts: list[str]) -> list[int]:
-    """1 for each token that overlaps a part at an odd place.
+    """1 for each token that overlaps a generation block. The blocks are the odd-numbered `parts`.
 
-    Places are counted in decoded bytes, which include what the model's normalisation adds or folds.
+    Offsets are counted in decoded bytes, so they include what the model's normalisation adds or folds.
     """
     text, table = "".join(parts), tokenizer._decoder(False)
     edges = [0, *accumulate(map(len, parts))]

@@ -90,7 +90,7 @@ class Decoder(dict):
         except UnicodeDecodeError:
             if self._settings.byte_level:
                 return raw.decode(errors="replace")
-            # SentencePiece marks every stray byte, where Python marks every broken character.
+            # SentencePiece writes U+FFFD for each invalid byte; Python would write one for a whole sequence.
             return _STRAY_BYTE.sub("\ufffd", raw.decode(errors="surrogateescape"))
 
     def _dummy_spaces(self, ids: Sequence[int]) -> int:

@@ -31,7 +31,7 @@ LAST_BYTE_LETTER = chr(max(_UNSPELL))
 _SPACES = re.compile("  +")
 # Starting threads costs more than encoding fewer characters than this.
 _WORTH_THREADS = 20_000
-# Encoding each distinct word once is about this many times faster, but the cutting runs on one thread.
+# Encoding each distinct word once is about this many times faster, but splitting into words uses one thread.
 _WORDS_GAIN = 4
 _LONGEST_MEAN_WORD = 12
 # tiktoken's regex engine aborts at a million steps of backtracking, which a run of whitespace takes.
@@ -136,7 +136,8 @@ class SentencePieceEngine:
 
         None where the words of a text cannot be encoded apart.
         """
-        # Appending these settings (BPE, no character map, spaces kept) leaves only such a model unchanged.
+        # The appended protobuf bytes set BPE, no character map and no removal of spaces. If they leave the
+        # model unchanged, it had those settings already.
         plain = type(self.native)(model_proto=self._model + b"\x12\x02\x18\x02\x1a\x04\x12\x00\x20\x00")
         if self._max_blank or plain.serialized_model_proto() != self.native.serialized_model_proto():
             return None

@@ -140,7 +140,7 @@ class GLMTokenizerFast(
 
     @property
     def vocab_size(self) -> int:
-        """With the model's own symbols, which tokenizer.json lists as added tokens."""
+        """Includes SentencePiece's user-defined symbols, which tokenizer.json lists as added tokens."""
         if "size" not in self._cache:
             size = self._tokenizer.get_vocab_size(with_added_tokens=False)
             while (piece := self._piece(size)) is not None and piece not in self._added:
@@ -227,6 +227,6 @@ class GLMTokenizerFast(
 
 
 def _runs(tokens: Iterable[Any]) -> Iterable[tuple[bool, list[Any]]]:
-    """Keeps the order, which decides the ids, while adding as many as possible in one call."""
+    """Groups consecutive tokens by `special`, to add each group in one call. Their order decides the ids."""
     for special, run in groupby(tokens, key=lambda token: token.special):
         yield special, list(map(library_token, run))

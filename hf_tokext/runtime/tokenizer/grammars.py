@@ -41,13 +41,16 @@ class GrammarMixin(CallMixin):
         return super().__getattr__(name)
 
     def encode(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> Any:
-        # It takes tokens for byte-level only if the first one for " " is Ġ, and GLM-4's is [gMASK].
+        # xgrammar takes a vocabulary for byte-level only if " " encodes to Ġ first. GLM-4 would give [gMASK].
         if isinstance(text, str) and text == " " and _called_by_xgrammar():
             options["add_special_tokens"] = False
         return super().encode(text, text_pair, *args, **options)
 
     def _vocab_for_caller(self, vocab: dict[str, int]) -> dict[str, int]:
-        """It would read ChatGLM-6B's <n> and <image_0> as those letters."""
+        """For xgrammar, spells ChatGLM-6B's placeholders as whitespace and leaves out its image tokens.
+
+        It would otherwise take <n> and <image_0> for literal text.
+        """
         if not self._settings.max_blank or not _called_by_xgrammar():
             return vocab
         spaces = {name: text for text, name in placeholders(self._settings.max_blank).items()}

@@ -61,9 +61,10 @@ def template_processor(single: Sequence[str], pair: Sequence[str], ids: Mapping[
 
 
 def sparing_words(normalizer: dict[str, Any], words: Iterable[str], *, alone: bool = False) -> dict[str, Any]:
-    """Takes the dummy prefix back from a text that starts with one of `words`, or, with `alone`, is one.
+    """Adds a step that removes the dummy prefix from a text that starts with one of `words`.
 
-    tokenizers normalises an added token as it does a text. With the prefix, it would need a space first.
+    With `alone`, the text must equal the word. tokenizers normalises an added token as it does a text, so
+    without this step the token would gain the prefix, and match only after a space.
     """
     steps = list(normalizer["normalizers"])
     place = next((index for index, step in enumerate(steps) if step["type"] == "Prepend"), None)
@@ -115,7 +116,7 @@ def stripping_words(normalizer: dict[str, Any], tokens: Iterable[AddedToken]) ->
 
 
 def with_prefix_scheme(parts: Mapping[str, Any], scheme: str) -> dict[str, Any]:
-    """The parts of a SentencePiece model that has a dummy prefix, with it where `prefix_scheme` puts it."""
+    """Rewrites the parts of a SentencePiece tokenizer.json to put the dummy prefix where `scheme` says."""
     normalizers = _steps_of(parts["normalizer"], "normalizers")
     if scheme != "always":
         normalizers = [

@@ -75,7 +75,8 @@ class ClassSettings:
     prefix_scheme: str = "always"
     #: Compose the text to Unicode's form NFC before tiktoken sees it.
     nfc: bool = False
-    #: Attributes that the model's own code reads, each with its control token. A name in `_id` gives the id.
+    #: Attributes that the model's own code reads, each with its control token. One whose name ends in `_id`
+    #: gives the token's id.
     members: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -144,7 +145,7 @@ def with_end(
         return single, pair
     if pair == doubled(single):
         return changed(single), doubled(changed(single))
-    # Such a pair may end in its token whatever a single text does, as in the GLM families.
+    # Turning eos off leaves this pair template alone: a GLM pair has its closing token in any case.
     return changed(single), pair if last and not wanted else changed(pair)
 
 

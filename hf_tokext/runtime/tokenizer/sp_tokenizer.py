@@ -88,7 +88,7 @@ class SPTokenizer:
         if add_dummy_prefix or not self._max_blank:
             ids = self.text_tokenizer.encode(text)
         else:
-            # No piece crosses <n>, so it takes the dummy space with it when it is cut off again.
+            # To avoid the dummy prefix, encode after <n> and drop the leading ids. No piece crosses <n>.
             ids = self.text_tokenizer.encode(NEWLINE + text)[len(self.text_tokenizer.encode(NEWLINE)) :]
         return [index + self.num_image_tokens for index in ids]
 

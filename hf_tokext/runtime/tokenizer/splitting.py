@@ -108,7 +108,8 @@ class Splitter:
         if self._settings.collapses_spaces:
             spaced = re.sub(r"\A (?! )|(?<! ) \Z", "", spaced)
         first = self._words.pattern.match(spaced)
-        # Decoding drops one leading space, so a word that brings its own needs the dummy before it.
+        # A text that starts with an added word gets no dummy prefix, unless that word starts with a space and
+        # more text follows. Decoding drops one leading space, which must then be the dummy.
         dummy = self._settings.dummy_prefix and not (first and (spaced[0] != " " or first[0] == spaced))
         parts = list(self._words.split(" " * dummy + spaced))
         if dummy and parts[0]:

@@ -54,7 +54,7 @@ def _end_flag(role: str, *, last: bool) -> property:
 
     def put(self: TokensMixin, wanted: bool | None) -> None:
         token = self.special_tokens_map.get(role)
-        # How a family's texts start is what its model was trained on.
+        # A family ignores add_bos_token, since its model was trained with its own opening tokens.
         if token and wanted is not None and (last or not self._settings.family):
             self._set_templates(*with_end(*self._templates(), str(token), last=last, wanted=bool(wanted)))
 
@@ -295,7 +295,7 @@ class TokensMixin(Members):
         return (str(path),)
 
     def _code(self) -> dict[str, bytes]:
-        """In a folder, this one file holds all of the code."""
+        """The code to save, by file name. In a folder, all modules have been joined into this one file."""
         return {Path(__file__).name: Path(__file__).read_bytes()}
 
     def _files(self) -> dict[str, bytes]:
