@@ -27,7 +27,7 @@ class Algorithm:
     spell: Callable[[str], str] = str
     #: Whether the folder composes text to NFC, which llama.cpp leaves to its caller.
     needs_nfc: bool = False
-    #: Symbols that llama.cpp reads as its own markers. A note names them, and the test texts go without.
+    #: Symbols that llama.cpp reads as its own markers. They are named in a note, and left out of test texts.
     reserved: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
@@ -90,7 +90,10 @@ def _derived_merges(vocabulary: Vocabulary) -> tuple[tuple[str, str], ...]:
 def _refuse_unmerged_words(
     vocabulary: Vocabulary, merges: tuple[tuple[str, str], ...], known: PreTokenizer
 ) -> None:
-    """`ignore_merges` changes the ids only of a word that is a piece which its own merges do not reach."""
+    """Raises if it matters that llama.cpp and the folder disagree on `ignore_merges`.
+
+    It matters only if some piece is a whole word, and the merges cannot produce it.
+    """
     from tokenizers import Regex, pre_tokenizers
 
     pipeline = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
@@ -143,7 +146,10 @@ def _spacing(vocabulary: Vocabulary) -> _Spacing:
 
 
 def _may_split(vocabulary: Vocabulary, metaspace: Mapping[str, Any]) -> bool:
-    """llama.cpp does not split before each space, which matters only if a piece has one inside."""
+    """Whether the Metaspace step's splitting at spaces, which llama.cpp lacks, leaves the ids unchanged.
+
+    It does if it is off, or if no piece has a space after its first character.
+    """
     return not metaspace.get("split", True) or not any(SPACE in t[1:] for t in vocabulary.ordinary_scores())
 
 

@@ -17,7 +17,7 @@ from .weights import Weight, read_weights
 
 EMBEDDING, _HEAD = "token_embd.weight", "output.weight"
 _BY_TOKEN = re.compile(r"token_embd\.|embed_tokens\.|^output\.|head\.")
-# What describes the old vocabulary, or the old file as a whole.
+# Metadata keys that are not copied, because they describe the old vocabulary or the old file as a whole.
 _OUTDATED = re.compile(r"tokenizer\.|hf_tokext\.|split\.|general\.uuid")
 
 
@@ -63,7 +63,7 @@ class BaseModel:
         return kept
 
     def tensors(self, tokens: list[str], progress: Progress) -> list[Tensor]:
-        """Those of the new file, for these tokens. Refuses unless the other weights are the folder's."""
+        """The new file's tensors. Raises if the base's, apart from token tables, are not the folder's."""
         base, old_tokens = self._base, self._base.get(TOKENS)
         stored = base.tensors.values()
         by_token = [t.name for t in stored if t.shape[0] == len(old_tokens) and _BY_TOKEN.search(t.name)]

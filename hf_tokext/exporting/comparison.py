@@ -62,7 +62,7 @@ class Comparison:
             texts = [unicodedata.normalize("NFC", text) for text in texts]
         before, after = self._metadata.ends
         found = self._run("".join(text + glue for text in texts))
-        # The program adds the last token only where it adds a first one.
+        # llama-tokenize appends the closing token only if it also prepends an opening one.
         rows = [before, *(row + between for row in rows), after if before else []]
         if found != list(chain.from_iterable(rows)):
             raise self._difference(rows, found)

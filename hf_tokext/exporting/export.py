@@ -31,7 +31,7 @@ class Export:
     #: The number of tensors in the file, and the names of those that replace or join a base file's.
     tensors: int
     replaced: tuple[str, ...]
-    #: What llama-tokenize gave the folder's ids for. Both are 0 where it is not on the path.
+    #: The texts and tokens on which llama-tokenize matched the folder. Both are 0 if it is not on the path.
     compared_texts: int
     compared_tokens: int
     notes: tuple[str, ...]

@@ -205,7 +205,7 @@ def write_gguf(
 
 
 def _write_tensor(path: Path, tensor: Tensor, offset: int) -> int:
-    """Returns where it ends."""
+    """Writes the tensor at `offset` in the file, and returns the offset of its end."""
     with path.open("r+b") as file:
         file.seek(offset)
         if sum(map(file.write, tensor.parts())) != size_in_bytes(tensor.shape, tensor.type):

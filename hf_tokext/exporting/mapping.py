@@ -8,9 +8,9 @@ import numpy as np
 
 
 def mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: str, *, sampled: bool) -> np.ndarray:
-    """The pages that are read count as memory until the array is dropped, so do not keep it.
+    """Memory-maps an array. Drop it soon: the pages that were read count as memory until then.
 
-    With `sampled`, the system is told not to read megabytes around each place that is touched.
+    `sampled` turns off the system's read-ahead, for a caller that reads only scattered rows.
     """
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

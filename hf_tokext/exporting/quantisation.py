@@ -62,7 +62,7 @@ def _steps(values: np.ndarray, step: np.ndarray, low: int, high: int) -> np.ndar
 
 
 def _packed(values: np.ndarray, fields: int, run: int) -> np.ndarray:
-    """Lays each `fields` runs of `run` small numbers over one another, from the low bits of a byte up."""
+    """Packs `fields` values into each byte, from the low bits up. They lie `run` apart in `values`."""
     shifts = np.arange(0, 8, 8 // fields, dtype=np.uint8)[:, None]
     overlaid = np.bitwise_or.reduce(values.reshape(len(values), -1, fields, run) << shifts, axis=2)
     return np.asarray(overlaid.reshape(len(values), -1))

@@ -34,7 +34,7 @@ def counterparts(base: Header, weights: Mapping[str, Weight]) -> Counterparts:
             "Run `pip install -U gguf`, or pass --llama-cpp instead."
         )
     names = gguf.get_tensor_name_map(architectures[base.architecture], base.get("{arch}.block_count", 0))
-    # The table leaves the head out of some architectures that can load one.
+    # gguf's name map omits the output head for some architectures that can have one, so use LLaMA's too.
     heads = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 0)
     found: dict[str, dict[int | None, Weight]] = defaultdict(dict)
     for name, weight in weights.items():

@@ -19,9 +19,10 @@ _WEIGHTS_AT_ONCE = 1 << 21
 
 @dataclass(frozen=True)
 class TokenTable:
-    """`weight` has the values. A row keeps the bytes that it has in `base` if those are its rounding.
+    """A tensor with a row for each token, whose values come from the folder's `weight`.
 
-    That is many times faster than quantising it, and keeps what an importance matrix gained.
+    A row is copied from `base` if the bytes there are a rounding of its values. That is many times faster
+    than quantising it, and keeps the precision that an importance matrix gave the base.
     """
 
     name: str
@@ -38,7 +39,7 @@ class TokenTable:
         return Tensor(self.name, self.weight.shape, self.type, self._parts)
 
     def is_related(self) -> bool:
-        """Whether the tokens of both have nearly the same rows, as they do even after training."""
+        """Whether the shared tokens have similar rows in base and folder, as they do even after training."""
         shared = np.flatnonzero(self.old_ids >= 0)
         if not len(shared):
             return True

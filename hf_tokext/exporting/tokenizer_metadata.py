@@ -123,7 +123,10 @@ def _tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> Iterator[tuple[str,
 
 
 def _without_rows(vocabulary: Vocabulary, rows: int) -> str:
-    """Some checkpoints list a control token that only a larger model of their family has a row for."""
+    """A note on the tokens that have no embedding row. Raises unless all of them are control tokens.
+
+    Some checkpoints list a control token that only a larger model of their family has a row for.
+    """
     controls = {token.id for token in vocabulary.added if token.special}
     if not controls.issuperset(range(rows, len(vocabulary))):
         raise TokextError(
@@ -173,7 +176,11 @@ def _special_ids(
 
 
 def _inexact_tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> frozenset[str]:
-    """llama.cpp has no flags for added tokens, and puts its dummy prefix after a word as after a control."""
+    """The added tokens beside which llama.cpp treats spaces differently from the folder.
+
+    It ignores lstrip, rstrip and single_word, and puts a dummy prefix after an added word as it does after a
+    control token.
+    """
     texts = {t.text for t in vocabulary.added if t.lstrip or t.rstrip or t.single_word}
     if algorithm.entries.get("add_space_prefix"):
         texts.update(text for text, kind in _tokens(vocabulary, algorithm) if kind is PieceType.USER_DEFINED)

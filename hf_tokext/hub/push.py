@@ -131,7 +131,8 @@ def push(
                 f"{remote.repo}: push would replace its {', '.join(others)}, which is no part of its "
                 f"tokenizer. Rename or delete that there, or push to a new repo. {UNCHANGED}"
             )
-        # A checkpoint's code and its other model files may serve its model too.
+        # Remove only standard tokenizer files and chat templates. The model may need the tokenizer's other
+        # files, such as a checkpoint's own code.
         stale = sorted(name for name in owned & (TOKENIZER_FILES | _templates(held)) if name not in files)
         plan = Pushed(
             repo=remote.repo,
@@ -224,7 +225,7 @@ def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[
     names |= model | set(filter(_CARD_AND_LICENCE.fullmatch, visible))
     config = read_json(folder / CONFIG_FILE)
     if code_slots(config) and CONFIG_KEY not in config:
-        # Its code is not ours, so there is no telling which of these it opens.
+        # The tokenizer's code is not ours and could open any of these files, so upload them all.
         own = {name for name in visible if name.endswith((".py", ".model", ".tiktoken"))}
         names |= {name for name in own if not _MODEL_FILES.fullmatch(name)}
     return {name: folder / name for name in sorted(names)}, model

@@ -1,4 +1,4 @@
-"""One revision of one repo: reading it, and changing it all at once or not at all."""
+"""One revision of one repo: reading it, and changing it atomically. Retries are in files/hub_errors.py."""
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
