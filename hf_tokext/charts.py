@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator
 
-#: After Okabe and Ito, so that they stay apart for colour-blind readers, on white and on black.
+#: The palette follows Okabe and Ito's, which colour-blind readers can tell apart on white and on black.
 COLOURS = ("#3b8fd0", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#8c7ae6", "#8a9a2b", "#7f8c99")
 # Stands for the colour of the surrounding text.
 _INK = "#010203"
@@ -73,7 +73,11 @@ def lines(
     chosen: tuple[float, float] | None = None,
     rule_of_thumb: float | None = None,
 ) -> str:
-    """With `chosen`, a standalone chart: larger, on white, with a legend and a logarithmic x axis."""
+    """A line chart as SVG. It is small and transparent, for use inside a page, unless `chosen` is given.
+
+    `chosen` is a point to circle. That chart stands alone: larger, on white, with a legend and a logarithmic
+    x axis.
+    """
     with _axes(*((6.4, 4.0) if chosen else (3.4, 1.9))) as axes:
         for index, points in enumerate(series.values()):
             axes.plot(*zip(*points, strict=True), color=colour(index), marker="o" if chosen else None)

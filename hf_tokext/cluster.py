@@ -48,7 +48,7 @@ class _TextStep(_Step):
         self.family = family
 
     def _share(self, data: Any, rank: int, world_size: int) -> tuple[Corpus, int, int]:
-        """The corpus, this task's part of it, and the number of parts."""
+        """The corpus, the index of this task's part of it, and the number of parts."""
         if (data is None) == (self.corpus is None):
             raise TokextError(f"{self.name}: either pass corpus=, or put a reader before this step.")
         if self.corpus is None:

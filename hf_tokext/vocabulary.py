@@ -119,19 +119,19 @@ class Model(ABC):
         raise TokextError(f"a {self.engine} model takes no split pattern. Restore the original config.")
 
     def with_split_patterns(self, change: Callable[[str], str | None]) -> "Model":
-        """With each pattern that splits text into words replaced by `change(pattern)`. None removes it."""
+        """A copy with each split pattern replaced by `change(pattern)`. A result of None removes it."""
         return self.with_pattern(change(self.pattern) or self.pattern) if self.pattern else self
 
     def without_dummy_prefix(self) -> "Model":
-        """Without the space that SentencePiece puts before a text."""
+        """A copy that does not put SentencePiece's leading space before a text."""
         return self
 
     def with_merges(self, merges: Iterable[Pair]) -> "Model":
-        """With these as its list of merges. A model that ranks by score or by id has none to replace."""
+        """A copy with this list of merges. A model that ranks by score or by id has none to replace."""
         return self
 
     def renumbered(self, new_ids: Mapping[int, int]) -> "Model":
-        """With every id that it holds mapped, after pieces were removed."""
+        """A copy with every id that it holds mapped by `new_ids`, for use after pieces were removed."""
         return self
 
 
@@ -145,14 +145,14 @@ class Conventions:
     #: What surrounds the texts $A and $B. A source tokenizer.json has its own post-processor instead.
     single: tuple[str, ...] = ("$A",)
     pair: tuple[str, ...] = ("$A", "$B")
-    #: Entries of tokenizer_config.json that pass through, such as chat_template and padding_side.
-    #: "tokenizer_class" is there if the source loads without trust, and names the stock class to try first.
+    #: Entries of tokenizer_config.json that pass through, such as chat_template and padding_side. If the
+    #: source loads without trust_remote_code, "tokenizer_class" names the stock class to try first.
     config: Mapping[str, Any] = field(default_factory=dict)
     #: What only our classes can do: the fields of the runtime's ClassSettings that a family sets.
     behaviour: Mapping[str, Any] = field(default_factory=dict)
     #: What the reader could not carry over from the source, or had to assume. The writer reports it.
     notes: tuple[str, ...] = field(default=(), compare=False)
-    #: False for a source that transformers 4.33 never read, so that no note speaks of that version.
+    #: False if transformers 4.33 could not load the source either. Notes about that version are then omitted.
     read_by_4_33: bool = field(default=True, compare=False)
 
 

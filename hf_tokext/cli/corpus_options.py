@@ -71,7 +71,7 @@ class Reader:
         return replace(self, weights=None, max_documents=None)(source) if source else None
 
     def protected(self, protect: list[str] | None) -> "ProtectedText":
-        """What the values of --protect name. Without any, that is ASCII text."""
+        """Parses the values of --protect, each a mode or a corpus. The default is to protect ASCII text."""
         from ..editing.protection import MODES, ProtectedText
 
         values = protect or ["ascii"]
@@ -92,7 +92,7 @@ def corpus_flags(*, without: tuple[str, ...] = ()) -> Callable[[Command], Comman
             for name, declared in inspect.signature(command).parameters.items()
             for parameter in (flags.values() if name == "read" else [declared])
         ]
-        # typer builds a command from these three.
+        # typer builds a command from the function's docstring, signature and annotations.
         run.__doc__ = command.__doc__
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -40,7 +40,10 @@ def print_added(first_id: int, pieces: Sequence[str]) -> None:
 
 
 def print_comparison(comparison: "Comparison", seen: str | None = None) -> None:
-    """`seen` names the text that chose the pieces, where that is no corpus."""
+    """Prints the token counts before and after an edit, and a sentence split both ways.
+
+    `seen` is what to call the text that the pieces were chosen from, if that was not a corpus.
+    """
     before, after = comparison.tokens_before, comparison.tokens_after
     seen = seen or "seen text (--eval CORPUS gives a fair figure)"
     text = seen if comparison.seen else "the --eval text"

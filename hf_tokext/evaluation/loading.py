@@ -110,7 +110,7 @@ class LoadedTokenizer:
             for ids, places in zip(rows, spans, strict=True)
         ]
         for text, tokens in zip(texts, result, strict=True):
-            # tokenizers points a dummy space at the first character, which it does not spell.
+            # tokenizers gives a lone dummy prefix the offsets of the first character. Make its span empty.
             if tokens and tokens[0].id in marks and not text[0].isspace():
                 tokens[0] = Token(tokens[0].id, 0, 0)
         return result
@@ -152,7 +152,7 @@ def lost_bytes(text: str, decoded: str) -> int:
 
 
 def named(values: Any, name: Any) -> dict[str, Any]:
-    """One value, several or a mapping, by name. A repeated name gets a number."""
+    """A dict by name, from one value, a list or a mapping. A repeated name gets a number."""
     if isinstance(values, Mapping):
         return dict(values)
     result: dict[str, Any] = {}
@@ -178,7 +178,7 @@ def load_tokenizers(
         try:
             loaded.append(_load(name, source, families.get(name), trust_remote_code))
         except TokextError as error:
-            # The errors that a family can cure are those that name the flag.
+            # Try again with the family only if the error asks for --family.
             if "--family" not in str(error):
                 raise
             if name in families or not isinstance(family, str):

@@ -83,7 +83,7 @@ class WordSample:
         return ratio(sum(kept), len(kept))
 
     def _variants(self, word: Word) -> Iterator[tuple[str, int]]:
-        """Texts that hold the word, and where. The first is the word alone, as it stands in running text."""
+        """Yields texts that contain the word, each with the word's offset. The first is the word alone."""
         text = self.texts[word.row][word.start : word.end]
         space, marks = ("", "（）。") if _UNSPACED.match(text) else (" ", "().")
         yield space + text, len(space)

@@ -16,7 +16,7 @@ def train_hmm(sentences: Sentences) -> HMM:
     np.add.at(steps, (tags[:-1][~text.blank[1:]], tags[1:][~text.blank[1:]]), 1)
 
     tags, kinds = tags[~text.blank], text.kinds[~text.blank]
-    # Where there are no counts, a word starts at a change of kind.
+    # These pseudo-counts favour starting a word where the kind of character changes.
     changes = np.where(
         np.eye(KINDS, dtype=bool)[:, :, None], 1.0, np.where(np.isin(range(4), (B, S)), 0.1, 0.001)
     )

@@ -16,7 +16,7 @@ from .settings import SENTENCEPIECE, TrainingSettings
 
 #: The most characters in a term of --words. A longer line suggests that a corpus was passed by mistake.
 MAX_WORD = 100
-#: The most of a vocabulary that a preset's `keep` patterns may take.
+#: The largest share of a vocabulary that the matches of a preset's `keep` patterns may take.
 _KEPT_SHARE = 0.1
 
 _PLAIN_ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}

@@ -12,7 +12,10 @@ _ROW_BYTES = 64
 
 
 class Limits(NamedTuple):
-    """Trainers count equal words once, so what fills their memory is mostly the text of distinct words."""
+    """The most text for a trainer, in bytes and in the characters of distinct words.
+
+    Trainers store equal words once, so the distinct words are most of their memory.
+    """
 
     bytes: float
     distinct_characters: float = math.inf

@@ -13,7 +13,8 @@ from ..runtime.segmenters.segmenter import Segmenter, spaces_first
 from ..runtime.tokenizer.engines import write_placeholders
 from .fixed_tokens import Fixed
 
-#: Where no rule of a preset matches: a word with the space or mark before it, a number, marks, whitespace.
+#: The split patterns for text that no rule of a preset matches: a word with the space or punctuation mark
+#: before it, a number, punctuation, and whitespace.
 _WORDS = (
     r"[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+",
     r" ?\p{N}+",

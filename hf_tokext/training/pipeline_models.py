@@ -32,7 +32,8 @@ def learn_pipeline(texts: list[str], settings: TrainingSettings, fixed: Fixed) -
     model = document["model"]
     controls, given = set(fixed.controls), len({*fixed.controls, *fixed.words})
     learned = [text for text in sorted(model["vocab"], key=model["vocab"].get) if text not in controls]
-    # tokenizers 0.13 ignores an added word that the model also has. Such a word is a single character.
+    # Do not add a word that the model has already: tokenizers 0.13 would ignore the added token. Only a
+    # single character can be in both.
     words = [word for word in fixed.words if word not in model["vocab"]]
     size = len(controls) + len(learned) + len(words)
     if size > settings.vocab_size:
@@ -118,7 +119,7 @@ def _force_characters(model: dict[str, Any], alphabet: str, room: int, words: se
         for text in spelled:
             _join(list(text), ranks)
         pieces = dict.fromkeys([*sorted(_BYTES), *map("".join, ranks)])
-        # Dropping a merge can add a forced one, so this may take a few rounds, and never overshoots.
+        # Dropping a learned merge can make a forced one necessary, so repeat until the pieces fit.
         surplus = len(pieces) - room
         if surplus <= 0 or not learned:
             break

@@ -50,7 +50,8 @@ def learn_sentencepiece(texts: list[str], settings: TrainingSettings, fixed: Fix
     except RuntimeError as error:
         if not (found := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))):
             raise TokextError(f"SentencePiece could not learn from this corpus: {error}") from None
-        # Once more, to learn which characters these are, since the forced ones may be among them.
+        # The size is too small for the required characters. Train again on characters alone to learn which
+        # they are, since the forced ones may be among them.
         proto = _run_trainer(texts, replace(settings, max_piece_length=1), int(found[1]) - _META)
     learned = {piece.piece: piece.score for piece in proto.pieces[_META:]}
     if settings.rules:
@@ -127,7 +128,10 @@ def _hidden(word: str) -> str:
 
 
 def _worthwhile_coverage(texts: list[str]) -> float:
-    """A character that is rarer than one in a million saves fewer tokens than the piece that it displaces."""
+    """The character coverage that keeps each character with a frequency of at least one in a million.
+
+    A rarer one saves fewer tokens than the piece that it displaces.
+    """
     counts = count_characters(texts).values()
     total = sum(counts)
     return max(sum(count for count in counts if count * 1_000_000 >= total) / total, 0.98)
@@ -145,7 +149,10 @@ def _drop_surplus(learned: dict[str, float], room: int, forced: list[str], *, dr
 def _fill(
     proto: Any, settings: TrainingSettings, fixed: Fixed, words: list[str], learned: dict[str, float]
 ) -> None:
-    """Control tokens come first, whatever the size. Words come last, where tokenizer.json can add them."""
+    """Replaces the pieces of `proto`, with the control tokens first and the user's words last.
+
+    So the control ids do not depend on the size, and tokenizer.json can hold the words as added tokens.
+    """
     roles, spec = fixed.conventions.roles, proto.trainer_spec
     del proto.pieces[:]
     add = proto.pieces.add

@@ -176,7 +176,8 @@ def learn(
             return learn_words(texts, settings, fixed, segmenter), share
         progress(f"Training {settings.algorithm}", 0, None)
         if is_sentencepiece and not settings.rules:
-            # A rule makes the trainer take each row as one word, with its whitespace and in any scripts.
+            # With any rule set, the trainer takes each row as one word, and does not split it at whitespace
+            # or between scripts. This rule matches a whole row.
             settings = replace(settings, rules=(r"[\s\S]+",))
     trainer = learn_sentencepiece if is_sentencepiece else learn_pipeline
     return _interruptible(partial(trainer, texts, settings, fixed)), share

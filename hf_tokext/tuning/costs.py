@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 Architecture = Literal["transformer", "rnn", "cnn"]
 
-# Spelled out in bytes, what an unknown token hides would take about this many.
+# The text behind one unknown token would take about this many tokens if it were spelled in bytes.
 _TOKENS_PER_UNKNOWN = 10
 
 

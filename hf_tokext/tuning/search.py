@@ -57,7 +57,7 @@ class Candidate:
 
 
 class Search:
-    """`given` holds the weights that the user set."""
+    """Builds candidates and measures them. `given` holds the cost weights that the user set."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Search:
         return candidate
 
     def weights(self) -> Weights:
-        """The cost is a linear approximation, taken at the candidate that needs the least computation."""
+        """The weights of the cost, which is linearised at the candidate that needs the least computation."""
 
         def derived(each: Candidate) -> Weights:
             return derived_weights(*self._shape, each.size, each.mean_length)

@@ -15,7 +15,10 @@ _WINDOW = 201
 
 
 class Prefixes:
-    """`largest` comes from `train`, which puts the given tokens first and the merges in their order."""
+    """Makes smaller vocabularies from `largest` by dropping its last merges.
+
+    `largest` must come from `train`, which puts the fixed tokens first and the merges in rank order.
+    """
 
     def __init__(self, largest: Vocabulary, texts: list[str]) -> None:
         self._largest = largest
