@@ -6,12 +6,9 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-
-import torch
 
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
@@ -28,18 +25,14 @@ from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary
 from .checkpoint import Checkpoint, weight_files
 from .companions import GENERATION_FILE, ModelFolder
-from .fitting import Fit, fit
-from .frozen_model import Frozen, load_model, running
-from .head import trained_head, untied_config
+from .fitted_tensors import FittedTensors, fit_tensors, require_fittable
+from .fitting import Fit
 from .layout import Layout, find_layout
 from .matching import Matching, match, truncated
-from .model_config import Renumbering, refuse_fixed_ids
+from .model_config import Renumbering, refuse_fixed_ids, untied_config
 from .model_output import ModelOutput
-from .rows import INPUT, as_stored, by_rules, start_rows
-from .tables import base_multiple, new_row_count, new_sizes, parameters, start_rules, table_edits
-from .training_data import Lessons, sample_passages
+from .tables import base_multiple, new_row_count, new_sizes, parameters, table_edits
 from .whisper import has_timestamps, refuse_moved_timestamps, with_whisper_class
-from .writing import unused_tokens_warning
 
 _DEFAULT_MINUTES = 10.0
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
@@ -121,7 +114,7 @@ def adapt(
         old = truncated(own, layout.input_rows)
         matching = match(old, new)
         if texts is not None and matching.spellings:
-            _require_fittable(layout, source.shown)
+            require_fittable(layout, source.shown)
         multiple = pad_to_multiple_of or (
             1 if has_timestamps(config) else base_multiple(layout.rows, len(old))
         )
@@ -149,60 +142,36 @@ def adapt(
             "tokenizer": read_provenance(tokenizer_path),
             "copied": copied,
         }
-        # New rows by tensor, where a fit has made them.
-        made: dict[str, torch.Tensor] = {}
-        heads: dict[str, torch.Tensor] = {}
-        result = None
+        fitted = FittedTensors()
         if texts is not None and not matching.spellings:
             notes.append("Every token has a row already, so the corpus was not read.")
         elif texts is not None:
-            loaded = load_model(checkpoint, config, layout, trust_remote_code)
-            # Reading and encoding get a tenth of the time.
-            enough = (9 * time.monotonic() + deadline) / 10
-            passages, whole = sample_passages(texts, enough, progress)
-            if not whole:
-                notes.append(
-                    "There was time to read only the start of the corpus. Shuffle it if it is sorted."
-                )
-            lessons = Lessons(passages, old, new, matching, enough)
-            start = by_rules(checkpoint, layout, matching, *start_rules(layout))
-            seed = start_rows(checkpoint.tensor(layout.inputs[0]), matching, INPUT)
-            with running(checkpoint.shown):
-                frozen = Frozen(loaded, layout, len(old), len(matching.spellings), lessons.start, untie=untie)
-                trained, result = fit(
-                    frozen,
-                    lessons,
-                    (old, new),
-                    start,
-                    seed,
-                    old_rows=train == "model",
-                    deadline=deadline,
-                    progress=progress,
-                )
-            head_name = layout.output or frozen.head_name
-            del loaded, frozen
-            made = as_stored(trained.rows, checkpoint, layout)
-            untie = untie and result.result < result.start
-            result = replace(result, untied=untie)
-            if untie or trained.old_ids:
-                heads[head_name] = trained_head(checkpoint, layout, matching, trained, rows)
-            if untie:
-                files[MODEL_CONFIG_FILE] = config_bytes(untied_config(json.loads(files[MODEL_CONFIG_FILE])))
-            # In float32 the new rows can take more memory than a shard.
-            del start, seed, trained
+            fitted = fit_tensors(
+                checkpoint,
+                config,
+                layout,
+                (old, new),
+                matching,
+                texts,
+                rows=rows,
+                train_head=train == "model",
+                deadline=deadline,
+                trust_remote_code=trust_remote_code,
+                progress=progress,
+            )
             settings |= {"minutes": minutes or _DEFAULT_MINUTES, "train": train}
-            notes += _fit_notes(result, train)
+        untied = bool(fitted.fit and fitted.fit.untied)
+        if untied:
+            files[MODEL_CONFIG_FILE] = config_bytes(untied_config(json.loads(files[MODEL_CONFIG_FILE])))
 
-        # A head replaces the stored tensor of its name, and is added where there is none.
-        edits = table_edits(layout, matching, rows, made)
-        for name in heads.keys() & checkpoint.shapes.keys():
-            edits[name] = partial(_replaced, new=heads.pop(name))
-        summary = texts.summary() if texts is not None and result else None
+        summary = texts.summary() if texts is not None and fitted.fit else None
         provenance = {PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}
         # The tokenizer is checked beside the model's config, which can decide its class.
         folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files | provenance)
         with target.staging({}) as stage:
-            checkpoint.write(stage, edits, progress, heads)
+            checkpoint.write(
+                stage, table_edits(layout, matching, rows, fitted.new_rows), progress, fitted.head
+            )
             size = _file_bytes(weight_files(stage))
         target.publish(CONFIG_FILE)
     added = len(matching.spellings)
@@ -214,11 +183,11 @@ def adapt(
         dropped,
         layout.rows,
         rows,
-        layout.tied and not untie,
-        result,
-        tuple(notes),
+        layout.tied and not untied,
+        fitted.fit,
+        (*notes, *fitted.notes),
         parameters(checkpoint, layout),
-        _parameters(checkpoint, layout, rows, untie),
+        _parameters(checkpoint, layout, rows, untied),
         _file_bytes(checkpoint.files),
         size,
         layout.causal,
@@ -238,19 +207,6 @@ def _check_options(corpus: object, minutes: float | None, train: str, multiple: 
         raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
 
 
-def _fit_notes(result: Fit, train: str) -> Iterator[str]:
-    if result.result == result.start:
-        yield "The fit did not beat its start, which was kept. Give it more text or more --minutes."
-    if warning := unused_tokens_warning(
-        result.base_writing, result.writing, result.tokenizer_gain, train == "model"
-    ):
-        yield warning
-
-
-def _replaced(stored: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
-    return new
-
-
 def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
     if not any(any(checkpoint.folder.glob(name)) for name in _VOCABULARY_FILES):
         raise TokextError(
@@ -258,24 +214,6 @@ def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
             "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
         )
     return read_vocabulary(checkpoint.folder, family=family)
-
-
-def _require_fittable(layout: Layout, shown: str) -> None:
-    if not layout.causal:
-        raise TokextError(
-            f"{shown}: --corpus fits new rows by predicting the next token, and this is a masked model, an "
-            "encoder or an encoder-decoder. Leave out --corpus, and fine-tune the result on its own task."
-        )
-    if layout.input_rows > layout.rows:
-        raise TokextError(
-            f"{shown}: --corpus needs an output row for each input row, and this model has fewer. "
-            "Leave out --corpus, and fine-tune the result."
-        )
-    if further := [table.name for table in layout.further]:
-        raise TokextError(
-            f"{shown}: --corpus fits one embedding matrix and one head, and {further[0]} has a row for each "
-            "token too. Leave out --corpus, and fine-tune the result."
-        )
 
 
 def _parameters(checkpoint: Checkpoint, layout: Layout, rows: int, untied: bool) -> int:

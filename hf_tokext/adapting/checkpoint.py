@@ -64,18 +64,18 @@ class Checkpoint:
         target: Path,
         edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]],
         progress: Progress,
-        added: Mapping[str, torch.Tensor] | None = None,
+        whole: Mapping[str, torch.Tensor],
     ) -> None:
         """As safetensors, shard for shard, with each tensor in `edits` passed through its function.
 
-        The tensors in `added` are new, and go into the last shard.
+        A tensor in `whole` replaces the one of its name, or else goes into the last shard.
         """
         count, homes = len(self.files), {}
         totals = {"total_parameters": 0, "total_size": 0}
         for number, file in enumerate(self.files, start=1):
             progress("Writing the weights", number - 1, count)
             name = SAFE if count == 1 else f"model-{number:05}-of-{count:05}.safetensors"
-            new = added if added and number == count else {}
+            new = {key: each for key, each in whole.items() if self._homes.get(key, self.files[-1]) == file}
             for key, (elements, size) in _rewrite(file, target / name, edits, new).items():
                 homes[key] = name
                 totals["total_parameters"] += elements
@@ -89,18 +89,18 @@ def _rewrite(
     file: Path,
     target: Path,
     edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]],
-    added: Mapping[str, torch.Tensor],
+    whole: Mapping[str, torch.Tensor],
 ) -> dict[str, tuple[int, int]]:
     """Returns each tensor's elements and bytes. Files are mapped, so only what is touched takes memory."""
     safe = file.suffix == ".safetensors"
     with _reading(file):
         tensors = load_file(file) if safe else _unshared(_unpickled(file))
-    if safe and not added and edits.keys().isdisjoint(tensors):
+    if safe and not whole and edits.keys().isdisjoint(tensors):
         shutil.copyfile(file, target)
     else:
-        for name in edits.keys() & tensors.keys():
+        for name in (edits.keys() & tensors.keys()) - whole.keys():
             tensors[name] = edits[name](tensors[name])
-        tensors.update(added)
+        tensors.update(whole)
         # safetensors makes its file readable by the owner alone, whatever the umask.
         target.touch()
         mode = target.stat().st_mode

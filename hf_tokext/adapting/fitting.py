@@ -9,11 +9,11 @@ import torch
 from ..formats.encoder import Encoder
 from ..progress import Progress
 from ..vocabulary import Vocabulary
-from .frozen_model import Frozen
+from .frozen_model import FrozenModel
 from .rehearsal import rehearse
 from .rows import NewRows
 from .training import Trained, Training
-from .training_data import HeldOut, Lessons
+from .training_data import HeldOut, TrainingData
 from .writing import STEPS, TEMPERATURE, TOP_P, Sample, Writing, measure, until_control
 
 #: The share of the time for scoring the base. It decides how much text is held out, sampled and rehearsed.
@@ -48,8 +48,8 @@ class Fit:
 
 @torch.no_grad()
 def fit(
-    model: Frozen,
-    lessons: Lessons,
+    model: FrozenModel,
+    data: TrainingData,
     vocabularies: tuple[Vocabulary, Vocabulary],
     start: NewRows,
     seed: torch.Tensor,
@@ -60,10 +60,10 @@ def fit(
 ) -> tuple[Trained, Fit]:
     """`start` is the rows to beat, and `seed` the input rows to begin from. `vocabularies` is old, new."""
     progress("Scoring the base", 0, None)
-    texts, base = _score_base(model, lessons, deadline)
+    texts, base = _score_base(model, data, deadline)
     size, old_tokens = sum(text.bytes for text in texts), sum(len(text.old) for text in texts)
     gain = old_tokens / sum(len(text.new) for text in texts)
-    columns = torch.from_numpy(lessons.columns).to(model.device)
+    columns = torch.from_numpy(data.columns).to(model.device)
 
     def score(trained: Trained) -> float:
         model.set_rows(trained.rows.inputs, trained.rows.outputs)
@@ -73,14 +73,14 @@ def fit(
             model.set_old_outputs(trained.old_ids, trained.old_outputs)
         return sum(model.bits(text.new, columns) for text in texts) / size
 
-    rehearsal = rehearse(model, lessons, *vocabularies, min(max(old_tokens // 70, 2), _MOST_REHEARSED))
+    rehearsal = rehearse(model, data, *vocabularies, min(max(old_tokens // 70, 2), _MOST_REHEARSED))
     began = time.monotonic()
-    prompts = _prompts(lessons, min(max(old_tokens // 200, 4), _MOST_PROMPTS))
+    prompts = _prompts(data, min(max(old_tokens // 200, 4), _MOST_PROMPTS))
     lengthening = min(max(gain, 1), _MOST_LENGTHENING)
-    base_samples = _samples(model, lessons, prompts, math.ceil(STEPS * lengthening), new=False)
+    base_samples = _samples(model, data, prompts, math.ceil(STEPS * lengthening), new=False)
     before = score(Trained(start, [], None))
     # Measuring the result will take about as long, but for the base's longer samples.
-    training = Training(model, lessons, rehearsal, deadline - (time.monotonic() - began), progress)
+    training = Training(model, data, rehearsal, deadline - (time.monotonic() - began), progress)
     trained = training.run(seed, old_rows=old_rows)
 
     progress("Scoring the result", 0, None)
@@ -88,21 +88,21 @@ def fit(
     if not (after := score(trained)) < before:
         score(Trained(start, trained.old_ids, original))
         trained, after = Trained(start, [], None), before
-    samples = _samples(model, lessons, prompts, STEPS, new=True)
+    samples = _samples(model, data, prompts, STEPS, new=True)
     writing = (
-        _measure(base_samples, samples, lessons.old_encoder),
-        _measure(samples, base_samples, lessons.new_encoder),
+        _measure(base_samples, samples, data.old_encoder),
+        _measure(samples, base_samples, data.new_encoder),
     )
     figures = (base / size, before, after, size, training.tokens, model.device.type, gain)
     return trained, Fit(*figures, *writing, len(trained.old_ids))
 
 
-def _score_base(model: Frozen, lessons: Lessons, deadline: float) -> tuple[list[HeldOut], float]:
+def _score_base(model: FrozenModel, data: TrainingData, deadline: float) -> tuple[list[HeldOut], float]:
     """The held-out texts that there was time for, and their bits."""
     began = time.monotonic()
-    columns = torch.arange(lessons.first, device=model.device)
+    columns = torch.arange(data.first, device=model.device)
     texts, bits = [], 0.0
-    for text in lessons.held_out:
+    for text in data.held_out:
         texts.append(text)
         bits += model.bits(text.old, columns)
         if len(texts) >= 4 and time.monotonic() - began > (deadline - began) * _SCORING_SHARE:
@@ -110,27 +110,27 @@ def _score_base(model: Frozen, lessons: Lessons, deadline: float) -> tuple[list[
     return texts, bits
 
 
-def _prompts(lessons: Lessons, count: int) -> list[list[int]]:
+def _prompts(data: TrainingData, count: int) -> list[list[int]]:
     """The starts of held-out texts, cut between two new tokens and between two characters."""
     prompts = []
-    for text in lessons.held_out[:count]:
-        ids = lessons.columns[text.new[:_PROMPT_TOKENS]].tolist()
-        while len(ids) > 1 and lessons.text(ids).decode(errors="replace").endswith("\ufffd"):
+    for text in data.held_out[:count]:
+        ids = data.columns[text.new[:_PROMPT_TOKENS]].tolist()
+        while len(ids) > 1 and data.text(ids).decode(errors="replace").endswith("\ufffd"):
             ids.pop()
         prompts.append(ids)
     return prompts
 
 
 def _samples(
-    model: Frozen, lessons: Lessons, prompts: list[list[int]], steps: int, *, new: bool
+    model: FrozenModel, data: TrainingData, prompts: list[list[int]], steps: int, *, new: bool
 ) -> list[Sample]:
-    rows = [lessons.start + ids for ids in (prompts if new else lessons.spelled(prompts)[0])]
-    allowed = lessons.columns.tolist() if new else range(lessons.first)
+    rows = [data.start + ids for ids in (prompts if new else data.spelled(prompts)[0])]
+    allowed = data.columns.tolist() if new else range(data.first)
     written = model.write(rows, steps, allowed, temperature=TEMPERATURE, top_p=TOP_P)
     return [
         Sample(
-            lessons.text(prompt).decode(errors="ignore"),
-            [lessons.text([index]) for index in until_control(ids, lessons.controls.__contains__)],
+            data.text(prompt).decode(errors="ignore"),
+            [data.text([index]) for index in until_control(ids, data.controls.__contains__)],
         )
         for prompt, ids in zip(prompts, written, strict=True)
     ]

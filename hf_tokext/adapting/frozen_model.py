@@ -14,8 +14,6 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, linear, normalize
 
-from ..errors import TokextError
-from .checkpoint import Checkpoint
 from .layout import Layout
 from .rows import mean_row
 
@@ -24,49 +22,7 @@ class _Stop(Exception):
     pass
 
 
-def load_model(
-    checkpoint: Checkpoint, config: dict[str, Any], layout: Layout, trust_remote_code: bool
-) -> Any:
-    import transformers
-
-    if not (layout.tied or layout.output):
-        raise TokextError(f"{checkpoint.shown}: has no head to predict tokens with. Leave out --corpus.")
-    own = config.get("auto_map") or {}
-    if own and not trust_remote_code and config.get("model_type") not in transformers.CONFIG_MAPPING:
-        raise TokextError(
-            f"{checkpoint.shown}: fitting to a corpus runs this model's own code. Read that code and pass "
-            "--trust-remote-code, or leave out --corpus."
-        )
-    # ChatGLM-6B registers its language model as AutoModel only.
-    bare = trust_remote_code and "AutoModel" in own and "AutoModelForCausalLM" not in own
-    device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu"
-    # Few processors are fast in 16 bits, and gradients in float16 underflow.
-    half = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    dtype = torch.bfloat16 if half else torch.float32
-    with running(checkpoint.shown):
-        loader = transformers.AutoModel if bare else transformers.AutoModelForCausalLM
-        model = loader.from_pretrained(
-            str(checkpoint.folder), dtype=dtype, trust_remote_code=trust_remote_code
-        )
-        # ChatGLM's code makes its layers in the config's type, whatever it is asked for.
-        if any(parameter.dtype != dtype for parameter in model.parameters()):
-            model.to(dtype)
-        return model.to(device).eval().requires_grad_(False)
-
-
-@contextmanager
-def running(shown: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the model's own code can raise anything
-        cause = " ".join(str(error).split())[:200]
-        raise TokextError(
-            f"{shown}: running it as a causal language model failed ({type(error).__name__}: {cause}). "
-            "Without --corpus, adapt does not run it."
-        ) from error
-
-
-class Frozen:
+class FrozenModel:
     def __init__(
         self,
         model: Any,
@@ -100,7 +56,7 @@ class Frozen:
         if layout.bias:
             self._head.bias = grown(self._head.bias)
         self._bias = self._head.bias if layout.bias else None
-        if self.device.type == "cpu":
+        if self.device.type == "cpu" and self._head.weight.dtype == torch.float32:
             for module in self._layers.modules():
                 if isinstance(module, nn.Linear):
                     # The same values, laid out for the forward product, which is then a fifth faster.
@@ -129,9 +85,9 @@ class Frozen:
     def old_outputs(self, ids: np.ndarray | list[int]) -> tuple[torch.Tensor, torch.Tensor]:
         """Old output rows, and what the head's bias adds to their logits."""
         rows = self._head.weight[ids].float()
-        return rows, rows.new_zeros(len(ids)) if self._bias is None else self._bias[
-            ids
-        ].float() * self._logit_scale
+        if self._bias is None:
+            return rows, rows.new_zeros(len(ids))
+        return rows, self._bias[ids].float() * self._logit_scale
 
     def old_bias(self, ids: np.ndarray) -> torch.Tensor | None:
         return None if self._bias is None else self._bias[ids].float().cpu()

@@ -5,8 +5,8 @@ import math
 import torch
 from torch.nn.functional import normalize
 
-from .frozen_model import Frozen, eigen
-from .training_data import Lessons
+from .frozen_model import FrozenModel, eigen
+from .training_data import TrainingData
 
 #: The share of the layers after which states are compared. Fewer are cheaper, and teach much less.
 _DEPTH = 0.7
@@ -18,19 +18,19 @@ _SHARING = 1.5
 _MOST_ENLARGEMENT = 5.0
 
 
-def base_states(model: Frozen, lessons: Lessons, rows: list[list[int]], layers: int) -> torch.Tensor:
+def base_states(model: FrozenModel, data: TrainingData, rows: list[list[int]], layers: int) -> torch.Tensor:
     """The base's states where each token of the rows ends, when it reads them in its own tokens."""
-    spelled, ends = lessons.spelled(rows)
+    spelled, ends = data.spelled(rows)
     return model.read(spelled, layers)[torch.arange(len(rows))[:, None], torch.tensor(ends)]
 
 
-def enlargement(model: Frozen, lessons: Lessons) -> float:
+def enlargement(model: FrozenModel, data: TrainingData) -> float:
     """How many times longer than an old row a new one should start, unless it is an output row too.
 
     The first layer's output can be so much longer than a row that later layers hardly see the row itself.
     A long row reaches them, and so has room for what several old tokens said.
     """
-    spelled, _ = lessons.spelled(lessons.snippets(1, 4))
+    spelled, _ = data.spelled(data.snippets(1, 4))
     with model.watching_inputs() as embedded:
         states = model.read(spelled, 1)
     growth = float(states.norm(dim=-1).median() / embedded[0].float().norm(dim=-1).median())
@@ -41,17 +41,17 @@ class InputTrainer:
     """Distils input rows: deep in the model, each state must be the one that the old spelling gives."""
 
     def __init__(
-        self, model: Frozen, lessons: Lessons, rows: torch.Tensor, room: torch.Tensor | None
+        self, model: FrozenModel, data: TrainingData, rows: torch.Tensor, room: torch.Tensor | None
     ) -> None:
         """It changes `rows` in place. A step is multiplied by `room`, which spares what a tied head needs."""
-        self._model, self._lessons, self._rows, self._room = model, lessons, rows, room
+        self._model, self._data, self._rows, self._room = model, data, rows, room
         self._layers = math.ceil(model.depth * _DEPTH)
         self._momentum = torch.zeros_like(rows)
         self._visits = rows.new_zeros(len(rows), 1)
         self._covariance = rows.new_zeros(rows.shape[1], rows.shape[1])
         self._metric = torch.eye(rows.shape[1], device=rows.device) if room is None else room
         self._steps = 0
-        ends = (model.input_directions(lessons.parts_at(place)) for place in (0, -1))
+        ends = (model.input_directions(data.parts_at(place)) for place in (0, -1))
         self._features = torch.cat(list(ends), dim=1) / math.sqrt(2)
 
     def step(self, batch: list[list[int]], rate: float) -> None:
@@ -72,7 +72,7 @@ class InputTrainer:
     def _directions(self, batch: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
         """The new tokens of the batch, and for each the unit vector along which its loss rises."""
         model = self._model
-        wanted = base_states(model, self._lessons, batch, self._layers)
+        wanted = base_states(model, self._data, batch, self._layers)
         with torch.enable_grad(), model.watching_inputs() as leaves:
             (model.read(batch, self._layers) - wanted).norm(dim=-1).sum().backward()
         ids = torch.tensor(batch, device=model.device) - model.old_size

@@ -165,3 +165,13 @@ class Renumbering:
             is_spare = len(self._new) <= value < self._rows
             return value if is_spare or self._old_rows <= value < len(self._new) else None
         return self._matching.new_ids.get(value)
+
+
+def untied_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The config of the same model with a head of its own. Nested configs may repeat the setting."""
+    nested = {
+        key: untied_config(value)
+        for key, value in config.items()
+        if isinstance(value, dict) and any("tie_word_embeddings" in section for section in sections(value))
+    }
+    return config | nested | {"tie_word_embeddings": False}

@@ -5,9 +5,9 @@ import math
 import torch
 from torch.nn.functional import normalize
 
-from .frozen_model import Frozen, eigen
+from .frozen_model import FrozenModel, eigen
 from .targets import Positions, Targets
-from .training_data import Lessons
+from .training_data import TrainingData
 
 #: The share of the directions that a tied row keeps for its logits.
 _HEAD_SHARE = 0.22
@@ -44,7 +44,7 @@ class StateSpace:
 
 class OutputTrainer:
     def __init__(
-        self, model: Frozen, lessons: Lessons, targets: Targets, space: StateSpace, *, old_rows: bool
+        self, model: FrozenModel, data: TrainingData, targets: Targets, space: StateSpace, *, old_rows: bool
     ) -> None:
         """It starts each row as that of its first old token, with its share of that token's uses as a bias.
 
@@ -53,21 +53,21 @@ class OutputTrainer:
         self._targets, self._old = targets, len(targets.old_ids)
         self._basis = space.whitening(model.tied)
         self._trained = torch.ones(len(targets.shares) - 1, 1, device=model.device)
-        self._trained[: self._old, 0] = old_rows * self._losing(lessons)
-        rows = torch.cat([targets.base_rows, model.old_outputs(lessons.parts_at(0))[0]])
+        self._trained[: self._old, 0] = old_rows * self._losing(data)
+        rows = torch.cat([targets.base_rows, model.old_outputs(data.parts_at(0))[0]])
         #: One for each column of the targets but the last.
         self.rows = rows + self._trained * targets.shares[:-1, None].log() * space.unit
-        seconds = model.old_outputs(lessons.parts_at(1))[0]
+        seconds = model.old_outputs(data.parts_at(1))[0]
         seconds -= seconds.mean(0)
         values, axes = eigen(seconds.T @ seconds)
         self._seconds = normalize(seconds @ (axes * (values + values.mean() + 1e-12).rsqrt()), dim=1)
         self._moments: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         self._steps = 0
 
-    def _losing(self, lessons: Lessons) -> torch.Tensor:
+    def _losing(self, data: TrainingData) -> torch.Tensor:
         old_ids = self._targets.old_ids
-        alone, inside = lessons.uses(old_ids)
-        return torch.from_numpy((inside > _LEAST_LOSS * (alone + inside)) & lessons.kept(old_ids))
+        alone, inside = data.uses(old_ids)
+        return torch.from_numpy((inside > _LEAST_LOSS * (alone + inside)) & data.kept(old_ids))
 
     @property
     def new_rows(self) -> torch.Tensor:

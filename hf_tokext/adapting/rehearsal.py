@@ -4,8 +4,8 @@ from itertools import cycle, islice
 
 from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
-from .frozen_model import Frozen
-from .training_data import Lessons
+from .frozen_model import FrozenModel
+from .training_data import TrainingData
 
 _TOKENS = 56
 # These are model-written.
@@ -37,7 +37,7 @@ _OPENINGS = (
 
 
 def rehearse(
-    model: Frozen, lessons: Lessons, old: Vocabulary, new: Vocabulary, count: int
+    model: FrozenModel, data: TrainingData, old: Vocabulary, new: Vocabulary, count: int
 ) -> list[list[int]]:
     """About `count` texts, in the new tokenizer's tokens. Half are chats, if the base has a template."""
     chats = _chat_prompts(old, count // 2)
@@ -45,19 +45,19 @@ def rehearse(
     old_encoder, new_encoder = Encoder(old, controls=True), Encoder(new, controls=True)
 
     def opened(ids: list[int]) -> list[int]:
-        return ids if ids[: len(lessons.start)] == lessons.start else lessons.start + ids
+        return ids if ids[: len(data.start)] == data.start else data.start + ids
 
     rows = []
     # Apart, since short prompts would be padded to the length of the chats.
     for prompts in filter(None, (chats, openings)):
         encoded = [opened(ids) for ids in old_encoder.encode(prompts)]
-        written = model.write(encoded, _TOKENS, range(lessons.first), temperature=0.9, top_k=50)
+        written = model.write(encoded, _TOKENS, range(data.first), temperature=0.9, top_k=50)
         texts = [
-            prompt + lessons.text(ids).decode(errors="ignore")
+            prompt + data.text(ids).decode(errors="ignore")
             for prompt, ids in zip(prompts, written, strict=True)
         ]
-        rows += [opened(lessons.columns[ids].tolist()) for ids in new_encoder.encode(texts) if ids]
-    return [row for row in rows if len(row) > len(lessons.start)]
+        rows += [opened(data.columns[ids].tolist()) for ids in new_encoder.encode(texts) if ids]
+    return [row for row in rows if len(row) > len(data.start)]
 
 
 def _chat_prompts(vocabulary: Vocabulary, count: int) -> list[str]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .canonical import MergedPairs
-from .frozen_model import Frozen
+from .frozen_model import FrozenModel
+from .merged_pairs import MergedPairs
 from .ngrams import Trigrams
-from .training_data import Lessons
+from .training_data import TrainingData
 
 #: Extra loss on tokens that the tokenizer never puts after the last one. Each that is written wastes a step.
 _MERGED_PENALTY = 1.5
@@ -38,26 +38,26 @@ class Targets:
     A group is an old token with the new tokens that begin with it. The base knows how likely each group is.
     """
 
-    def __init__(self, model: Frozen, lessons: Lessons) -> None:
+    def __init__(self, model: FrozenModel, data: TrainingData) -> None:
         self._model, device = model, model.device
-        self.old_ids = np.unique([part for spelling in lessons.spellings for part in spelling] or [0])
-        ids = np.concatenate([self.old_ids, np.arange(lessons.first, lessons.size)])
-        self._columns = np.full(lessons.size, len(ids))
+        self.old_ids = np.unique([part for spelling in data.spellings for part in spelling] or [0])
+        ids = np.concatenate([self.old_ids, np.arange(data.first, data.size)])
+        self._columns = np.full(data.size, len(ids))
         self._columns[ids] = range(len(ids))
         old = len(self.old_ids)
-        firsts = [self._columns[spelling[0]] if spelling else old for spelling in lessons.spellings]
+        firsts = [self._columns[spelling[0]] if spelling else old for spelling in data.spellings]
         self.groups = torch.tensor([*range(old), *firsts, old], device=device)
-        kept = np.isin(np.arange(lessons.size), lessons.columns)
-        self._in_rest = torch.from_numpy((kept & (self._columns == len(ids)))[: lessons.first]).to(device)
+        kept = np.isin(np.arange(data.size), data.columns)
+        self._in_rest = torch.from_numpy((kept & (self._columns == len(ids)))[: data.first]).to(device)
         self._kept = np.append(kept[ids], True)
 
-        counts = torch.from_numpy(np.bincount(self._columns[lessons.ids], minlength=len(ids) + 1) + 0.3)
+        counts = torch.from_numpy(np.bincount(self._columns[data.ids], minlength=len(ids) + 1) + 0.3)
         counts = counts.float().to(device)[None]
         #: Each column's share of the uses of its group.
         self.shares = (counts / self._by_group(counts)[:, self.groups])[0]
         self.base_rows, self._base_bias = model.old_outputs(self.old_ids)
-        self._bias = torch.cat([self._base_bias, model.old_outputs(lessons.parts_at(0))[1]])
-        self._merged = MergedPairs(lessons)
+        self._bias = torch.cat([self._base_bias, model.old_outputs(data.parts_at(0))[1]])
+        self._merged = MergedPairs(data)
         #: The trigrams' share of the target. The base has the rest.
         self.trigram_weight = 0.5
 

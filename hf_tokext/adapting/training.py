@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 
 from ..progress import Progress
-from .frozen_model import Frozen
+from .frozen_model import FrozenModel
 from .input_rows import InputTrainer, enlargement
 from .output_rows import OutputTrainer, StateSpace
 from .rows import NewRows
 from .targets import Positions, Targets
-from .training_data import Lessons
+from .training_data import TrainingData
 
 #: Of the time: for the input rows, and for collecting states. The rest is for training the head on those.
 _READING, _COLLECTING = 0.58, 0.27
@@ -39,9 +39,14 @@ class Trained(NamedTuple):
 
 class Training:
     def __init__(
-        self, model: Frozen, lessons: Lessons, rehearsal: list[list[int]], end: float, progress: Progress
+        self,
+        model: FrozenModel,
+        data: TrainingData,
+        rehearsal: list[list[int]],
+        end: float,
+        progress: Progress,
     ) -> None:
-        self._model, self._lessons, self._rehearsal, self._progress = model, lessons, rehearsal, progress
+        self._model, self._data, self._rehearsal, self._progress = model, data, rehearsal, progress
         self._began, self._end = time.monotonic(), end
         # A processor gains nothing from a larger batch, and learns more from more steps.
         self._batch = 6 if model.device.type == "cpu" else 16
@@ -52,36 +57,36 @@ class Training:
 
     def run(self, seed: torch.Tensor, *, old_rows: bool) -> Trained:
         """`seed` is the input rows to begin from. `old_rows` lets old output rows change too."""
-        model, lessons = self._model, self._lessons
-        inputs = seed.to(model.device) * (1.0 if model.tied else enlargement(model, lessons))
+        model, data = self._model, self._data
+        inputs = seed.to(model.device) * (1.0 if model.tied else enlargement(model, data))
         # The head is trained on the start of the text, and the trigrams are counted on the remainder.
-        most = min(len(lessons.ids) // 2, _MOST_STATE_VALUES // seed.shape[1])
-        windows = lessons.windows(most, _WINDOW)
-        targets, head, room = Targets(model, lessons), None, None
+        most = min(len(data.ids) // 2, _MOST_STATE_VALUES // seed.shape[1])
+        windows = data.windows(most, _WINDOW)
+        targets, head, room = Targets(model, data), None, None
         if model.tied:
             windows = windows[: math.ceil(len(windows) / 2)]
-            targets.count(lessons.ids[len(windows) * _WINDOW :])
-            spelled, _ = lessons.spelled(windows[: 2 * self._batch] + self._rehearsal[-4:])
+            targets.count(data.ids[len(windows) * _WINDOW :])
+            spelled, _ = data.spelled(windows[: 2 * self._batch] + self._rehearsal[-4:])
             space = StateSpace(targets.positions(spelled, True).states)
-            head = OutputTrainer(model, lessons, targets, space, old_rows=False)
+            head = OutputTrainer(model, data, targets, space, old_rows=False)
             room = torch.eye(seed.shape[1], device=model.device) - space.loud
             inputs = head.new_rows.add_((inputs - head.new_rows) @ room)
-        reader = InputTrainer(model, lessons, inputs, room)
+        reader = InputTrainer(model, data, inputs, room)
         for turn in range(self._rounds):
             rate = 1 - turn / self._rounds
             self._read(reader, inputs, self._deadline(turn, _READING), rate)
             model.set_inputs(inputs)
             positions, used = self._collect(targets, windows, self._deadline(turn, _READING + _COLLECTING))
             if head is None:
-                targets.count(lessons.ids[used * _WINDOW :])
+                targets.count(data.ids[used * _WINDOW :])
                 space = StateSpace(positions.states[self._order(positions)[:20_000]])
-                head = OutputTrainer(model, lessons, targets, space, old_rows=old_rows)
+                head = OutputTrainer(model, data, targets, space, old_rows=old_rows)
             windows = windows[used:] + windows[:used]
             targets.weigh_teachers(positions.take(positions.in_corpus.nonzero()[:1024, 0]))
             self._predict(head, positions, self._deadline(turn, 1.0), rate)
         assert head is not None
         old_ids, old_outputs = head.changed_old_rows()
-        rows = NewRows(inputs.cpu(), head.new_rows.cpu(), model.old_bias(lessons.parts_at(0)))
+        rows = NewRows(inputs.cpu(), head.new_rows.cpu(), model.old_bias(data.parts_at(0)))
         return Trained(rows, old_ids, old_outputs.cpu())
 
     def _deadline(self, turn: int, share: float) -> float:
@@ -100,14 +105,14 @@ class Training:
             now = time.monotonic()
 
     def _read(self, reader: InputTrainer, inputs: torch.Tensor, deadline: float, rate: float) -> None:
-        lessons = self._lessons
-        rehearsal = [row for row in self._rehearsal if max(row) >= lessons.first]
-        size = len(lessons.snippets(1, _SNIPPETS)[0]) * self._batch * self._rounds
-        for step, done in enumerate(self._steps(deadline, math.ceil(_MOST_PASSES * len(lessons.ids) / size))):
+        data = self._data
+        rehearsal = [row for row in self._rehearsal if max(row) >= data.first]
+        size = len(data.snippets(1, _SNIPPETS)[0]) * self._batch * self._rounds
+        for step, done in enumerate(self._steps(deadline, math.ceil(_MOST_PASSES * len(data.ids) / size))):
             if rehearsal and step % _REHEARSAL_TURN == _REHEARSAL_TURN - 1:
                 batch = [rehearsal[int(torch.randint(len(rehearsal), (), generator=self._random))]]
             else:
-                batch = lessons.snippets(self._batch, _SNIPPETS)
+                batch = data.snippets(self._batch, _SNIPPETS)
             self.tokens += sum(map(len, batch))
             self._model.set_inputs(inputs)
             reader.step(batch, rate * min(1, 1.5 * (1 - done)))

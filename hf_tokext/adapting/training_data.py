@@ -56,8 +56,8 @@ class HeldOut(NamedTuple):
     new: list[int]
 
 
-class Lessons:
-    """Its ids are those of `Frozen`: a kept token has its old id, and the new ones follow the old."""
+class TrainingData:
+    """Its ids are those of `FrozenModel`: a kept token has its old id, and the new ones follow the old."""
 
     def __init__(
         self, passages: list[str], old: Vocabulary, new: Vocabulary, matching: Matching, deadline: float

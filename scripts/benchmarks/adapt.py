@@ -56,7 +56,7 @@ def first_prompts(file: Path, tokenizer: Any) -> list[str]:
     return [tokenizer.decode(ids[:12]).rstrip("\ufffd") for ids in rows]
 
 
-class Subject:
+class LoadedModel:
     def __init__(self, source: str | Path) -> None:
         self.model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
         self.tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left")
@@ -157,7 +157,7 @@ def main() -> None:
         }
         if args.case != "en":
             texts["English"] = first_pieces(args.corpora / "en/test.jsonl", 10_000)
-        base, new = Subject(args.model), AutoTokenizer.from_pretrained(extended)
+        base, new = LoadedModel(args.model), AutoTokenizer.from_pretrained(extended)
         gain = sum(len(base.encode(text)) for text in texts["test"]) / sum(
             len(new.encode(text)) for text in texts["test"]
         )
@@ -167,15 +167,15 @@ def main() -> None:
         known = base.right_answers(list(QUESTIONS))[:20]
         print(f"The tokenizer's gain is {gain:.2f}. The base's bits per byte: {base_bits}", flush=True)
         for method in args.methods:
-            subject = Subject(home / method)
-            samples = subject.samples(prompts, writing.STEPS)
-            ours, theirs = subject.measure(samples, base_samples), base.measure(base_samples, samples)
-            bits = (f"{name} {subject.bits_per_byte(texts[name]) / base_bits[name]:.3f}" for name in texts)
+            adapted = LoadedModel(home / method)
+            samples = adapted.samples(prompts, writing.STEPS)
+            ours, theirs = adapted.measure(samples, base_samples), base.measure(base_samples, samples)
+            bits = (f"{name} {adapted.bits_per_byte(texts[name]) / base_bits[name]:.3f}" for name in texts)
             print(
                 f"{method}: bytes a step {ours.bytes_per_step / theirs.bytes_per_step:.3f}, "
                 f"steps a token {ours.steps_per_token / theirs.steps_per_token:.3f}, "
                 f"bits per byte on {', '.join(bits)}; "
-                f"right answers {len(subject.right_answers(known))} of {len(known)}\n"
+                f"right answers {len(adapted.right_answers(known))} of {len(known)}\n"
                 f"  base   {asdict(theirs)}\n  result {asdict(ours)}",
                 flush=True,
             )

@@ -11,15 +11,15 @@ import transformers
 
 from hf_tokext import Corpus, TokextError, adapt, extend
 from hf_tokext.adapting import training
-from hf_tokext.adapting.canonical import MergedPairs
 from hf_tokext.adapting.checkpoint import Checkpoint
-from hf_tokext.adapting.frozen_model import Frozen
+from hf_tokext.adapting.frozen_model import FrozenModel
 from hf_tokext.adapting.input_rows import InputTrainer, base_states
 from hf_tokext.adapting.layout import find_layout
 from hf_tokext.adapting.matching import match
+from hf_tokext.adapting.merged_pairs import MergedPairs
 from hf_tokext.adapting.ngrams import Trigrams
 from hf_tokext.adapting.rows import INPUT, NewRows, start_rows
-from hf_tokext.adapting.training_data import Lessons, sample_passages
+from hf_tokext.adapting.training_data import TrainingData, sample_passages
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.progress import silent
@@ -99,15 +99,15 @@ def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended
     old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
     matching = match(old, new)
     rows = start_rows(model.get_input_embeddings().weight, matching, INPUT)
-    frozen = Frozen(
+    frozen = FrozenModel(
         model, find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old)), len(old), 8, [1]
     )
-    lessons = Lessons(CORPUS, old, new, matching, np.inf)
-    reader, probe, errors = InputTrainer(frozen, lessons, rows, None), lessons.snippets(20, 4), []
+    data = TrainingData(CORPUS, old, new, matching, np.inf)
+    reader, probe, errors = InputTrainer(frozen, data, rows, None), data.snippets(20, 4), []
     for step in range(60):
         frozen.set_rows(rows, rows)
-        errors.append((frozen.read(probe, 3) - base_states(frozen, lessons, probe, 3)).norm(dim=-1).mean())
-        reader.step(lessons.snippets(4, 4), 1 - step / 60)
+        errors.append((frozen.read(probe, 3) - base_states(frozen, data, probe, 3)).norm(dim=-1).mean())
+        reader.step(data.snippets(4, 4), 1 - step / 60)
     assert errors[-1] < 0.9 * errors[0]
 
 
@@ -123,10 +123,10 @@ def test_trigrams_are_distributions_that_use_their_context():
 
 def test_pairs_that_are_ruled_out_are_ones_that_the_tokenizer_merges(tiny, extended):
     old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
-    lessons = Lessons(CORPUS, old, new, match(old, new), np.inf)
-    merged = MergedPairs(lessons)
-    pairs = [[a, b] for a in range(lessons.size) for b in merged.never_after(a).tolist()]
-    texts = [lessons.text(pair).decode(errors="replace") for pair in pairs]
+    data = TrainingData(CORPUS, old, new, match(old, new), np.inf)
+    merged = MergedPairs(data)
+    pairs = [[a, b] for a in range(data.size) for b in merged.never_after(a).tolist()]
+    texts = [data.text(pair).decode(errors="replace") for pair in pairs]
     assert len(pairs) >= 8
     assert all(ids[-2:] != pair for ids, pair in zip(Encoder(new).encode(texts), pairs, strict=True))
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from .training_data import Lessons
+from .training_data import TrainingData
 
 
 class MergedPairs:
@@ -14,10 +14,10 @@ class MergedPairs:
     models, so a pair that occurs in the corpus is always allowed.
     """
 
-    def __init__(self, lessons: Lessons) -> None:
-        self._size = lessons.size
-        self._parts = {part: (part,) for spelling in lessons.spellings for part in spelling}
-        self._parts |= dict(enumerate(lessons.spellings, lessons.first))
+    def __init__(self, data: TrainingData) -> None:
+        self._size = data.size
+        self._parts = {part: (part,) for spelling in data.spellings for part in spelling}
+        self._parts |= dict(enumerate(data.spellings, data.first))
         tokens = set(self._parts.values())
         self._starting_with: dict[tuple[int, ...], list[int]] = defaultdict(list)
         #: By the left side of a merge: the token that it makes, and its right side.
@@ -27,7 +27,7 @@ class MergedPairs:
                 self._starting_with[parts[:cut]].append(token)
                 if cut < len(parts) and parts[:cut] in tokens and parts[cut:] in tokens:
                     self._merges[parts[:cut]].append((token, parts[cut:]))
-        self._seen = np.unique(lessons.ids[:-1] * self._size + lessons.ids[1:])
+        self._seen = np.unique(data.ids[:-1] * self._size + data.ids[1:])
         self._found: dict[int, np.ndarray] = {}
 
     def never_after(self, token: int) -> np.ndarray:
