@@ -151,7 +151,7 @@ class InfillingCollator:
                 ids = self._tokenizer.build_inputs_with_special_tokens(ids)[:-1]
         places, steps, labels = list(range(len(ids))), [0] * len(ids), [IGNORED] * (len(ids) + 1)
         for place, span in blanks:
-            # The model shifts the labels, so a span's <eop> lies under the next one's <sop>.
+            # The model shifts the labels, so the label <eop> stands at the position of the next span's <sop>.
             ids += [sop, *span]
             labels += [*span, eop]
             places += [place] * (len(span) + 1)

@@ -78,7 +78,8 @@ class Labeller:
             if home is None:
                 rows.append(home := Row(turn.ids, [IGNORED] * len(turn.ids)))
             home.labels[turn.start : end + 1] = turn.ids[turn.start :]
-            # ChatGLM3 and GLM-4 stop by writing the next role. ChatGLM2 goes on, but must learn eos.
+            # ChatGLM3 and GLM-4 end an answer with the next role's token, so that token is the label.
+            # ChatGLM2's template continues with plain text, so its label stays eos.
             if turn.closed_here and home.ids[end] in self.controls:
                 home.labels[end] = home.ids[end]
         return rows[::-1]
@@ -91,7 +92,7 @@ class Labeller:
 
         ids = render(*history, answer)
         start = _shared_length(render(*history, prompting=True), ids)
-        # Ids that change when the other roles' messages are altered belong to those, and get no label.
+        # Tokens that change when the other roles' messages are replaced are context, and get no label.
         others = (m if m["role"] == "assistant" else m | {"content": PLACEHOLDER} for m in history)
         context = len(ids) - _shared_length(render(*others, answer)[::-1], ids[::-1])
         if start < context:

@@ -28,7 +28,8 @@ def add_lora(model: Any, **options: Any) -> Any:
     require("peft", extra="peft", purpose="LoRA")
     import peft
 
-    # By shape, since ChatGLM does not tell which its head is. A tied head is listed once, and follows.
+    # Find the embedding and the head by shape, since ChatGLM does not report its head. A tied head shares the
+    # embedding's parameter, so it is listed once and trained with it.
     shape = model.get_input_embeddings().weight.shape
     tables = [name.removesuffix(".weight") for name, rows in model.named_parameters() if rows.shape == shape]
     defaults: dict[str, Any] = {"target_modules": "all-linear", "exclude_modules": tables}

@@ -60,7 +60,8 @@ class ChatTemplate:
         """The ids of `apply_chat_template`, except that a control token in a message stays text."""
         tokenizer, guarded = self._tokenizer, self._spells_control(chat)
         if guarded and getattr(tokenizer, "chat_control_tokens", ()) is None:
-            # By default transformers would guard <think> too, which hides it from the template.
+            # By default transformers would also escape <think> in messages, and the template would not find
+            # it.
             tokenizer = copy.copy(tokenizer)
             tokenizer.chat_control_tokens = self._controls
         return _apply(

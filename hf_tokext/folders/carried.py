@@ -8,7 +8,7 @@ from ..runtime.tokenizer.saving import named_tokens
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, ROLES
 from .class_options import BERT_KEYS
 
-#: What every class obeys, with the type that it must have.
+#: The config keys that every tokenizer class obeys, each with the type that its value must have.
 _COMMON: dict[str, Any] = {
     "model_max_length": (int, float),
     "model_input_names": list,

@@ -160,7 +160,7 @@ class Inspection:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        """Where we have just written tokenizer.json, and it is the model, it is not loaded a second time."""
+        """The reference encoder. It reuses the backend if the model is a tokenizer.json that we wrote."""
         is_model = self._is_written and self.vocabulary.model.pipeline
         return Encoder(self.vocabulary, controls=True, backend=self._backend if is_model else None)
 
@@ -242,7 +242,7 @@ class Inspection:
             yield Finding(SAME_IDS, "fail", f"{name} and the model file differ {fault}. {self.cure}")
 
     def _stock_fault(self, tokenizer: Any) -> str | None:
-        """What a class of transformers does to the files, that ids of plain text may not show."""
+        """Where the stock class differs from the files in ways that plain text may not show, or None."""
         before, after = self._encoder.ends()
         if tokenizer.encode("a") != [*before, *tokenizer.encode("a", add_special_tokens=False), *after]:
             return "on the tokens around a text"

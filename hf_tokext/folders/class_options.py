@@ -23,7 +23,7 @@ BERT_KEYS = {
 def with_class_options(
     vocabulary: Vocabulary, config: Mapping[str, Any], source: SourceClass, document: dict[str, Any]
 ) -> Vocabulary:
-    """`document` is the tokenizer.json that belongs to the model, or empty."""
+    """Applies the config's options that change ids. `document` is the model's tokenizer.json, or empty."""
     if vocabulary.model.pipeline:
         return _with_pipeline_options(vocabulary, config, source)
     flagged = "add_bos_token" in config and config.get("tokenizer_class") not in GENERIC_CLASSES

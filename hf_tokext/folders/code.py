@@ -18,7 +18,10 @@ def code_files(engine: str) -> dict[str, bytes]:
 
 @cache
 def _joined(name: str) -> str:
-    """The entry's docstring, every outside import, and then each module after those that it imports."""
+    """The module `name` and the runtime modules that it imports, as the source of one file.
+
+    Its docstring comes first, then all imports of other packages, then each module after its dependencies.
+    """
     plain: set[str] = set()
     named: dict[str, set[str]] = {}
     sections = []

@@ -38,7 +38,7 @@ class Configs:
         if "added_tokens_decoder" not in config:
             config.update(read_json(folder / "special_tokens_map.json"))
             added = read_json(folder / "added_tokens.json")
-        # The stock class saves the settings of our code with its own, but not the code or its model file.
+        # A re-save by the stock class keeps our config entry, but not our code or model file, so ignore it.
         if config.get("tokenizer_class") in GENERIC_CLASSES and not (folder / f"{ENTRY}.py").exists():
             config.pop(CONFIG_KEY, None)
         paths = {path.stem: path for path in sorted(folder.glob(f"{TEMPLATE_FOLDER}/*.jinja"))}
@@ -69,7 +69,7 @@ def token_text(token: Any) -> str | None:
 
 
 def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]) -> Vocabulary:
-    """`document` is the tokenizer.json that belongs to the model, or empty."""
+    """Applies the configs' tokens, roles and settings. `document` is the model's tokenizer.json, or empty."""
     config, conventions, source = configs.tokenizer, vocabulary.conventions, configs.source_class
     aliases = conventions.behaviour.get("aliases", {})
     vocabulary = with_tokens(vocabulary, _declared(vocabulary, configs, document))

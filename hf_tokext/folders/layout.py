@@ -52,7 +52,7 @@ def folder_files(
 
 
 def _class_keys(vocabulary: Vocabulary, source: SourceClass) -> dict[str, Any]:
-    """What keeps a model's own class from filling in its defaults."""
+    """The config keys that stop a model's own tokenizer class from filling in its defaults."""
     roles = vocabulary.conventions.roles
     keys: dict[str, Any] = dict.fromkeys(source.roles.keys() - roles.keys())
     if source.adds_bos is not None:

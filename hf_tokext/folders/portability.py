@@ -66,7 +66,7 @@ def old_version_faults(document: dict[str, Any]) -> Iterator[str]:
 
 
 def cautions(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> Iterator[str]:
-    """Limits of transformers 4.33 that no rewriting of the files lifts."""
+    """Yields notes on the limits of transformers 4.33 that rewriting the files cannot avoid."""
     slots = code_slots(config)
     if slots and "." in folder.resolve().name:
         yield "transformers 4.33 cannot load code from a folder with a dot in its name. Rename it."

@@ -96,7 +96,7 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
 
 
 def _is_new(path: Path, configs: Configs, document: Any) -> bool:
-    """Whether transformers 4.33 never read the source. For a folder of ours, its own source counts."""
+    """Whether the source is too new for transformers 4.33. A folder of ours inherits this from its base."""
     if record := peek_json(path / PROVENANCE_FILE):
         return isinstance(record.get("base"), dict) and record["base"].get(READ_BY_4_33) is False
     return CONFIG_KEY not in configs.tokenizer and (configs.source_class.new or is_beyond_4_33(document))

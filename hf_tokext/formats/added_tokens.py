@@ -13,7 +13,7 @@ _RESERVED = re.compile(r"[\[<].*(unused|reserved|control|special).*\d+\|?[\]>]",
 
 
 def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocabulary:
-    """A later declaration of an id replaces the flags of an earlier one."""
+    """Adds the declared tokens. A later declaration of an id replaces the flags of an earlier one."""
     pieces = list(vocabulary.pieces)
     added = {token.id: token for token in vocabulary.added}
     for token in declared:
@@ -48,7 +48,7 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
 
 
 def _renames(vocabulary: Vocabulary, token: AddedToken, piece: Piece) -> bool:
-    """Chat models give their control tokens the ids of pieces that the model file holds in reserve."""
+    """Whether the token renames a reserved piece, as chat models do for their control tokens."""
     is_reserved = piece.type in (PieceType.USER_DEFINED, PieceType.CONTROL, PieceType.UNUSED)
     return (
         token.text != piece.text

@@ -93,7 +93,7 @@ class Encoder:
             single, ids = self.vocabulary.conventions.single, self.vocabulary.ids
             cut = single.index("$A")
             return [ids[text] for text in single[:cut]], [ids[text] for text in single[cut + 1 :]]
-        # Any text will do that leaves a token, and a vocabulary may lack any one letter.
+        # The probe must give at least one token. The vocabulary may lack "a", so add its own last piece.
         encoding = self.backend.encode(f"a {self.vocabulary.readable(len(self.vocabulary.pieces) - 1)}")
         inside = [place for place, text in enumerate(encoding.sequence_ids) if text is not None]
         return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]

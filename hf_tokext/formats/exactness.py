@@ -43,7 +43,7 @@ def control_probes(vocabulary: Vocabulary) -> list[str]:
 
 
 def rebuilt_part(held: Any, loaded: Any) -> str | None:
-    """Where the backend that a class has `loaded` acts otherwise than the one that its file `held`."""
+    """Where the backend that a class `loaded` differs from the one that tokenizer.json `held`, or None."""
 
     def words(backend: Any, text: str) -> list[str]:
         text = backend.normalizer.normalize_str(text) if backend.normalizer else text

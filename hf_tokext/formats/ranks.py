@@ -62,7 +62,7 @@ class RanksModel(Model):
         return ["ignore_merges"]
 
     def unreachable(self, vocabulary: Vocabulary, texts: dict[int, str]) -> list[int]:
-        # A whole word that is a piece is taken at once; only part of a character depends on merges.
+        # tiktoken looks up whole words before merging, so only pieces with a partial character need merges.
         known = vocabulary.ids
         return [
             index

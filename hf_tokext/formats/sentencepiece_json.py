@@ -68,7 +68,10 @@ def sentencepiece_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, An
 
 
 def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:
-    """An unknown character scores below _NEVER, so a control piece that holds one would win. Split it off."""
+    """A step that splits off the characters which occur in no ordinary piece, or None if there are none.
+
+    Such a character is unknown and scores below _NEVER, so Unigram would match a control piece that holds it.
+    """
     pieces = vocabulary.pieces
     letters = set("".join(text for text, _, kind in pieces if kind is not PieceType.NORMAL))
     unknown = sorted(letters - set("".join(text for text, _, kind in pieces if kind is PieceType.NORMAL)))
