@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import TokextError
 from ..files.reading import read_json, read_text
 from ..folders.filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
+from ..folders.loaded import is_loaded, source_name
 from ..folders.locate import Source, commit_of, fetch, locate
 from ..runtime.tokenizer.saving import config_bytes
 from .checkpoint import INDEX, Checkpoint, tensor_shapes, weight_files
@@ -35,16 +36,21 @@ class ModelFolder:
 
     def __init__(self, source: Source) -> None:
         """For a Hub id, this fetches the weights too, and in one format only."""
+        if is_loaded(source):
+            raise TokextError(
+                f"{source_name(source)} is a tokenizer, not a model. Pass the model's folder or Hub id first."
+            )
+        if not isinstance(source, str | os.PathLike):
+            raise TokextError(
+                f"Expected a model's folder or Hub id, not {type(source).__name__}. "
+                "Save a loaded model and its tokenizer with save_pretrained, and pass that folder."
+            )
         self.shown, self.root = os.fspath(source), locate(source)
         if not self.root.is_dir():
             raise TokextError(f"{source}: a file, not a model. Pass the folder that holds its config.json.")
         self._on_hub = not os.path.exists(os.path.expanduser(source))
         # The client warns where nothing matches, so a file that every model has is among them.
-        self._fetch(
-            [MODEL_CONFIG_FILE, GENERATION_FILE, MODULES_FILE, *_COPIED],
-            "*/*",
-            [[GENERATION_FILE], [MODULES_FILE]],
-        )
+        self._fetch([MODEL_CONFIG_FILE, GENERATION_FILE, MODULES_FILE, *_COPIED], "*/*", [[GENERATION_FILE]])
         self._modules = self._read_modules()
         folders = [PurePosixPath(module["path"]) for module in self._modules]
         if subfolders := [f"{folder}/*" for folder in folders if folder.parts]:
@@ -57,6 +63,8 @@ class ModelFolder:
                 self._fetch([weights, whole + INDEX], "*/*", [[whole, whole + INDEX]])
             if any(self.path.glob(weights)):
                 break
+        # Few models have this file, so it is confirmed last: an error should name missing weights first.
+        self._fetch([MODEL_CONFIG_FILE, MODULES_FILE], "*/*", [[MODULES_FILE]])
 
     def _fetch(self, wanted: list[str], ignored: str, deciding: list[list[str]]) -> None:
         if self._on_hub:

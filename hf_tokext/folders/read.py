@@ -1,7 +1,7 @@
 """Reads any source into a Vocabulary. It never runs the source's code."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -186,10 +186,8 @@ def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | N
         raise TokextError(
             f"already converted, as {settings.family or 'a plain tokenizer'}. Leave out --family."
         )
-    defaults = ClassSettings().stored()
-    behaviour = {
-        k: v for k, v in settings.stored().items() if k not in _ENGINE_SETTINGS and v != defaults.get(k)
-    }
+    defaults = asdict(ClassSettings())
+    behaviour = {k: v for k, v in asdict(settings).items() if k not in _ENGINE_SETTINGS and v != defaults[k]}
     conventions = Conventions(
         settings.family, {}, tuple(settings.single), tuple(settings.pair), {}, behaviour
     )
