@@ -12,12 +12,15 @@ from ..vocabulary import Vocabulary
 from .frozen_model import FrozenModel
 from .rehearsal import rehearse
 from .rows import NewRows
+from .sampling import Sampling
 from .training import Trained, Training
 from .training_data import HeldOut, TrainingData
 from .writing import STEPS, TEMPERATURE, TOP_P, Sample, Writing, measure, until_control
 
 #: The share of the time for scoring the base. It decides how much text is held out, sampled and rehearsed.
 _SCORING_SHARE = 0.01
+#: Without a cache, writing a token takes about so many times as long.
+_REREADING_COST = 30
 _PROMPT_TOKENS = 10
 _MOST_PROMPTS, _MOST_REHEARSED = 32, 96
 #: The base writes at most so many times the steps, to have as much text as the result to compare repetition.
@@ -73,9 +76,10 @@ def fit(
             model.set_old_outputs(trained.old_ids, trained.old_outputs)
         return sum(model.bits(text.new, columns) for text in texts) / size
 
-    rehearsal = rehearse(model, data, *vocabularies, min(max(old_tokens // 70, 2), _MOST_REHEARSED))
+    affordable = old_tokens if model.caches else old_tokens // _REREADING_COST
+    rehearsal = rehearse(model, data, *vocabularies, min(max(affordable // 70, 2), _MOST_REHEARSED))
     began = time.monotonic()
-    prompts = _prompts(data, min(max(old_tokens // 200, 4), _MOST_PROMPTS))
+    prompts = _prompts(data, min(max(affordable // 200, 4), _MOST_PROMPTS))
     lengthening = min(max(gain, 1), _MOST_LENGTHENING)
     base_samples = _samples(model, data, prompts, math.ceil(STEPS * lengthening), new=False)
     before = score(Trained(start, [], None))
@@ -126,7 +130,7 @@ def _samples(
 ) -> list[Sample]:
     rows = [data.start + ids for ids in (prompts if new else data.spelled(prompts)[0])]
     allowed = data.columns.tolist() if new else range(data.first)
-    written = model.write(rows, steps, allowed, temperature=TEMPERATURE, top_p=TOP_P)
+    written = model.write(rows, steps, allowed, Sampling(TEMPERATURE, TOP_P))
     return [
         Sample(
             data.text(prompt).decode(errors="ignore"),

@@ -5,7 +5,7 @@ Hooks take the states that a fit needs and stop the model there, which works wha
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,10 @@ from torch.nn.functional import cross_entropy, linear, normalize
 
 from .layout import Layout
 from .rows import mean_row
+from .sampling import Sampling
+
+#: Turns a row of logits for each text into a token for each.
+Choice = Callable[[torch.Tensor], torch.Tensor]
 
 
 class _Stop(Exception):
@@ -45,6 +49,8 @@ class FrozenModel:
         self._layers = max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
         self.depth = len(self._layers)
         self.device = self._embedding.weight.device
+        #: Whether it writes through `generate`, with a cache. A model's own code is often too old for that.
+        self.caches = type(model).__module__.startswith("transformers.")
 
         def grown(tensor: torch.Tensor) -> nn.Parameter:
             return nn.Parameter(
@@ -116,28 +122,41 @@ class FrozenModel:
         return logits.masked_fill_(~chosen, -math.inf).logsumexp(-1)
 
     def write(
-        self, prompts: list[list[int]], steps: int, allowed: Iterable[int], **sampling: float
+        self, prompts: list[list[int]], steps: int, allowed: Iterable[int], sampling: Sampling
     ) -> list[list[int]]:
-        """Samples `steps` of the `allowed` tokens after each prompt, with a fixed seed."""
+        """Samples `steps` of the `allowed` tokens after each prompt, with a fixed seed.
+
+        It ignores the checkpoint's own settings, such as a repetition penalty, which would hide faults.
+        """
+        barred = torch.ones(len(self._head.weight), dtype=torch.bool, device=self.device)
+        barred[list(allowed)] = False
+        random = torch.Generator().manual_seed(0)
+
+        def choose(logits: torch.Tensor) -> torch.Tensor:
+            return sampling.choose(logits.float().masked_fill(barred, -math.inf), random)
+
+        return (self._generate if self.caches else self._reread)(prompts, steps, choose)
+
+    def _generate(self, prompts: list[list[int]], steps: int, choose: Choice) -> list[list[int]]:
         from transformers import GenerationConfig
 
         width = max(map(len, prompts))
         ids = self._padded([[self.start[0]] * (width - len(prompt)) + prompt for prompt in prompts])
         mask = self._padded([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
-        barred = torch.ones(len(self._head.weight), dtype=torch.bool, device=self.device)
-        barred[list(allowed)] = False
-        # In place of the checkpoint's own settings, such as a repetition penalty, which would hide faults.
-        self._model.generation_config = GenerationConfig(
-            do_sample=True, max_new_tokens=steps, pad_token_id=self.start[0], **{"top_k": 0, **sampling}
-        )
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            written = self._model.generate(
-                input_ids=ids,
-                attention_mask=mask,
-                logits_processor=[lambda _, scores: scores.masked_fill(barred, -math.inf)],
-            )
+        self._model.generation_config = GenerationConfig(max_new_tokens=steps, pad_token_id=self.start[0])
+        # The search is greedy, so it takes the token whose logit is made infinite.
+        processors = [lambda _, logits: logits.scatter(1, choose(logits)[:, None], math.inf)]
+        written = self._model.generate(input_ids=ids, attention_mask=mask, logits_processor=processors)
         return written[:, width:].tolist()
+
+    def _reread(self, prompts: list[list[int]], steps: int, choose: Choice) -> list[list[int]]:
+        """Generates without a cache, by reading every row again from its start at each step."""
+        rows = [list(prompt) for prompt in prompts]
+        for _ in range(steps):
+            states = self._states(self._padded(rows), None)[range(len(rows)), [len(row) - 1 for row in rows]]
+            for row, token in zip(rows, choose(self._head(states) * self._logit_scale).tolist(), strict=True):
+                row.append(token)
+        return [row[-steps:] for row in rows]
 
     def bits(self, ids: Sequence[int], columns: torch.Tensor) -> float:
         """What a text costs in the vocabulary whose id i is our id `columns[i]`, by the real logits."""

@@ -5,6 +5,7 @@ from itertools import cycle, islice
 from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
 from .frozen_model import FrozenModel
+from .sampling import Sampling
 from .training_data import TrainingData
 
 _TOKENS = 56
@@ -51,7 +52,7 @@ def rehearse(
     # Apart, since short prompts would be padded to the length of the chats.
     for prompts in filter(None, (chats, openings)):
         encoded = [opened(ids) for ids in old_encoder.encode(prompts)]
-        written = model.write(encoded, _TOKENS, range(data.first), temperature=0.9, top_k=50)
+        written = model.write(encoded, _TOKENS, range(data.first), Sampling(temperature=0.9, top_p=0.95))
         texts = [
             prompt + data.text(ids).decode(errors="ignore")
             for prompt, ids in zip(prompts, written, strict=True)

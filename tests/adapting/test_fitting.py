@@ -19,6 +19,7 @@ from hf_tokext.adapting.matching import match
 from hf_tokext.adapting.merged_pairs import MergedPairs
 from hf_tokext.adapting.ngrams import Trigrams
 from hf_tokext.adapting.rows import INPUT, NewRows, start_rows
+from hf_tokext.adapting.sampling import Sampling
 from hf_tokext.adapting.training_data import TrainingData, sample_passages
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
@@ -217,3 +218,17 @@ def test_a_models_own_code_needs_trust(tiny, tmp_path, cli, family):
 def test_a_corpus_that_teaches_nothing(tiny, extended, tmp_path, corpus, message):
     with pytest.raises(TokextError, match=message):
         adapt(llama(tmp_path / "model", tiny("llama")), extended, tmp_path / "out", corpus=corpus)
+
+
+@pytest.mark.parametrize("caches", [True, False])
+def test_the_fit_writes_what_transformers_generates(tiny, tmp_path, caches):
+    folder, size = llama(tmp_path, tiny("llama")), len(read_vocabulary(tiny("llama")))
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    prompts = [[1, 300, 301, 302, 303], [1, 310]]
+    options = {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None}
+    expected = [model.generate(torch.tensor([ids]), **options)[0, len(ids) :].tolist() for ids in prompts]
+    layout = find_layout(Checkpoint(folder, ""), model.config.to_dict(), size)
+    frozen = FrozenModel(model, layout, size, 8, [1])
+    assert frozen.caches
+    frozen.caches = caches
+    assert frozen.write(prompts, 6, range(size), Sampling(temperature=1, top_p=1e-6)) == expected
