@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from ..errors import TokextError
-from ..formats.llama_cpp import find_pre_tokenizer, ignores_merges
+from ..formats.llama_cpp import find_pre_tokenizer
 from ..formats.tokenizer_json import steps
 from ..vocabulary import Vocabulary
+from .whole_words import whole_word_pattern
 
 Boundaries = Literal["base", "words", "phrases"]
 
@@ -66,8 +67,13 @@ def check_boundaries(boundaries: str) -> None:
         raise TokextError(f"--boundaries {boundaries}: choose base, words or phrases.")
 
 
-def widen(base: Vocabulary, boundaries: Boundaries, *, keep_ascii: bool) -> Widening:
-    """With `keep_ascii`, the new pattern splits ASCII text exactly as the old one does."""
+def widen(
+    base: Vocabulary, boundaries: Boundaries, *, keep_ascii: bool, keep_whole_words: bool = True
+) -> Widening:
+    """With `keep_ascii`, the new pattern splits ASCII text exactly as the old one does.
+
+    `keep_whole_words` keeps out of phrases the words that no merge reaches. Finding them takes seconds.
+    """
     check_boundaries(boundaries)
     if boundaries == "base":
         return Widening(base, base)
@@ -80,7 +86,8 @@ def widen(base: Vocabulary, boundaries: Boundaries, *, keep_ascii: bool) -> Wide
             "that finds words, and no add_prefix_space. Leave out --boundaries."
         )
     if boundaries == "phrases":
-        new = _changed(base, patterns[0], _phrases(patterns[0], keep_ascii), keep_scripts_apart=False)
+        phrases = _phrases(base, patterns[0], keep_ascii, keep_whole_words)
+        new = _changed(base, patterns[0], phrases, keep_scripts_apart=False)
     else:
         new = base if has_phrases(base) else _words(base, patterns[0])
     within_words = has_phrases(base) and boundaries == "words"
@@ -95,6 +102,10 @@ def has_phrases(vocabulary: Vocabulary) -> bool:
 
 def word_patterns(vocabulary: Vocabulary) -> list[str]:
     """Those of its split patterns that find words, and not digits or one script."""
+    return [pattern for pattern in _patterns(vocabulary) if r"\p{L" in pattern]
+
+
+def _patterns(vocabulary: Vocabulary) -> list[str]:
     found: list[str] = []
 
     def collect(pattern: str) -> str:
@@ -102,7 +113,7 @@ def word_patterns(vocabulary: Vocabulary) -> list[str]:
         return pattern
 
     vocabulary.model.with_split_patterns(collect)
-    return [pattern for pattern in found if r"\p{L" in pattern]
+    return found
 
 
 def _changed(base: Vocabulary, old: str, new: str, *, keep_scripts_apart: bool = True) -> Vocabulary:
@@ -122,46 +133,52 @@ def _words(base: Vocabulary, pattern: str) -> Vocabulary:
     return _changed(base, pattern, pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS))
 
 
-def _phrase_pattern(word: str, joins: str) -> str:
+def _phrase_pattern(word: str, alone: str, joins: str) -> str:
     """A pattern that matches a `word`, and further words for as long as `joins` matches between them.
 
-    So it removes boundaries of the base, and never adds one. A word that ends in a digit is never appended.
-    The limit of 999 words keeps tiktoken's backtracking stack small.
+    So it removes boundaries of the base, and never adds one. A word that ends in a digit is never appended,
+    and one that `alone` matches joins neither neighbour. The limit of 999 words keeps tiktoken's
+    backtracking stack small.
     """
-    return rf"(?>{word})(?:(?:{joins})(?>{word})(?<!\p{{N}})){{0,999}}"
+    joinable = f"(?!{alone})(?>{word})" if alone else f"(?>{word})"
+    phrase = rf"{joinable}(?:(?:{joins}){joinable}(?<!\p{{N}})){{0,999}}"
+    return f"{phrase}|{word}" if alone else phrase
 
 
 def _phrase_parts(pattern: str) -> tuple[str, str] | None:
-    """The arguments from which `_phrase_pattern` made this pattern, if it did."""
+    """The `word` and `alone` from which `_phrase_pattern` made this pattern, if it did."""
     for joins in (_JOINS_ANYWHERE, _JOINS_OUTSIDE_ASCII):
-        word = pattern.removeprefix("(?>").partition(f")(?:(?:{joins})")[0]
-        if pattern == _phrase_pattern(word, joins):
-            return word, joins
+        guard, _, word = pattern.partition(f")(?:(?:{joins})")[0].partition("(?>")
+        alone = guard.removeprefix("(?!").removesuffix(")")
+        if pattern == _phrase_pattern(word, alone, joins):
+            return word, alone
     return None
 
 
-def _phrases(pattern: str, keep_ascii: bool) -> str:
+def _phrases(base: Vocabulary, pattern: str, keep_ascii: bool, keep_whole_words: bool) -> str:
     if parts := _phrase_parts(pattern):
-        return pattern if keep_ascii else _phrase_pattern(parts[0], _JOINS_ANYWHERE)
+        return pattern if keep_ascii else _phrase_pattern(*parts, _JOINS_ANYWHERE)
     word = pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS)
-    return _phrase_pattern(word, _JOINS_OUTSIDE_ASCII if keep_ascii else _JOINS_ANYWHERE)
+    for script in filter(_SCRIPT_STEP.fullmatch, _patterns(base)):
+        # That step goes. It kept a run of spaces whole before its scripts, as this now does.
+        word = word.replace(r"\s+(?!\S)", rf"\s+(?={script[:-1]})|\s+(?!\S)")
+    alone = whole_word_pattern(base) if keep_whole_words else ""
+    return _phrase_pattern(word, alone, _JOINS_OUTSIDE_ASCII if keep_ascii else _JOINS_ANYWHERE)
 
 
 def _notes(base: Vocabulary, new: Vocabulary, boundaries: Boundaries) -> tuple[str, ...]:
     if new is base:
         does = "keeps combining marks inside words" if boundaries == "words" else "joins words into phrases"
-        return (f"--boundaries {boundaries} changes nothing: the base's pattern already {does}.",)
+        note = f"--boundaries {boundaries} changes nothing: the base's pattern already {does}."
+        if boundaries == "words" and _LETTERS_MARKS_AND_JOINERS not in word_patterns(base)[0]:
+            note += " It starts a new word at a joiner, which --boundaries phrases crosses."
+        return (note,)
     if named := find_pre_tokenizer(new):
         return (
             f"The split pattern is now the one that llama.cpp knows as {named.name}. "
             "It keeps combining marks inside words, but starts a new word at a joiner.",
         )
-    notes = ["The split pattern is new, and llama.cpp has no name for it: the result will not run there."]
-    if boundaries == "phrases" and ignores_merges(base):
-        notes.append(
-            "The base takes a few pieces only as whole words. Inside a phrase, its merges spell those words."
-        )
-    return tuple(notes)
+    return ("The split pattern is new, and llama.cpp has no name for it: the result will not run there.",)
 
 
 def _without_pattern(base: Vocabulary, boundaries: Boundaries) -> Widening:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 import regex
 
 from ..errors import TokextError
-from ..vocabulary import SPACE
+from ..vocabulary import SPACE, Vocabulary
 from .boundaries import has_phrases
 from .editors import BpeEditor, Editor
 from .intermediate_pieces import reach
 from .rules import Refusal, Rules, reserved_texts
-from .symbols import Symbols, open_symbols
+from .symbols import open_symbols
 
 #: A longer term, in characters, is a sentence in the wrong file.
 MAX_TERM = 100
@@ -37,7 +37,7 @@ def add_terms(
     For terms `alone` it prefers the longest, which other text is least likely to contain.
     """
     _check(terms, reserved_texts(model.base))
-    forms = dict(zip(terms, _forms(open_symbols(model.base), terms, alone), strict=True))
+    forms = dict(zip(terms, _forms(model.base, terms, alone), strict=True))
     order = _longest_first(rules) if alone else _shared_first(rules, forms)
     whole_words = alone and isinstance(model, BpeEditor) and model.whole_words and not has_phrases(model.base)
     refused = {}
@@ -51,6 +51,11 @@ def add_terms(
             refused[term] = refusal.value
     whole = {"".join(form) for term, found in forms.items() if term not in refused for form in found}
     return refused, [place for place, piece in enumerate(model.new) if piece not in whole]
+
+
+def split_terms(base: Vocabulary, terms: list[str]) -> set[str]:
+    """The terms that are several words to the base."""
+    return {term for term, found in zip(terms, _forms(base, terms, alone=True), strict=True) if not found}
 
 
 def _longest_first(rules: Rules) -> Callable[[str], tuple[float, ...]]:
@@ -89,8 +94,9 @@ def _is_unspaced(term: str) -> bool:
     return bool(_UNSPACED.search(term)) or unicodedata.category(term[0]) == "So"
 
 
-def _forms(symbols: Symbols, terms: list[str], alone: bool) -> Iterator[list[Form]]:
+def _forms(base: Vocabulary, terms: list[str], alone: bool) -> Iterator[list[Form]]:
     """For each term, its base tokens inside a sentence and on its own. Empty for a term of several words."""
+    symbols, phrases = open_symbols(base), has_phrases(base)
     for start in range(0, len(terms), _BATCH):
         batch = terms[start : start + _BATCH]
         both = zip(batch, symbols.tokens(batch), symbols.tokens([f" {term}" for term in batch]), strict=True)
@@ -101,6 +107,9 @@ def _forms(symbols: Symbols, terms: list[str], alone: bool) -> Iterator[list[For
                 # The model puts a space before each text, which a term lacks in an unspaced script.
                 first, *rest = bare[0]
                 yield [[*first[1:], *rest], *bare] if _is_unspaced(term) and (first[1:] or rest) else bare
+            elif phrases and len(spaced) > 1 and spaced[1:] != bare and not _is_unspaced(term):
+                # After a space, its first word is one that joins no phrase.
+                yield []
             elif len(spaced) != 1 or spaced == bare:
                 yield bare
             elif not _is_unspaced(term):

@@ -38,7 +38,7 @@ def wider_hint(
     gains = []
     for boundaries in settings:
         try:
-            widening = widen(base, boundaries, keep_ascii=rules.protects_ascii)
+            widening = widen(base, boundaries, keep_ascii=rules.protects_ascii, keep_whole_words=False)
         except TokextError:
             return ()
         if widening.changed and (tokens := trial.tokens(Symbols(widening.vocabulary))) < best * (

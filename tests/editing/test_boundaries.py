@@ -1,5 +1,8 @@
+import argparse
+import inspect
 import json
 import random
+import textwrap
 from dataclasses import replace
 
 import pytest
@@ -20,6 +23,13 @@ NAMED = ["gpt-2", "smollm", "llama-bpe", "qwen2", "deepseek-v3", "tekken"]
 # Model-written.
 WORDS = "किताब हिन्दी में है। ที่นี่ น้ำ می\u200cخواهم 今天 天气 ， 。 été the article of it's camelCase 12 १२ , . ("
 CODE = "def f(x):\n    if x:\n\t\treturn  (x, 'the')\n\n    article = the.of[12] # it's of the article\r\n"
+# Llama 3 and GLM-4 reach some of these words by no merge, and DeepSeek-V3 keeps spaces whole before Han.
+FRAGILE_CODE = [
+    'words = "çocuk güneş öğle"',
+    'words = "越来越 意大利 他人"',
+    "x = 1  # jeho nhanh beispielsweise, dikkat",
+    'text = """a  中文\n    中文\n\t\tかな"""',
+]
 
 
 def documents(seed, count=120):
@@ -163,12 +173,13 @@ def test_a_pattern_that_alone_changes_the_protected_corpus_is_refused(wide, tmp_
 
 
 @pytest.mark.parametrize("name", ["qwen3", "llama3", "deepseek-v3", "glm-4-9b-chat"])
-def test_the_phrase_pattern_alone_makes_no_real_code_longer(shared, name, request):
+def test_the_phrase_pattern_alone_makes_no_real_code_longer(shared, name):
     old = read_vocabulary(shared / "vocab" / name)
     new = widen(old, "phrases", keep_ascii=False).vocabulary
-    code = [path.read_text() for path in sorted(request.path.parent.glob("*.py"))]
-    before, after = (sum(map(len, Encoder(each).encode(code))) for each in (old, new))
-    assert after <= before
+    code = [inspect.getsource(module) for module in (argparse, json.decoder, random, textwrap)]
+    code += [CODE, *FRAGILE_CODE]
+    before, after = (Encoder(each).encode(code) for each in (old, new))
+    assert [text[:60] for text, a, b in zip(code, before, after, strict=True) if len(b) > len(a)] == []
 
 
 def test_the_summary_says_when_wider_boundaries_would_save_clearly_more(tiny, tmp_path):
