@@ -14,13 +14,14 @@ from ..folders.write import Folder, TokenizerOutput
 from ..progress import Progress, silent
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import SegmenterLike, load_segmenter
-from .boundaries import Boundaries, Widening, widen
+from .boundaries import Boundaries, widen
 from .comparison import Comparison, Sample, compare, read_held_out
 from .counting import SymbolCounts, count
 from .editors import Editor, open_extender
 from .learner import PieceClass, learn
 from .protection import ProtectedText
-from .rules import Refusal, Rules
+from .rules import Rules
+from .split_terms import split_term_notes
 from .stored_counts import counts_folder, read_counts
 from .symbols import Symbols, open_symbols
 from .terms import add_terms
@@ -28,6 +29,13 @@ from .wider_hint import wider_hint
 
 #: From this share of ASCII characters, protecting ASCII leaves most of a corpus as it was.
 MOSTLY_ASCII = 0.8
+
+
+class _Default(str):
+    """A default value, which can be told from the same text passed by a caller."""
+
+
+_ASCII_BY_DEFAULT = _Default("ascii")
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ def extend(
     *,
     add: int | None = None,
     boundaries: Boundaries = "base",
-    protect: CorpusLike | None = None,
+    protect: CorpusLike | None = _ASCII_BY_DEFAULT,
     words: Words | None = None,
     eval_corpus: CorpusLike | None = None,
     punctuation: bool = True,
@@ -78,7 +86,7 @@ def extend(
         add: Exactly how many pieces to add. A corpus needs it.
         boundaries: Where a piece must end: where the "base" splits text, at whole "words", or at "phrases".
         protect: The text that keeps its ids: "ascii", "none", a corpus, or a list such as ["ascii", path].
-            The default is "ascii" with a corpus, and "none" for terms alone.
+            Terms alone protect nothing unless this is passed: naming a term is consent to change it.
         words: Terms, or a file of them, that must each become one token.
         eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`, or the terms.
         punctuation: Whether a new piece may hold punctuation.
@@ -92,12 +100,14 @@ def extend(
     Example:
         >>> len(hf_tokext.extend("base", "zh.txt", "out", add=50).pieces)
         50
-        >>> hf_tokext.extend("base", output="terms", words=["metformin"]).pieces[-1]
-        '▁metformin'
+        >>> "▁metformin" in hf_tokext.extend("base", output="terms", words=["metformin"]).pieces
+        True
     """
     output = _checked(corpus, output, add, words, segmenter)
     texts = None if corpus is None else as_corpus(corpus)
-    protected = ProtectedText.parse(("none" if texts is None else "ascii") if protect is None else protect)
+    if protect is None or protect is _ASCII_BY_DEFAULT:
+        protect = "none" if texts is None else "ascii"
+    protected = ProtectedText.parse(protect)
     inputs = [texts, words, *protected.corpora, eval_corpus]
     with TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs) as target:
         old = read_vocabulary(base, family=family)
@@ -110,7 +120,7 @@ def extend(
 
         refused, step_places = add_terms(model, rules, terms, alone=texts is None) if terms else ({}, [])
         for_words, sample = len(model.new), Sample()
-        notes = widening.notes + _split_terms_note(widening, refused)
+        notes = widening.notes + split_term_notes(widening, refused, keep_ascii=protected.ascii)
         if texts is not None and add is not None:
             notes += _learn_from(texts, model, rules, add, word_segmenter, sample, boundaries, progress)
         elif not model.new:
@@ -196,16 +206,6 @@ def _nothing_to_add(refused: Mapping[str, str]) -> str:
         return "--words: nothing to add, since every term is one token already."
     term, reason = next(iter(refused.items()))
     return f"--words: nothing to add. {len(refused):,} cannot be one token; the first, {term!r}, {reason}."
-
-
-def _split_terms_note(widening: Widening, refused: Mapping[str, str]) -> tuple[str, ...]:
-    if Refusal.WORDS.value not in refused.values():
-        return ()
-    if widening.base.model.algorithm == "wordpiece":
-        return ("BERT's kind of tokenizer makes a word of each Han character and each punctuation mark.",)
-    if widening.base.byte_level and widening.boundaries != "phrases":
-        return ("With --boundaries phrases, a term may hold spaces, punctuation and combining marks.",)
-    return ("The base's split at digits stays under every --boundaries.",) if widening.base.byte_level else ()
 
 
 def learn_pieces(

@@ -48,10 +48,13 @@ def _is_mode(item: object) -> bool:
 
 
 def _is_several(protect: object) -> bool:
-    """A list of strings is a corpus of documents, unless it names a mode and otherwise only files."""
+    """A list of strings is a corpus of documents, unless it names a mode.
+
+    "none" is also an ordinary word, so it counts as a mode only beside files.
+    """
     if not isinstance(protect, list | tuple):
         return False
-    if any(isinstance(item, Corpus) for item in protect):
+    if any(isinstance(item, Corpus) or (_is_mode(item) and item == "ascii") for item in protect):
         return True
     others = (item for item in protect if isinstance(item, str) and not _is_mode(item))
     return any(map(_is_mode, protect)) and all(map(os.path.exists, others))

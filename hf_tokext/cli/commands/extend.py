@@ -73,6 +73,11 @@ def extend(
             f"{len(result.steps):,} are steps toward a term, and can form in other text too: "
             f"{examples(result.steps, _LISTED_STEPS)}"
         )
+    if len(result.steps) > _LISTED_STEPS:
+        print(
+            f"  Those are the first {_LISTED_STEPS}. `hf-tokext vocab {output} --details` lists "
+            f"every step and term, at ids {result.first_id} to {result.first_id + result.for_words - 1}."
+        )
     print_comparison(result.comparison, seen=None if texts else "the terms")
     print_notes(result.notes)
     print_folder(result.folder)
