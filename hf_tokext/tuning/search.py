@@ -162,14 +162,16 @@ class Search:
 
     def extensions(
         self, base: Vocabulary, additions: list[int], protect: ProtectedText, boundaries: Boundaries
-    ) -> None:
+    ) -> tuple[str, ...]:
+        """Measures the base as it is, and each extension. Returns the notes that apply to the extensions."""
         widening = widen(base, boundaries, keep_ascii=protect.ascii)
-        self.notes += widening.notes
         model, symbols = open_extender(widening.vocabulary, "tune"), open_symbols(widening.vocabulary)
         rules = Rules(base, protect, widening=widening)
         learn_pieces(model, rules, symbols, count(symbols, self._training), additions[-1], self._progress)
         if (most := len(model.new)) < additions[-1]:
             self.notes.append(f"This corpus can give at most {most:,} new pieces.")
-        for added in sorted({0, *(min(size, most) for size in additions)}, reverse=True):
+        for added in sorted({min(size, most) for size in additions} - {0}, reverse=True):
             model.undo(added)
             self._measure("extend", model.vocabulary())
+        self._measure("extend", base)
+        return widening.notes

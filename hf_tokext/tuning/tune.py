@@ -87,7 +87,7 @@ def tune(
         for name, value in zip(Weights._fields, (alpha, beta, gamma), strict=True)
         if value is not None
     }
-    _check(hidden_size, architecture, algorithms, sizes, given)
+    _check(hidden_size, architecture, algorithms, sizes, given, extending=base is not None)
     if base is not None and (algorithms or language or domain):
         raise TokextError(
             "--base continues its own algorithm. Leave out --algorithm, --language and --domain."
@@ -105,8 +105,9 @@ def tune(
         old = None if base is None else read_vocabulary(base, family=family)
         search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
         usual_size = rule_of_thumb(hidden_size)
+        boundary_notes: tuple[str, ...] = ()
         if old:
-            search.extensions(old, sorted({*sizes} or ADDITIONS), protected, boundaries)
+            boundary_notes = search.extensions(old, sorted({*sizes} or ADDITIONS), protected, boundaries)
         else:
             names = algorithms or ("bpe", "byte-bpe", "unigram", *_EXTRA_ALGORITHMS[architecture])
             grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * usual_size, SIZES[2])))
@@ -132,8 +133,9 @@ def tune(
         )
         progress("Writing and checking", 0, None)
         shape = {"architecture": architecture, "hidden_size": hidden_size, **weights._asdict()}
-        if boundaries != "base":
+        if boundaries != "base" and costed[best] is not old:
             shape["boundaries"] = boundaries
+            search.notes += boundary_notes
         folder = target.write(
             costed[best],
             base=old,
@@ -155,6 +157,8 @@ def _check(
     algorithms: Sequence[str],
     sizes: Sequence[int],
     given: dict[str, float],
+    *,
+    extending: bool,
 ) -> None:
     if architecture not in get_args(Architecture):
         raise TokextError(
@@ -164,7 +168,7 @@ def _check(
         raise TokextError('algorithms and sizes take lists, such as ["bpe"] and [8000].')
     if unknown := [name for name in algorithms if name not in ALGORITHMS]:
         raise TokextError(f"there is no algorithm {unknown[0]!r}. Choose from {', '.join(ALGORITHMS)}.")
-    if min([hidden_size, *sizes]) < 1:
-        raise TokextError("--hidden-size and --size must be 1 or more.")
+    if hidden_size < 1 or min(sizes, default=1) < (0 if extending else 1):
+        raise TokextError("--hidden-size and --size must be 1 or more. With --base, --size may be 0.")
     if not all(0 <= weight < math.inf for weight in given.values()):
         raise TokextError("--alpha, --beta and --gamma must be 0 or more.")
