@@ -119,7 +119,11 @@ class Model(ABC):
         raise TokextError(f"a {self.engine} model takes no split pattern. Restore the original config.")
 
     def with_split_patterns(self, change: Callable[[str], str | None]) -> "Model":
-        """A copy with each split pattern replaced by `change(pattern)`. A result of None removes it."""
+        """A copy with each split pattern replaced by `change(pattern)`.
+
+        A result of None removes that step from a pre-tokenizer. A model that needs its one pattern, as
+        tiktoken's does, keeps it.
+        """
         return self.with_pattern(change(self.pattern) or self.pattern) if self.pattern else self
 
     def without_dummy_prefix(self) -> "Model":

@@ -54,6 +54,18 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--format", choices=["parquet", "megatron"], default="parquet")
     parser.add_argument("--pack", type=int)
     parser.add_argument("--eos", action="store_true")
+    parser.add_argument(
+        "--boundaries",
+        choices=["base", "words", "phrases"],
+        default="base",
+        help="for count: as extend will get",
+    )
+    parser.add_argument(
+        "--protect",
+        choices=["ascii", "none"],
+        default="ascii",
+        help="for count: whether extend protects ASCII",
+    )
     arguments = parser.parse_args(argv)
     if arguments.executor == "slurm" and not arguments.partition:
         parser.error("--executor slurm needs --partition")
@@ -61,7 +73,8 @@ def main(argv: list[str] | None = None) -> None:
     paths = map(os.path.abspath, arguments.corpus)
     corpus = Corpus(*paths, text_column=arguments.text_column, skip_bad=arguments.skip_bad)
     if arguments.job == "count":
-        step = CountStep(arguments.tokenizer, arguments.output, corpus=corpus)
+        settings = {"boundaries": arguments.boundaries, "protect": arguments.protect}
+        step = CountStep(arguments.tokenizer, arguments.output, corpus=corpus, **settings)
         executor(arguments, step, arguments.tasks).run()
     else:
         settings = {"format": arguments.format, "pack": arguments.pack, "eos": arguments.eos}

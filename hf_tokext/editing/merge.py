@@ -8,6 +8,7 @@ from typing import Literal
 
 from ..corpus import CorpusLike
 from ..errors import TokextError
+from ..folders.loaded import source_name
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.write import Folder, TokenizerOutput
@@ -78,7 +79,7 @@ def merge(
         for source, vocabulary in ((base, old), (donor, given)):
             if not isinstance(vocabulary.model, SentencePieceModel):
                 raise TokextError(
-                    f"{source}: not a SentencePiece model, and merge joins two of those. "
+                    f"{source_name(source)}: not a SentencePiece model, and merge joins two of those. "
                     "Use hf-tokext extend."
                 )
         _refuse_collisions(old, given, donor)
@@ -95,7 +96,9 @@ def merge(
             reasons = "; ".join(
                 f"{len(texts):,} skipped, as each {reason}" for reason, texts in skipped.items()
             )
-            raise TokextError(f"{donor}: adds nothing to the base ({reasons}). Choose another donor.")
+            raise TokextError(
+                f"{source_name(donor)}: adds nothing to the base ({reasons}). Choose another donor."
+            )
 
         folder = target.write(
             new,
@@ -130,6 +133,6 @@ def _refuse_collisions(base: Vocabulary, donor: Vocabulary, source: Source) -> N
     for piece in donor.pieces:
         if piece.type == PieceType.NORMAL and piece.text in controls:
             raise TokextError(
-                f"{source}: its piece {piece.text} collides with a control token of the base. "
+                f"{source_name(source)}: its piece {piece.text} collides with a control token of the base. "
                 "Train the donor without that text, or use hf-tokext extend."
             )

@@ -17,6 +17,7 @@ from ..editing.editors import BpeEditor, open_editor
 from ..editing.protection import ProtectedText
 from ..editing.rules import Rules
 from ..errors import TokextError
+from ..folders.loaded import source_name
 from ..folders.locate import Source, locate
 from ..folders.provenance import read_provenance
 from ..folders.read import read_vocabulary
@@ -137,8 +138,8 @@ class DynamicVocabulary:
             self._base = self._state.without_additions(given)
         else:
             raise TokextError(
-                f"{state}: belongs to another tokenizer than {base}. Pass its first base or the last folder "
-                "that it wrote, or name a new state file."
+                f"{state}: belongs to another tokenizer than {source_name(base)}. Pass its first base or "
+                "the last folder that it wrote, or name a new state file."
             )
         widening = widen(self._base, self._state.boundaries, keep_ascii=self._state.splits_ascii_as_base)
         self._base = widening.vocabulary
