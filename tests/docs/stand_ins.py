@@ -65,6 +65,12 @@ def chat_model(path, get):
     edit_json(path / "tokenizer_config.json", chat_template=CHAT_TEMPLATE)
 
 
+def adapted(path, get):
+    wider = path.with_name("wider")
+    hf_tokext.extend(get("model"), ZH, wider, add=20)
+    hf_tokext.adapt(get("model"), wider, path)
+
+
 def sentence_encoder(path, get):
     from tests.adapting.architectures import sentence_model
 
@@ -102,6 +108,8 @@ _BUILDERS = {
     "tokenizer llama2-zh": extended,
     "chinese_sp.model": donor,
     "model HuggingFaceTB/SmolLM2-135M-Instruct": chat_model,
+    "adapted": adapted,
+    "qwen3": checkpoint("byte-bpe"),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": sentence_encoder,
     "google-bert/bert-base-uncased": bert,
     "en/train.jsonl": documents(EN),

@@ -4,12 +4,13 @@ import json
 import math
 import random
 import shutil
+from contextlib import nullcontext
 
 import pytest
-from tokenizers import Tokenizer, decoders, models
+from tokenizers import CharBPETokenizer, Tokenizer, decoders, models
 from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
-from hf_tokext import GLMTokenizerFast, TokextError, evaluate, train
+from hf_tokext import GLMTokenizerFast, TokextError, evaluate, extend, train
 from hf_tokext.evaluation import health
 from hf_tokext.evaluation.loading import load_tokenizers
 from hf_tokext.evaluation.passages import Passages
@@ -228,8 +229,19 @@ def test_llama2_on_chinese(shared):
     )
 
 
-@pytest.mark.parametrize(("algorithm", "command"), [("bpe", "extend"), ("wordpiece", "train")])
+@pytest.mark.parametrize(
+    ("algorithm", "command"), [("bpe", "extend"), ("wordpiece", "extend"), ("suffixed-bpe", "train")]
+)
 def test_the_advice_names_a_command_that_takes_the_tokenizer(algorithm, command, tmp_path):
-    train(TEXT, tmp_path, vocab_size=330 if algorithm == "wordpiece" else 450, algorithm=algorithm)
-    (result,) = evaluate(tmp_path, ["zq xj kv wz"])
+    base, texts = tmp_path / "base", ["zq xj kv wz"]
+    if algorithm == "suffixed-bpe":
+        tokenizer = CharBPETokenizer()
+        tokenizer.train_from_iterator(TEXT, 450, show_progress=False)
+        base.mkdir()
+        tokenizer.save(str(base / "tokenizer.json"))
+    else:
+        train(TEXT, base, vocab_size=330 if algorithm == "wordpiece" else 450, algorithm=algorithm)
+    (result,) = evaluate(base, texts)
     assert f"hf-tokext {command} " in result["health"][-1]["advice"]
+    with nullcontext() if command == "extend" else pytest.raises(TokextError, match="hf-tokext train"):
+        extend(base, texts * 3, tmp_path / "out", add=2, protect="none")

@@ -43,9 +43,10 @@ def test_100_mb_of_chinese_with_no_space_or_newline_is_sampled_in_bounded_memory
 
 def test_cutting_loses_nothing():
     draw = random.Random(0)
-    rules = [resolve(path, None, None, {"vocab_size": 1}).rules for path in CONFIGS.glob("[ld]*/*.json")]
+    presets = [*CONFIGS.glob("languages/*.json"), *CONFIGS.glob("domains/*.json")]
+    rules = [resolve(path, None, None, {"vocab_size": 1}).rules for path in presets]
     finders = [word_finder(each) for each in rules]
-    assert len(finders) == 10
+    assert len(finders) == 12
     for _ in range(300):
         text = "".join(draw.choices("ab1 \n\r\t_#'-。中あو\u0301\u3000😊\x00", k=draw.randrange(1, 80)))
         parts = list(passages([text], 8))
