@@ -1,4 +1,4 @@
-"""Steps for datatrove's executors. They hold paths and options, and each task reads the tokenizer itself."""
+"""Steps for datatrove's executors. Each task reads the tokenizer itself, unless a loaded one was passed."""
 
 import os
 from pathlib import Path
@@ -15,8 +15,10 @@ from .encoding.run import EncodeSettings, Run
 from .encoding.task_outputs import gather, task_output
 from .errors import TokextError
 from .extras import require
+from .folders.loaded import source_name
 from .folders.locate import Source
 from .folders.read import read_vocabulary
+from .vocabulary import Vocabulary
 
 require("datatrove", extra="datatrove", purpose="hf_tokext.cluster")
 
@@ -24,6 +26,16 @@ from datatrove.pipeline.base import PipelineStep  # noqa: E402
 from datatrove.utils.logging import logger  # noqa: E402
 
 __all__ = ["CountStep", "EncodeStep", "GatherStep"]
+
+
+class _Loaded:
+    """A loaded tokenizer's vocabulary. Not a dataclass, which datatrove would write to its log in full."""
+
+    def __init__(self, name: str, vocabulary: Vocabulary) -> None:
+        self.name, self.vocabulary = name, vocabulary
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class _Step(PipelineStep):
@@ -37,15 +49,28 @@ class _Step(PipelineStep):
 
 
 class _TextStep(_Step):
+    _takes_words = False
+
     def __init__(
         self, tokenizer: Source, output: str | os.PathLike[str], corpus: CorpusLike | None, family: str | None
     ) -> None:
         super().__init__(output)
-        local = os.path.expanduser(tokenizer)
-        self.tokenizer = os.path.abspath(local) if os.path.exists(local) else os.fspath(tokenizer)
+        self.tokenizer: str | _Loaded
+        if isinstance(tokenizer, str | os.PathLike):
+            local = os.path.expanduser(tokenizer)
+            self.tokenizer = os.path.abspath(local) if os.path.exists(local) else os.fspath(tokenizer)
+        else:
+            # Another machine could neither read a temporary folder nor unpickle a folder's own class.
+            vocabulary = read_vocabulary(tokenizer, family=family, words=self._takes_words)
+            self.tokenizer = _Loaded(source_name(tokenizer), vocabulary)
         # Listed once, here, so that every task divides the same files.
         self.corpus = None if corpus is None else as_corpus(corpus)
         self.family = family
+
+    def _vocabulary(self) -> Vocabulary:
+        if isinstance(self.tokenizer, _Loaded):
+            return self.tokenizer.vocabulary
+        return read_vocabulary(self.tokenizer, family=self.family, words=self._takes_words)
 
     def _share(self, data: Any, rank: int, world_size: int) -> tuple[Corpus, int, int]:
         """The corpus, the index of this task's part of it, and the number of parts."""
@@ -70,6 +95,7 @@ class EncodeStep(_TextStep):
     """
 
     name = "EncodeStep"
+    _takes_words = True
 
     def __init__(
         self,
@@ -91,8 +117,7 @@ class EncodeStep(_TextStep):
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
         output = task_output(self.output, rank, world_size, self.corpus)
-        vocabulary = read_vocabulary(self.tokenizer, family=self.family, words=True)
-        run = Run(vocabulary, self.settings, self.engine, workers=1, partial=True)
+        run = Run(self._vocabulary(), self.settings, self.engine, workers=1, partial=True)
         with self.track_time("task"):
             done = run.write(run.divide(*self._share(data, rank, world_size)), output, overwrite=False)
         for note in done.notes:
@@ -158,8 +183,7 @@ class CountStep(_TextStep):
         self.max_tokens, self.boundaries, self.protect = max_tokens, boundaries, protect
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
-        old = read_vocabulary(self.tokenizer, family=self.family)
-        widening = widen(old, self.boundaries, keep_ascii=self.protect == "ascii")
+        widening = widen(self._vocabulary(), self.boundaries, keep_ascii=self.protect == "ascii")
         base = open_extender(widening.vocabulary, "extend").vocabulary()
         corpus, task, tasks = self._share(data, rank, world_size)
         texts = Division(corpus, task=task, tasks=tasks).texts()

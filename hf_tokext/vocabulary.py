@@ -158,6 +158,8 @@ class Conventions:
     notes: tuple[str, ...] = field(default=(), compare=False)
     #: False if transformers 4.33 could not load the source either. Notes about that version are then omitted.
     read_by_4_33: bool = field(default=True, compare=False)
+    #: The load options, such as add_eos_token, that the source's class obeys and the generic class does not.
+    load_options: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

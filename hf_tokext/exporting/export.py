@@ -8,6 +8,7 @@ from pathlib import Path
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..extras import require
+from ..folders.loaded import source_name
 from ..folders.locate import Source, locate
 from ..folders.read import blamed_on, read_vocabulary
 from ..formats.encoder import Encoder
@@ -84,7 +85,7 @@ def export(
     with target, target.staging() as stage:
         base = None if base_gguf is None else read_base(Path(os.path.expanduser(base_gguf)))
         vocabulary = read_vocabulary(path, family=family, words=True)
-        with blamed_on(folder):
+        with blamed_on(source_name(folder)):
             algorithm, encoder = choose_algorithm(vocabulary), Encoder(vocabulary, controls=True)
             if base:
                 written = write_from_base(stage, path, encoder, algorithm, base, progress)

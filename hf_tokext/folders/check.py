@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from ..files.reading import read_bytes, read_json
+from ..files.reading import peek_json, read_bytes, read_json
 from ..formats.encoder import Encoder
 from ..formats.exactness import control_probes, is_exact_today, probes, rebuilt_part, why_inexact
 from ..formats.readers import blamed_on
@@ -25,6 +25,7 @@ from .loaded import source_name
 from .locate import Source, locate
 from .provenance import read_provenance
 from .read import read_located
+from .rebuilding import class_on_5, difference_on_5
 
 COMPLETE, PORTABLE, SAME_IDS, IDS, MODEL, ORIGIN = (
     "whole",
@@ -214,6 +215,19 @@ class Inspection:
             yield from self._class(
                 lambda: load_stock_class(self.folder, self.config, self.model), engines, is_stock=True
             )
+            yield from self._rebuilt_on_5()
+
+    def _rebuilt_on_5(self) -> Iterator[Finding]:
+        """Makes the writer choose the same class on every version, and warns a user of version 4."""
+        from .stock_loading import is_version_4
+
+        if not self.document or not (self._is_written or is_version_4()):
+            return
+        model_type = self.model and peek_json(self.model / MODEL_CONFIG_FILE).get("model_type")
+        source = class_on_5(self.config, model_type)
+        if where := difference_on_5(source, self.config, self.document, self._backend):
+            text = f"On transformers 5, {source.name} and {JSON_FILE} differ {where}. {self.cure}"
+            yield Finding(SAME_IDS, "fail" if self._is_written else "note", text)
 
     def _class(
         self, load: Callable[[], Any], engines: dict[str, Any], *, is_stock: bool

@@ -104,7 +104,12 @@ def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, A
             "Whatever it does beyond its files and its config is not carried over."
         )
     passed = _repaired(vocabulary, {**source.config, **carried})
-    conventions = replace(conventions, roles=roles, config=passed, notes=tuple(notes))
+    options: tuple[str, ...] = ()
+    if source.adds_bos is not None:
+        options = ("add_bos_token", "add_eos_token")
+        if vocabulary.model.dummy_prefix and not source.own_code:
+            options += ("add_prefix_space",)
+    conventions = replace(conventions, roles=roles, config=passed, notes=tuple(notes), load_options=options)
     vocabulary = replace(vocabulary, conventions=conventions)
     if conventions.family or CONFIG_KEY in config:
         return vocabulary

@@ -34,6 +34,12 @@ class SourceClass:
     keep: bool = False
     #: Whether it comes with the checkpoint's own code, which is known to do no more than LLaMA's class.
     own_code: bool = False
+    #: The steps that it builds on transformers 5 in place of tokenizer.json's, and its model's byte_fallback.
+    builds: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether transformers 5 takes the generic class instead for a byte-level tokenizer.json.
+    spares_byte_level: bool = False
+    #: The values of model_type for which transformers 5 takes this class, whichever one the config names.
+    imposed_on: tuple[str, ...] = ()
 
 
 @cache

@@ -1,6 +1,7 @@
 """Writes a tokenizer folder. Every command goes through here."""
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -155,8 +156,22 @@ def stage_tokenizer(
     preferred = conventions.config.get("tokenizer_class")
     if preferred and not auto_class and preferred not in (GENERIC_CLASS, stock_class):
         notes.append(f"The folder does not name {preferred}, so its options and methods are gone.")
+    if stock_class == GENERIC_CLASS and conventions.load_options:
+        notes.append(_load_options_note(conventions.load_options, output.name, has_code=chosen != STOCK))
     return Folder(
         output.shown, len(vocabulary), conventions.family, chosen, tuple(notes), stock_class is None
+    )
+
+
+def _load_options_note(options: tuple[str, ...], folder: str, *, has_code: bool) -> str:
+    """No stock class both obeys LLaMA's load options and keeps the ids on transformers 5."""
+    cure = "load it with trust_remote_code=True"
+    if not has_code:
+        command = shlex.join(["hf-tokext", "convert", folder, "-o", folder, "--overwrite"])
+        cure = f"run `{command} --auto-class fast`, and {cure}"
+    return (
+        f"The folder has the source's {', '.join(options[:-1])} and {options[-1]} built in. "
+        f"To change them when loading, {cure}."
     )
 
 

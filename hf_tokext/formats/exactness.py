@@ -53,11 +53,14 @@ def rebuilt_part(held: Any, loaded: Any) -> str | None:
             else [text]
         )
 
+    def decoded(backend: Any, tokens: list[str]) -> str:
+        return str(backend.decoder.decode(tokens)) if backend.decoder and tokens else " ".join(tokens)
+
     for text in _HARD_TEXTS:
         if words(held, text) != words(loaded, text):
             return f"on the words of {text[:40]!r}"
-        ids = held.encode(text).ids
-        if held.decode(ids) != loaded.decode(ids):
+        tokens = held.encode(text, add_special_tokens=False).tokens
+        if decoded(held, tokens) != decoded(loaded, tokens):
             return f"on decoding {text[:40]!r}"
     flags = ("ignore_merges", "byte_fallback")
     return next(

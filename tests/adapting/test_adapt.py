@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_tokext import TokextError, adapt, check, prune
+from hf_tokext import TokextError, adapt, check, prune, show, train
 from hf_tokext.adapting import checkpoint
 from hf_tokext.folders.read import read_vocabulary
 from tests.adapting.checkpoints import (
@@ -325,3 +325,30 @@ def test_without_torch_the_install_line_is_given():
         [sys.executable, "-c", code, "adapt", "a", "b", "-o", "c"], capture_output=True, text=True
     )
     assert run.returncode == 1 and run.stderr.strip().endswith("pip install 'hf-tokext[torch]'")
+
+
+def test_a_qwen2_model_keeps_the_ids_of_a_trained_tokenizer(tiny, on_stack, tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.Qwen2Config(vocab_size=len(read_vocabulary(tiny("byte-bpe"))), **sizes, **heads)
+    source = saved(transformers.Qwen2ForCausalLM(config), tmp_path / "model", tiny("byte-bpe"))
+    train(TEXT, tmp_path / "new", vocab_size=500)
+    adapt(source, tmp_path / "new", out := tmp_path / "out")
+    text = "good morning 早上好"
+    expected = show(tmp_path / "new", text)[0].ids
+    for trust in (False, True):
+        tok = AutoTokenizer.from_pretrained(out, trust_remote_code=trust)
+        assert tok.encode(text, add_special_tokens=False) == expected and tok.decode(expected) == text
+    jobs = [
+        {"folder": out, "texts": [text], "options": {"trust_remote_code": trust}} for trust in (False, True)
+    ]
+    assert [result["ids"] for result in on_stack("t457", jobs)] == [[expected]] * 2 and check(out).ok
+
+
+def test_a_loaded_object_is_taken_as_the_tokenizer_but_not_as_the_model(model, extended, tmp_path):
+    tok = AutoTokenizer.from_pretrained(extended)
+    with pytest.raises(TokextError, match="is a tokenizer, not a model"):
+        adapt(tok, extended, tmp_path / "out")
+    with pytest.raises(TokextError, match=r"not LlamaForCausalLM\. Save"):
+        adapt(AutoModelForCausalLM.from_pretrained(model), extended, tmp_path / "out")
+    assert adapt(model, tok, tmp_path / "out").added == len(NEW)

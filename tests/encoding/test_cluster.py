@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import runpy
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline.readers import JsonlReader
+from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, encode, extend
 from hf_tokext.cluster import CountStep, EncodeStep, GatherStep
@@ -37,6 +39,23 @@ def test_two_tasks_give_the_ids_of_one_process(tiny, corpus, tmp_path):
     assert rows(tmp_path / "out") == rows(alone.path)
     manifest = json.loads((tmp_path / "out/manifest.json").read_bytes())
     assert (manifest["documents"], manifest["tokens"], len(manifest["files"])) == (400, alone.tokens, 2)
+
+
+def test_the_steps_take_a_loaded_tokenizer(converted, texts, corpus, tmp_path):
+    folder = converted("chatglm3-6b")
+    tok = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    steps = [EncodeStep(tok, tmp_path / "out", corpus=corpus), CountStep(tok, tmp_path / "n", corpus=corpus)]
+    # The process that runs the steps cannot import the folder's class.
+    code = "import pickle, sys; [step.run() for step in pickle.load(sys.stdin.buffer)]"
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(steps), check=True)
+    GatherStep(tmp_path / "out").run()
+    assert rows(tmp_path / "out") == exact_ids(folder, texts)
+    counted, direct = (
+        extend(folder, each, tmp_path / f"from-{each.stem}", add=5) for each in (tmp_path / "n", corpus)
+    )
+    assert counted.pieces == direct.pieces
+    run([EncodeStep(tok, tmp_path / "logged", corpus=corpus)], tmp_path / "logs", 1)
+    assert '"the loaded GLMTokenizerFast"' in (tmp_path / "logs/executor.json").read_text()
 
 
 def test_after_a_reader_of_datatrove(tiny, texts, tmp_path):

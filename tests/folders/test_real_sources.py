@@ -1,10 +1,11 @@
 """Our folders against their sources, as transformers and mistral-common load those.
 
-HF_TOKEXT_ALL_SOURCES=1 adds the slow cases: Gemma 3, the Hub's models, and each source after `extend`.
+HF_TOKEXT_ALL_SOURCES=1 adds the slow cases: Gemma 3's ids, the Hub's models, and each source after `extend`.
 """
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -90,15 +91,28 @@ def test_internlm2_has_its_renamed_pieces_and_its_nul(real):
     assert show(real("internlm2"), "<|im_start|>\0", special_tokens=True)[0].ids == [1, 92543, 354]
 
 
+@pytest.mark.parametrize(("name", "start_id"), [("qwen-ranks", 151644), ("internlm2", 92543)])
+def test_a_checkpoint_is_repaired_in_place(shared, on_stack, tmp_path, name, start_id):
+    folder = shutil.copytree(shared / "vocab" / name, tmp_path / name, copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    (folder / "model.safetensors").write_bytes(b"weights")
+    expected = [result.ids for result in show(folder, TEXTS)]
+    convert(folder, folder, overwrite=True)
+    for stack in stacks.STACKS:
+        [result] = on_stack(stack, [{"folder": folder, "texts": [*TEXTS, "<|im_start|>"]}])
+        assert result["ids"] == [*expected, [start_id]], stack
+    assert (folder / "model.safetensors").read_bytes() == b"weights"
+
+
 def test_nothing_is_said_of_a_version_that_never_read_the_source(shared):
     report = check(shared / "vocab/qwen3")
     assert report.ok and "4.33" not in str(report)
 
 
-@pytest.mark.parametrize("name", ["gemma3"] * ALL)
-def test_gemma_keeps_its_processor_named_tokens_and_options(real, on_stack, name):
+def test_gemma_keeps_its_processor_named_tokens_and_options(real, on_stack):
     from transformers import AutoTokenizer
 
+    name = "gemma3"
     tok = AutoTokenizer.from_pretrained(real(name))
     assert tok.image_token == "<image_soft_token>" and "<mask>" in tok.all_special_tokens
     assert "Gemma3Processor" in (real(name) / "tokenizer_config.json").read_text("utf-8")

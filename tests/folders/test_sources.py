@@ -1,14 +1,15 @@
 """Each way to name a source, and that its folder behaves as it did."""
 
 import json
+import shlex
 import shutil
 from base64 import b64encode
 
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
-from hf_tokext import TokextError, check, convert, extend, show, vocab
+from hf_tokext import TokextError, check, convert, export, extend, show, vocab
 from hf_tokext.formats.bytelevel import to_bytes
 from tests.loopback_hub import loopback_hub
 from tests.support.tiny import TEXT, byte_bpe, llama_model
@@ -64,6 +65,26 @@ def test_a_class_with_load_options_is_kept(tiny, converted):
     assert ours.encode("the model") != untrusted(converted("byte-bpe")).encode("the model")
 
 
+@pytest.mark.parametrize("config", [{}, {"legacy": False}])
+def test_the_note_on_load_options_gives_advice_that_works(copy, cli, on_stack, tmp_path, config):
+    source, out = copy("llama", **config), tmp_path / "my folder"
+    [note] = [note for note in convert(source, out).notes if "add_prefix_space" in note]
+    assert "trust_remote_code=True" in note and ("`" in note) == (not config)
+    if not config:
+        assert cli(*shlex.split(note.split("`")[1])[1:]).code == 0
+    options = [{"add_eos_token": True}, {"add_bos_token": False}, {"add_prefix_space": False}]
+
+    def framed(stack, folders):
+        jobs = [{"folder": folder, "texts": ["a"], "options": each} for folder in folders for each in options]
+        return [result["framed"] for result in on_stack(stack, jobs)]
+
+    on_4 = framed("t457", [source, out])
+    on_5 = [
+        AutoTokenizer.from_pretrained(out, trust_remote_code=True, **each).encode("a") for each in options
+    ]
+    assert on_4[:3] == on_4[3:] == on_5 and len({*map(tuple, on_5)}) == 3
+
+
 def test_keys_are_carried_over_or_named(copy, tmp_path):
     keys = {
         "processor_class": "LlavaProcessor",
@@ -115,6 +136,12 @@ def test_a_loaded_tokenizer(tiny, converted, tmp_path):
     assert untrusted(convert(tok, tmp_path / "out").path).encode("a<pad>b") == tok.encode("a<pad>b")
     bare = Tokenizer.from_file(str(tiny("byte-bpe") / "tokenizer.json"))
     assert show(bare, SAMPLE)[0].ids == bare.encode(SAMPLE).ids
+
+
+def test_an_error_names_a_loaded_tokenizer_by_its_class(tmp_path):
+    words = Tokenizer(models.BPE({"a": 0, "b</w>": 1}, [], end_of_word_suffix="</w>"))
+    with pytest.raises(TokextError, match=r"^the loaded Tokenizer: "):
+        export(words, tmp_path / "out.gguf")
 
 
 def test_a_hub_subfolder_at_a_revision(tiny, tmp_path):
