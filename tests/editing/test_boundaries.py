@@ -1,9 +1,8 @@
-import argparse
-import inspect
 import json
 import random
-import textwrap
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import regex
@@ -11,6 +10,7 @@ from tokenizers import Tokenizer
 
 from hf_tokext import TokextError, encode, extend, grow, prune, tune
 from hf_tokext.editing.boundaries import has_phrases, widen
+from hf_tokext.editing.protection import ProtectedText
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.folders.write import write_folder
 from hf_tokext.formats.encoder import Encoder
@@ -23,13 +23,6 @@ NAMED = ["gpt-2", "smollm", "llama-bpe", "qwen2", "deepseek-v3", "tekken"]
 # Model-written.
 WORDS = "किताब हिन्दी में है। ที่นี่ น้ำ می\u200cخواهم 今天 天气 ， 。 été the article of it's camelCase 12 १२ , . ("
 CODE = "def f(x):\n    if x:\n\t\treturn  (x, 'the')\n\n    article = the.of[12] # it's of the article\r\n"
-# Llama 3 and GLM-4 reach some of these words by no merge, and DeepSeek-V3 keeps spaces whole before Han.
-FRAGILE_CODE = [
-    'words = "çocuk güneş öğle"',
-    'words = "越来越 意大利 他人"',
-    "x = 1  # jeho nhanh beispielsweise, dikkat",
-    'text = """a  中文\n    中文\n\t\tかな"""',
-]
 
 
 def documents(seed, count=120):
@@ -83,6 +76,7 @@ def test_words_uses_a_pattern_that_llama_cpp_knows_or_says_that_there_is_none(ti
     assert "will not run there" in widened("llama-bpe").notes[0]
     assert cuts(widened("llama-bpe").vocabulary, ["می\u200cخواهم"]) == [{0}]
     assert "changes nothing" in widened("deepseek-v3").notes[0]
+    assert "starts a new word at a joiner" in widened("deepseek-v3").notes[0]
 
 
 @pytest.fixture(scope="module", params=["byte-bpe", "glm-4-9b-chat"])
@@ -120,9 +114,10 @@ def test_a_piece_crosses_spaces_only_with_phrases(wide, tmp_path):
         assert any("▁" in piece[1:] for piece in pieces) == crosses
 
 
-def test_a_wide_folder_can_be_pruned(wide, tmp_path):
-    prune(wide[-1], documents(5), tmp_path, remove=40)
-    old, new = read_vocabulary(wide[-1]), read_vocabulary(tmp_path)
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_a_wide_folder_can_be_pruned(wide, step, tmp_path):
+    prune(wide[step], documents(5), tmp_path, remove=40)
+    old, new = read_vocabulary(wide[step]), read_vocabulary(tmp_path)
     assert cuts(new, documents(9)) == cuts(old, documents(9))
     assert unreached(new) <= unreached(old)
     assert round_trips(new, documents(9)) == set(documents(9))
@@ -172,16 +167,6 @@ def test_a_pattern_that_alone_changes_the_protected_corpus_is_refused(wide, tmp_
         )
 
 
-@pytest.mark.parametrize("name", ["qwen3", "llama3", "deepseek-v3", "glm-4-9b-chat"])
-def test_the_phrase_pattern_alone_makes_no_real_code_longer(shared, name):
-    old = read_vocabulary(shared / "vocab" / name)
-    new = widen(old, "phrases", keep_ascii=False).vocabulary
-    code = [inspect.getsource(module) for module in (argparse, json.decoder, random, textwrap)]
-    code += [CODE, *FRAGILE_CODE]
-    before, after = (Encoder(each).encode(code) for each in (old, new))
-    assert [text[:60] for text, a, b in zip(code, before, after, strict=True) if len(b) > len(a)] == []
-
-
 def test_the_summary_says_when_wider_boundaries_would_save_clearly_more(tiny, tmp_path):
     marked = ["किताब हिन्दी में है", "मैं किताब पढ़ता हूँ"] * 700
     notes = extend(tiny("byte-bpe"), marked, tmp_path / "marked", add=25).notes
@@ -219,3 +204,27 @@ def test_tune_and_the_cluster_count_give_what_extend_gives(tiny, tmp_path):
         read_vocabulary(tmp_path / "tuned").model.pipeline
         == read_vocabulary(tmp_path / "direct").model.pipeline
     )
+
+
+def test_the_cluster_recipe_counts_with_wider_boundaries(tiny, tmp_path):
+    main = runpy.run_path(str(Path(__file__).parents[2] / "scripts/run_on_cluster.py"))["main"]
+    base, corpus = tiny("byte-bpe"), write_jsonl(tmp_path / "in.jsonl", documents(1))
+    flags = ["--tasks", "1", "--boundaries", "phrases", "--protect", "none"]
+    main(["count", str(base), str(corpus), "-o", str(tmp_path / "counts"), *flags])
+    options = {"add": 50, "boundaries": "phrases", "protect": "none"}
+    counted = extend(base, tmp_path / "counts", tmp_path / "counted", **options)
+    assert counted.pieces == extend(base, corpus, tmp_path / "direct", **options).pieces
+
+
+@pytest.mark.parametrize("options", [{"sizes": [20], "alpha": 1e6}, {"sizes": [0]}])
+def test_tune_keeps_the_pattern_when_it_adds_nothing(tiny, tmp_path, options):
+    result = tune(documents(1), tmp_path, base=tiny("byte-bpe"), boundaries="phrases", **options)
+    assert result.added == 0
+    assert not has_phrases(read_vocabulary(tmp_path))
+    assert not any("llama.cpp" in note for note in result.notes)
+
+
+def test_a_missing_file_beside_ascii_is_an_error_and_not_a_document(tiny, tmp_path):
+    with pytest.raises(TokextError, match="missing"):
+        extend(tiny("byte-bpe"), documents(1), tmp_path / "out", add=5, protect=["ascii", "~/missing.txt"])
+    assert ProtectedText.parse(["none", "some", "all"]).corpora

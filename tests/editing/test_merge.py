@@ -1,5 +1,6 @@
 import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from tokenizers import Tokenizer
 
 from hf_tokext import TokextError, extend, merge
 from hf_tokext.folders.read import read_vocabulary
@@ -83,3 +84,9 @@ def test_the_command_reports_what_it_added_and_skipped(cli, tiny, donor, tmp_pat
     assert run.code == 0
     assert "needed to reach" in run.out
     assert "Skipped 2, as each would change the ids of ASCII text" in run.out
+
+
+def test_an_error_names_a_loaded_tokenizer_briefly(tiny, tmp_path):
+    loaded = Tokenizer.from_file(str(tiny("byte-bpe") / "tokenizer.json"))
+    with pytest.raises(TokextError, match=r"^the loaded Tokenizer: not a SentencePiece model"):
+        merge(tiny("llama"), loaded, tmp_path)

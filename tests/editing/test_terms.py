@@ -1,10 +1,12 @@
 import json
 import random
+import re
 
 import pytest
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from hf_tokext import TokextError, extend, tune
+from hf_tokext.editing import whole_words
 from hf_tokext.folders.read import read_vocabulary
 from tests.support.edits import assert_extends, ids, tokens
 from tests.support.tiny import TEXT
@@ -51,6 +53,57 @@ def test_with_phrases_a_term_may_hold_spaces(tiny, english, name, tmp_path):
     for term in terms:
         assert term in pieces_of(tmp_path, sentence(term))
     assert_extends(tiny(name), tmp_path, protected=["if x:\n    y = 1"], texts=english)
+
+
+def test_a_later_phrase_pattern_keeps_the_terms_that_have_no_steps(tiny, mixed, tmp_path, monkeypatch):
+    terms, first, second = ["metformin", "metformine", "(qz"], tmp_path / "first", tmp_path / "second"
+    extend(tiny("glm-4-9b-chat"), output=first, words=terms)
+    extend(first, mixed(1), second, add=10, boundaries="phrases")
+    extend(second, mixed(2), tmp_path / "third", add=10, boundaries="phrases", protect="none")
+    text = "今天 metformin 今天 and metformine, too(qz"
+    for folder in (second, tmp_path / "third"):
+        assert set(terms) <= set(pieces_of(folder, text))
+        stock = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        assert [stock.encode(text, add_special_tokens=False).ids] == ids(folder, [text])
+    with pytest.raises(TokextError, match="stay split under every --boundaries"):
+        extend(first, output=tmp_path / "out", words=["metformin tablets"], boundaries="phrases")
+    monkeypatch.setattr(whole_words, "MAX_WORDS", 2)
+    with pytest.raises(TokextError, match="form only as whole words"):
+        extend(first, mixed(1), tmp_path / "out", add=10, boundaries="phrases")
+
+
+@pytest.mark.parametrize(
+    ("term", "given", "advised"),
+    [
+        ("किताब", "", "--boundaries words"),
+        ("жук жук", "", "--boundaries phrases"),
+        ("жук жук", "--boundaries words", "--boundaries phrases"),
+        ("myocardial infarction", "--protect ascii", "--boundaries phrases --protect none"),
+        (
+            "myocardial infarction",
+            "--protect ascii --boundaries phrases",
+            "--boundaries phrases --protect none",
+        ),
+        ("HbA1c", "", None),
+        ("COVID-19", "--boundaries phrases", None),
+    ],
+)
+def test_the_advice_for_a_split_term_works_when_followed(tiny, cli, tmp_path, term, given, advised):
+    (tmp_path / "terms.txt").write_text(term)
+    command = ["extend", tiny("byte-bpe"), "--words", tmp_path / "terms.txt", "-o", tmp_path / "out"]
+    error = cli(*command, *given.split()).err
+    assert re.findall(r"With (--[^,]+),", error) == ([advised] if advised else [])
+    assert ("split at digits" in error) == (advised is None)
+    if advised:
+        assert "1 of 1 terms" in cli(*command, *advised.split()).out
+
+
+def test_the_command_says_where_to_find_the_steps_that_it_leaves_out(tiny, cli, tmp_path):
+    rng = random.Random(0)
+    (tmp_path / "terms.txt").write_text("\n".join("".join(rng.choices("qxzjkv", k=12)) for _ in range(60)))
+    out = cli("extend", tiny("llama"), "--words", tmp_path / "terms.txt", "-o", tmp_path / "out").out
+    first, last = map(int, re.search(r"--details` lists .* ids (\d+) to (\d+)", out).groups())
+    assert (first, last + 1) == (len(read_vocabulary(tiny("llama"))), len(read_vocabulary(tmp_path / "out")))
 
 
 def test_the_command_names_the_steps_and_obeys_an_explicit_protection(tiny, cli, tmp_path):

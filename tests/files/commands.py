@@ -77,6 +77,10 @@ COMMANDS = {
         ("protect",),
     ),
     "prune": Command(lambda corpus, base="base", **o: tokext.prune(base, corpus, "out", remove=9, **o)),
+    "prune-to": Command(
+        lambda corpus, **o: tokext.prune("base", corpus, "out", to=len(tokext.vocab("base")) - 9, **o)
+    ),
+    "prune-unused": Command(lambda corpus, **o: tokext.prune("base", corpus, "out", unused=True, **o)),
     "grow": Command(
         lambda corpus, base="base", **o: tokext.grow(base, corpus, "out", state="state", max_size=9999, **o)
     ),

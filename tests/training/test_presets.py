@@ -111,3 +111,14 @@ def test_a_bad_preset_file(tmp_path, text, message):
 def test_an_unknown_preset_lists_the_known():
     with pytest.raises(TokextError, match=r"--language fr: .*ar, en, hi, ja, th, tr, zh"):
         resolve("fr", None, None, {})
+
+
+@pytest.mark.parametrize("with_preset", [False, True])
+@pytest.mark.parametrize(
+    ("language", "text", "word"), [("hi", "यह किताब नई है", "किताब"), ("th", "เขา อยู่ ที่นี่ แล้ว", "ที่นี่")]
+)
+def test_byte_bpe_keeps_combining_marks_inside_words(trained, sample, language, text, word, with_preset):
+    tokenizer = trained(
+        sample + [text] * 60, algorithm="byte-bpe", language=language if with_preset else None
+    )
+    assert f" {word}" in pieces(tokenizer, text)
