@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import tokenizers
+import transformers
 from transformers import AutoTokenizer
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
@@ -146,6 +147,9 @@ def retraining():
     for name in FOLDERS:
         for tok in both(name) if not (OLD and name == "chatglm-6b") else ():
             new = tok.train_new_from_iterator(TEXT, 400, new_special_tokens=["<tool>"], show_progress=False)
+            if transformers.__version__.startswith("4.57"):
+                roles = [each.special_tokens_map_extended["eos_token"] for each in (tok, new)]
+                assert isinstance(roles[1], tokenizers.AddedToken) and str(roles[0]) == str(roles[1]), name
             for each in (new, resaved(new)):
                 assert each.is_fast and len(each) <= 400 and each.chat_template == tok.chat_template
                 assert len(bare(each, "北京")) < len(bare(tok, "北京")), name

@@ -20,7 +20,7 @@ from .json_parts import (
     with_template,
 )
 from .saving import named_tokens
-from .settings import CONFIG_KEY, AddedToken
+from .settings import CONFIG_KEY, ROLES, AddedToken
 from .tokens import TokensMixin
 
 _TRAINERS = {
@@ -91,6 +91,9 @@ class RetrainingMixin(TokensMixin):
         )
         config = self._config([token._replace(id=ids[token.text]) for token in controls], renamed)
         named = named_tokens(config)
+        # As objects, the tokens with roles keep their flags, as they do in a tokenizer that was loaded.
+        objects = {token.text: library_token(token) for token in controls}
+        config.update({role: objects[config[role]] for role in ROLES if config.get(role) in objects})
         # transformers 5 reads only one of the two lists of special tokens in a constructor's arguments.
         if not hasattr(self, "additional_special_tokens"):
             config.pop("extra_special_tokens", None)
