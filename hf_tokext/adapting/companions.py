@@ -8,10 +8,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..errors import TokextError
+from ..files.hub_download import commit_of, fetch
 from ..files.reading import read_json, read_text
 from ..folders.filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
 from ..folders.loaded import is_loaded, source_name
-from ..folders.locate import Source, commit_of, fetch, locate
+from ..folders.locate import Source, locate
 from ..runtime.tokenizer.saving import config_bytes
 from .checkpoint import INDEX, Checkpoint, tensor_shapes, weight_files
 from .model_config import Renumbering
@@ -68,8 +69,7 @@ class ModelFolder:
 
     def _fetch(self, wanted: list[str], ignored: str, deciding: list[list[str]]) -> None:
         if self._on_hub:
-            # The cache names the folder after its commit.
-            fetch(self.shown, wanted, ignored, deciding, revision=commit_of(self.root))
+            fetch(self.shown, wanted, ignored, deciding, commit_of(self.root))
 
     def _read_modules(self) -> list[dict[str, Any]]:
         file = self.root / MODULES_FILE

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from ..editing.editors import uneditable_kind
 from ..errors import TokextError
+from ..files.hub_download import HubPlace
 from ..folders.configs import Configs
 from ..folders.families import families as all_families
-from ..folders.locate import HubPlace, Source, locate
+from ..folders.locate import Source, locate
 from ..folders.portability import code_slots
 from ..folders.read import has_readable_model, read_vocabulary
 from ..formats.bytelevel import is_text, to_bytes

@@ -1,15 +1,12 @@
 """Resolves a path or a Hub id to files on disk."""
 
 import os
-import re
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from typing import Any
 
 from ..errors import TokextError
-from ..files.hub_errors import LOGIN, explain
+from ..files.hub_download import HubPlace, fetch
 from ..formats.tekken import TEKKEN_FILE
 from ..runtime.tokenizer.saving import OVERRULING_FILES
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE
@@ -20,11 +17,6 @@ from .loaded import is_loaded, saved
 #: A path, a Hub id, or a tokenizer object of transformers, tokenizers or sentencepiece.
 Source = str | os.PathLike[str] | Any
 
-_HUB_ID = re.compile(
-    r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>refs/(pr|convert)/[\w.-]+|[\w.%+-]+))?"
-    r"(?P<subfolder>(/\w[\w.-]*)*)/?",
-    re.ASCII,
-)
 _FILE_ENDINGS = (".model", ".json", ".tiktoken", ".txt")
 _CODE = sorted(name for name in TOKENIZER_FILES if name.endswith(".py"))
 _WANTED = [
@@ -48,20 +40,6 @@ _DECIDING = [
         "sentencepiece.bpe.model",
     ],
 ]
-
-
-class HubPlace(NamedTuple):
-    """The parts of OWNER/NAME@REVISION/SUB/FOLDER. The last two may be left out."""
-
-    repo: str
-    revision: str | None
-    subfolder: str
-
-    @classmethod
-    def parse(cls, name: str) -> "HubPlace | None":
-        found = _HUB_ID.fullmatch(name)
-        revision = found and found["revision"] and unquote(found["revision"])
-        return cls(found["repo"], revision, found["subfolder"].strip("/")) if found else None
 
 
 def locate(source: Source, *, with_code: bool = False, **hub_options: Any) -> Path:
@@ -102,72 +80,3 @@ def _point_to_subfolder(name: str, place: HubPlace, options: dict[str, Any]) -> 
     if found or place.subfolder:
         cure = f"Pass {' or '.join(found[:5])}." if found else "Check the subfolder's name."
         raise TokextError(f"{name}: the Hub has no tokenizer there. {cure}")
-
-
-def commit_of(folder: Path) -> str:
-    """The commit of a folder that `fetch` returned. The cache names a repo's folder after it."""
-    return next(path.name for path in (folder, *folder.parents) if path.parent.name == "snapshots")
-
-
-def fetch(
-    name: str, wanted: list[str], ignored: str, deciding: Sequence[Sequence[str]], **options: Any
-) -> Path:
-    """The cache's folder for the Hub id `name`, with the files that match `wanted` and not `ignored`.
-
-    When the Hub does not answer, the client returns whatever its cache holds. That is accepted only if the
-    cache has, or knows that the repo lacks, one file of each group in `deciding`.
-    """
-    from huggingface_hub import errors, snapshot_download
-
-    repo, revision, subfolder = HubPlace.parse(name) or (name, None, "")
-    options["revision"] = options.get("revision") or revision
-    prefix = f"{subfolder}/" if subfolder else ""
-    allowed = [prefix + pattern for pattern in wanted]
-    try:
-        root = Path(
-            snapshot_download(repo, allow_patterns=allowed, ignore_patterns=prefix + ignored, **options)
-        )
-        _confirm(repo, root, [[prefix + file for file in files] for files in deciding], options)
-        return root / subfolder
-    except TokextError:
-        raise
-    except errors.GatedRepoError:
-        cause = f"the Hub keeps it gated. Accept its terms there, and {LOGIN}."
-    except errors.RevisionNotFoundError:
-        cause = f"the Hub's {repo} has no revision {options['revision']}. Name a branch, a tag or a commit."
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        cause = f"the Hub has no such repository. Check the name; for a private one, {LOGIN}."
-    except Exception as error:  # the HTTP library, and so its errors, differ between releases
-        cause = f"the Hub's cache has no whole copy: {_why(error, repo)}"
-    raise TokextError(f"{name}: no such file or folder, and {cause}")
-
-
-def _confirm(repo: str, folder: Path, deciding: Sequence[Sequence[str]], options: dict[str, Any]) -> None:
-    import huggingface_hub as hub
-
-    # The cache names the folder after its commit.
-    place: dict[str, Any] = {"revision": folder.name, "cache_dir": options.get("cache_dir")}
-    # Newer clients keep the repo's list of files, and have already compared the folder with it.
-    if hasattr(hub, "get_cached_repo_tree"):
-        with suppress(hub.errors.CachedRepoTreeNotFoundError):
-            hub.get_cached_repo_tree(repo, **place)
-            return
-    for names in deciding:
-        if not any(hub.try_to_load_from_cache(repo, name, **place) for name in names):
-            try:
-                hub.hf_hub_download(repo, names[0], **options | place)
-            except hub.errors.LocalEntryNotFoundError as error:
-                raise TokextError(
-                    f"{repo}: its copy in the Hub's cache may lack {names[0]}: {_why(error, repo)} "
-                    f"If you know that the copy is whole, pass {folder}."
-                ) from None
-            except hub.errors.EntryNotFoundError:
-                continue  # The cache has noted this, so the next run needs no connection.
-
-
-def _why(error: Exception, repo: str) -> str:
-    said = getattr(error, "strerror", None) or type(error).__name__
-    return (
-        explain(error, repo, writing=False)
-        or f"the download failed ({said}). Check the connection and the disk."
-    )

@@ -15,10 +15,10 @@ import time
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_tokext
+from hf_tokext.adapting.companions import ModelFolder
 
 STEPS = 40
 
@@ -52,12 +52,7 @@ def in_llama_cpp(source: str, prompts: list[str], home: Path) -> float:
     characters, seconds = 0, 0.0
     with tempfile.TemporaryDirectory() as scratch:
         full, small = Path(scratch, "full.gguf"), Path(scratch, "small.gguf")
-        folder = (
-            source
-            if Path(source).exists()
-            else snapshot_download(source, allow_patterns=["*.json", "*.safetensors"])
-        )
-        hf_tokext.export(folder, full, llama_cpp=home / "source")
+        hf_tokext.export(ModelFolder(source).path, full, llama_cpp=home / "source")
         run("llama-quantize", full, small, "Q8_0")
         for seed, prompt in enumerate(prompts):
             sampling = ("--temp", 0.7, "--top-p", 0.9, "--top-k", 0, "--min-p", 0, "--seed", seed)

@@ -31,6 +31,7 @@ import gguf
 import numpy as np
 
 import hf_tokext
+from hf_tokext.adapting.companions import ModelFolder
 from hf_tokext.exporting.gguf_file import Tensor, read_header, size_in_bytes, value_of, write_gguf
 from hf_tokext.exporting.quantisation import quantise
 from hf_tokext.progress import silent
@@ -98,10 +99,9 @@ def ids(shared: Path, scratch: Path, names: list[str]) -> None:
 
 def generate(shared: Path, scratch: Path, checkout: Path, length: int = 16) -> None:
     import torch
-    from huggingface_hub import snapshot_download
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    original = snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    original = ModelFolder(SMOLLM2).path
     zh = hf_tokext.Corpus(shared / "corpus/zh/train.jsonl", max_documents=5000)
     hf_tokext.extend(original, zh, scratch / "tokenizer", add=4000)
     folder = hf_tokext.adapt(original, scratch / "tokenizer", scratch / "model").folder.path

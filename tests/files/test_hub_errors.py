@@ -110,3 +110,19 @@ def test_adapt_needs_a_whole_cache_when_the_hub_is_down(hub, converted, tmp_path
     else:
         adapt(REPO, tokenizer, "offline")
         assert contents(tmp_path / "offline") == contents(tmp_path / "online")
+
+
+@pytest.mark.parametrize("partly_cached", [False, True])
+def test_a_mirror_that_lists_only_branches_serves_a_whole_model(hub, converted, tmp_path, partly_cached):
+    tokenizer = converted("llama")
+    model = llama(tmp_path / "model", tokenizer)
+    commit = hub.add(REPO, contents(model)).sha("main")
+    if partly_cached:
+        huggingface_hub.hf_hub_download(REPO, "config.json")
+    hub.fail("GET", f"/tree/{commit}", 404)
+    hub.fail("GET", f"/revision/{commit}", 404)
+    assert show(REPO, "hello", special_tokens=True) == show(model, "hello", special_tokens=True)
+    adapt(REPO, tokenizer, "mirrored")
+    adapt(model, tokenizer, "local")
+    mirrored, local = (contents(tmp_path / name) for name in ("mirrored", "local"))
+    assert mirrored.keys() == local.keys() and mirrored["model.safetensors"] == local["model.safetensors"]
