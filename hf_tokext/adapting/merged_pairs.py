@@ -16,7 +16,7 @@ class MergedPairs:
 
     def __init__(self, data: TrainingData) -> None:
         self._size = data.size
-        self._parts = {part: (part,) for spelling in data.spellings for part in spelling}
+        self._parts: dict[int, tuple[int, ...]] = {part: (part,) for each in data.spellings for part in each}
         self._parts |= dict(enumerate(data.spellings, data.first))
         tokens = set(self._parts.values())
         self._starting_with: dict[tuple[int, ...], list[int]] = defaultdict(list)

@@ -25,7 +25,7 @@ from .agreement import Agreement, agreement_of_ids, agreement_on_text
 from .characters import Characters
 from .comparison import Comparison, Sample, compare, read_held_out
 from .counting import blocks
-from .editors import BpeEditor, Editor, open_editor
+from .editors import BpeEditor, Editor, UnigramEditor, open_editor
 from .selection import Selection
 from .usage import Usage, count_usage
 
@@ -191,7 +191,9 @@ def _removable(model: Editor) -> list[str]:
     return [text for text in model.scores if len(text) > 1 and text not in named]
 
 
-def least_needed(model: Editor, uses: Counter[str], count: int, among: Iterable[str] = ()) -> list[str]:
+def least_needed(
+    model: BpeEditor | UnigramEditor, uses: Counter[str], count: int, among: Iterable[str] = ()
+) -> list[str]:
     """Removes `count` pieces from `model`, cheapest first, and returns them.
 
     A removed piece's uses pass to its parts. A BPE piece is never removed before those that are made of it.

@@ -65,7 +65,7 @@ def fetch(
     }
     try:
         try:
-            pinned = options | {"revision": commit or options["revision"]}
+            pinned: dict[str, Any] = options | {"revision": commit or options["revision"]}
             root = Path(snapshot_download(repo, **patterns, **pinned))
             _confirm(repo, root, [[prefix + file for file in files] for files in deciding], options)
         except (errors.LocalEntryNotFoundError, _CommitNotListed) as error:
@@ -94,11 +94,11 @@ def _fetch_by_branch(
     from huggingface_hub.utils import filter_repo_objects
 
     branch = {"revision": options["revision"], "token": options.get("token")}
-    commit = commit or hub.model_info(repo, **branch).sha
+    pinned: dict[str, Any] = options | {"revision": commit or hub.model_info(repo, **branch).sha}
     files = hub.list_repo_files(repo, **branch)
     # Even if nothing is wanted, one file is fetched, since its path tells the folder.
     for file in list(filter_repo_objects(files, **patterns)) or [min(files, key=len)]:
-        path = Path(hub.hf_hub_download(repo, file, **options | {"revision": commit}))
+        path = Path(hub.hf_hub_download(repo, file, **pinned))
     return path.parents[file.count("/")]
 
 

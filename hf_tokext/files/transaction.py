@@ -162,7 +162,7 @@ class Transaction:
         the staged files, whose hashes show that this result is still in place; None marks a removed file.
         `inputs` are the files that the command read and now replaces, whose old contents the rerun restores.
         """
-        digests = {key: _digest(path and path.read_bytes()) for key, path in results.items()}
+        digests = {key: _digest(path.read_bytes() if path else None) for key, path in results.items()}
         steps, keys = list(moves), list(inputs)
         if self._state and state is not None:
             staged = self._state.work / "new"
