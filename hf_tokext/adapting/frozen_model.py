@@ -6,12 +6,13 @@ Hooks take the states that a fit needs and stop the model there, which works wha
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, linear, normalize
 
 from .layout import Layout
@@ -174,7 +175,10 @@ class FrozenModel:
             leaves.append(output.detach().requires_grad_())
             return leaves[-1].clone()
 
-        with self._embedding.register_forward_hook(detach):
+        # On a processor, the fused attention's backward pass takes a third of a step in bfloat16.
+        slow = self.device.type == "cpu" and self._embedding.weight.dtype == torch.bfloat16
+        attention = sdpa_kernel(SDPBackend.MATH) if slow else nullcontext()
+        with self._embedding.register_forward_hook(detach), attention:
             yield leaves
 
     def _states(self, ids: torch.Tensor, layers: int | None) -> torch.Tensor:
