@@ -11,6 +11,7 @@ import argparse
 import random
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import hf_tokext
@@ -19,11 +20,11 @@ from hf_tokext.formats.encoder import Encoder
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = [
-    ("qwen3", "en", 2_000, "phrases", "none"),
-    ("qwen3", "hi", 4_000, "phrases", "ascii"),
-    ("qwen3", "th", 4_000, "words", "ascii"),
-    (SMOLLM2, "zh", 16_000, "phrases", "ascii"),
-    ("qwen3", "hi", 4_000, "words", "ascii"),
+    ("qwen3", "zh", 8_000, "ascii"),
+    ("qwen3", "hi", 4_000, "ascii"),
+    ("qwen3", "th", 4_000, "ascii"),
+    ("qwen3", "en", 2_000, "none"),
+    (SMOLLM2, "zh", 16_000, "ascii"),
 ]
 TERMS = 100_000
 SYLLABLES = "a cor di fen gly hy lo mab nex ol pra quin ri sta thro um vir xa zol ine"
@@ -33,7 +34,7 @@ def tokens(shared: Path, output: Path) -> None:
     english = hf_tokext.Corpus(shared / "corpus/en/test.jsonl")
     lines = [line for text in english for line in text.splitlines() if line.strip() and line.isascii()]
     print("| Base | Corpus | Added | Boundaries | Before | After | ASCII lines changed |")
-    for name, language, add, boundaries, protect in CASES:
+    for (name, language, add, protect), boundaries in product(CASES, ("base", "words", "phrases")):
         base = name if name == SMOLLM2 else shared / "vocab" / name
         train, test = (shared / "corpus" / language / f"{split}.jsonl" for split in ("train", "test"))
         options = {"add": add, "boundaries": boundaries, "protect": protect, "eval_corpus": test}
