@@ -14,7 +14,7 @@ _HEAD_SHARE = 0.22
 #: An old row is trained if new tokens take at least this share of its uses.
 _LEAST_LOSS = 0.1
 #: The length of a step in whitened space, where the base is the only teacher and where the trigrams are.
-_BASE_RATE, _TRIGRAM_RATE = 0.005, 0.04
+_BASE_RATE, _TRIGRAM_RATE = 0.006, 0.055
 #: The rates are for a run of so many steps. A longer one takes shorter steps.
 _USUAL_STEPS = 160
 #: Beside its own step, a row takes one with its group, and one by a linear map of its second part.

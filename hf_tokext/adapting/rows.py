@@ -30,7 +30,7 @@ class NewRows(NamedTuple):
 # Input rows lean on a spelling's last token, where a model has read the word, and output rows on its first.
 INPUT = Rule(first=0.0, last=0.7, mean=0.3)
 OUTPUT = Rule(first=0.6, last=0.0, mean=0.3, spread=0.7)
-TIED = Rule(first=0.0, last=0.0, mean=1.15, spread=0.6)
+TIED = Rule(first=0.0, last=0.0, mean=1.0, spread=0.8)
 
 
 def mean_row(matrix: torch.Tensor, count: int) -> torch.Tensor:

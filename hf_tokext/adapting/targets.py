@@ -11,7 +11,7 @@ from .ngrams import Trigrams
 from .training_data import TrainingData
 
 #: Extra loss on tokens that the tokenizer never puts after the last one. Each that is written wastes a step.
-_MERGED_PENALTY = 1.5
+_MERGED_PENALTY = 5.0
 _TINY = 1e-20
 
 

@@ -16,12 +16,12 @@ from .targets import Positions, Targets
 from .training_data import TrainingData
 
 #: Of the time: for the input rows, and for collecting states. The rest is for training the head on those.
-_READING, _COLLECTING = 0.58, 0.27
+_READING, _COLLECTING = 0.48, 0.32
 #: Each job disturbs what the other taught a tied row, so they take turns.
 _TIED_ROUNDS = 3
 #: A row of a batch is one window of so many tokens, or so many snippets.
 _WINDOW, _SNIPPETS = 96, 6
-_HEAD_BATCH = 256
+_HEAD_BATCH = 512
 #: Small corpora are learned by heart long before the time is up.
 _MOST_PASSES, _MOST_EPOCHS, _LEAST_HEAD_STEPS = 6, 5, 60
 #: The collected states take at most 2 GB.
