@@ -21,6 +21,8 @@ from .sampling import Sampling
 
 #: Turns a row of logits for each text into a token for each.
 Choice = Callable[[torch.Tensor], torch.Tensor]
+#: Logits are summed over so many tokens at a time, which keeps them in the processor's cache.
+_LOGIT_BLOCK = 2048
 
 
 class _Stop(Exception):
@@ -116,11 +118,13 @@ class FrozenModel:
 
     def joint_logit(self, states: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
         """The logit of all `chosen` old tokens together."""
-        weight = self._head.weight[: self.old_size]
-        logits = linear(states.to(weight.dtype), weight).float()
-        if self._bias is not None:
-            logits += self._bias[: self.old_size].float() * self._logit_scale
-        return logits.masked_fill_(~chosen, -math.inf).logsumexp(-1)
+        states, parts = states.to(self._head.weight.dtype), []
+        for ids in chosen.nonzero()[:, 0].split(_LOGIT_BLOCK):
+            logits = linear(states, self._head.weight[ids]).float()
+            if self._bias is not None:
+                logits += self._bias[ids].float() * self._logit_scale
+            parts.append(logits.logsumexp(-1))
+        return torch.stack(parts).logsumexp(0)
 
     def write(
         self, prompts: list[list[int]], steps: int, allowed: Iterable[int], sampling: Sampling

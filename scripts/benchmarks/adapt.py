@@ -15,6 +15,7 @@ import math
 import re
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -37,9 +38,9 @@ METHODS = ("model", "rows", "no-corpus", "resize", "focus")
 QUESTIONS = json.loads(Path(__file__).with_name("questions.json").read_text("utf-8"))
 
 
-def first_pieces(file: Path, size: int) -> list[str]:
+def first_pieces(texts: Iterable[str], size: int) -> list[str]:
     pieces: list[str] = []
-    for text in hf_tokext.Corpus(file):
+    for text in texts:
         for start in range(0, len(text), 300):
             if size <= 0:
                 return pieces
@@ -151,12 +152,14 @@ def main() -> None:
         if args.make_only:
             return
 
+        # Joined, since a model that was just trained on text after BOS is flattered by short pieces.
+        sentences = (args.corpora / f"parallel/{args.case}.txt").read_text("utf-8")
         texts = {
-            "test": first_pieces(test, 20_000),
-            "other prose": first_pieces(args.corpora / f"parallel/{args.case}.txt", 10_000),
+            "test": first_pieces(hf_tokext.Corpus(test), 20_000),
+            "other prose": first_pieces([sentences], 10_000),
         }
         if args.case != "en":
-            texts["English"] = first_pieces(args.corpora / "en/test.jsonl", 10_000)
+            texts["English"] = first_pieces(hf_tokext.Corpus(args.corpora / "en/test.jsonl"), 10_000)
         base, new = LoadedModel(args.model), AutoTokenizer.from_pretrained(extended)
         gain = sum(len(base.encode(text)) for text in texts["test"]) / sum(
             len(new.encode(text)) for text in texts["test"]
