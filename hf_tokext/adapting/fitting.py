@@ -77,7 +77,7 @@ def fit(
         return sum(model.bits(text.new, columns) for text in texts) / size
 
     affordable = old_tokens if model.caches else old_tokens // _REREADING_COST
-    rehearsal = rehearse(model, data, *vocabularies, min(max(affordable // 70, 2), _MOST_REHEARSED))
+    rehearsal = rehearse(model, data, *vocabularies, min(max(affordable // 30, 2), _MOST_REHEARSED))
     began = time.monotonic()
     prompts = _prompts(data, min(max(affordable // 200, 4), _MOST_PROMPTS))
     lengthening = min(max(gain, 1), _MOST_LENGTHENING)

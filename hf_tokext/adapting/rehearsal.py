@@ -1,6 +1,7 @@
 """Text that the base writes itself. Training on it keeps what the corpus lacks, such as chat and English."""
 
 from itertools import cycle, islice
+from typing import NamedTuple
 
 from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
@@ -8,7 +9,7 @@ from .frozen_model import FrozenModel
 from .sampling import Sampling
 from .training_data import TrainingData
 
-_TOKENS = 56
+_TOKENS = 40
 # These are model-written.
 _REQUESTS = (
     "Explain why bread rises.",
@@ -55,10 +56,17 @@ _OPENINGS = (
 )
 
 
+class Rehearsal(NamedTuple):
+    """Rows of the new tokenizer's tokens."""
+
+    chats: list[list[int]]
+    prose: list[list[int]]
+
+
 def rehearse(
     model: FrozenModel, data: TrainingData, old: Vocabulary, new: Vocabulary, count: int
-) -> list[list[int]]:
-    """About `count` texts, in the new tokenizer's tokens. Half are chats, if the base has a template."""
+) -> Rehearsal:
+    """About `count` texts. Half are chats, if the base has a template."""
     chats = _chat_prompts(old, count // 2)
     openings = list(islice(cycle(_OPENINGS), count - len(chats)))
     old_encoder, new_encoder = Encoder(old, controls=True), Encoder(new, controls=True)
@@ -66,17 +74,19 @@ def rehearse(
     def opened(ids: list[int]) -> list[int]:
         return ids if ids[: len(data.start)] == data.start else data.start + ids
 
-    rows = []
-    # Apart, since short prompts would be padded to the length of the chats.
-    for prompts in filter(None, (chats, openings)):
+    def continued(prompts: list[str]) -> list[list[int]]:
+        if not prompts:
+            return []
         encoded = [opened(ids) for ids in old_encoder.encode(prompts)]
         written = model.write(encoded, _TOKENS, range(data.first), Sampling(temperature=0.9, top_p=0.95))
         texts = [
             prompt + data.text(ids).decode(errors="ignore")
             for prompt, ids in zip(prompts, written, strict=True)
         ]
-        rows += [opened(data.columns[ids].tolist()) for ids in new_encoder.encode(texts) if ids]
-    return [row for row in rows if len(row) > len(data.start)]
+        rows = (opened(data.columns[ids].tolist()) for ids in new_encoder.encode(texts) if ids)
+        return [row for row in rows if len(row) > len(data.start)]
+
+    return Rehearsal(continued(chats), continued(openings))
 
 
 def _chat_prompts(vocabulary: Vocabulary, count: int) -> list[str]:

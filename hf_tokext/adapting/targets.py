@@ -1,6 +1,6 @@
 """What the head should predict in the new vocabulary: the base's own prediction, shared out and corrected."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from .training_data import TrainingData
 
 #: Extra loss on tokens that the tokenizer never puts after the last one. Each that is written wastes a step.
 _MERGED_PENALTY = 5.0
+#: A wrong " of the" spoils an answer, where a needless " of" costs one step. So in a chat, this share
+#: of a new token's target goes to its first old token, and greedy search takes it only when it is sure.
+_CAUTION = 0.4
 _TINY = 1e-20
 
 
@@ -27,6 +30,7 @@ class Positions(NamedTuple):
     following: torch.Tensor
     #: False in text that the base wrote, of which the corpus's trigrams know nothing.
     in_corpus: torch.Tensor
+    in_chat: torch.Tensor
 
     def take(self, index: torch.Tensor) -> "Positions":
         return Positions(*(field[index] for field in self))
@@ -65,7 +69,7 @@ class Targets:
         """Makes the trigrams. The text must not hold the positions that are trained on."""
         self._trigrams = Trigrams(ids, self._columns)
 
-    def positions(self, rows: list[list[int]], in_corpus: bool) -> Positions:
+    def positions(self, rows: list[list[int]], kind: Literal["corpus", "prose", "chat"]) -> Positions:
         """Runs the model on the rows, with the input rows that it has now."""
         model, skipped = self._model, len(self._model.start) - 1
         read = model.head_inputs([row[:-1] for row in rows])
@@ -73,10 +77,8 @@ class Targets:
         places = [(row, at) for row in rows for at in range(skipped, len(row) - 1)]
         contexts = [(row[at], row[max(at - 1, 0)]) for row, at in places]
         following = self._columns[[row[at + 1] for row, at in places]]
-        known = (
-            torch.tensor(each, device=model.device)
-            for each in (contexts, following, [in_corpus] * len(places))
-        )
+        flags = ([kind == each] * len(places) for each in ("corpus", "chat"))
+        known = (torch.tensor(each, device=model.device) for each in (contexts, following, *flags))
         return Positions(states, model.joint_logit(states, self._in_rest), *known)
 
     def weigh_teachers(self, sample: Positions) -> None:
@@ -114,7 +116,10 @@ class Targets:
         by_itself = (wanted - by_trigrams).scatter_add_(1, groups[batch.following, None], -by_text)
         errors = predicted - possible * (by_itself / self._by_group(possible))[:, groups]
         errors -= trigrams * (by_trigrams / (trigram_groups + _TINY))[:, groups]
-        errors.scatter_add_(1, batch.following[:, None], -by_text)
+        following = batch.following[:, None]
+        is_new = (following >= len(self.old_ids)) & (groups[following] < len(self.old_ids))
+        cautious = _CAUTION * by_text * (is_new & batch.in_chat[:, None])
+        errors.scatter_add_(1, following, cautious - by_text).scatter_add_(1, groups[following], -cautious)
         wasted = predicted * ~allowed
         errors += _MERGED_PENALTY * (wasted - predicted * wasted.sum(1, keepdim=True))
         return errors[:, :-1]
@@ -123,9 +128,10 @@ class Targets:
         return values.new_zeros(len(values), len(self.old_ids) + 1).index_add_(1, self.groups, values)
 
     def _allowed(self, batch: Positions) -> torch.Tensor:
-        allowed = np.tile(self._kept, (len(batch.states), 1))
-        for row, token in zip(allowed, batch.contexts[:, 0].tolist(), strict=True):
-            row[self._columns[self._merged.never_after(token)]] = False
+        """A chat allows every token, since a cautious " of" must be able to go on with the article."""
+        allowed, last = np.tile(self._kept, (len(batch.states), 1)), batch.contexts[:, 0].tolist()
+        for at in (~batch.in_chat).nonzero()[:, 0].tolist():
+            allowed[at, self._columns[self._merged.never_after(last[at])]] = False
         result = torch.from_numpy(allowed).to(batch.states.device)
         return result.scatter_(1, batch.following[:, None], True)
 

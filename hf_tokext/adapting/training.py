@@ -11,6 +11,7 @@ from ..progress import Progress
 from .frozen_model import FrozenModel
 from .input_rows import InputTrainer, enlargement
 from .output_rows import OutputTrainer, StateSpace
+from .rehearsal import Rehearsal
 from .rows import NewRows
 from .targets import Positions, Targets
 from .training_data import TrainingData
@@ -27,7 +28,7 @@ _MOST_PASSES, _MOST_EPOCHS, _LEAST_HEAD_STEPS = 6, 5, 60
 #: The collected states take at most 2 GB.
 _MOST_STATE_VALUES = 500_000_000
 #: The base's own text is one in so many batches of reading, and about this share of the head's positions.
-_REHEARSAL_TURN, _REHEARSAL_SHARE = 12, 0.12
+_REHEARSAL_TURN, _REHEARSAL_SHARE = 12, 0.15
 
 
 class Trained(NamedTuple):
@@ -42,7 +43,7 @@ class Training:
         self,
         model: FrozenModel,
         data: TrainingData,
-        rehearsal: list[list[int]],
+        rehearsal: Rehearsal,
         end: float,
         progress: Progress,
     ) -> None:
@@ -66,8 +67,8 @@ class Training:
         if model.tied:
             windows = windows[: math.ceil(len(windows) / 2)]
             targets.count(data.ids[len(windows) * _WINDOW :])
-            spelled, _ = data.spelled(windows[: 2 * self._batch] + self._rehearsal[-4:])
-            space = StateSpace(targets.positions(spelled, True).states)
+            spelled, _ = data.spelled(windows[: 2 * self._batch] + self._rehearsal.prose[-4:])
+            space = StateSpace(targets.positions(spelled, "corpus").states)
             head = OutputTrainer(model, data, targets, space, old_rows=False)
             room = torch.eye(seed.shape[1], device=model.device) - space.loud
             inputs = head.new_rows.add_((inputs - head.new_rows) @ room)
@@ -106,7 +107,7 @@ class Training:
 
     def _read(self, reader: InputTrainer, inputs: torch.Tensor, deadline: float, rate: float) -> None:
         data = self._data
-        rehearsal = [row for row in self._rehearsal if max(row) >= data.first]
+        rehearsal = [row for rows in self._rehearsal for row in rows if max(row) >= data.first]
         size = len(data.snippets(1, _SNIPPETS)[0]) * self._batch * self._rounds
         for step, done in enumerate(self._steps(deadline, math.ceil(_MOST_PASSES * len(data.ids) / size))):
             if rehearsal and step % _REHEARSAL_TURN == _REHEARSAL_TURN - 1:
@@ -120,11 +121,12 @@ class Training:
     def _collect(self, targets: Targets, windows: list[list[int]], deadline: float) -> tuple[Positions, int]:
         """The positions of the rehearsal and of the first windows, and the number of those windows."""
         size, used = self._batch, 0
-        rehearsal = self._rehearsal
-        parts = [targets.positions(rehearsal[at : at + size], False) for at in range(0, len(rehearsal), size)]
+        chats, prose = self._rehearsal
+        parts = [targets.positions(chats[at : at + size], "chat") for at in range(0, len(chats), size)]
+        parts += [targets.positions(prose[at : at + size], "prose") for at in range(0, len(prose), size)]
         for _ in self._steps(deadline, math.ceil(len(windows) / size)):
             batch = windows[used : used + size]
-            parts.append(targets.positions(batch, True))
+            parts.append(targets.positions(batch, "corpus"))
             used += len(batch)
         positions = Positions(*map(torch.cat, zip(*parts, strict=True)))
         self.tokens += len(positions.states)

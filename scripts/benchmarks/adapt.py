@@ -6,7 +6,8 @@
 zh adds 4,000 pieces from zh/train, and en 2,000 phrases from en/train. The saved models are measured as
 transformers loads them, and shown as ratios to the base. Bits per byte are on the first 20 KB of the test
 split, 10 KB of the parallel sentences and, for zh, 10 KB of en/test, in pieces of at most 300 characters
-after BOS. Writing is 40 tokens after each of 32 prompts from the test split. `focus` needs deepfocus.
+after BOS. Writing is four samples of 40 tokens after each of 32 prompts from the test split. `focus` needs
+deepfocus.
 """
 
 import argparse
@@ -34,6 +35,8 @@ CASES: dict[str, dict[str, Any]] = {
     "en": {"add": 2000, "boundaries": "phrases", "protect": "none"},
 }
 METHODS = ("model", "rows", "no-corpus", "resize", "focus")
+#: For each prompt. With one, chance moves the bytes a step by a third of the English gain.
+SAMPLES = 4
 #: Model-written. The first twenty that the base answers rightly are asked of the others.
 QUESTIONS = json.loads(Path(__file__).with_name("questions.json").read_text("utf-8"))
 
@@ -164,7 +167,7 @@ def main() -> None:
         gain = sum(len(base.encode(text)) for text in texts["test"]) / sum(
             len(new.encode(text)) for text in texts["test"]
         )
-        prompts = first_prompts(test, new)
+        prompts = first_prompts(test, new) * SAMPLES
         base_bits = {name: base.bits_per_byte(pieces) for name, pieces in texts.items()}
         base_samples = base.samples(prompts, math.ceil(writing.STEPS * gain))
         known = base.right_answers(list(QUESTIONS))[:20]

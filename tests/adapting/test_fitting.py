@@ -20,6 +20,7 @@ from hf_tokext.adapting.merged_pairs import MergedPairs
 from hf_tokext.adapting.ngrams import Trigrams
 from hf_tokext.adapting.rows import INPUT, NewRows, start_rows
 from hf_tokext.adapting.sampling import Sampling
+from hf_tokext.adapting.targets import Targets
 from hf_tokext.adapting.training_data import TrainingData, sample_passages
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
@@ -110,6 +111,24 @@ def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended
         errors.append((frozen.read(probe, 3) - base_states(frozen, data, probe, 3)).norm(dim=-1).mean())
         reader.step(data.snippets(4, 4), 1 - step / 60)
     assert errors[-1] < 0.9 * errors[0]
+
+
+def test_a_chat_teaches_the_first_old_token_a_share_of_a_new_one(tiny, extended, tmp_path):
+    folder = llama(tmp_path / "model", tiny("llama"))
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
+    layout = find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old))
+    data = TrainingData(CORPUS, old, new, match(old, new), np.inf)
+    targets = Targets(FrozenModel(model, layout, len(old), 8, [1]), data)
+    targets.count(data.ids)
+    rows = torch.cat([targets.base_rows, targets.base_rows[targets.groups[-9:-1]]])
+    prose, chat = (
+        targets.errors(targets.positions([[1, data.first]], kind), rows)[0] for kind in ("prose", "chat")
+    )
+    token = len(targets.old_ids)
+    expected = torch.zeros_like(chat)
+    expected[token], expected[targets.groups[token]] = 0.2, -0.2
+    assert torch.allclose(chat - prose, expected, atol=1e-6)
 
 
 def test_trigrams_are_distributions_that_use_their_context():
