@@ -19,6 +19,8 @@ _BASE_RATE, _TRIGRAM_RATE = 0.006, 0.055
 _USUAL_STEPS = 160
 #: Beside its own step, a row takes one with its group, and one by a linear map of its second part.
 _GROUP_RATE, _MAP_RATE = 1.5, 3.0
+#: A group that was seen so many times keeps half of what it learned.
+_HALF_TRUSTED = 150
 
 
 class StateSpace:
@@ -62,6 +64,7 @@ class OutputTrainer:
         values, axes = eigen(seconds.T @ seconds)
         self._seconds = normalize(seconds @ (axes * (values + values.mean() + 1e-12).rsqrt()), dim=1)
         self._moments: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._moved = torch.zeros_like(self.rows)
         self._steps = 0
 
     def _losing(self, data: TrainingData) -> torch.Tensor:
@@ -89,7 +92,21 @@ class OutputTrainer:
         step[self._old :] += _MAP_RATE * self._seconds @ by_map
         rate *= _BASE_RATE + (_TRIGRAM_RATE - _BASE_RATE) * targets.trigram_weight
         rate *= (_USUAL_STEPS / steps) ** 0.35 / math.sqrt(step.shape[1])
-        self.rows.addmm_(step * self._trained, self._basis.T, alpha=-rate)
+        step *= -rate * self._trained
+        self.rows.addmm_(step, self._basis.T)
+        self._moved += step
+
+    def settle(self, positions: Positions) -> None:
+        """Takes back most of the steps of rows whose group is rare in the positions that they learned from.
+
+        Those steps are mostly noise, which makes answers wrong that the base had right. Where the trigrams
+        are the main teacher, every position teaches every row, and nothing is taken back.
+        """
+        groups = self._targets.groups
+        seen = torch.bincount(groups[positions.following], minlength=self._old + 1)[groups[:-1], None]
+        doubt = _HALF_TRUSTED * max(1 - 2 * self._targets.trigram_weight, 0)
+        self.rows.addmm_(self._moved * (doubt / (seen + doubt + 1e-9)), self._basis.T, alpha=-1)
+        self._moved.zero_()
 
     def _adam(self, name: str, gradient: torch.Tensor) -> torch.Tensor:
         """Adam with one scale for each row, since the directions are whitened already."""

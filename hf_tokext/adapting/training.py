@@ -85,6 +85,7 @@ class Training:
             windows = windows[used:] + windows[:used]
             targets.weigh_teachers(positions.take(positions.in_corpus.nonzero()[:1024, 0]))
             self._predict(head, positions, self._deadline(turn, 1.0), rate)
+            head.settle(positions)
         assert head is not None
         old_ids, old_outputs = head.changed_old_rows()
         rows = NewRows(inputs.cpu(), head.new_rows.cpu(), model.old_bias(data.parts_at(0)))
