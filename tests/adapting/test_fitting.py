@@ -18,6 +18,7 @@ from hf_tokext.adapting.layout import find_layout
 from hf_tokext.adapting.matching import match
 from hf_tokext.adapting.merged_pairs import MergedPairs
 from hf_tokext.adapting.ngrams import Trigrams
+from hf_tokext.adapting.output_rows import OutputTrainer, StateSpace
 from hf_tokext.adapting.rows import INPUT, NewRows, start_rows
 from hf_tokext.adapting.sampling import Sampling
 from hf_tokext.adapting.targets import Targets
@@ -113,14 +114,35 @@ def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended
     assert errors[-1] < 0.9 * errors[0]
 
 
-def test_a_chat_teaches_the_first_old_token_a_share_of_a_new_one(tiny, extended, tmp_path):
+@pytest.fixture
+def taught(tiny, extended, tmp_path):
     folder = llama(tmp_path / "model", tiny("llama"))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
     old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
     layout = find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old))
     data = TrainingData(CORPUS, old, new, match(old, new), np.inf)
-    targets = Targets(FrozenModel(model, layout, len(old), 8, [1]), data)
+    frozen = FrozenModel(model, layout, len(old), 8, [1])
+    targets = Targets(frozen, data)
     targets.count(data.ids)
+    return frozen, data, targets
+
+
+@pytest.mark.parametrize("trigram_weight", [0.0, 0.8])
+def test_rows_that_the_text_never_showed_go_back_unless_trigrams_taught_them(taught, trigram_weight):
+    frozen, data, targets = taught
+    targets.trigram_weight = trigram_weight
+    positions = targets.positions(data.windows(400, 50), "corpus")
+    head = OutputTrainer(frozen, data, targets, StateSpace(positions.states), old_rows=True)
+    start = head.rows.clone()
+    head.step(positions, 1.0, 10)
+    trained = head.rows.clone()
+    head.settle(positions.take(torch.arange(0)))
+    assert not torch.allclose(start, trained, atol=1e-4)
+    assert torch.allclose(head.rows, trained if trigram_weight else start, atol=1e-5)
+
+
+def test_a_chat_teaches_the_first_old_token_a_share_of_a_new_one(taught):
+    _, data, targets = taught
     rows = torch.cat([targets.base_rows, targets.base_rows[targets.groups[-9:-1]]])
     prose, chat = (
         targets.errors(targets.positions([[1, data.first]], kind), rows)[0] for kind in ("prose", "chat")
