@@ -74,7 +74,7 @@ def input_names(tree):
 @pytest.fixture
 def run_page(provide, cli, capsys, monkeypatch):
     def run_program(words, stdin):
-        provide(word for before, word in pairwise(words) if before not in ("-o", "--output"))
+        provide(word for before, word in pairwise(words) if before not in ("-o", "--output", "--train"))
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8"))
         if words[0] == "hf-tokext":
             result = cli(*words[1:])
