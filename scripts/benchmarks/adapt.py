@@ -35,8 +35,6 @@ CASES: dict[str, dict[str, Any]] = {
     "en": {"add": 2000, "boundaries": "phrases", "protect": "none"},
 }
 METHODS = ("model", "rows", "no-corpus", "resize", "focus")
-#: For each prompt. With one, chance moves the bytes a step by a third of the English gain.
-SAMPLES = 4
 #: Model-written. The first twenty that the base answers rightly are asked of the others.
 QUESTIONS = json.loads(Path(__file__).with_name("questions.json").read_text("utf-8"))
 
@@ -141,6 +139,7 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, metavar="DIR", help="keep the folders here, and reuse those there"
     )
+    parser.add_argument("--samples", type=int, default=4, help="for each prompt; one gives noisy figures")
     parser.add_argument("--make-only", action="store_true", help="write the folders, and measure nothing")
     args = parser.parse_args()
     train, test = (args.corpora / args.case / f"{split}.jsonl" for split in ("train", "test"))
@@ -167,7 +166,7 @@ def main() -> None:
         gain = sum(len(base.encode(text)) for text in texts["test"]) / sum(
             len(new.encode(text)) for text in texts["test"]
         )
-        prompts = first_prompts(test, new) * SAMPLES
+        prompts = first_prompts(test, new) * args.samples
         base_bits = {name: base.bits_per_byte(pieces) for name, pieces in texts.items()}
         base_samples = base.samples(prompts, math.ceil(writing.STEPS * gain))
         known = base.right_answers(list(QUESTIONS))[:20]
