@@ -301,6 +301,8 @@ def loopback_hub(folder):
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE
         patch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         patch.setattr(hf_api.api, "endpoint", hub.url)
+        # transformers 5 keeps a client, with the endpoint of whichever test first needed one.
+        patch.setattr("transformers.utils.hub._hf_api", None, raising=False)
         for name, value in {
             "HF_ENDPOINT": hub.url,
             "HUB_DATASETS_URL": hub.url + "/datasets/{repo_id}/resolve/{revision}/{path}",
