@@ -96,16 +96,24 @@ def test_a_large_corpus_is_sampled_evenly_or_else_cut_at_the_deadline(monkeypatc
     assert not whole and len(passages) == 26
 
 
-def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended, tmp_path):
+@pytest.fixture
+def loaded(tiny, extended, tmp_path):
+    """A frozen model, its training data, and the input rows that a fit starts from."""
     folder = llama(tmp_path / "model", tiny("llama"))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
     old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
     matching = match(old, new)
     rows = start_rows(model.get_input_embeddings().weight, matching, INPUT)
-    frozen = FrozenModel(
-        model, find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old)), len(old), 8, [1]
+    layout = find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old))
+    return (
+        FrozenModel(model, layout, len(old), 8, [1]),
+        TrainingData(CORPUS, old, new, matching, np.inf),
+        rows,
     )
-    data = TrainingData(CORPUS, old, new, matching, np.inf)
+
+
+def test_reading_brings_the_states_near_those_of_the_old_spelling(loaded):
+    frozen, data, rows = loaded
     reader, probe, errors = InputTrainer(frozen, data, rows, None), data.snippets(20, 4), []
     for step in range(60):
         frozen.set_rows(rows, rows)
@@ -115,13 +123,8 @@ def test_reading_brings_the_states_near_those_of_the_old_spelling(tiny, extended
 
 
 @pytest.fixture
-def taught(tiny, extended, tmp_path):
-    folder = llama(tmp_path / "model", tiny("llama"))
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
-    layout = find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old))
-    data = TrainingData(CORPUS, old, new, match(old, new), np.inf)
-    frozen = FrozenModel(model, layout, len(old), 8, [1])
+def taught(loaded):
+    frozen, data, _ = loaded
     targets = Targets(frozen, data)
     targets.count(data.ids)
     return frozen, data, targets
