@@ -36,11 +36,11 @@ if TYPE_CHECKING:
     from .folders.convert import convert as convert
     from .folders.findings import Finding as Finding
     from .folders.findings import Report as Report
+    from .folders.staging import Folder as Folder
     from .folders.views import Entry as Entry
     from .folders.views import Tokenization as Tokenization
     from .folders.views import show as show
     from .folders.views import vocab as vocab
-    from .folders.write import Folder as Folder
     from .growing.dynamic import DynamicVocabulary as DynamicVocabulary
     from .growing.dynamic import Statistics as Statistics
     from .growing.dynamic import TokenDetails as TokenDetails

@@ -18,7 +18,7 @@ from ..folders.locate import Source, locate
 from ..folders.portability import code_slots
 from ..folders.provenance import provenance_bytes, read_provenance
 from ..folders.read import read_vocabulary
-from ..folders.write import Folder, stage_tokenizer
+from ..folders.staging import Folder, stage_tokenizer
 from ..progress import Progress, silent
 from ..runtime.tokenizer.saving import config_bytes
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..text import printable as printable
 
 if TYPE_CHECKING:
-    from ..folders.write import Folder
+    from ..folders.staging import Folder
 
 
 def plural(count: int, noun: str) -> str:

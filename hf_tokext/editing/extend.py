@@ -10,7 +10,8 @@ from ..corpus.terms import Words
 from ..errors import TokextError
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
-from ..folders.write import Folder, TokenizerOutput
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
 from ..progress import Progress, silent
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import SegmenterLike, load_segmenter
@@ -31,13 +32,6 @@ from .wider_hint import wider_hint
 MOSTLY_ASCII = 0.8
 
 
-class _Default(str):
-    """A default value, which can be told from the same text passed by a caller."""
-
-
-_ASCII_BY_DEFAULT = _Default("ascii")
-
-
 @dataclass(frozen=True)
 class Extension:
     """The `folder` that `extend` wrote, its new `pieces` from id `first_id`, and their `comparison`.
@@ -54,7 +48,7 @@ class Extension:
     refused_words: Mapping[str, str]
     comparison: Comparison
     notes: tuple[str, ...]
-    steps: tuple[str, ...] = ()
+    steps: tuple[str, ...]
 
 
 def extend(
@@ -64,7 +58,7 @@ def extend(
     *,
     add: int | None = None,
     boundaries: Boundaries = "base",
-    protect: CorpusLike | None = _ASCII_BY_DEFAULT,
+    protect: CorpusLike | None = None,
     words: Words | None = None,
     eval_corpus: CorpusLike | None = None,
     punctuation: bool = True,
@@ -86,7 +80,7 @@ def extend(
         add: Exactly how many pieces to add. A corpus needs it.
         boundaries: Where a piece must end: where the "base" splits text, at whole "words", or at "phrases".
         protect: The text that keeps its ids: "ascii", "none", a corpus, or a list such as ["ascii", path].
-            Terms alone protect nothing unless this is passed: naming a term is consent to change it.
+            By default "ascii" with a corpus. Terms alone protect nothing: naming a term is consent.
         words: Terms, or a file of them, that must each become one token.
         eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`, or the terms.
         punctuation: Whether a new piece may hold punctuation.
@@ -105,7 +99,7 @@ def extend(
     """
     output = _checked(corpus, output, add, words, segmenter)
     texts = None if corpus is None else as_corpus(corpus)
-    if protect is None or protect is _ASCII_BY_DEFAULT:
+    if protect is None:
         protect = "none" if texts is None else "ascii"
     protected = ProtectedText.parse(protect)
     inputs = [texts, words, *protected.corpora, eval_corpus]

@@ -11,7 +11,8 @@ from ..errors import TokextError
 from ..folders.loaded import source_name
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
-from ..folders.write import Folder, TokenizerOutput
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
 from ..formats.fingerprint import fingerprint
 from ..formats.sentencepiece import SentencePieceModel
 from ..vocabulary import Piece, PieceType, Vocabulary

@@ -6,7 +6,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,8 @@ from ..errors import TokextError
 from ..folders.filenames import ID_MAP_FILE
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
-from ..folders.write import Folder, TokenizerOutput
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
 from ..formats.encoder import Encoder, flat
 from ..formats.unreachable import unreachable
 from ..progress import Progress, silent
@@ -44,8 +45,8 @@ class Pruning:
     comparison: Comparison
     #: Measured on `eval_corpus`. Without one, a tenth of the corpus is held out, and measured against a
     #: pruning that is chosen from the rest.
-    agreement: Agreement = field(default_factory=Agreement)
-    notes: tuple[str, ...] = ()
+    agreement: Agreement
+    notes: tuple[str, ...]
 
 
 def prune(

@@ -19,22 +19,16 @@ from ..vocabulary import Vocabulary
 from . import portability
 from .code import code_files
 from .configs import Configs
-from .filenames import MODEL_CONFIG_FILE, PROVENANCE_FILE, declared_rows
+from .filenames import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from .findings import Finding, Report
 from .loaded import source_name
 from .locate import Source, locate
 from .provenance import read_provenance
 from .read import read_located
 from .rebuilding import class_on_5, difference_on_5
+from .weights import model_findings
 
-COMPLETE, PORTABLE, SAME_IDS, IDS, MODEL, ORIGIN = (
-    "whole",
-    "stands alone",
-    "one answer",
-    "ids",
-    "model",
-    "origin",
-)
+COMPLETE, PORTABLE, SAME_IDS, IDS, ORIGIN = "whole", "stands alone", "one answer", "ids", "origin"
 _PROBED_PIECES = 4000
 _LISTED = 20
 _RUN = "Run:"
@@ -128,7 +122,7 @@ class Inspection:
         yield from (Finding(COMPLETE, "note", text) for text in self.vocabulary.conventions.notes)
         yield from self.promises()
         yield from self._unreachable_pieces()
-        yield from self._model_rows()
+        yield from model_findings(self.folder, self.vocabulary, self.shown)
         yield self._origin()
 
     def promises(self) -> Iterator[Finding]:
@@ -332,17 +326,6 @@ class Inspection:
             if len(lost) > _LISTED:
                 texts += f", and {len(lost) - _LISTED:,} more (`hf-tokext vocab --unreachable`)"
             yield Finding(IDS, "note", f"Unreachable pieces ({len(lost):,}): {texts}.")
-
-    def _model_rows(self) -> Iterator[Finding]:
-        rows = declared_rows(self.configs.model)
-        if rows is None:
-            return
-        sizes = f"The tokenizer has {len(self.vocabulary):,} tokens and the model {rows:,} rows."
-        if rows < len(self.vocabulary):
-            cure = "Give it the rows with `hf-tokext adapt MODEL TOKENIZER -o DIR`."
-            yield Finding(MODEL, "fail", f"{sizes} {cure}")
-        else:
-            yield Finding(MODEL, "ok", sizes)
 
     def _origin(self) -> Finding:
         try:

@@ -5,7 +5,8 @@ from typing import Literal
 
 from .locate import Source
 from .read import read_vocabulary
-from .write import Folder, TokenizerOutput
+from .staging import Folder
+from .write import TokenizerOutput
 
 
 def convert(

@@ -21,7 +21,8 @@ from ..folders.loaded import source_name
 from ..folders.locate import Source, locate
 from ..folders.provenance import read_provenance
 from ..folders.read import read_vocabulary
-from ..folders.write import Folder, TokenizerOutput
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
 from ..formats.encoder import flat
 from ..formats.fingerprint import fingerprint
 from ..progress import Progress, silent

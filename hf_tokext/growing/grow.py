@@ -8,7 +8,8 @@ from ..corpus import CorpusLike, as_corpus
 from ..editing.boundaries import Boundaries
 from ..editing.protection import ProtectedText
 from ..folders.locate import Source
-from ..folders.write import Folder, TokenizerOutput
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike
 from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics
@@ -27,7 +28,7 @@ class Growth:
     statistics: Statistics
     saving: float
     update: Update | None
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
 
 
 def grow(

@@ -15,7 +15,7 @@ from ..vocabulary import Piece, Vocabulary
 from .memory import Memory, Passage
 from .usage import Usage
 
-#: Format 2 adds the boundaries. A state that has those of its base is still written as format 1.
+#: Format 2 adds the boundaries.
 FORMATS = (1, 2)
 _KIND = "hf-tokext grow"
 
@@ -86,13 +86,9 @@ def state_bytes(state: State) -> tuple[bytes, str]:
         "history": list(map(vars, state.history)),
         "memory": {"seen": state.memory.seen, "passages": sorted(state.memory.heap)},
     }
-    version = 1 if state.boundaries == "base" else 2
-    if version == 1:
-        del body["boundaries"], body["splits_ascii_as_base"]
     checksum = sha256(_json_bytes(body)).hexdigest()
-    return _json_bytes(
-        {"kind": _KIND, "format": version, "sha256": checksum, "state": body}
-    ) + b"\n", checksum
+    document = {"kind": _KIND, "format": FORMATS[-1], "sha256": checksum, "state": body}
+    return _json_bytes(document) + b"\n", checksum
 
 
 def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:

@@ -11,7 +11,8 @@ from typing import Literal
 from ..corpus import Corpus, CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
 from ..errors import TokextError
-from ..folders.write import Folder, TokenizerOutput
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
 from ..progress import Progress, silent
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter

@@ -14,7 +14,8 @@ from ..errors import TokextError
 from ..folders.filenames import CURVE_FILE
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
-from ..folders.write import Folder, TokenizerOutput
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
 from ..progress import Progress, silent
 from ..training.settings import Preset, resolve
 from .costs import Architecture, Weights, rule_of_thumb

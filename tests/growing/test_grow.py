@@ -89,7 +89,7 @@ def test_a_damaged_state_is_refused_and_kept(run, tmp_path):
         (b"[1]", "damaged"),
         (b"\xff\x00", "damaged"),
         (b"", "empty"),
-        (state.replace(b'"format":1', b'"format":3'), "Upgrade"),
+        (state.replace(b'"format":2', b'"format":3'), "Upgrade"),
     ]:
         (tmp_path / "state").write_bytes(data)
         assert message in run(output="new").err
