@@ -10,7 +10,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from hf_tokext import GLMTokenizer, TokextError, check, convert
-from hf_tokext.folders import write
+from hf_tokext.folders import staging
 
 
 def snapshot(folder):
@@ -90,7 +90,7 @@ def test_a_kill_between_the_renames_of_a_swap_is_undone(tiny, converted, tmp_pat
 
 def test_a_folder_that_fails_its_check_is_not_written(tiny, converted, tmp_path, monkeypatch):
     target = shutil.copytree(converted("chatglm3-6b"), tmp_path / "out")
-    before, files = snapshot(tmp_path), write.folder_files
+    before, files = snapshot(tmp_path), staging.folder_files
 
     def without_merges(*args):
         made = files(*args)
@@ -98,7 +98,7 @@ def test_a_folder_that_fails_its_check_is_not_written(tiny, converted, tmp_path,
         document["model"]["merges"] = []
         return {**made, "tokenizer.json": json.dumps(document).encode()}
 
-    monkeypatch.setattr(write, "folder_files", without_merges)
+    monkeypatch.setattr(staging, "folder_files", without_merges)
     with pytest.raises(TokextError, match="failed its check"):
         convert(tiny("llama"), target, overwrite=True)
     assert snapshot(tmp_path) == before
