@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from .options import option, switch
 from .terminal import plural, printable
@@ -21,7 +23,7 @@ CORPUS_HELP = (
 )
 
 Corpora = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=CORPUS_HELP)]
-CorpusOption = Annotated[list[str], option("CORPUS", f"{CORPUS_HELP} Repeat it.", "--corpus")]
+CorpusOption = Annotated[list[str], option("CORPUS...", CORPUS_HELP, "--corpus")]
 Encoding = Annotated[str, option("NAME", "The files' encoding, such as gb18030 or utf-16.")]
 Words = Annotated[
     Path | None,
@@ -31,6 +33,30 @@ Words = Annotated[
 DEFAULT_ENCODING = "utf-8-sig"
 
 Command = Callable[..., None]
+
+
+class CorpusListCommand(TyperCommand):
+    """A command in which `--corpus a b` means `--corpus a --corpus b`.
+
+    The command's own arguments are filled first, so `evaluate --corpus a T` still names a tokenizer.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [each for each in self.params if each.param_type_name == "option"]
+        with_value = {name for each in options if not getattr(each, "is_flag", False) for name in each.opts}
+        missing = sum(each.required for each in self.params if each.param_type_name == "argument")
+        spelled: list[str] = []
+        words, in_list = iter(args), False
+        for word in words:
+            if word == "--":
+                spelled += [word, *words]
+            elif word.startswith("-") and word != "-":
+                in_list = word.partition("=")[0] == "--corpus" and missing <= 0
+                spelled += [word, *islice(words, word in with_value)]
+            else:
+                spelled += ["--corpus", word] if in_list else [word]
+                missing -= 1
+        return super().parse_args(ctx, spelled)
 
 
 @dataclass(frozen=True)
