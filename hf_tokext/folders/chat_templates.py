@@ -1,0 +1,147 @@
+"""Checks a chat template before a tokenizer gets it, and makes one follow tokens that are renamed."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..configs import CONFIGS
+from ..errors import TokextError
+from ..files.reading import read_json, read_text
+
+# Private-use characters stand for the messages' texts, because no template writes them itself.
+_QUESTION, _ANSWER = "\ue000", "\ue001"
+_ASKED = {"role": "user", "content": _QUESTION}
+_ANSWERED = {"role": "assistant", "content": _ANSWER}
+#: Every template must render these chats.
+_PLAIN_CHATS = ([_ASKED, _ANSWERED], [_ASKED], [_ASKED, _ANSWERED, _ASKED])
+#: A template may refuse these, since not every model knows their roles.
+_OTHER_CHATS = (
+    [{"role": "system", "content": _QUESTION}, _ASKED],
+    *([_ASKED, _ANSWERED, {"role": role, "content": _QUESTION}] for role in ("tool", "observation")),
+)
+_MARKER = re.compile(r"<[|｜][^\s<>|｜'\"{}]+[|｜]>")
+_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
+# These are the two ways in which templates build a marker from a role: '<|' + role + '|>' and <|{{ role }}|>.
+_BUILT_IN_EXPRESSION = re.compile(r"""(['"])<\|\1\s*[+~]\s*[\w.\[\]'"]+\s*[+~]\s*(['"])\|>[^'"]*\2""")
+_BUILT_IN_TEXT = re.compile(r"<\|\{\{\s*([\w.\[\]'\"]+)\s*\}\}\|>")
+_LISTED = 4
+
+
+class CheckedTemplate(NamedTuple):
+    """A template's `text`, and the control token with which it ends an answer, if it writes one."""
+
+    text: str
+    end_of_answer: str | None
+
+
+def checked_template(
+    source: str | os.PathLike[str],
+    controls: Collection[str],
+    roles: Mapping[str, str],
+    markers: Collection[str] = (),
+) -> CheckedTemplate:
+    """Reads a template, and refuses it if it does not render or writes a marker that is not one token.
+
+    Args:
+        source: The name of a shipped template, a Jinja file, or a JSON file with the key "chat_template".
+        controls: The tokenizer's control tokens.
+        roles: The tokens that the template knows as `eos_token` and so on.
+        markers: The tokenizer's other tokens that are never split.
+    """
+    place, template = f"--chat-template {source}", _read_template(source)
+    try:
+        texts = _renderings(template, roles)
+    except TokextError as error:
+        raise TokextError(f"{place}: {error}. Mend the template.") from None
+    if _QUESTION not in texts[0] or _ANSWER not in texts[0]:
+        raise TokextError(
+            f"{place}: it leaves out the content of the messages. Pass a Jinja template over `messages`."
+        )
+    # A marker for images or tools stands only in the source. One that is built from a role stands only in a
+    # rendering, and counts for the roles that every chat model has.
+    written = "\n".join([*texts[: len(_PLAIN_CHATS) + 1], _COMMENT.sub("", template)])
+    whole = {*controls, *markers}
+    if split := [marker for marker in dict.fromkeys(_MARKER.findall(written)) if marker not in whole]:
+        flags = shlex.join(part for marker in split[:_LISTED] for part in ("--special-token", marker))
+        more = f", and so on for {', '.join(split[_LISTED:])}" if split[_LISTED:] else ""
+        raise TokextError(f"{place}: it writes {split[0]}, which is not one token. Add {flags}{more}.")
+    ending = texts[0].rpartition(_ANSWER)[2].lstrip()
+    return CheckedTemplate(template, max(filter(ending.startswith, controls), key=len, default=None))
+
+
+def _read_template(source: str | os.PathLike[str]) -> str:
+    shipped = {path.stem: path for path in sorted((CONFIGS / "chat_templates").glob("*.jinja"))}
+    path = shipped.get(source.lower() if isinstance(source, str) else "", Path(os.path.expanduser(source)))
+    if not os.path.isfile(path):
+        raise TokextError(
+            f"--chat-template {str(source)[:80]}: no such template or file. Choose from {', '.join(shipped)}."
+        )
+    template = read_json(path).get("chat_template") if path.suffix.lower() == ".json" else read_text(path)
+    if not isinstance(template, str):
+        raise TokextError(f"--chat-template {source}: it holds no single chat_template. Pass a Jinja file.")
+    return template
+
+
+def _renderings(template: str, roles: Mapping[str, str]) -> list[str]:
+    """Renders each sample chat as transformers does. One that the template may refuse, and does, gives ""."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    def render(chat: list[dict[str, str]]) -> str:
+        options: dict[str, Any] = {"add_generation_prompt": chat[-1] is not _ANSWERED, **roles}
+        try:
+            return str(render_jinja_template([chat], chat_template=template, **options)[0][0])
+        except Exception as error:  # A template is a program, so it can raise anything.
+            line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
+            raise TokextError(f"it does not render ({error}{line})") from None
+
+    texts = list(map(render, _PLAIN_CHATS))
+    for chat in _OTHER_CHATS:
+        texts.append("")
+        with suppress(TokextError):
+            texts[-1] = render(chat)
+    return texts
+
+
+def replacer(names: Mapping[str, str]) -> Callable[[str], str]:
+    """Makes a function that replaces each key of `names` in a text with its value, the longest first."""
+    pattern = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+    return lambda text: pattern.sub(lambda match: names[match[0]], text)
+
+
+def renamed_template(template: str, names: Mapping[str, str], roles: Mapping[str, str]) -> str:
+    """Rewrites a template so that it writes `names[old]` wherever it wrote `old`, and tests the result."""
+    renamed = replacer(names)
+    try:
+        before = _renderings(template, roles)
+    except TokextError:
+        before = []  # It needs more than a plain chat, such as documents, so there is nothing to compare.
+    written = {old: new for old, new in names.items() if any(old in text for text in [template, *before])}
+    for new in written.values():
+        if re.search(r"""['"\\{}]""", new):
+            raise TokextError(
+                f"--rename: the chat template would read the quotes, braces or backslashes of {new} as code. "
+                "Choose another name."
+            )
+
+    def follows(candidate: str) -> bool:
+        with suppress(TokextError):
+            after = _renderings(candidate, {role: names.get(text, text) for role, text in roles.items()})
+            return after == list(map(renamed, before))
+        return False
+
+    plain = renamed(template)
+    if not before or follows(plain):
+        return plain
+    filters = "".join(f" | replace({old!r}, {new!r})" for old, new in written.items())
+    built = _BUILT_IN_TEXT.sub(r"{{ '<|' ~ \1 ~ '|>' }}", plain)
+    built = _BUILT_IN_EXPRESSION.sub(lambda match: f"(({match[0]}){filters})", built)
+    if follows(built):
+        return built
+    raise TokextError(
+        f"--rename: the chat template puts {' or '.join(written)} together from parts, and cannot follow. "
+        "Pass a --chat-template that writes the new name."
+    )

@@ -1,0 +1,387 @@
+"""Adds and renames control tokens and markers, and sets roles and the chat template. No old id moves."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from ..errors import TokextError
+from ..files.reading import read_text
+from ..formats.added_tokens import with_controls, with_tokens
+from ..formats.encoder import Encoder
+from ..formats.sentencepiece import ModelProto, SentencePieceModel
+from ..formats.serialise import runtime_settings
+from ..formats.tokenizer_json import steps
+from ..runtime.tokenizer.engines import LAST_BYTE_LETTER, placeholders
+from ..runtime.tokenizer.json_parts import sparing_words
+from ..runtime.tokenizer.settings import ROLES
+from ..vocabulary import SPACE, AddedToken, Model, PieceType, Vocabulary
+from .chat_templates import checked_template, renamed_template, replacer
+from .loaded import source_name
+from .locate import Source, locate
+from .provenance import read_provenance
+from .read import read_located
+from .staging import Folder
+from .write import TokenizerOutput
+
+MAX_TOKENS = 1_000_000
+MAX_TOKEN_LENGTH = 100
+
+_ROLE = re.compile(r"([A-Za-z_]+)=(.*)", re.DOTALL)
+_BYTE = re.compile("<0x[0-9A-F]{2}>")
+_TAG = re.compile(r"<.+>|\[.+\]")
+_OTHER_SEPARATOR = re.compile(r"[>\]]\s*[,;]")
+#: The GLM classes find these by name, to lay out texts and to compute positions.
+_GLM_NAMES = ("[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>", "</s>")
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The written `folder`, and what changed in it.
+
+    `added` gives the id of each new token, `renamed` the new text of each old one, and `roles` the token of
+    each role that was set, such as "pad_token".
+    """
+
+    folder: Folder
+    added: Mapping[str, int]
+    renamed: Mapping[str, str]
+    roles: Mapping[str, str]
+
+
+def edit(
+    source: Source,
+    output: str | os.PathLike[str],
+    *,
+    special_tokens: Sequence[str] = (),
+    tokens: Sequence[str] = (),
+    token_file: str | os.PathLike[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    chat_template: str | os.PathLike[str] | None = None,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+) -> Edit:
+    """Add or rename control tokens and markers, or set the chat template. No old id moves.
+
+    Tokens are renamed first, so the other arguments use the new names. Pass the result to `adapt`.
+
+    Args:
+        source: A folder, a model file, a Hub id or a loaded tokenizer. Its code is never run.
+        output: The folder to write.
+        special_tokens: Control tokens, each as TOKEN or ROLE=TOKEN. One that exists keeps its id.
+        tokens: Markers such as <think>, which are never split and survive `skip_special_tokens`.
+        token_file: A file with a control token on each line, and perhaps its description after a tab.
+        rename: The new text of each token to rename. Its roles and the chat template follow.
+        chat_template: A Jinja file, or the name of a shipped template such as "chatml". The control token
+            with which it ends an answer becomes eos, unless `special_tokens` names one.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+        overwrite: Whether a tokenizer that is in `output` may be replaced.
+
+    Example:
+        >>> result = hf_tokext.edit("base", "out", special_tokens=["pad=<|pad|>"], tokens=["<think>"])
+        >>> list(result.added)
+        ['<|pad|>', '<think>']
+    """
+    if not (special_tokens or tokens or token_file or rename or chat_template):
+        raise TokextError(
+            "nothing to edit. Pass --special-token, --token, --token-file, --rename or --chat-template."
+        )
+    roles, controls = parse_special_tokens(special_tokens)
+    names = dict(rename or {})
+    if both := {*tokens} & {*controls}:
+        raise TokextError(f"{min(both)} is both a --token and a --special-token. Pass it as one of them.")
+    described = _read_token_file(token_file) if token_file else {}
+    # The file may also describe a marker, which then stays one.
+    kinds = dict.fromkeys(controls, True) | dict.fromkeys(described, True) | dict.fromkeys(tokens, False)
+
+    inputs = [token_file, chat_template]
+    with TokenizerOutput(output, "edit", overwrite=overwrite, sources=[source], inputs=inputs) as target:
+        path = locate(source)
+        base = read_located(path, source_name(source), family=family, words=False)
+        # A template that is being replaced need not follow the new names.
+        vocabulary = _with_template(base, None) if chat_template else base
+        vocabulary = _with_kinds(_with_names(vocabulary, names), kinds)
+        if chat_template:
+            template = checked_template(
+                chat_template,
+                [token.text for token in vocabulary.added if token.special],
+                {**vocabulary.conventions.roles, **roles},
+                _whole_tokens(vocabulary),
+            )
+            vocabulary = _with_template(vocabulary, template.text)
+            if template.end_of_answer not in (None, vocabulary.conventions.roles.get("eos_token")):
+                roles.setdefault("eos_token", str(template.end_of_answer))
+        vocabulary = _with_roles(vocabulary, roles)
+        settings = {"auto_class": auto_class, "roles": roles, **_for_adapt(path, names, described)}
+        folder = target.write(vocabulary, base=base, settings=settings, auto_class=auto_class)
+    added = {token.text: token.id for token in vocabulary.added if token.id >= len(base)}
+    return Edit(folder, added, names, roles)
+
+
+def parse_special_tokens(entries: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the roles, and all the tokens in order, of entries that are each TOKEN or ROLE=TOKEN."""
+    roles: dict[str, str] = {}
+    texts = []
+    for entry in entries:
+        text = entry
+        if match := _ROLE.fullmatch(entry):
+            role, text = match[1].lower().removesuffix("_token") + "_token", match[2]
+            if role not in ROLES:
+                choices = ", ".join(name.removesuffix("_token") for name in ROLES)
+                raise TokextError(f"--special-token {entry}: there is no such role. Choose from {choices}.")
+            if roles.setdefault(role, text) != text:
+                raise TokextError(f"--special-token {entry}: {roles[role]} has that role too. Give it once.")
+        texts.append(text)
+    return roles, texts
+
+
+def _read_token_file(path: str | os.PathLike[str]) -> dict[str, str]:
+    """Reads each token with its description, which is empty where the line has none."""
+    rows = csv.reader(io.StringIO(read_text(Path(os.path.expanduser(path)))), delimiter="\t", strict=True)
+    described: dict[str, str] = {}
+    try:
+        for row in rows:
+            text, *rest = [cell.strip() for cell in row if cell.strip()] or [""]
+            if not text or (not described and text.lower() in ("token", "tokens")):
+                continue
+            if fault := _spelling_fault(text, True) or (_OTHER_SEPARATOR.search(text) and "has no tab"):
+                raise csv.Error(f"{text[:40]!r} {fault}")
+            if len(described) == MAX_TOKENS:
+                raise TokextError(f"--token-file {path}: it has over {MAX_TOKENS:,} tokens. Pass fewer.")
+            described[text] = " ".join(rest) or described.get(text, "")
+    except csv.Error as error:
+        raise TokextError(
+            f"--token-file {path}, line {rows.line_num}: {error}. "
+            "Write one token such as <|audio_0|> on each line, and any description after a tab."
+        ) from None
+    if not described:
+        raise TokextError(f"--token-file {path}: it holds no token. Write one on each line.")
+    return described
+
+
+def _spelling_fault(text: str, is_control: bool) -> str | None:
+    if not 0 < len(text) <= MAX_TOKEN_LENGTH:
+        return f"must have 1 to {MAX_TOKEN_LENGTH} characters"
+    if " " in text or not text.isprintable():
+        return "holds a space or a character that does not print"
+    if is_control and (text.isalpha() or len(text) == 1):
+        return "is plain text, which decoding would then drop"
+    return None
+
+
+def _check_new(vocabulary: Vocabulary, text: str, is_control: bool) -> None:
+    """Refuses a text that the vocabulary could not hold as one token, and give back unchanged."""
+    fault = _spelling_fault(text, is_control)
+    if not vocabulary.byte_level and (SPACE in text or _BYTE.search(text)):
+        fault = "spells a space or a byte in this vocabulary"
+    # The byte-level decoder of tokenizers reads such a token as if each letter stood for a byte.
+    if vocabulary.byte_level and not text.isascii() and max(text) <= LAST_BYTE_LETTER:
+        fault = "has accented letters, which a byte-level decoder would garble"
+    if fault:
+        raise TokextError(f"the token {text[:40]!r} {fault}. Write it as in <|name|> or <name>.")
+
+
+def _check_free(vocabulary: Vocabulary, texts: Iterable[str]) -> None:
+    """Refuses to change a piece that spells ordinary text, such as a word, a byte or a run of spaces."""
+    settings, added = runtime_settings(vocabulary), {token.text for token in vocabulary.added}
+    spaces = {*placeholders(settings.max_blank).values()}
+    for text in texts:
+        index = vocabulary.ids[text]
+        is_reserved = _TAG.fullmatch(text) and vocabulary.entries[index].type is not PieceType.BYTE
+        if text in spaces or index < settings.image_tokens or not (text in added or is_reserved):
+            raise TokextError(
+                f"{text!r} is piece {index}, which stands for ordinary text or an image. "
+                "Choose a reserved token, or add a new one."
+            )
+
+
+def _whole_tokens(vocabulary: Vocabulary) -> set[str]:
+    symbols = (piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED)
+    return {*symbols, *(token.text for token in vocabulary.added)}
+
+
+def _with_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> Vocabulary:
+    """Renames tokens in the model, and in every setting that names them."""
+    if not names:
+        return vocabulary
+    _check_names(vocabulary, names)
+    conventions, whole = vocabulary.conventions, _whole_tokens(vocabulary)
+    config = _substituted(conventions.config, names)
+    template = conventions.config.get("chat_template")
+    if isinstance(template, str):
+        config["chat_template"] = renamed_template(template, names, conventions.roles)
+    elif template:
+        config["chat_template"] = [
+            {**entry, "template": renamed_template(entry["template"], names, conventions.roles)}
+            for entry in template
+        ]
+    if "response_template" in config:
+        config["response_template"] = _substituted(conventions.config["response_template"], names, True)
+    behaviour = _substituted(conventions.behaviour, names)
+    if conventions.family:
+        # The model's own code asks for its tokens by their old names, as in get_command("<|user|>").
+        aliases = conventions.behaviour.get("aliases", {})
+        behaviour["aliases"] = {alias: names.get(text, text) for alias, text in aliases.items()} | {**names}
+    roles, single, pair = _substituted([conventions.roles, conventions.single, conventions.pair], names)
+    renamed = Vocabulary(
+        tuple(p._replace(text=names[p.text]) if p.text in names else p for p in vocabulary.pieces),
+        vocabulary.model,
+        tuple(token._replace(text=names.get(token.text, token.text)) for token in vocabulary.added),
+        replace(conventions, roles=roles, single=single, pair=pair, config=config, behaviour=behaviour),
+    )
+    renamed = replace(renamed, model=_renamed_model(renamed, names))
+    # No text produces a spare piece such as BERT's [unused0] until it is declared.
+    return with_controls(renamed, [new for old, new in names.items() if old not in whole], "--rename")
+
+
+def _check_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> None:
+    controls = {token.text for token in vocabulary.added if token.special}
+    merged = {left + right for left, right in vocabulary.model.merges}
+    taken = set(vocabulary.ids)
+    for old, new in names.items():
+        place = f"--rename {old} {new}"
+        if old not in vocabulary.ids:
+            raise TokextError(f"{place}: there is no token {old}. `hf-tokext vocab` lists them.")
+        if new in taken:
+            raise TokextError(f"{place}: another token has that name. Choose a new one.")
+        taken.add(new)
+        _check_new(vocabulary, new, old in controls)
+        if old in _GLM_NAMES and runtime_settings(vocabulary).positions:
+            raise TokextError(f"{place}: a GLM model's code needs that name. Add a new token instead.")
+        # SentencePiece and tiktoken list no merges: there, any ordinary piece of a BPE is the result of one.
+        is_piece = vocabulary.entries[vocabulary.ids[old]].type is PieceType.NORMAL
+        if old in merged or (is_piece and not vocabulary.model.pipeline):
+            raise TokextError(f"{place}: ordinary text is cut into that piece. Add a new token instead.")
+    _check_free(vocabulary, names)
+
+
+def _substituted(value: Any, names: Mapping[str, str], inside: bool = False) -> Any:
+    """Copies nested settings with each string that `names` lists replaced, or with `inside` each mention."""
+    if isinstance(value, str):
+        return replacer(names)(value) if inside else names.get(value, value)
+    if isinstance(value, Mapping):
+        return {names.get(key, key): _substituted(item, names, inside) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_substituted(item, names, inside) for item in value)
+    return value
+
+
+def _renamed_model(vocabulary: Vocabulary, names: Mapping[str, str]) -> Model:
+    model = vocabulary.model
+    if isinstance(model, SentencePieceModel):
+        header = ModelProto.FromString(model.header)
+        for field in ("unk_piece", "bos_piece", "eos_piece", "pad_piece"):
+            if new := names.get(getattr(header.trainer_spec, field)):
+                setattr(header.trainer_spec, field, new)
+        return replace(model, header=header.SerializeToString())
+    if not model.pipeline:
+        return model
+    spared = [token.text for token in vocabulary.added if token.normalized and token.text in names.values()]
+    parts = _substituted({name: model.pipeline[name] for name in ("post_processor", "model")}, names)
+    return _with_parts(model, **parts, normalizer=_sparing(model, spared) or model.pipeline["normalizer"])
+
+
+def _with_parts(model: Any, /, **parts: Any) -> Model:
+    return replace(model, pipeline={**model.pipeline, **parts})
+
+
+def _sparing(model: Model, markers: list[str]) -> dict[str, Any] | None:
+    """Where a normalizer puts a space before each text, returns one that puts none around these markers."""
+    normalizers = list(steps(model.pipeline.get("normalizer")))
+    if markers and any(step["type"] == "Prepend" for step in normalizers[:-1]):
+        return sparing_words({"type": "Sequence", "normalizers": normalizers}, markers)
+    return None
+
+
+def _with_kinds(vocabulary: Vocabulary, kinds: Mapping[str, bool]) -> Vocabulary:
+    """Makes each text a control token where its value is true, and else a marker. New ones are appended."""
+    added, ids = {token.text: token for token in vocabulary.added}, vocabulary.ids
+    kinds = {text: kind for text, kind in kinds.items() if text not in added or added[text].special != kind}
+    new = {text: len(vocabulary) + place for place, text in enumerate(t for t in kinds if t not in ids)}
+    _check_free(vocabulary, [text for text, is_control in kinds.items() if is_control and text in ids])
+    for text in kinds.keys() - added.keys():
+        _check_new(vocabulary, text, kinds[text])
+    markers = [text for text, is_control in kinds.items() if not is_control]
+    if demoted := added.keys() & markers:
+        _check_demoted(vocabulary, demoted)
+
+    # SentencePiece finds a user-defined symbol in any text, so one that becomes a control token changes type.
+    pieces = list(vocabulary.pieces)
+    for text in kinds.keys() & ids.keys():
+        if kinds[text] and vocabulary.entries[ids[text]].type is PieceType.USER_DEFINED:
+            pieces[ids[text]] = pieces[ids[text]]._replace(type=PieceType.CONTROL)
+    vocabulary = replace(vocabulary, pieces=tuple(pieces))
+    if normalizer := _sparing(vocabulary.model, markers):
+        vocabulary = replace(vocabulary, model=_with_parts(vocabulary.model, normalizer=normalizer))
+    declared = (
+        AddedToken(new.get(text) or ids[text], text, is_control, bool(normalizer) and not is_control)
+        for text, is_control in kinds.items()
+    )
+    return with_tokens(vocabulary, declared)
+
+
+def _check_demoted(vocabulary: Vocabulary, texts: set[str]) -> None:
+    """Refuses to make a marker of a control token that has a role or surrounds every text."""
+    before, after = Encoder(vocabulary, controls=True).ends()
+    conventions = vocabulary.conventions
+    named = (value for key, value in conventions.config.items() if key.endswith("_token"))
+    around = (vocabulary.entries[index].text for index in before + after)
+    if needed := texts.intersection([*conventions.roles.values(), *map(str, named), *around]):
+        raise TokextError(f"--token {min(needed)}: that control token has a role, so it must stay one.")
+
+
+def _with_template(vocabulary: Vocabulary, template: str | None) -> Vocabulary:
+    """Sets or removes the chat template, and drops the settings that described the old one."""
+    old = ("chat_template", "response_template", "chat_control_tokens")
+    config = {key: value for key, value in vocabulary.conventions.config.items() if key not in old}
+    config |= {"chat_template": template} if template else {}
+    return replace(vocabulary, conventions=replace(vocabulary.conventions, config=config))
+
+
+def _with_roles(vocabulary: Vocabulary, roles: Mapping[str, str]) -> Vocabulary:
+    """Sets the roles. Where the old bos or eos opened or closed every text, the new one does."""
+    conventions, model = vocabulary.conventions, vocabulary.model
+    unknown = next((piece.text for piece in vocabulary.pieces if piece.type is PieceType.UNKNOWN), None)
+    if unknown and roles.get("unk_token", unknown) != unknown:
+        raise TokextError(f"--special-token unk: the model writes {unknown} for that. Use --rename.")
+    moved = {role: old for role, old in conventions.roles.items() if roles.get(role, old) != old}
+    names: dict[str, str] = {}
+    # A family's model was trained with its own tokens around a text, whatever roles they have.
+    if moved.keys() & {"bos_token", "cls_token", "eos_token", "sep_token"} and not conventions.family:
+        before, after = Encoder(vocabulary, controls=True).ends()
+        ends = {"bos_token": before, "cls_token": before, "eos_token": after, "sep_token": after}
+        names = {old: roles[role] for role, old in moved.items() if vocabulary.ids[old] in ends.get(role, ())}
+    if names and model.pipeline:
+        processor = _with_ids(_substituted(model.pipeline["post_processor"], names), vocabulary.ids)
+        model = _with_parts(model, post_processor=processor)
+    single, pair = _substituted([conventions.single, conventions.pair], names)
+    conventions = replace(conventions, roles={**conventions.roles, **roles}, single=single, pair=pair)
+    return replace(vocabulary, model=model, conventions=conventions)
+
+
+def _with_ids(processor: dict[str, Any], ids: Mapping[str, int]) -> dict[str, Any]:
+    """Gives each token of a post-processor its id. It changes `processor` in place."""
+    for step in steps(processor):
+        for entry in step.get("special_tokens", {}).values():
+            entry["ids"] = [ids[text] for text in entry["tokens"]]
+        for key in step.keys() & {"cls", "sep"}:
+            step[key] = [step[key][0], ids[step[key][0]]]
+    return processor
+
+
+def _for_adapt(source: Path, names: Mapping[str, str], described: Mapping[str, str]) -> dict[str, Any]:
+    """Records what `adapt` needs to choose rows, together with what earlier edits of the source recorded."""
+    record = read_provenance(source) if source.is_dir() else None
+    earlier = record.get("settings", {}) if record and record["command"] != "adapt" else {}
+    renamed = dict(earlier.get("renamed", {}))
+    for old, new in names.items():
+        renamed[new] = renamed.pop(old, old)
+    descriptions = {names.get(token, token): text for token, text in earlier.get("descriptions", {}).items()}
+    descriptions |= {token: text for token, text in described.items() if text}
+    return {"renamed": {new: old for new, old in renamed.items() if new != old}, "descriptions": descriptions}
