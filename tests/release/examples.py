@@ -1,7 +1,8 @@
 """The examples that a release wrote, and the questions that both it and today's code answer about them.
 
-Each release has a folder here, named by its version, which record.py wrote and which never changes. Its
-archive holds one example of every stored format, and `answers.json`.
+Each release has a folder here, which record.py wrote and which never changes. It is named by the version, and
+by the commit too where two releases share one. Its archive holds one example of every stored format, and
+`answers.json`.
 
 No example holds a path or a time, so a copy works anywhere:
 
@@ -32,6 +33,7 @@ TEXTS = [
     " if x:\n\tprint('龘 café 🙂')    # 中文 and English  ",
 ]
 CHAT = [{"role": "user", "content": "你好"}]
+CHAT_LINES = [f"{when}{who}去菜市场{why}。" for when in "早晚" for who in "你我他" for why in ("看", "买")]
 
 #: The options of the outputs in `encoded/`, which also has a plain one for each folder.
 LAYOUTS = {"megatron": {"format": "megatron", "eos": True}, "packed": {"pack": 16, "special_tokens": False}}
@@ -61,6 +63,11 @@ def digest(value):
 
 def pieces(folder):
     return [entry.piece for entry in hf_tokext.vocab(folder)]
+
+
+def extend_in_place(folder):
+    """The command whose runs are in `killed/`. It names no file, so its journal holds in any folder."""
+    return hf_tokext.extend(folder, CHAT_LINES, folder, add=3, overwrite=True)
 
 
 def shown(folder):

@@ -2,9 +2,10 @@
 
 Run it once for each release, from the project's root, with a checkout of that release first on the path:
 
-    PYTHONPATH=CHECKOUT:. python tests/release/record.py
+    PYTHONPATH=CHECKOUT:. python tests/release/record.py NAME
 
-It writes tests/release/VERSION/. All text comes from the shipped, model-written samples.
+It writes tests/release/NAME/, and needs the converter that scripts/install_llama_cpp.sh installs. All text
+comes from the shipped, model-written samples.
 """
 
 import io
@@ -12,6 +13,7 @@ import json
 import lzma
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
 from base64 import b64encode
@@ -28,10 +30,12 @@ import hf_tokext
 from hf_tokext.cluster import CountStep, EncodeStep, GatherStep
 from tests.release import examples, surface
 from tests.release.examples import GROWTH, LAYOUTS, ROUTED, TEXTS
+from tests.support.stacks import HOME
 
 SAMPLES = Path(hf_tokext.__file__).resolve().parents[1] / "tokenizer_configs" / "samples"
 CHINESE, ENGLISH = (list(hf_tokext.Corpus(SAMPLES / f"{name}.txt")) for name in ("zh", "en"))
 BASE = CHINESE[:2] + ENGLISH[:4]
+CONVERTER = HOME.resolve() / "llama-cpp" / "source"
 LLAMA = "folders/sentencepiece-bpe"
 #: One folder for each kind of model that can be given more pieces.
 EXTENDABLE = ["sentencepiece-bpe", "byte-bpe", "unigram", "chatglm3-6b", "glm-4-9b-chat"]
@@ -120,6 +124,11 @@ def write_folders(scratch):
     train("word-jieba", algorithm="word")
     write_families(scratch)
     hf_tokext.convert("folders/byte-bpe", "folders/byte-bpe-fast", auto_class="fast")
+    # A class that gives only the start of a text its leading space needs format 2 of our settings.
+    shutil.copytree(LLAMA, scratch / "llama", ignore=shutil.ignore_patterns("*.json"))
+    config = {"tokenizer_class": "LlamaTokenizer", "legacy": False, "add_bos_token": True}
+    (scratch / "llama/tokenizer_config.json").write_text(json.dumps(config))
+    hf_tokext.convert(scratch / "llama", "folders/prefix-first", auto_class="fast")
     hf_tokext.extend(LLAMA, CHINESE[:4] * 2, "folders/extended", add=150, words=["菜市场"])
     hf_tokext.merge(LLAMA, "folders/glm", "folders/merged", classic=True)
     hf_tokext.prune("folders/extended", BASE, "folders/pruned", remove=40)
@@ -131,7 +140,7 @@ def write_folders(scratch):
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = transformers.LlamaConfig(vocab_size=600, tie_word_embeddings=True, **sizes)
+    config = transformers.LlamaConfig(vocab_size=640, tie_word_embeddings=True, **sizes)
     transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(scratch / "model")
     shutil.copytree(LLAMA, scratch / "model", dirs_exist_ok=True)
     hf_tokext.adapt(scratch / "model", "folders/extended", "folders/adapted")
@@ -146,10 +155,12 @@ def write_folders(scratch):
 def write_growth():
     """Two updates, of which one state's second evicts, and then some text that is only watched."""
     answers = {}
-    for name, base in {**{name: name for name in EXTENDABLE}, "evicting": "sentencepiece-bpe"}.items():
+    bases = {name: name for name in EXTENDABLE} | {"evicting": "sentencepiece-bpe", "phrases": "byte-bpe"}
+    for name, base in bases.items():
         base, state = f"folders/{base}", f"grown/{name}.json"
-        size = hf_tokext.grow(base, "first.jsonl", f"grown/{name}", state=state, **GROWTH).folder.size
-        options = GROWTH | ({"max_size": size, "evict": True} if name == "evicting" else {})
+        options = GROWTH | ({"boundaries": "phrases"} if name == "phrases" else {})
+        size = hf_tokext.grow(base, "first.jsonl", f"grown/{name}", state=state, **options).folder.size
+        options |= {"max_size": size, "evict": True} if name == "evicting" else {}
         hf_tokext.grow(base, "second.jsonl", f"grown/{name}", state=state, overwrite=True, **options)
         vocabulary = hf_tokext.DynamicVocabulary(base, state=state, **options)
         vocabulary.encode(TEXTS)
@@ -220,6 +231,40 @@ def write_tasks(scratch):
     return examples.written(scratch / "tasks")
 
 
+def write_models(scratch):
+    """A model with spare rows, and copies of it whose tokenizer was changed in place."""
+    for name in ("base", "extended", "pruned"):
+        shutil.copytree(scratch / "model", f"models/{name}")
+    hf_tokext.extend("models/extended", CHINESE[:4] * 2, "models/extended", add=20, overwrite=True)
+    hf_tokext.prune("models/pruned", BASE, "models/pruned", remove=40, overwrite=True)
+
+
+def write_exports():
+    Path("exports").mkdir()
+    hf_tokext.export(LLAMA, "exports/vocabulary.gguf")
+    hf_tokext.export("models/base", "exports/model.gguf", llama_cpp=CONVERTER)
+
+
+def write_killed():
+    """What a kill leaves of an extension in place: among its renames, and just before its lock goes."""
+    moments = {"moving": ("os.rename", "/tokenizer_config.json"), "finished": ("os.remove", ".lock")}
+    for name, (event, ending) in moments.items():
+        shutil.copytree(LLAMA, f"killed/{name}/folder")
+        Path(f"killed/{name}/folder/notes.txt").write_text("mine")
+
+        def kill(seen, arguments, event=event, ending=ending):
+            paths = arguments[1 if event == "os.rename" else 0 :][:1]
+            if seen == event and str(*paths).endswith(ending) and "/old/" not in str(*paths):
+                os._exit(9)
+
+        if not (child := os.fork()):
+            sys.addaudithook(kill)
+            examples.extend_in_place(f"killed/{name}/folder")
+            os._exit(0)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    return list(moments)
+
+
 def pack(archive, forbidden):
     # Files of one name stand together, where the compressor finds what they share.
     files = sorted((path for path in Path().rglob("*") if path.is_file()), key=lambda path: (path.name, path))
@@ -245,7 +290,7 @@ def write_api(path):
 
 
 def main():
-    target = examples.HERE.resolve() / hf_tokext.__version__
+    target = examples.HERE.resolve() / sys.argv[1]
     if target.exists():
         raise SystemExit(f"{target}: this release is recorded already, and its record must not change.")
     with tempfile.TemporaryDirectory() as temporary:
@@ -263,7 +308,10 @@ def main():
             "encoded": write_encoded(),
             "unfinished": write_unfinished(scratch),
             "tasks": write_tasks(scratch),
+            "killed": write_killed(),
         }
+        write_models(scratch)
+        write_exports()
         Path("answers.json").write_text(json.dumps(answers))
         write_api(record / "api.json")
         pack(record / "examples.tar.xz", [temporary, SAMPLES.parents[1], target.parents[2], Path.home()])

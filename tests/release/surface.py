@@ -24,6 +24,11 @@ def _is_ours(value):
     return getattr(value, "__module__", "").partition(".")[0] == "hf_tokext"
 
 
+def is_result(value):
+    """The docs show the fields of a result, and never how to construct one."""
+    return dataclasses.is_dataclass(value) or hasattr(value, "_fields")
+
+
 @cache
 def _hints(value):
     # An annotation may name a class that its module imports only for the type checker.
@@ -65,7 +70,7 @@ class _Walk:
         self.public = [] if inherited else [root for root in roots.values() if inspect.isclass(root)]
         for name, root in roots.items():
             if inspect.isclass(root):
-                self.entries[name] = {"parameters": parameters(root.__init__)}
+                self.entries[name] = {} if is_result(root) else {"parameters": parameters(root.__init__)}
                 self.members(name, root, ())
             elif callable(root):
                 self.function(name, root, ())
@@ -160,15 +165,22 @@ def _changes(was, now):
         yield "changed between a method and an attribute"
     elif "parameters" in was:
         yield from _signature_changes(was["parameters"], now["parameters"])
-    for name in ("fields", "switch", "default"):
+    for name in ("fields", "switch"):
         if name in was and was[name] != now.get(name):
             yield f"{name} changed from {was[name]} to {now.get(name)}"
+    if "default" in was and not _same_default(was["default"], now.get("default")):
+        yield f"the default changed from {was['default']} to {now.get('default')}"
     if was.get("many") and not now["many"]:
         yield "takes only one value"
     if now.get("choices") and (lost := set(was["choices"]) - set(now["choices"])):
         yield f"lost the choices {sorted(lost)}"
     required = {spelling for spellings in was.get("required", ()) for spelling in spellings}
     yield from (f"needs {each[0]}" for each in now.get("required", ()) if required.isdisjoint(each))
+
+
+def _same_default(was, now):
+    """None leaves the choice to the function, whose behaviour other tests pin. `now` is None if required."""
+    return now is not None and (was == now or "None" in (was, now))
 
 
 def _signature_changes(was, now):
@@ -182,7 +194,7 @@ def _signature_changes(was, now):
                 yield f"lost *{name}"
         elif name not in today or today[name][0] not in (kind, "POSITIONAL_OR_KEYWORD"):
             yield f"lost {name}"
-        elif default and default != today[name][1]:
+        elif default and not _same_default(*default, *today[name][1] or [None]):
             yield f"the default of {name} changed from {default} to {today[name][1]}"
     for name, (kind, default) in today.items():
         if not default and kind not in _VARIADIC and name not in (each[0] for each in was):
