@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The one list of public names. Type checkers and editors read these imports, and "as" marks each as exported.
 if TYPE_CHECKING:
@@ -84,7 +84,13 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        value = getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        if not isinstance(value, type):
+            value = import_module(".arguments", __name__).checked(value)
+            # Pickle finds a function by its module and name.
+            value.__module__ = __name__
+        globals()[name] = value
+        return value
 
     def __dir__() -> list[str]:
         return __all__

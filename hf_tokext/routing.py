@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arguments import checked
 from .corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from .errors import TokextError
 from .evaluation.counters import code_points
@@ -81,6 +82,7 @@ class Router:
         'other'
     """
 
+    @checked
     def __init__(
         self, tokenizers: Tokenizers, *, family: Families = None, trust_remote_code: bool = False
     ) -> None:

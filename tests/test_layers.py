@@ -8,20 +8,10 @@ import hf_tokext
 
 ROOT = Path(hf_tokext.__file__).parent
 LAYERS = [
-    *["errors", "progress", "extras", "configs", "text", "charts"],
-    *[
-        "runtime",
-        "vocabulary",
-        "files",
-        "corpus",
-        "formats",
-        "folders",
-        "segmentation",
-        "training",
-        "editing",
-    ],
-    *["growing", "encoding", "evaluation", "tuning", "routing", "adapting", "collators", "exporting", "hub"],
-    *["cluster", "cli"],
+    *["errors", "arguments", "progress", "extras", "configs", "text", "charts"],
+    *["runtime", "vocabulary", "alignment", "files", "corpus", "formats", "checkpoints", "folders"],
+    *["segmentation", "learning", "training", "editing", "growing", "collators", "encoding"],
+    *["evaluation", "tuning", "routing", "adapting", "exporting", "hub", "cluster", "cli"],
 ]
 
 

@@ -14,6 +14,7 @@ import typer
 from .. import __version__
 from ..errors import TokextError
 from . import commands
+from .corpus_options import CorpusListCommand
 from .terminal import printable
 
 app = typer.Typer(
@@ -26,7 +27,7 @@ app = typer.Typer(
 )
 for _module in pkgutil.iter_modules(commands.__path__):
     _command = getattr(import_module(f"{commands.__name__}.{_module.name}"), _module.name)
-    app.command(_module.name.replace("_", "-"))(_command)
+    app.command(_module.name.replace("_", "-"), cls=CorpusListCommand)(_command)
 
 
 def _print_version(wanted: bool) -> None:

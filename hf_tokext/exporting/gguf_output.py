@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable
 
 from ..errors import TokextError
-from ..files.output import FileOutput
+from ..files.output import FileOutput, same_file
 
 #: The metadata key that marks a file as ours. It holds the file's size, because llama-quantize and other
 #: tools copy the metadata into files that are not ours. It must be among the first entries.
@@ -32,3 +32,4 @@ class GgufOutput(FileOutput):
         with self.staging() as path, path.open("r+b") as file:
             file.seek(file.read(4096).index(_BEFORE_SIZE) + len(_BEFORE_SIZE))
             file.write(struct.pack("<Q", path.stat().st_size))
+        self.is_rerun = self.is_rerun and same_file(path, self.path)

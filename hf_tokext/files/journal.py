@@ -30,7 +30,8 @@ class Journal:
         """Takes the lock, or raises BlockingIOError. The system frees it when the process ends."""
         self._path = path
         while True:
-            self._file = FileIO(path, "a+")
+            # The record can hold a copy of a state, which has text of the user's in it.
+            self._file = FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600))
             if not lock_descriptor(self._file.fileno(), blocking=False):
                 self._file.close()
                 raise BlockingIOError

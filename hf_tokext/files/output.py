@@ -3,6 +3,7 @@
 A command opens its output before the long work, so that a refusal comes early, and publishes it at the end.
 """
 
+import filecmp
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -59,6 +60,7 @@ class FileOutput(_Output):
         inputs: Whatever the command reads: paths, corpora, and any other values, which are ignored.
         state: The output for a state file that is saved together with this one.
         updated: Whether the command reads the earlier result, as it does with a state.
+        private: Whether only its owner may read the file, since it holds text of a corpus.
     """
 
     def __init__(
@@ -70,9 +72,12 @@ class FileOutput(_Output):
         inputs: Iterable[object] = (),
         state: "FileOutput | None" = None,
         updated: bool = False,
+        private: bool = False,
     ) -> None:
         super().__init__(target, command, inputs, state)
         self._is_ours, self._updated = is_ours, updated
+        if private:
+            self._mode = 0o600
 
     def _lock(self) -> None:
         if os.path.exists(self.shown) and not os.path.isfile(self.shown):
@@ -101,6 +106,7 @@ class FileOutput(_Output):
     def publish(self, state: bytes | None = None) -> None:
         with self.staging() as path:
             self._prepare()
+            path.chmod(path.stat().st_mode & self._mode)
             sync(path)
             kept = {".": path} if self._updated else {}
             self._publish([(path, self.path)], kept, kept, state)
@@ -198,6 +204,8 @@ class FolderOutput(_Output):
         """
         with self.staging({}) as stage:
             new = dict(staged or _files_in(stage))
+            # A rerun needs no --overwrite only because it writes what the killed run wrote.
+            self.is_rerun = self.is_rerun and all(same_file(new[name], self.path / name) for name in new)
             old = self.check(new)
             for path in new.values():
                 sync(path)
@@ -229,6 +237,10 @@ class FolderOutput(_Output):
     def _can_swap(self, old: list[str]) -> bool:
         """Whether one rename can replace the folder: it has only old files, and is not the working folder."""
         return not self.path.exists() or (set(os.listdir(self.path)) <= set(old) and self.path != Path.cwd())
+
+
+def same_file(first: Path, second: Path) -> bool:
+    return second.is_file() and filecmp.cmp(first, second, shallow=False)
 
 
 def _files_in(folder: Path) -> dict[str, Path]:

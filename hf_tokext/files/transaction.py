@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from .atomic import sync, write_file
+from .atomic import sync
 from .journal import Journal
 
 FORMAT = 1
@@ -34,6 +34,9 @@ class Transaction:
         job: What tells a rerun of this command from another command.
         state: A transaction, not yet entered, on a file that is saved together with the result.
     """
+
+    #: The permissions of a file that is published, before the umask takes some away.
+    _mode = 0o666
 
     def __init__(
         self, target: str | os.PathLike[str], job: object, state: "Transaction | None" = None
@@ -122,7 +125,7 @@ class Transaction:
             # Clear the recorded moves, since this run reuses their paths and a later one must not undo them.
             self._journal.write(record | {"moves": []} if self.is_rerun else {})
         shutil.rmtree(self.work, ignore_errors=True)
-        self.work.mkdir()
+        self.work.mkdir(0o700)
 
     def _restore(self, results: Mapping[str, str | None], saved: Mapping[str, str | None]) -> bool:
         """Puts back the replaced inputs, unless someone has changed the result since."""
@@ -136,8 +139,17 @@ class Transaction:
                 self._file(key).unlink(missing_ok=True)
             else:
                 self._file(key).parent.mkdir(exist_ok=True)
-                write_file(self._file(key), content, self._owner(key).work)
+                self._owner(key)._staged(content).replace(self._file(key))
         return True
+
+    def _staged(self, content: bytes) -> Path:
+        """Writes a file in the work folder, from where a rename can publish it."""
+        path = self.work / "staged"
+        with self.explained():
+            path.touch(self._mode)
+            path.write_bytes(content)
+            sync(path)
+        return path
 
     def _owner(self, key: str) -> "Transaction":
         return self._state if self._state and key == _STATE else self
@@ -165,11 +177,7 @@ class Transaction:
         digests = {key: _digest(path.read_bytes() if path else None) for key, path in results.items()}
         steps, keys = list(moves), list(inputs)
         if self._state and state is not None:
-            staged = self._state.work / "new"
-            with self._state.explained():
-                staged.write_bytes(state)
-                sync(staged)
-            steps.append((staged, self._state.path))
+            steps.append((self._state._staged(state), self._state.path))
             keys.append(_STATE)
             digests[_STATE] = _digest(state)
         contents = {key: _content(self._file(key)) for key in keys}

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from hf_tokext import DynamicVocabulary, TokextError, convert, encode, grow
+from hf_tokext import DynamicVocabulary, TokextError, convert, encode, export, grow
 from hf_tokext.folders.read import read_vocabulary
 from tests.files.commands import COMMANDS, CORPUS, plant, tree
 
@@ -167,6 +167,23 @@ def test_an_overwrite_that_was_stopped_keeps_the_old_output_and_can_go_on(root):
     assert "is intact" in encode("base", "corpus.txt", "out", workers=1).notes[0]
     new = encode("base", "corpus.txt", "out", workers=1, eos=True)
     assert "kept from an earlier run" in new.notes[0] and new.tokens == old.tokens + old.documents
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda: convert("base", "out"), lambda: convert("wider", "out")),
+        (lambda: convert("base", "out"), lambda: convert("base", "out", auto_class="exact")),
+        (lambda: export("base", "out"), lambda: export("wider", "out")),
+    ],
+)
+def test_only_the_same_result_replaces_that_of_a_killed_run(first, second, root):
+    last = kills(root, first)[-1]
+    finished = tree(root)
+    plant(root, last)
+    with pytest.raises(TokextError, match="--overwrite"):
+        second()
+    assert tree(root) == finished
 
 
 def test_a_journal_cannot_move_files_from_elsewhere(root):

@@ -31,6 +31,7 @@ def is_result(value):
 
 @cache
 def _hints(value):
+    value = inspect.unwrap(value)
     # An annotation may name a class that its module imports only for the type checker.
     modules = [module for name, module in sys.modules.copy().items() if name.startswith("hf_tokext.")]
     classes = {
@@ -154,10 +155,12 @@ def command_line():
 def breaks(old, new):
     """Why a program that was written against the entries `old` could fail with `new`."""
     for path, was in old.items():
-        if path not in new:
-            yield f"{path} is gone"
-        else:
+        command = path.partition(" #")[0]
+        if path in new:
             yield from (f"{path}: {reason}" for reason in _changes(was, new[path]))
+        # The docs show `--corpus a b`, and not that an optional argument took the b.
+        elif not ("#" in path and was["many"] and "default" in was and f"{command} --corpus" in new):
+            yield f"{path} is gone"
 
 
 def _changes(was, now):

@@ -3,7 +3,6 @@ from typing import Annotated
 
 import typer
 
-from ...errors import TokextError
 from .. import corpus_options as co
 from ..options import Family
 from ..progress import progress_bar
@@ -20,8 +19,6 @@ def export(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.gguf", help="The file to write.")],
-    # An option takes one value, so the others of `--corpus a b c` arrive as arguments.
-    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     base_gguf: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The GGUF of the model that was adapted, quantised or not."),
@@ -44,12 +41,9 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
 ) -> None:
     """Write a GGUF file that gives the same ids in llama.cpp: a model, or the vocabulary alone."""
-    if more and not corpus:
-        raise TokextError(f"{more[0]}: export takes one FOLDER. Put --corpus before a corpus.")
-
     from ...exporting.export import export
 
-    texts = read(*corpus, *(more or ())) if corpus else None
+    texts = read(*corpus) if corpus else None
     with progress_bar() as progress:
         result = export(
             folder,
