@@ -48,7 +48,8 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
 @cache
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
     """The annotations of the parameters, but for those that name a type which only type checkers import."""
-    hints, names = {}, vars(sys.modules[function.__module__])
+    hints: dict[str, Any] = {}
+    names = vars(sys.modules[function.__module__])
     for name, hint in inspect.get_annotations(function).items():
         try:
             hints |= get_type_hints(type("Parameter", (), {"__annotations__": {name: hint}}), names)

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -27,7 +28,7 @@ CorpusOption = Annotated[list[str], option("CORPUS...", CORPUS_HELP, "--corpus")
 Encoding = Annotated[str, option("NAME", "The files' encoding, such as gb18030 or utf-16.")]
 Words = Annotated[
     Path | None,
-    option("FILE", "Terms that each become one token: one on a line, perhaps with a count and a tag."),
+    option("FILE", "Terms that each become one token: one on a line, or a column of a .csv file."),
 ]
 
 DEFAULT_ENCODING = "utf-8-sig"
@@ -67,9 +68,13 @@ class Reader:
         list[str] | None,
         option(
             "NAME",
-            "A column to read; repeat it to join several. Default: text, the columns of ShareGPT, "
-            "Alpaca or preference data, or the only one that holds text.",
+            "A column, or a path such as turns.content; repeat it to join several. Default: text, content, "
+            "the columns of ShareGPT, Alpaca or preference data, or the only one that holds text.",
         ),
+    ] = None
+    corpus_format: Annotated[
+        Literal["jsonl", "csv", "tsv", "text", "parquet"] | None,
+        typer.Option(help="The format of every file, where their names do not tell."),
     ] = None
     documents: Annotated[
         Literal["line", "paragraph", "file"] | None,
@@ -87,14 +92,19 @@ class Reader:
     ] = None
     skip_bad: Annotated[bool, switch("--skip-bad", "Count a broken record and go on.")] = False
 
-    def __call__(self, *sources: str) -> "Corpus":
-        from ..corpus import Corpus
+    def __call__(self, *sources: str, **changes: Any) -> "Corpus":
+        from ..corpus.corpus import Corpus, with_peers
 
-        return Corpus(*sources, **vars(self))
+        options = {field.name.removeprefix("corpus_"): getattr(self, field.name) for field in fields(self)}
+        return with_peers(Corpus(*sources, **options | changes), self._opened)
+
+    @cached_property
+    def _opened(self) -> list["Corpus"]:
+        return []
 
     def whole(self, source: str | None) -> "Corpus | None":
         """A second corpus, such as that of --eval, to which --weight and --max-documents do not apply."""
-        return replace(self, weights=None, max_documents=None)(source) if source else None
+        return self(source, weights=None, max_documents=None) if source else None
 
     def protected(self, protect: list[str] | None) -> "ProtectedText":
         """Parses the values of --protect, each a mode or a corpus. The default is to protect ASCII text."""

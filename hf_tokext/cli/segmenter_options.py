@@ -1,13 +1,16 @@
 """The arguments and the score line of the commands that segment words."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from .options import option
+from .terminal import printable
 
 if TYPE_CHECKING:
+    from ..corpus.terms import Terms
     from ..segmentation.scores import WordScores
 
 LABELLED_HELP = "Labelled text: words separated by spaces, or CoNLL-U."
@@ -27,6 +30,16 @@ Matching = Annotated[
         help="How dict matches: the longest words, or the likeliest by their counts. Default: forward."
     ),
 ]
+
+
+def read_dictionary(path: Path | None, encoding: str) -> "Terms | None":
+    """Reads --dictionary, and says on standard error which of its lines were left out or shortened."""
+    from ..corpus.terms import read_terms
+
+    words = read_terms(path, encoding, "--dictionary") if path else None
+    for note in words.notes if words else ():
+        print(printable(note), file=sys.stderr)
+    return words
 
 
 def format_scores(scores: "WordScores") -> str:

@@ -7,11 +7,10 @@ import codecs
 import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +18,10 @@ import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from .json_files import parse_lines
-from .local_files import COMPRESSIONS, Part, read_errors
-from .records import ENCODED, folded, record_text
-from .rows import BLANK, NO_TEXT, Row, Rules
+from .json_files import parse_line
+from .local_files import Part, decompressed, read_errors
+from .records import ENCODED, folded, top_columns
+from .rows import BLANK, NO_TEXT, RecordReader, Row, Rules
 from .tables import batch_rows
 from .text import read_lines, text_rows
 
@@ -59,6 +58,7 @@ class Lines:
 
     source: int
     rules: Rules
+    read_record: RecordReader
     path: Path
     columns: tuple[str, ...]
     start: int
@@ -75,7 +75,7 @@ class Lines:
             # `data`, which is part of the text, survives.
             rows = read_lines(io.BytesIO(codecs.BOM_UTF8 + data), "utf-8-sig")
             if self.columns:
-                rows = ((number, record_text(record, self.columns)) for number, record in parse_lines(rows))
+                rows = ((number, self.read_record(parse_line(line), self.columns)) for number, line in rows)
             else:
                 rows = text_rows(rows, None)
             return _filter_rows(rows, self.rules, partial(self._place, start))
@@ -119,6 +119,7 @@ class RowGroup:
 
     source: int
     rules: Rules
+    read_record: RecordReader
     path: Path
     columns: tuple[str, ...]
     index: int
@@ -127,12 +128,12 @@ class RowGroup:
 
     def read(self) -> Batch:
         with read_errors(str(self.path)), pq.ParquetFile(self.path, pre_buffer=False) as file:
-            present = [name for name in self.columns if name in file.schema_arrow.names]
+            present = top_columns(self.columns, file.schema_arrow.names)
             table, texts = file.read_row_group(self.index, present, use_threads=False), None
             if _is_plain(self.columns):
                 texts = table[0].cast(pa.large_string()).combine_chunks()
                 texts.validate(full=True)
-            rows = batch_rows(table.to_batches(256), self.columns)
+            rows = batch_rows(table.to_batches(256), self.columns, self.read_record)
             return _filter_column(texts, self.rules) or _filter_rows(
                 rows, self.rules, lambda number: f"{self.path}, row {self.rows_before + number}"
             )
@@ -143,16 +144,7 @@ Block = Ready | Lines | RowGroup
 
 def _is_plain(columns: tuple[str, ...]) -> bool:
     """Whether a string in the column is the document, just as it stands."""
-    return len(columns) == 1 and folded(columns[0]) not in ENCODED
-
-
-@contextmanager
-def decompressed(path: Path) -> Iterator[IO[bytes]]:
-    with read_errors(str(path)), ExitStack() as stack:
-        stream = stack.enter_context(path.open("rb"))
-        if decompress := COMPRESSIONS.get(path.suffix.lower()):
-            stream = stack.enter_context(io.BufferedReader(decompress(stream)))
-        yield stream
+    return len(columns) == 1 and "." not in columns[0] and folded(columns[0]) not in ENCODED
 
 
 def ready_blocks(source: int, part: Part, rules: Rules) -> Iterator[Ready]:

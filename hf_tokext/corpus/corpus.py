@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from ..arguments import checked
 from ..errors import TokextError
 from ..progress import Progress, silent
-from .rows import Counts, Options, Rules, Unused
+from .columns import KNOWN
+from .records import folded, record_text
+from .rows import Counts, Documents, Format, Options, Rules, Unused
 from .sources import Source
 from .text import text_encoding
 
@@ -20,7 +23,7 @@ from .text import text_encoding
 MAX_DOCUMENT_BYTES = 10_000_000
 
 _REPORT_BYTES = 1 << 18
-_OPTIONAL_COUNTS = ("columns", "headers", "repeats", "cut_short")
+_OPTIONAL_COUNTS = ("repeats", "cut_short")
 
 
 class Corpus:
@@ -28,7 +31,8 @@ class Corpus:
 
     Args:
         sources: Paths, "-", Hub datasets as "owner/name[:config[:split]]", datasets or iterables of strings.
-        text_column: The column to read, or several to join by newlines. docs/corpora.md has the default.
+        text_column: The column or dotted path to read, or several to join. docs/corpora.md has the default.
+        format: The format of every file, where their names do not tell.
         documents: What one document of a text file is. The default is a line.
         encoding: The encoding of the files.
         weights: Each source's share of the text.
@@ -40,22 +44,22 @@ class Corpus:
         10
     """
 
+    @checked
     def __init__(
         self,
         *sources: Any,
         text_column: str | Sequence[str] | None = None,
-        documents: Literal["line", "paragraph", "file"] | None = None,
+        format: Format | None = None,
+        documents: Documents | None = None,
         encoding: str = "utf-8-sig",
         weights: Sequence[float] | None = None,
         max_documents: int | None = None,
         skip_bad: bool = False,
     ) -> None:
-        if documents not in (None, "line", "paragraph", "file"):
-            raise TokextError(f"--documents {documents}: choose line, paragraph or file.")
         if max_documents is not None and max_documents < 1:
             raise TokextError(f"--max-documents {max_documents}: pass 1 or more.")
         columns = (text_column,) if isinstance(text_column, str) else tuple(text_column or ())
-        self._options = Options(columns, documents, text_encoding(encoding))
+        self._options = Options(columns, documents, text_encoding(encoding), format, record_text)
         self._sources = [Source(value) for source in sources for value in _spread(source)]
         if not self._sources:
             raise TokextError("No corpus: name a file, a folder or a dataset.")
@@ -64,6 +68,7 @@ class Corpus:
                 f"--weight: give one number over 0 for each corpus, {len(self._sources)} in all."
             )
         self._weights = tuple(weights or ())
+        self._peers: list[Corpus] = [self]
         self._max_documents = max_documents
         self._rules = Rules(skip_bad)
         self.counts: list[Counts] = []
@@ -71,15 +76,19 @@ class Corpus:
     def __iter__(self) -> Iterator[str]:
         return self.read()
 
-    def read(self, progress: Progress = silent, stage: str = "Reading") -> Iterator[str]:
+    def read(
+        self, progress: Progress = silent, stage: str = "Reading", *, repeats: bool = True
+    ) -> Iterator[str]:
         """Iterate over the documents, and report progress.
 
         Args:
             progress, stage: `progress` is called with `stage`, the bytes read and their total.
+            repeats: Whether a source may be repeated to reach its weight. If not, the others are thinned.
         """
+        self._require_records()
         self.counts[:] = [Counts(source.name) for source in self._sources]
         if len(self._weights) > 1:
-            yield from self._mixed(progress, stage)
+            yield from self._mixed(progress, stage, repeats)
         else:
             for index, counts in enumerate(self.counts):
                 yield from self._documents(index, counts, progress, stage)
@@ -115,9 +124,12 @@ class Corpus:
         return [path for source in self._sources if source.files for path in source.files.inputs]
 
     def summary(self) -> dict[str, Any]:
-        """The counts of the last pass, as JSON with no local path in it."""
+        """The counts of the last pass, as JSON that can be published: with no local path, and no text."""
+        # A column that was only guessed may be named by the corpus's own first row.
+        public = KNOWN.union(map(folded, self._options.columns))
         sources = [
             {"source": source.label, "documents": counts.documents, "bytes": counts.bytes}
+            | ({"columns": names} if (names := [n for n in counts.columns if folded(n) in public]) else {})
             | {name: value for name in _OPTIONAL_COUNTS if (value := getattr(counts, name))}
             | {"skipped": dict(counts.skipped)}
             for source, counts in zip(self._sources, self.counts, strict=False)
@@ -127,6 +139,12 @@ class Corpus:
             "bytes": sum(counts.bytes for counts in self.counts),
             "sources": sources,
         } | ({"weights": list(self._weights)} if self._weights else {})
+
+    def _require_records(self) -> None:
+        """Raises before anything is read if no input has columns for `text_column` to choose from."""
+        sources = (source for corpus in self._peers for source in corpus._sources)
+        if self._options.columns and not any(source.holds_records(self._options) for source in sources):
+            raise TokextError(_no_records_message(self._sources[0].name, self._options.columns))
 
     def _documents(self, index: int, counts: Counts, progress: Progress, stage: str) -> Iterator[str]:
         source = self._sources[index]
@@ -146,6 +164,9 @@ class Corpus:
                 yield str(row[1])
         if not counts.documents:
             raise TokextError(no_text_message(counts))
+        if self._options.columns and not counts.columns and len(self._peers) == len(self._sources) == 1:
+            # A pipe, a generator or an archive shows only now that it held no records.
+            raise TokextError(_no_records_message(source.name, self._options.columns))
 
     def _position(self, index: int, counts: Counts) -> tuple[int, int | None]:
         files = [source.files for source in self._sources if source.files and not source.once]
@@ -153,7 +174,7 @@ class Corpus:
             return counts.bytes, None
         return sum(file.size for file in files[:index]) + files[index].position, sum(f.size for f in files)
 
-    def _mixed(self, progress: Progress, stage: str) -> Iterator[str]:
+    def _mixed(self, progress: Progress, stage: str, repeats: bool) -> Iterator[str]:
         """Thin some sources and repeat others, evenly, so that the whole keeps its size."""
         with tempfile.TemporaryFile() as spool:
             sizes = [Counts(source.name) for source in self._sources]
@@ -163,6 +184,8 @@ class Corpus:
                         pickle.dump(text, spool)
             spool.seek(0)
             scale = sum(size.bytes for size in sizes) / sum(self._weights)
+            if not repeats:
+                scale = min(size.bytes / weight for size, weight in zip(sizes, self._weights, strict=True))
             for index, (counts, size) in enumerate(zip(self.counts, sizes, strict=True)):
                 counts.skipped, counts.cut_short = size.skipped, size.cut_short
                 counts.columns, counts.headers = size.columns, size.headers
@@ -176,15 +199,25 @@ class Corpus:
 CorpusLike = Corpus | str | os.PathLike[str] | Iterable[Any]
 
 
-def as_corpus(corpus: CorpusLike, *, documents: Literal["line", "paragraph", "file"] | None = None) -> Corpus:
+def with_peers(corpus: Corpus, peers: list[Corpus]) -> Corpus:
+    """Adds `corpus` to the `peers` that got the same options, of which `text_column` need fit only one."""
+    peers.append(corpus)
+    corpus._peers = peers
+    return corpus
+
+
+def as_corpus(corpus: CorpusLike, *, documents: Documents | None = None) -> Corpus:
     """An argument of the API as a Corpus. `documents` applies only where the user chose none."""
     if not isinstance(corpus, Corpus):
         return Corpus(corpus, documents=documents)
-    if documents and not corpus._options.documents:
-        # The copy shares `counts`, so the caller's own object still tells what was read.
-        corpus = copy(corpus)
-        corpus._options = replace(corpus._options, documents=documents)
-    return corpus
+    return corpus if corpus._options.documents or not documents else with_options(corpus, documents=documents)
+
+
+def with_options(corpus: Corpus, **changes: Any) -> Corpus:
+    """A copy with other `Options`. It shares `counts`, so the original still tells what was read."""
+    changed = copy(corpus)
+    changed._options = replace(corpus._options, **changes)
+    return changed
 
 
 def _spread(source: Any) -> Sequence[Any]:
@@ -193,15 +226,11 @@ def _spread(source: Any) -> Sequence[Any]:
         return [source]
     if any(isinstance(item, os.PathLike) or hasattr(item, "column_names") for item in source):
         return source
-    if all(isinstance(item, str) and len(item) < 1000 and _is_file(item) for item in source):
+    if all(isinstance(item, str) and os.path.isfile(os.path.expanduser(item)) for item in source):
         raise TokextError(
             "A list of strings is read as documents, but these name files. Pass Corpus(*names)."
         )
     return [source]
-
-
-def _is_file(name: str) -> bool:
-    return "\0" not in name and os.path.isfile(os.path.expanduser(name))
 
 
 def _too_long(limit: float) -> Unused:
@@ -211,10 +240,17 @@ def _too_long(limit: float) -> Unused:
     )
 
 
+def _no_records_message(name: str, columns: Sequence[str]) -> str:
+    return (
+        f"--text-column {columns[0]}: {name} is neither JSON nor a table with that header. "
+        "For plain text, leave the flag out. For records, pass --corpus-format."
+    )
+
+
 def no_text_message(counts: Counts) -> str:
     skipped = ", ".join(f"{number:,} {reason}" for reason, number in counts.skipped.items())
     if "files of another type" in counts.skipped:
-        cure = "Name the files themselves, or pass --documents file to read every file as one document."
+        cure = "Pass --corpus-format to read them all, or --documents file for a tree of source code."
     elif counts.columns:
         cure = f"Check the file, or pass --text-column: what was read is {', '.join(counts.columns)}."
     else:

@@ -1,79 +1,69 @@
-"""JSON Lines and JSON. Each is often saved with the other's extension, so the content decides."""
+"""JSON Lines and JSON. Each is often saved with the other's extension, so the first lines decide."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
 from typing import Any
 
 from ..errors import TokextError
-from .columns import wrapped_list
-from .rows import BLANK, Counts, Row, Unused
-from .text import joined
+from .columns import KNOWN
+from .records import folded, is_message
+from .rows import BLANK, Row, Unused, is_filled, peek
 
 #: The limit for one JSON value, which is parsed whole and takes several times its size in memory.
-MAX_CHARACTERS = 256_000_000
+MAX_CHARACTERS = 512_000_000
 
 # Not strict, because a raw tab inside a string means only one thing.
 _decode = json.JSONDecoder(strict=False).decode
 
 
+def is_one_value(head: Sequence[Row], *, by_line: bool) -> bool:
+    """Whether a file that starts with these two lines is one JSON value. `by_line` is what its name says."""
+    first = str(head[0][1]).strip() if head else ""
+    if not first.startswith(("[", "{")) or (by_line and first[0] == "{" and first != "{"):
+        return False
+    return len(head) == 1 or isinstance(parse_line(first), Unused)
+
+
 def json_records(
-    place: str, lines: Iterable[Row], wanted: Sequence[str], counts: Counts, *, by_line: bool
+    place: str, lines: Iterable[Row], wanted: Sequence[str], *, by_line: bool
 ) -> Iterator[tuple[int, Any]]:
-    """`by_line` is what the extension says. The items of one JSON value are numbered as lines are."""
-    lines = iter(lines)
-    head = list(islice((row for row in lines if isinstance(row[1], Unused) or not row[1].isspace()), 2))
-    if not head:
-        return
-    first = head[0][1]
-    if isinstance(first, str) and first.lstrip()[0] in "[{":
-        multiline = first.strip() in ("[", "{") or not by_line
-        is_fragment = multiline and len(head) > 1 and isinstance(_parse(first), Unused)
-        if (len(head) == 1 and (multiline or first.lstrip()[0] == "[")) or is_fragment:
-            value = _value(place, head, lines)
-            if isinstance(value, dict) and (key := wrapped_list(value, wanted)) is not None:
-                counts.note_columns([key])
-                value = value[key]
-            yield from enumerate(value if isinstance(value, list) else [value], 1)
-            return
-    yield from parse_lines(chain(head, lines))
+    """The records of a file. The items of one JSON value are numbered as lines are."""
+    head, lines = peek(lines, 2, is_filled)
+    if not is_one_value(head, by_line=by_line):
+        return ((number, parse_line(line)) for number, line in lines)
+    value = _value(place, lines)
+    return enumerate(_unwrapped(value, wanted) if isinstance(value, dict) else value, 1)
 
 
-def parse_lines(lines: Iterable[Row]) -> Iterator[tuple[int, Any]]:
-    return ((number, _parse(line) if isinstance(line, str) else line) for number, line in lines)
-
-
-def _parse(line: str) -> Any:
+def parse_line(line: str | Unused) -> Any:
+    if isinstance(line, Unused) or line.isspace():
+        return BLANK if isinstance(line, str) else line
     try:
         return _decode(line)
     except (ValueError, RecursionError) as error:
-        if line.isspace():
-            return BLANK
         cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         return Unused("broken JSON", f"broken JSON ({cause}). Mend the line, or pass --skip-bad.")
 
 
-def _value(place: str, head: list[Row], rest: Iterator[Row]) -> Any:
-    number, text = joined(_bounded(place, chain(head, rest)))
-    if isinstance(text, Unused):
-        raise TokextError(f"{place}, line {number}: {text.fault}")
+def _value(place: str, lines: Iterable[Row]) -> Any:
+    parts, size = [], 0
+    for number, line in lines:
+        if isinstance(line, Unused):
+            raise TokextError(f"{place}, line {number}: {line.fault}")
+        parts.append(line)
+        if (size := size + len(line)) > MAX_CHARACTERS:
+            raise TokextError(f"{place}: over {MAX_CHARACTERS:,} characters of JSON. Save it as JSON Lines.")
     try:
-        return _decode(text)
-    except json.JSONDecodeError as error:
-        # The blank lines before the second line of text were skipped, so count from that line.
-        line = head[0][0] if error.lineno == 1 else head[-1][0] + error.lineno - len(head)
-        raise TokextError(f"{place}, line {line}: broken JSON ({error.msg}: column {error.colno}).") from None
+        return _decode("".join(parts))
     except (ValueError, RecursionError) as error:
-        raise TokextError(f"{place}: broken JSON ({error}).") from None
+        raise TokextError(f"{place}, line {getattr(error, 'lineno', 1)}: broken JSON ({error}).") from None
 
 
-def _bounded(place: str, lines: Iterable[Row]) -> Iterator[Row]:
-    size = 0
-    for row in lines:
-        size += len(row[1])
-        if size > MAX_CHARACTERS:
-            raise TokextError(
-                f"{place}: one JSON value of over {MAX_CHARACTERS:,} characters. "
-                "Save it as JSON Lines, with one record on a line."
-            )
-        yield row
+def _unwrapped(value: dict[str, Any], wanted: Sequence[str]) -> list[Any]:
+    """The records in a file such as {"version": 1, "data": [...]}, or else the object as one record."""
+    lists = [item for item in value.values() if isinstance(item, list) and item]
+    names = {folded(name.partition(".")[0]) for name in wanted} or KNOWN - {"conversations", "paragraphs"}
+    if len(lists) != 1 or is_message(lists[0][0]) or not names.isdisjoint(map(folded, value)):
+        return [value]
+    is_tags = isinstance(lists[0][0], str) and any(isinstance(item, str) for item in value.values())
+    return [value] if is_tags else lists[0]

@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
@@ -15,12 +17,12 @@ from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
 
 from ..errors import TokextError
-from .columns import record_rows
-from .csv_files import csv_rows
+from .columns import TEXTS, record_rows
 from .json_files import json_records
-from .rows import Counts, Options, Row, Unused
-from .tables import arrow_rows, parquet_rows
-from .text import read_lines, text_rows
+from .records import folded
+from .rows import Counts, Options, Row, Unused, is_filled, peek
+from .tables import POSITION, SEPARATORS, TITLE_LINES, arrow_rows, csv_rows, find_header
+from .text import read_lines, text_rows, unsupported
 
 
 def _open_zstd(stream: IO[bytes]) -> Any:
@@ -44,6 +46,14 @@ _FORMATS = {
     ".ndjson": "jsonl",
     ".tgz": "tar",
 }
+#: The kind of a file whose first lines decide whether it holds records or plain text.
+RECORDS_OR_TEXT = "records or text"
+#: The same for a file of an unknown type that was only found in a folder, which is never taken as plain text.
+_RECORDS_OR_NOTHING = "records or nothing"
+#: A file in a tree of source code, where package.json is plain text and a binary file is no error.
+_SOURCE_CODE = "source code"
+_OTHER_TYPE = Unused("files of another type")
+_STARTS_JSON = re.compile(r"""\s*(\[\s*)?(\{\s*"[^"]*"\s*:|\{\s*$)|\[$""")
 _DATASET_FILES = ("dataset_dict.json", "dataset_info.json", "state.json")
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
@@ -71,6 +81,8 @@ class Files:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        if path.is_file() and (refusal := unsupported(path)):
+            raise TokextError(f"{path}: {refusal.fault}")
         with read_errors(str(path)):
             self.paths = _listing(path) if path.is_dir() else [path]
             self.size = sum(file.stat().st_size for file in self.paths)
@@ -91,10 +103,10 @@ class Files:
         return self._finished + (stream.tell() if stream and not stream.closed and stream.seekable() else 0)
 
     def with_formats(self, options: Options) -> Iterator[tuple[Path, str | None]]:
-        """A file that the user named is read as text, if its extension is unknown."""
+        """Each file with its kind, or with None if it is left out."""
         if not self.path.is_dir():
-            return iter([(self.path, format_of(self.path.name) or "text")])
-        return zip(self.paths, _formats([str(path) for path in self.paths], options), strict=True)
+            return iter([(self.path, _kind(self.path.name, options, RECORDS_OR_TEXT))])
+        return zip(self.paths, _kinds([str(path) for path in self.paths], options), strict=True)
 
     def parts(self, options: Options, counts: Counts) -> Iterator[Part]:
         self._finished = 0
@@ -128,34 +140,72 @@ def _visible(name: str) -> bool:
     return not any(part.startswith((".", "__MACOSX", "__pycache__")) for part in PurePath(name).parts)
 
 
-def _formats(names: list[str], options: Options) -> list[str | None]:
-    """How to read each of the files that were found together; None leaves one out."""
-    formats = [format_of(name) for name in names]
-    if options.documents == "file" and None in formats and not {"jsonl", "parquet", "arrow"} & set(formats):
-        # In a tree of source code, package.json is plain text and a binary file is not an error.
-        return ["text" if kind == "text" else "any" for kind in formats]
+def _kind(name: str, options: Options, unknown: str) -> str:
+    """How to read a file, by --corpus-format or else by its name. `unknown` is for other extensions."""
+    kind = format_of(name)
+    if options.format and kind not in ("zip", "tar"):
+        return options.format
+    return RECORDS_OR_TEXT if kind == "text" else kind or unknown
+
+
+def _kinds(names: list[str], options: Options) -> list[str | None]:
+    """How to read each of the files that were found together. None leaves one out."""
+    kinds = [None if unsupported(name) else _kind(name, options, _RECORDS_OR_NOTHING) for name in names]
+    is_tree = _RECORDS_OR_NOTHING in kinds and {"jsonl", "parquet", "arrow"}.isdisjoint(kinds)
+    if is_tree and options.documents == "file" and not options.columns:
+        return [kind and ("text" if kind == RECORDS_OR_TEXT else _SOURCE_CODE) for kind in kinds]
     # LLaMA-Factory's data folder describes its files in dataset_info.json.
     cards = [PurePath(name).name.lower() in ("readme.md", "dataset_info.json") for name in names]
-    return [None if card else kind for kind, card in zip(formats, cards, strict=True)]
+    return [None if card else kind for kind, card in zip(kinds, cards, strict=True)]
+
+
+def file_format(path: Path, kind: str | None, options: Options) -> str | None:
+    """The format of a file of this kind, for which its first lines may have to be read."""
+    if kind not in (RECORDS_OR_TEXT, _RECORDS_OR_NOTHING):
+        return kind
+    with decompressed(path) as stream:
+        return _peek_format(read_lines(stream, options.encoding), kind, options)[0]
+
+
+def _peek_format(lines: Iterator[Row], kind: str, options: Options) -> tuple[str | None, Iterator[Row]]:
+    names = [*map(folded, options.columns)]
+    head, lines = peek(lines, TITLE_LINES if names else 1, is_filled)
+    first, plain = head[0][1] if head else "", "text" if kind == RECORDS_OR_TEXT else None
+    if isinstance(first, Unused):
+        # Whichever reader gets the file says what is wrong with its encoding.
+        return "jsonl" if names and plain else plain, lines
+    if _STARTS_JSON.match(first) and (plain or names or any(f'"{name}"' in first for name in TEXTS)):
+        return "jsonl", lines
+    is_headed = find_header(head, names or TEXTS) is not None and (names or "\t" in first)
+    return "csv" if is_headed or any(map(POSITION.fullmatch, names)) else plain, lines
+
+
+@contextmanager
+def decompressed(path: Path) -> Iterator[IO[bytes]]:
+    with read_errors(str(path)), ExitStack() as stack:
+        stream = stack.enter_context(path.open("rb"))
+        if decompress := COMPRESSIONS.get(path.suffix.lower()):
+            stream = stack.enter_context(io.BufferedReader(decompress(stream)))
+        yield stream
 
 
 def stream_parts(
     name: str, stream: IO[bytes], kind: str | None, options: Options, counts: Counts
 ) -> Iterator[Part]:
     if kind is None:
-        yield Part(name, "line", iter([(1, Unused("files of another type"))]))
+        yield Part(name, "line", iter([(1, Unused((unsupported(name) or _OTHER_TYPE).reason))]))
         return
     with ExitStack() as stack:
         decompress = COMPRESSIONS.get(PurePath(name.lower()).suffix)
-        if decompress and kind != "any":
+        if decompress and kind != _SOURCE_CODE:
             stream = stack.enter_context(decompress(stream))
         if kind in ("zip", "tar"):
             members = _members(stream, kind, stack)
-            for member, inner in zip(members, _formats(list(members), options), strict=True):
+            for member, inner in zip(members, _kinds(list(members), options), strict=True):
                 with members[member]() as content:
                     yield from stream_parts(f"{name}/{member}", content, inner, options, counts)
         else:
-            unit = {"parquet": "row", "arrow": "row"}.get(kind, "line")
+            unit = "row" if kind in ("parquet", "arrow") else "line"
             yield Part(name, unit, _rows(name, stream, kind, options, counts))
 
 
@@ -171,20 +221,22 @@ def _members(stream: IO[bytes], kind: str, stack: ExitStack) -> dict[str, Callab
     return {name: opener for name, opener in members.items() if _visible(name)}
 
 
-def _rows(name: str, stream: IO[bytes], kind: str, options: Options, counts: Counts) -> Iterator[Row]:
-    wanted = options.columns
+def _rows(name: str, stream: IO[bytes], kind: str | None, options: Options, counts: Counts) -> Iterator[Row]:
     with read_errors(name):
         if kind in ("parquet", "arrow"):
-            yield from (parquet_rows if kind == "parquet" else arrow_rows)(name, stream, wanted, counts)
+            yield from arrow_rows(name, stream, kind, options, counts)
             return
         lines = read_lines(stream, options.encoding)
-        if kind in ("json", "jsonl"):
-            yield from record_rows(
-                name, json_records(name, lines, wanted, counts, by_line=kind == "jsonl"), wanted, counts
-            )
-        elif kind in ("csv", "tsv"):
-            yield from csv_rows(name, lines, "," if kind == "csv" else "\t", wanted, counts)
-        elif kind == "any":
+        if kind in (RECORDS_OR_TEXT, _RECORDS_OR_NOTHING):
+            kind, lines = _peek_format(lines, kind, options)
+        if kind is None:
+            yield 1, _OTHER_TYPE
+        elif kind in ("json", "jsonl"):
+            records = json_records(name, lines, options.columns, by_line=kind == "jsonl")
+            yield from record_rows(name, records, options, counts)
+        elif kind in SEPARATORS:
+            yield from csv_rows(name, lines, SEPARATORS[kind], options, counts)
+        elif kind == _SOURCE_CODE:
             for number, text in text_rows(lines, "file"):
                 yield number, Unused(f"files {text.reason}") if isinstance(text, Unused) else text
         else:

@@ -1,13 +1,11 @@
 """Divides a corpus into blocks, without reading what a worker can read by itself."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
-from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,12 +13,13 @@ import pyarrow.parquet as pq
 
 from ..errors import TokextError
 from . import blocks
-from .blocks import Block, Lines, RowGroup, decompressed, ready_blocks
+from .blocks import Block, Lines, RowGroup, ready_blocks
 from .columns import choose_columns
 from .corpus import Corpus, no_text_message
-from .json_files import parse_lines
-from .local_files import COMPRESSIONS, Part, format_of, read_errors, stream_parts
-from .rows import BLANK, PEEK, Counts, Rules, Unused
+from .json_files import is_one_value, parse_line
+from .local_files import COMPRESSIONS, Part, decompressed, file_format, format_of, read_errors, stream_parts
+from .records import top_columns
+from .rows import PEEK, Counts, Rules, Unused, is_filled, peek
 from .tables import parquet_columns
 from .text import read_lines
 
@@ -72,6 +71,7 @@ class Division:
 
     def __iter__(self) -> Iterator[Block]:
         self._totals = [Counts(source.name) for source in self._sources]
+        self.corpus._require_records()
         if self._serial:
             yield from ready_blocks(0, Part("the corpus", "document", enumerate(self.corpus, 1)), self.rules)
             return
@@ -110,7 +110,7 @@ class Division:
             "encoding": self._options.encoding,
             "weights": list(self.corpus._weights),
             "max_documents": self.corpus._max_documents,
-        }
+        } | ({"corpus_format": self._options.format} if self._options.format else {})
 
     def add(self, source: int, documents: int, size: int, skipped: Counter[str]) -> None:
         """Adds the counts of one block."""
@@ -147,7 +147,7 @@ class Division:
             yield from (group for group in groups if size * group.index // len(groups) in share)
             return
         by_line, columns = self._line_format(path, kind, self._totals[source])
-        lines = partial(Lines, source, self.rules, path, columns)
+        lines = partial(Lines, source, self.rules, self._options.read_record, path, columns)
         if by_line and not _compressed(path):
             end = min(share.stop, size)
             for start in range(max(share.start, 0), end, blocks.BLOCK_BYTES):
@@ -165,7 +165,7 @@ class Division:
 
     def _line_format(self, path: Path, kind: str | None, counts: Counts) -> tuple[bool, tuple[str, ...]]:
         """Whether each line is a document that can be read alone, and its columns if it is JSON."""
-        options = self._options
+        options, kind = self._options, file_format(path, kind, self._options)
         if options.encoding != "utf-8-sig" or kind not in ("text", "json", "jsonl"):
             return False, ()
         with decompressed(path) as stream:
@@ -176,17 +176,15 @@ class Division:
             if kind == "text":
                 return options.documents in (None, "line"), ()
         with decompressed(path) as stream:
-            records = _records(stream, 2 if kind == "json" else 1)
-            # One line under the name .json may be a list of records, or hold one.
-            if (
-                not records
-                or not isinstance(records[0], dict)
-                or (kind == "json" and records[1:] in ([], [BLANK]))
-            ):
+            first, lines = peek(read_lines(stream, options.encoding), 2, is_filled)
+            if is_one_value(first, by_line=kind == "jsonl"):
+                return False, ()
+            records = [parse_line(line) for _, line in islice(lines, 1)]
+            if not records or not isinstance(records[0], dict):
                 return False, ()
             # If the first record has the wanted columns, do not parse further records, which may be huge.
             if not all(records[0].get(name) for name in options.columns or ["text"]):
-                records += _records(stream, PEEK + 1 - len(records))
+                records += [parse_line(line) for _, line in islice(lines, PEEK)]
         return True, choose_columns(str(path), records, options.columns, counts)
 
     def _row_groups(self, source: int, path: Path) -> list[RowGroup]:
@@ -195,22 +193,18 @@ class Division:
         with pq.ParquetFile(path) as file:
             columns = parquet_columns(str(path), file, self._options.columns, self._totals[source])
             strings = (pa.string(), pa.large_string())
-            if any(field.name in columns and field.type not in strings for field in file.schema_arrow):
+            present = top_columns(columns, file.schema_arrow.names)
+            if any(field.name in present and field.type not in strings for field in file.schema_arrow):
                 return []
-            places = [place for place, leaf in enumerate(file.schema) if leaf.path in columns]
-            groups, rows = [], 0
+            places = [place for place, leaf in enumerate(file.schema) if leaf.path in present]
+            groups, rows, read_record = [], 0, self._options.read_record
             for index in range(file.num_row_groups):
                 group = file.metadata.row_group(index)
                 size = sum(group.column(place).total_uncompressed_size for place in places)
-                groups.append(RowGroup(source, self.rules, path, columns, index, rows, size))
+                groups.append(RowGroup(source, self.rules, read_record, path, columns, index, rows, size))
                 rows += group.num_rows
         return groups if all(group.size <= _MAX_ROW_GROUP for group in groups) else []
 
 
 def _compressed(path: Path) -> bool:
     return path.suffix.lower() in COMPRESSIONS
-
-
-def _records(stream: IO[bytes], count: int) -> list[object]:
-    lines = read_lines(io.BytesIO(b"".join(islice(stream, count))), "utf-8-sig")
-    return [record for _, record in parse_lines(lines)]

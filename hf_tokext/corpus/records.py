@@ -1,9 +1,9 @@
-"""The text of one record: a string, a list of strings or a conversation, in one column or several."""
+"""The text of one record: a string, a list, an object or a conversation, in one column or several."""
 
 import ast
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import dropwhile
 from typing import Any
 
@@ -19,6 +19,7 @@ _REASONING = ("reasoning_content", "reasoning", "thinking")
 _CONTENT = ("content", "value", "text", "parts")
 # Firefly and XTuner keep both sides of a turn in one mapping.
 _TURN = ("system", "human", "user", "input", "assistant", "output")
+_MESSAGE_KEYS = frozenset((*_CONTENT, *_REASONING, "type", "tool_calls", "assistant", "output"))
 _MEDIA = ("image", "video", "audio")
 _SERIALISED_LIST = re.compile(r"""\s*\[\s*(\]\s*$|[\[{('"]|array\()""")
 _SERIALISED_MESSAGE = re.compile(r"""\s*\[?\s*\{\s*['"](role|content|from|value)['"]\s*:""")
@@ -37,15 +38,34 @@ def folded(name: object) -> str:
     return str(name).strip().casefold()
 
 
+def cell(value: Any, path: str) -> Any:
+    """The value of a column, or of a dotted path. A path that leads through a list gives a list."""
+    if isinstance(value, Mapping):
+        if path in value or "." not in path:
+            return value.get(path)
+        name, _, rest = path.partition(".")
+        return cell(value.get(name), rest)
+    value = _parsed(value) if isinstance(value, str) and value.startswith(("[", "{")) else _listed(value)
+    if isinstance(value, list):
+        return [cell(item, path) for item in value]
+    return cell(value, path) if isinstance(value, Mapping) else None
+
+
+def top_columns(paths: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those of a table's column `names` that `paths` start from, with the options of a chat's template."""
+    tops = [*(path if path in names else path.partition(".")[0] for path in paths), "chat_template_kwargs"]
+    return [name for name in dict.fromkeys(tops) if name in names]
+
+
 def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
     """One document: all that the columns say, joined by newlines. A record that is no mapping is one cell."""
     if not isinstance(record, Mapping):
         return _cell_text(record)
     if len(columns) == 1 and folded(columns[0]) not in ENCODED:
-        return _cell_text(record.get(columns[0]))
+        return _cell_text(cell(record, columns[0]))
     parts: list[str] = []
     for column in columns:
-        if (value := record.get(column)) is None:
+        if (value := cell(record, column)) is None:
             continue
         name = folded(column)
         value = decoded_cell(name, value)
@@ -76,30 +96,35 @@ def _cell_text(value: Any) -> str | Unused:
     return NO_TEXT if value is None or isinstance(value, Mapping | list | tuple) else NOT_TEXT
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _texts(value: Any, *, in_list: bool = False) -> Iterator[str]:
+    """Yields the strings in a value. Of a message, which a list's objects often are, only its content."""
     value = _listed(value)
-    if isinstance(value, str):
-        if value:
-            yield value
-    elif isinstance(value, list | tuple):
+    if isinstance(value, str) and value:
+        yield value
+    elif isinstance(value, list | tuple) and not isinstance(value, Unused):
         for item in value:
-            yield from _texts(item)
-    elif isinstance(value, Mapping) and not str(value.get("type")).startswith(_MEDIA):
-        yield from _first(value, _REASONING)
-        yield from _first(value, _CONTENT) or _texts([value.get(key) for key in _TURN if _is_turn(value)])
-        calls = _listed(value.get("tool_calls")) or value.get("function_call") or []
-        for call in [value] if value.get("type") == "tool_use" else _as_list(calls):
-            yield _call_text(call)
+            yield from _texts(item, in_list=True)
+    elif isinstance(value, Mapping):
+        if is_message(value) or (in_list and not _MESSAGE_KEYS.isdisjoint(value)):
+            yield from _message_texts(value)
+        else:
+            for item in value.values():
+                yield from _texts(item)
 
 
-def _is_turn(value: Mapping[str, Any]) -> bool:
-    return "assistant" in value or "output" in value
+def _message_texts(message: Mapping[str, Any]) -> Iterator[str]:
+    if str(message.get("type")).startswith(_MEDIA):
+        return
+    yield from _first(message, _REASONING)
+    yield from _first(message, _CONTENT) or _texts([*map(message.get, _TURN)])
+    calls = _listed(message.get("tool_calls")) or message.get("function_call") or []
+    yield from map(_call_text, [message] if message.get("type") == "tool_use" else _as_list(calls))
 
 
 def _first(message: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
     """The texts of the first key that has any. The keys are synonyms, and some exports fill in two."""
     for key in keys:
-        if key in message and (texts := list(_texts(message[key]))):
+        if key in message and (texts := list(_texts(message[key], in_list=True))):
             return texts
     return []
 

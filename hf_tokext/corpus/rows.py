@@ -1,21 +1,19 @@
 """The readers' options, the rows that they yield, and the counts of what was read and left out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from itertools import islice, tee
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..errors import TokextError
 
 #: How many records are looked at to learn the columns of a format that has no schema.
 PEEK = 200
 
-
-@dataclass(frozen=True)
-class Options:
-    columns: tuple[str, ...] = ()
-    documents: Literal["line", "paragraph", "file"] | None = None
-    encoding: str = "utf-8-sig"
+Format = Literal["jsonl", "csv", "tsv", "text", "parquet"]
+Documents = Literal["line", "paragraph", "file"]
+_Item = TypeVar("_Item")
 
 
 class Unused(NamedTuple):
@@ -34,6 +32,29 @@ _SURROGATE = Unused(
 
 #: A line or row number, from 1, and what stands there.
 Row = tuple[int, str | Unused]
+#: Makes a document of a record, given the columns to read.
+RecordReader = Callable[[Any, Sequence[str]], str | Unused]
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: tuple[str, ...]
+    documents: Documents | None
+    encoding: str
+    format: Format | None
+    read_record: RecordReader
+
+
+def peek(
+    items: Iterable[_Item], count: int, wanted: Callable[[_Item], Any] = bool
+) -> tuple[list[_Item], Iterator[_Item]]:
+    """The first `count` items that are `wanted`, and an iterator that still gives every item."""
+    ahead, everything = tee(items)
+    return list(islice(filter(wanted, ahead), count)), everything
+
+
+def is_filled(row: Row) -> bool:
+    return isinstance(row[1], Unused) or not row[1].isspace()
 
 
 @dataclass(frozen=True)

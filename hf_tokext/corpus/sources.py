@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
+from ..files.hub_errors import LOGIN, explain, failed_request, status_of
 from .columns import record_rows
-from .json_files import json_records
-from .local_files import Files, Part, format_of
+from .local_files import RECORDS_OR_TEXT, Files, Part, file_format, format_of, stream_parts
 from .rows import Counts, Options
-from .text import read_lines, text_rows
 
 _HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(:[^:]*){0,2}")
 
@@ -56,22 +55,59 @@ class Source:
             is_frame = hasattr(self.value, "itertuples")
             yield self._records(self.value.to_dict("records") if is_frame else self.value, options, counts)
         elif self.value == "-":
-            lines = read_lines(sys.stdin.buffer, options.encoding)
-            if not options.columns:
-                yield Part(self.name, "line", text_rows(lines, options.documents))
-            else:
-                records = json_records(self.name, lines, options.columns, counts, by_line=True)
-                yield Part(self.name, "line", record_rows(self.name, records, options.columns, counts))
+            kind = options.format or RECORDS_OR_TEXT
+            yield from stream_parts(self.name, sys.stdin.buffer, kind, options, counts)
         else:
-            from .hub_datasets import stream_dataset
+            yield self._records(_stream_dataset(self.value), options, counts)
 
-            yield self._records(stream_dataset(self.value), options, counts)
+    def holds_records(self, options: Options) -> bool:
+        """Whether it has columns. What cannot be looked at in advance is assumed to."""
+        if self.files and not self.once:
+            files = self.files.with_formats(options)
+            return any(file_format(path, kind, options) not in (None, "text") for path, kind in files)
+        return not isinstance(self.value, list | tuple) or not all(isinstance(i, str) for i in self.value)
 
     def _records(self, records: Iterable[Any], options: Options, counts: Counts) -> Part:
-        return Part(self.name, "row", record_rows(self.name, enumerate(records, 1), options.columns, counts))
+        return Part(self.name, "row", record_rows(self.name, enumerate(records, 1), options, counts))
 
 
 def _is_hub_id(text: str) -> bool:
     """A name with a data file's extension is a typo in a local path, and never goes to the Hub."""
     match = _HUB_ID.fullmatch(text)
     return bool(match and not os.path.lexists(text) and (match[3] or not format_of(match[2])))
+
+
+def _stream_dataset(name: str) -> Iterator[Any]:
+    """`name` is OWNER/NAME[:CONFIG[:SPLIT]]. The default split is train, or the only one."""
+    import datasets
+
+    repo, config, split = [*name.split(":"), "", ""][:3]
+    try:
+        splits = datasets.load_dataset(repo, config or None, streaming=True)
+        split = split or ("train" if len(splits) != 1 else next(iter(splits)))
+        if split in splits:
+            yield from splits[split]
+            return
+    # datasets raises the errors of whichever parser, file system and HTTP client it was using.
+    except Exception as error:
+        raise TokextError(f"{name}: {_cause(error, repo)}") from None
+    raise TokextError(
+        f"{name}: no split {split}. Write {repo}:{config}:SPLIT, with one of: {', '.join(splits)}."
+    )
+
+
+def _cause(error: BaseException, repo: str) -> str:
+    from datasets.exceptions import DatasetNotFoundError
+
+    status = status_of(failed_request(error))
+    said = " ".join(str(error).split("Example of usage")[0].split()).rstrip(".")
+    # Remove the dataset's name from the message first, since it could itself hold a word such as "gated".
+    words = said.replace(repo, "").lower().split()
+    if "gated" in words or status == 403:
+        return f"this dataset is gated. Ask for access on its page, then {LOGIN}."
+    if isinstance(error, DatasetNotFoundError):
+        return f"no such file or folder, and no such dataset on the Hub. For a private one, {LOGIN}."
+    if isinstance(error, ValueError) and any("config" in word for word in words):
+        return f"{said}. Write {repo}:CONFIG."
+    sentence = explain(error, repo) if status != 404 else None
+    return sentence or f"cannot be read ({said or type(error).__name__})."

@@ -5,22 +5,31 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import IO, Any
+from pathlib import PurePath
+from typing import IO
 
 from ..errors import TokextError
 from .rows import BLANK, Row, Unused
 
 # A decoder reads ahead, so its exception cannot name the line. Bad bytes become a lone surrogate instead.
 _MARK = "\udcff"
-_UTF16_MARK = _MARK + "\udcfe"
+codecs.register_error("hf_tokext.mark", lambda error: (_MARK, getattr(error, "end", 0)))
+
+#: The documents of office programs, each with what to save it as.
+_UNSUPPORTED = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".et"), "CSV UTF-8"),
+    **dict.fromkeys((".docx", ".doc", ".odt", ".rtf", ".wps", ".pdf", ".epub", ".pptx"), "plain text (.txt)"),
+}
 
 
-def _mark(error: Any) -> tuple[str, int]:
-    is_utf16 = error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), error.start)
-    return _UTF16_MARK if is_utf16 else _MARK, error.end
-
-
-codecs.register_error("hf_tokext.mark", _mark)
+def unsupported(name: str | os.PathLike[str]) -> Unused | None:
+    """Why a file of this name cannot be read, if it is an office program's document."""
+    if (suffix := PurePath(name).suffix.lower()) not in _UNSUPPORTED:
+        return None
+    cure = _UNSUPPORTED[suffix]
+    return Unused(
+        f"{suffix} files to save as {cure}", f"{suffix} files are not supported. Save it as {cure}."
+    )
 
 
 def text_encoding(name: str) -> str:
@@ -38,41 +47,42 @@ def read_lines(stream: IO[bytes], encoding: str) -> Iterator[Row]:
     try:
         for number, line in enumerate(reader, 1):
             garbled = _MARK in line or ("\0" in line and line.count("\0") * 3 > len(line))
-            yield number, _undecodable(line, encoding) if garbled else line
+            yield number, _undecodable(encoding) if garbled else line
     except UnicodeError:
         # Only utf-16 and utf-32 raise, for want of a byte-order mark.
-        yield 1, _undecodable("", encoding)
+        yield 1, _undecodable(encoding)
     finally:
         if not stream.closed:
             reader.detach()
 
 
-def numbered_lines(
-    path: str | os.PathLike[str], encoding: str, place: str | None = None
-) -> Iterator[tuple[int, str]]:
-    """The lines of a file, without the whitespace around them. `place` is its name in messages."""
+def file_lines(path: str | os.PathLike[str], encoding: str, place: str) -> Iterator[tuple[int, str]]:
+    """The lines of a file in which every line must be readable. `place` is its name in messages."""
+    if refusal := unsupported(path):
+        raise TokextError(f"{place}: {refusal.fault}")
     try:
         with open(os.path.expanduser(path), "rb") as stream:
             for number, line in read_lines(stream, text_encoding(encoding)):
                 if isinstance(line, Unused):
-                    raise TokextError(f"{place or path}, line {number}: {line.fault}")
-                yield number, line.strip()
+                    raise TokextError(f"{place}, line {number}: {line.fault}")
+                yield number, line
     except OSError as error:
-        cause = str(error.strerror).lower() if place else error.strerror
-        raise TokextError(f"{place or path}: {cause}. Pass a text file.") from None
+        raise TokextError(f"{place}: {error.strerror}. Pass a text file.") from None
 
 
-def _undecodable(line: str, encoding: str) -> Unused:
-    name = "UTF-8" if encoding == "utf-8-sig" else encoding
-    if line.startswith(_UTF16_MARK):
-        cure = "If this is a Windows 'Unicode' file, pass --encoding utf-16."
-    elif "\0" in line:
-        cure = "If this is text at all, try --encoding utf-16 or utf-16-le."
-    elif name == "UTF-8":
-        cure = "If this is a Chinese Windows file, pass --encoding gb18030; if a Western one, cp1252."
-    else:
-        cure = "Pass the file's own --encoding."
-    return Unused(f"not {name}", f"not {name}. {cure}")
+def numbered_lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tuple[int, str]]:
+    """The lines of a file, without the whitespace around them."""
+    return ((number, line.strip()) for number, line in file_lines(path, encoding, str(path)))
+
+
+def _undecodable(encoding: str) -> Unused:
+    if encoding != "utf-8-sig":
+        return Unused(f"not {encoding}", f"not {encoding}. Pass the file's own --encoding.")
+    return Unused(
+        "not UTF-8",
+        "not UTF-8. If this is a Chinese Windows file, pass --encoding gb18030; if a Western one, cp1252. "
+        "For Windows' 'Unicode', pass --encoding utf-16 or utf-16-le.",
+    )
 
 
 def text_rows(lines: Iterable[Row], documents: str | None) -> Iterator[Row]:

@@ -86,6 +86,11 @@ def test_weights_are_shares_of_the_bytes_taken_from_all_of_each_corpus(weights):
         assert counts.documents - counts.repeats + counts.skipped.total() == rows
 
 
+def test_without_repeats_the_larger_source_is_thinned_instead():
+    corpus = Corpus(["a"] * 100, ["b"] * 10, weights=[2, 1])
+    assert Counter(corpus.read(repeats=False)) == {"a": 20, "b": 10}
+
+
 def test_batches_and_progress(tmp_path):
     (tmp_path / "a.txt").write_text(("x" * 999 + "\n") * 1000)
     calls = []
@@ -99,7 +104,8 @@ def test_batches_and_progress(tmp_path):
     ("options", "message"),
     [
         ({"weights": [1, 2]}, "1 in all"),
-        ({"weights": [float("nan")]}, "over 0"),
+        ({"weights": [float("nan")]}, "a list whose items are each a number"),
+        ({"weights": [0]}, "over 0"),
         ({"encoding": "chinese-ish"}, "no such encoding"),
         ({"encoding": "utf-16"}, "line 1: not utf-16"),
         ({"documents": "page"}, "line, paragraph or file"),
@@ -117,7 +123,7 @@ def test_words(tmp_path):
         == read_words(["机器学习", "New York", ""])
         == ["机器学习", "New York"]
     )
-    with pytest.raises(TokextError, match="--words me/terms: no such file"):
+    with pytest.raises(TokextError, match="--words me/terms: No such file"):
         read_words("me/terms")
 
 

@@ -99,7 +99,7 @@ def test_what_a_document_of_a_text_file_is(read):
         ("a.csv", "\nid; TEXT \n1; a\n;\n2; b\n"),
         ("a.csv", "n,body,\n1,a,\n2.5,b,\n"),
         ("a.csv", "body\na\nb"),
-        ("a.csv", ",n,body\n0,n/a,a\n1,2,b\n2,3,\n"),
+        ("a.csv", ",n,body\n0,1.5%,a\n1,2,b\n2,3,\n"),
         ("a.parquet", parquet({"n": [1, 2, 3], "tags": [["x"]] * 3, "body": ["a", None, "b"]})),
     ],
 )

@@ -172,9 +172,7 @@ def test_a_column_that_first_appears_late_is_read(tmp_path):
 @pytest.mark.parametrize(
     "record",
     [
-        {"author": "李白", "verses": ["床前明月光"]},
         {"name": "静夜思", "poem": {"lines": ["床前明月光"]}},
-        {"id": "3f2a" * 9, "lines": ["月"]},
         {"id": "x0", "input_ids": [1, 2]},
         {"question": "谁", "answer": "他", "passage": "很长的一段文章"},
     ],
@@ -185,6 +183,10 @@ def test_the_only_plain_string_is_not_taken_for_the_text(record, name, tmp_path)
     for reader in (iter, lambda corpus: Division(corpus).texts()):
         with pytest.raises(TokextError, match=f"cannot tell which column.*{list(record)[-1]}"):
             list(reader(Corpus(tmp_path / name)))
+
+
+def test_an_author_or_an_id_is_not_taken_for_the_text():
+    assert read([{"id": "3f2a" * 9, "author": "李白", "verses": ["月"]}])[0] == ["月"]
 
 
 def test_an_empty_text_column_yields_to_the_conversation():

@@ -11,7 +11,7 @@ from ...progress import silent
 from .. import corpus_options as co
 from ..options import forward, option, switch
 from ..progress import progress_bar
-from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scores
+from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scores, read_dictionary
 from ..terminal import printable
 
 
@@ -39,10 +39,11 @@ def segment(
     from ...segmentation.segment import segment
 
     texts = read(*corpus) if corpus else None
+    terms = read_dictionary(dictionary, read.encoding)
     # On a terminal, control characters are escaped and there is no progress bar. A file gets the exact text.
     on_terminal = sys.stdout.isatty()
     with nullcontext(silent) if on_terminal else progress_bar() as progress:
-        result = forward(segment, locals(), corpus=texts, encoding=read.encoding)
+        result = forward(segment, locals(), corpus=texts, dictionary=terms, encoding=read.encoding)
         if result.scores:
             print(json.dumps(asdict(result.scores)) if as_json else format_scores(result.scores))
             return

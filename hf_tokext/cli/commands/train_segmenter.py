@@ -6,7 +6,7 @@ import typer
 from .. import corpus_options as co
 from ..options import Output, forward, option, switch
 from ..progress import progress_bar
-from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scores
+from ..segmenter_options import LABELLED_HELP, Dictionary, Matching, format_scores, read_dictionary
 from ..terminal import printable
 
 
@@ -32,8 +32,9 @@ def train_segmenter(
     """Train a word segmenter on labelled text."""
     from ...segmentation.train import CURVES_FILE, train_segmenter
 
+    terms = read_dictionary(dictionary, encoding)
     with progress_bar() as progress:
-        result = forward(train_segmenter, locals(), jieba=not no_jieba)
+        result = forward(train_segmenter, locals(), dictionary=terms, jieba=not no_jieba)
     print(f"Trained {method} on {result.sentences:,} sentences, {result.words:,} words.")
     if result.curves:
         _, best = max((epoch.f1, number) for number, epoch in enumerate(result.curves, 1))
