@@ -39,7 +39,7 @@ def agreement_of_ids(documents: Sequence[Counts], removed: Sequence[int], size: 
 
 def agreement_on_text(old: Vocabulary, new: Vocabulary, batches: Iterable[list[str]]) -> Agreement:
     moved = np.array([new.ids.get(piece.text, -1) for piece in old.entries])
-    before, after = Encoder(old), Encoder(new)
+    before, after = Encoder(old, controls=False), Encoder(new, controls=False)
     documents = unchanged = tokens = kept = 0
     for batch in batches:
         for old_ids, new_ids in zip(before.encode(batch), after.encode(batch), strict=True):

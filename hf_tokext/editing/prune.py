@@ -30,6 +30,8 @@ from .editors import BpeEditor, Editor, UnigramEditor, open_editor
 from .selection import Selection
 from .usage import Usage, count_usage
 
+_SCRIPT_NAMES = {"CJK": "Chinese characters", "symbols": "emoji and symbols"}
+
 
 @dataclass(frozen=True)
 class Pruning:
@@ -123,6 +125,14 @@ def prune(
             f"To make room, {lost:,} rare characters of the corpus's scripts went, none of which it holds. "
             f"They are now unknown. --to {len(old) - len(selection.unused(usage))} or more keeps them all."
         )
+    if (scripts := selection.lost_scripts(usage, removed)) and not old.model.byte_fallback:
+        named = ", ".join(
+            f"{_SCRIPT_NAMES.get(name, name.title())} ({n:,})" for name, n in scripts.most_common()
+        )
+        notes.append(
+            f"Characters of scripts that the corpus does not use went, and are now unknown tokens: {named}. "
+            "To keep a script, add a corpus in it."
+        )
     names, used = tuple(map(old.readable, removed)), int(np.count_nonzero(usage.tokens.sum(0)[removed]))
     return Pruning(folder, names, used, old_to_new, comparison, agreement, tuple(notes))
 
@@ -155,26 +165,28 @@ def _chooser(
     def require_removable(most: int) -> None:
         if remove is not None and remove > most:
             raise TokextError(
-                f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes and control "
-                f"tokens that keep every text encodable. Pass --remove {most} or less."
+                f"--remove {remove} would cut into the {len(old) - most:,} characters, bytes, terms and "
+                f"control tokens that must stay. Pass --remove {most} or less."
             )
 
     def by_cost(usage: Usage) -> list[int]:
         texts = (piece.text for piece in old.entries)
         uses = Counter(dict(zip(texts, usage.tokens.sum(0).tolist(), strict=True)))
-        return [old.ids[text] for text in least_needed(open_editor(old, "prune"), uses, remove or 0)]
+        terms = {old.entries[index].text for index in np.flatnonzero(selection.terms)}
+        cheapest = least_needed(open_editor(old, "prune"), uses, remove or 0, kept=terms)
+        return [old.ids[text] for text in cheapest]
 
     def by_forecast(usage: Usage) -> list[int]:
         fewest = selection.fewest(usage)
         require_removable(len(old) - fewest)
         if to is not None and to < fewest:
             raise TokextError(
-                f"--to {to} is less than the {fewest:,} characters, bytes and control tokens that keep the "
-                f"corpus encodable. Pass --to {fewest} or more."
+                f"--to {to} is less than the {fewest:,} characters, bytes, terms and control tokens that "
+                f"must stay. Pass --to {fewest} or more."
             )
         return selection.beyond(usage, to or len(old) - (remove or 0))
 
-    require_removable(int((~characters.reserved & ~characters.single).sum()))
+    require_removable(int((~characters.reserved & ~characters.single & ~selection.terms).sum()))
     if remove is None:
         return selection.unused if to is None else by_forecast
     return by_forecast if is_wordpiece else by_cost
@@ -193,15 +205,19 @@ def _removable(model: Editor) -> list[str]:
 
 
 def least_needed(
-    model: BpeEditor | UnigramEditor, uses: Counter[str], count: int, among: Iterable[str] = ()
+    model: BpeEditor | UnigramEditor,
+    uses: Counter[str],
+    count: int,
+    among: Iterable[str] = (),
+    kept: Iterable[str] = (),
 ) -> list[str]:
     """Removes `count` pieces from `model`, cheapest first, and returns them.
 
     A removed piece's uses pass to its parts. A BPE piece is never removed before those that are made of it.
 
-    `among` names the only pieces that may go, characters too.
+    `among` names the only pieces that may go, characters too. The `kept` pieces never do.
     """
-    removable, uses = set(among or _removable(model)), uses.copy()
+    removable, uses = set(among or _removable(model)).difference(kept), uses.copy()
     dead = set() if among else set(unreachable(model.base))
     # A Unigram piece needs no other, and its best cut changes as pieces go.
     made_of = {

@@ -1,5 +1,6 @@
 """Which pieces stay when a vocabulary is cut to a size, or to what a corpus needs."""
 
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -7,9 +8,10 @@ from numpy.typing import NDArray
 
 from ..formats.unreachable import unreachable
 from ..vocabulary import Vocabulary
-from .characters import Characters
+from .characters import Characters, script
 from .editors import BpeEditor
 from .forecast import Floats, Forecast
+from .terms import TERM_PIECES
 from .usage import Usage
 
 Mask = NDArray[np.bool_]
@@ -46,13 +48,20 @@ class Selection:
                 worth[part] = max(worth[part], worth[piece])
         return np.array(worth)
 
+    @cached_property
+    def terms(self) -> Mask:
+        """The pieces that `extend --words` made, and those that they are merged from."""
+        listed = set(self._base.conventions.config.get(TERM_PIECES, ()))
+        is_term = np.array([piece.text in listed for piece in self._base.entries])
+        return self._handed_down(is_term) > 0 if listed else is_term
+
     def _tiers(self, usage: Usage) -> tuple[Mask, Mask, Mask]:
         """Three masks over the ids: what must stay, what the corpus needs, and its scripts' characters."""
         characters = self._characters
         occurring, of_scripts = characters.in_use(usage.tokens)
         used = usage.tokens.any(0)
         kept = characters.single if self._keep_characters else occurring & (used | ~self._dead)
-        fixed = characters.reserved | (self._handed_down(kept | usage.irreplaceable) > 0)
+        fixed = characters.reserved | self.terms | (self._handed_down(kept | usage.irreplaceable) > 0)
         needed = fixed | (self._handed_down(used & ~characters.reserved) > 0)
         return fixed, needed, of_scripts & ~self._dead
 
@@ -78,6 +87,13 @@ class Selection:
                 worth += tier
         order = np.lexsort((self._forecast.rank, self._lengths, -self._handed_down(worth)))
         return order[size:][::-1].tolist()
+
+    def lost_scripts(self, usage: Usage, removed: list[int]) -> Counter[str]:
+        """The scripts that the corpus does not use, each with how many of its characters are `removed`."""
+        foreign = self._characters.single & ~self._tiers(usage)[2] & ~self._dead
+        return Counter(
+            map(script, {self._characters.spellings[index] for index in removed if foreign[index]})
+        )
 
     def lost_characters(self, usage: Usage, removed: list[int]) -> int:
         """How many of `removed` are characters of a script that the corpus uses."""

@@ -64,7 +64,7 @@ def count_usage(
     """Reads the corpus once, and lets `examples` take its text for the summary."""
     tokens = np.zeros((_MOST_GROUPS, len(base)), np.int64)
     usage = Usage(tokens, tokens.copy(), np.zeros(len(base), bool), np.ones(_MOST_GROUPS), [])
-    encoder = Encoder(base)
+    encoder = Encoder(base, controls=False)
     documents, held_tokens = [0] * _MOST_GROUPS, [0] * _MOST_GROUPS
     for batch in _batches(corpus, progress):
         texts = [text for _, text, _ in batch]

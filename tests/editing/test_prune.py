@@ -10,7 +10,7 @@ from tests.support.tiny import TEXT, byte_bpe
 
 
 def most_removable(base, tmp_path):
-    with pytest.raises(TokextError, match="keep every text encodable") as error:
+    with pytest.raises(TokextError, match="must stay") as error:
         prune(base, TEXT, tmp_path / "refused", remove=100_000)
     assert not (tmp_path / "refused").exists()
     return int(str(error.value).split("Pass --remove ")[1].split()[0])

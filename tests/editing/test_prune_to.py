@@ -38,7 +38,7 @@ def unknowns(folder, texts):
 
 
 def fewest(source, corpus, tmp_path):
-    with pytest.raises(TokextError, match="keep the corpus encodable") as error:
+    with pytest.raises(TokextError, match="must stay") as error:
         prune(source, corpus, tmp_path / "refused", to=1)
     return int(str(error.value).split("Pass --to ")[1].split()[0])
 
