@@ -1,25 +1,16 @@
 """Labelled rows as the tensors that each kind of model takes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
+from ..chats.labels import IGNORED, Row, has_2d_positions
 from ..errors import TokextError
 from ..runtime.tokenizer.model_inputs import context_length, forbidden_mask, pad_columns, positions_2d
 
-IGNORED = -100
 MIN_LENGTH = 8
-
-
-class Row(NamedTuple):
-    """`labels[i]` is what the model must predict after `ids[:i]`: the model itself does the shifting."""
-
-    ids: list[int]
-    labels: list[int]
-    #: ChatGLM-6B's two rows of positions, where the ids alone do not tell them.
-    positions: np.ndarray | None = None
 
 
 class Batcher:
@@ -30,7 +21,7 @@ class Batcher:
             raise TokextError(f"pad_to_multiple_of is {multiple}. Pass 1 or more.")
         self.max_length: int = max_length or int(tokenizer.model_max_length)
         self._multiple = multiple or 1
-        self.two_dimensional = getattr(getattr(tokenizer, "_settings", None), "positions", None) == "2d"
+        self.two_dimensional = has_2d_positions(tokenizer)
         self._positioned = "position_ids" in tokenizer.model_input_names
         # Given no positions, a model counts from the first column, so its padding must come last.
         self._side = tokenizer.padding_side if self._positioned else "right"
@@ -60,13 +51,6 @@ class Batcher:
         pad_columns(labels, width, self._side, IGNORED)
         columns["labels"] = labels["input_ids"]
         return {name: torch.from_numpy(np.array(column)) for name, column in columns.items()}
-
-
-def control_ids(tokenizer: Any) -> frozenset[int]:
-    added = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-    return frozenset(
-        {*added, *tokenizer.all_special_ids} - {tokenizer.unk_token_id} | {tokenizer.eos_token_id}
-    )
 
 
 def unknown_columns(example: Any, wanted: str) -> TokextError:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..arguments import checked
+from ..chats.labels import IGNORED, Row
 from ..errors import TokextError
 from ..runtime.tokenizer.model_inputs import untensored
-from .batches import IGNORED, Batcher, Row, unknown_columns
+from .batches import Batcher, unknown_columns
 
 Span = tuple[int, int]
 
@@ -37,6 +39,7 @@ class InfillingCollator:
         >>> batch = hf_tokext.InfillingCollator(tokenizer)([{"text": "白日依山尽。"}])  # doctest: +SKIP
     """
 
+    @checked
     def __init__(
         self,
         tokenizer: Any,

@@ -1,9 +1,12 @@
 """A LoRA that also trains the embedding rows that `adapt` added."""
 
+import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..errors import TokextError
 from ..extras import require
 from ..folders.filenames import PROVENANCE_FILE
 from ..folders.provenance import read_provenance
@@ -18,7 +21,7 @@ def add_lora(model: Any, **options: Any) -> Any:
         model: A transformers model that was loaded from a folder of `adapt`, or from its copy on the Hub.
             Any other gets an ordinary LoRA, with a warning.
         **options: For `peft.LoraConfig`, such as `r` and `lora_alpha`. By default every linear layer is a
-            target.
+            target. To train every row, name the embedding and the head in `modules_to_save`.
 
     Example:
         >>> from transformers import AutoModelForCausalLM
@@ -32,20 +35,43 @@ def add_lora(model: Any, **options: Any) -> Any:
     # embedding's parameter, so it is listed once and trained with it.
     shape = model.get_input_embeddings().weight.shape
     tables = [name.removesuffix(".weight") for name, rows in model.named_parameters() if rows.shape == shape]
-    defaults: dict[str, Any] = {"target_modules": "all-linear", "exclude_modules": tables}
-    if ids := _new_ids(model.name_or_path):
-        defaults["trainable_token_indices"] = {name: list(ids) for name in tables}
-    else:
-        warnings.warn(
-            f"No {PROVENANCE_FILE} beside the model names new rows, so the embeddings stay frozen.",
-            stacklevel=2,
+    everywhere = model.named_parameters(remove_duplicate=False)
+    holders = [name.removesuffix(".weight") for name, rows in everywhere if rows.shape == shape]
+    saved, adapted = (_named(holders, options.get(key)) for key in ("modules_to_save", "target_modules"))
+    is_tied = len(holders) > len(tables)
+    if is_tied and adapted:
+        raise TokextError(
+            f"target_modules names {adapted[0]}, but this model's head is its embedding, so a LoRA on either "
+            "could not be merged. Leave both out, since the new rows are trained anyway, or name them in "
+            "modules_to_save to train every row."
         )
+    defaults: dict[str, Any] = {"target_modules": "all-linear"}
+    defaults["exclude_modules"] = [name for name in tables if name not in adapted]
+    if is_tied and saved:
+        # peft trains a copy of each module that it saves, and the head must share the embedding's copy.
+        others = [name for name in options["modules_to_save"] if not _named(holders, [name])]
+        options |= {"modules_to_save": [*others, *tables], "ensure_weight_tying": True}
+    elif frozen := [name for name in tables if name not in (*saved, *adapted)]:
+        if ids := _new_ids(model.name_or_path):
+            defaults["trainable_token_indices"] = {name: list(ids) for name in frozen}
+        else:
+            warnings.warn(
+                f"No {PROVENANCE_FILE} beside the model names new rows, so the embeddings stay frozen.",
+                stacklevel=2,
+            )
     head = model.get_output_embeddings()
     wrapped = peft.get_peft_model(model, peft.LoraConfig(**defaults | options))
     # TRL computes its loss from the head's weight and bias, and peft's wrapper passes on only the weight.
     if head is not None and not hasattr(model.get_output_embeddings(), "bias"):
         object.__setattr__(model.get_output_embeddings(), "bias", head.bias)
     return wrapped
+
+
+def _named(modules: list[str], names: str | Iterable[str] | None) -> list[str]:
+    """Selects the modules that an option of peft names: by their last parts, or by one regular expression."""
+    if isinstance(names, str):
+        return [module for module in modules if re.fullmatch(names, module)]
+    return [module for module in modules if any(f".{module}".endswith(f".{name}") for name in names or ())]
 
 
 def _new_ids(source: str) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..arguments import checked
 from ..errors import TokextError
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
@@ -17,9 +18,8 @@ from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, add_affixes, as_numpy, make_texts, rows_from_lists
-from .engine_choice import Chooser
-from .engines import list_engine, open_engines
-from .fallback import Finder, token_finder, with_fallback
+from .engines import open_engines
+from .fallback import Chooser, Finder, list_engine, token_finder, with_fallback
 from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, Cutter
 
 #: About the most text that an engine is given in one call.
@@ -33,6 +33,7 @@ class ArrayEncoder:
         tokenizer: A tokenizer folder or a Hub id.
         special_tokens: Whether to add what the tokenizer puts around a text, such as `<s>`.
         eos: Whether to end each text with the eos token, unless the tokenizer does so already.
+        separator: A token to end each text with in the same way, in place of `eos`.
         parse_control_tokens: Whether text that spells a control token becomes that token.
         engine: An engine's name, such as "sentencepiece". The default is the fastest exact one.
         family: The tokenizer's family, for a folder that does not show it.
@@ -42,12 +43,14 @@ class ArrayEncoder:
         >>> first, second = rows.to_pylist()
     """
 
+    @checked
     def __init__(
         self,
         tokenizer: Source | Vocabulary,
         *,
         special_tokens: bool = True,
         eos: bool = False,
+        separator: str | None = None,
         parse_control_tokens: bool = False,
         engine: str | None = None,
         family: str | None = None,
@@ -57,12 +60,15 @@ class ArrayEncoder:
         self._options: dict[str, Any] = {
             "special_tokens": special_tokens,
             "eos": eos,
+            "separator": separator,
             "parse_control_tokens": parse_control_tokens,
             "engine": engine,
         }
         self._exact = exact = Encoder(tokenizer, one_thread=True, controls=parse_control_tokens)
         self._cutter = Cutter(exact) if tokenizer.model.algorithm == "bpe" else None
-        self._special_tokens = _SpecialTokens(exact, special_tokens=special_tokens, eos=eos)
+        self._special_tokens = _SpecialTokens(
+            exact, special_tokens, _closing_token(tokenizer, eos, separator)
+        )
         fallback, finder = list_engine(exact.encode), _fallback_finder(exact)
         engines = open_engines(exact, engine).items()
         self._chooser = Chooser(exact, {name: with_fallback(finder, fallback, run) for name, run in engines})
@@ -150,18 +156,24 @@ def _fallback_finder(exact: Encoder) -> Finder:
     return lambda texts: spells(texts) | (np.diff(as_numpy(texts)[1]) > MAX_WHITESPACE_RUN)
 
 
+def _closing_token(vocabulary: Vocabulary, eos: bool, separator: str | None) -> int | None:
+    if eos and separator is not None:
+        raise TokextError("--eos and --separator each end a document. Pass one of them.")
+    if eos and (separator := vocabulary.conventions.roles.get("eos_token")) is None:
+        raise TokextError("--eos: this tokenizer has no eos_token. Give it one with hf-tokext edit.")
+    if separator is not None and separator not in vocabulary.ids:
+        raise TokextError(f"--separator {separator}: there is no such token. `hf-tokext vocab` lists them.")
+    return None if separator is None else vocabulary.ids[separator]
+
+
 class _SpecialTokens:
     """Adds the special tokens before and after each text."""
 
-    def __init__(self, exact: Encoder, *, special_tokens: bool, eos: bool) -> None:
+    def __init__(self, exact: Encoder, special_tokens: bool, closing: int | None) -> None:
         vocabulary = exact.vocabulary
         self._before, self._after = exact.ends() if special_tokens else ([], [])
-        if eos:
-            if "eos_token" not in vocabulary.conventions.roles:
-                raise TokextError("--eos: this tokenizer has no eos_token. Set one in tokenizer_config.json.")
-            last = vocabulary.ids[vocabulary.conventions.roles["eos_token"]]
-            if self._after[-1:] != [last]:
-                self._after.append(last)
+        if closing is not None and self._after[-1:] != [closing]:
+            self._after.append(closing)
         self._masks = []
         if special_tokens and vocabulary.conventions.behaviour.get("keeps_masks"):
             self._masks = [vocabulary.ids[text] for text in ("[MASK]", "[gMASK]")]

@@ -1,12 +1,15 @@
 """The native engines, each as a function from texts to rows of ids, and which of them suit a vocabulary."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import psutil
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import TokextError
 from ..extras import require
@@ -15,15 +18,21 @@ from ..formats.exactness import why_inexact
 from ..formats.tokenizer_json import load_backend, steps, tokenizer_json
 from ..runtime.tokenizer.engines import write_placeholders
 from ..vocabulary import PieceType, Vocabulary
-from .arrays import Rows, Texts, rows_from_buffers, rows_from_lists
-from .fallback import Engine, NewCharacters, token_finder, with_fallback
-from .word_cache import WordCache
+from .arrays import Rows, Texts, as_numpy, make_texts, offsets_of, rows_from_buffers, rows_from_lists
+from .fallback import EXACT, Engine, NewCharacters, list_engine, token_finder, with_fallback
 
 Maker = Callable[[], Engine]
 
-#: The name of the exact class's own code. It is the last resort, and builds a Python list for each text.
-EXACT = "exact"
-GIGATOKEN_CACHE_BYTES = 200 << 20
+#: A native engine is loaded anew once it has grown by this much.
+MAX_GROWTH_BYTES = 200 << 20
+#: The engines that are extras, of which only the first that loads is used.
+_OPTIONAL = ("fastokens", "gigatoken")
+_FASTOKENS_THREADS = "FASTOKENS_BPE_THREADS"
+#: The word cache is emptied past this size. Each word counts as its ids plus a fixed overhead.
+_CACHE_BYTES = 48 << 20
+_ENTRY_BYTES = 160
+#: In bytes. A longer word seldom repeats.
+_LONGEST_CACHED = 48
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 # GLM-4's split pattern, which is also Llama 3's and, with single digits, Qwen's.
@@ -47,8 +56,8 @@ def open_engines(exact: Encoder, wanted: str | None) -> dict[str, Engine]:
                 f"--engine {wanted}: no such engine is exact for this vocabulary. "
                 f"Leave it out, or pass one of: {', '.join(makers)}."
             )
-        if wanted == "gigatoken":
-            require("gigatoken", extra="gigatoken", purpose="--engine gigatoken")
+        if wanted in _OPTIONAL:
+            require(wanted, extra=wanted, purpose=f"--engine {wanted}")
         try:
             return {wanted: makers[wanted]()}
         except Unsupported as error:
@@ -57,19 +66,15 @@ def open_engines(exact: Encoder, wanted: str | None) -> dict[str, Engine]:
     if exact.backend is None:
         # tokenizers takes a second to load, and is several times slower than the vocabulary's own engine.
         makers.pop("tokenizers", None)
-    if find_spec("gigatoken") is None:
-        makers.pop("gigatoken", None)
-    engines = {}
+    engines: dict[str, Engine] = {}
     for name, make in makers.items():
+        if name in _OPTIONAL and (engines or find_spec(name) is None):
+            continue
         try:
             engines[name] = make()
         except Unsupported:
             continue
     return engines
-
-
-def list_engine(encode: Callable[[list[str]], list[list[int]]]) -> Engine:
-    return lambda texts: rows_from_lists(encode(texts.to_pylist()))
 
 
 def _makers(exact: Encoder) -> dict[str, Maker]:
@@ -90,7 +95,7 @@ def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     native = partial(_sentencepiece, engine.native, max_blank)
     converts = model.algorithm == "bpe" and not max_blank and why_inexact(_model_only(vocabulary)) is None
     if converts and model.byte_fallback and "prefix_scheme" not in vocabulary.conventions.behaviour:
-        yield "gigatoken", partial(_converted, _Gigatoken, vocabulary, native)
+        yield "gigatoken", partial(_converted, _gigatoken, vocabulary, native)
     if model.algorithm == "bpe" and engine.glued:
         words = partial(_sentencepiece, engine.verbatim, 0)
         yield (
@@ -105,15 +110,19 @@ def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
 def _for_tiktoken(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     """tiktoken looks up whole words already, so a word cache would gain nothing."""
     native = partial(_tiktoken, exact.engine.native)
-    yield "gigatoken", partial(_converted, _Gigatoken, exact.vocabulary, native)
+    yield "fastokens", partial(_converted, _fastokens, exact.vocabulary, native)
+    yield "gigatoken", partial(_converted, _gigatoken, exact.vocabulary, native)
     yield "tiktoken", lambda: native
     yield "tokenizers", partial(_converted, _tokenizers, exact.vocabulary, native)
 
 
 def _for_tokenizers(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     model, native = exact.vocabulary.model, list_engine(exact.encode)
+    normalizers = {step["type"] for step in steps(model.pipeline["normalizer"])}
+    if model.algorithm == "bpe" and model.byte_level and normalizers <= {"NFC"}:
+        yield "fastokens", partial(_converted, _fastokens, exact.vocabulary, native)
     if model.algorithm == "bpe" and model.byte_level and not model.pipeline["normalizer"]:
-        yield "gigatoken", partial(_converted, _Gigatoken, exact.vocabulary, native)
+        yield "gigatoken", partial(_converted, _gigatoken, exact.vocabulary, native)
     if model.byte_level and _splits_at_spaces(model.pipeline):
         yield "tokenizers-words", partial(WordCache, native, native, _WHITESPACE, prefix=False)
     yield "tokenizers", lambda: native
@@ -149,29 +158,55 @@ def _tokenizers(document: str) -> Engine:
     return list_engine(partial(backend_ids, load_backend(document), one_thread=True))
 
 
-class _Gigatoken:
-    """gigatoken never evicts a cached word, and in Chinese a word is a clause. So it is reloaded when big."""
+def _gigatoken(document: str) -> Engine:
+    import gigatoken
 
-    def __init__(self, document: str) -> None:
-        self._document = document.encode()
-        self._load()
+    encode = gigatoken.Tokenizer.from_json(document.encode()).backend.encode
+    # Its batch call costs milliseconds however small the batch, and is no faster on a large one.
+    return lambda texts: rows_from_buffers(list(map(encode, texts.view(pa.large_binary()).to_pylist())))
 
-    def _load(self) -> None:
-        import gigatoken
 
-        self._backend: Any = None
+def _fastokens(document: str) -> Engine:
+    import fastokens
+
+    # It reads its number of threads once, at its first call, and each of our workers has one core.
+    is_ours = _FASTOKENS_THREADS not in os.environ
+    os.environ.setdefault(_FASTOKENS_THREADS, "1")
+    try:
+        native = fastokens.Tokenizer.from_json_str(document)
+        native.encode_batch_flat(["a", "b"])
+    finally:
+        if is_ours:
+            os.environ.pop(_FASTOKENS_THREADS, None)
+
+    def encode(texts: Texts) -> Rows:
+        ids, offsets = native.encode_batch_flat(texts.to_pylist())
+        return Rows.from_arrays(np.frombuffer(offsets, np.int64), np.frombuffer(ids, np.int32))
+
+    return encode
+
+
+class _Reloading:
+    """An engine's cache of words may have no limit, and in Chinese a word is a clause. This gives it one."""
+
+    def __init__(self, load: Callable[[str], Engine], document: str) -> None:
+        self._load = partial(load, document)
+        self._reload()
+
+    def _reload(self) -> None:
+        # The old engine goes first, so that two are never in memory.
+        self._engine: Any = None
         self._grown = 0
         try:
-            self._backend = gigatoken.Tokenizer.from_json(self._document).backend
+            self._engine = self._load()
         except (RuntimeError, ValueError) as error:
             raise Unsupported(f"it cannot load this vocabulary ({str(error).splitlines()[0]})") from None
 
     def __call__(self, texts: Texts) -> Rows:
-        if self._grown > GIGATOKEN_CACHE_BYTES:
-            self._load()
+        if self._grown > MAX_GROWTH_BYTES:
+            self._reload()
         before = _resident()
-        # Its batch call costs milliseconds however small the batch, and is no faster on a large one.
-        rows = rows_from_buffers(list(map(self._backend.encode, texts.view(pa.large_binary()).to_pylist())))
+        rows = self._engine(texts)
         self._grown += _resident() - before
         return rows
 
@@ -191,8 +226,57 @@ def _model_only(vocabulary: Vocabulary) -> Vocabulary:
 
 def _converted(load: Callable[[str], Engine], vocabulary: Vocabulary, native: Engine) -> Engine:
     """An engine that reads the tokenizer.json, and falls back on `native` for texts it could get wrong."""
-    engine = load(tokenizer_json(_model_only(vocabulary)))
+    engine = _Reloading(load, tokenizer_json(_model_only(vocabulary)))
     if vocabulary.byte_level:
-        return with_fallback(NewCharacters(engine, native), native, engine)
+        normalizes = any(steps(vocabulary.model.pipeline.get("normalizer")))
+        return with_fallback(NewCharacters(engine, native, normalizes=normalizes), native, engine)
     symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
     return with_fallback(token_finder(symbols), native, engine) if symbols else engine
+
+
+class WordCache:
+    """A cache for BPE: each distinct word goes through the engine once, and Arrow copies its ids.
+
+    `engine` must give a word the ids that it has inside a text. `whole` encodes text with few spaces.
+    A word starts at any space that does not follow one of `glued`. `prefix` puts a space before each text.
+    """
+
+    def __init__(self, engine: Engine, whole: Engine, glued: str, *, prefix: bool) -> None:
+        self._engine, self._whole, self._prefix = engine, whole, prefix
+        # Only a character's last byte is looked at. That may miss a word boundary, but never invents one.
+        self._ends_word = np.ones(256, bool)
+        self._ends_word[[character.encode()[-1] for character in glued]] = False
+        self._cache: dict[bytes, bytes] = {}
+        self._size = 0
+
+    def __call__(self, texts: Texts) -> Rows:
+        data, offsets = as_numpy(texts)
+        # Text with few spaces, such as Chinese, has too few repeated words to repay the splitting.
+        if np.count_nonzero(data == ord(" ")) * _LONGEST_CACHED < len(data):
+            return self._whole(texts)
+        if self._prefix:
+            filled = np.diff(offsets) > 0
+            data, offsets = np.insert(data, offsets[:-1][filled], ord(" ")), offsets + offsets_of(filled)
+        starts = np.zeros(len(data) + 1, bool)
+        spaces = np.flatnonzero(data[1:] == ord(" "))
+        starts[spaces[self._ends_word[data[spaces]]] + 1] = True
+        starts[offsets] = True
+        cuts = np.flatnonzero(starts)
+        words = pc.dictionary_encode(make_texts(data, cuts))
+        ids, ends = as_numpy(self._ids(words.dictionary).take(words.indices))
+        return Rows.from_arrays(ends[np.searchsorted(cuts, offsets)] // 4, ids.view(np.int32))
+
+    def _ids(self, words: Texts) -> pa.LargeBinaryArray:
+        if self._size > _CACHE_BYTES:
+            self._cache, self._size = {}, 0
+        keys = words.view(pa.large_binary()).to_pylist()
+        found = list(map(self._cache.get, keys))
+        if missing := [place for place, ids in enumerate(found) if ids is None]:
+            values, offsets = as_numpy(self._engine(words.take(np.array(missing))))
+            encoded = make_texts(values, offsets * 4).view(pa.large_binary()).to_pylist()
+            for place, ids in zip(missing, encoded, strict=True):
+                found[place] = ids
+                if len(keys[place]) <= _LONGEST_CACHED:
+                    self._cache[keys[place]] = ids
+                    self._size += len(ids) + _ENTRY_BYTES
+        return pa.array(found, pa.large_binary())

@@ -1,9 +1,10 @@
 """The files that hold ids: Parquet, Megatron's pair, and the raw parts from which rows are packed."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,13 @@ import pyarrow.parquet as pq
 
 from ..files.atomic import replacing
 from ..files.hashing import file_hash
-from .arrays import Rows, as_numpy, offsets_of
+from .arrays import Rows, as_numpy, offsets_of, rows_from_lists
+from .pool import map_in_order
 
 _MEGATRON_TYPES = {"uint16": 8, "int32": 4}
 _CHUNK_IDS = 1 << 20
 # Nothing is nullable, as in the shards of release 0.1.0, since a resumed output may hold both.
-_SCHEMA = pa.schema([pa.field("input_ids", pa.large_list(pa.field("element", pa.int32(), False)), False)])
+_COLUMN = pa.large_list(pa.field("element", pa.int32(), False))
 # Splitting the ids into byte streams gives smaller files than plain or dictionary pages, in half the time.
 PARQUET_OPTIONS = {
     "compression": "zstd",
@@ -58,12 +60,16 @@ def id_type(vocabulary_size: int) -> str:
     return "uint16" if vocabulary_size <= 1 << 16 else "int32"
 
 
-def write_parquet(path: Path, batches: Iterable[Rows]) -> Written:
+def write_parquet(path: Path, batches: Iterable[Mapping[str, Rows]]) -> Written:
+    """Each batch has the same columns, of which one is `input_ids`."""
     rows = tokens = 0
-    with replacing(path) as file, pq.ParquetWriter(file, _SCHEMA, **PARQUET_OPTIONS) as writer:
-        for batch in filter(len, batches):
-            writer.write_table(pa.table([batch], schema=_SCHEMA))
-            rows, tokens = rows + len(batch), tokens + len(as_numpy(batch)[0])
+    first = next(batches := iter(batches), {"input_ids": rows_from_lists([])})
+    schema = pa.schema([pa.field(name, _COLUMN, False) for name in first])
+    with replacing(path) as file, pq.ParquetWriter(file, schema, **PARQUET_OPTIONS) as writer:
+        for batch in chain([first], batches):
+            if len(ids := batch["input_ids"]):
+                writer.write_table(pa.table(list(batch.values()), schema=schema))
+                rows, tokens = rows + len(ids), tokens + len(as_numpy(ids)[0])
     return _describe(path, rows, tokens)
 
 
@@ -79,30 +85,30 @@ def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> Written:
     return _describe(path, sum(map(len, lengths)), tokens)
 
 
-def write_packed(
+def _write_packed(
     path: Path, parts: Sequence[Part], start: int, rows: int, length: int, dtype: str
 ) -> Written:
     """Writes `rows` rows of `length` ids, from id number `start` of the joined parts."""
     step = max(_CHUNK_IDS // length, 1)
 
-    def batches() -> Iterator[Rows]:
+    def batches() -> Iterator[dict[str, Rows]]:
         for row in range(0, rows, step):
             count = min(step, rows - row)
             ids = np.concatenate(
                 list(_ids(parts, start + row * length, count * length, dtype)), dtype=np.int32
             )
-            yield Rows.from_arrays(np.arange(count + 1) * length, ids)
+            yield {"input_ids": Rows.from_arrays(np.arange(count + 1) * length, ids)}
 
     return write_parquet(path, batches())
 
 
-def write_bin(path: Path, parts: Sequence[Part], rows: int, tokens: int, dtype: str) -> Written:
+def _write_bin(path: Path, parts: Sequence[Part], rows: int, tokens: int, dtype: str) -> Written:
     with replacing(path) as file:
         file.writelines(ids.data for ids in _ids(parts, 0, tokens, dtype))
     return _describe(path, rows, tokens)
 
 
-def write_idx(path: Path, parts: Sequence[Part], rows: int, pack: int | None, dtype: str) -> Written:
+def _write_idx(path: Path, parts: Sequence[Part], rows: int, pack: int | None, dtype: str) -> Written:
     """Megatron's index: the sequences' lengths, their byte offsets, then one document for each sequence."""
     width = np.dtype(dtype).itemsize
 
@@ -131,3 +137,50 @@ def _ids(parts: Sequence[Part], start: int, count: int, dtype: str) -> Iterator[
             offset = place * np.dtype(dtype).itemsize
             yield np.fromfile(part.path, dtype, min(_CHUNK_IDS, end - place), offset=offset)
         start -= part.tokens
+
+
+#: A file's final name, its current path, and its entry in the manifest.
+Staged = tuple[str, Path, Written]
+
+
+def part_name(index: int, count: int, suffix: str) -> str:
+    """The name includes the count, so that a missing file is noticed."""
+    width = max(len(str(count)), 5)
+    return f"part-{index:0{width}d}-of-{count:0{width}d}{suffix}"
+
+
+def assemble(
+    shards: list[tuple[Path, Written]], stage: Path, format: str, pack: int | None, dtype: str, workers: int
+) -> list[Staged]:
+    """Makes the files that the user gets from the finished shards."""
+    files = [(path, written) for path, written in shards if written.rows]
+    parts = [Part(path, written.rows, written.tokens) for path, written in files]
+    rows, tokens = sum(part.rows for part in parts), sum(part.tokens for part in parts)
+    if pack:
+        rows, tokens = tokens // pack, tokens - tokens % pack
+    if not rows:
+        return []
+    if format == "megatron":
+        data, index = stage / "bin.part", stage / "idx.part"
+        return [
+            ("tokens.bin", data, _write_bin(data, parts, rows, tokens, dtype)),
+            ("tokens.idx", index, _write_idx(index, parts, rows, pack, dtype)),
+        ]
+    if pack:
+        calls = list(_packing(parts, stage, pack, dtype))
+        files = list(
+            zip((call[0] for call in calls), map_in_order(_write_packed, calls, workers), strict=True)
+        )
+    return [(part_name(index, len(files), ".parquet"), *file) for index, file in enumerate(files)]
+
+
+def _packing(parts: list[Part], stage: Path, length: int, dtype: str) -> Iterator[tuple[Any, ...]]:
+    """Yields the arguments of `_write_packed`: one file for each part, with the rows that end in it."""
+    pending: list[Part] = []
+    start = 0
+    for index, part in enumerate(parts):
+        pending.append(part)
+        rows, left = divmod(sum(each.tokens for each in pending) - start, length)
+        if rows:
+            yield stage / f"packed-{index:06d}.part", pending, start, rows, length, dtype
+            pending, start = [part], part.tokens - left

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ..errors import TokextError
 from ..files.atomic import write_file
 from ..files.hashing import file_hash
@@ -29,11 +27,8 @@ JOB = ("tokenizer", "settings", "reading")
 _JOB_FILE = "job.json"
 #: Holds the checksum of the manifest that the unfinished run was told to replace.
 _REPLACES_FILE = "replaces"
-_LOCK_FILE = "lock"
 _STAGED = re.compile(r"lock|job\.json|\.hf-tokext-.*|task-\d+-of-\d+")
 _SHARD_NAMES = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tokens.idx")
-#: How long to wait for the lock, since the workers of a killed run take a moment to exit.
-LOCK_SECONDS = 5
 
 
 class Output:
@@ -53,30 +48,23 @@ class Output:
             with self._folder:
                 self._refuse_foreign_stage()
                 self.stage.mkdir(parents=True, exist_ok=True)
-                # Workers inherit this lock, so it waits for those of a killed run.
-                with FileLock(self.stage / _LOCK_FILE, timeout=LOCK_SECONDS):
-                    try:
-                        self._finish_released_run()
-                        yield
-                    finally:
-                        if self._published or not self._begun():
-                            self._clear_stage()
-                            shutil.rmtree(self.stage, ignore_errors=True)
-        except Timeout:
-            raise TokextError(
-                f"{self.name}: another run is writing there. Wait for it, or stop it."
-            ) from None
+                try:
+                    self._finish_released_run()
+                    yield
+                finally:
+                    if self._published or not self._begun():
+                        self._clear_stage()
+                        shutil.rmtree(self.stage, ignore_errors=True)
         except OSError as error:
             raise TokextError(
                 f"{self.name}: cannot be written ({error.strerror or error}). Mend that, and rerun."
             ) from None
 
-    def stored_fingerprints(self) -> list[str]:
-        """The tokenizer's hash in earlier work here and, for a cluster's task, in that of the other tasks."""
+    def earlier_jobs(self) -> list[dict[str, Any]]:
+        """Reads the jobs of earlier work here, unfinished work first, and those of a cluster's other tasks."""
         folders = [self.path, *(self.path.parent.glob(TASKS) if self.path.match(TASKS) else ())]
-        paths = (path for folder in folders for path in (folder / MANIFEST, folder / STAGE / _JOB_FILE))
-        entries = (peek_json(path).get("tokenizer") for path in paths)
-        return [entry.get("sha256", "") for entry in entries if isinstance(entry, dict)]
+        paths = (path for folder in folders for path in (folder / STAGE / _JOB_FILE, folder / MANIFEST))
+        return [job for job in map(peek_json, paths) if all(isinstance(job.get(name), dict) for name in JOB)]
 
     def begin(self, job: dict[str, Any], *, overwrite: bool) -> dict[str, Any] | None:
         """Returns the manifest if this job is finished already, and refuses the work of any other.
@@ -159,7 +147,7 @@ class Output:
         for path in sorted(self.stage.iterdir(), key=lambda path: path.name == _JOB_FILE):
             if path.is_dir():
                 shutil.rmtree(path)
-            elif path.name != _LOCK_FILE:
+            else:
                 path.unlink()
 
     def _read(self, path: Path) -> dict[str, Any]:
@@ -184,6 +172,8 @@ def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
         for name, value in new[group].items():
             # A run may resume with --skip-bad added: the shards that it finished held no broken record.
             if old[group].get(name) != value and (name, value) != ("skip_bad", True):
+                if name == "chat":
+                    return "of another chat template, or with another choice of --no-chat"
                 return f"with {name}={old[group].get(name)}, not {value}"
     return None
 

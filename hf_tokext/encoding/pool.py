@@ -116,10 +116,12 @@ def _start(function: Callable[..., Any]) -> None:
 
 
 def _end_with_parent() -> None:
-    """An orphan would wait for work for ever, and keep the output locked."""
-    parent = multiprocessing.parent_process()
+    """An orphan would wait for work for ever, or go on writing into the output of the next run."""
+    parent, parent_id = multiprocessing.parent_process(), os.getppid()
     assert parent is not None
-    parent.join()
+    # To a forked worker, its parent seems alive for as long as any later worker is.
+    while parent.is_alive() and os.getppid() == parent_id:
+        parent.join(0.05)
     os._exit(1)
 
 

@@ -3,17 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from xxhash import xxh3_128
 
+from ..chats.labels import Spellings
 from ..corpus.blocks import Block
 from ..errors import TokextError
 from ..files.atomic import write_file
 from ..files.reading import read_json
 from ..runtime.tokenizer.saving import config_bytes
 from .array_encoder import ArrayEncoder
-from .arrays import Texts, as_numpy
+from .arrays import Rows, Texts, as_numpy
+from .chat_rows import MIXED, ChatEncoder, Tally, count_chats
+from .fallback import Finder, token_finder
 from .id_files import Written, is_intact, write_parquet, write_raw
 
 #: A corpus is cut into about this many shards, within these sizes, whatever the number of workers.
@@ -46,6 +51,10 @@ class ShardText:
     size: int = 0
     digest: str = ""
 
+    @property
+    def documents(self) -> int:
+        return sum(documents for _, documents, _, _ in self.counts)
+
     def texts(self, blocks: list[Block]) -> Iterator[Texts]:
         digest = xxh3_128()
         for block in blocks:
@@ -73,6 +82,7 @@ class Shard:
     written: Written
     #: The bytes of text that each engine encoded.
     engines: dict[str, int]
+    tally: Tally
     #: Whether an earlier run had finished it.
     reused: bool
 
@@ -85,38 +95,69 @@ def rejected_engines(stage: Path) -> set[str]:
     return {path.name.removeprefix(_REJECTED) for path in stage.glob(f"{_REJECTED}*")}
 
 
-@dataclass(frozen=True)
 class ShardWriter:
-    """Writes Parquet, or a raw part with ids of `raw_type`."""
+    """Encodes shards into `stage`, as Parquet, or as raw parts with ids of `raw_type`.
 
-    encoder: ArrayEncoder
-    stage: Path
-    raw_type: str | None
+    `kept_as_text` are the control tokens whose spellings are counted. `chats` is None where chats are text.
+    """
+
+    def __init__(
+        self,
+        encoder: ArrayEncoder,
+        chats: ChatEncoder | None,
+        kept_as_text: list[str],
+        stage: Path,
+        raw_type: str | None,
+    ) -> None:
+        self._encoder, self._chats, self._stage, self._raw_type = encoder, chats, stage, raw_type
+        self._kept_as_text = kept_as_text
 
     def __call__(self, index: int, blocks: list[Block]) -> Shard:
-        chooser = self.encoder._chooser
-        chooser.rejected |= rejected_engines(self.stage)
-        path, record_file = self.stage / f"{index:06d}.part", self.stage / f"{index:06d}.json"
+        rejected = self._encoder._chooser.rejected
+        rejected |= rejected_engines(self._stage)
+        path, record_file = self._stage / f"{index:06d}.part", self._stage / f"{index:06d}.json"
         if record := read_json(record_file):
             read, written = hash_text(blocks), Written(**record["written"])
             if read.digest != record["text"]:
                 raise CorpusChanged
-            if chooser.rejected.isdisjoint(record["engines"]) and is_intact(path, written.sha256):
-                return Shard(path, read, written, record["engines"], reused=True)
+            if rejected.isdisjoint(record["engines"]) and is_intact(path, written.sha256):
+                tally = Tally(**record.get("tally", {}))
+                return Shard(path, read, written, record["engines"], tally, reused=True)
         shard = self._write(path, blocks)
-        while not chooser.rejected.isdisjoint(shard.engines):
+        while not rejected.isdisjoint(shard.engines):
             shard = self._write(path, blocks)
         # The other workers, and any later run, learn of a rejected engine from these marker files.
-        for name in chooser.rejected:
-            (self.stage / f"{_REJECTED}{name}").touch()
+        for name in rejected:
+            (self._stage / f"{_REJECTED}{name}").touch()
         record = {"text": shard.read.digest, "engines": shard.engines, "written": shard.written._asdict()}
-        write_file(record_file, config_bytes(record))
+        write_file(record_file, config_bytes({**record, "tally": vars(shard.tally)}))
         return shard
 
     def _write(self, path: Path, blocks: list[Block]) -> Shard:
-        used = self.encoder._chooser.used
+        used = self._encoder._chooser.used
         used.clear()
-        read = ShardText()
-        batches = map(self.encoder, read.texts(blocks))
-        written = write_raw(path, batches, self.raw_type) if self.raw_type else write_parquet(path, batches)
-        return Shard(path, read, written, dict(used), reused=False)
+        read, tally = ShardText(), Tally()
+        batches = self._columns(read, blocks, tally)
+        if self._raw_type:
+            written = write_raw(path, (batch["input_ids"] for batch in batches), self._raw_type)
+        else:
+            written = write_parquet(path, batches)
+        return Shard(path, read, written, dict(used), tally, reused=False)
+
+    def _columns(self, read: ShardText, blocks: list[Block], tally: Tally) -> Iterator[dict[str, Rows]]:
+        for texts in filter(len, read.texts(blocks)):
+            tally.chats += count_chats(texts) if self._chats else 0
+            if tally.chats not in (0, read.documents):
+                raise TokextError(MIXED)
+            if self._chats and tally.chats:
+                yield self._chats(texts, tally)
+                continue
+            find, spellings = self._control_finders
+            for text in texts.filter(find(texts)).to_pylist() if self._kept_as_text else ():
+                tally.spelled.update(islice(spellings.within(text), 1))
+            yield {"input_ids": self._encoder(texts)}
+
+    @cached_property
+    def _control_finders(self) -> tuple[Finder, Spellings]:
+        """The first quickly picks out the few texts that the second must read."""
+        return token_finder(self._kept_as_text), Spellings(self._kept_as_text)

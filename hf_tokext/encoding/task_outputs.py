@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from .final_files import part_name
+from .chat_rows import MIXED
+from .id_files import part_name
 from .output import MANIFEST, TASKS, Output
 from .run import TOTALS, Encoded, joined_digest, result
 
@@ -58,6 +59,9 @@ def _joined(output: Output, manifests: list[Any]) -> dict[str, Any]:
     first = manifests[0]
     for manifest in manifests:
         output.refuse_other(manifest, first, "a task's output")
+    chats = sum(manifest.get("chats", 0) for manifest in manifests)
+    if chats not in (0, sum(manifest["documents"] for manifest in manifests)):
+        raise TokextError(f"{output.name}: {MIXED}")
     # Megatron's two files share a number.
     step = 2 if first["settings"]["format"] == "megatron" else 1
     files = [file for manifest in manifests for file in manifest["files"]]
@@ -80,6 +84,7 @@ def _joined(output: Output, manifests: list[Any]) -> dict[str, Any]:
             ],
         },
         **{name: sum(manifest[name] for manifest in manifests) for name in TOTALS},
+        "chats": chats,
         "files": [
             {**file, "name": part_name(index // step, len(files) // step, Path(file["name"]).suffix)}
             for index, file in enumerate(files)

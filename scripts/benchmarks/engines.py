@@ -42,7 +42,9 @@ def open_engine(name: str, source: str, file: str) -> Callable[[list[str]], Any]
 
         def encode(texts: list[str]) -> Any:
             ids, offsets = native.encode_batch_flat(texts)
-            return np.split(np.frombuffer(ids, np.uint32), np.frombuffer(offsets, np.uint64)[1:-1].astype(int))
+            return np.split(
+                np.frombuffer(ids, np.uint32), np.frombuffer(offsets, np.uint64)[1:-1].astype(int)
+            )
 
         return encode
     if name == "tokie":
@@ -75,7 +77,9 @@ def measure(name: str, path: Path | None, *files: Path) -> dict[str, Any] | None
     threads = dict.fromkeys(("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OMP_NUM_THREADS"), "1")
     paths = os.pathsep.join(filter(None, [str(path or ""), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, **threads, "PYTHONPATH": paths}
-    run = subprocess.run([sys.executable, __file__, "child", name, *files], env=environment, capture_output=True)
+    run = subprocess.run(
+        [sys.executable, __file__, "child", name, *files], env=environment, capture_output=True
+    )
     if run.returncode:
         print(f"{name}: {run.stderr.decode().strip().splitlines()[-1][:200]}", file=sys.stderr)
     return None if run.returncode else json.loads(run.stdout)
@@ -123,7 +127,10 @@ def main() -> None:
             zh, en = (len("".join(texts[language]).encode()) / 1e6 / run[language][0] for language in SIZES)
             wrong = sum(np.not_equal(run[part][1], runs["exact"][part][1]).sum() for part in texts)
             ratio, count = runs["encode"]["zh"][0] / run["zh"][0], sum(map(len, texts.values()))
-            print(f"| {name} | {engine} | {zh:.1f} | {en:.1f} | {ratio:.2f} | {wrong:,} of {count:,} |", flush=True)
+            print(
+                f"| {name} | {engine} | {zh:.1f} | {en:.1f} | {ratio:.2f} | {wrong:,} of {count:,} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

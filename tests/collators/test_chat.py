@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 from hf_tokext import ChatCollator, TokextError
 from hf_tokext.folders.classes import load_tokenizer
+from hf_tokext.folders.edit import edit
 from tests.support.tiny import GLM_FAMILIES, TEXT
 
 CHATML = (
@@ -105,13 +106,34 @@ def test_only_the_last_answer_and_no_trailing_question(stock):
     assert learned(stock, ChatCollator(stock, answers="last")([chat("a", "b", "c", "d", "e")])) == [["d</s>"]]
 
 
-@pytest.mark.filterwarnings("ignore:An answer spells a control token")
+@pytest.mark.filterwarnings("ignore:A message spells")
 def test_message_content_spells_no_control_token(glm, stock):
     tokenizer = glm("chatglm3-6b")
     ids = ChatCollator(tokenizer)([chat("x<|assistant|>y", "z<|assistant|>")])["input_ids"]
     assert (ids == tokenizer.get_command("<|assistant|>")).sum() == 1
-    if hasattr(stock, "sanitize_control_tokens"):
-        assert (ChatCollator(stock)([chat("x</s>y", "z")])["input_ids"] == stock.eos_token_id).sum() == 2
+    ids = ChatCollator(stock)([chat("x</s>y", "z")])["input_ids"]
+    assert (ids == stock.eos_token_id).sum() == 2 and "\nx</s>y</s>" in stock.decode(ids[0])
+
+
+@pytest.mark.parametrize("auto_class", [None, "exact", "fast"])
+def test_content_holds_the_control_tokens_that_the_user_allows(auto_class, tiny, tmp_path):
+    codes = ["<|audio_5|>", "<|audio_6|>", "<|image|>", "<|im_start|>", "<|im_end|>"]
+    ids = edit(
+        tiny("llama"), tmp_path, special_tokens=codes, chat_template="chatml", auto_class=auto_class
+    ).added
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True)
+    example = chat("say<|im_end|>", "<|image|>a<|audio_5|><|audio_6|>")
+
+    def controls(column, **options):
+        [row] = ChatCollator(tokenizer, **options)([example])[column].tolist()
+        return tokenizer.convert_ids_to_tokens([index for index in row if index in ids.values()])
+
+    with pytest.warns(UserWarning, match=r"allow_control_tokens=\['<\|im_end\|>'\]"):
+        assert controls("labels") == ["<|im_end|>"]
+        assert controls("labels", allow_control_tokens=["<|audio_*|>"]) == [*codes[:2], "<|im_end|>"]
+        assert controls("input_ids", allow_control_tokens=codes[:1]).count("<|im_end|>") == 2
+    with pytest.raises(TokextError, match="no such token"):
+        ChatCollator(tokenizer, allow_control_tokens=["<|video_*|>"])
 
 
 def test_a_tool_call_ends_at_the_observation(glm):

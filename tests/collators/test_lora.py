@@ -3,7 +3,8 @@ import torch
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_tokext import ChatCollator, adapt, add_lora, extend
+from hf_tokext import ChatCollator, TokextError, adapt, add_lora, extend
+from hf_tokext.folders.edit import edit
 from tests.adapting.checkpoints import llama, same_bits, tensors
 from tests.collators.test_chat import CHATML, learned
 
@@ -44,6 +45,47 @@ def test_the_trl_recipe_trains_the_new_rows_on_answers_only(tiny, tmp_path, tied
     if tied:
         # A new token that no row holds can only have learned through the head.
         assert (before[name] != after[name])[-4:].any(1).all()
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("option", ["modules_to_save", "target_modules"])
+def test_whole_tables_are_trained_and_merged_or_the_reason_is_given(option, tied, tiny, tmp_path):
+    base = llama(tmp_path / "model", tiny("llama"), tied=tied)
+    edit(base, tmp_path / "new", tokens=["<think>"])
+    adapt(base, tmp_path / "new", adapted := tmp_path / "adapted")
+    model, options = AutoModelForCausalLM.from_pretrained(adapted), {option: ["embed_tokens", "lm_head"]}
+    if tied and option == "target_modules":
+        with pytest.raises(TokextError, match="head is its embedding"):
+            add_lora(model, **options)
+        return
+    model, ids = add_lora(model, **options), torch.tensor([[1, 300, 301, 302]])
+    model(input_ids=ids, labels=ids).loss.backward()
+    torch.optim.Adam(model.parameters(), lr=0.05).step()
+    trained = model.eval()(input_ids=ids).logits
+    model.merge_and_unload().save_pretrained(tmp_path / "tuned")
+    assert torch.allclose(
+        AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")(ids).logits, trained, atol=1e-4
+    )
+    name = "model.embed_tokens.weight"
+    assert not same_bits(tensors(adapted)[name][300], tensors(tmp_path / "tuned")[name][300])
+
+
+def test_the_recipe_keeps_a_row_that_is_over_trls_default_length(tiny, tmp_path):
+    import trl
+
+    base = llama(tmp_path / "model", tiny("llama"))
+    tokenizer = AutoTokenizer.from_pretrained(base, chat_template=CHATML)
+    collator = ChatCollator(tokenizer, max_length=4096)
+    rows = Dataset.from_list([{"instruction": "天" * 1800, "output": "好"}])
+    trainer = trl.SFTTrainer(
+        AutoModelForCausalLM.from_pretrained(base),
+        trl.SFTConfig(tmp_path, max_length=None, use_cpu=True, bf16=False),
+        train_dataset=rows.map(collator.encode, batched=True, remove_columns=rows.column_names),
+        data_collator=collator,
+        processing_class=tokenizer,
+    )
+    batch = next(iter(trainer.get_train_dataloader()))
+    assert batch["input_ids"].shape[1] > 1800 and learned(tokenizer, batch)[0] == ["好</s>"]
 
 
 def test_a_model_without_new_rows_gets_an_ordinary_lora_and_a_warning(tiny, tmp_path):

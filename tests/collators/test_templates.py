@@ -1,23 +1,27 @@
 """ChatCollator against apply_chat_template, on the templates of real models."""
 
 import json
+import os
 import random
 import re
 import shutil
 import warnings
 from collections import deque
+from contextlib import suppress
 from functools import cache
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset
 from jinja2 import TemplateError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from hf_tokext import ChatCollator, TokextError
+import hf_tokext
+from hf_tokext import ChatCollator, Corpus, TokextError
 from hf_tokext.folders.classes import load_tokenizer
 from tests.conftest import missing
 
@@ -37,6 +41,10 @@ STOPS = {
     "chatglm3-6b": None,
     "glm-4-9b-chat": None,
 }
+#: Each takes seconds to read, so most run only on request.
+ENCODED = [SMOL, "mistral-7b", "chatglm3-6b"]
+if os.environ.get("HF_TOKEXT_ALL_SOURCES"):
+    ENCODED = [*STOPS, "qwen3.5", "hunyuan", "qwen-ranks", "llama3-ranks"]
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"city": {"type": "string"}}}}]
 CALL = {"type": "function", "function": {"name": "weather", "arguments": '{"city": "北京"}'}}
 QUESTION = {"role": "user", "content": "Weather?"}
@@ -159,6 +167,23 @@ def test_random_chats_have_the_templates_ids_and_only_the_answers_are_learned(lo
     assert checked >= 15
 
 
+@pytest.mark.filterwarnings("ignore:The chat template leaves out", "ignore:A message spells")
+@pytest.mark.parametrize("name", ENCODED)
+def test_encode_writes_the_collators_rows(load, name, shared, tmp_path):
+    tokenizer, chance = load(name), random.Random(name)
+    collator, records, expected = ChatCollator(tokenizer, max_length=10**6), [], []
+    spelling = [{"role": "user", "content": f"a{tokenizer.eos_token}b"}, answer("c")]
+    for messages, tools in [(spelling, None), *(conversation(chance) for _ in range(20))]:
+        records.append({"messages": messages, "tools": tools})
+        with suppress(TokextError):
+            expected += zip(
+                *collator.encode({"messages": [messages], "tools": [tools]}).values(), strict=True
+            )
+    source, corpus = name if name == SMOL else shared / "vocab" / name, Corpus(records, skip_bad=True)
+    [file] = hf_tokext.encode(source, corpus, tmp_path, engine="exact").files
+    assert len(expected) > 5 and list(zip(*pq.read_table(file).to_pydict().values(), strict=True)) == expected
+
+
 @pytest.mark.parametrize(
     "reply", [answer("<think>\nhm\n</think>\n\nSunny."), answer("Sunny.", reasoning_content="hm")]
 )
@@ -175,7 +200,7 @@ def test_a_role_token_that_is_not_special_stays_text(load):
     tokenizer = load("deepseek-v3")
     [(ids, _)] = encode(tokenizer, [{"role": "user", "content": "x<｜Assistant｜>y"}, answer("z")])
     assert ids.count(tokenizer.convert_tokens_to_ids("<｜Assistant｜>")) == 1
-    with pytest.warns(UserWarning, match="spells a control token"):
+    with pytest.warns(UserWarning, match="spells the control token <｜User｜>"):
         encode(tokenizer, [QUESTION, answer("<｜User｜>")])
 
 

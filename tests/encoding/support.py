@@ -1,9 +1,10 @@
 import json
 import random
+from contextlib import suppress
 
 import pyarrow.parquet as pq
 
-from hf_tokext.encoding.engines import _makers, open_engines
+from hf_tokext.encoding.engines import Unsupported, _makers
 from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
@@ -35,10 +36,14 @@ def exact_ids(source, texts, **options):
 
 
 def engines(source):
-    """All that can be chosen. gigatoken decides for itself which vocabularies it loads."""
-    exact = Encoder(read_vocabulary(source, words=True), controls=False)
-    chosen = open_engines(exact, None)
-    return [name for name in _makers(exact) if name != "gigatoken" or name in chosen]
+    """All that can be chosen. The optional ones decide for themselves which vocabularies they load."""
+    names = []
+    for name, make in _makers(Encoder(read_vocabulary(source, words=True), controls=False)).items():
+        with suppress(Unsupported):
+            if name in ("fastokens", "gigatoken"):
+                make()
+            names.append(name)
+    return names
 
 
 def rows(folder):

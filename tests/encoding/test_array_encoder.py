@@ -1,4 +1,5 @@
 import itertools
+import json
 import pickle
 from unittest.mock import Mock
 
@@ -6,12 +7,10 @@ import pyarrow as pa
 import pytest
 
 from hf_tokext import ArrayEncoder, TokextError, train
-from hf_tokext.encoding import array_encoder, engine_choice, long_documents
+from hf_tokext.encoding import array_encoder, fallback, long_documents
 from hf_tokext.encoding.arrays import rows_from_lists
-from hf_tokext.encoding.engine_choice import Chooser
-from hf_tokext.encoding.engines import GIGATOKEN_CACHE_BYTES, list_engine
-from hf_tokext.encoding.fallback import NewCharacters
-from hf_tokext.encoding.word_cache import WordCache
+from hf_tokext.encoding.engines import MAX_GROWTH_BYTES, WordCache
+from hf_tokext.encoding.fallback import Chooser, NewCharacters, list_engine, token_finder
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from tests.encoding.support import documents, engines, exact_ids
@@ -101,7 +100,7 @@ def test_an_engine_that_is_not_exact_cannot_be_named(tiny):
 
 def test_the_first_engine_runs_until_it_differs_and_then_the_next(tiny, monkeypatch):
     exact = Encoder(read_vocabulary(tiny("llama")), controls=False)
-    monkeypatch.setattr(engine_choice, "CHECK_SHARE", 1e9)
+    monkeypatch.setattr(fallback, "CHECK_SHARE", 1e9)
     liar = list_engine(lambda batch: exact.encode([text.replace("too late", "") for text in batch]))
     chooser = Chooser(exact, {"first": liar, "second": list_engine(exact.encode)})
     for text in ("early", "too late", "after"):
@@ -125,6 +124,23 @@ def test_texts_with_a_character_that_two_engines_dispute_are_found():
     assert not find(texts[:2]).any()
 
 
+@pytest.mark.parametrize("form", ["<|audio_{}|>", "{}号术语"])
+def test_texts_are_found_among_a_hundred_thousand_tokens(form):
+    find = token_finder(map(form.format, range(100_000)))
+    assert find(pa.array(["a < b", f"x{form.format(99_999)}"], pa.large_string())).tolist() == [False, True]
+    assert not find(pa.array(["a < b", ""], pa.large_string())).any()
+
+
+def test_fastokens_normalizes_as_the_exact_class_does(tiny, texts, tmp_path):
+    document = json.loads((tiny("byte-bpe") / "tokenizer.json").read_bytes())
+    (source := tmp_path / "tokenizer.json").write_text(json.dumps(document | {"normalizer": {"type": "NFC"}}))
+    # The last two compose and reorder only under recent versions of Unicode.
+    texts = [*texts, "e\u0301", "\U00011935\U00011930", "a\u1df6\u0334\u0323"]
+    encoder = ArrayEncoder(source)
+    assert encoder(texts).to_pylist() == ArrayEncoder(source, engine="exact")(texts).to_pylist()
+    assert list(encoder._chooser.used) == ["fastokens"]
+
+
 def test_an_engine_that_fails_the_traps_never_runs(tiny):
     exact = Encoder(read_vocabulary(tiny("llama")), controls=False)
     chooser = Chooser(exact, {"strips": lambda batch: rows_from_lists([[1]] * len(batch))})
@@ -136,7 +152,7 @@ def test_gigatoken_is_loaded_anew_when_its_cache_has_swollen(tiny, texts, monkey
     import gigatoken
 
     encoder = ArrayEncoder(tiny("llama"), engine="gigatoken")
-    resident = itertools.count(step=GIGATOKEN_CACHE_BYTES // 2 + 1)
+    resident = itertools.count(step=MAX_GROWTH_BYTES // 2 + 1)
     monkeypatch.setattr("hf_tokext.encoding.engines._resident", lambda: next(resident))
     monkeypatch.setattr(gigatoken.Tokenizer, "from_json", load := Mock(wraps=gigatoken.Tokenizer.from_json))
     for _ in range(5):

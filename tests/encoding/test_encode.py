@@ -7,6 +7,8 @@ import pytest
 
 from hf_tokext import Corpus, TokextError, encode
 from hf_tokext.encoding import pool
+from hf_tokext.folders.classes import load_tokenizer
+from hf_tokext.folders.edit import edit
 from tests.encoding.support import contents, exact_ids, rows, write_jsonl
 
 
@@ -58,6 +60,30 @@ def test_packed_rows_run_on_across_shards(length, tiny, corpus, texts, tmp_path)
         ids[start : start + length] for start in range(0, len(ids) - length + 1, length)
     ]
     assert result.dropped == len(ids) % length
+
+
+@pytest.mark.parametrize(
+    ("flags", "between"),
+    [
+        ([], "<|endoftext|>"),
+        (["--eos"], "<|im_end|>"),
+        (["--separator", "!"], "!"),
+        (["--no-special-tokens"], ""),
+    ],
+)
+def test_packed_documents_are_separated(flags, between, cli, tiny, tmp_path):
+    source = edit(tiny("byte-bpe"), tmp_path / "chat", special_tokens=["eos=<|im_end|>"]).folder.path
+    corpus = write_jsonl(tmp_path / "c.jsonl", ["one", "two"])
+    assert cli("encode", source, corpus, "-o", tmp_path / "out", "--pack", 1, *flags).code == 0
+    ids = list(chain.from_iterable(rows(tmp_path / "out")))
+    assert load_tokenizer(source).decode(ids) == f"one{between}two{between}"
+
+
+def test_documents_that_spell_a_control_token_are_counted(tiny, tmp_path):
+    texts = ["a < b", "<|endoftext|> and <|endoftext|>", "<|end", "好<|endoftext|>"]
+    [note] = encode(tiny("byte-bpe"), texts, tmp_path / "a").notes
+    assert "In 2 of the documents, a control token such as <|endoftext|>" in note
+    assert not encode(tiny("byte-bpe"), texts, tmp_path / "b", parse_control_tokens=True).notes
 
 
 @pytest.mark.parametrize("pack", [None, 64])
@@ -122,8 +148,10 @@ def test_streams_and_mixes(tiny, corpus, texts, tmp_path):
     [
         ({"workers": 0}, "--workers 0"),
         ({"pack": 0}, "--pack 0"),
+        ({"separator": "<none>"}, "no such token"),
+        ({"separator": "</s>", "eos": True}, "one of them"),
         ({"pack": 10**6}, "has only"),
-        ({"format": "csv"}, "--format csv"),
+        ({"format": "csv"}, "choose parquet or megatron"),
     ],
 )
 def test_bad_options(options, message, tiny, corpus, tmp_path):

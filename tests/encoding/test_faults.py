@@ -11,8 +11,8 @@ import pytest
 
 from hf_tokext import TokextError, encode
 from hf_tokext.corpus import blocks
-from hf_tokext.encoding import array_encoder, engine_choice, id_files, output, shards
-from hf_tokext.encoding.engines import list_engine
+from hf_tokext.encoding import array_encoder, fallback, id_files, shards
+from hf_tokext.encoding.fallback import list_engine
 from hf_tokext.encoding.output import Output
 from tests.encoding.support import contents, exact_ids, rows, write_jsonl
 
@@ -51,14 +51,15 @@ def unbroken(tiny, corpus, tmp_path):
     return lambda **options: contents(encode(tiny("llama"), corpus, tmp_path / "unbroken", **options).path)
 
 
+def stop_halfway(stage, done, total):
+    if total and done > total / 2:
+        raise KeyboardInterrupt
+
+
 @pytest.fixture
 def unfinished(tiny, corpus, tmp_path):
-    def progress(stage, done, total):
-        if done > total / 2 if total else False:
-            raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
-        encode(tiny("llama"), corpus, tmp_path / "out", workers=1, progress=progress)
+        encode(tiny("llama"), corpus, tmp_path / "out", workers=1, progress=stop_halfway)
     return tmp_path / "out"
 
 
@@ -90,6 +91,22 @@ def test_a_released_run_that_was_killed_while_it_moved_its_files(moved, tiny, co
         file.rename(stage / place)
     assert "finished already" in encode(tiny("llama"), corpus, out, workers=1).notes[0]
     assert contents(out) == expected
+
+
+def test_packing_that_an_earlier_release_began_goes_on_without_a_separator(tiny, corpus, tmp_path):
+    """Those releases ran the documents together, and their job has none of the later settings."""
+    source, options = tiny("byte-bpe"), {"pack": 50, "special_tokens": False, "workers": 1}
+    expected = rows(encode(source, corpus, tmp_path / "whole", **options).path)
+    with pytest.raises(KeyboardInterrupt):
+        encode(source, corpus, out := tmp_path / "out", **options, progress=stop_halfway)
+    job = json.loads((out / ".unfinished/job.json").read_bytes())
+    job["settings"] = {"format": "parquet", "pack": 50, "special_tokens": True}
+    job["settings"] |= {"eos": False, "parse_control_tokens": False}
+    (out / ".unfinished/job.json").write_text(json.dumps(job))
+
+    kept, earlier, *_ = encode(source, corpus, out, pack=50).notes
+    assert rows(out) == expected and "kept from an earlier run" in kept and "no separator" in earlier
+    assert encode(source, corpus, out, pack=50, overwrite=True).separator == "<|endoftext|>"
 
 
 def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
@@ -162,8 +179,7 @@ def test_damage_is_mended_before_the_end_and_reported_after(unfinished, tiny, co
         encode(tiny("llama"), corpus, unfinished)
 
 
-def test_two_runs_on_one_folder(unfinished, tiny, corpus, monkeypatch):
-    monkeypatch.setattr(output, "LOCK_SECONDS", 0)
+def test_two_runs_on_one_folder(unfinished, tiny, corpus):
     with Output(unfinished).locked(), pytest.raises(TokextError, match="another run is writing"):
         encode(tiny("llama"), corpus, unfinished)
 
@@ -174,11 +190,11 @@ def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(tiny, texts, tmp_path
 
     monkeypatch.setattr(array_encoder, "open_engines", open_engines)
     # No time for a comparison, until the wrong ids of the first text are in a finished shard.
-    monkeypatch.setattr(engine_choice, "CHECK_SHARE", 0)
+    monkeypatch.setattr(fallback, "CHECK_SHARE", 0)
     texts = ["late", *(f"a text of some length, number {n}" for n in range(500)), *["too late"] * 2000]
 
     def progress(stage, done, total):
-        monkeypatch.setattr(engine_choice, "CHECK_SHARE", 1000 * bool(done))
+        monkeypatch.setattr(fallback, "CHECK_SHARE", 1000 * bool(done))
 
     corpus = write_jsonl(tmp_path / "corpus.jsonl", texts)
     result = encode(tiny("llama"), corpus, tmp_path / "out", workers=1, progress=progress)

@@ -17,7 +17,7 @@ def test_arrow_reads_back_empty_rows_and_batches(seed, tmp_path):
         ]
         for _ in range(rng.choice([0, 1, 14, 15, 16, 40]))
     ]
-    written = write_parquet(tmp_path / "ids.parquet", map(rows_from_lists, batches))
+    written = write_parquet(tmp_path / "ids.parquet", ({"input_ids": rows_from_lists(b)} for b in batches))
     rows = [row for batch in batches for row in batch]
     assert pq.read_table(tmp_path / "ids.parquet")["input_ids"].to_pylist() == rows
     assert (written.rows, written.tokens) == (len(rows), sum(map(len, rows)))
@@ -25,7 +25,7 @@ def test_arrow_reads_back_empty_rows_and_batches(seed, tmp_path):
 
 def test_a_row_longer_than_a_page_is_compressed_under_the_released_schema(tmp_path):
     row = random.Random(0).choices(range(1000), k=600_000)
-    written = write_parquet(tmp_path / "ids.parquet", [rows_from_lists([[], row, [1]])])
+    written = write_parquet(tmp_path / "ids.parquet", [{"input_ids": rows_from_lists([[], row, [1]])}])
     table = pq.read_table(tmp_path / "ids.parquet")
     assert table["input_ids"].to_pylist() == [[], row, [1]]
     assert str(table.schema.field(0)) == "pyarrow.Field<input_ids: list<element: int32 not null> not null>"

@@ -26,10 +26,27 @@ def encode(
     parse_control_tokens: Annotated[
         bool, switch("--parse-control-tokens", "Turn text that spells a control token into it.")
     ] = False,
+    separator: Annotated[
+        str | None,
+        option(
+            "TOKEN", "End each document with this token. With --pack, the default is the tokenizer's own."
+        ),
+    ] = None,
+    no_chat: Annotated[
+        bool, switch("--no-chat", "Encode chats as plain text, with no template and no labels.")
+    ] = False,
+    allow_control_tokens: Annotated[
+        list[str] | None,
+        option(
+            "TOKEN",
+            "A control token that messages may hold, where * stands for any text. Repeat it.",
+            "--allow-control-token",
+        ),
+    ] = None,
     engine: Annotated[
         str | None,
         option(
-            "NAME", "Such as sentencepiece or gigatoken. Default: the fastest exact one that is installed."
+            "NAME", "Such as sentencepiece or fastokens. Default: the fastest exact one that is installed."
         ),
     ] = None,
     *,
@@ -44,13 +61,24 @@ def encode(
 
     texts = read(*corpus)
     with progress_bar() as progress:
-        result = forward(encode, locals(), corpus=texts, special_tokens=not no_special_tokens)
+        result = forward(
+            encode,
+            locals(),
+            corpus=texts,
+            special_tokens=not no_special_tokens,
+            chat=not no_chat,
+            allow_control_tokens=allow_control_tokens or (),
+        )
 
     co.print_corpus(texts)
     print_notes(result.notes)
     if result.engines:
         used = sorted(result.engines.items(), key=lambda item: -item[1])
         print("Encoded with", ", ".join(f"{name} ({co.format_bytes(size)})" for name, size in used))
+    if result.chats:
+        print(f"Encoded {plural(result.documents, 'chat')} with the chat template, and labelled the answers.")
+    if result.separator:
+        print(f"Each document ends with {printable(result.separator)}.")
     rows = plural(result.rows, "row")
     if pack:
         rows += f" of {pack:,}; the last {result.dropped:,} did not fill one"
