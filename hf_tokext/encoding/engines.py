@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -27,7 +28,6 @@ Maker = Callable[[], Engine]
 MAX_GROWTH_BYTES = 200 << 20
 #: The engines that are extras, of which only the first that loads is used.
 _OPTIONAL = ("fastokens", "gigatoken")
-_FASTOKENS_THREADS = "FASTOKENS_BPE_THREADS"
 #: The word cache is emptied past this size. Each word counts as its ids plus a fixed overhead.
 _CACHE_BYTES = 48 << 20
 _ENTRY_BYTES = 160
@@ -169,21 +169,30 @@ def _gigatoken(document: str) -> Engine:
 def _fastokens(document: str) -> Engine:
     import fastokens
 
-    # It reads its number of threads once, at its first call, and each of our workers has one core.
-    is_ours = _FASTOKENS_THREADS not in os.environ
-    os.environ.setdefault(_FASTOKENS_THREADS, "1")
-    try:
+    # At its first call it starts a thread for each core that it may use, and each of our workers has one.
+    with _on_one_core():
         native = fastokens.Tokenizer.from_json_str(document)
         native.encode_batch_flat(["a", "b"])
-    finally:
-        if is_ours:
-            os.environ.pop(_FASTOKENS_THREADS, None)
 
     def encode(texts: Texts) -> Rows:
         ids, offsets = native.encode_batch_flat(texts.to_pylist())
         return Rows.from_arrays(np.frombuffer(offsets, np.int64), np.frombuffer(ids, np.int32))
 
     return encode
+
+
+@contextmanager
+def _on_one_core() -> Iterator[None]:
+    """Confines the calling thread, and no other, to one core, on a system that can."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [sorted(cores)[os.getpid() % len(cores)]])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 class _Reloading:
