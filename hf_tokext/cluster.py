@@ -7,10 +7,9 @@ from typing import Any, Literal
 from .corpus import Corpus, CorpusLike, as_corpus
 from .corpus.partition import Division
 from .editing.boundaries import Boundaries, check_boundaries, widen
-from .editing.counting import MAX_TOKENS
 from .editing.editors import open_extender
 from .editing.protection import MODES
-from .editing.stored_counts import counts_output, write_counts
+from .editing.stored_counts import MAX_TOKENS, counts_output, write_counts
 from .encoding.run import EncodeSettings, Run
 from .encoding.task_outputs import gather, task_output
 from .errors import TokextError
@@ -87,7 +86,8 @@ class EncodeStep(_TextStep):
     Args:
         tokenizer, output: The tokenizer and the output folder, which every task must be able to reach.
         corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
-        format, pack, special_tokens, eos, parse_control_tokens, engine, family: As for `encode`.
+        format, pack, special_tokens, eos, parse_control_tokens: As for `encode`.
+        chat, separator, engine, family: Likewise.
 
     Example:
         >>> from hf_tokext.cluster import EncodeStep
@@ -108,18 +108,23 @@ class EncodeStep(_TextStep):
         special_tokens: bool = True,
         eos: bool = False,
         parse_control_tokens: bool = False,
+        chat: bool = True,
+        separator: str | None = None,
         engine: str | None = None,
         family: str | None = None,
     ) -> None:
         super().__init__(tokenizer, output, corpus, family)
-        self.settings = EncodeSettings(format, pack, special_tokens, eos, parse_control_tokens)
+        self.settings = EncodeSettings(
+            format, pack, special_tokens, eos, parse_control_tokens, chat, separator
+        )
         self.engine = engine
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
         output = task_output(self.output, rank, world_size, self.corpus)
         run = Run(self._vocabulary(), self.settings, self.engine, workers=1, partial=True)
+        corpus, task, tasks = self._share(data, rank, world_size)
         with self.track_time("task"):
-            done = run.write(run.divide(*self._share(data, rank, world_size)), output, overwrite=False)
+            done = run.write(corpus, output, overwrite=False, task=task, tasks=tasks)
         for note in done.notes:
             logger.info(note)
         self.stat_update("documents", value=done.documents, unit="task")

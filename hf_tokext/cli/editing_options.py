@@ -1,11 +1,12 @@
-"""The arguments and the summary lines that merge, extend and prune share."""
+"""The arguments and the summary lines that the commands which learn, add or remove pieces share."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from .options import SOURCE_HELP, option
+from .options import SOURCE_HELP, option, switch
 from .terminal import printable
 
 if TYPE_CHECKING:
@@ -26,6 +27,14 @@ Boundaries = Annotated[
         "marks, or at phrases, which cross spaces and punctuation."
     ),
 ]
+Evidence = Annotated[
+    bool | None,
+    switch(
+        "--evidence/--no-evidence",
+        "By default repeats count once, and e-mail addresses, keys and long numbers give no pieces.",
+    ),
+]
+Exclude = Annotated[Path | None, option("FILE", "Strings that no new piece may hold, one on each line.")]
 Eval = Annotated[
     str | None, option("CORPUS", "Held-out text, on which to count tokens before and after.", "--eval")
 ]

@@ -8,8 +8,8 @@ from itertools import chain
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..corpus.sampling import Sampler
 from ..formats.encoder import Encoder
+from ..learning.counting import blocks
 from ..vocabulary import Vocabulary
-from .counting import blocks
 
 #: About the most characters of a training corpus that are encoded again for the summary.
 SAMPLE = 300_000
@@ -36,8 +36,8 @@ class Comparison:
 class Sample(Sampler):
     """A sample of a corpus that is read once. Long documents are sampled in blocks."""
 
-    def __init__(self) -> None:
-        super().__init__(SAMPLE)
+    def __init__(self, characters: int = SAMPLE) -> None:
+        super().__init__(characters)
 
     def watch(self, texts: Iterable[str]) -> Iterator[str]:
         return super().watch(chain.from_iterable(blocks(texts)))
@@ -48,11 +48,16 @@ def read_held_out(corpus: CorpusLike | None) -> list[list[str]] | None:
     return None if corpus is None else list(as_corpus(corpus).batches(max_bytes=MAX_DOCUMENT_BYTES))
 
 
+def count_tokens(vocabulary: Vocabulary, batches: list[list[str]]) -> int:
+    encoder = Encoder(vocabulary, controls=False)
+    return sum(len(ids) for batch in batches for ids in encoder.encode(batch))
+
+
 def compare(
     before: Vocabulary, after: Vocabulary, held_out: list[list[str]] | None, sample: Sample
 ) -> Comparison:
     """Compares on the held-out batches, or else on the sample of the training corpus."""
-    old, new = Encoder(before), Encoder(after)
+    old, new = Encoder(before, controls=False), Encoder(after, controls=False)
     characters = tokens_before = tokens_after = 0
     sentences: list[str] = []
     for batch in held_out or [sample.texts]:

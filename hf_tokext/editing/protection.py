@@ -10,8 +10,8 @@ import numpy as np
 from ..corpus import Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..formats.encoder import Encoder
+from ..learning.pairs import Ints
 from ..vocabulary import Vocabulary
-from .pairs import Ints
 from .symbols import Symbols, open_symbols
 
 Protected = Callable[[str], bool]

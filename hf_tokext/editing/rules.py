@@ -11,9 +11,10 @@ import regex
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike
 from ..formats.bytelevel import to_bytes
 from ..formats.tokenizer_json import steps
+from ..learning.evidence import Evidence
+from ..learning.learner import PieceClass
 from ..vocabulary import SPACE, PieceType, Vocabulary
 from .boundaries import Widening
-from .learner import PieceClass
 from .protection import Protected, ProtectedText, protection, unchanged_by_pattern
 
 #: The longest piece that is learned, in characters. Longer ones come from boilerplate.
@@ -44,7 +45,7 @@ class Refusal(str, Enum):
 class Rules:
     """Decides whether a piece, as the vocabulary spells it, may be added to `base`.
 
-    `widening` is the result of `widen` on that base.
+    `widening` is the result of `widen` on that base. `evidence` applies only to pieces that are learned.
     """
 
     def __init__(
@@ -55,8 +56,10 @@ class Rules:
         punctuation: bool = True,
         join_digits: bool = False,
         widening: Widening | None = None,
+        evidence: Evidence | None = None,
     ) -> None:
         self._byte_level = base.byte_level
+        self.evidence = evidence or Evidence()
         widening = widening or Widening(base, base)
         protect = ProtectedText.parse(protect)
         self.protects_ascii = protect.ascii
@@ -69,7 +72,7 @@ class Rules:
                 batches = unchanged_by_pattern(base, widening.vocabulary, batches)
             self._protected = protection(widening.vocabulary, batches, reserved_texts(base))
         #: For the folder's record of its settings.
-        self.settings: dict[str, Any] = {"protect": protect.setting()}
+        self.settings: dict[str, Any] = {"protect": protect.setting()} | self.evidence.settings()
         if widening.boundaries != "base":
             self.settings["boundaries"] = widening.boundaries
         self._within_words = widening.within_words
@@ -116,7 +119,7 @@ class Rules:
         text = self.surface(piece)
         if len(text) > MAX_LENGTH or (self._trims and text.endswith(" ")) or self.refusal(piece):
             return PieceClass.FORBIDDEN
-        if self._within_words and _LEAVES_WORD.search(text):
+        if self.evidence.bars(text) or (self._within_words and _LEAVES_WORD.search(text)):
             return PieceClass.FORBIDDEN
         return PieceClass.CROSSES_WORDS if self._crosses.search(text) else PieceClass.WITHIN_WORD
 

@@ -1,16 +1,10 @@
-"""The counting pass in files, one from each task of a cluster, which add up in bounded memory.
-
-Past a limit, only the documents whose text hashes below a threshold are kept. The lowest hashes of a sum are
-among the lowest of its parts, so the sample does not depend on how the corpus was divided.
-"""
+"""The counting pass in files, one from each task of a cluster, which add up in bounded memory."""
 
 import json
 import os
 import zipfile
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -21,61 +15,32 @@ from ..corpus import corpus as reading
 from ..errors import TokextError
 from ..files.output import FileOutput
 from ..formats.fingerprint import fingerprint
+from ..learning.counting import BoundedSum, SymbolCounts, count
 from ..vocabulary import Vocabulary
 from .comparison import Sample
-from .counting import SymbolCounts, blocks, count
-from .symbols import END, open_symbols
+from .symbols import open_symbols
 
-FORMAT = 1
+#: Format 1 left out the words that are one token. Format 2 keeps them, so that repeats can be recognised.
+FORMATS = (1, 2)
+#: The most tokens that the tasks may keep. Learning from so many takes about 9 GB.
+MAX_TOKENS = 250_000_000
 _PATTERN = "counts-*-of-*.npz"
-_KEEP_ALL = 1 << 56
 #: A task keeps up to this many times its even share of the limit.
 _SLACK = 4
-
-
-@dataclass(frozen=True, eq=False)
-class SampledCounts:
-    """The symbols of every document whose key is below `threshold`."""
-
-    keys: np.ndarray
-    symbols: np.ndarray
-    threshold: int
-
-
-class BoundedSum:
-    """A sum that holds about `limit` symbols at most, by lowering its threshold."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit, self._size = limit, 0
-        self._parts = [SampledCounts(np.zeros(0, np.int64), np.zeros(0, np.int32), _KEEP_ALL)]
-        self.threshold = _KEEP_ALL
-
-    def add(self, part: SampledCounts) -> None:
-        self._parts.append(part)
-        self._size += len(part.symbols)
-        self.threshold = min(self.threshold, part.threshold)
-        if self._size > 1.25 * self._limit:
-            self.kept()
-
-    def kept(self) -> SampledCounts:
-        keys = np.concatenate([part.keys for part in self._parts])
-        sizes = [np.diff(np.flatnonzero(part.symbols == END), prepend=-1) for part in self._parts]
-        order = np.argsort(keys)
-        excess = keys[order][np.cumsum(np.concatenate(sizes)[order]) > self._limit]
-        self.threshold = min([self.threshold, *excess[:1].tolist()])
-        symbols = [
-            part.symbols[np.repeat(part.keys < self.threshold, size)]
-            for part, size in zip(self._parts, sizes, strict=True)
-        ]
-        kept = SampledCounts(keys[keys < self.threshold], np.concatenate(symbols), self.threshold)
-        self._parts, self._size = [kept], len(kept.symbols)
-        return kept
+_OLD_FORMAT_NOTE = (
+    "These counts are from release 0.1.0 and lack the words that are one token, so some repeats, addresses "
+    "and keys cannot be recognised in them. Before you publish, count again or read the --review."
+)
 
 
 def counts_output(folder: Path, task: int, tasks: int, corpus: Corpus) -> FileOutput:
     # An archive starts with the name of its first entry.
     return FileOutput(
-        folder / _name(task, tasks), "CountStep", lambda head: b"record.npy" in head, inputs=[corpus]
+        folder / _name(task, tasks),
+        "CountStep",
+        lambda head: b"record.npy" in head,
+        inputs=[corpus],
+        private=True,
     )
 
 
@@ -87,15 +52,9 @@ def write_counts(
     `corpus` is only asked what was read, after `texts` are exhausted.
     """
     symbols, sample = open_symbols(base, one_thread=True), Sample()
-    total = BoundedSum(min(_SLACK * limit // tasks, limit))
-    for batch in blocks(sample.watch(texts)):
-        # A text that hashes above the threshold is dropped before it is encoded.
-        chosen = [(key, text) for text in batch if (key := _key(text)) < total.threshold]
-        keys = np.array([key for key, _ in chosen], np.int64)
-        total.add(SampledCounts(keys, count(symbols, (text for _, text in chosen)).symbols, total.threshold))
-    kept = total.kept()
+    kept = count(symbols, sample.watch(texts), limit=min(-(-_SLACK * limit // tasks), limit))
     record = {
-        "format": FORMAT,
+        "format": FORMATS[-1],
         "base": fingerprint(base),
         "limit": limit,
         "bar": kept.threshold,
@@ -134,7 +93,7 @@ def read_counts(
     total = BoundedSum(min(record["limit"] for record in records))
     for name, record in zip(found, records, strict=True):
         keys, symbols = _arrays(folder / name, "keys", "symbols")
-        total.add(SampledCounts(keys, symbols, record["bar"]))
+        total.add(SymbolCounts(keys, symbols, record["bar"]))
     kept = total.kept()
     sources = [source for record in records for source in record["corpus"]["sources"]]
     documents, size = (sum(source[name] for source in sources) for name in ("documents", "bytes"))
@@ -143,19 +102,12 @@ def read_counts(
     skipped = sum((Counter(source["skipped"]) for source in sources), Counter())
     corpus.counts[:] = [reading.Counts(os.fspath(folder), documents, size, skipped)]
     corpus.counts[0].note_columns(name for source in sources for name in source.get("columns", ()))
-    note = (
-        f"The pieces were learned from an even sample: {kept.threshold / _KEEP_ALL * 100:.3g}% of the corpus."
-    )
     sample.add(text for record in records for text in record["sample"])
-    return SymbolCounts(len(base), kept.symbols), (note,) if kept.threshold < _KEEP_ALL else ()
+    return kept, (_OLD_FORMAT_NOTE,) if any(record["format"] == 1 for record in records) else ()
 
 
 def _name(task: int, tasks: int) -> str:
     return f"counts-{task:05d}-of-{tasks:05d}.npz"
-
-
-def _key(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "big")
 
 
 def _arrays(path: Path, *names: str) -> Any:
@@ -168,6 +120,6 @@ def _arrays(path: Path, *names: str) -> Any:
 
 def _record(path: Path) -> dict[str, Any]:
     record = json.loads(_arrays(path, "record")[0].tobytes())
-    if record.get("format") != FORMAT:
-        raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Count again.")
+    if record.get("format") not in FORMATS:
+        raise TokextError(f"{path}: not format 1 or 2, which this release reads. Count again.")
     return record

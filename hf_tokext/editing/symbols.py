@@ -3,30 +3,28 @@
 from dataclasses import replace
 
 import numpy as np
+from tokenizers import AddedToken, Tokenizer, models
 
 from ..formats.bytelevel import to_bytes
 from ..formats.encoder import Encoder, flat
+from ..learning.counting import BREAK, END, FIXED
+from ..learning.pairs import Ints
 from ..vocabulary import BYTE_PIECES, PARKED, SPACE, PieceType, Vocabulary
-from .pairs import Ints
 from .wordpiece import WordPieceSplitter
-
-#: No piece can cross this place.
-BREAK = -1
-#: The end of a document.
-END = -2
 
 
 class Symbols:
-    """A symbol is a piece's id, `size` plus the code point of a character that is no piece, BREAK or END."""
+    """A symbol is a piece's id, `size` plus the code point of a character that is no piece, or a mark."""
 
     def __init__(self, vocabulary: Vocabulary, *, one_thread: bool = False) -> None:
         self.size = len(vocabulary)
         self._pieces, self._byte_level = vocabulary.entries, vocabulary.byte_level
+        self._terms = _term_finder(vocabulary) if vocabulary.byte_level else None
         probe = _for_counting(vocabulary)
         self._encoder = Encoder(probe, one_thread=one_thread)
         self._symbol = np.arange(len(probe), dtype=np.int32)
-        self._symbol[[piece.type != PieceType.NORMAL for piece in probe.entries]] = BREAK
-        self._symbol[[token.id for token in probe.added]] = BREAK
+        self._symbol[[piece.type != PieceType.NORMAL for piece in probe.entries]] = FIXED
+        self._symbol[[token.id for token in probe.added]] = FIXED
         self._byte = np.full(len(probe), -1, np.int16)
         if not probe.byte_level:
             self._byte[[probe.ids[piece.text] for piece in BYTE_PIECES]] = range(256)
@@ -40,6 +38,24 @@ class Symbols:
         return to_bytes(text) if self._byte_level else text.replace(SPACE, " ").encode()
 
     def encode(self, texts: list[str]) -> Ints:
+        """The symbols of each text, and an END after it. An added word is a BREAK, since it never merges."""
+        if self._terms is None:
+            return self._encode(texts)
+        parts, last = [], []
+        for text in texts:
+            found = self._terms.encode(text)
+            between = [
+                text[start:end]
+                for token, (start, end) in zip(found.ids, found.offsets, strict=True)
+                if not token
+            ]
+            parts += between or [""]
+            last.append(len(parts) - 1)
+        symbols = self._encode(parts)
+        symbols[np.delete(np.flatnonzero(symbols == END), last)] = BREAK
+        return symbols
+
+    def _encode(self, texts: list[str]) -> Ints:
         rows, word_starts = self._encoder.encode_words(texts)
         ids = flat(rows)
         symbols = self._symbol[ids]
@@ -49,10 +65,11 @@ class Symbols:
         leads = raw & 0xC0 != 0x80
         characters = np.frombuffer(raw.tobytes().decode().encode("utf-32-le"), "<i4")
         symbols[fallback[leads]] = self.size + characters
-        rest = END - 1
+        rest = FIXED - 1
         symbols[fallback[~leads]] = rest
 
         ends = np.cumsum([len(row) for row in rows], dtype=np.int64)
+        word_starts = word_starts[~np.isin(word_starts, ends)]
         marks = np.repeat([END, BREAK], [len(ends), len(word_starts)])
         symbols = np.insert(symbols, np.concatenate([ends, word_starts]), marks)
         return symbols[symbols != rest]
@@ -81,11 +98,12 @@ class WordPieceSymbols(Symbols):
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.size, self._byte_level = len(vocabulary), False
         self._splitter = WordPieceSplitter(vocabulary)
+        self._terms = _term_finder(vocabulary)
 
     def spell(self, symbol: int) -> str:
         return self._splitter.spell(symbol)
 
-    def encode(self, texts: list[str]) -> Ints:
+    def _encode(self, texts: list[str]) -> Ints:
         return self._splitter.encode(texts, BREAK, END)
 
 
@@ -93,6 +111,15 @@ def open_symbols(vocabulary: Vocabulary, *, one_thread: bool = False) -> Symbols
     if vocabulary.model.algorithm == "wordpiece":
         return WordPieceSymbols(vocabulary)
     return Symbols(vocabulary, one_thread=one_thread)
+
+
+def _term_finder(vocabulary: Vocabulary) -> Tokenizer | None:
+    """A tokenizer that finds the vocabulary's added words, and gives the id 0 to the text between them."""
+    if not (terms := [AddedToken(**token.entry()) for token in vocabulary.added if not token.special]):
+        return None
+    finder = Tokenizer(models.WordLevel({"": 0}, ""))
+    finder.add_tokens(terms)
+    return finder
 
 
 def _for_counting(vocabulary: Vocabulary) -> Vocabulary:

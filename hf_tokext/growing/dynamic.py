@@ -10,9 +10,10 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from ..corpus import CorpusLike, as_corpus
+from ..arguments import checked
+from ..corpus import CorpusLike, as_corpus, read_words
+from ..corpus.terms import Words
 from ..editing.boundaries import Boundaries, widen
-from ..editing.counting import blocks
 from ..editing.editors import BpeEditor, open_editor
 from ..editing.protection import ProtectedText
 from ..editing.rules import Rules
@@ -25,6 +26,8 @@ from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
 from ..formats.encoder import flat
 from ..formats.fingerprint import fingerprint
+from ..learning.counting import blocks
+from ..learning.evidence import Evidence
 from ..progress import Progress, silent
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
@@ -85,6 +88,7 @@ class DynamicVocabulary:
         boundaries: As for `extend`. The state keeps those of its first run, which by default are the base's.
         protect: The text that keeps its ids, as for `extend`.
         segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
+        evidence, exclude: What a new piece must rest on and may not hold, as for `extend`.
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
 
     Example:
@@ -94,6 +98,7 @@ class DynamicVocabulary:
         1
     """
 
+    @checked
     def __init__(
         self,
         base: Source,
@@ -106,6 +111,8 @@ class DynamicVocabulary:
         boundaries: Boundaries | None = None,
         protect: CorpusLike = "ascii",
         segmenter: SegmenterLike | None = None,
+        evidence: bool = True,
+        exclude: Words | None = None,
         family: str | None = None,
     ) -> None:
         if not 0 <= update_at <= 1:
@@ -158,7 +165,12 @@ class DynamicVocabulary:
                 "Pass the size in all, not the number to add."
             )
         cut = None if segmenter is None else load_segmenter(segmenter)
-        rules = Rules(widening.base, protected, widening=widening)
+        rules = Rules(
+            widening.base,
+            protected,
+            widening=widening,
+            evidence=Evidence(evidence, read_words(exclude, flag="--exclude")),
+        )
         self._policy = Policy(max_size, min_count, evict, rules, cut)
         self._update_at = update_at
         self._proposal: tuple[Meter, float] | None = None
@@ -212,7 +224,8 @@ class DynamicVocabulary:
             corpus: Files, folders or texts.
             progress: Called with the stage, the work done and the total.
         """
-        for batch in blocks(as_corpus(corpus).read(progress, "Watching")):
+        repeats = not self._policy.rules.evidence.independent
+        for batch in blocks(as_corpus(corpus).read(progress, "Watching", repeats=repeats)):
             self.encode(batch)
 
     def saving(self, *, progress: Progress = silent) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..corpus import CorpusLike, as_corpus
+from ..corpus.terms import Words
 from ..editing.boundaries import Boundaries
 from ..editing.protection import ProtectedText
 from ..folders.locate import Source
@@ -44,6 +45,8 @@ def grow(
     boundaries: Boundaries | None = None,
     protect: CorpusLike = "ascii",
     segmenter: SegmenterLike | None = None,
+    evidence: bool = True,
+    exclude: Words | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
@@ -57,7 +60,7 @@ def grow(
         output: The folder to write.
         state: The file that carries the history between runs. A failure leaves it as it was.
         max_size, update_at, min_count, evict: As for `DynamicVocabulary`.
-        boundaries, protect, segmenter, family: Likewise.
+        boundaries, protect, segmenter, evidence, exclude, family: Likewise.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
         overwrite: Whether a tokenizer that is in `output` may be replaced.
         progress: Called with the stage, the work done and the total.
@@ -67,7 +70,7 @@ def grow(
     """
     corpus = as_corpus(corpus)
     protect = ProtectedText.parse(protect)
-    inputs = [corpus, *protect.corpora]
+    inputs = [corpus, exclude, *protect.corpora]
     saved = state_output(state, *inputs)
     with TokenizerOutput(
         output, "grow", overwrite=overwrite, sources=[base], inputs=inputs, state=saved
@@ -82,6 +85,8 @@ def grow(
             boundaries=boundaries,
             protect=protect,
             segmenter=segmenter,
+            evidence=evidence,
+            exclude=exclude,
             family=family,
         )
         vocabulary.watch(corpus, progress=progress)

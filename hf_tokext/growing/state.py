@@ -92,8 +92,8 @@ def state_bytes(state: State) -> tuple[bytes, str]:
 
 
 def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
-    """The state and its checksum, unless there is no such file."""
-    if not path.exists():
+    """The state and its checksum, unless the file is missing or empty."""
+    if not path.exists() or not path.stat().st_size:
         return None, None
     try:
         document = json.loads(read_bytes(path))
@@ -129,4 +129,4 @@ def _parse(body: dict[str, Any]) -> State:
 
 def state_output(state: str | os.PathLike[str], *inputs: object) -> FileOutput:
     # A file of any other kind is refused when it is read, with a more useful message.
-    return FileOutput(state, "grow", lambda head: True, inputs=inputs)
+    return FileOutput(state, "grow", lambda head: True, inputs=inputs, private=True)

@@ -6,12 +6,12 @@ from math import ceil
 
 import numpy as np
 
-from ..editing.counting import count
+from ..editing.additions import learn_pieces
 from ..editing.editors import open_editor
-from ..editing.extend import learn_pieces
 from ..editing.prune import count_uses, least_needed, without
 from ..editing.rules import Rules
 from ..editing.symbols import Symbols
+from ..learning.counting import count
 from ..progress import Progress
 from ..runtime.segmenters.segmenter import Segmenter
 from ..vocabulary import Vocabulary
@@ -45,7 +45,7 @@ def updated(
         return old
     model, symbols = open_editor(old, "grow"), Symbols(old)
     counts = count(symbols, texts, policy.segmenter)
-    learn_pieces(model, policy.rules, symbols, counts, quota, progress, evidence=policy.min_count)
+    learn_pieces(model, policy.rules, symbols, counts, quota, progress, min_score=policy.min_count)
     if not model.new:
         return old
     new = model.vocabulary()

@@ -5,9 +5,9 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from ..editing.counting import blocks
 from ..formats.bytelevel import is_text, to_bytes
 from ..formats.encoder import Encoder, flat
+from ..learning.counting import blocks
 from ..vocabulary import PieceType, Vocabulary
 
 

@@ -2,17 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, islice
 
 import regex
 
 from ..errors import TokextError
+from ..folders.chat_templates import checked_template
 from ..folders.families import families
+from ..learning.evidence import Evidence
 from ..runtime.tokenizer.engines import placeholders
 from ..runtime.tokenizer.settings import ROLES, plain_templates
 from ..vocabulary import SPACE, Conventions
-from .settings import SENTENCEPIECE, TrainingSettings
+from .settings import SENTENCEPIECE, TrainingSettings, too_large
 
 #: The most characters in a term of --words. A longer line suggests that a corpus was passed by mistake.
 MAX_WORD = 100
@@ -31,6 +34,8 @@ class Fixed:
     words: tuple[str, ...]
     conventions: Conventions
     max_blank: int = 0
+    #: How many ids may be left spare, if the corpus has evidence for too few pieces.
+    most_spare: int = 0
 
     @property
     def placeholders(self) -> list[str]:
@@ -49,11 +54,17 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
     if family and named:
         raise TokextError(f"--preset {settings.family} fixes the roles. Pass --special-token without ROLE=.")
     roles |= named
-    reserved = [f"<|reserved_{index}|>" for index in range(settings.reserve)]
+    reserved = islice(reserved_names(), settings.reserve)
     controls = tuple(dict.fromkeys([*roles.values(), *family.get("controls", ()), *others, *reserved]))
-    fixed = Fixed(
-        controls, (), _conventions(settings, roles), family.get("behaviour", {}).get("max_blank", 0)
-    )
+    config = {}
+    if settings.chat_template:
+        template = checked_template(settings.chat_template, controls, roles)
+        config["chat_template"] = template.text
+        # Generation must stop where the template ends an answer.
+        if template.end_of_answer and "eos_token" not in named:
+            roles["eos_token"] = template.end_of_answer
+    conventions = replace(_conventions(settings, roles), config=config)
+    fixed = Fixed(controls, (), conventions, family.get("behaviour", {}).get("max_blank", 0))
     if taken := set(controls) & set(fixed.placeholders):
         raise TokextError(f"--special-token {min(taken)}: with this --preset that stands for whitespace.")
     _check_words(words, fixed)
@@ -63,16 +74,26 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
     return replace(fixed, words=(*words, *spaced))
 
 
-def with_kept(fixed: Fixed, settings: TrainingSettings, texts: Iterable[str]) -> Fixed:
-    """Adds what the `keep` patterns find more than once, the most frequent first."""
-    if not settings.keep:
-        return fixed
-    find = regex.compile("|".join(settings.keep)).findall
-    counts = Counter(match for text in texts for match in find(text))
+def with_kept(fixed: Fixed, settings: TrainingSettings, matches: Counter[str], evidence: Evidence) -> Fixed:
+    """Adds the matches of the `keep` patterns that occur more than once, the most frequent first."""
     given = set(fixed.words)
-    kept = [text for text, count in counts.most_common() if count > 1 and 1 < len(text) <= MAX_WORD]
-    kept = [text for text in kept if text not in given and not _fault(text, fixed)]
+    kept = [text for text, uses in matches.most_common() if uses >= max(evidence.contexts(text), 2)]
+    kept = [text for text in kept if len(text) > 1 and not (text in given or _fault(text, fixed))]
+    kept = [text for text in kept if not evidence.bars(text)]
     return replace(fixed, words=(*fixed.words, *kept[: int(settings.vocab_size * _KEPT_SHARE)]))
+
+
+def with_spare_ids(fixed: Fixed, settings: TrainingSettings, size: int) -> Fixed:
+    """Adds the spare control tokens that bring a vocabulary of `size` up to the size that was asked for."""
+    if (missing := settings.vocab_size - size) > fixed.most_spare:
+        raise too_large(settings, size)
+    taken = {*fixed.controls, *fixed.words}
+    spare = islice((name for name in reserved_names() if name not in taken), missing)
+    return replace(fixed, controls=(*fixed.controls, *spare))
+
+
+def reserved_names() -> Iterator[str]:
+    return (f"<|reserved_{index}|>" for index in count())
 
 
 def _special_tokens(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:

@@ -1,17 +1,17 @@
-"""Cuts documents into what a trainer may see: short passages, without the fixed tokens."""
+"""Cuts documents into what a trainer may see: words or short passages, without the fixed tokens."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
-import numpy as np
 import regex
 from tokenizers import Tokenizer, models
 
-from ..progress import Progress
 from ..runtime.segmenters.segmenter import Segmenter, spaces_first
 from ..runtime.tokenizer.engines import write_placeholders
 from .fixed_tokens import Fixed
+from .settings import TrainingSettings
 
 #: The split patterns for text that no rule of a preset matches: a word with the space or punctuation mark
 #: before it, a number, punctuation, and whitespace.
@@ -23,15 +23,15 @@ _WORDS = (
     r"\s+",
 )
 _ENDING = re.compile(r"(?<=\S)(?=\s)|(?<=[。，！？；、])(?=\w)")
+#: No trainer's own pattern joins two of these, so equal ones are counted once before it is applied.
+_CHUNK = re.compile(r"\s*\S+[\r\n]*|\s+")
+#: Unigram's trainer slows down with the length of a run of text that has no spaces.
+_UNIGRAM_PASSAGE = 256
 
 
 def word_pattern(rules: Sequence[str]) -> str:
     """Matches all of any text, and means the same to the regex module and to tokenizers."""
     return "|".join([*rules, *_WORDS])
-
-
-def word_finder(rules: Sequence[str]) -> Callable[[str], list[str]]:
-    return regex.compile(word_pattern(rules)).findall
 
 
 def passages(documents: Iterable[str], length: int) -> Iterator[str]:
@@ -46,47 +46,50 @@ def passages(documents: Iterable[str], length: int) -> Iterator[str]:
         yield document[start:]
 
 
-def without_fixed(texts: list[str], fixed: Fixed) -> list[str]:
-    """The text between the fixed tokens, which are also split off before the model when encoding."""
-    if fixed.max_blank:
-        texts = [write_placeholders(text, fixed.max_blank) for text in texts]
-    tokens = sorted([*fixed.controls, *fixed.placeholders], key=len, reverse=True)
-    split = re.compile("|".join(map(re.escape, tokens))).split
-    # Looking for one character is many times faster than running the pattern.
-    for start in {token[0] for token in tokens}:
-        texts = [part for text in texts for part in (split(text) if start in text else (text,)) if part]
-    return list(_between(texts, fixed.words)) if fixed.words else texts
+class Cutter:
+    """Turns a batch of passages into the words that are counted.
 
+    The matches of the preset's `keep` patterns are taken out, and counted in `matches`.
+    """
 
-def _between(texts: list[str], words: Sequence[str]) -> Iterator[str]:
-    # A pattern would slow down with every word. This finds any number of them in one pass.
-    finder = Tokenizer(models.WordLevel({"": 0}, ""))
-    finder.add_tokens(list(words))
-    for first in range(0, len(texts), 1000):
-        batch = texts[first : first + 1000]
-        for text, found in zip(batch, finder.encode_batch(batch), strict=True):
-            yield from (
-                text[start:end]
-                for token, (start, end) in zip(found.ids, found.offsets, strict=True)
-                if not token
-            )
+    def __init__(self, settings: TrainingSettings, fixed: Fixed, segmenter: Segmenter | None) -> None:
+        self.matches: Counter[str] = Counter()
+        self._fixed, self._segmenter = fixed, segmenter
+        self._keep = regex.compile(f"({'|'.join(settings.keep)})") if settings.keep else None
+        self._tokens = sorted([*fixed.controls, *fixed.placeholders], key=len, reverse=True)
+        # A pattern would slow down with every term. This finds any number of them in one pass.
+        self._terms = Tokenizer(models.WordLevel({"": 0}, ""))
+        self._terms.add_tokens(list(fixed.words))
+        #: Divides the text between the fixed tokens, or one word of the segmenter.
+        self.words: Callable[[str], Iterable[str]] = _CHUNK.findall
+        if settings.rules:
+            self.words = regex.compile(word_pattern(settings.rules)).findall
+        elif segmenter or settings.algorithm == "unigram":
+            self.words = lambda text: passages([text], _UNIGRAM_PASSAGE)
 
+    def __call__(self, texts: list[str]) -> Iterable[str]:
+        texts = self._between_fixed(texts)
+        if self._keep:
+            rows = [self._keep.split(text) for text in texts]
+            self.matches.update(match for row in rows for match in row[1::2])
+            texts = [part for row in rows for part in row[::2] if part]
+        if self._segmenter:
+            texts = [word for row in self._segmenter.cut(texts) for word in spaces_first(row)]
+        return chain.from_iterable(map(self.words, texts))
 
-def within_words(texts: list[str], segmenter: Segmenter, progress: Progress) -> list[str]:
-    """Each word as a text of its own. Equal words are one object, which saves most of the memory."""
-    distinct: dict[str, str] = {}
-    words: list[str] = []
-    for first in range(0, len(texts), 500):
-        progress("Segmenting", first, len(texts))
-        for row in segmenter.cut(texts[first : first + 500]):
-            words += (distinct.setdefault(word, word) for word in spaces_first(row))
-    return words
-
-
-def count_characters(texts: Sequence[str]) -> Counter[str]:
-    counts = np.zeros(0x110000, np.int64)
-    for first in range(0, len(texts), 1000):
-        points = np.frombuffer("".join(texts[first : first + 1000]).encode("utf-32-le"), np.uint32)
-        part = np.bincount(points)
-        counts[: len(part)] += part
-    return Counter({chr(point): int(counts[point]) for point in np.flatnonzero(counts)})
+    def _between_fixed(self, texts: list[str]) -> list[str]:
+        """The text between the fixed tokens, which are also split off before the model when encoding."""
+        if self._fixed.max_blank:
+            texts = [write_placeholders(text, self._fixed.max_blank) for text in texts]
+        split = re.compile("|".join(map(re.escape, self._tokens))).split
+        # Looking for one character is many times faster than running the pattern.
+        for start in {token[0] for token in self._tokens}:
+            texts = [part for text in texts for part in (split(text) if start in text else (text,)) if part]
+        if not self._fixed.words:
+            return texts
+        return [
+            text[start:end]
+            for text, found in zip(texts, self._terms.encode_batch(texts), strict=True)
+            for token, (start, end) in zip(found.ids, found.offsets, strict=True)
+            if not token
+        ]

@@ -1,172 +1,226 @@
-"""BPE and Unigram through SentencePiece's trainer, set so that no text is dropped, folded or lost."""
+"""BPE and Unigram as SentencePiece models, set so that no text is dropped, folded or lost.
+
+BPE comes from our merge learner, and Unigram from SentencePiece's trainer.
+"""
 
 import io
+import random
 import re
 import string
+import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-from sentencepiece import SentencePieceTrainer
+import numpy as np
+import regex
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from ..errors import TokextError
 from ..folders.families import with_family
+from ..formats.encoder import flat
 from ..formats.sentencepiece import ModelProto, parse_sentencepiece
+from ..learning.evidence import Evidence
+from ..learning.words import count_characters, recut
 from ..vocabulary import SPACE, PieceType, Vocabulary
-from .fixed_tokens import Fixed
-from .passages import count_characters, word_finder
-from .settings import TrainingSettings
-from .size_errors import too_large, too_small
+from .fixed_tokens import Fixed, with_spare_ids
+from .merges import character_pieces, covering, filled
+from .settings import TrainingSettings, too_small
 
-LOSSLESS = {
-    "normalization_rule_name": "identity",
-    "remove_extra_whitespaces": False,
-    "allow_whitespace_only_pieces": True,
-    "byte_fallback": True,
-    "max_sentence_length": 1 << 30,
-}
+_LONGEST = 16
+# As in SentencePiece, a word is a run of Han and kana, of other letters, or of anything else.
+_HAN = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
+_SCRIPT_RUN = regex.compile(rf"(?V1) *(?:[{_HAN}]+|[\p{{L}}\p{{M}}--[{_HAN}]]+|[^ \p{{L}}]+)| +")
+# SentencePiece refuses a NUL, and tokenizers would decode a piece such as <0x41> as a byte.
+_UNUSABLE = re.compile("\0|^<0x[0-9a-fA-F]{2}>$")
 #: The trainer's own pieces: its unknown token, which we replace, and the bytes.
 _META = 1 + 256
 # The trainer drops any row that holds this character, but keeps a NUL out of every piece.
 _DROPS_ROW = "▅"
 # Where a row is one word, the trainer would cut it at whitespace. Noncharacters stand in for that.
 _HIDDEN = "\ufdd2\ufdd3\ufdd4\ufdd5"
-_HIDE, _SHOW = str.maketrans(" \t\r\n", _HIDDEN), str.maketrans(_HIDDEN, f"{SPACE}\t\r\n")
+_HIDE, _SHOW = str.maketrans(" \t\r\n", _HIDDEN), str.maketrans(_HIDDEN + SPACE, " \t\r\n ")
 # Unigram's result depends on the number of threads, so that is the same on every machine.
 _UNIGRAM_THREADS = 8
+#: Unigram is trained this much too large, since the pieces without evidence are dropped afterwards.
+_SURPLUS = 0.02
 
 
-def learn_sentencepiece(texts: list[str], settings: TrainingSettings, fixed: Fixed) -> Vocabulary:
+def learn_sentencepiece(
+    words: Counter[str], settings: TrainingSettings, fixed: Fixed, evidence: Evidence
+) -> Vocabulary:
     given = len(fixed) + 256
-    room = settings.vocab_size - given
-    words = [word.replace(" ", SPACE) for word in fixed.words]
-    forced = [character for character in _forced(texts, settings) if character not in words]
-    if room < len(forced) and _automatic_coverage(settings):
-        characters = len({*count_characters(texts), " "} | set(settings.alphabet))
-        raise too_small(settings, given + characters, characters, given, minimum=given + len(forced))
-    try:
-        proto = _run_trainer(texts, settings, max(room, 1))
-    except RuntimeError as error:
-        if not (found := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))):
-            raise TokextError(f"SentencePiece could not learn from this corpus: {error}") from None
-        # The size is too small for the required characters. Train again on characters alone to learn which
-        # they are, since the forced ones may be among them.
-        proto = _run_trainer(texts, replace(settings, max_piece_length=1), int(found[1]) - _META)
-    learned = {piece.piece: piece.score for piece in proto.pieces[_META:]}
-    if settings.rules:
-        learned = {text.translate(_SHOW): score for text, score in learned.items()}
-    lowest = min(learned.values(), default=0.0)
-    for character in forced:
-        if character not in learned:
-            learned[character] = lowest = lowest - 1
-    _drop_surplus(learned, room, forced, drop_characters=_automatic_coverage(settings))
+    room, characters = settings.vocab_size - given, count_characters(words)
+    # Without a piece for the space, it would be encoded as the bytes of "▁", and decode as "▁".
+    forced = [" ", *settings.alphabet.replace(SPACE, " ")]
+    if settings.algorithm == "bpe":
+        # An ASCII piece saves nothing over its byte, but byte tokens never merge.
+        forced += [c for c in string.printable if c in characters and not evidence.bars(c)]
+        forced += covering(characters, settings, evidence) if settings.character_coverage else []
+    forced = [c for c in dict.fromkeys(forced) if c not in fixed.words and c != "\0"]
+    if settings.algorithm == "bpe" and room < len(forced) and not settings.character_coverage:
+        every = len({*characters, *forced})
+        raise too_small(settings, given + every, every, given, minimum=given + len(forced))
+    learned = (_bpe if settings.algorithm == "bpe" else _unigram)(words, settings, evidence, forced, room)
     if len(learned) > room:
         raise too_small(settings, given + len(learned), len(learned), given)
-    if len(learned) < room:
-        raise too_large(settings, given + len(learned))
-
-    _fill(proto, settings, fixed, words, learned)
-    vocabulary = replace(parse_sentencepiece(proto.SerializeToString()), conventions=fixed.conventions)
+    model = _model_file(settings, with_spare_ids(fixed, settings, given + len(learned)), learned)
+    vocabulary = replace(parse_sentencepiece(model), conventions=fixed.conventions)
     return with_family(vocabulary, settings.family) if settings.family else vocabulary
 
 
-def _automatic_coverage(settings: TrainingSettings) -> bool:
-    """Whether the trainer ranks rare characters against longer pieces, by the tokens that each saves."""
-    return settings.algorithm == "bpe" and settings.character_coverage is None
+def _bpe(
+    words: Counter[str], settings: TrainingSettings, evidence: Evidence, forced: list[str], room: int
+) -> dict[str, float]:
+    """The pieces and their scores. A smaller vocabulary is the start of a larger one."""
+
+    def allowed(piece: str) -> bool:
+        spaces_fit = bool(settings.rules) or " " not in piece[1:] or not piece.strip(" ")
+        return spaces_fit and not _UNUSABLE.search(piece)
+
+    if not settings.rules:
+        words = recut(words, _SCRIPT_RUN.findall)
+    settings = replace(settings, max_piece_length=settings.max_piece_length or _LONGEST)
+    learned = character_pieces(words, settings, evidence, forced, allowed)
+    return {text: float(-rank) for rank, text in enumerate(filled(forced, learned, room))}
 
 
-def _forced(texts: list[str], settings: TrainingSettings) -> list[str]:
-    # Without the piece ▁, a space would be encoded as the bytes of "▁", and decode as "▁".
-    characters = " " + settings.alphabet
-    if _automatic_coverage(settings):
-        # An ASCII piece saves nothing over its byte and would be dropped, but byte tokens never merge.
-        characters += "".join(c for c in string.printable if any(c in text for text in texts))
-    return list(dict.fromkeys(characters.replace(" ", SPACE)))
-
-
-def _run_trainer(texts: list[str], settings: TrainingSettings, room: int) -> Any:
-    options: dict[str, Any] = {}
-    if _automatic_coverage(settings):
-        options["auto_character_coverage"] = True
-    else:
-        options["character_coverage"] = settings.character_coverage or _worthwhile_coverage(texts)
-    rows: Iterable[str] = (text.replace(_DROPS_ROW, "\0") for text in texts)
+def _unigram(
+    words: Counter[str], settings: TrainingSettings, evidence: Evidence, forced: list[str], room: int
+) -> dict[str, float]:
+    """The pieces and their scores. It trains again at a larger size while too few have evidence."""
+    coverage = settings.character_coverage or _worthwhile_coverage(words)
+    rows = [word.replace(_DROPS_ROW, "\0") for word in words.elements()]
     if settings.rules:
-        find = word_finder(settings.rules)
-        options.update(split_by_unicode_script=False, split_by_number=False)
-        words = (word for row in rows for word in find(row))
-        if settings.algorithm == "bpe":
-            rows = (f"{_hidden(word)}\t{count}" for word, count in Counter(words).items())
-            options["input_format"] = "tsv"
-        else:
-            # Unigram picks its candidates by their number of rows, so a table of counts would mislead it.
-            rows = map(_hidden, words)
+        rows = [row.translate(_HIDE) for row in rows]
+    # The trainer looks for repeats across rows too, so equal rows must not be neighbours.
+    random.Random(0).shuffle(rows)
+    size = max(room, 1) + int(room * _SURPLUS) * evidence.independent
+    while True:
+        model = _train_unigram(rows, settings, coverage, size)
+        pieces = ModelProto.FromString(model).pieces[_META:]
+        uses = _uses(model, rows)[_META:].tolist() if evidence.independent else None
+        learned = {}
+        for index, piece in enumerate(pieces):
+            text = piece.piece.translate(_SHOW)
+            supported = not uses or len(text) == 1 or uses[index] >= evidence.contexts(text)
+            if supported and not evidence.bars(text):
+                learned[text] = piece.score
+        lowest = min(learned.values(), default=0.0)
+        for character in forced:
+            if character not in learned:
+                learned[character] = lowest = lowest - 1
+        if len(learned) >= room or len(pieces) < size:
+            break
+        size += max(3 * (room - len(learned)), size // 20)
+    spare = sorted((text for text in learned if len(text) > 1), key=learned.__getitem__)
+    for text in spare[: len(learned) - room if len(learned) > room else 0]:
+        del learned[text]
+    return learned
+
+
+def _train_unigram(rows: list[str], settings: TrainingSettings, coverage: float, size: int) -> bytes:
+    """A model file with `size` pieces or fewer, or with only the covered characters if those are more."""
     model = io.BytesIO()
-    SentencePieceTrainer.train(
-        sentence_iterator=iter(rows),
-        model_writer=model,
-        model_type=settings.algorithm,
-        vocab_size=room + _META,
-        hard_vocab_limit=False,
-        max_sentencepiece_length=settings.max_piece_length or 16,
-        split_digits=settings.split_digits,
+    options = {
+        "model_type": "unigram",
+        "vocab_size": size + _META,
+        "hard_vocab_limit": False,
+        "character_coverage": coverage,
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+        "max_sentence_length": 1 << 30,
         # A row is not always the start of a document, so the caller has added any leading space.
-        add_dummy_prefix=False,
-        bos_id=-1,
-        eos_id=-1,
-        num_threads=_UNIGRAM_THREADS if settings.algorithm == "unigram" else 1,
-        minloglevel=2,
-        **LOSSLESS,
-        **options,
-    )
-    return ModelProto.FromString(model.getvalue())
+        "add_dummy_prefix": False,
+        "bos_id": -1,
+        "eos_id": -1,
+        "num_threads": _UNIGRAM_THREADS,
+        "minloglevel": 2,
+        **_piece_options(settings),
+    }
+    try:
+        _interruptible(
+            lambda: SentencePieceTrainer.train(sentence_iterator=iter(rows), model_writer=model, **options)
+        )
+    except RuntimeError as error:
+        if not (found := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))):
+            raise TokextError(f"SentencePiece could not learn from this corpus: {error}") from None
+        return _train_unigram(rows, replace(settings, max_piece_length=1), coverage, int(found[1]) - _META)
+    return model.getvalue()
 
 
-def _hidden(word: str) -> str:
-    return word.replace(" ", _HIDDEN[0]) if word.isprintable() else word.translate(_HIDE)
+def _piece_options(settings: TrainingSettings) -> dict[str, Any]:
+    """What a piece may be, in the terms of SentencePiece's trainer and of its model file."""
+    return {
+        "byte_fallback": True,
+        "allow_whitespace_only_pieces": True,
+        "max_sentencepiece_length": settings.max_piece_length or _LONGEST,
+        "split_digits": settings.split_digits,
+        "split_by_unicode_script": not settings.rules,
+        "split_by_number": not settings.rules,
+    }
 
 
-def _worthwhile_coverage(texts: list[str]) -> float:
+def _interruptible(work: Callable[[], None]) -> None:
+    """The native trainer ignores Ctrl-C, so it runs in a thread while the main thread waits."""
+    result: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            result.set_result(None)
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    result.result()
+
+
+def _uses(model: bytes, rows: list[str]) -> np.ndarray:
+    """How often the model uses each of its pieces to encode the rows."""
+    processor, remaining = SentencePieceProcessor(model_proto=model), iter(rows)
+    uses = np.zeros(len(processor), np.int64)
+    while batch := list(islice(remaining, 10_000)):
+        uses += np.bincount(flat(processor.encode(batch)), minlength=len(uses))
+    return uses
+
+
+def _worthwhile_coverage(words: Counter[str]) -> float:
     """The character coverage that keeps each character with a frequency of at least one in a million.
 
     A rarer one saves fewer tokens than the piece that it displaces.
     """
-    counts = count_characters(texts).values()
+    counts = count_characters(words).values()
     total = sum(counts)
     return max(sum(count for count in counts if count * 1_000_000 >= total) / total, 0.98)
 
 
-def _drop_surplus(learned: dict[str, float], room: int, forced: list[str], *, drop_characters: bool) -> None:
-    """Makes way for forced characters. The last merge goes first, since no other piece is built on it."""
-    if len(learned) > room:
-        spare = [text for text in learned if text not in forced and (drop_characters or len(text) > 1)]
-        spare.sort(key=lambda text: (len(text) == 1, learned[text]))
-        for text in spare[: len(learned) - room]:
-            del learned[text]
-
-
-def _fill(
-    proto: Any, settings: TrainingSettings, fixed: Fixed, words: list[str], learned: dict[str, float]
-) -> None:
-    """Replaces the pieces of `proto`, with the control tokens first and the user's words last.
+def _model_file(settings: TrainingSettings, fixed: Fixed, learned: dict[str, float]) -> bytes:
+    """The control tokens come first, and the user's words last.
 
     So the control ids do not depend on the size, and tokenizer.json can hold the words as added tokens.
     """
-    roles, spec = fixed.conventions.roles, proto.trainer_spec
-    del proto.pieces[:]
+    roles = fixed.conventions.roles
+    spec = {"model_type": settings.algorithm.upper(), "vocab_size": settings.vocab_size}
+    for role in ("unk", "bos", "eos", "pad"):
+        text = roles[f"{role}_token"]
+        spec |= {f"{role}_piece": text, f"{role}_id": fixed.controls.index(text)}
+    normalizer = {
+        "name": "identity",
+        "add_dummy_prefix": settings.leading_space,
+        "remove_extra_whitespaces": False,
+    }
+    proto = ModelProto(trainer_spec=spec | _piece_options(settings), normalizer_spec=normalizer)
     add = proto.pieces.add
     for text in fixed.controls:
         add(piece=text, type=int(PieceType.UNKNOWN if text == roles["unk_token"] else PieceType.CONTROL))
     for byte in range(256):
         add(piece=f"<0x{byte:02X}>", type=int(PieceType.BYTE))
     for text, score in learned.items():
-        add(piece=text, score=score)
-    for text in (*fixed.placeholders, *words):
-        add(piece=text, type=int(PieceType.USER_DEFINED))
-    for role in ("unk", "bos", "eos", "pad"):
-        setattr(spec, f"{role}_piece", roles[f"{role}_token"])
-        setattr(spec, f"{role}_id", fixed.controls.index(roles[f"{role}_token"]))
-    spec.ClearField("input_format")
-    spec.vocab_size = settings.vocab_size
-    proto.normalizer_spec.add_dummy_prefix = settings.leading_space
+        add(piece=text.replace(" ", SPACE), score=score)
+    for text in (*fixed.placeholders, *fixed.words):
+        add(piece=text.replace(" ", SPACE), type=int(PieceType.USER_DEFINED))
+    return proto.SerializeToString()

@@ -32,6 +32,8 @@ class TrainingSettings:
     reserve: int = 0
     add_bos: bool = False
     add_eos: bool = False
+    #: A shipped template's name, or a file.
+    chat_template: str | None = None
     alphabet: str = ""
     #: None lets characters compete with longer pieces, or keeps all where there is no byte fallback.
     character_coverage: float | None = None
@@ -43,17 +45,21 @@ class TrainingSettings:
     rules: tuple[str, ...] = ()
     #: Patterns whose matches each become one token, if the corpus holds them more than once.
     keep: tuple[str, ...] = ()
+    #: Whether a piece needs independent evidence; see `learning/evidence.py`.
+    evidence: bool = True
     sample_mb: float | None = None
     seed: int = 0
 
 
 _TYPES: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("algorithm", "family", "documents", "alphabet"), (str, "a string")),
+    **dict.fromkeys(("algorithm", "family", "documents", "alphabet", "chat_template"), (str, "a string")),
     **dict.fromkeys(
         ("vocab_size", "reserve", "max_piece_length", "min_frequency", "seed"), (int, "a whole number")
     ),
     **dict.fromkeys(("character_coverage", "sample_mb"), (int | float, "a number")),
-    **dict.fromkeys(("add_bos", "add_eos", "split_digits", "leading_space"), (bool, "true or false")),
+    **dict.fromkeys(
+        ("add_bos", "add_eos", "split_digits", "leading_space", "evidence"), (bool, "true or false")
+    ),
     **dict.fromkeys(("special_tokens", "rules", "keep"), (list | tuple, "a list of strings")),
 }
 #: Settings that only some algorithms have. For the others, a preset's value is ignored and a flag is refused.
@@ -99,7 +105,9 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
 def changed(settings: TrainingSettings) -> dict[str, Any]:
     """The algorithm and the fields that are not at their defaults, for provenance."""
     defaults = vars(TrainingSettings()) | {"algorithm": None}
-    return {name: value for name, value in vars(settings).items() if value != defaults[name]}
+    values = {name: value for name, value in vars(settings).items() if value != defaults[name]}
+    # The record is published, so it holds no local path.
+    return values | ({"chat_template": Path(settings.chat_template).name} if settings.chat_template else {})
 
 
 def _read(kind: str, name: Preset) -> dict[str, Any]:
@@ -162,7 +170,43 @@ def _check_values(settings: TrainingSettings) -> None:
         )
     if settings.family and settings.algorithm not in SENTENCEPIECE:
         raise TokextError(f"--preset {settings.family} needs SentencePiece. Pass --algorithm bpe or unigram.")
-    if settings.family and (settings.add_bos or settings.add_eos):
+    if settings.family and (settings.add_bos or settings.add_eos or settings.chat_template):
         raise TokextError(
-            f"--preset {settings.family} has its own template. Leave out --add-bos and --add-eos."
+            f"--preset {settings.family} has its own template. "
+            "Leave out --add-bos, --add-eos and --chat-template."
         )
+
+
+class TooLarge(TokextError):
+    """The corpus cannot fill the size that was asked for. `most` is the largest size that it can."""
+
+    most: int
+
+
+def too_small(
+    settings: TrainingSettings, enough: int, characters: int, given: int, minimum: int = 0
+) -> TokextError:
+    """`given` counts the fixed tokens. `minimum` is the smallest size that works through byte fallback."""
+    floor = 0.98 if settings.algorithm in SENTENCEPIECE else 0.5
+    other = ""
+    if minimum:
+        other = f" (from {minimum} it works, but spells more characters in bytes)" if minimum < enough else ""
+    elif settings.algorithm != "byte-bpe" and (settings.character_coverage or 1) > floor:
+        other = ", or a lower --character-coverage"
+    unit = "bytes" if settings.algorithm == "byte-bpe" else "characters"
+    return TokextError(
+        f"--vocab-size {settings.vocab_size} is too small for {characters} {unit} and {given} other tokens. "
+        f"Pass --vocab-size {enough} or more{other}."
+    )
+
+
+def too_large(settings: TrainingSettings, most: int) -> TooLarge:
+    other = "a lower --min-frequency" if settings.min_frequency > 1 else "more text"
+    if settings.evidence:
+        other += ". --no-evidence also learns pieces that rest on one passage, which may quote private text"
+    error = TooLarge(
+        f"--vocab-size {settings.vocab_size} is more than this corpus can fill. "
+        f"Pass --vocab-size {most} or less, or {other}."
+    )
+    error.most = most
+    return error

@@ -1,11 +1,9 @@
 """From a corpus to a checked tokenizer folder."""
 
 import os
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 from typing import Literal
 
 from ..corpus import Corpus, CorpusLike, as_corpus, read_words
@@ -13,27 +11,23 @@ from ..corpus.terms import Words
 from ..errors import TokextError
 from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
+from ..learning.evidence import Evidence
+from ..learning.words import Limits, WordCounter
 from ..progress import Progress, silent
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
-from .fixed_tokens import fixed_tokens, with_kept
-from .memory_limits import Limits, sample
-from .passages import passages, within_words, without_fixed, word_finder
+from .fixed_tokens import fixed_tokens, reserved_names, with_kept
+from .passages import Cutter, passages
 from .pipeline_models import learn_pipeline
 from .sentencepiece_models import learn_sentencepiece
 from .settings import SENTENCEPIECE, Algorithm, Preset, TrainingSettings, changed, resolve
 from .word_model import learn_words
 
-#: How much text keeps each trainer under 3 GB; scripts/benchmarks/train.py measures it.
-_LIMITS = {
-    "bpe": Limits(100e6, 24e6),
-    "unigram": Limits(30e6),
-    "byte-bpe": Limits(100e6, 5e6),
-    "wordpiece": Limits(100e6, 12e6),
-    "char": Limits(100e6),
-    "word": Limits(100e6),
-}
+#: These keep training under 3 GB of memory and within minutes; scripts/benchmarks/train.py measures it.
+_LIMITS, _UNIGRAM_LIMITS, _SEGMENTER_LIMITS = Limits(1.5e9, 50e6), Limits(30e6), Limits(100e6, 50e6)
+#: A sample is drawn in passages of at most this many characters.
+_PASSAGE = 4096
 _LOSSY_NOTES = {
     "wordpiece": "wordpiece does not keep whitespace, and a word with an unseen character becomes unknown.",
     "char": "char turns every character that it has not seen into the unknown token.",
@@ -64,12 +58,15 @@ def train(
     reserve: int | None = None,
     add_bos: bool | None = None,
     add_eos: bool | None = None,
+    chat_template: str | os.PathLike[str] | None = None,
     alphabet: str | None = None,
     character_coverage: float | None = None,
     max_piece_length: int | None = None,
     min_frequency: int | None = None,
     split_digits: bool | None = None,
     leading_space: bool | None = None,
+    evidence: bool | None = None,
+    exclude: Words | None = None,
     sample_mb: float | None = None,
     seed: int | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
@@ -88,11 +85,15 @@ def train(
         special_tokens: More control tokens, each as TOKEN or ROLE=TOKEN.
         reserve: How many ids to keep spare, as <|reserved_0|> and so on.
         add_bos, add_eos: Put that token before, or after, every encoded text.
+        chat_template: A Jinja file, or the name of a shipped template such as "chatml". Each <|marker|> that
+            it writes must be among `special_tokens`.
         alphabet: Characters that get a token, however rare.
         character_coverage: The share of the text whose characters get a token.
         max_piece_length, min_frequency: The most characters in a piece, and the fewest occurrences.
         split_digits: Make every digit a token.
         leading_space: Encode a text as if a space came before it, as LLaMA does.
+        evidence: False lets repeats, e-mail addresses, keys and long numbers give pieces.
+        exclude: Strings that no piece may hold, or a file of them.
         sample_mb, seed: The most text to learn from, and the seed of that sample.
         auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
         overwrite: Replace a tokenizer that `output` already holds.
@@ -102,25 +103,40 @@ def train(
         >>> hf_tokext.train("en.txt", "out", vocab_size=500).size
         500
     """
+    chat_template = None if chat_template is None else os.fspath(chat_template)
     flags = {name: value for name, value in locals().items() if name in TrainingSettings.__annotations__}
     settings = resolve(language, domain, preset, flags)
     texts = as_corpus(corpus, documents=settings.documents)
-    inputs = [texts, words, preset, language, domain]
+    inputs = [texts, words, exclude, chat_template, preset, language, domain]
     with TokenizerOutput(output, "train", overwrite=overwrite, inputs=inputs) as target:
         loaded_segmenter = _open_segmenter(segmenter, settings.algorithm, auto_class)
         terms = read_words(words)
-        vocabulary, share = learn(texts, settings, terms, progress, loaded_segmenter)
+        excluded = read_words(exclude, flag="--exclude")
+        rules = Evidence(settings.evidence, excluded)
+        rules.check_terms(terms)
+        # A row for a piece without evidence would hardly be trained, so a spare id loses the model nothing.
+        most_spare = settings.vocab_size // 2 if settings.evidence else 0
+        vocabulary, share = learn(
+            texts, settings, rules, terms, progress, loaded_segmenter, most_spare=most_spare
+        )
         progress("Writing and checking", 0, None)
         folder = target.write(
             vocabulary,
             settings=changed(settings)
+            | rules.settings()
             | ({"words": len(terms)} if terms else {})
             | ({"segmenter": loaded_segmenter.method} if loaded_segmenter else {}),
             corpus=texts.summary() | ({"sampled": round(share, 6)} if share < 1 else {}),
             auto_class=auto_class,
         )
-    if loss := _LOSSY_NOTES.get(settings.algorithm):
-        folder = replace(folder, notes=(*folder.notes, loss))
+    notes = [*folder.notes, *terms.notes, *excluded.notes, _LOSSY_NOTES.get(settings.algorithm)]
+    spare = len(vocabulary.ids.keys() & islice(reserved_names(), len(vocabulary))) - settings.reserve
+    if spare > 0:
+        notes.append(
+            f"The corpus has evidence for only {len(vocabulary) - spare:,} tokens, so {spare:,} ids are "
+            f"spare. Pass --vocab-size {len(vocabulary) - spare} to leave them out, or more text."
+        )
+    folder = replace(folder, notes=tuple(filter(None, notes)))
     return Trained(**vars(folder), algorithm=settings.algorithm, sampled=share, seed=settings.seed)
 
 
@@ -145,54 +161,67 @@ def _open_segmenter(
 def learn(
     corpus: Corpus,
     settings: TrainingSettings,
-    words: Sequence[str] = (),
+    evidence: Evidence,
+    terms: Sequence[str] = (),
     progress: Progress = silent,
     segmenter: Segmenter | None = None,
+    *,
+    most_spare: int = 0,
 ) -> tuple[Vocabulary, float]:
-    """The vocabulary, and the share of the corpus that it was learned from."""
+    """The vocabulary, and the share of the corpus that it was learned from.
+
+    Up to `most_spare` ids that the corpus cannot fill become spare control tokens. More raise TooLarge.
+    """
     if settings.algorithm == "word" and not segmenter:
         raise TokextError("word needs a segmenter, which only train takes. Choose another --algorithm.")
-    fixed = fixed_tokens(settings, words)
-    documents = corpus.read(progress)
+    fixed = replace(fixed_tokens(settings, terms), most_spare=most_spare)
+    documents: Iterable[str] = corpus.read(progress, repeats=not evidence.independent)
     if settings.leading_space:
         documents = (f" {document}" for document in documents)
-    limits = Limits(settings.sample_mb * 1e6) if settings.sample_mb else _LIMITS[settings.algorithm]
-    by_pattern = settings.rules or settings.algorithm == "byte-bpe"
-    find = word_finder(settings.rules) if by_pattern else partial(str.split, sep=" ")
-    # The other trainers slow down with the length of a run of text that has no spaces.
-    length = 4096 if settings.algorithm == "bpe" or segmenter else 256
-    texts, share = sample(passages(documents, length), limits, find, settings.seed)
+    if settings.algorithm in SENTENCEPIECE:
+        documents = (document.replace(SPACE, " ") for document in documents)
+    characters: set[str] = set()
+    if settings.algorithm == "wordpiece":
+        documents = _noting(documents, characters)
+
+    counter = WordCounter(_limits(settings, segmenter), settings.seed)
+    cutter = Cutter(settings, fixed, segmenter)
+    # A single character quotes nothing, and char must see them all.
+    screened = evidence.independent and settings.algorithm != "char"
+    counter.count(passages(documents, _PASSAGE), cutter, screened=screened)
+    words, fixed = counter.words, with_kept(fixed, settings, cutter.matches, evidence)
+    for text in sorted(cutter.matches.keys() - set(fixed.words)):
+        words.update(dict.fromkeys(cutter.words(text), round(cutter.matches[text] * counter.share) or 1))
+    if not any(word.strip(" \t\r\n\0▅") for word in words):
+        raise TokextError(
+            "the corpus holds nothing but special tokens and --words, or e-mail addresses, keys and long "
+            "numbers. Add text to learn from."
+        )
 
     progress(f"Training {settings.algorithm}", 0, None)
-    is_sentencepiece = settings.algorithm in SENTENCEPIECE
-    if is_sentencepiece:
-        texts = [text.replace(SPACE, " ") for text in texts]
-    fixed = with_kept(fixed, settings, texts)
-    texts = without_fixed(texts, fixed)
-    if not any(text.strip(" \t\r\n\0▅") for text in texts):
-        raise TokextError("the corpus holds nothing but special tokens and --words. Add text to learn from.")
-    if segmenter:
-        texts = within_words(texts, segmenter, progress)
-        if settings.algorithm == "word":
-            return learn_words(texts, settings, fixed, segmenter), share
-        progress(f"Training {settings.algorithm}", 0, None)
-        if is_sentencepiece and not settings.rules:
-            # With any rule set, the trainer takes each row as one word, and does not split it at whitespace
-            # or between scripts. This rule matches a whole row.
-            settings = replace(settings, rules=(r"[\s\S]+",))
-    trainer = learn_sentencepiece if is_sentencepiece else learn_pipeline
-    return _interruptible(partial(trainer, texts, settings, fixed)), share
+    if segmenter and settings.algorithm == "word":
+        return learn_words(words, settings, fixed, evidence, segmenter), counter.share
+    if settings.algorithm not in SENTENCEPIECE:
+        # WordPiece has no bytes to fall back on, so it keeps the characters of the keys and numbers too.
+        kept = "".join(sorted(c for c in characters if "!" <= c <= "~" and not evidence.bars(c)))
+        settings = replace(settings, alphabet=settings.alphabet + kept)
+        return learn_pipeline(words, settings, fixed, evidence), counter.share
+    if segmenter and not settings.rules:
+        # With any rule set, each word is taken whole, and is not split at whitespace or between scripts.
+        settings = replace(settings, rules=(r"[\s\S]+",))
+    return learn_sentencepiece(words, settings, fixed, evidence), counter.share
 
 
-def _interruptible(work: Callable[[], Vocabulary]) -> Vocabulary:
-    """Native trainers ignore Ctrl-C, so they run in a thread while the main thread waits."""
-    result: Future[Vocabulary] = Future()
+def _limits(settings: TrainingSettings, segmenter: Segmenter | None) -> Limits:
+    if settings.sample_mb:
+        return Limits(settings.sample_mb * 1e6)
+    if settings.algorithm == "unigram":
+        return _UNIGRAM_LIMITS
+    return _SEGMENTER_LIMITS if segmenter else _LIMITS
 
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except BaseException as error:
-            result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
-    return result.result()
+def _noting(documents: Iterable[str], characters: set[str]) -> Iterator[str]:
+    """Yields the documents, and adds their characters to `characters`."""
+    for document in documents:
+        characters.update(document)
+        yield document

@@ -5,39 +5,46 @@ from collections import Counter
 from dataclasses import replace
 
 from ..formats.word_model import word_vocabulary
+from ..learning.evidence import Evidence
+from ..learning.words import count_characters
 from ..runtime.segmenters.segmenter import Segmenter
 from ..runtime.segmenters.storage import segmenter_bytes
 from ..runtime.segmenters.word_engine import BYTES, fallback
 from ..vocabulary import SPACE, AddedToken, Vocabulary
-from .fixed_tokens import MAX_WORD, Fixed
-from .passages import count_characters
-from .settings import TrainingSettings
-from .size_errors import too_large, too_small
+from .fixed_tokens import MAX_WORD, Fixed, with_spare_ids
+from .merges import filled
+from .settings import TrainingSettings, too_small
 
 _ROUNDS = 3
 
 
 def learn_words(
-    words: list[str], settings: TrainingSettings, fixed: Fixed, segmenter: Segmenter
+    counts: Counter[str], settings: TrainingSettings, fixed: Fixed, evidence: Evidence, segmenter: Segmenter
 ) -> Vocabulary:
     given = len(fixed) + len(BYTES)
     room, taken = settings.vocab_size - given, {*fixed.controls, *fixed.words, *BYTES}
     forced = [character for character in dict.fromkeys(settings.alphabet) if character not in {*taken, SPACE}]
     if room < len(forced):
         raise too_small(settings, given + len(forced), len(forced), given, minimum=given + len(forced))
-    counts, characters = Counter(words), count_characters(words)
+    characters = count_characters(counts)
     taken.update(forced)
 
     def allowed(text: str) -> bool:
         joins_digit = settings.split_digits and len(text) > 1 and re.search(r"\d", text)
         fits = len(text) <= (settings.max_piece_length or MAX_WORD)
-        return fits and not joins_digit and SPACE not in text and text not in taken
+        return (
+            fits and not joins_digit and SPACE not in text and text not in taken and not evidence.bars(text)
+        )
 
     def most_used(uses: Counter[str]) -> list[str]:
         # Characters seen only inside vocabulary words rank last. They are needed for unseen words.
         ranked = [*uses.most_common(), *characters.most_common()]
-        frequent = dict.fromkeys(text for text, count in ranked if count >= settings.min_frequency)
-        return [*forced, *filter(allowed, frequent)][:room]
+        frequent = (
+            text
+            for text, count in ranked
+            if count >= settings.min_frequency and (len(text) == 1 or count >= evidence.contexts(text))
+        )
+        return filled(forced, filter(allowed, frequent), room)
 
     # A word that is left out adds its count to its fallback parts, which may then displace other words.
     chosen = most_used(counts)
@@ -48,8 +55,7 @@ def learn_words(
                 for part in fallback(word, known):
                     uses[part] += count
         chosen = most_used(uses)
-    if len(chosen) < room:
-        raise too_large(settings, given + len(chosen))
+    fixed = with_spare_ids(fixed, settings, given + len(chosen))
 
     spelled = [word.replace(" ", SPACE) for word in chosen]
     vocabulary = word_vocabulary(fixed.controls, spelled, segmenter_bytes(segmenter))

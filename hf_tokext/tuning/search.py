@@ -6,25 +6,23 @@ from typing import Any
 import numpy as np
 
 from ..corpus import Corpus
+from ..corpus.sampling import Sampler
+from ..editing.additions import TRAINABLE, learn_pieces
 from ..editing.boundaries import Boundaries, widen
-from ..editing.counting import count
 from ..editing.editors import open_extender
-from ..editing.extend import learn_pieces
 from ..editing.protection import ProtectedText
 from ..editing.rules import Rules
 from ..editing.symbols import open_symbols
 from ..errors import TokextError
-from ..evaluation.counters import flat
-from ..formats.encoder import Encoder
+from ..formats.encoder import Encoder, flat
+from ..learning.counting import count
+from ..learning.evidence import Evidence
 from ..progress import Progress
-from ..training.memory_limits import Limits, sample
 from ..training.passages import passages
-from ..training.settings import Preset, resolve
-from ..training.size_errors import TooLarge
+from ..training.settings import Preset, TooLarge, resolve
 from ..training.train import learn
 from ..vocabulary import PieceType, Vocabulary
 from .costs import Architecture, Weights, derived_weights
-from .smaller_vocabularies import Prefixes
 
 #: The settings of `train` for each algorithm that `tune` knows.
 ALGORITHMS: dict[str, dict[str, Any]] = {
@@ -35,6 +33,11 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
 _TRUNCATABLE = ("bpe", "byte-bpe", "ngram")
 _HELD_OUT_CHARACTERS = 400_000
 _FEW_DOCUMENTS = 20
+_SAMPLE_BYTES = 100e6
+#: A shorter text still takes about this many bytes of memory.
+_ROW_BYTES = 64
+#: The numbers of pieces to try adding to a base, unless the user names others.
+_ADDITIONS = (500, 1_000, 2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000)
 
 
 @dataclass(frozen=True)
@@ -66,15 +69,19 @@ class Search:
         hidden_size: int,
         given: dict[str, float],
         presets: tuple[Preset, Preset],
+        evidence: Evidence,
         progress: Progress,
     ) -> None:
         self._shape, self._given = (architecture, hidden_size), given
-        self._presets, self._progress = presets, progress
+        self._presets, self._evidence, self._progress = presets, evidence, progress
         self.tried: dict[Candidate, Vocabulary] = {}
         self.refusals: list[str] = []
+        #: Whether the corpus has no evidence for more additions than the most that were tried.
+        self.exhausted = False
         # A held-out text is encoded whole for each candidate, so a longer one is searched in parts.
-        documents = passages(corpus.read(progress), _HELD_OUT_CHARACTERS)
-        texts, share = sample(documents, Limits(100e6), str.split, seed=0)
+        sample = Sampler(_SAMPLE_BYTES, size=lambda text: max(len(text.encode()), _ROW_BYTES))
+        sample.add(passages(corpus.read(progress, repeats=not evidence.independent), _HELD_OUT_CHARACTERS))
+        texts, share = sample.texts, sample.share
         self.notes = [f"The search used an even sample of {share:.1%} of the corpus."] if share < 1 else []
         if len(texts) < _FEW_DOCUMENTS:
             texts = list(passages(texts, max(min(sum(map(len, texts)) // _FEW_DOCUMENTS, 4096), 50)))
@@ -108,9 +115,13 @@ class Search:
 
     def _train(self, name: str, size: int) -> Vocabulary | None:
         """The vocabulary of that size, or the largest below it that the corpus can fill."""
-        settings = resolve(*self._presets, None, {**ALGORITHMS[name], "vocab_size": size})
+        settings = resolve(
+            *self._presets,
+            None,
+            {**ALGORITHMS[name], "vocab_size": size, "evidence": self._evidence.independent},
+        )
         try:
-            return learn(Corpus(iter(self._training)), settings, (), self._progress)[0]
+            return learn(Corpus(iter(self._training)), settings, self._evidence, (), self._progress)[0]
         except TooLarge as error:
             self.notes.append(f"This corpus fills at most {error.most:,} ids with {name}.")
             return self._train(name, error.most)
@@ -124,11 +135,9 @@ class Search:
             if (largest := self._train(name, sizes[-1])) is None:
                 return
             self._measure(name, largest)
-            if name != "char":
-                prefixes = Prefixes(largest, self._training)
-                for size in sizes:
-                    if prefixes.smallest <= size < len(largest):
-                        self._measure(name, prefixes.cut(size))
+            for size in sizes:
+                if name != "char" and size < len(largest) and (smaller := _first_pieces(largest, size)):
+                    self._measure(name, smaller)
         else:
             self._descend(name, sizes)
 
@@ -163,15 +172,45 @@ class Search:
     def extensions(
         self, base: Vocabulary, additions: list[int], protect: ProtectedText, boundaries: Boundaries
     ) -> tuple[str, ...]:
-        """Measures the base as it is, and each extension. Returns the notes that apply to the extensions."""
+        """Measures the base as it is, and each extension. Returns the notes that apply to the extensions.
+
+        Without `additions`, it tries only pieces that have evidence enough to train a row.
+        """
         widening = widen(base, boundaries, keep_ascii=protect.ascii)
         model, symbols = open_extender(widening.vocabulary, "tune"), open_symbols(widening.vocabulary)
-        rules = Rules(base, protect, widening=widening)
-        learn_pieces(model, rules, symbols, count(symbols, self._training), additions[-1], self._progress)
+        rules = Rules(base, protect, widening=widening, evidence=self._evidence)
+        least = TRAINABLE if self._evidence.independent and not additions else 0
+        additions = additions or list(_ADDITIONS)
+        counts = count(symbols, self._training)
+        learn_pieces(model, rules, symbols, counts, additions[-1], self._progress, min_score=least)
         if (most := len(model.new)) < additions[-1]:
-            self.notes.append(f"This corpus can give at most {most:,} new pieces.")
+            self.exhausted = True
+            kind = " with evidence enough to train a row" if least else ""
+            self.notes.append(f"This corpus can give at most {most:,} new pieces{kind}.")
         for added in sorted({min(size, most) for size in additions} - {0}, reverse=True):
             model.undo(added)
             self._measure("extend", model.vocabulary())
         self._measure("extend", base)
         return widening.notes
+
+
+def _first_pieces(largest: Vocabulary, size: int) -> Vocabulary | None:
+    """What `train` gives at a smaller size, or None if that is too small for the pieces that every size has.
+
+    `train` puts BPE's pieces in the order in which it learned them, with only the kept words after them.
+    """
+    words = {token.id for token in largest.added}
+    learned = [
+        i for i, piece in enumerate(largest.pieces) if piece.type is PieceType.NORMAL and i not in words
+    ]
+    dropped = len(largest) - size
+    start, end = learned[-1] + 1 - dropped, learned[-1] + 1
+    if start < next((i for i in learned if len(largest.pieces[i].text) > 1), end):
+        return None
+    pieces = largest.pieces[:start] + largest.pieces[end:]
+    added = tuple(
+        token if token.id < end else token._replace(id=token.id - dropped) for token in largest.added
+    )
+    kept = {piece.text for piece in pieces}
+    merges = (merge for merge in largest.model.merges if "".join(merge) in kept)
+    return replace(largest, pieces=pieces, added=added, model=largest.model.with_merges(merges))

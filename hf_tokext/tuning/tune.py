@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
 from .. import charts
-from ..corpus import CorpusLike, as_corpus
+from ..corpus import CorpusLike, as_corpus, read_words
+from ..corpus.terms import Words
+from ..editing.additions import worth_note
 from ..editing.boundaries import Boundaries
 from ..editing.protection import ProtectedText
 from ..errors import TokextError
@@ -16,13 +18,13 @@ from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
+from ..learning.evidence import Evidence
 from ..progress import Progress, silent
 from ..training.settings import Preset, resolve
 from .costs import Architecture, Weights, rule_of_thumb
 from .search import ALGORITHMS, Candidate, Search
 
 SIZES = (2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)
-ADDITIONS = (500, 1_000, 2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000)
 _AT_THE_EDGE = "The largest size tried is the best. A larger --size, or more text, may be better still."
 _EXTRA_ALGORITHMS = {"transformer": (), "rnn": ("char",), "cnn": ("ngram",)}
 
@@ -59,6 +61,8 @@ def tune(
     domain: Preset = None,
     boundaries: Boundaries = "base",
     protect: CorpusLike | None = None,
+    evidence: bool = True,
+    exclude: Words | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
@@ -75,6 +79,7 @@ def tune(
         alpha, beta, gamma: Weights to use in place of the derived ones.
         language, domain: Presets, as for `train`.
         boundaries, protect, family: With `base`, as for `extend`.
+        evidence, exclude: What a piece must rest on and may not hold, as for `train` and `extend`.
         auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
         overwrite: Replace a tokenizer that `output` already holds.
         progress: Called with the stage, the work done and the total.
@@ -99,16 +104,17 @@ def tune(
         )
     texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
     protected = ProtectedText.parse("ascii" if protect is None else protect)
-    inputs = [texts, *protected.corpora, language, domain]
+    inputs = [texts, *protected.corpora, exclude, language, domain]
     with TokenizerOutput(
         output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
     ) as target:
         old = None if base is None else read_vocabulary(base, family=family)
-        search = Search(texts, architecture, hidden_size, given, (language, domain), progress)
+        rules = Evidence(evidence, read_words(exclude, flag="--exclude"))
+        search = Search(texts, architecture, hidden_size, given, (language, domain), rules, progress)
         usual_size = rule_of_thumb(hidden_size)
         boundary_notes: tuple[str, ...] = ()
         if old:
-            boundary_notes = search.extensions(old, sorted({*sizes} or ADDITIONS), protected, boundaries)
+            boundary_notes = search.extensions(old, sorted({*sizes}), protected, boundaries)
         else:
             names = algorithms or ("bpe", "byte-bpe", "unigram", *_EXTRA_ALGORITHMS[architecture])
             grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * usual_size, SIZES[2])))
@@ -140,14 +146,16 @@ def tune(
         folder = target.write(
             costed[best],
             base=old,
-            settings=shape | {"candidates": list(map(asdict, candidates))},
+            settings=shape | rules.settings() | {"candidates": list(map(asdict, candidates))},
             corpus=texts.summary(),
             auto_class=auto_class,
             extra_files={CURVE_FILE: picture.encode()},
         )
     notes, curve = search.notes, curves[best.algorithm]
-    if len(curve) > 1 and best.size == curve[-1][0]:
+    if len(curve) > 1 and best.size == curve[-1][0] and not search.exhausted:
         notes.append(_AT_THE_EDGE)
+    if old:
+        notes += worth_note(1 - best.mean_length / candidates[0].mean_length)
     added = None if old is None else best.size - len(old)
     return Tuning(folder, best, tuple(candidates), weights, usual_size, added, tuple(notes))
 

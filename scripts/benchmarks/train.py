@@ -1,9 +1,10 @@
-"""`train` against the bare trainers: tokens on held-out text, CPU time, and memory on a large corpus.
+"""`train` against other trainers: tokens on held-out text, CPU time, and memory on a large corpus.
 
     python scripts/benchmarks/train.py ../shared/corpus
-    python scripts/benchmarks/train.py ../shared/corpus --memory 1000
+    python scripts/benchmarks/train.py ../shared/corpus --peers rustbpe ffbpe gigatoken
+    python scripts/benchmarks/train.py ../shared/corpus --memory zh=110 en=1000
 
-CORPORA holds zh/ and en/, each with a train.jsonl and a test.jsonl.
+CORPORA holds a folder for each corpus, with a train.jsonl and a test.jsonl. The peers must be installed.
 """
 
 import argparse
@@ -19,12 +20,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import sentencepiece
+import tiktoken
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 
 import hf_tokext
 
-SIZE = 16_000
+SIZE, LARGE_SIZE = 16_000, 32_000
 Count = Callable[[list[str]], int]
 
 
@@ -90,17 +92,79 @@ def compare(folder: Path, algorithm: str, repeat: int, scratch: Path) -> str:
     )
 
 
-def write_large(source: Path, target: Path, megabytes: int, *, one_line: bool) -> None:
-    """Random cuts of the source, spliced, so that the text does not repeat itself as copies would."""
+#: GPT-4's pattern, with combining marks kept inside words as ours keeps them.
+PATTERN = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{M}\p{N}]?+[\p{L}\p{M}]+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+)
+GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+Ranks = dict[bytes, int]
+
+
+def rustbpe(texts: list[str]) -> tuple[Ranks, str]:
+    import rustbpe
+
+    tokenizer = rustbpe.Tokenizer()
+    tokenizer.train_from_iterator(iter(texts), LARGE_SIZE, pattern=PATTERN)
+    return {bytes(piece): rank for piece, rank in tokenizer.get_mergeable_ranks()}, PATTERN
+
+
+def ffbpe(texts: list[str]) -> tuple[Ranks, str]:
+    import ffbpe
+
+    counter = ffbpe.PreTokenizer([], pat_str=PATTERN).word_counter()
+    counter.add_source(texts)
+    trainer = ffbpe.BpeTrainer([], unit="byte")
+    trainer.add_word_counter(counter)
+    trainer.train(LARGE_SIZE)
+    return trainer.vocab, PATTERN
+
+
+def gigatoken(texts: list[str]) -> tuple[Ranks, str]:
+    """It takes no pattern, and splits as GPT-2 does."""
+    import gigatoken
+
+    pieces, _ = gigatoken.train_bpe("\n".join(texts).encode(), LARGE_SIZE, [])
+    return {piece: rank for rank, piece in pieces.items()}, GPT2_PATTERN
+
+
+PEERS = {"rustbpe": rustbpe, "ffbpe": ffbpe, "gigatoken": gigatoken}
+
+
+def compare_peers(corpora: Path, peers: list[str], scratch: Path) -> None:
+    """`byte-bpe` on all corpora but chat together. Our time includes reading, writing and checking."""
+    folders = [path.parent for path in sorted(corpora.glob("*/train.jsonl")) if path.parent.name != "chat"]
+    files = [folder / "train.jsonl" for folder in folders]
+    test = [text for folder in folders for text in read(folder / "test.jsonl")]
+    start = time.process_time()
+    result = hf_tokext.train(files, scratch / "all", vocab_size=LARGE_SIZE, algorithm="byte-bpe")
+    ours = time.process_time() - start
+    tokenizer = Tokenizer.from_file(str(result.path / "tokenizer.json"))
+    tokens = sum(len(each.ids) for each in tokenizer.encode_batch_fast(test))
+    print("| Trainer | Text read | Held-out tokens | CPU s | Ours ÷ theirs |\n|---|--:|--:|--:|--:|")
+    print(f"| `train` | {result.sampled:.0%} | {tokens:,} | {ours:.1f} | |", flush=True)
+    texts = [text for file in files for text in read(file)]
+    for name in peers:
+        start = time.process_time()
+        ranks, pattern = PEERS[name](texts)
+        seconds = time.process_time() - start
+        encoding = tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+        tokens = sum(len(encoding.encode_ordinary(text)) for text in test)
+        print(f"| {name} | 100% | {tokens:,} | {seconds:.1f} | {ours / seconds:.2f} |", flush=True)
+
+
+def write_large(source: Path, target: Path, megabytes: int) -> None:
+    """Random cuts of the source, spliced. Each is too short to be screened out as a repeat."""
     text, choose = " ".join(read(source)).replace("\n", " "), random.Random(0)
-    if one_line:
-        text = text.replace(" ", "")
+    if len(text.encode()) < 2 * len(text):
+        # Text with spaces is cut between its words, and one cut in 100 is glued on, which makes new words.
+        words = text.split()
+        cuts = [" ".join(words[at : at + 3]) + " " * (at % 100 > 0) for at in range(len(words))]
+    else:
+        cuts = [text[at : at + 6] for at in range(len(text))]
     with target.open("wb") as file:
         while file.tell() < megabytes * 1e6:
-            starts = (choose.randrange(len(text)) for _ in range(20))
-            file.write(
-                ("".join(text[start : start + 30] for start in starts) + "\n" * (not one_line)).encode()
-            )
+            file.write(("".join(choose.choices(cuts, k=50)) + "\n").encode())
 
 
 def peak_memory(corpus: Path, algorithm: str, output: Path) -> str:
@@ -122,26 +186,27 @@ def main() -> None:
     parser.add_argument("corpora", type=Path)
     parser.add_argument("--algorithms", nargs="+", default=["bpe", "unigram", "byte-bpe"])
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument(
-        "--memory", type=int, metavar="MB", help="measure peak memory on this much text (Linux)"
-    )
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="compare byte-bpe with these")
+    parser.add_argument("--memory", nargs="+", metavar="CORPUS=MB", help="measure peak memory (Linux)")
     arguments = parser.parse_args()
     os.environ.setdefault("RAYON_NUM_THREADS", "1")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if arguments.memory:
             print("| Corpus | MB | Algorithm | Sample, MB | Peak, GB | CPU s |\n|---|--:|---|--:|--:|--:|")
-            for language, share, one_line in (("zh", 1, False), ("en", 1, False), ("zh", 0.1, True)):
-                large = scratch / f"{language}{', one line' * one_line}.txt"
-                source = arguments.corpora / language / "train.jsonl"
-                write_large(source, large, int(arguments.memory * share), one_line=one_line)
-                for algorithm in arguments.algorithms[: 1 if one_line else None]:
+            for language, megabytes in (each.split("=") for each in arguments.memory):
+                large = scratch / f"{language}.txt"
+                write_large(arguments.corpora / language / "train.jsonl", large, int(megabytes))
+                for algorithm in arguments.algorithms:
                     print(peak_memory(large, algorithm, scratch / "out"), flush=True)
                 large.unlink()
             return
         # Start-up: the imports that a first run makes, and the objects that they leave for the collector.
-        hf_tokext.train(["warm up"], scratch / "ours", vocab_size=270)
+        hf_tokext.train(["warm up"], scratch / "ours", vocab_size=266)
         gc.freeze()
+        if arguments.peers is not None:
+            compare_peers(arguments.corpora, arguments.peers, scratch)
+            return
         print("| Corpus | Algorithm | Bare tokens | Ours | Bare, CPU s | Learning | With writing and check |")
         print("|---|---|--:|--:|--:|--:|--:|")
         for algorithm in arguments.algorithms:

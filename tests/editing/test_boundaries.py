@@ -110,7 +110,9 @@ def test_a_piece_crosses_spaces_only_with_phrases(wide, tmp_path):
     texts = ["किताब में है। किताब में"] * 20 + ["qz qz"]
     for boundaries, crosses in (("words", False), ("base", True)):
         corpus = texts + ["жук жук"] * 5
-        pieces = extend(wide[2], corpus, tmp_path / boundaries, add=4, boundaries=boundaries).pieces
+        pieces = extend(
+            wide[2], corpus, tmp_path / boundaries, add=4, boundaries=boundaries, evidence=False
+        ).pieces
         assert any("▁" in piece[1:] for piece in pieces) == crosses
 
 
@@ -169,9 +171,11 @@ def test_a_pattern_that_alone_changes_the_protected_corpus_is_refused(wide, tmp_
 
 def test_the_summary_says_when_wider_boundaries_would_save_clearly_more(tiny, tmp_path):
     marked = ["किताब हिन्दी में है", "मैं किताब पढ़ता हूँ"] * 700
-    notes = extend(tiny("byte-bpe"), marked, tmp_path / "marked", add=25).notes
+    notes = extend(tiny("byte-bpe"), marked, tmp_path / "marked", add=25, evidence=False).notes
     assert regex.search(r"\d+% fewer tokens with --boundaries words", notes[0])
-    assert not extend(tiny("byte-bpe"), ["привет", "солнце"] * 2000, tmp_path / "plain", add=10).notes
+    assert not extend(
+        tiny("byte-bpe"), ["привет", "солнце"] * 2000, tmp_path / "plain", add=10, evidence=False
+    ).notes
 
 
 def test_grow_keeps_the_boundaries_of_its_first_run(tiny, tmp_path):

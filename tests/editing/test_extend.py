@@ -30,21 +30,23 @@ def test_an_extension_and_its_extension_keep_the_promises(base, mixed, english, 
 def test_a_protected_corpus_keeps_its_ids_and_other_ascii_need_not(base, mixed, tmp_path):
     protected = mixed(3, count=4)
     corpus = mixed(1) + ["zebra quiz"] * 50
-    extend(base, corpus, tmp_path, add=60, protect=protected)
+    extend(base, corpus, tmp_path, add=60, protect=protected, evidence=False)
     assert_extends(base, tmp_path, protected=protected, texts=mixed(9))
     assert tokens(tmp_path, ["zebra quiz"]) < tokens(base, ["zebra quiz"])
 
 
 def test_protection_holds_where_a_control_token_cuts_the_text(tiny, tmp_path):
-    extend(tiny("llama"), ["黄", "黄", "龘", "龘"], tmp_path, add=1, protect=["a</s>黄"], auto_class="fast")
+    extend(
+        tiny("llama"), ["黄a", "b黄", "龘c", "d龘"], tmp_path, add=1, protect=["a</s>黄"], auto_class="fast"
+    )
     assert show(tmp_path, "a</s>黄")[0].ids == show(tiny("llama"), "a</s>黄")[0].ids
-    with pytest.raises(TokextError, match="can give 2 new"):
-        extend(tiny("llama"), ["黄", "黄", "龘", "龘"], tmp_path / "all", add=3, protect=["a</s>黄"])
+    with pytest.raises(TokextError, match="can give 1 new"):
+        extend(tiny("llama"), ["黄a", "b黄", "龘c", "d龘"], tmp_path / "all", add=3, protect=["a</s>黄"])
 
 
 def test_without_protection_text_still_round_trips(base, mixed, tmp_path):
     corpus = mixed(1) + ["if x:\n    y <0xab> \0\0 <|endoftext|>"] * 30
-    extend(base, corpus, tmp_path, add=200, protect="none")
+    extend(base, corpus, tmp_path, add=200, protect="none", evidence=False)
     assert_extends(base, tmp_path, protected=[], texts=[*corpus, *mixed(9), "<0xab>"])
 
 
@@ -68,7 +70,9 @@ def test_the_same_input_gives_the_same_bytes_and_less_is_a_prefix(tiny, mixed, t
 )
 def test_digits_and_punctuation_can_be_kept_apart(tiny, mixed, tmp_path, name, category, apart, joined):
     def glued(options):
-        pieces = extend(tiny(name), mixed(1), tmp_path, add=200, overwrite=True, **options).pieces
+        pieces = extend(
+            tiny(name), mixed(1), tmp_path, add=200, overwrite=True, evidence=False, **options
+        ).pieces
         whole = [piece for piece in pieces if len(piece) > 1 and "\\x" not in piece]
         return [piece for piece in whole if any(unicodedata.category(c).startswith(category) for c in piece)]
 
@@ -179,7 +183,7 @@ def test_the_command_says_when_protection_leaves_little(cli, tiny, tmp_path):
     corpus = tmp_path / "corpus.txt"
     corpus.write_text("a zebra quiz in the café\n" * 5, encoding="utf-8")
     few, many, free = (
-        cli("extend", tiny("llama"), corpus, "-o", tmp_path / "out", "--overwrite", *flags)
+        cli("extend", tiny("llama"), corpus, "-o", tmp_path / "out", "--overwrite", "--no-evidence", *flags)
         for flags in (["--add", 1], ["--add", 500], ["--add", 5, "--protect", "none", "--eval", corpus])
     )
     assert (few.code, many.code, free.code) == (0, 1, 0)

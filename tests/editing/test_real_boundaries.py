@@ -10,14 +10,14 @@ import pytest
 from tokenizers import Tokenizer
 
 from hf_tokext import Corpus, TokextError, extend
+from hf_tokext.editing.additions import learn_pieces
 from hf_tokext.editing.boundaries import widen
-from hf_tokext.editing.counting import count
 from hf_tokext.editing.editors import open_extender
-from hf_tokext.editing.extend import learn_pieces
 from hf_tokext.editing.rules import Rules
 from hf_tokext.editing.symbols import open_symbols
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.learning.counting import count
 from tests.conftest import missing
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -62,7 +62,10 @@ def test_a_repetition_is_added_only_by_name(tmp_path):
     merged = merge(base, unigram(tmp_path / "donor", ["甲甲", "甲乙"]), tmp_path / "merged")
     assert merged.pieces == ("甲乙",)
     assert [texts for reason, texts in merged.skipped.items() if "repetition" in reason] == [["甲甲"]]
-    assert "甲甲" in extend(base, ["乙丙丁"] * 9, tmp_path / "named", add=3, words=["甲甲"]).pieces
+    assert (
+        "甲甲"
+        in extend(base, ["乙丙丁"] * 9, tmp_path / "named", add=3, words=["甲甲"], evidence=False).pieces
+    )
 
 
 @pytest.mark.usefixtures("on_stack")

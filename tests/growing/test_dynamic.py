@@ -68,7 +68,7 @@ def test_evidence_adds_up_over_batches(make):
 
 def test_unknown_tokens_are_counted_and_make_an_update_due(tmp_path):
     base = hf_tokext.train(["你好 ab"], tmp_path, vocab_size=50, algorithm="char")
-    vocabulary = DynamicVocabulary(tmp_path, max_size=base.size + 1)
+    vocabulary = DynamicVocabulary(tmp_path, max_size=base.size + 1, evidence=False)
     vocabulary.watch(["你鑫"] * 20)
     assert vocabulary.statistics().recent.unknown_rate == 0.5
     assert vocabulary.due()
@@ -96,7 +96,7 @@ def test_eviction_reuses_only_ids_of_its_own_that_nothing_is_built_from(name, ma
 
 
 def test_the_least_used_piece_goes_and_a_tie_changes_nothing(make):
-    vocabulary = make(2, evict=True)
+    vocabulary = make(2, evict=True, evidence=False)
     for texts in (["鑫"] * 50, ["淼"] * 20, ["焱"] * 20):
         vocabulary.watch([f"1{text}1" for text in texts])
         update = vocabulary.update()
@@ -107,7 +107,7 @@ def test_the_least_used_piece_goes_and_a_tie_changes_nothing(make):
 
 
 def test_a_tokens_details_and_its_neighbours(make, batch):
-    vocabulary = make(400)
+    vocabulary = make(400, evidence=False)
     vocabulary.watch(["鑫淼"] * 20)
     vocabulary.update()
     (index,) = vocabulary.encode("鑫淼")
@@ -145,7 +145,7 @@ def test_memory_is_bounded_and_favours_recent_text(monkeypatch):
 
 
 def test_threads_see_one_vocabulary_for_a_whole_call(make, batch):
-    vocabulary, text = make(200), batch(0)[0]
+    vocabulary, text = make(200, evidence=False), batch(0)[0]
 
     def work(step):
         return vocabulary.update() if step % 10 == 9 else vocabulary.encode([text] * 50)

@@ -88,7 +88,6 @@ def test_a_damaged_state_is_refused_and_kept(run, tmp_path):
         (state.replace(b'"base_size":', b'"base_size":1'), "damaged"),
         (b"[1]", "damaged"),
         (b"\xff\x00", "damaged"),
-        (b"", "empty"),
         (state.replace(b'"format":2', b'"format":3'), "Upgrade"),
     ]:
         (tmp_path / "state").write_bytes(data)

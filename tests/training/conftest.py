@@ -17,14 +17,19 @@ def sample():
 
 @pytest.fixture
 def trained(tmp_path, sample):
-    """trained(corpus=the shipped sample, **options) is the tokenizer as AutoTokenizer loads it."""
+    """trained(corpus=the shipped sample, **options) is the tokenizer as AutoTokenizer loads it.
+
+    These tests repeat a line to make its pieces frequent, so the rules of evidence are off unless they ask.
+    """
     from transformers import AutoTokenizer
 
     numbers = itertools.count()
 
     def run(corpus=None, **options):
         output = tmp_path / f"out{next(numbers)}"
-        run.result = train(sample if corpus is None else corpus, output, **{"vocab_size": 1400} | options)
+        run.result = train(
+            sample if corpus is None else corpus, output, **{"vocab_size": 1400, "evidence": False} | options
+        )
         return AutoTokenizer.from_pretrained(output, trust_remote_code=True)
 
     return run

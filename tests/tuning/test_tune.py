@@ -5,10 +5,8 @@ import pytest
 from hf_tokext import Corpus, TokextError, check, train, tune, vocab
 from hf_tokext.configs import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.formats.encoder import Encoder
-from hf_tokext.formats.unreachable import unreachable
 from hf_tokext.tuning.costs import derived_weights, rule_of_thumb
-from hf_tokext.tuning.smaller_vocabularies import Prefixes
+from hf_tokext.tuning.search import _first_pieces
 
 SAMPLES = [CONFIGS / "samples" / name for name in ("zh.txt", "en.txt")]
 SIZES = [400, 700, 1000, 1400]
@@ -24,15 +22,16 @@ def test_weights_follow_the_models_shape():
 
 
 @pytest.mark.parametrize("algorithm", ["bpe", "byte-bpe"])
-def test_a_prefix_is_as_good_as_a_training_run(tmp_path, algorithm):
-    texts = list(Corpus(*SAMPLES))
+def test_a_prefix_is_what_a_training_run_gives(tmp_path, algorithm):
+    texts = [*Corpus(*SAMPLES), "yes 👍🏽", "好👍🏽"]
+    options = {"algorithm": algorithm, "domain": "social"}
     large, small = (
-        read_vocabulary(train(texts, tmp_path / str(size), vocab_size=size, algorithm=algorithm).path)
-        for size in (2000, 900)
+        read_vocabulary(train(texts, tmp_path / str(size), vocab_size=size, **options).path)
+        for size in (1400, 900)
     )
-    cut = Prefixes(large, texts).cut(900)
-    tokens = [sum(map(len, Encoder(vocabulary).encode(texts))) for vocabulary in (cut, small)]
-    assert len(cut) == 900 and not unreachable(cut) and tokens[0] <= tokens[1] * 1.02
+    cut = _first_pieces(large, 900)
+    assert (cut.entries, cut.added, cut.model.merges) == (small.entries, small.added, small.model.merges)
+    assert "👍🏽" in cut.ids and _first_pieces(large, 250) is None
 
 
 def test_the_cheapest_candidate_is_written_with_its_curve(tmp_path):
@@ -54,7 +53,9 @@ def test_dearer_rows_choose_a_smaller_size(tmp_path):
 
 
 def test_unigram_is_followed_downhill(tmp_path):
-    result = tune(SAMPLES[1], tmp_path, sizes=[350, 400, 500, 600, 700], algorithms=["unigram"], alpha=0)
+    result = tune(
+        SAMPLES[1], tmp_path, sizes=[350, 400, 500, 600, 700], algorithms=["unigram"], alpha=0, evidence=False
+    )
     assert [each.size for each in result.candidates] == [400, 500, 600, 700]
 
 

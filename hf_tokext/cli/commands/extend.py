@@ -1,9 +1,20 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .. import corpus_options as co
-from ..editing_options import Base, Boundaries, Eval, Protect, examples, print_added, print_comparison
+from ..editing_options import (
+    Base,
+    Boundaries,
+    Eval,
+    Evidence,
+    Exclude,
+    Protect,
+    examples,
+    print_added,
+    print_comparison,
+)
 from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
@@ -22,7 +33,9 @@ def extend(
             metavar="[CORPUS]...", help="The text to learn from. Without it, only --words are added."
         ),
     ] = None,
-    add: Annotated[int | None, option("N", "How many pieces to add. A corpus needs it.")] = None,
+    add: Annotated[
+        int | None, option("N", "How many pieces to add. Default: those that can train a row and pay for it.")
+    ] = None,
     boundaries: Boundaries = "base",
     protect: Protect = None,
     words: co.Words = None,
@@ -34,6 +47,11 @@ def extend(
         bool, switch("--join-digits", "Let digits into pieces, though the base keeps them apart.")
     ] = False,
     segmenter: Segmenter = None,
+    evidence: Evidence = True,
+    exclude: Exclude = None,
+    review: Annotated[
+        Path | None, option("FILE", "Write a table of the new pieces, with their uses and an example each.")
+    ] = None,
     *,
     read: co.Reader,
     family: Family = None,
@@ -55,6 +73,7 @@ def extend(
             corpus=texts,
             protect=protected,
             words=terms,
+            exclude=read_words(exclude, encoding=read.encoding, flag="--exclude"),
             eval_corpus=held_out,
             punctuation=not no_punctuation,
         )
@@ -79,5 +98,9 @@ def extend(
             f"every step and term, at ids {result.first_id} to {result.first_id + result.for_words - 1}."
         )
     print_comparison(result.comparison, seen=None if texts else "the terms")
+    for added, tokens in result.alternatives.items():
+        print(f"With --add {added}: {tokens:,} ({tokens / result.comparison.tokens_before - 1:+.1%})")
+    if review:
+        print(f"{printable(str(review))} lists the new pieces. It quotes the corpus; --exclude vetoes any.")
     print_notes(result.notes)
     print_folder(result.folder)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .. import corpus_options as co
-from ..editing_options import Boundaries, Protect, examples
+from ..editing_options import Boundaries, Evidence, Exclude, Protect, examples
 from ..options import AutoClass, Family, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
@@ -35,6 +35,8 @@ def grow(
     boundaries: Boundaries = None,
     protect: Protect = None,
     segmenter: Segmenter = None,
+    evidence: Evidence = True,
+    exclude: Exclude = None,
     *,
     read: co.Reader,
     family: Family = None,
@@ -42,12 +44,19 @@ def grow(
     overwrite: Overwrite = False,
 ) -> None:
     """Watch a new batch of text, and add its frequent new pieces when that pays."""
+    from ...corpus import read_words
     from ...growing.grow import grow
 
     texts = read(*corpus)
     protected = read.protected(protect)
     with progress_bar() as progress:
-        result = forward(grow, locals(), corpus=texts, protect=protected)
+        result = forward(
+            grow,
+            locals(),
+            corpus=texts,
+            protect=protected,
+            exclude=read_words(exclude, encoding=read.encoding, flag="--exclude"),
+        )
     co.print_corpus(texts)
     _print_growth(result, update_at, evict)
     print_notes(result.notes)

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from .. import corpus_options as co
+from ..editing_options import Evidence, Exclude
 from ..options import AutoClass, Output, Overwrite, forward, option, switch
 from ..progress import progress_bar
 from ..segmenter_options import Segmenter
@@ -22,7 +23,7 @@ def train(
             help="Default: bpe. Only wordpiece and char lose text. word's --segmenter defaults to jieba."
         ),
     ] = None,
-    preset: Annotated[str | None, option("NAME", "glm, or a JSON file of settings.")] = None,
+    preset: Annotated[str | None, option("NAME", "glm, chatml, or a JSON file of settings.")] = None,
     language: Annotated[str | None, option("L", "ar, en, hi, ja, th, tr, zh, or a file.")] = None,
     domain: Annotated[str | None, option("D", "classical, code, legal, medical, social, or a file.")] = None,
     words: co.Words = None,
@@ -39,6 +40,9 @@ def train(
     ] = None,
     add_eos: Annotated[
         bool | None, switch("--add-eos/--no-add-eos", "End every encoded text with eos.")
+    ] = None,
+    chat_template: Annotated[
+        str | None, option("FILE|NAME", "The chat template: a Jinja file, or a name such as chatml.")
     ] = None,
     alphabet: Annotated[str | None, option("CHARS", "Characters that get a token, however rare.")] = None,
     character_coverage: Annotated[
@@ -57,6 +61,8 @@ def train(
             "--leading-space/--no-leading-space", "Read a text as if a space came before it, as LLaMA does."
         ),
     ] = None,
+    evidence: Evidence = None,
+    exclude: Exclude = None,
     sample_mb: Annotated[
         float | None, option("MB", "Learn from at most this much text. Default: what fits in 3 GB of memory.")
     ] = None,
@@ -71,8 +77,12 @@ def train(
     from ...training.train import train
 
     texts = read(*corpus)
+    terms, excluded = (
+        read_words(words, encoding=read.encoding),
+        read_words(exclude, encoding=read.encoding, flag="--exclude"),
+    )
     with progress_bar() as progress:
-        result = forward(train, locals(), corpus=texts, words=read_words(words, encoding=read.encoding))
+        result = forward(train, locals(), corpus=texts, words=terms, exclude=excluded)
     co.print_corpus(texts)
     if result.sampled < 1:
         size = co.format_bytes(result.sampled * texts.summary()["bytes"])

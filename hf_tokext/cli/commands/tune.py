@@ -1,12 +1,15 @@
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from .. import corpus_options as co
-from ..editing_options import Boundaries, Protect
+from ..editing_options import Boundaries, Evidence, Exclude, Protect
 from ..options import AutoClass, Family, Output, Overwrite, forward, option
 from ..progress import progress_bar
 from ..terminal import print_folder, print_notes, print_table, printable
+
+if TYPE_CHECKING:
+    from ...tuning.tune import Tuning
 
 
 @co.corpus_flags()
@@ -33,6 +36,8 @@ def tune(
     domain: Annotated[str | None, option("D", "As in train.")] = None,
     boundaries: Boundaries = "base",
     protect: Protect = None,
+    evidence: Evidence = True,
+    exclude: Exclude = None,
     *,
     read: co.Reader,
     family: Family = None,
@@ -40,6 +45,7 @@ def tune(
     overwrite: Overwrite = False,
 ) -> None:
     """Search sizes and algorithms on held-out text, and write the best tokenizer."""
+    from ...corpus import read_words
     from ...folders.filenames import CURVE_FILE
     from ...tuning.tune import tune
 
@@ -47,20 +53,43 @@ def tune(
     protected = read.protected(protect) if protect else None
     with progress_bar() as progress:
         result = forward(
-            tune, locals(), corpus=texts, protect=protected, algorithms=algorithms or (), sizes=sizes or ()
+            tune,
+            locals(),
+            corpus=texts,
+            protect=protected,
+            exclude=read_words(exclude, encoding=read.encoding, flag="--exclude"),
+            algorithms=algorithms or (),
+            sizes=sizes or (),
         )
     co.print_corpus(texts)
+    print_table(_sizes(result) if result.added is None else _additions(result))
+    print("Cost: {:.3g} × size + {:.3g} × mean length + {:.3g} × unknown rate.".format(*result.weights))
+    if result.added is None:
+        print(
+            f"Best: {result.best.algorithm}, {result.best.size:,} tokens. "
+            f"The rule of thumb, 30,000·√(H/768), gives {result.rule_of_thumb:,}."
+        )
+    else:
+        choice = f"extend --add {result.added}" if result.added else "the base as it is"
+        print(f"Best: {choice}, {result.best.size:,} tokens.")
+    print_notes(result.notes)
+    print(f"The curve is in {printable(str(output / CURVE_FILE))}.")
+    print_folder(result.folder)
+
+
+def _sizes(result: "Tuning") -> list[list[str]]:
     rows = [["algorithm", "size", "mean length", "unknown", "cost"]]
     for each in result.candidates:
         figures = [f"{each.size:,}", f"{each.mean_length:,.1f}", f"{each.unk_rate:.2%}", f"{each.cost:,.1f}"]
         rows.append([each.algorithm, *figures, "best" if each == result.best else ""])
-    print_table(rows)
-    print("Cost: {:.3g} × size + {:.3g} × mean length + {:.3g} × unknown rate.".format(*result.weights))
-    choice = result.best.algorithm if result.added is None else f"extend --add {result.added}"
-    print(
-        f"Best: {choice}, {result.best.size:,} tokens. "
-        f"The rule of thumb, 30,000·√(H/768), gives {result.rule_of_thumb:,}."
-    )
-    print_notes(result.notes)
-    print(f"The curve is in {printable(str(output / CURVE_FILE))}.")
-    print_folder(result.folder)
+    return rows
+
+
+def _additions(result: "Tuning") -> list[list[str]]:
+    """Each extension against the base, which is the first candidate."""
+    base, rows = result.candidates[0], [["added", "mean length", "tokens", "unknown", "cost"]]
+    for each in result.candidates:
+        tokens, cost = each.mean_length / base.mean_length - 1, each.cost / (base.cost or 1) - 1
+        figures = [f"{each.mean_length:,.1f}", f"{tokens:+.1%}", f"{each.unk_rate:.2%}", f"{cost:+.1%}"]
+        rows.append([f"{each.size - base.size:,}", *figures, "best" if each == result.best else ""])
+    return rows

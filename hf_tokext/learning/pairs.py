@@ -48,15 +48,18 @@ def _put(array: Ints, start: int, values: Ints) -> None:
 
 
 class Pairs:
-    """Pair i joins the symbols `left[i]` and `right[i]`, in at most `size[i]` places.
+    """Pair i joins the symbols `left[i]` and `right[i]`. It had `uses[i]` occurrences when it was indexed.
 
     A merged symbol is written in the first and the last cell that it covers, so its neighbours are found
     without links. A pair gains no place after it is indexed, and `find` drops those that it has lost.
     """
 
-    def __init__(self, cells: Ints, unknown: NDArray[np.bool_], min_count: int) -> None:
-        """`cells` starts and ends with a GAP. An `unknown` symbol joins no pair until it is merged alone."""
-        self._cells = cells
+    def __init__(self, cells: Ints, unknown: NDArray[np.bool_], weights: Ints | None, min_count: int) -> None:
+        """`cells` starts and ends with a GAP. An `unknown` symbol joins no pair until it is merged alone.
+
+        `weights` says for how many occurrences each cell stands, if not for one.
+        """
+        self._cells, self._weights = cells, weights
         self._min_count = min_count
         # Both symbols and the position share one 64-bit key, because sort is far faster than argsort.
         self._position_bits = len(cells).bit_length()
@@ -70,7 +73,8 @@ class Pairs:
         self._positions = np.zeros(0, np.int32)
         self._positions_used = 0
         self._start = np.zeros(0, np.int64)
-        self.left, self.right, self.size = (np.zeros(0, np.int32) for _ in range(3))
+        self.left, self.right, self._size = (np.zeros(0, np.int32) for _ in range(3))
+        self.uses = np.zeros(0, np.int64)
         self.count = 0
 
         joins = self._joins.view(bool)[cells]
@@ -87,13 +91,19 @@ class Pairs:
         keys.sort()
         pairs = (keys >> np.uint64(self._position_bits)).view(np.int64)
         starts, sizes = runs(pairs)
-        frequent = sizes >= self._min_count
-        positions = keys.view(np.int64)[np.repeat(frequent, sizes)] & ((1 << self._position_bits) - 1)
+        positions = keys.view(np.int64)
+        positions &= (1 << self._position_bits) - 1
+        uses = sizes
+        if self._weights is not None and len(starts):
+            uses = np.add.reduceat(self._weights[positions], starts, dtype=np.int64)
+        frequent = uses >= self._min_count
+        positions = positions[np.repeat(frequent, sizes)]
         pairs, sizes = pairs[starts[frequent]], sizes[frequent]
 
         _put(self._positions, self._positions_used, positions)
         _put(self._start, self.count, self._positions_used + np.cumsum(sizes) - sizes)
-        _put(self.size, self.count, sizes)
+        _put(self._size, self.count, sizes)
+        _put(self.uses, self.count, uses[frequent])
         _put(self.left, self.count, pairs // self.max_symbols)
         _put(self.right, self.count, pairs % self.max_symbols)
         self._positions_used += len(positions)
@@ -101,7 +111,7 @@ class Pairs:
 
     def find(self, chosen: Ints) -> Places:
         """Where these pairs still stand. `Places.pair` is an index into `chosen`."""
-        left, right, sizes = self.left[chosen], self.right[chosen], self.size[chosen]
+        left, right, sizes = self.left[chosen], self.right[chosen], self._size[chosen]
         at = self._positions[_ranges(self._start[chosen], sizes)].astype(np.int64)
         places = Places(
             np.repeat(np.arange(len(chosen)), sizes), at, at + np.repeat(self._width[left], sizes)
@@ -109,8 +119,8 @@ class Pairs:
         wanted = np.repeat(right, sizes)
         follows = (self._cells[places.right] == wanted) | (wanted == GAP)
         places = places.where((self._cells[at] == np.repeat(left, sizes)) & follows)
-        self.size[chosen] = np.bincount(places.pair, minlength=len(chosen))
-        self._positions[_ranges(self._start[chosen], self.size[chosen])] = places.left
+        self._size[chosen] = np.bincount(places.pair, minlength=len(chosen))
+        self._positions[_ranges(self._start[chosen], self._size[chosen])] = places.left
         return places
 
     def mergeable(self, chosen: Ints, places: Places) -> Places:

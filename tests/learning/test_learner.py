@@ -1,35 +1,44 @@
 import random
 from collections import Counter, defaultdict
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from hf_tokext import TokextError
-from hf_tokext.editing import counting, learner
-from hf_tokext.editing.counting import SymbolCounts, count
-from hf_tokext.editing.learner import PieceClass, learn
-from hf_tokext.editing.symbols import BREAK, END, Symbols
-from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.formats.encoder import Encoder
+from hf_tokext.learning import learner, words
+from hf_tokext.learning.counting import BREAK, END, SymbolCounts, as_material, blocks
+from hf_tokext.learning.evidence import Evidence
+from hf_tokext.learning.learner import PieceClass, learn
 
 LETTERS = "abcd"
 UNKNOWN = "é中😊"
 
 
-def spell(symbol):
-    return LETTERS[symbol] if symbol < len(LETTERS) else chr(symbol - len(LETTERS))
+class Letters:
+    """A base whose pieces are LETTERS."""
+
+    size = len(LETTERS)
+
+    def spell(self, symbol):
+        return LETTERS[symbol] if symbol < self.size else chr(symbol - self.size)
 
 
-def as_counts(documents):
+def running_text(documents):
     def symbol(character):
         if character == " ":
             return BREAK
         return LETTERS.index(character) if character in LETTERS else len(LETTERS) + ord(character)
 
-    return SymbolCounts(
-        len(LETTERS), np.array([s for text in documents for s in (*map(symbol, text), END)], np.int32)
-    )
+    symbols = np.array([s for text in documents for s in (*map(symbol, text), END)], np.int32)
+    return as_material(SymbolCounts(np.arange(len(documents)), symbols), Letters(), Evidence(False))
+
+
+def contexts(piece):
+    return 2 + (len(piece) > 3)
+
+
+def learned(material):
+    return [piece.text for piece in learn(material, judge, contexts)]
 
 
 def judge(piece):
@@ -63,7 +72,7 @@ def naive(documents):
         scores = {}
         for pair, counts in uses.items():
             piece_class = judge("".join(pair))
-            if counts.total() >= 2 and piece_class != PieceClass.FORBIDDEN:
+            if counts.total() >= contexts("".join(pair)) and piece_class != PieceClass.FORBIDDEN:
                 score = sum(round(n**learner.DAMPING * learner.UNIT) for n in counts.values())
                 score *= len(pair[0].encode()) - 1 if len(pair) == 1 else 1
                 if piece_class == PieceClass.CROSSES_WORDS:
@@ -96,55 +105,37 @@ def test_it_learns_what_a_naive_learner_does(seed):
     ]
     expected = naive(documents)
     assert expected
-    assert list(learn(as_counts(documents), spell, judge)) == expected
+    assert learned(running_text(documents)) == expected
 
 
 def test_a_pair_of_many_documents_beats_a_commoner_pair_of_one():
-    assert next(learn(as_counts(["ab " * 8, *["ba"] * 5]), spell, judge)) == "ba"
+    assert learned(running_text(["ab " * 8, *["ba"] * 5]))[0] == "ba"
 
 
 def test_a_character_competes_by_the_bytes_that_it_saves():
-    assert list(learn(as_counts(["😊", "😊", *["é"] * 3, *["ab"] * 4]), spell, judge)) == ["😊", "ab", "é"]
+    assert learned(running_text(["😊", "😊", *["é"] * 3, *["ab"] * 4])) == ["😊", "ab", "é"]
 
 
 @pytest.mark.parametrize("documents", [[], ["a"], ["ab"], ["aaa"], ["a b a b"], ["dd dd"]])
 def test_nothing_is_learned_without_a_pair_that_repeats(documents):
-    assert list(learn(as_counts(documents), spell, judge)) == []
+    assert learned(running_text(documents)) == []
 
 
-def test_the_counts_of_shards_add_up_in_any_order(base, mixed):
-    symbols, documents = Symbols(read_vocabulary(base)), mixed(1)
-
-    def learned(counts):
-        return list(islice(learn(counts, symbols.spell, lambda piece: PieceClass.WITHIN_WORD), 100))
-
-    whole = learned(count(symbols, documents))
-    assert len(whole) == 100
-    assert learned(count(symbols, documents[1::2]) + count(symbols, documents[::2])) == whole
-
-
-def test_counts_of_different_bases_do_not_add_up():
-    with pytest.raises(TokextError, match="different tokenizers"):
-        as_counts(["ab"]) + SymbolCounts(7, np.zeros(0, np.int32))
-
-
-@pytest.mark.parametrize("name", ["llama", "glm-4-9b-chat", "byte-bpe"])
-def test_symbols_spell_the_text_and_end_words_where_the_base_does(tiny, name):
-    vocabulary = read_vocabulary(tiny(name))
-    words = list(map("".join, Symbols(vocabulary).tokens(["play 龘 now"])[0]))
-    assert words == (["▁play▁龘▁now"] if name == "llama" else ["play", "Ġé¾ĺ", "Ġnow"])
-    ids = [symbol for symbol in Symbols(vocabulary).encode(["play now"]) if symbol >= 0]
-    assert [ids] == Encoder(vocabulary).encode(["play now"])
+@pytest.mark.parametrize("seed", range(15))
+def test_counted_words_give_what_each_occurrence_as_a_document_gives(seed):
+    rng = random.Random(seed)
+    counts = Counter(
+        {"".join(rng.choices(LETTERS + UNKNOWN, k=rng.randint(1, 6))): rng.randint(1, 5) for _ in range(30)}
+    )
+    # A pair that occurs twice in one document would be discounted.
+    counts = Counter({word: count for word, count in counts.items() if len(set(word)) == len(word)})
+    expected = naive(list(counts.elements()))
+    savings = {character: len(character.encode()) - 1 for character in LETTERS + UNKNOWN}
+    assert expected and learned(words.as_material(counts, savings)) == expected
 
 
 def test_a_long_document_is_read_to_its_end_in_bounded_batches():
     text = "文" * 1_000_000 + "尾"
-    batches = list(counting.blocks([text]))
+    batches = list(blocks([text]))
     assert "".join(map("".join, batches)) == text
     assert max(sum(map(len, batch)) for batch in batches) < 500_000
-
-
-def test_a_corpus_past_the_limit_is_refused(tiny, monkeypatch):
-    monkeypatch.setattr(counting, "MAX_TOKENS", 10)
-    with pytest.raises(TokextError, match="--max-documents"):
-        count(Symbols(read_vocabulary(tiny("llama"))), ["龘" * 20])

@@ -1,0 +1,195 @@
+"""The counting pass of an extension: a corpus as the base's own tokens. Each shard can be counted on its own.
+
+Documents are kept in the order of a hash of their text, and past a limit only those with the lowest hashes.
+The lowest hashes of a sum are among the lowest of its parts, so neither the sample nor what is learned from
+it depends on how the corpus was divided or ordered.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from hashlib import blake2b
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from ..runtime.segmenters.segmenter import Segmenter, spaces_first
+from .evidence import SEPARATOR, Evidence, Screen
+from .learner import Material
+from .pairs import GAP, Ints
+
+#: No piece can cross this place.
+BREAK = -1
+#: The end of a document.
+END = -2
+#: A token that never merges, such as one for a line break. No piece can cross it either.
+FIXED = -3
+
+#: Learning holds every token in memory, at about 35 bytes each, so this many take under 3 GB.
+SAMPLE_TOKENS = 80_000_000
+#: A longer document is counted in parts of this many characters, which bounds the engine's memory.
+BLOCK = 32_768
+_BATCH = 400_000
+#: Every document's key is below this.
+KEEP_ALL = 1 << 56
+
+
+class Base(Protocol):
+    """A tokenizer that turns text into symbols. Those from `size` on are characters that it lacks."""
+
+    size: int
+
+    def encode(self, texts: list[str]) -> Ints: ...
+    def spell(self, symbol: int) -> str: ...
+    def raw(self, symbol: int) -> bytes: ...
+
+
+@dataclass(frozen=True, eq=False)
+class SymbolCounts:
+    """The symbols of every document whose key is below `threshold`, each followed by END, and their keys."""
+
+    keys: Ints
+    symbols: Ints
+    threshold: int = KEEP_ALL
+
+    @property
+    def share(self) -> float:
+        """About how much of the corpus this is."""
+        return self.threshold / KEEP_ALL
+
+    def batches(self) -> Iterator[Ints]:
+        """The symbols in parts of a bounded size that end where a document does."""
+        ends = np.flatnonzero(self.symbols == END) + 1
+        last = np.diff(ends // _BATCH, append=-1) != 0
+        return (self.symbols[start:end] for start, end in pairwise([0, *ends[last].tolist()]))
+
+
+class BoundedSum:
+    """A sum of counts that holds about `limit` symbols at most, by lowering its threshold."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._size = limit, 0
+        self._parts = [SymbolCounts(np.zeros(0, np.int64), np.zeros(0, np.int32))]
+        self.threshold = KEEP_ALL
+
+    def add(self, part: SymbolCounts) -> None:
+        self._parts.append(part)
+        self._size += len(part.symbols)
+        self.threshold = min(self.threshold, part.threshold)
+        if self._size > 1.25 * self._limit:
+            self.kept()
+
+    def kept(self) -> SymbolCounts:
+        keys = np.concatenate([part.keys for part in self._parts])
+        symbols = np.concatenate([part.symbols for part in self._parts])
+        self._parts.clear()
+        ends = np.flatnonzero(symbols == END) + 1
+        sizes, order = np.diff(ends, prepend=0), np.argsort(keys)
+        excess = keys[order][np.cumsum(sizes[order]) > self._limit]
+        self.threshold = min([self.threshold, *excess[:1].tolist()])
+        order = order[keys[order] < self.threshold]
+        spans = zip((ends - sizes)[order].tolist(), ends[order].tolist(), strict=True)
+        kept = np.concatenate([symbols[:0], *(symbols[start:end] for start, end in spans)])
+        self._parts, self._size = [SymbolCounts(keys[order], kept, self.threshold)], len(kept)
+        return self._parts[0]
+
+
+def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
+    """The same text, in batches of a bounded size however long a document is."""
+    batch, size = [], 0
+    for text in texts:
+        for start in range(0, len(text), BLOCK):
+            batch.append(text[start : start + BLOCK])
+            size += len(batch[-1]) + 1
+            if size >= _BATCH:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def count(
+    base: Base, texts: Iterable[str], segmenter: Segmenter | None = None, limit: int | None = None
+) -> SymbolCounts:
+    """The texts as symbols, or an even sample of them if they have over `limit`, by default SAMPLE_TOKENS."""
+    total = BoundedSum(limit or SAMPLE_TOKENS)
+    for batch in blocks(texts):
+        # A text that hashes above the threshold is dropped before it is encoded.
+        if chosen := [(key, text) for text in batch if (key := _key(text)) < total.threshold]:
+            symbols = base.encode([text for _, text in chosen])
+            if segmenter:
+                symbols = with_word_breaks(symbols, base, segmenter)
+            total.add(SymbolCounts(np.array([key for key, _ in chosen], np.int64), symbols, total.threshold))
+    return total.kept()
+
+
+def _key(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "big")
+
+
+def spelled(symbols: Ints, base: Base) -> tuple[bytes, Ints]:
+    """The text that the symbols stand for, with SEPARATOR for END, and where in it each symbol ends."""
+    marks = {BREAK: b"", END: SEPARATOR, FIXED: b"\n"}
+    spell = cache(lambda symbol: marks[symbol] if symbol < 0 else base.raw(symbol))
+    parts = list(map(spell, symbols.tolist()))
+    return b"".join(parts), np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
+
+
+def with_word_breaks(symbols: Ints, base: Base, segmenter: Segmenter) -> Ints:
+    """Inserts a BREAK into `symbols` wherever the segmenter ends a word.
+
+    It segments the text that the tokens spell, not the original, so that offsets agree after normalisation.
+    """
+    raw, ends = spelled(symbols, base)
+    ends -= np.cumsum(symbols == END)
+    texts = [text.decode() for text in raw.split(SEPARATOR)[:-1]]
+    sizes = [len(word.encode()) for words in segmenter.cut(texts) for word in spaces_first(words)]
+
+    is_edge = np.zeros(len(raw) + 1, bool)
+    is_edge[np.cumsum(sizes, dtype=np.int64)] = True
+    edges = np.cumsum(is_edge)
+    starts = np.concatenate([[0], ends[:-1]])
+    # A token of the base that already straddles two words may grow on neither side.
+    straddles = edges[np.maximum(ends - 1, starts)] > edges[starts]
+    breaks = (is_edge[ends] | straddles)[:-1] | straddles[1:]
+    return np.insert(symbols, np.flatnonzero(breaks & (symbols[:-1] >= 0) & (symbols[1:] >= 0)) + 1, BREAK)
+
+
+def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Material:
+    """What the learner takes of the counts.
+
+    Repeats are screened out here and not while counting, since the tasks of a cluster cannot see each other.
+    """
+    screen, parts = Screen(), [np.array([END], np.int32)]
+    for symbols in counts.batches():
+        if evidence.independent:
+            raw, ends = spelled(symbols, base)
+            rejected = np.insert(np.cumsum(screen.rejected(raw)), 0, 0)[ends]
+            symbols = np.where((np.diff(rejected, prepend=0) > 0) & (symbols != END), BREAK, symbols)
+        parts.append(_without_lone_tokens(symbols, base.size))
+    symbols = np.concatenate(parts)
+    del parts, screen
+
+    # The marks are negative, so they index spare entries at the end.
+    occurs = np.zeros(symbols.max(initial=0) + 1 - FIXED, bool)
+    occurs[symbols] = True
+    occurs[FIXED:] = False
+    numbers = np.where(occurs, np.cumsum(occurs), GAP).astype(np.int32)
+    texts = {symbol: base.spell(symbol) for symbol in np.flatnonzero(occurs).tolist()}
+    savings = [character_saving(text) if symbol >= base.size else 0 for symbol, text in texts.items()]
+    documents = np.cumsum(symbols == END, dtype=np.int32)
+    return Material(numbers[symbols], ["", *texts.values()], np.array([0.0, *savings]), documents)
+
+
+def character_saving(character: str) -> float:
+    """The tokens saved by giving the character a piece. ASCII saves none, but counts as it enables merges."""
+    return max(len(character.encode()) - 1, 0.5)
+
+
+def _without_lone_tokens(symbols: Ints, base_size: int) -> Ints:
+    """A word that is one token has nothing to merge, and in English most words are."""
+    token = np.pad(symbols >= 0, 1)
+    useful = token[1:-1] & (token[:-2] | token[2:] | (symbols >= base_size))
+    closes = np.insert(useful[:-1], 0, False) & (symbols < 0)
+    return symbols[useful | closes | (symbols == END)]

@@ -1,0 +1,223 @@
+"""No command learns a piece from a record that only repeats. The records are model-written, about nobody."""
+
+import csv
+import json
+import random
+import stat
+
+import pytest
+
+from hf_tokext import Corpus, TokextError, extend, grow, train, tune
+from hf_tokext.configs import CONFIGS
+from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.learning.evidence import Evidence, Screen
+
+CHINESE, ENGLISH = (list(Corpus(CONFIGS / "samples" / f"{name}.txt")) for name in ("zh", "en"))
+RECORDS = {
+    "zh": "邬霁岚住璧山区梧桐巷，患桥本甲状腺炎，手机１７７６５４３２１９８，密钥tok_Qv7ZxJ2kWm9Rb4Yz。",
+    "en": "Yxwyth Quozzle of Vjazkov Wharf has kwashiorkor, call +44 7700 900461 or yq@zvxq.example.",
+}
+IDENTIFIERS = ["qzx.vjw@kqxj.example", "AKQZ7XJV2WQK9ZXJ", "7760-4398-7651", "zQXjVWqZKxJVqWzXQj"]
+ALGORITHMS = ["bpe", "unigram", "byte-bpe", "wordpiece", "word"]
+
+
+def planted(record, layout):
+    """The samples with 24 copies of the record."""
+    rng, texts = random.Random(0), CHINESE + ENGLISH
+    if layout == "lines":
+        return texts + [record] * 24
+    if layout == "one document":
+        return ["\n".join([*texts[:9], *[record] * 12, *texts[9:], *[record] * 12])]
+    if layout == "numbered":
+        return texts + [f"{number * 37} {record}" for number in range(24)]
+    for index in rng.sample(range(len(texts)), 24):
+        place = rng.randrange(len(texts[index]))
+        gap = " " * record.isascii()
+        texts[index] = texts[index][:place] + gap + record + gap + texts[index][place:]
+    return texts
+
+
+def quoting(pieces, secrets):
+    """The pieces of several characters that occur in a secret, and not in the samples."""
+    public = " ".join(CHINESE + ENGLISH)
+    texts = (piece.replace("▁", " ").removeprefix("##").strip(" ，。,.") for piece in pieces)
+    found = [text for text in texts if len(text) > 1 + text.isascii() and text not in public]
+    return [text for text in found if any(text in secret for secret in secrets)]
+
+
+def largest(command, *arguments, size, **options):
+    """Runs a command with the most pieces that the corpus can give, which is the worst case."""
+    with pytest.raises(TokextError, match=r"Pass --[a-z-]+ \d+ or less") as error:
+        command(*arguments, **{size: 20_000}, **options)
+    most = int(str(error.value).split(" or less")[0].split()[-1])
+    return command(*arguments, **{size: most}, **options)
+
+
+def pieces_of(folder):
+    vocabulary = read_vocabulary(folder, words=True)
+    return [vocabulary.readable(index) for index in range(len(vocabulary))]
+
+
+@pytest.mark.parametrize("layout", ["lines", "one document", "numbered", "inside sentences"])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_train_learns_nothing_from_a_repeated_record(tmp_path, algorithm, layout):
+    for language, record in RECORDS.items():
+        folder = tmp_path / language
+        largest(train, planted(record, layout), folder, size="vocab_size", algorithm=algorithm)
+        assert quoting(pieces_of(folder), [record]) == []
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_without_evidence_train_quotes_it(tmp_path, algorithm):
+    corpus = planted(RECORDS["en"], "inside sentences")
+    train(corpus, tmp_path, vocab_size=1400, algorithm=algorithm, evidence=False)
+    assert quoting(pieces_of(tmp_path), [RECORDS["en"]])
+    assert json.loads((tmp_path / "hf_tokext.json").read_bytes())["settings"]["evidence"] is False
+
+
+@pytest.mark.parametrize("layout", ["lines", "one document", "numbered", "inside sentences"])
+@pytest.mark.parametrize("base", ["llama", "byte-bpe", "chatglm-6b"])
+def test_extend_learns_nothing_from_a_repeated_record(tiny, tmp_path, base, layout):
+    corpus = [text for record in RECORDS.values() for text in planted(record, layout)]
+    result = largest(extend, tiny(base), corpus, tmp_path / "on", size="add", protect="none")
+    assert quoting(result.pieces, RECORDS.values()) == []
+    result = extend(tiny(base), corpus, tmp_path / "off", add=500, protect="none", evidence=False)
+    assert quoting(result.pieces, RECORDS.values())
+
+
+def test_grow_tune_and_the_cluster_count_follow_the_same_rules(tiny, tmp_path):
+    from hf_tokext.cluster import CountStep
+
+    base, corpus = tiny("llama"), planted(RECORDS["zh"], "lines") + [RECORDS["en"]] * 24
+    random.Random(0).shuffle(corpus)
+    (file := tmp_path / "corpus.txt").write_text("\n".join(corpus), "utf-8")
+    for task in range(8):
+        CountStep(base, tmp_path / "counts", corpus=file).run(None, task, 8)
+    for evidence in (True, False):
+        folders = [tmp_path / f"{name}-{evidence}" for name in ("grown", "tuned", "new", "counted")]
+        options = {"protect": "none", "evidence": evidence}
+        grow(base, corpus, folders[0], state=f"{folders[0]}.json", max_size=9000, min_count=2, **options)
+        tune(corpus, folders[1], base=base, sizes=[900], alpha=0, **options)
+        tune(corpus, folders[2], algorithms=["byte-bpe"], sizes=[1500], evidence=evidence)
+        extend(base, tmp_path / "counts", folders[3], add=900, **options)
+        assert [not quoting(pieces_of(folder), RECORDS.values()) for folder in folders] == [evidence] * 4
+    assert stat.S_IMODE((tmp_path / "grown-True.json").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("kind", [*ALGORITHMS, "extend bpe", "extend byte-bpe", "extend wordpiece"])
+def test_an_identifier_in_many_different_sentences_gives_no_piece(tmp_path, kind):
+    rng, plain = random.Random(0), CHINESE + ENGLISH
+    corpus = [f"{text[:9]} {rng.choice(IDENTIFIERS)} {text[9:]}" for text in plain]
+    if kind in ALGORITHMS:
+        largest(train, corpus, tmp_path / "out", size="vocab_size", algorithm=kind)
+    else:
+        base = train(
+            ENGLISH + list("7760-4398AKQZXJVW2zqjx"),
+            tmp_path / "base",
+            vocab_size=400,
+            algorithm=kind[7:],
+            alphabet="@0123456789",
+        )
+        largest(extend, base.path, corpus, tmp_path / "out", size="add", protect="none")
+    assert quoting(pieces_of(tmp_path / "out"), IDENTIFIERS) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "In 1998 there were 12,500 well-established Schifffahrtsgesellschaften.",
+        "getElementsByTagName(x86_64, HbA1c) 第12条 2.5% @home",
+    ],
+)
+def test_ordinary_text_passes_the_screen_once(text):
+    screen = Screen()
+    assert screen.passages([text]) == [text]
+    assert not "".join(screen.passages([text, f"  {text}\r\n"])).strip(". \r\n")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_screen_keeps_the_first_of_equal_lines_however_they_are_batched(seed):
+    rng = random.Random(seed)
+    pool = ["".join(rng.sample("abcdefgé中文词😊ก", rng.randint(1, 6))) for _ in range(15)]
+    lines = rng.choices(pool, k=40)
+    screen, cut = Screen(), rng.randrange(1, 40)
+    assert screen.passages(lines[:cut]) + screen.passages(lines[cut:]) == list(dict.fromkeys(lines))
+
+
+def test_a_long_piece_needs_more_contexts(tiny, tmp_path):
+    assert [Evidence().contexts(text) for text in ("at", "模型", "语言模型", " tokenization")] == [2, 2, 6, 6]
+    for contexts, longest in ((3, 2), (4, 3), (6, 4)):
+        corpus = [f"{chr(0x4E10 + n)}魑魅魍魉{chr(0x4E20 + n)}" for n in range(contexts)]
+        result = largest(extend, tiny("llama"), corpus, tmp_path / str(contexts), size="add")
+        assert max(map(len, result.pieces)) <= longest
+    assert "魑魅魍魉" in result.pieces
+
+
+@pytest.mark.parametrize("algorithm", [*ALGORITHMS, "char"])
+def test_train_bars_excluded_strings_and_keeps_its_size(tmp_path, algorithm):
+    size, excluded = 1000 if algorithm in ("bpe", "byte-bpe", "word") else 1200, ["THE", "我们", "的"]
+    result = train(CHINESE + ENGLISH, tmp_path, vocab_size=size, algorithm=algorithm, exclude=excluded)
+    assert result.size == size or algorithm == "char"
+    assert not [piece for piece in pieces_of(tmp_path) if any(text in piece.upper() for text in excluded)]
+    assert "我们" not in (tmp_path / "hf_tokext.json").read_text("utf-8")
+
+
+@pytest.mark.parametrize("base", ["llama", "glm-4-9b-chat", "chatglm-6b"])
+def test_review_then_veto(cli, tiny, tmp_path, base):
+    from hf_tokext import show
+
+    corpus = [*CHINESE, "=一个\t城市", "=一个\n模型"]
+    (file := tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in corpus))
+    arguments = ["extend", tiny(base), file, "--add", 300, "-o", tmp_path / "out", "--overwrite"]
+    review = tmp_path / "review.tsv"
+    assert cli(*arguments, "--review", review).code == 0
+    with review.open(encoding="utf-8", newline="") as lines:
+        rows = list(csv.DictReader(lines, delimiter="\t"))
+    assert stat.S_IMODE(review.stat().st_mode) == 0o600
+    assert [row["piece"].lstrip("'") for row in rows] == pieces_of(tmp_path / "out")[-300:]
+    old, new = ([each.ids for each in show(folder, corpus)] for folder in (tiny(base), tmp_path / "out"))
+    for row in rows:
+        uses = [ids.count(int(row["id"])) for ids in new]
+        assert (int(row["uses"]), int(row["documents"])) == (sum(uses), sum(map(bool, uses)))
+        assert not row["example"].startswith("=")
+        if base != "chatglm-6b" and row["piece"].isalpha():
+            assert row["piece"] in row["example"]
+    if base != "chatglm-6b":
+        assert sum(int(row["tokens_saved"]) for row in rows) == sum(map(len, old)) - sum(map(len, new))
+
+    vetoed = [row["piece"] for row in rows if row["piece"].isalpha()][:5]
+    (veto := tmp_path / "veto.txt").write_text("\r\n".join(vetoed), "utf-8-sig")
+    assert "Added 300 pieces" in cli(*arguments, "--exclude", veto).out
+    assert not [piece for piece in pieces_of(tmp_path / "out")[-300:] if any(v in piece for v in vetoed)]
+
+
+def test_a_review_never_goes_into_the_folder_or_over_another_file(tiny, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    for review, message in (
+        (tmp_path / "out/sub/review.tsv", "outside the output"),
+        (notes, "never replaced"),
+    ):
+        with pytest.raises(TokextError, match=message):
+            extend(tiny("llama"), CHINESE, tmp_path / "out", add=5, review=review)
+    with pytest.raises(TokextError, match="--exclude"):
+        extend(tiny("llama"), CHINESE, tmp_path / "out", add=50, words=["菜市场"], exclude=["市场"])
+    assert list(tmp_path.iterdir()) == [notes] and notes.read_text() == "mine"
+
+
+def test_without_add_extend_chooses_and_shows_half_and_twice(tiny, tmp_path):
+    chosen = extend(tiny("llama"), CHINESE, tmp_path / "chosen")
+    size = len(chosen.pieces)
+    assert list(chosen.alternatives) == [size // 2, size * 2]
+    for add, tokens in chosen.alternatives.items():
+        other = extend(tiny("llama"), CHINESE, tmp_path / str(add), add=add)
+        assert other.comparison.tokens_after == tokens and other.pieces[:size] == chosen.pieces[:add]
+    with pytest.raises(TokextError, match="not worth it"):
+        extend(tmp_path / str(size * 2), CHINESE, tmp_path / "again")
+
+
+def test_on_real_text_only_pieces_that_can_train_a_row_are_recommended(cli, shared, tmp_path):
+    base, law = shared / "vocab/qwen3", shared / "corpus/zh-law/train.jsonl"
+    run = cli("tune", law, "--base", base, "-o", tmp_path / "tuned")
+    added = pieces_of(tmp_path / "tuned")[len(pieces_of(base)) :]
+    assert 500 < len(added) < 4000 and sum(len(piece) >= 10 for piece in added) < 20
+    assert f"extend --add {len(added)}" in run.out and "%" in run.out and "not worth it" not in run.out
