@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from enum import Enum, IntEnum
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
 from .errors import TokextError
 from .runtime.tokenizer.engines import LAST_BYTE_LETTER, to_bytes
@@ -38,6 +39,27 @@ class Piece(NamedTuple):
 
 
 BYTE_PIECES = tuple(Piece(f"<0x{byte:02X}>", 0.0, PieceType.BYTE) for byte in range(256))
+
+
+class Obstacle(Enum):
+    """Why a tokenizer.json cannot give a model's ids on every supported version. The value explains it."""
+
+    UNIGRAM = (
+        "tokenizers sums Unigram scores more precisely than SentencePiece, and near-ties fall differently"
+    )
+    FOLDING = "tokenizers folds some characters and spaces differently from SentencePiece"
+    TIES = "pieces with equal scores compete, and a merge list breaks such ties differently"
+    CHARACTERS = "some pieces hold a character that is no piece itself, which tokenizers cannot merge"
+    UNUSED = "SentencePiece merges through unused pieces and splits them again, which tokenizers cannot"
+    LONE_SYMBOL = "a text that is just one user-defined symbol loses its leading space in tokenizers"
+    INNER_WORDS = "tokenizers 0.13 ignores an added word or symbol that other pieces follow"
+    PREFIX = "tokenizers 0.13 puts a space after every control token"
+    WHOLE_WORDS = "tokenizers 0.13 cannot take whole words as tiktoken does"
+
+    @property
+    def holds_today(self) -> bool:
+        """Whether it holds on transformers 4.57 and 5, and not only on 4.33."""
+        return self not in (Obstacle.INNER_WORDS, Obstacle.PREFIX, Obstacle.WHOLE_WORDS)
 
 
 class Model(ABC):
@@ -78,7 +100,7 @@ class Model(ABC):
         """The kind's part of the fingerprint. Users store the hashes, so this may never change."""
 
     @abstractmethod
-    def why_inexact(self, vocabulary: "Vocabulary") -> str | None:
+    def why_inexact(self, vocabulary: "Vocabulary") -> Obstacle | None:
         """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
 
     @abstractmethod
@@ -139,6 +161,42 @@ class Model(ABC):
         return self
 
 
+class Behaviour(TypedDict, total=False):
+    """What only our tokenizer classes can do. The runtime's ClassSettings explains each entry."""
+
+    requires: list[str]
+    max_blank: int
+    image_tokens: int
+    keeps_masks: bool
+    positions: Literal["flat", "2d"]
+    hidden: list[str]
+    aliases: dict[str, str]
+    prefix_scheme: str
+    nfc: bool
+    members: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A source that transformers loads without trust. The writer compares each new folder with it."""
+
+    #: The vocabulary as it was read. Whatever a later one has otherwise is a change that was asked for.
+    vocabulary: "Vocabulary"
+    #: The source's folder, or None if transformers would not read the same vocabulary there.
+    folder: Path | None
+    #: The sizes and times of its files, which tell whether it was overwritten after the reading.
+    stamp: Any
+    #: Its tokenizer_config.json, and the model_type of the config.json beside that.
+    config: Mapping[str, Any]
+    model_type: object
+    #: The added tokens as its files declare them, before those with a role were made control tokens.
+    declared: tuple[AddedToken, ...]
+    #: Whether transformers 5 finds a tokenizer.json there.
+    has_json: bool
+    #: The keys of its config that only its own class obeys.
+    class_keys: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Conventions:
     """How a language model expects its tokenizer to behave. Tokens are named by text, never by id."""
@@ -150,16 +208,14 @@ class Conventions:
     single: tuple[str, ...] = ("$A",)
     pair: tuple[str, ...] = ("$A", "$B")
     #: Entries of tokenizer_config.json that pass through, such as chat_template and padding_side. If the
-    #: source loads without trust_remote_code, "tokenizer_class" names the stock class to try first.
+    #: source loads without trust_remote_code, "tokenizer_class" names its class.
     config: Mapping[str, Any] = field(default_factory=dict)
-    #: What only our classes can do: the fields of the runtime's ClassSettings that a family sets.
-    behaviour: Mapping[str, Any] = field(default_factory=dict)
+    behaviour: Behaviour = field(default_factory=lambda: Behaviour())
     #: What the reader could not carry over from the source, or had to assume. The writer reports it.
     notes: tuple[str, ...] = field(default=(), compare=False)
     #: False if transformers 4.33 could not load the source either. Notes about that version are then omitted.
     read_by_4_33: bool = field(default=True, compare=False)
-    #: The load options, such as add_eos_token, that the source's class obeys and the generic class does not.
-    load_options: tuple[str, ...] = field(default=(), compare=False)
+    origin: Origin | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -190,6 +246,11 @@ class Vocabulary:
 
     def ordinary_scores(self) -> dict[str, float]:
         return {text: score for text, score, kind in self.pieces if kind == PieceType.NORMAL}
+
+    def words(self) -> set[str]:
+        """The added tokens and user-defined symbols that are cut out of ordinary text."""
+        symbols = {piece.text for piece in self.pieces if piece.type is PieceType.USER_DEFINED}
+        return symbols | {token.text for token in self.added if not token.special}
 
     def readable(self, index: int) -> str:
         """As a person reads it: a byte-level piece becomes text, with \\xNN for part of a character."""

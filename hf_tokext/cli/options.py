@@ -35,7 +35,10 @@ Tokenizer = Annotated[str, typer.Argument(metavar="TOKENIZER", help=SOURCE_HELP)
 Output = Annotated[Path, option("DIR", "The folder to write.", "--output", "-o")]
 Overwrite = Annotated[bool, switch("--overwrite", "Replace a tokenizer that DIR already holds.")]
 Family = Annotated[
-    str | None, option("NAME", "The source's family, such as chatglm3-6b, where its files do not tell.")
+    str | None,
+    option(
+        "NAME", "The source's family, such as chatglm3-6b or your own FILE.json, where its files do not tell."
+    ),
 ]
 Families = Annotated[
     list[str] | None,

@@ -12,8 +12,7 @@ from ..runtime import tokenization_word
 from ..runtime.tokenizer import exact, fast
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WORDS_FILE
 from ..vocabulary import Vocabulary
-from .code import code_files
-from .layout import folder_files
+from .layout import Plan, code_files, folder_files
 from .loaded import source_name
 from .locate import Source, locate
 from .read import read_vocabulary
@@ -60,7 +59,8 @@ class _AnySource:
         if cls._kind not in vocabulary.model.classes:
             raise TokextError(f"this vocabulary is only a {JSON_FILE}. Load it with GLMTokenizerFast.")
         with tempfile.TemporaryDirectory() as folder:
-            for name, content in folder_files(vocabulary, cls._kind, with_json=cls._kind == "fast").items():
+            files = folder_files(vocabulary, Plan(cls._kind), with_json=cls._kind == "fast")
+            for name, content in files.items():
                 Path(folder, name).write_bytes(content)
             return cls._from_folder(Path(folder), **options)
 

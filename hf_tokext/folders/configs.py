@@ -1,23 +1,62 @@
 """What a checkpoint's config files say about its tokens and their use."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ..errors import TokextError
 from ..files.reading import read_json, read_text
 from ..formats.added_tokens import with_controls, with_tokens
-from ..formats.pipeline import listed_tokens
+from ..formats.pipeline import listed_tokens, template_of
+from ..formats.tokenizer_json import steps
+from ..runtime.tokenizer.json_parts import template_processor, with_template
 from ..runtime.tokenizer.saving import ENTRY, named_tokens
-from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, ROLES
-from ..vocabulary import AddedToken, Vocabulary
-from .carried import carried_keys, notes_on
-from .class_options import with_class_options
-from .families import families
-from .filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, ROLES, plain_templates
+from ..vocabulary import AddedToken, Origin, Vocabulary
+from .families import control_tokens, families
+from .filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, tokenizer_files
 from .portability import code_slots, needs_trust
-from .source_classes import GENERIC_CLASS, GENERIC_CLASSES, SourceClass, class_of
+from .source_classes import GENERIC_CLASSES, SourceClass, class_name, class_named
 
+VOCAB_TEXT = "vocab.txt"
+#: With this key a config chooses another tokenizer.json for some versions of transformers.
+VERSIONED_JSON = "fast_tokenizer_files"
+#: BERT's keys, each with its default and the flag of the normalizer that it sets.
+BERT_KEYS = {
+    "do_lower_case": (True, "lowercase"),
+    "strip_accents": (None, "strip_accents"),
+    "tokenize_chinese_chars": (True, "handle_chinese_chars"),
+}
+#: The config keys that every tokenizer class obeys, each with the type that its value must have.
+_COMMON: dict[str, Any] = {
+    "model_max_length": (int, float),
+    "model_input_names": list,
+    "padding_side": str,
+    "truncation_side": str,
+    "clean_up_tokenization_spaces": bool,
+    "split_special_tokens": bool,
+    "chat_template": (str, list),
+    "response_template": dict,
+    "chat_control_tokens": list,
+    "processor_class": str,
+}
+#: The reader turns these into the vocabulary itself, and the writer sets those that the folder needs.
+_HONOURED = {
+    *ROLES,
+    *("num_image_tokens", "additional_special_tokens", "extra_special_tokens", "auto_map"),
+    *("model_specific_special_tokens", "add_bos_token", "add_eos_token", "add_prefix_space", "legacy"),
+}
+#: These say how the source was stored or loaded, and some hold local paths.
+_RECORDS = {
+    *(CONFIG_KEY, "tokenizer_class", "added_tokens_decoder"),
+    *("name_or_path", "_name_or_path", "__type", "_commit_hash", "backend", "is_local", "local_files_only"),
+    *("files_loaded", VERSIONED_JSON, "from_slow", "use_fast", "vocab_size", "max_len"),
+    *("trust_remote_code", "token", "use_auth_token", "cache_dir", "revision", "subfolder"),
+}
+#: When one of these is set, a class in Python changes the text or samples its pieces, and ours do not.
+_UNSUPPORTED = ("sp_model_kwargs", "remove_space", "do_lower_case", "never_split", "fix_mistral_regex")
 # What transformers' model-specific classes assume where a config is silent.
 _USUAL = {role: (f"[{role[:-6].upper()}]", f"<{role[:-6]}>") for role in ROLES}
 
@@ -29,17 +68,19 @@ class Configs:
     tokenizer: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
     added: dict[str, Any] = field(default_factory=dict)
+    #: Whether transformers 5 finds a tokenizer.json in the folder.
+    has_json: bool = True
 
     @classmethod
     def read(cls, folder: Path) -> "Configs":
         config = read_json(folder / CONFIG_FILE)
-        added = {}
+        added, has_json = {}, (folder / JSON_FILE).exists() and not config.get(VERSIONED_JSON)
         # transformers reads the two older files only where the config does not list the tokens itself.
         if "added_tokens_decoder" not in config:
             config.update(read_json(folder / "special_tokens_map.json"))
             added = read_json(folder / "added_tokens.json")
         # A re-save by the stock class keeps our config entry, but not our code or model file, so ignore it.
-        if config.get("tokenizer_class") in GENERIC_CLASSES and not (folder / f"{ENTRY}.py").exists():
+        if code_slots(config) and not needs_trust(config) and not (folder / f"{ENTRY}.py").exists():
             config.pop(CONFIG_KEY, None)
         paths = {path.stem: path for path in sorted(folder.glob(f"{TEMPLATE_FOLDER}/*.jinja"))}
         if (folder / "chat_template.jinja").is_file():
@@ -47,11 +88,16 @@ class Configs:
         templates = [{"name": name, "template": read_text(path)} for name, path in paths.items()]
         if templates:
             config["chat_template"] = templates[0]["template"] if [*paths] == ["default"] else templates
-        return cls(config, read_json(folder / MODEL_CONFIG_FILE), added)
+        return cls(config, read_json(folder / MODEL_CONFIG_FILE), added, has_json)
 
     @property
     def source_class(self) -> SourceClass:
-        return SourceClass() if CONFIG_KEY in self.tokenizer else class_of(self.tokenizer, self.model)
+        """The class whose defaults complete the configs. A config that is ours leaves nothing to a class."""
+        return SourceClass() if CONFIG_KEY in self.tokenizer else class_named(self.class_name)
+
+    @property
+    def class_name(self) -> str | None:
+        return class_name(self.tokenizer, self.model)
 
     @property
     def has_own_code(self) -> bool:
@@ -68,21 +114,43 @@ def token_text(token: Any) -> str | None:
     return (token["content"] if isinstance(token, dict) else token) or None
 
 
-def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]) -> Vocabulary:
-    """Applies the configs' tokens, roles and settings. `document` is the model's tokenizer.json, or empty."""
-    config, conventions, source = configs.tokenizer, vocabulary.conventions, configs.source_class
+def special_tokens(config: Mapping[str, Any]) -> list[str] | None:
+    """The config's list of special tokens without a role, under either version's key. None if it has none."""
+    lists = [config.get(key) for key in ("additional_special_tokens", "extra_special_tokens")]
+    found = [tokens for tokens in lists if isinstance(tokens, list)]
+    return [text for tokens in found for text in map(token_text, tokens) if text] if found else None
+
+
+def stamp(folder: Path) -> list[tuple[str, int, int]]:
+    """A value that changes when the tokenizer in a folder is replaced."""
+    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in tokenizer_files(folder)]
+
+
+def with_configs(
+    vocabulary: Vocabulary, configs: Configs, document: dict[str, Any], folder: Path | None
+) -> Vocabulary:
+    """Applies the configs' tokens, roles and settings.
+
+    Args:
+        vocabulary: What the model file holds.
+        configs: The files beside it.
+        document: The model's tokenizer.json, or an empty dictionary.
+        folder: Where transformers reads this same vocabulary, if anywhere.
+    """
+    config = {**_implied_keys(vocabulary, document), **configs.tokenizer}
+    conventions, source = vocabulary.conventions, configs.source_class
     aliases = conventions.behaviour.get("aliases", {})
     vocabulary = with_tokens(vocabulary, _declared(vocabulary, configs, document))
+    declared = vocabulary.added
 
     roles = {**_assumed_roles(vocabulary, configs), **conventions.roles}
     roles.update({role: text for role in ROLES if (text := token_text(config.get(role)))})
     if config.get("tokenizer_class") in GENERIC_CLASSES or CONFIG_KEY in config:
         roles = {role: text for role, text in roles.items() if config.get(role)}
-    extra = [config.get("additional_special_tokens") or [], config.get("extra_special_tokens") or []]
+    extra = config.get("extra_special_tokens")
     listed = [
-        token_text(token)
-        for tokens in extra
-        for token in (tokens.values() if isinstance(tokens, dict) else tokens)
+        *(special_tokens(config) or ()),
+        *map(token_text, extra.values() if isinstance(extra, dict) else ()),
     ]
     listed = [text if text in vocabulary.ids else aliases.get(text, text) for text in filter(None, listed)]
     # A family's named tokens, such as gmask_token, are members of our classes already.
@@ -90,30 +158,92 @@ def with_configs(vocabulary: Vocabulary, configs: Configs, document: dict[str, A
     named = {} if is_original else {k: v for k, v in named_tokens(config).items() if v in vocabulary.ids}
     vocabulary = with_controls(vocabulary, [*roles.values(), *map(str, listed), *named.values()], CONFIG_FILE)
 
+    is_stock = bool(configs.class_name) and not conventions.family and not needs_trust(config)
     own_code = configs.has_own_code or bool(is_original)
-    carried, lost = carried_keys(config, own_code=own_code, obeyed=bool(vocabulary.model.pipeline))
-    if named:
-        carried.update(named, extra_special_tokens=named)
-    if not conventions.family and not needs_trust(config) and (source.name or "tokenizer_class" in config):
-        is_kept = vocabulary.model.pipeline and (source.keep or (source.name and "processor_class" in config))
-        carried["tokenizer_class"] = f"{source.name}Fast" if is_kept else GENERIC_CLASS
-    notes = [*conventions.notes, *notes_on(lost, document)]
+    carried, lost = _carried_keys(config, own_code=own_code, obeyed=bool(vocabulary.model.pipeline))
+    carried.update(named)
+    # transformers 4.57 makes attributes only of the named tokens that are in this dictionary too.
+    grouped = {
+        **(config.get("model_specific_special_tokens") or {}),
+        **(extra if isinstance(extra, dict) else {}),
+    }
+    if attributes := {name: text for name, text in named.items() if name in grouped or not is_stock}:
+        carried["extra_special_tokens"] = attributes
+    notes = [*conventions.notes, *([] if is_stock else notes_on_lost_keys(lost))]
+    if is_stock:
+        carried["tokenizer_class"] = configs.class_name
+    if fixed := [name for name in ("truncation", "padding") if document.get(name)]:
+        notes.append(
+            f"The fixed {' and '.join(fixed)} of the source's {JSON_FILE} is not carried over. "
+            "transformers sets both for each call; with bare tokenizers, set them yourself."
+        )
     if configs.has_own_code and not conventions.family and not source.own_code:
         notes.append(
             f"The source's own class, {next(filter(None, code_slots(config)), '')}, was not run. "
             "Whatever it does beyond its files and its config is not carried over."
         )
-    passed = _repaired(vocabulary, {**source.config, **carried})
-    options: tuple[str, ...] = ()
-    if source.adds_bos is not None:
-        options = ("add_bos_token", "add_eos_token")
-        if vocabulary.model.dummy_prefix and not source.own_code:
-            options += ("add_prefix_space",)
-    conventions = replace(conventions, roles=roles, config=passed, notes=tuple(notes), load_options=options)
+    conventions = replace(conventions, roles=roles, config=_repaired(vocabulary, carried), notes=tuple(notes))
     vocabulary = replace(vocabulary, conventions=conventions)
-    if conventions.family or CONFIG_KEY in config:
+    if not (conventions.family or CONFIG_KEY in config):
+        vocabulary = _with_class_options(vocabulary, config, source, document)
+    if not is_stock:
         return vocabulary
-    return with_class_options(vocabulary, config, source, document)
+    origin = Origin(
+        vocabulary=vocabulary,
+        folder=folder and folder.absolute(),
+        stamp=folder and stamp(folder),
+        config={key: value for key, value in config.items() if not _is_record(key)},
+        model_type=configs.model.get("model_type"),
+        declared=declared,
+        has_json=configs.has_json,
+        class_keys=tuple(lost),
+    )
+    return replace(vocabulary, conventions=replace(vocabulary.conventions, origin=origin))
+
+
+def _is_record(key: str) -> bool:
+    return key in _RECORDS or key.endswith("_file")
+
+
+def _implied_keys(vocabulary: Vocabulary, document: dict[str, Any]) -> dict[str, Any]:
+    """The settings that transformers takes from a tokenizer.json's fixed padding and truncation."""
+    fixed = {name: document.get(name) or {} for name in ("padding", "truncation")}
+    keys = {f"{name}_side": "left" for name, part in fixed.items() if part.get("direction") == "Left"}
+    pad = fixed["padding"].get("pad_token")
+    return {**keys, "pad_token": pad} if pad in vocabulary.ids else keys
+
+
+def _carried_keys(
+    config: Mapping[str, Any], *, own_code: bool, obeyed: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """The entries that pass through, and the keys that are left out although they may matter.
+
+    Args:
+        config: The source's tokenizer_config.json.
+        own_code: Whether its class is the checkpoint's own, to which any unknown key may mean something.
+        obeyed: Whether the vocabulary is a tokenizer.json, which has the text's normalisation in it.
+    """
+    carried = {name: config[name] for name, kind in _COMMON.items() if isinstance(config.get(name), kind)}
+    for side in ("padding_side", "truncation_side"):
+        if carried.get(side, "left") not in ("left", "right"):
+            raise TokextError(f"{side} in {CONFIG_FILE} is {carried[side]!r}. Make it 'left' or 'right'.")
+    if isinstance(config.get("max_len"), int):
+        carried.setdefault("model_max_length", config["max_len"])
+    known = {*_COMMON, *_HONOURED, *named_tokens(dict(config))}
+    lost = []
+    for name, value in config.items():
+        if name in known or _is_record(name):
+            continue
+        if own_code or (name in _UNSUPPORTED and not (obeyed and name in (*BERT_KEYS, "remove_space"))):
+            lost += [name] if value else []
+        elif value is not None:
+            carried[name] = value
+    return carried, lost
+
+
+def notes_on_lost_keys(keys: Sequence[str]) -> list[str]:
+    note = f"Not carried over from {CONFIG_FILE}, as only the source's class obeys it: {', '.join(keys)}."
+    return [note] if keys else []
 
 
 def _declared(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]) -> list[AddedToken]:
@@ -130,7 +260,7 @@ def _declared(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]
         else t
         for t in declared
     ]
-    controls = {token.text for token in vocabulary.added if token.special} & {*family.get("controls", ())}
+    controls = {token.text for token in vocabulary.added if token.special} & {*control_tokens(family)}
     return [token._replace(special=token.special or token.text in controls) for token in declared]
 
 
@@ -144,9 +274,12 @@ def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
         index = configs.model.get(f"{role}_id")
         if isinstance(index, int) and index in controls:
             roles[role] = controls[index]
-    defaults = configs.source_class.roles
+    source = configs.source_class
+    defaults = source.roles or source.roles_on_5
     if defaults and set(defaults.values()) <= vocabulary.ids.keys():
-        roles = dict(defaults)
+        roles = {
+            role: text for role, text in {**source.roles_on_5, **defaults}.items() if text in vocabulary.ids
+        }
     return {role: text for role, text in roles.items() if role not in configs.tokenizer}
 
 
@@ -160,3 +293,73 @@ def _repaired(vocabulary: Vocabulary, carried: dict[str, Any]) -> dict[str, Any]
         if sha256(template.encode(errors="replace")).hexdigest() == original.get("template_sha256"):
             del carried["chat_template"]
     return {**conventions.config, **carried}
+
+
+def _with_class_options(
+    vocabulary: Vocabulary, config: Mapping[str, Any], source: SourceClass, document: dict[str, Any]
+) -> Vocabulary:
+    """Applies the config's options that change ids. `document` is the model's tokenizer.json, or empty."""
+    if vocabulary.model.pipeline:
+        return _with_pipeline_options(vocabulary, config, source)
+    flagged = "add_bos_token" in config and config.get("tokenizer_class") not in GENERIC_CLASSES
+    single, pair = (not flagged and template_of(document)) or _flagged_templates(vocabulary, config, True)
+    vocabulary = with_controls(vocabulary, sorted({*single, *pair} - {"$A", "$B"}), "the template")
+    conventions = replace(vocabulary.conventions, single=tuple(single), pair=tuple(pair))
+    return with_prefix(replace(vocabulary, conventions=conventions), _prefix_scheme(config, document))
+
+
+def with_prefix(vocabulary: Vocabulary, scheme: str) -> Vocabulary:
+    """Puts SentencePiece's dummy prefix "always", only "first" in the whole text, or "never"."""
+    behaviour, model = vocabulary.conventions.behaviour.copy(), vocabulary.model
+    behaviour.pop("prefix_scheme", None)
+    if model.dummy_prefix and scheme == "first":
+        behaviour["prefix_scheme"] = scheme
+    elif model.dummy_prefix and scheme == "never":
+        # In the model file itself, so that every engine obeys it.
+        model = model.without_dummy_prefix()
+    return replace(vocabulary, model=model, conventions=replace(vocabulary.conventions, behaviour=behaviour))
+
+
+def _prefix_scheme(config: Mapping[str, Any], document: dict[str, Any]) -> str:
+    if config.get("add_prefix_space") is False:
+        return "never"
+    # With add_prefix_space set, LLaMA's class ignores tokenizer.json.
+    if not document or config.get("add_prefix_space"):
+        return "first" if config.get("legacy") is False else "always"
+    held = [*steps(document.get("pre_tokenizer")), *steps(document.get("normalizer"))]
+    prefixes = (
+        step.get("prepend_scheme", "always") for step in held if step["type"] in ("Metaspace", "Prepend")
+    )
+    return next(prefixes, "never")
+
+
+def _flagged_templates(
+    vocabulary: Vocabulary, config: Mapping[str, Any], adds_bos: bool
+) -> tuple[list[str], list[str]]:
+    roles = vocabulary.conventions.roles
+    return plain_templates(
+        roles.get("bos_token") if config.get("add_bos_token", adds_bos) else None,
+        roles.get("eos_token") if config.get("add_eos_token") else None,
+    )
+
+
+def _with_pipeline_options(
+    vocabulary: Vocabulary, config: Mapping[str, Any], source: SourceClass
+) -> Vocabulary:
+    parts = dict(vocabulary.model.pipeline)
+    held = template_of(parts)
+    # transformers 5 saves no flags, and leaves the template to tokenizer.json.
+    if source.adds_bos is not None and ("add_bos_token" in config or "add_eos_token" in config or not held):
+        single, pair = _flagged_templates(vocabulary, config, source.adds_bos)
+        if tuple(single) != (held[0] if held else ("$A",)):
+            template = template_processor(single, pair, vocabulary.ids)
+            parts["post_processor"] = with_template(parts["post_processor"], template)
+    normalizer, cutter = parts["normalizer"] or {}, parts["pre_tokenizer"] or {}
+    if VOCAB_TEXT in source.files and normalizer.get("type") == "BertNormalizer":
+        flags = {flag: config.get(key, default) for key, (default, flag) in BERT_KEYS.items()}
+        parts["normalizer"] = {**normalizer, **flags}
+    if cutter.get("type") == "ByteLevel" and isinstance(config.get("add_prefix_space"), bool):
+        parts["pre_tokenizer"] = {**cutter, "add_prefix_space": config["add_prefix_space"]}
+    if parts == vocabulary.model.pipeline:
+        return vocabulary
+    return replace(vocabulary, model=replace(vocabulary.model, pipeline=parts))  # type: ignore[type-var]

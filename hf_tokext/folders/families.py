@@ -5,19 +5,39 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
+
+from tokenizers import Regex
 
 from ..configs import CONFIGS
 from ..errors import TokextError
+from ..files.reading import read_json
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.ranks import GAP
 from ..runtime.tokenizer.engines import NEWLINE, TAB, blank, image
+from ..runtime.tokenizer.settings import ROLES
 from ..vocabulary import AddedToken, Conventions, Piece, PieceType, Vocabulary
 
 #: The --family value for a plain SentencePiece model of no family.
 PLAIN = "sentencepiece"
 # Models round their embedding rows up by no more than this.
 _SPARE_ROWS = 1024
+_MOST_CONTROLS = 100_000
+#: The keys of a user's own family, each with the type of its value.
+_FAMILY_KEYS: dict[str, Any] = {
+    "pattern": str,
+    "nfc": bool,
+    "controls": list,
+    "roles": dict,
+    "single": list,
+    "pair": list,
+    "config": dict,
+}
+_FAMILY_FILE = (
+    'That file is JSON such as {"pattern": "...", "controls": ["<end>"], "roles": {"eos_token": "<end>"}}, '
+    "with the values from the model's tokenization code."
+)
 
 
 @cache
@@ -35,9 +55,54 @@ def original_values(key: str) -> list[str]:
     return sorted({original[key] for original in _originals().values() if key in original})
 
 
-def renumbers(tokenizer_class: str) -> bool:
-    """Whether the class renumbers the pieces or appends its own, so that the model file gives wrong ids."""
-    return tokenizer_class.startswith(tuple(json.loads((CONFIGS / "renumbering_classes.json").read_bytes())))
+def is_family_file(name: str) -> bool:
+    return name.lower().endswith(".json")
+
+
+def _family_file(path: Path, vocabulary: Vocabulary) -> dict[str, Any]:
+    """Reads a user's own family, which docs/convert.md describes, and fills in what it leaves out."""
+    if vocabulary.model.pattern != "":
+        raise TokextError(f"{path} can only describe a file of tiktoken ranks. Leave out --family.")
+    if not path.is_file():
+        raise TokextError(f"--family {path}: no such file. {_FAMILY_FILE}")
+    stated = read_json(path)
+    for key in {"pattern", *stated}:
+        if not isinstance(stated.get(key), _FAMILY_KEYS.get(key, ())):
+            raise TokextError(f"{path}: {key!r} is missing, unknown or of the wrong type. {_FAMILY_FILE}")
+    try:
+        Regex(stated["pattern"])
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise TokextError(f"{path}: its pattern is no regular expression ({error}). Correct it.") from None
+    single = stated.get("single", ["$A"])
+    pair = stated.get("pair", [*single, *("$B" if part == "$A" else part for part in single)])
+    if (single.count("$A"), single.count("$B"), pair.count("$A"), pair.count("$B")) != (1, 0, 1, 1):
+        raise TokextError(f'{path}: "single" must hold "$A" once, and "pair" both "$A" and "$B". Correct it.')
+    if unknown := stated.get("roles", {}).keys() - {*ROLES}:
+        raise TokextError(f"{path}: there is no role {min(unknown)!r}. Choose from {', '.join(ROLES)}.")
+    behaviour = {"nfc": stated.get("nfc", False)}
+    return {
+        "controls": [],
+        "roles": {},
+        "config": {},
+        **stated,
+        "single": single,
+        "pair": pair,
+        "behaviour": behaviour,
+    }
+
+
+def control_tokens(family: Mapping[str, Any]) -> list[str]:
+    """A family's control tokens in order. An entry [form, start, stop] stands for a run of numbered ones."""
+    texts = []
+    for entry in family.get("controls", ()):
+        if isinstance(entry, str):
+            texts.append(entry)
+            continue
+        form, start, stop = entry
+        if len(texts) + stop - start > _MOST_CONTROLS:
+            raise TokextError(f"the family has over {_MOST_CONTROLS:,} control tokens. Correct its numbers.")
+        texts += [form.replace("{}", str(number)) for number in range(start, stop)]
+    return texts
 
 
 def _could_be(vocabulary: Vocabulary, name: str) -> bool:
@@ -71,8 +136,9 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
     if not choices and vocabulary.model.pattern == "":  # It needs a pattern, which only a family has.
         raise TokextError(
             f"{len(vocabulary.pieces):,} tiktoken ranks of no known family, and the file holds neither its "
-            "split pattern nor its control tokens. Pass the folder with the model's tokenizer.json, which "
-            "has both. If the file is cut short, download it again."
+            "split pattern nor its control tokens. Pass the folder with the model's tokenizer.json, or "
+            f"give both with --family FILE.json. {_FAMILY_FILE} If the ranks are cut short, download "
+            "them again."
         )
     return choices[0] if choices else None
 
@@ -83,12 +149,17 @@ def named_family(vocabulary: Vocabulary, name: str) -> str | None:
     if name == PLAIN and vocabulary.model.engine == PLAIN:
         return None
     if name not in (*_originals(), PLAIN):
-        raise TokextError(f"there is no family {name!r}. Choose from {', '.join([*_originals(), PLAIN])}.")
+        names = ", ".join([*_originals(), PLAIN])
+        raise TokextError(f"there is no family {name!r}. Choose from {names}, or pass a .json file.")
     if name == PLAIN or not _could_be(vocabulary, name):
         kind = f"{vocabulary.model.engine} {vocabulary.model.algorithm}"
         raise TokextError(f"this {kind} model cannot be of the family {name}. Leave out --family.")
     marked = [
-        other for other in _originals() if _could_be(vocabulary, other) and _originals()[other].get("has")
+        other
+        for other, original in _originals().items()
+        if original.get("has")
+        and original["pieces"] == len(vocabulary.pieces)
+        and _could_be(vocabulary, other)
     ]
     if vocabulary.model.pattern == "" and marked and name not in marked:
         raise TokextError(f"these are the ranks of {marked[0]}, not of {name}. Pass --family {marked[0]}.")
@@ -112,12 +183,22 @@ def refuse_other_size(model: Vocabulary, whole: Vocabulary, rows: int | None) ->
         )
 
 
-def with_family(vocabulary: Vocabulary, name: str) -> Vocabulary:
-    """Adds whichever of the family's tokens the model lacks, and gives it the family's conventions."""
-    family = families()[name]
-    behaviour = family["behaviour"]
-    form, *numbers = family.get("numbered_controls", ("", 0))
-    controls = [*family["controls"], *map(form.format, range(*numbers))]
+def with_family(vocabulary: Vocabulary, name: str, names: Mapping[int, str] | None = None) -> Vocabulary:
+    """Adds whichever of the family's tokens the model lacks, and gives it the family's conventions.
+
+    Args:
+        vocabulary: What the model file holds.
+        name: One of our families, or the path of a user's own.
+        names: The tokens that the checkpoint's config declares, by id. In a user's family, and in one whose
+            control tokens are only slots, they replace the tokens at those ids.
+    """
+    is_users = is_family_file(name)
+    family = _family_file(Path(name).expanduser(), vocabulary) if is_users else families()[name]
+    behaviour, controls = family["behaviour"], control_tokens(family)
+    if names and (is_users or family.get("controls_are_slots")):
+        controls = [names.get(index, text) for index, text in enumerate(controls, len(vocabulary))]
+    if len(set(controls)) < len(controls):
+        raise TokextError(f"the family {name} has one control token twice. Remove one of them.")
     missing = [text for text in controls if text not in vocabulary.ids]
     if family.get("controls_in_model"):
         spaces = [NEWLINE, TAB, *map(blank, range(2, behaviour["max_blank"] + 1))]
@@ -138,8 +219,9 @@ def with_family(vocabulary: Vocabulary, name: str) -> Vocabulary:
     layouts = tuple(family["single"]), tuple(family["pair"])
     notes = (family["note"],) if "note" in family else ()
     conventions = Conventions(name, family["roles"], *layouts, config, behaviour, notes)
+    around = sorted({*family["single"], *family["pair"]} - {"$A", "$B"})
     vocabulary = with_images(replace(vocabulary, conventions=conventions), behaviour)
-    return with_controls(vocabulary, [*controls, *family["roles"].values()], f"the family {name}")
+    return with_controls(vocabulary, [*controls, *family["roles"].values(), *around], f"the family {name}")
 
 
 def with_images(vocabulary: Vocabulary, behaviour: Mapping[str, Any]) -> Vocabulary:

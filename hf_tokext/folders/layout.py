@@ -1,62 +1,291 @@
 """A Vocabulary as the files of a folder."""
 
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from ..formats.pipeline import template_of
+from .. import runtime
+from ..formats.pipeline import templates
 from ..formats.serialise import model_bytes, runtime_settings
 from ..formats.tokenizer_json import tokenizer_json
-from ..runtime.tokenizer.saving import class_config, config_bytes, token_config
-from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
-from ..vocabulary import Vocabulary
-from .code import code_files
-from .source_classes import GENERIC_CLASS, SourceClass, class_named
+from ..runtime.tokenizer.saving import ENTRY, WORD_ENTRY, class_config, config_bytes, token_config
+from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, ROLES
+from ..vocabulary import AddedToken, Origin, Vocabulary
+from .configs import VERSIONED_JSON, special_tokens, stamp
+from .source_classes import class_named, class_on_5
 
 STOCK = "stock"
+#: The table of spellings that Whisper's class reads. It does not depend on the vocabulary.
+SPELLINGS_FILE = "normalizer.json"
+_RUNTIME = Path(runtime.__file__).parent
+_LIST_KEY = "additional_special_tokens"
+#: transformers loads that list in quadratic time. A token that is left off it is still a control token.
+_MOST_LISTED = 4096
+#: The keys of a source's config that are written anew even where its class is kept.
+_REWRITTEN = (*ROLES, _LIST_KEY, "extra_special_tokens", "model_specific_special_tokens", "auto_map")
 
 
-def folder_files(
-    vocabulary: Vocabulary, auto_class: str, stock_class: str | None = None, *, with_json: bool = True
-) -> dict[str, bytes]:
+@dataclass(frozen=True)
+class Plan:
+    """Which classes load a folder."""
+
+    #: "stock", or the class of our code that AutoTokenizer returns with trust.
+    auto_class: str
+    #: The class of transformers that it returns without trust. With None, the folder needs trust.
+    stock_class: str | None = None
+    #: Whether the config spells out what the source's class assumes, since another class may load the folder.
+    states_defaults: bool = True
+
+
+class Change:
+    """What was asked for: the difference between the vocabulary that was read and the one to write."""
+
+    def __init__(self, origin: Origin, new: Vocabulary) -> None:
+        base = origin.vocabulary
+        self.origin, self.base, self.new = origin, base, new
+        self.source = class_named(base.conventions.config["tokenizer_class"])
+        self.source_on_5 = class_on_5(
+            self.source.name or None, origin.model_type, has_code="auto_map" in origin.config
+        )
+        #: The source's folder, as long as it holds what was read there.
+        self.folder = origin.folder if origin.folder and stamp(origin.folder) == origin.stamp else None
+        self.keeps_tokens = (base.pieces, base.model, base.added) == (new.pieces, new.model, new.added)
+        old_tokens = set(base.added)
+        #: The added tokens that are new, or that have another id, name or flag.
+        self.tokens = [token for token in new.added if token not in old_tokens]
+        named = ((base.entries[token.id].text, token.text) for token in self.tokens if token.id < len(base))
+        self.renamed = {old: text for old, text in named if old not in new.ids and text not in base.ids}
+        self.keys = _differing(base.conventions.config, new.conventions.config)
+        self.roles = _differing(base.conventions.roles, new.conventions.roles)
+
+    @property
+    def keeps_steps(self) -> bool:
+        """Whether text is normalised, cut and decoded as it was, and the model has the same options."""
+
+        def steps_of(vocabulary: Vocabulary) -> list[Any]:
+            model, parts = vocabulary.model, vocabulary.model.pipeline
+            chosen = [parts.get(name) for name in ("normalizer", "pre_tokenizer", "decoder")]
+            return [*chosen, model.dummy_prefix, model.byte_fallback, model.needed_flags()]
+
+        return steps_of(self.base) == steps_of(self.new)
+
+    def new_controls(self) -> list[str]:
+        old = {self.renamed.get(token.text, token.text) for token in self.base.added if token.special}
+        return [token.text for token in self.tokens if token.special and token.text not in old]
+
+    def as_declared(self) -> Vocabulary:
+        """The new vocabulary, where each token that the change left alone has the source's own flags.
+
+        The reader makes a control token of every token with a role, and transformers does not.
+        """
+        read = {token.text: token[2:] for token in self.base.added}
+        declared = {token.text: token[2:] for token in self.origin.declared}
+        asked = {self.new.conventions.roles.get(role) for role in self.roles}
+        added = tuple(
+            AddedToken(token.id, token.text, *declared[token.text])
+            if token.text in declared and token.text not in asked and token[2:] == read[token.text]
+            else token
+            for token in self.new.added
+        )
+        return self.new if added == self.new.added else replace(self.new, added=added)
+
+
+def _differing(old: Any, new: Any) -> set[str]:
+    return {key for key in {*old, *new} if old.get(key) != new.get(key)}
+
+
+def change_of(vocabulary: Vocabulary) -> Change | None:
+    """None for a vocabulary with no source that transformers loads, or that is to have another class."""
+    origin = vocabulary.conventions.origin
+    change = origin and Change(origin, vocabulary)
+    wanted = class_named(vocabulary.conventions.config.get("tokenizer_class"))
+    return change if change and change.source.name == wanted.name else None
+
+
+def folder_files(vocabulary: Vocabulary, plan: Plan, *, with_json: bool = True) -> dict[str, bytes]:
     """The files by name. The config comes last, as it must on disk.
 
     Args:
         vocabulary: What they hold.
-        auto_class: "stock", or which class of our code AutoTokenizer returns with trust.
-        stock_class: The class of transformers that it returns without trust, if not the generic one. A folder
-            with our code has none unless one is given.
-        with_json: Whether to write tokenizer.json.
+        plan: Which classes load them.
+        with_json: Whether the folder may have a tokenizer.json.
     """
-    model, conventions = vocabulary.model, vocabulary.conventions
-    files = {} if auto_class == STOCK else code_files(model.engine)
+    model, change, stock = vocabulary.model, change_of(vocabulary), class_named(plan.stock_class)
+    has_code = plan.auto_class != STOCK
+    if change and model.pipeline and not has_code:
+        vocabulary = change.as_declared()
+    files = code_files(model.engine) if has_code else {}
     if model.file_name != JSON_FILE:
         files[model.file_name] = model_bytes(vocabulary)
+    config = _config(vocabulary, plan, change)
+    older: dict[str, bytes] = {}
+    if change and stock.name:
+        files.update(_class_files(change))
+        models = [name for name in stock.files if name.endswith(".model")]
+        if models and models[0] not in files:
+            # With this key, transformers 4.57 would build the tokenizer from the file that is missing.
+            config.pop("add_prefix_space", None)
+        elif models and not change.origin.has_json:
+            # A class that the source left to read its SentencePiece model must read that model here too.
+            older = {} if has_code or stock.has_own_files else _hide_json_from_5(vocabulary, config)
+            with_json = bool(older)
     if with_json and "fast" in model.classes:
-        files[JSON_FILE] = tokenizer_json(vocabulary, for_our_code=auto_class != STOCK).encode()
-    config: dict[str, Any] = {"tokenizer_class": GENERIC_CLASS}
-    if auto_class != STOCK:
-        config = class_config(runtime_settings(vocabulary), fast=auto_class == "fast")
-    config["tokenizer_class"] = stock_class or config["tokenizer_class"]
-    # The defaults of these two differ between versions.
-    config.update(model_input_names=["input_ids", "attention_mask"], clean_up_tokenization_spaces=False)
-    if model.algorithm == "wordpiece":
-        config["model_input_names"].insert(1, "token_type_ids")
-    # transformers 4.57 overwrites the pre-tokenizer's flag with the config's.
-    if (model.pipeline.get("pre_tokenizer") or {}).get("add_prefix_space"):
-        config["add_prefix_space"] = True
-    if conventions.behaviour.get("prefix_scheme") == "first":
+        files[JSON_FILE] = tokenizer_json(vocabulary, for_our_code=has_code).encode()
+    # The class in Python, which a name without "Fast" offers on transformers 4, needs its own files.
+    if "4.57" in stock.fast_versions and not (stock.files and files.keys() >= set(stock.files)):
+        config["tokenizer_class"] = f"{stock.name}Fast"
+    return {**files, **older, CONFIG_FILE: config_bytes(dict(sorted(config.items())))}
+
+
+def _config(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[str, Any]:
+    conventions, stock = vocabulary.conventions, class_named(plan.stock_class)
+    # The default of this key differs on transformers 4.33.
+    config = {"clean_up_tokenization_spaces": False, **stated_defaults(vocabulary, plan, change)}
+    if change and stock.name:
+        skipped = {*_REWRITTEN, *change.base.conventions.config}
+        config.update((key, value) for key, value in change.origin.config.items() if key not in skipped)
+    elif conventions.behaviour.get("prefix_scheme") == "first":
         config["legacy"] = False
-    config.update(_class_keys(vocabulary, class_named(stock_class)))
-    carried = {name: value for name, value in conventions.config.items() if name != "tokenizer_class"}
-    config.update(carried, **token_config(vocabulary.added, conventions.roles))
-    return {**files, CONFIG_FILE: config_bytes(dict(sorted(config.items())))}
+    config.update(conventions.config)
+    if plan.auto_class != STOCK:
+        config.update(class_config(runtime_settings(vocabulary), fast=plan.auto_class == "fast"))
+    if plan.stock_class:
+        config["tokenizer_class"] = plan.stock_class
+    if stock.adds_bos is not None:
+        config.update(end_flags(vocabulary))
+    tokens = token_config(vocabulary.added, conventions.roles)
+    controls = tokens.pop(_LIST_KEY)
+    if not change:
+        absent = dict.fromkeys(stock.roles.keys() - conventions.roles.keys())
+        return {**config, **absent, **tokens, _LIST_KEY: controls[:_MOST_LISTED]}
+    # A role that the source's config does not state is left to the class, as it was.
+    stated = {role: conventions.roles.get(role) for role in change.roles}
+    for role in change.origin.config.keys() & {*ROLES} - change.roles:
+        stated[role] = tokens.get(role) if change.origin.config[role] else None
+    listed = _listed_tokens(change, controls, plan)
+    config.update(stated, added_tokens_decoder=tokens["added_tokens_decoder"])
+    return config if listed is None else {**config, _LIST_KEY: listed}
 
 
-def _class_keys(vocabulary: Vocabulary, source: SourceClass) -> dict[str, Any]:
-    """The config keys that stop a model's own tokenizer class from filling in its defaults."""
-    roles = vocabulary.conventions.roles
-    keys: dict[str, Any] = dict.fromkeys(source.roles.keys() - roles.keys())
-    if source.adds_bos is not None:
-        single = (template_of(dict(vocabulary.model.pipeline)) or [("$A",)])[0]
-        keys["add_bos_token"] = single[0] == roles.get("bos_token")
-        keys["add_eos_token"] = single[-1] == roles.get("eos_token")
-    return keys
+def stated_defaults(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[str, Any]:
+    """The keys that the folder's config states, where the source's config leaves them to its class."""
+    keys: dict[str, Any] = {}
+    if not change:
+        types = ["token_type_ids"] if vocabulary.model.algorithm == "wordpiece" else []
+        keys["model_input_names"] = ["input_ids", *types, "attention_mask"]
+    elif plan.states_defaults:
+        assumed = {**change.source.roles_on_5, **change.source.roles}
+        keys.update(change.source.settings)
+        keys.update(item for item in change.base.conventions.roles.items() if item[0] in assumed)
+    # transformers 4.57 overwrites the pre-tokenizer's flag with the config's.
+    cutter = vocabulary.model.pipeline.get("pre_tokenizer") or {}
+    is_kept = change and class_named(plan.stock_class).name
+    if cutter.get("type") == "ByteLevel" and cutter.get("add_prefix_space") and not is_kept:
+        keys["add_prefix_space"] = True
+    return {key: value for key, value in keys.items() if not change or key not in change.origin.config}
+
+
+def end_flags(vocabulary: Vocabulary) -> dict[str, bool]:
+    """The values of add_bos_token and add_eos_token that give the vocabulary's template."""
+    single, roles = templates(vocabulary)[0], vocabulary.conventions.roles
+    return {
+        "add_bos_token": single[0] == roles.get("bos_token"),
+        "add_eos_token": single[-1] == roles.get("eos_token"),
+    }
+
+
+def _listed_tokens(change: Change, controls: list[str], plan: Plan) -> list[str] | None:
+    """The source's list of special tokens, with the new ones. With None, the class makes its own list."""
+    if not plan.stock_class:
+        return controls[:_MOST_LISTED]  # Our classes list every control token.
+    known = set(controls)
+    listed = special_tokens(change.origin.config)
+    new = [text for text in change.new_controls() if text in known][:_MOST_LISTED]
+    if listed is None and not new and not (change.source.lists_tokens and plan.states_defaults):
+        return None
+    if listed is None and change.source.lists_tokens:
+        return controls[:_MOST_LISTED]
+    known.update(change.new.conventions.roles.values())
+    renamed = (change.renamed.get(text, text) for text in listed or ())
+    return [*(text for text in renamed if text in known and text not in new), *new]
+
+
+def _class_files(change: Change) -> dict[str, bytes]:
+    """The source's own SentencePiece model, while it still holds the vocabulary. Load options need it."""
+    names = [name for name in change.source.files if name.endswith(".model") and name != MODEL_FILE]
+    paths = [change.folder / name for name in names] if change.folder and change.keeps_tokens else []
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+
+def _hide_json_from_5(vocabulary: Vocabulary, config: dict[str, Any]) -> dict[str, bytes]:
+    """Changes `config` so that transformers 5 reads the model file, and returns the files that this needs.
+
+    Where version 5 finds a tokenizer.json, it discards the config's add_bos_token, and add_eos_token=True
+    then replaces BOS. So the config names another file for that version, which does not exist. A folder that
+    is saved again has only a tokenizer.json and must not inherit that name, so special_tokens_map.json clears
+    it after it has been used. transformers reads that file only if the config lists no added tokens, which
+    therefore go to added_tokens.json. If their flags cannot be expressed there, nothing is changed.
+    """
+    if config.get("add_prefix_space", True) is None:
+        return {}  # With this value, transformers 4.57 makes another tokenizer of the model file than we do.
+    roles = set(vocabulary.conventions.roles.values())
+    listed = {*roles, *config.get(_LIST_KEY, ())}
+    if any(
+        token != AddedToken(token.id, token.text) or token.text not in listed for token in vocabulary.added
+    ):
+        return {}
+    del config["added_tokens_decoder"]
+    config[VERSIONED_JSON] = ["tokenizer.5.0.0.json"]
+    files = {"special_tokens_map.json": config_bytes({VERSIONED_JSON: []})}
+    size = len(vocabulary.pieces)
+    if added := {
+        token.text: token.id for token in vocabulary.added if token.id >= size or token.text not in roles
+    }:
+        files["added_tokens.json"] = config_bytes(added)
+    return files
+
+
+def code_files(engine: str) -> dict[str, bytes]:
+    """Our code for a kind of model: the modules of `runtime/`, joined into one Python file."""
+    name = f"{WORD_ENTRY if engine == 'words' else ENTRY}.py"
+    return {name: _joined(name).encode()}
+
+
+@cache
+def _joined(name: str) -> str:
+    """The module `name` and the runtime modules that it imports, as the source of one file.
+
+    Its docstring comes first, then all imports of other packages, then each module after its dependencies.
+    """
+    plain: set[str] = set()
+    named: dict[str, set[str]] = {}
+    sections = []
+    for path, source, tree in _modules(_RUNTIME / name, set()):
+        imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+        for node in imports:
+            if isinstance(node, ast.Import):
+                plain.add(ast.unparse(node))
+            elif not node.level:
+                named.setdefault(str(node.module), set()).update(map(ast.unparse, node.names))
+        docstring, last = ast.get_docstring(tree) or "", [tree.body[0], *imports][-1]
+        body = "\n".join(source.split("\n")[last.end_lineno :]).strip()
+        title = [f"---- {path.stem} ".ljust(100, "-"), *(docstring.split("\n") if path.name != name else ())]
+        sections.append("\n".join(f"# {line}".rstrip() for line in title) + f"\n\n{body}")
+    future, *rest = (f"from {module} import {', '.join(sorted(named[module]))}" for module in sorted(named))
+    head = "\n".join([f'"""{docstring}\n"""\n', future + "\n", *sorted(plain), *rest])
+    return "\n\n\n".join([head, *sections]) + "\n"
+
+
+def _modules(path: Path, seen: set[Path]) -> Iterator[tuple[Path, str, ast.Module]]:
+    seen.add(path)
+    source = path.read_text("utf-8")
+    tree = ast.parse(source)
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom) and node.level:
+            imported = path.parents[node.level - 1].joinpath(*str(node.module).split(".")).with_suffix(".py")
+            if imported not in seen:
+                yield from _modules(imported, seen)
+    yield path, source, tree

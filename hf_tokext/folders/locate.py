@@ -24,6 +24,7 @@ _WANTED = [
     MODEL_CONFIG_FILE,
     "*.model",
     "*.tiktoken",
+    "normalizer.json",
     TEKKEN_FILE,
     f"{TEMPLATE_FOLDER}/*.jinja",
 ]

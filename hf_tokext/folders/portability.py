@@ -8,8 +8,9 @@ from typing import Any
 from ..files.reading import read_bytes
 from ..formats.pipeline import listed_tokens
 from ..formats.tokenizer_json import steps
+from ..runtime.tokenizer.saving import ENTRY
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE
-from .source_classes import GENERIC_CLASSES
+from .source_classes import GENERIC_CLASSES, class_named
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.(\w+) import", re.MULTILINE)
 _OUR_IMPORT = re.compile(rb"^\s*(from|import) hf_tokext\b", re.MULTILINE)
@@ -23,8 +24,13 @@ def code_slots(config: dict[str, Any]) -> list[str | None]:
 
 
 def needs_trust(config: dict[str, Any]) -> bool:
-    """A folder with code loads without trust too if its config names the generic class."""
-    return bool(code_slots(config)) and config.get("tokenizer_class") not in GENERIC_CLASSES
+    """A folder with code loads without trust too if its config names the generic class.
+
+    Where the code is ours, any other class of transformers will do as well.
+    """
+    slots, name = code_slots(config), config.get("tokenizer_class")
+    is_optional = f"{ENTRY}." in str(slots) and bool(class_named(name).versions)
+    return bool(slots) and name not in GENERIC_CLASSES and not is_optional
 
 
 def faults(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> Iterator[str]:

@@ -21,15 +21,14 @@ from ..runtime.tokenizer.settings import (
     ClassSettings,
 )
 from ..vocabulary import Conventions, Vocabulary
-from .class_options import with_prefix
-from .configs import Configs, with_configs
+from .configs import VOCAB_TEXT, Configs, with_configs, with_prefix
 from .families import (
     families,
+    is_family_file,
     named_family,
     original_values,
     recognise,
     refuse_other_size,
-    renumbers,
     with_family,
     with_images,
 )
@@ -39,7 +38,7 @@ from .locate import Source, locate
 from .portability import is_beyond_4_33
 from .provenance import READ_BY_4_33
 from .source_classes import GENERIC_CLASSES
-from .vocab_files import RESAVE, VOCAB_JSON, VOCAB_TEXT, read_vocab_files
+from .vocab_files import VOCAB_JSON, is_class_file, read_class_files, read_vocab_files, refuse_python_class
 
 # The stored settings that describe the model or the template. All others are the family's behaviour.
 _ENGINE_SETTINGS = {
@@ -72,7 +71,9 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
             f"{name}: a word tokenizer, which cannot be converted, edited or given to a trained model. "
             "For that, train with --segmenter and another --algorithm."
         )
-    if file.name in (VOCAB_JSON, VOCAB_TEXT):
+    # transformers takes nothing from tekken.json as we do, and cannot guess a class.
+    is_comparable = path.is_dir() and configs.class_name and file.name != TEKKEN_FILE
+    if is_class_file(file, configs):
         vocabulary, own_document, configs = _read_vocab_files(file, configs)
     else:
         vocabulary, own_document = read_model_file(file)
@@ -80,12 +81,14 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
     document = own_document if is_json or not path.is_dir() else read_json(path / JSON_FILE)
     with blamed_on(name):
         if not is_json and not same_pieces(vocabulary, document, configs):
-            document = {}
+            # transformers would take a tokenizer.json that is out of date, and its generic class needs one.
+            is_generic = configs.class_name in GENERIC_CLASSES
+            document, is_comparable = {}, is_comparable and not document and not is_generic
         if CONFIG_KEY in configs.tokenizer:
             vocabulary = _with_stored(vocabulary, configs.tokenizer[CONFIG_KEY], family)
         elif family or not is_json:
             vocabulary = _with_recognised(vocabulary, path, configs, family)
-        vocabulary = with_configs(vocabulary, configs, document)
+        vocabulary = with_configs(vocabulary, configs, document, path if is_comparable else None)
         if GAP in vocabulary.pieces:
             raise TokextError(
                 f"no piece or token has id {vocabulary.pieces.index(GAP)}. Restore {CONFIG_FILE}."
@@ -99,18 +102,18 @@ def _is_new(path: Path, configs: Configs, document: Any) -> bool:
     """Whether the source is too new for transformers 4.33. A folder of ours inherits this from its base."""
     if record := peek_json(path / PROVENANCE_FILE):
         return isinstance(record.get("base"), dict) and record["base"].get(READ_BY_4_33) is False
-    return CONFIG_KEY not in configs.tokenizer and (configs.source_class.new or is_beyond_4_33(document))
+    versions = configs.source_class.versions
+    is_new_class = bool(versions) and "4.33" not in versions
+    return CONFIG_KEY not in configs.tokenizer and (is_new_class or is_beyond_4_33(document))
 
 
 def _read_vocab_files(file: Path, configs: Configs) -> tuple[Vocabulary, dict[str, Any], Configs]:
-    document, source = read_vocab_files(file, configs)
+    document, source = read_class_files(file, configs)
     with blamed_on(file):
         vocabulary = parse_pipeline(document)
     if configs.source_class.name:
         return vocabulary, document, configs
     config = {**configs.tokenizer, "tokenizer_class": source.name}
-    if "lowercase" in (normalizer := document["normalizer"] or {}):
-        config["do_lower_case"] = normalizer["lowercase"]
     note = (
         f"No config names the class of {file.name}, so it was read as {source.name} reads it. "
         f"For another, pass a folder whose {CONFIG_FILE} sets tokenizer_class."
@@ -128,18 +131,18 @@ def model_file(folder: Path, configs: Configs) -> Path:
     if isinstance(stored, dict):
         with blamed_on(folder):
             return folder / kind_named(stored.get("engine", ClassSettings.engine)).file_name
-    json_only = renumbers(configs.source_class.name)
+    source = configs.source_class
+    if source.is_python_only and not (folder / JSON_FILE).exists():
+        refuse_python_class(folder, source)
+    for name in (JSON_FILE, *source.files) if source.has_own_files else ():
+        if (folder / name).exists():
+            return folder / name
     # A family's own file stays in a folder when we replace its tokenizer.
     is_replaced = configs.tokenizer.get("tokenizer_class") in GENERIC_CLASSES
     names = [*([] if is_replaced else original_values("file")), MODEL_FILE, JSON_FILE, TEKKEN_FILE]
-    for name in [JSON_FILE] if json_only else names:
+    for name in names:
         if (folder / name).exists() and not (name == MODEL_FILE and _is_foreign_ranks(folder, configs)):
             return folder / name
-    if json_only:
-        raise TokextError(
-            f"{folder}: holds no {JSON_FILE}, and {configs.source_class.name} gives other ids than its model "
-            f"file. {RESAVE}"
-        )
     others = sorted([*folder.glob("*.model"), *folder.glob("*.tiktoken")])
     if len(others) > 1:
         raise TokextError(f"{folder}: holds {', '.join(path.name for path in others)}. Pass one of them.")
@@ -154,12 +157,12 @@ def model_file(folder: Path, configs: Configs) -> Path:
 
 
 def has_readable_model(folder: Path, configs: Configs) -> bool:
+    """Whether the folder's vocabulary can be read without transformers."""
     try:
-        if (file := model_file(folder, configs)).name in (VOCAB_JSON, VOCAB_TEXT):
-            read_vocab_files(file, configs)
+        file = model_file(folder, configs)
+        return not is_class_file(file, configs) or read_vocab_files(file, configs) is not None
     except TokextError:
         return False
-    return True
 
 
 def _is_foreign_ranks(folder: Path, configs: Configs) -> bool:
@@ -187,7 +190,9 @@ def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | N
             f"already converted, as {settings.family or 'a plain tokenizer'}. Leave out --family."
         )
     defaults = asdict(ClassSettings())
-    behaviour = {k: v for k, v in asdict(settings).items() if k not in _ENGINE_SETTINGS and v != defaults[k]}
+    behaviour: Any = {
+        k: v for k, v in asdict(settings).items() if k not in _ENGINE_SETTINGS and v != defaults[k]
+    }
     conventions = Conventions(
         settings.family, {}, tuple(settings.single), tuple(settings.pair), {}, behaviour
     )
@@ -204,10 +209,13 @@ def _with_recognised(model: Vocabulary, path: Path, configs: Configs, family: st
     files = [file for name in original_values("code") for file in path.glob(name)]
     code = [read_bytes(file).decode(errors="replace") for file in files]
     evidence = "\n".join([json.dumps(configs.tokenizer), json.dumps(configs.model), *code])
+    names = {token.id: token.text for token in configs.declared_tokens()}
+    if family and is_family_file(family):
+        return as_pipeline(with_family(model, family, names))
     name = named_family(model, family) if family else recognise(model, evidence)
     if name is None:
         return model
-    vocabulary = with_family(model, name)
+    vocabulary = with_family(model, name, names)
     images = vocabulary.conventions.behaviour.get("image_tokens", 0)
     if configs.tokenizer.get("num_image_tokens", images) != images:
         raise TokextError(

@@ -1,64 +1,187 @@
-"""What the class of a source's tokenizer adds to its files, from tokenizer_configs/source_classes.json."""
+"""The tokenizer classes of transformers: loading a folder with one, and what they do on the other versions.
 
+The installed version is asked directly. What the others do is in tokenizer_configs/source_classes.json, which
+tests/folders/derive_classes.py derives from them.
+"""
+
+import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ..configs import CONFIGS
+from ..files.reading import peek_json
+from ..formats.exactness import cuts_alike
+from ..formats.tekken import TEKKEN_FILE
+from ..formats.tokenizer_json import steps
+from ..runtime.tokenizer.settings import MODEL_FILE
+from ..vocabulary import Vocabulary
+from .filenames import MODEL_CONFIG_FILE
 
 #: The class that takes tokenizer.json as it is. transformers 5 has a second name for it, which 4 lacks.
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 GENERIC_CLASSES = (GENERIC_CLASS, "TokenizersBackend")
+#: These classes come with a checkpoint's own code, which is known to do no more than LLaMA's class does.
+_LIKE_LLAMA = ("InternLM2", "InternLM", "Baichuan", "BaiChuan", "Yi")
 
 
 @dataclass(frozen=True)
 class SourceClass:
-    #: Without "Fast" at its end. Empty for the generic class, and where nothing names a class.
+    """What one class adds to a folder's files. Unless a field says otherwise, that is on version 4.57."""
+
+    #: The name without "Fast" at its end. It is empty for the generic class.
     name: str = ""
-    #: The values of model_type for which AutoTokenizer takes this class if no config names one.
-    model_types: tuple[str, ...] = ()
-    #: The special tokens and other settings that it assumes where the config is silent.
+    #: The files that hold its vocabulary where there is no tokenizer.json.
+    files: tuple[str, ...] = ()
+    #: The special tokens that it assumes where the config is silent, and the other settings likewise.
     roles: Mapping[str, str] = field(default_factory=dict)
-    config: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
     #: The default of add_bos_token, for a class that makes its template from that and add_eos_token.
     adds_bos: bool | None = None
-    #: Which pipeline it builds around vocab.json and merges.txt, or vocab.txt.
-    files: str | None = None
-    #: The size by which its vocab.json is recognised without a config.
-    pieces: int | None = None
-    #: Whether transformers 4.33 lacks it.
-    new: bool = False
-    #: Whether it has load options or methods that the generic class lacks, so that our folder names it too.
-    keep: bool = False
-    #: Whether it comes with the checkpoint's own code, which is known to do no more than LLaMA's class.
-    own_code: bool = False
-    #: The steps that it builds on transformers 5 in place of tokenizer.json's, and its model's byte_fallback.
+    #: Whether it fills in additional_special_tokens where the config has none.
+    lists_tokens: bool = False
+    #: The kind of model that it builds on transformers 5, which takes only the pieces, merges and template
+    #: from tokenizer.json. For a byte-level model, also the steps. It is empty if the file is taken as it is.
     builds: Mapping[str, Any] = field(default_factory=dict)
-    #: Whether transformers 5 takes the generic class instead for a byte-level tokenizer.json.
-    spares_byte_level: bool = False
-    #: The values of model_type for which transformers 5 takes this class, whichever one the config names.
-    imposed_on: tuple[str, ...] = ()
+    #: The special tokens that it assumes on transformers 5.
+    roles_on_5: Mapping[str, str] = field(default_factory=dict)
+    #: The versions of transformers that have it, and those of them in which it runs on tokenizers.
+    versions: frozenset[str] = frozenset()
+    fast_versions: frozenset[str] = frozenset()
+
+    @property
+    def own_code(self) -> bool:
+        """Whether it is the checkpoint's own class, and one that we know."""
+        return self.name.removesuffix("Tokenizer") in _LIKE_LLAMA
+
+    @property
+    def is_python_only(self) -> bool:
+        return "4.57" in self.versions - self.fast_versions
+
+    @property
+    def has_own_files(self) -> bool:
+        """Whether only the class knows what its files mean. T5's, for one, renumbers its model's pieces."""
+        return bool(self.files) and MODEL_FILE not in self.files
+
+    def misreads_on_5(self, vocabulary: Vocabulary, config: Mapping[str, Any]) -> bool:
+        """Whether transformers 5 builds another kind of model, or other steps around a byte-level one."""
+        model = vocabulary.model
+        if not self.builds.get("model"):
+            return False
+        if self.builds["model"].lower() != model.algorithm:
+            return True
+        if not (model.byte_level and "pre_tokenizer" in self.builds):
+            return model.byte_level or "pre_tokenizer" in self.builds
+        built = copy.deepcopy(self.builds)
+        for step in steps(built["pre_tokenizer"]):
+            if step["type"] == "ByteLevel" and config.get("add_prefix_space") is not None:
+                step["add_prefix_space"] = config["add_prefix_space"]
+        return bool(model.needed_flags()) or not cuts_alike(model.pipeline, built)
 
 
 @cache
-def source_classes() -> dict[str, SourceClass]:
-    table = json.loads((CONFIGS / "source_classes.json").read_bytes())
-    return {name: SourceClass(name, **entry) for name, entry in table.items()}
+def _table() -> dict[str, Any]:
+    return json.loads((CONFIGS / "source_classes.json").read_bytes())
 
 
 def class_named(name: object) -> SourceClass:
-    """A class that the table lacks is assumed to add nothing."""
+    """A class that no version of transformers has is assumed to add nothing to the files."""
     if not isinstance(name, str) or name in GENERIC_CLASSES:
         return SourceClass()
     name = name.removesuffix("Fast")
-    return source_classes().get(name, SourceClass(name))
+    if SourceClass(name).own_code:
+        return SourceClass(name, adds_bos=True)
+    on_4, on_5 = (_table()[version]["classes"].get(name, {}) for version in ("4.57", "5"))
+    return SourceClass(
+        name,
+        **{**on_4, "files": tuple(on_4.get("files", ()))},
+        builds=on_5.get("builds", {}),
+        roles_on_5=on_5.get("roles", {}),
+        versions=frozenset(version for version, part in _table().items() if name in part["classes"]),
+        fast_versions=frozenset(version for version, on in (("4.57", on_4), ("5", on_5)) if "roles" in on),
+    )
 
 
-def class_of(tokenizer_config: Mapping[str, Any], model_config: Mapping[str, Any]) -> SourceClass:
-    """The class that AutoTokenizer takes on transformers 4."""
-    if name := tokenizer_config.get("tokenizer_class") or model_config.get("tokenizer_class"):
-        return class_named(name)
-    found = (each for each in source_classes().values() if model_config.get("model_type") in each.model_types)
-    return next(found, SourceClass())
+def class_name(tokenizer_config: Mapping[str, Any], model_config: Mapping[str, Any]) -> str | None:
+    """The name of the class that AutoTokenizer takes on transformers 4.57, or None if nothing decides it."""
+    named = tokenizer_config.get("tokenizer_class") or model_config.get("tokenizer_class")
+    name = named or _table()["4.57"]["model_types"].get(str(model_config.get("model_type")))
+    return name if isinstance(name, str) else None
+
+
+def class_on_5(name: object, model_type: object, *, has_code: bool) -> SourceClass:
+    """The class that AutoTokenizer takes on transformers 5 without trust.
+
+    Some values of the model's `model_type` overrule the `name` in the tokenizer's config, unless that config
+    also names code.
+    """
+    return class_named(name if has_code else _table()["5"]["model_types"].get(str(model_type), name))
+
+
+def is_version_4() -> bool:
+    import transformers
+
+    return str(transformers.__version__).startswith("4.")
+
+
+def load_stock_class(folder: Path, name: object, model: Path | None, **options: Any) -> Any:
+    """Loads a folder as AutoTokenizer does for a user who does not trust its code.
+
+    Args:
+        folder: Where the tokenizer's files are.
+        name: The class that its config names. With None, AutoTokenizer finds that out.
+        model: The folder of the config.json that lies beside those files, or that will.
+        options: Load options, such as add_eos_token.
+    """
+    import transformers
+
+    options.update(trust_remote_code=False, local_files_only=True)
+    if not is_version_4() and (folder / TEKKEN_FILE).exists():
+        name, options["mistral_format"] = None, False
+    model_type = model and peek_json(model / MODEL_CONFIG_FILE).get("model_type")
+    source, version = class_named(name), "4.57" if is_version_4() else "5"
+    with _quiet():
+        if isinstance(model_type, str):
+            options["config"] = transformers.PretrainedConfig.from_dict({"model_type": model_type})
+            # A config that needs code, or that transformers rejects, is not the tokenizer's fault.
+            with suppress(Exception):
+                options["config"] = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
+        # Only model_type can overrule a name, and AutoTokenizer takes seconds to import.
+        elif name == GENERIC_CLASS:
+            return transformers.PreTrainedTokenizerFast.from_pretrained(str(folder), **options)
+        elif version in source.fast_versions and (cls := _fast_class(source.name)):
+            return cls.from_pretrained(str(folder), **options)
+        return transformers.AutoTokenizer.from_pretrained(str(folder), **options)
+
+
+def _fast_class(name: str) -> Any:
+    import transformers
+
+    return getattr(transformers, f"{name}Fast" if is_version_4() else name, None)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Holds back what transformers says about a source's config, which is advice for those who load it."""
+    from transformers.utils import logging
+
+    logger = logging.get_logger()
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def class_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    """The ids that a loaded class gives texts, with no token around them and every control token matched."""
+    options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
+    try:
+        return tokenizer(texts, **options)["input_ids"]
+    except Exception:  # LayoutLM's classes, for example, take only words with their boxes.
+        return [tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids for text in texts]

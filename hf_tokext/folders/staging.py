@@ -1,19 +1,21 @@
 """Chooses a folder's class, and lays out its files where they are checked before they are published."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 
 from ..errors import TokextError
 from ..files.output import FolderOutput
+from ..files.reading import peek_json
 from ..formats.collector import collector_paused
-from ..formats.exactness import is_exact_today, why_inexact
+from ..formats.exactness import why_inexact
 from ..vocabulary import Vocabulary
-from .check import Inspection
+from .configs import notes_on_lost_keys
 from .filenames import MODEL_CONFIG_FILE
-from .layout import STOCK, folder_files
-from .source_classes import GENERIC_CLASS
+from .gate import Gate
+from .layout import SPELLINGS_FILE, STOCK, Change, Plan, change_of, folder_files
+from .source_classes import GENERIC_CLASS, class_named, class_on_5
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,18 @@ class Folder:
     needs_trust: bool
 
 
-def choose_class(vocabulary: Vocabulary, wanted: str | None = None) -> str:
+class _Fit(IntEnum):
+    """How well a plan serves on the versions of transformers that are not installed. Lower is better."""
+
+    GOOD = 0
+    #: The class has a fault there that another would avoid. It is tried only if no other passes the gate.
+    FAULTY = 1
+    #: The class would undo the change that was asked for.
+    DEFEATS_CHANGE = 2
+
+
+def _own_class(vocabulary: Vocabulary, wanted: str | None) -> str:
+    """The class of our code that the vocabulary needs or the user wants, or "stock" if there is none."""
     if wanted not in (None, "exact", "fast"):
         raise TokextError(f"there is no class {wanted!r}. Pass --auto-class exact or --auto-class fast.")
     classes = vocabulary.model.classes
@@ -44,27 +57,49 @@ def choose_class(vocabulary: Vocabulary, wanted: str | None = None) -> str:
     return "fast" if vocabulary.conventions.family or vocabulary.conventions.behaviour else STOCK
 
 
-def _choices(
-    vocabulary: Vocabulary, wanted: str | None, beside_model: bool
-) -> Iterator[tuple[str, str | None]]:
-    """The pairs of our class and a stock class to try, best first. The first to pass the check is written."""
-    chosen, conventions = choose_class(vocabulary, wanted), vocabulary.conventions
-    preferred = conventions.config.get("tokenizer_class")
-    if chosen == STOCK:
-        yield from ((STOCK, name) for name in dict.fromkeys([preferred or GENERIC_CLASS, GENERIC_CLASS]))
-        if beside_model:
-            # For some values of model_type, transformers 5 rebuilds the tokenizer unless the folder has code.
-            yield "fast", GENERIC_CLASS
-        return
-    is_plain = not conventions.family and conventions.behaviour.keys() <= {"prefix_scheme"}
-    if (
-        not wanted
-        and is_plain
-        and chosen == "exact"
-        and (preferred or is_exact_today(why_inexact(vocabulary)))
-    ):
-        yield chosen, GENERIC_CLASS
-    yield chosen, None
+def _plans(
+    vocabulary: Vocabulary, change: Change | None, wanted: str | None, model_type: object
+) -> list[Plan]:
+    """The plans to try, best first. The first that passes the gate is written."""
+    own, conventions = _own_class(vocabulary, wanted), vocabulary.conventions
+    if wanted or own == "word" or conventions.family or conventions.behaviour.keys() - {"prefix_scheme"}:
+        return [Plan(own)]
+    name = conventions.config.get("tokenizer_class")
+    source, obstacle = class_named(name), why_inexact(vocabulary)
+    plans = []
+    if source.versions:
+        on_5 = class_on_5(name, model_type, has_code=False)
+        stock = Plan(STOCK, name, states_defaults=not change or on_5 != change.source_on_5)
+        plans += [stock] if own == STOCK else [Plan(own, name), stock]
+    if own == STOCK:
+        # Our code obeys the load options that the generic class ignores, and keeps model_type from choosing
+        # the class on transformers 5.
+        wants_code = source.adds_bos is not None or (change and "auto_map" in change.origin.config)
+        generic = [Plan(STOCK, GENERIC_CLASS), Plan("fast", GENERIC_CLASS)]
+        plans += generic[::-1] if wants_code else generic if model_type else generic[:1]
+    elif name or not (obstacle and obstacle.holds_today):
+        plans.append(Plan(own, GENERIC_CLASS))
+    if own != STOCK and not name:
+        plans.append(Plan(own))
+    fits = {plan: _fit(plan, vocabulary, change, model_type) for plan in plans}
+    return sorted((plan for plan in plans if fits[plan] < _Fit.DEFEATS_CHANGE), key=fits.__getitem__)
+
+
+def _fit(plan: Plan, vocabulary: Vocabulary, change: Change | None, model_type: object) -> _Fit:
+    """Judges a plan by the table of classes, so that every version of transformers writes the same folder."""
+    named = class_named(plan.stock_class)
+    on_5 = class_on_5(plan.stock_class, model_type, has_code=plan.auto_class != STOCK)
+    is_as_source = bool(change and on_5 == change.source_on_5)
+    if on_5.misreads_on_5(vocabulary, change.origin.config if change else {}):
+        return _Fit.FAULTY if change and change.keeps_steps and is_as_source else _Fit.DEFEATS_CHANGE
+    if change and on_5.builds and not vocabulary.byte_level:
+        # LLaMA's class puts a space after every added token, and so would put one inside a sentence.
+        adds_words = vocabulary.model.dummy_prefix and vocabulary.words() - change.base.words()
+        if adds_words or not change.keeps_steps:
+            return _Fit.DEFEATS_CHANGE
+        if not is_as_source:
+            return _Fit.FAULTY
+    return _Fit.FAULTY if named.name and "4.57" not in named.fast_versions else _Fit.GOOD
 
 
 @collector_paused()
@@ -75,41 +110,62 @@ def stage_tokenizer(
     extra_files: Mapping[str, bytes],
     base: Vocabulary | None = None,
 ) -> Folder:
-    """Puts the tokenizer's files among those that `output` will publish, and checks them there."""
-    with output.staging(extra_files) as stage:
+    """Puts the tokenizer's files among those that `output` will publish, once they have passed the gate.
+
+    Args:
+        output: The folder that is being written.
+        vocabulary: What it is to hold. Its conventions say which source it must behave as.
+        auto_class: The class of our code that the user wants, if any.
+        extra_files: Other files of the result, which may include the model's config.json.
+    """
+    change = change_of(vocabulary)
+    with output.staging({**_spellings(change, output.path), **extra_files}) as stage:
         model = next(
             (folder for folder in (stage, output.path) if (folder / MODEL_CONFIG_FILE).is_file()), None
         )
+        model_type = model and peek_json(model / MODEL_CONFIG_FILE).get("model_type")
         files: dict[str, bytes] = {}
-        for chosen, stock_class in _choices(vocabulary, auto_class, model is not None):
+        faults: list[str] = []
+        for plan in _plans(vocabulary, change, auto_class, model_type):
             for name in files:
                 (stage / name).unlink()
-            files = folder_files(vocabulary, chosen, stock_class)
+            files = folder_files(vocabulary, plan)
             with output.staging(files):
-                findings = list(Inspection(stage, vocabulary, shown=output.name, model=model).promises())
-            if not (faults := [finding.message for finding in findings if finding.status == "fail"]):
+                findings = list(Gate(stage, vocabulary, output.name, model, plan, change).promises())
+            if not (failed := [finding.message for finding in findings if finding.status == "fail"]):
                 break
+            faults += failed
         else:
             raise TokextError(f"{output.name}: not written, since it failed its check. {faults[0]}")
     conventions = vocabulary.conventions
     notes = [*conventions.notes, *(finding.message for finding in findings if finding.status == "note")]
-    preferred = conventions.config.get("tokenizer_class")
-    if preferred and not auto_class and preferred not in (GENERIC_CLASS, stock_class):
-        notes.append(f"The folder does not name {preferred}, so its options and methods are gone.")
-    if stock_class == GENERIC_CLASS and conventions.load_options:
-        notes.append(_load_options_note(conventions.load_options, output.name, has_code=chosen != STOCK))
+    notes += _notes_on_class(vocabulary, plan, change)
+    needs_trust = plan.stock_class is None
     return Folder(
-        output.shown, len(vocabulary), conventions.family, chosen, tuple(notes), stock_class is None
+        output.shown, len(vocabulary), conventions.family, plan.auto_class, tuple(notes), needs_trust
     )
 
 
-def _load_options_note(options: tuple[str, ...], folder: str, *, has_code: bool) -> str:
-    """No stock class both obeys LLaMA's load options and keeps the ids on transformers 5."""
-    cure = "load it with trust_remote_code=True"
-    if not has_code:
-        command = shlex.join(["hf-tokext", "convert", folder, "-o", folder, "--overwrite"])
-        cure = f"run `{command} --auto-class fast`, and {cure}"
-    return (
-        f"The folder has the source's {', '.join(options[:-1])} and {options[-1]} built in. "
-        f"To change them when loading, {cure}."
+def _spellings(change: Change | None, target: Path) -> dict[str, bytes]:
+    """Whisper's table of spellings, if the source has it and the target does not."""
+    path = (
+        change and change.folder and SPELLINGS_FILE in change.source.files and change.folder / SPELLINGS_FILE
     )
+    is_needed = path and path.is_file() and not (target / SPELLINGS_FILE).exists()
+    return {SPELLINGS_FILE: path.read_bytes()} if path and is_needed else {}
+
+
+def _notes_on_class(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> Iterator[str]:
+    """Says what a folder lacks because it does not name its source's class."""
+    source = class_named(vocabulary.conventions.config.get("tokenizer_class"))
+    if class_named(plan.stock_class).name:
+        return
+    yield from notes_on_lost_keys(change.origin.class_keys if change else ())
+    if source.versions and plan.stock_class:
+        options = "can no longer be changed when loading"
+        if plan.auto_class != STOCK:
+            options = "such as add_eos_token need trust_remote_code=True"
+        yield (
+            f"The folder does not name {source.name}, which would not give its ids on every version of "
+            f"transformers. That class's settings are built in, and its load options {options}."
+        )

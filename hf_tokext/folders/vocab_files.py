@@ -1,48 +1,92 @@
-"""vocab.json with merges.txt, and BERT's vocab.txt: vocabularies whose pipeline only their class knows."""
+"""Vocabularies whose pipeline only their class knows: vocab.json with merges.txt, vocab.txt, spiece.model.
 
+We build the pipelines of the commonest classes ourselves, and ask transformers for the others.
+"""
+
+import json
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ..errors import TokextError
 from ..files.reading import read_bytes, read_json, read_text
 from ..formats.bytelevel import to_text
-from ..formats.tokenizer_json import split_step
-from ..runtime.tokenizer.settings import JSON_FILE, AddedToken
-from .class_options import BERT_KEYS
-from .configs import Configs, token_text
-from .families import families
-from .source_classes import SourceClass, class_named, source_classes
+from ..formats.tokenizer_json import split_step, steps
+from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, AddedToken
+from .configs import BERT_KEYS, VOCAB_TEXT, Configs, token_text
+from .source_classes import SourceClass, class_named, load_stock_class
 
-VOCAB_JSON, MERGES_FILE, VOCAB_TEXT = "vocab.json", "merges.txt", "vocab.txt"
-#: The advice for any tokenizer that transformers reads and we do not.
-RESAVE = (
-    "If transformers loads it as a fast tokenizer, run AutoTokenizer.from_pretrained(FOLDER)"
-    f".save_pretrained(NEW), which writes a {JSON_FILE}, and pass NEW."
-)
+VOCAB_JSON, MERGES_FILE = "vocab.json", "merges.txt"
+_BERT = ("BertTokenizer", "ElectraTokenizer", "DistilBertTokenizer")
+_ROBERTA = ("RobertaTokenizer", "BartTokenizer")
+_QWEN = ("Qwen2Tokenizer", "Qwen3_5Tokenizer")
+_GPT2 = ("GPT2Tokenizer", "GPTNeoXTokenizer")
+#: The sizes by which a vocab.json is recognised without a config.
+_CLASS_BY_SIZE = {151_643: _QWEN[0], 50_265: _ROBERTA[0]}
+#: An uncased vocabulary may hold a few words with capitals. In a cased one, a third of the pieces have some.
+_CASED_SHARE = 0.05
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 
 
-def read_vocab_files(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass]:
-    """The tokenizer.json that the source's class would make, and that class, guessed if none is named."""
+def is_class_file(path: Path, configs: Configs) -> bool:
+    source = configs.source_class
+    return path.name in (VOCAB_JSON, VOCAB_TEXT) or (source.has_own_files and path.name in source.files)
+
+
+def refuse_python_class(folder: Path, source: SourceClass) -> NoReturn:
+    models = [folder / name for name in source.files if name.endswith((".model", ".spm"))]
+    model = next(filter(Path.exists, models), None)
+    alone = f" To use its SentencePiece model alone, with that file's own ids, pass {shlex.quote(str(model))}"
+    raise TokextError(
+        f"{folder}: {source.name} works only in Python, so no {JSON_FILE} can give its ids. Load the folder "
+        f"as it is with AutoTokenizer, or measure it with `hf-tokext evaluate`.{alone if model else ''}"
+    )
+
+
+def read_class_files(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass]:
+    """The tokenizer.json that the source's class makes of its files, and that class, which may be a guess."""
+    source = configs.source_class
+    if found := read_vocab_files(path, configs):
+        return found
+    try:
+        tokenizer = load_stock_class(path.parent, configs.class_name, path.parent)
+        return json.loads(tokenizer.backend_tokenizer.to_str()), source
+    except Exception as error:  # whatever a foreign class raises
+        raise TokextError(
+            f"{path}: only {source.name} can read it, and transformers could not make a {JSON_FILE} with "
+            f"that class ({' '.join(str(error).split())[:200]}). Pass a folder that has that file."
+        ) from None
+
+
+def read_vocab_files(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass] | None:
+    """As `read_class_files`, but None unless we can build the class's pipeline ourselves."""
     source = configs.source_class
     read_bytes(path)  # refuses an empty file, a huge one and a Git LFS pointer
+    known = {VOCAB_TEXT: _BERT, VOCAB_JSON: (*_GPT2, *_ROBERTA, *_QWEN)}.get(path.name, ())
+    if source.name and (source.name not in known or configs.tokenizer.get("add_bos_token")):
+        return None
     if path.name == VOCAB_TEXT:
         vocab = {line: index for index, line in enumerate(read_text(path).removesuffix("\n").split("\n"))}
-        source = source if source.name else class_named("BertTokenizer")
-        fits = source.files == "bert" and {*_roles(source, configs).values()} <= vocab.keys()
+        source = source if source.name else class_named(_BERT[0])
+        fits = {*_roles(source, configs).values()} <= vocab.keys()
     else:
         vocab = read_json(path)
-        sized = (each for each in source_classes().values() if each.pieces == len(vocab))
-        source = source if source.name else next(sized, class_named("GPT2Tokenizer"))
-        is_byte_level = {*to_text(bytes(range(32, 127)))} <= vocab.keys()
-        fits = source.files not in (None, "bert") and is_byte_level
+        source = source if source.name else class_named(_CLASS_BY_SIZE.get(len(vocab), _GPT2[0]))
+        fits = {*to_text(bytes(range(32, 127)))} <= vocab.keys() and "a</w>" not in vocab
+    if not fits and configs.source_class.name:
+        return None
     if not fits:
-        kind = source.name if configs.source_class.name else "a kind other than GPT-2's or BERT's"
-        raise TokextError(f"{path}: a vocabulary of {kind}, which we read only as a {JSON_FILE}. {RESAVE}")
+        raise TokextError(
+            f"{path}: a vocabulary of a kind other than GPT-2's or BERT's. Pass the folder that has it "
+            f"together with its {CONFIG_FILE}, which names its tokenizer_class."
+        )
     roles = _roles(source, configs)
-    parts = _bert(vocab, roles, configs) if path.name == VOCAB_TEXT else _bpe(path, vocab, source, roles)
+    if path.name == VOCAB_TEXT:
+        parts = _bert(path, vocab, roles, configs)
+    else:
+        parts = _bpe(path, vocab, source, roles, configs.tokenizer.get("pretokenize_regex"))
     tokens = {
-        text: AddedToken(vocab[text], text, lstrip=role == "mask_token" and source.files == "roberta")
+        text: AddedToken(vocab[text], text, lstrip=role == "mask_token" and source.name in _ROBERTA)
         for role, text in roles.items()
         if text in vocab
     }
@@ -52,14 +96,18 @@ def read_vocab_files(path: Path, configs: Configs) -> tuple[dict[str, Any], Sour
 
 
 def _roles(source: SourceClass, configs: Configs) -> dict[str, str]:
-    return {role: token_text(configs.tokenizer.get(role)) or text for role, text in source.roles.items()}
+    defaults = source.roles or source.roles_on_5
+    return {role: token_text(configs.tokenizer.get(role)) or text for role, text in defaults.items()}
 
 
-def _bert(vocab: dict[str, int], roles: dict[str, str], configs: Configs) -> dict[str, Any]:
+def _bert(path: Path, vocab: dict[str, int], roles: dict[str, str], configs: Configs) -> dict[str, Any]:
     flags = {flag: configs.tokenizer.get(key, default) for key, (default, flag) in BERT_KEYS.items()}
-    if not configs.source_class.name and "do_lower_case" not in configs.tokenizer:
-        # Only a cased model has pieces with capitals, apart from its tokens in brackets.
-        flags["lowercase"] = not any(text.isascii() and text.isalpha() and text.istitle() for text in vocab)
+    is_cased = sum(text.isalpha() and text != text.lower() for text in vocab) > _CASED_SHARE * len(vocab)
+    if is_cased and not configs.source_class.name and "do_lower_case" not in configs.tokenizer:
+        raise TokextError(
+            f"{path}: many of its pieces have capitals, and nothing says whether text is lowercased first. "
+            f'Put {{"do_lower_case": false}}, or true, in a {CONFIG_FILE} beside it, and pass their folder.'
+        )
     # BERT's class lets the later of two equal lines win, and the earlier id then stands for nothing.
     free = sorted({*range(max(vocab.values()))} - {*vocab.values()})
     vocab = {**vocab, **{f"[repeated line {index}]": index for index in free}}
@@ -77,7 +125,9 @@ def _ends(vocab: dict[str, int], roles: dict[str, str]) -> dict[str, Any]:
     return {name: [roles[f"{name}_token"], vocab[roles[f"{name}_token"]]] for name in ("sep", "cls")}
 
 
-def _bpe(path: Path, vocab: dict[str, int], source: SourceClass, roles: dict[str, str]) -> dict[str, Any]:
+def _bpe(
+    path: Path, vocab: dict[str, int], source: SourceClass, roles: dict[str, str], pattern: str | None
+) -> dict[str, Any]:
     file = path.with_name(MERGES_FILE)
     if not file.exists():
         raise TokextError(f"{path}: needs its {MERGES_FILE} beside it. Copy that from the same checkpoint.")
@@ -99,10 +149,11 @@ def _bpe(path: Path, vocab: dict[str, int], source: SourceClass, roles: dict[str
         "decoder": _BYTE_LEVEL,
         "model": {"type": "BPE", "vocab": vocab, "merges": merges},
     }
-    if source.files == "roberta":
+    if source.name in _ROBERTA:
         flags = {"trim_offsets": True, "add_prefix_space": False}
         parts["post_processor"] = {"type": "RobertaProcessing", **_ends(vocab, roles), **flags}
-    if source.files == "qwen2":
-        cutters = [split_step(families()["qwen"]["pattern"]), {**_BYTE_LEVEL, "use_regex": False}]
+    if source.name in _QWEN:
+        built = next(steps(source.builds["pre_tokenizer"]))
+        cutters = [split_step(pattern or built["pattern"]["Regex"]), {**_BYTE_LEVEL, "use_regex": False}]
         parts.update(normalizer={"type": "NFC"}, pre_tokenizer={"type": "Sequence", "pretokenizers": cutters})
     return parts

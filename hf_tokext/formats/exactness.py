@@ -1,8 +1,11 @@
 """Whether tokenizers can give a vocabulary's ids, and the texts on which engines are compared."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
-from ..vocabulary import SPACE, PieceType, Vocabulary
+from ..vocabulary import SPACE, Obstacle, PieceType, Vocabulary
+from .tokenizer_json import load_backend, steps
 
 # Model-written. Engines have been seen to give different ids on each of these.
 _HARD_TEXTS = (
@@ -20,19 +23,11 @@ _HARD_TEXTS = (
     *(f"a{' ' * length}b{' ' * length}中" for length in (*range(2, 36), 80, 81, 161)),
 )
 _PIECES_PER_PROBE = 50
-#: The start of each reason that holds only on transformers 4.33.
-OLD_TOKENIZERS = "tokenizers 0.13"
-TIES = "pieces with equal scores compete, and a merge list breaks such ties differently"
 
 
-def why_inexact(vocabulary: Vocabulary) -> str | None:
+def why_inexact(vocabulary: Vocabulary) -> Obstacle | None:
     """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
     return vocabulary.model.why_inexact(vocabulary)
-
-
-def is_exact_today(reason: str | None) -> bool:
-    """Whether tokenizer.json gives the same ids on transformers 4.57 and 5, given `why_inexact`."""
-    return reason is None or reason.startswith(OLD_TOKENIZERS)
 
 
 def control_probes(vocabulary: Vocabulary) -> list[str]:
@@ -42,35 +37,27 @@ def control_probes(vocabulary: Vocabulary) -> list[str]:
     return [form.replace("*", text) for text in chosen for form in ("*a", "a* b *", "a*\n你*")]
 
 
-def rebuilt_part(held: Any, loaded: Any) -> str | None:
-    """Where the backend that a class `loaded` differs from the one that tokenizer.json `held`, or None."""
+def cuts_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether the steps of two tokenizer.json files cut text into the same words, and decode those alike."""
 
-    def words(backend: Any, text: str) -> list[str]:
-        text = backend.normalizer.normalize_str(text) if backend.normalizer else text
-        return (
-            [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
-            if backend.pre_tokenizer
-            else [text]
-        )
+    def seen(parts: Mapping[str, Any]) -> list[Any]:
+        chosen = {name: parts.get(name) for name in ("normalizer", "pre_tokenizer", "decoder")}
+        backend = load_backend(json.dumps({**chosen, "model": {"type": "BPE", "vocab": {}, "merges": []}}))
+        # No set of texts shows every difference between two patterns.
+        results = [step["pattern"] for step in steps(chosen["pre_tokenizer"]) if "pattern" in step]
+        for text in _HARD_TEXTS:
+            text = backend.normalizer.normalize_str(text) if backend.normalizer else text
+            words = [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
+            results.append((words, backend.decoder and backend.decoder.decode(words)))
+        return results
 
-    def decoded(backend: Any, tokens: list[str]) -> str:
-        return str(backend.decoder.decode(tokens)) if backend.decoder and tokens else " ".join(tokens)
-
-    for text in _HARD_TEXTS:
-        if words(held, text) != words(loaded, text):
-            return f"on the words of {text[:40]!r}"
-        tokens = held.encode(text, add_special_tokens=False).tokens
-        if decoded(held, tokens) != decoded(loaded, tokens):
-            return f"on decoding {text[:40]!r}"
-    flags = ("ignore_merges", "byte_fallback")
-    return next(
-        (f"on {f}" for f in flags if getattr(held.model, f, None) != getattr(loaded.model, f, None)), None
-    )
+    return seen(first) == seen(second)
 
 
-def probes(vocabulary: Vocabulary, *, most_pieces: int) -> list[str]:
-    """The hard texts, and an even sample of the pieces, both apart and run together."""
-    normal = [index for index, piece in enumerate(vocabulary.pieces) if piece.type is PieceType.NORMAL]
+def probes(vocabulary: Vocabulary, *, most_pieces: int, first_id: int = 0) -> list[str]:
+    """The hard texts, and an even sample of the pieces from `first_id` on, both apart and run together."""
+    pieces = enumerate(vocabulary.pieces[first_id:], first_id)
+    normal = [index for index, piece in pieces if piece.type is PieceType.NORMAL]
     chosen = normal[:: -max(len(normal) // most_pieces, 1)]
     sample = [vocabulary.readable(index).replace(SPACE, " ") for index in chosen]
     groups = [sample[start : start + _PIECES_PER_PROBE] for start in range(0, len(sample), _PIECES_PER_PROBE)]

@@ -10,8 +10,10 @@ from ..runtime.tokenizer.json_parts import portable_merges, template_processor
 from ..runtime.tokenizer.settings import BREAK, JSON_FILE
 from ..vocabulary import BYTE_PIECES, AddedToken, Conventions, Model, Pair, Piece, PieceType, Vocabulary
 from .added_tokens import with_tokens
-from .split_steps import with_split_patterns
-from .tokenizer_json import PARTS, load_backend, steps, tokenizer_json, with_old_keys
+from .tokenizer_json import PARTS, load_backend, split_step, steps, tokenizer_json, with_old_keys
+
+#: The pattern that a ByteLevel step applies when `use_regex` is set.
+_BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class PipelineModel(Model):
         )
 
     def with_split_patterns(self, change: Callable[[str], str | None]) -> Model:
-        changed = with_split_patterns(self.pipeline["pre_tokenizer"], change)
+        changed = _with_split_patterns(self.pipeline["pre_tokenizer"], change)
         return replace(self, pipeline={**self.pipeline, "pre_tokenizer": changed})
 
     def with_merges(self, merges: Iterable[Pair]) -> Model:
@@ -87,6 +89,34 @@ class PipelineModel(Model):
 
     def renumbered(self, new_ids: Mapping[int, int]) -> Model:
         return replace(self, pipeline=_renumbered(self.pipeline, new_ids))
+
+
+def _with_split_patterns(pre_tokenizer: Any, change: Callable[[str], str | None]) -> Any:
+    """The pre-tokenizer with `change(pattern)` for each pattern, and without those for which that is None."""
+    old = list(steps(pre_tokenizer))
+    new: list[dict[str, Any]] = []
+    for step in old:
+        pattern = _pattern_of(step)
+        if pattern is None or (changed := change(pattern)) == pattern:
+            new.append(step)
+            continue
+        if changed is not None:
+            new.append(split_step(changed))
+        if step["type"] == "ByteLevel":
+            new.append({**step, "use_regex": False})
+    return pre_tokenizer if new == old else {"type": "Sequence", "pretokenizers": new}
+
+
+def _pattern_of(step: dict[str, Any]) -> str | None:
+    if step["type"] == "ByteLevel":
+        # After a Split step, add_prefix_space would put a space before every word, not only the first.
+        movable = step.get("use_regex", True) and not step.get("add_prefix_space")
+        return _BYTE_LEVEL_PATTERN if movable else None
+    # Files converted from tiktoken keep the matches and drop the rest, of which there is none.
+    keeps_matches = step.get("behavior") == "Removed" and step.get("invert")
+    if step["type"] == "Split" and (step["behavior"] == "Isolated" or keeps_matches):
+        return step["pattern"].get("Regex")
+    return None
 
 
 def _renumbered(part: Any, new_ids: Mapping[int, int], key: str = "") -> Any:
@@ -179,3 +209,14 @@ def template_of(document: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, .
         if step["type"] == "TemplateProcessing":
             return names(step["single"]), names(step["pair"])
     return None
+
+
+def templates(vocabulary: Vocabulary) -> list[list[str]]:
+    """The tokens that the vocabulary puts around the text $A, and around the pair $A and $B."""
+    if not vocabulary.model.pipeline:
+        return [list(vocabulary.conventions.single), list(vocabulary.conventions.pair)]
+    # Post-processors come in several kinds, so the templates are read off what they add to one token.
+    words = {"type": "WordLevel", "vocab": {"$A": 0, "$B": 1}, "unk_token": "$A"}
+    document = {"model": words, "post_processor": vocabulary.model.pipeline["post_processor"]}
+    probe = load_backend(json.dumps(document))
+    return [probe.encode("$A").tokens, probe.encode("$A", "$B").tokens]

@@ -7,9 +7,8 @@ from typing import Any
 
 from ..errors import TokextError
 from ..runtime.tokenizer.engines import TiktokenEngine
-from ..vocabulary import Model, Piece, PieceType, Vocabulary
+from ..vocabulary import Model, Obstacle, Piece, PieceType, Vocabulary
 from .bytelevel import is_text, to_bytes, to_text
-from .exactness import OLD_TOKENIZERS
 from .serialise import runtime_settings
 from .tokenizer_json import bpe_model, split_step
 
@@ -40,8 +39,8 @@ class RanksModel(Model):
         ranks = [[i, text] for i, (text, _, kind) in enumerate(vocabulary.pieces) if kind is PieceType.NORMAL]
         return {"pieces": ranks, "pattern": self.pattern}
 
-    def why_inexact(self, vocabulary: Vocabulary) -> str:
-        return f"{OLD_TOKENIZERS} cannot take whole words as tiktoken does"
+    def why_inexact(self, vocabulary: Vocabulary) -> Obstacle:
+        return Obstacle.WHOLE_WORDS
 
     def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
         engine = TiktokenEngine(self.serialise(vocabulary), runtime_settings(vocabulary))

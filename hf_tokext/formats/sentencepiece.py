@@ -1,6 +1,8 @@
-"""SentencePiece's model file."""
+"""SentencePiece's model file, and its translation into the parts of a tokenizer.json."""
 
 import math
+import re
+from base64 import b64encode
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +12,8 @@ from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
 
 from ..errors import TokextError
-from ..runtime.tokenizer.engines import NUL_PIECE, SentencePieceEngine
+from ..runtime.tokenizer.engines import NUL_PIECE, SentencePieceEngine, placeholders
+from ..runtime.tokenizer.json_parts import sparing_words, with_prefix_scheme
 from ..runtime.tokenizer.settings import plain_templates
 from ..runtime.tokenizer.sp_tokenizer import model_proto_class
 from ..vocabulary import (
@@ -20,18 +23,20 @@ from ..vocabulary import (
     AddedToken,
     Conventions,
     Model,
+    Obstacle,
     Piece,
     PieceType,
     Vocabulary,
 )
-from .exactness import OLD_TOKENIZERS, TIES
-from .sentencepiece_json import sentencepiece_parts
 from .serialise import runtime_settings
+from .tokenizer_json import bpe_model, replace_step, split_step, with_old_keys
 
 ModelProto = model_proto_class()
 
 _ALGORITHMS = {1: "unigram", 2: "bpe"}
 _TYPES = {int(kind): kind for kind in PieceType}
+# Unigram in tokenizers matches every piece in text. At this score, spelling a control piece out always wins.
+_NEVER = -10_000.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,14 +79,11 @@ class SentencePieceModel(Model):
             "byte_fallback": self.byte_fallback,
         }
 
-    def why_inexact(self, vocabulary: Vocabulary) -> str | None:
+    def why_inexact(self, vocabulary: Vocabulary) -> Obstacle | None:
         if self.algorithm == "unigram":
-            return (
-                "tokenizers sums Unigram scores more precisely than SentencePiece, "
-                "and near-ties fall differently"
-            )
+            return Obstacle.UNIGRAM
         if self.charsmap or self.collapses_spaces:
-            return "tokenizers folds some characters and spaces differently from SentencePiece"
+            return Obstacle.FOLDING
         normal = [piece for piece in vocabulary.pieces if piece.type is PieceType.NORMAL]
         spelled = {piece.text for piece in normal}
         tied: dict[float, set[str]] = defaultdict(set)
@@ -90,22 +92,22 @@ class SentencePieceModel(Model):
             # A merge list handles tied runs of spaces, and pieces that share no character never compete.
             if ties[score] > 1 and len(text) > 1 and text.strip(SPACE):
                 if not tied[score].isdisjoint(text):
-                    return TIES
+                    return Obstacle.TIES
                 tied[score].update(text)
         if not spelled.issuperset("".join(spelled)):
-            return "some pieces hold a character that is no piece itself, which tokenizers cannot merge"
+            return Obstacle.CHARACTERS
         if any(piece.type is PieceType.UNUSED for piece in vocabulary.pieces):
-            return "SentencePiece merges through unused pieces and splits them again, which tokenizers cannot"
+            return Obstacle.UNUSED
         symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
         if self.dummy_prefix and not all(_is_tag(text) for text in symbols):
-            return "a text that is just one user-defined symbol loses its leading space in tokenizers"
+            return Obstacle.LONE_SYMBOL
         inside = vocabulary.pieces[: self.json_size(vocabulary)]
         if any(piece.type is PieceType.USER_DEFINED for piece in inside) or any(
             token.id < len(inside) and not token.special for token in vocabulary.added
         ):
-            return f"{OLD_TOKENIZERS} ignores an added word or symbol that other pieces follow"
+            return Obstacle.INNER_WORDS
         if vocabulary.conventions.behaviour.get("prefix_scheme") == "first":
-            return f"{OLD_TOKENIZERS} puts a space after every control token"
+            return Obstacle.PREFIX
         return None
 
     def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
@@ -114,7 +116,7 @@ class SentencePieceModel(Model):
         return engine
 
     def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        return sentencepiece_parts(vocabulary, self.charsmap)
+        return _json_parts(vocabulary, self.charsmap)
 
     def json_size(self, vocabulary: Vocabulary) -> int:
         # tokenizers 0.13 ignores an added word that is in the model too, so BPE's last user-defined symbols
@@ -197,3 +199,78 @@ def _describe(header: Any) -> SentencePieceModel:
         byte_fallback=header.trainer_spec.byte_fallback,
         splits_digits=header.trainer_spec.split_digits,
     )
+
+
+def _json_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, Any]:
+    model = vocabulary.model
+    symbols = _user_symbols(vocabulary) if model.algorithm == "bpe" else []
+    pieces, behaviour = vocabulary.pieces, vocabulary.conventions.behaviour
+    whitespace = placeholders(behaviour.get("max_blank", 0))
+    marking = [replace_step(text, name) for text, name in whitespace.items()]
+    folding = []
+    if charsmap:
+        folding.append({"type": "Precompiled", "precompiled_charsmap": b64encode(charsmap).decode()})
+    if model.collapses_spaces:
+        folding += [replace_step("  +", " ", "Regex"), replace_step(r"\A | \z", "", "Regex")]
+    prefix = [{"type": "Prepend", "prepend": SPACE}] if model.dummy_prefix else []
+    # Where it can, the prefix goes first: a lone newline then keeps it, and only a typed <n> loses it.
+    ordered = [*marking, *folding, *prefix] if folding else [*prefix, *marking]
+    normalizer = {"type": "Sequence", "normalizers": [*ordered, replace_step(" ", SPACE)]}
+    if model.dummy_prefix:
+        normalizer = sparing_words(normalizer, [token.text for token in symbols], alone=True)
+        normalizer = sparing_words(
+            normalizer, [token.text for token in vocabulary.added if not token.special]
+        )
+
+    decoders = [replace_step(r"\A<image_\d+>\z", "", "Regex")] if behaviour.get("image_tokens") else []
+    decoders += [replace_step(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    if model.dummy_prefix or model.collapses_spaces:
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    decoders += [replace_step(name, text) for text, name in whitespace.items()]
+
+    unknown = next(index for index, piece in enumerate(pieces) if piece.type is PieceType.UNKNOWN)
+    splitter = None
+    if model.algorithm == "bpe":
+        flags = {"unk_token": pieces[unknown].text, "fuse_unk": True, "byte_fallback": model.byte_fallback}
+        # No order gives SentencePiece's ids on ties, so take the one that the source has as a fast class.
+        tied = model.why_inexact(vocabulary) is Obstacle.TIES
+        core = bpe_model(pieces[: model.json_size(vocabulary)], longest_first=tied, **flags)
+    else:
+        matched = {PieceType.NORMAL, PieceType.USER_DEFINED}
+        scores = [(text, score if kind in matched else _NEVER) for text, score, kind in pieces]
+        core = {"type": "Unigram", "unk_id": unknown, "vocab": scores, "byte_fallback": model.byte_fallback}
+        splitter = _unknown_splitter(vocabulary)
+    decoder = {"type": "Sequence", "decoders": decoders}
+    parts = {
+        "normalizer": normalizer,
+        "pre_tokenizer": splitter,
+        "decoder": decoder,
+        "model": core,
+        "added_tokens": symbols,
+    }
+    if "prefix_scheme" in behaviour:
+        parts = with_prefix_scheme(parts, behaviour["prefix_scheme"])
+        parts["pre_tokenizer"] = with_old_keys(parts["pre_tokenizer"])
+    return parts
+
+
+def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:
+    """A step that splits off the characters which occur in no ordinary piece, or None if there are none.
+
+    Such a character is unknown and scores below _NEVER, so Unigram would match a control piece that holds it.
+    """
+    pieces = vocabulary.pieces
+    letters = set("".join(text for text, _, kind in pieces if kind is not PieceType.NORMAL))
+    unknown = sorted(letters - set("".join(text for text, _, kind in pieces if kind is PieceType.NORMAL)))
+    symbols = sorted((token.text for token in _user_symbols(vocabulary)), key=len, reverse=True)
+    return split_step("|".join(map(re.escape, [*symbols, *unknown]))) if unknown else None
+
+
+def _user_symbols(vocabulary: Vocabulary) -> list[AddedToken]:
+    """BPE in tokenizers has no user-defined symbols; an added token that is matched late acts as one."""
+    listed = {token.id for token in vocabulary.added}
+    return [
+        AddedToken(index, piece.text, special=False, normalized=True)
+        for index, piece in enumerate(vocabulary.pieces)
+        if piece.type is PieceType.USER_DEFINED and index not in listed
+    ]

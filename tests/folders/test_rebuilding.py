@@ -1,4 +1,4 @@
-"""The writer's choice of class is the same on every version, and its record of version 5 is up to date."""
+"""The writer's choice of class is the same on every version."""
 
 import json
 import os
@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 import transformers
 from tokenizers import Tokenizer, pre_tokenizers
-from transformers.models.auto import tokenization_auto
 
 import hf_tokext
-from hf_tokext.folders.source_classes import GENERIC_CLASSES, source_classes
 from tests.support import stacks
 
 SAMPLE = "good morning 早上好, 12345  People in order."
@@ -22,27 +20,6 @@ for folder in sys.argv[1:]:
     print(*(finding.message for finding in hf_tokext.check(folder).findings))
     hf_tokext.convert(folder, folder, overwrite=True)
 """
-
-
-@pytest.mark.parametrize(
-    "name", [name for name, each in source_classes().items() if each.builds or each.keep]
-)
-def test_the_recorded_steps_are_those_that_the_class_builds(name):
-    built = json.loads(getattr(transformers, name)().backend_tokenizer.to_str())
-    parts = {part: built[part] for part in ("normalizer", "pre_tokenizer", "decoder")}
-    parts["byte_fallback"] = built["model"]["byte_fallback"]
-    assert source_classes()[name].builds == {part: value for part, value in parts.items() if value}
-
-
-def test_the_recorded_model_types_are_those_that_overrule_the_config():
-    names = tokenization_auto.TOKENIZER_MAPPING_NAMES
-    overruling = {
-        kind: names.get(kind) for kind in tokenization_auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
-    }
-    recorded = {kind: name for name, each in source_classes().items() for kind in each.imposed_on}
-    assert recorded == {
-        kind: name for kind, name in overruling.items() if name and name not in GENERIC_CLASSES
-    }
 
 
 @pytest.mark.usefixtures("on_stack")

@@ -1,7 +1,6 @@
 """Each way to name a source, and that its folder behaves as it did."""
 
 import json
-import shlex
 import shutil
 from base64 import b64encode
 
@@ -65,26 +64,6 @@ def test_a_class_with_load_options_is_kept(tiny, converted):
     assert ours.encode("the model") != untrusted(converted("byte-bpe")).encode("the model")
 
 
-@pytest.mark.parametrize("config", [{}, {"legacy": False}])
-def test_the_note_on_load_options_gives_advice_that_works(copy, cli, on_stack, tmp_path, config):
-    source, out = copy("llama", **config), tmp_path / "my folder"
-    [note] = [note for note in convert(source, out).notes if "add_prefix_space" in note]
-    assert "trust_remote_code=True" in note and ("`" in note) == (not config)
-    if not config:
-        assert cli(*shlex.split(note.split("`")[1])[1:]).code == 0
-    options = [{"add_eos_token": True}, {"add_bos_token": False}, {"add_prefix_space": False}]
-
-    def framed(stack, folders):
-        jobs = [{"folder": folder, "texts": ["a"], "options": each} for folder in folders for each in options]
-        return [result["framed"] for result in on_stack(stack, jobs)]
-
-    on_4 = framed("t457", [source, out])
-    on_5 = [
-        AutoTokenizer.from_pretrained(out, trust_remote_code=True, **each).encode("a") for each in options
-    ]
-    assert on_4[:3] == on_4[3:] == on_5 and len({*map(tuple, on_5)}) == 3
-
-
 def test_keys_are_carried_over_or_named(copy, tmp_path):
     keys = {
         "processor_class": "LlavaProcessor",
@@ -94,7 +73,8 @@ def test_keys_are_carried_over_or_named(copy, tmp_path):
     }
     folder = convert(copy("llama", sp_model_kwargs={"alpha": 0.1}, **keys), tmp_path / "out")
     config = json.loads((folder.path / "tokenizer_config.json").read_bytes())
-    assert keys.keys() - config.keys() == {"name_or_path"} and "sp_model_kwargs" in " ".join(folder.notes)
+    assert keys.keys() - config.keys() == {"name_or_path"} and config["sp_model_kwargs"] == {"alpha": 0.1}
+    assert "sp_model_kwargs" in " ".join(convert(folder.path, tmp_path / "ours", auto_class="fast").notes)
     assert untrusted(folder.path).image_token == "<unk>"
 
 
@@ -179,6 +159,6 @@ def test_unknown_ranks_get_no_family_and_the_advice_works(tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(b"".join(lines))
     with pytest.raises(TokextError, match=r"tokenizer\.json") as error:
         vocab(tmp_path)
-    assert "--family" not in str(error.value)
+    assert "--family FILE.json" in str(error.value)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     assert show(tmp_path, SAMPLE)[0].ids == tokenizer.encode(SAMPLE).ids

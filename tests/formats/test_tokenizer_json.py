@@ -10,7 +10,7 @@ from hf_tokext.formats.encoder import Encoder
 from hf_tokext.formats.exactness import why_inexact
 from hf_tokext.formats.sentencepiece import parse_sentencepiece
 from hf_tokext.formats.tokenizer_json import tokenizer_json
-from hf_tokext.vocabulary import Piece, PieceType
+from hf_tokext.vocabulary import Obstacle, Piece, PieceType
 from tests.support.tiny import llama_model
 
 
@@ -44,12 +44,12 @@ def test_distinct_scores_agree(base, seed):
 
 def test_tied_scores_disagree_and_are_seen(base):
     vocabulary = with_random_pieces(base, 0, lambda chance: 0.0)
-    assert disagreements(vocabulary, "甲乙丙", 0) and "equal scores" in why_inexact(vocabulary)
+    assert disagreements(vocabulary, "甲乙丙", 0) and why_inexact(vocabulary) is Obstacle.TIES
 
 
 def test_a_piece_whose_character_is_no_piece_disagrees_and_is_seen(base):
     vocabulary = base.with_pieces([Piece("甲乙", -5000.0)])
-    assert disagreements(vocabulary, "甲乙", 0) and "no piece itself" in why_inexact(vocabulary)
+    assert disagreements(vocabulary, "甲乙", 0) and why_inexact(vocabulary) is Obstacle.CHARACTERS
 
 
 @pytest.mark.parametrize("dummy_prefix", [True, False])

@@ -1,7 +1,9 @@
+import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,6 +27,11 @@ def show(
     """Print the pieces, the ids and the decoded text."""
     from ...folders.views import show
 
+    if len(texts) > 1 and not ids and (other := next(filter(_is_tokenizer, texts), None)):
+        raise TokextError(
+            f"{other} is a tokenizer, and show takes one. Compare two with `hf-tokext diff` or "
+            "`hf-tokext evaluate`. To see this name as a text, pass it alone."
+        )
     inputs = [_parse_ids(" ".join(texts))] if ids else texts
     for number, result in enumerate(show(tokenizer, inputs, special_tokens=special_tokens, family=family)):
         if number:
@@ -33,6 +40,15 @@ def show(
             print(line.rstrip(" "))
         print(f"{'decoded':<{_LABEL}}{printable(result.decoded)}")
         print(f"{'tokens':<{_LABEL}}{len(result.ids)}")
+
+
+def _is_tokenizer(text: str) -> bool:
+    """Whether a text is the path of a tokenizer on this machine."""
+    from ...folders.filenames import tokenizer_files
+
+    if os.path.isdir(text):
+        return bool(tokenizer_files(Path(text)))
+    return os.path.isfile(text) and text.endswith((".model", ".tiktoken", "tokenizer.json"))
 
 
 def _parse_ids(text: str) -> list[int]:
