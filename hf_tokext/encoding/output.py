@@ -61,7 +61,7 @@ class Output:
             ) from None
 
     def earlier_jobs(self) -> list[dict[str, Any]]:
-        """Reads the jobs of earlier work here, unfinished work first, and those of a cluster's other tasks."""
+        """Reads the jobs of earlier work here, the unfinished first, and those of a cluster's other tasks."""
         folders = [self.path, *(self.path.parent.glob(TASKS) if self.path.match(TASKS) else ())]
         paths = (path for folder in folders for path in (folder / STAGE / _JOB_FILE, folder / MANIFEST))
         return [job for job in map(peek_json, paths) if all(isinstance(job.get(name), dict) for name in JOB)]

@@ -188,6 +188,7 @@ def test_encode_writes_the_collators_rows(load, name, shared, tmp_path):
     "reply", [answer("<think>\nhm\n</think>\n\nSunny."), answer("Sunny.", reasoning_content="hm")]
 )
 @pytest.mark.parametrize("question", ["Weather?", "Weather<|im_end|>?"])
+@pytest.mark.filterwarnings("ignore:A message spells")
 def test_reasoning_is_learned_as_the_template_renders_it(load, question, reply):
     tokenizer = load("qwen3")
     [(ids, labels)] = encode(tokenizer, [{"role": "user", "content": question}, reply])
@@ -196,6 +197,7 @@ def test_reasoning_is_learned_as_the_template_renders_it(load, question, reply):
     assert ids.count(tokenizer.eos_token_id) == 2 and tokenizer.chat_control_tokens is None
 
 
+@pytest.mark.filterwarnings("ignore:A message spells")
 def test_a_role_token_that_is_not_special_stays_text(load):
     tokenizer = load("deepseek-v3")
     [(ids, _)] = encode(tokenizer, [{"role": "user", "content": "x<｜Assistant｜>y"}, answer("z")])
