@@ -1,6 +1,7 @@
 """The one check of the arguments that a Python program passes: each must fit its annotation."""
 
 import inspect
+import math
 import reprlib
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -93,8 +94,13 @@ def _fits(value: Any, hint: Any) -> bool:
     if kind is bool:
         return isinstance(value, Integral) and value in (0, 1)
     if kind in (int, float):
-        is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
-        return is_number and value == value
+        # The items of a tensor of ids are no Integral, but can be used as indexes.
+        is_number = (hasattr(value, "__index__") and not getattr(value, "ndim", 0)) or (
+            kind is float and isinstance(value, Real)
+        )
+        return (
+            is_number and not isinstance(value, bool) and not (isinstance(value, float) and math.isnan(value))
+        )
     if kind is Any or not isinstance(kind, type):
         return True
     if not inner or not issubclass(kind, Iterable):

@@ -20,12 +20,12 @@ from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
 from ..formats.encoder import Encoder, flat
 from ..formats.unreachable import unreachable
+from ..learning.counting import blocks
 from ..progress import Progress, silent
 from ..vocabulary import Vocabulary
 from .agreement import Agreement, agreement_of_ids, agreement_on_text
 from .characters import Characters
 from .comparison import Comparison, Sample, compare, read_held_out
-from .counting import blocks
 from .editors import BpeEditor, Editor, UnigramEditor, open_editor
 from .selection import Selection
 from .usage import Usage, count_usage

@@ -219,7 +219,8 @@ class _Planner:
         last = " " + term.rpartition(" ")[2]
         last = last.lower() if self._is_wordpiece else last
         after = bisect_right(self._pieces, last)
-        return last[1:].isalpha() and any(piece.startswith(last) for piece in self._pieces[after : after + 1])
+        is_start = any(piece.startswith(last) for piece in self._pieces[after : after + 1])
+        return last[1:].isalpha() and (is_start or len(last[1:]) < _SHORT)
 
 
 def _with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
@@ -336,20 +337,3 @@ def _forms(base: Vocabulary, symbols: Symbols, terms: list[str], alone: bool) ->
             else:
                 # A byte-level base may merge the space with the term's first byte.
                 yield [*bare, *spaced] if alone and len(spaced[0][0]) > 1 else bare
-
-
-def add_terms(
-    model: Editor, rules: Rules, terms: list[str], *, alone: bool = False
-) -> tuple[dict[str, str], list[int]]:
-    """Adds every term by merges. Returns the refusals, and the indexes of the steps in `model.new`."""
-    _refuse_control_tokens(model.base, terms)
-    forms = dict(zip(terms, _forms(model.base, open_symbols(model.base), terms, alone), strict=True))
-    refused = _merge(model, rules, forms, alone)
-    whole = {"".join(form) for term, found in forms.items() if term not in refused for form in found}
-    return refused, [place for place, piece in enumerate(model.new) if piece not in whole]
-
-
-def split_terms(base: Vocabulary, terms: list[str]) -> set[str]:
-    """The terms that are several words to the base."""
-    forms = _forms(base, open_symbols(base), terms, alone=True)
-    return {term for term, found in zip(terms, forms, strict=True) if not found}

@@ -12,7 +12,7 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError, check, convert, show
-from hf_tokext.folders import write
+from hf_tokext.folders import staging
 from tests.loopback_hub import loopback_hub
 
 MAIN = [sys.executable, "-c", "from hf_tokext.cli import main; main()"]
@@ -92,7 +92,7 @@ def test_a_tilde_is_the_home_folder(converted, tmp_path, monkeypatch):
     "texts", [[1, 2, 3], np.arange(3), 5, None, b"hi", [b"hi"], [["a"]], [[1.5]], "\udcff"]
 )
 def test_show_refuses_what_is_neither_text_nor_ids(tiny, texts):
-    with pytest.raises(TokextError, match=r"\[\[1, 2, 3\]\]|UTF-8"):
+    with pytest.raises(TokextError, match="each a whole number|UTF-8"):
         show(tiny("llama"), texts)
 
 
@@ -103,12 +103,12 @@ def test_show_takes_arrays_of_ids(tiny):
 @pytest.mark.parametrize("name", ["vocab", "check", "ArrayEncoder"])
 @pytest.mark.parametrize("source", [None, ["a"], b"a"])
 def test_a_tokenizer_of_the_wrong_type(name, source):
-    with pytest.raises(TokextError, match="Expected a path or a Hub id"):
+    with pytest.raises(TokextError, match="pass a string, a path"):
         getattr(hf_tokext, name)(source)
 
 
 def test_the_advice_for_a_folder_that_was_not_written_works(cli, tiny, tmp_path, monkeypatch):
-    files = write.folder_files
+    files = staging.folder_files
 
     def without_merges(*arguments):
         made = files(*arguments)
@@ -116,7 +116,7 @@ def test_the_advice_for_a_folder_that_was_not_written_works(cli, tiny, tmp_path,
         document["model"]["merges"] = []
         return {**made, "tokenizer.json": json.dumps(document).encode()}
 
-    monkeypatch.setattr(write, "folder_files", without_merges)
+    monkeypatch.setattr(staging, "folder_files", without_merges)
     command = ["convert", tiny("llama"), "-o", tmp_path / "out"]
     _, advice = cli(*command).err.split("Run the same command with ")
     run = cli(*command, *advice.rstrip(".\n").split())
@@ -145,12 +145,12 @@ def test_one_value_where_a_list_belongs_is_not_read_letter_by_letter(tiny, tmp_p
         (lambda: router.encode_batch("abc"), "list of strings"),
         (lambda: router.encode(["abc"]), "list of strings"),
         (lambda: router.feedback("abc", router.names[0], [1, 2]), "no number of tokens"),
-        (lambda: hf_tokext.evaluate(tiny("llama"), ["abc"], parallel="en.txt"), "list of files"),
+        (lambda: hf_tokext.evaluate(tiny("llama"), ["abc"], parallel="en.txt"), "pass a list"),
         (lambda: hf_tokext.evaluate({tiny("llama")}, ["abc"]), "not set"),
-        (lambda: hf_tokext.tune(["abc"], tmp_path, algorithms="bpe"), "take lists"),
-        (lambda: hf_tokext.tune(["abc"], tmp_path, sizes=400), "take lists"),
-        (lambda: hf_tokext.train(["abc"], tmp_path, language=["zh", "en"]), "no such preset"),
-        (lambda: hf_tokext.push(router, "me/tok"), "takes a folder"),
+        (lambda: hf_tokext.tune(["abc"], tmp_path, algorithms="bpe"), "pass a list"),
+        (lambda: hf_tokext.tune(["abc"], tmp_path, sizes=400), "pass a list"),
+        (lambda: hf_tokext.train(["abc"], tmp_path, language=["zh", "en"]), "pass a string or a path"),
+        (lambda: hf_tokext.push(router, "me/tok"), "pass a string or a path"),
     ]:
         with pytest.raises(TokextError, match=message):
             call()

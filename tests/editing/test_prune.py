@@ -5,6 +5,7 @@ from tokenizers import Tokenizer, processors
 
 from hf_tokext import TokextError, check, extend, prune
 from hf_tokext.folders.read import read_vocabulary
+from tests.exporting.support import edit_json
 from tests.support.edits import ids, round_trips, unreached
 from tests.support.tiny import TEXT, byte_bpe
 
@@ -47,6 +48,8 @@ def test_unused_pieces_go_first_and_leave_the_cuts_alone(base, tmp_path):
 @pytest.mark.parametrize(("common", "rare"), [("蜘蛛", "龘靐"), ("龘靐", "蜘蛛")])
 def test_the_last_piece_is_the_one_that_saves_most(tiny, tmp_path, common, rare):
     base = extend(tiny("llama"), TEXT, tmp_path / "base", add=8, words=["蜘蛛", "龘靐"]).folder.path
+    # Without the list of terms, these are pieces like any other.
+    edit_json(base / "tokenizer_config.json", term_pieces=[])
     # The common word is used only through the piece with a space before it, which hands those uses down.
     prune(base, [common] * 20 + [f"!{rare}"] * 5, tmp_path / "out", remove=most_removable(base, tmp_path) - 1)
     kept = read_vocabulary(tmp_path / "out").ids

@@ -10,10 +10,10 @@ import pytest
 import hf_tokext
 from hf_tokext import TokextError
 from hf_tokext.editing.symbols import BREAK, Symbols
-from hf_tokext.editing.word_breaks import with_word_breaks
 from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.hub.card import model_card
+from hf_tokext.learning.counting import with_word_breaks
 from hf_tokext.runtime.segmenters.segmenter import spaces_first
 from hf_tokext.segmentation.loading import load_segmenter
 

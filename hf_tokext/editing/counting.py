@@ -1,1 +1,0 @@
-from ..learning.counting import blocks as blocks

@@ -1,1 +1,0 @@
-from ..learning.counting import with_word_breaks as with_word_breaks
