@@ -34,6 +34,11 @@ if TYPE_CHECKING:
     from .folders.classes import GLMTokenizer as GLMTokenizer
     from .folders.classes import GLMTokenizerFast as GLMTokenizerFast
     from .folders.convert import convert as convert
+    from .folders.diff import Cut as Cut
+    from .folders.diff import Diff as Diff
+    from .folders.diff import diff as diff
+    from .folders.edit import Edit as Edit
+    from .folders.edit import edit as edit
     from .folders.findings import Finding as Finding
     from .folders.findings import Report as Report
     from .folders.staging import Folder as Folder

@@ -278,7 +278,7 @@ def route(
     if output is not None:
         lines = FileOutput(output, "route", _ROUTED_LINE.match, inputs=[texts, sample], state=saved)
     with lines or saved or nullcontext():
-        if saved and saved.path.exists():
+        if saved and saved.path.exists() and saved.path.stat().st_size:
             router = Router.load(saved.name, tokenizers, family=family, trust_remote_code=trust_remote_code)
         else:
             router = Router(tokenizers, family=family, trust_remote_code=trust_remote_code)

@@ -1,6 +1,7 @@
 """Users' text, made safe to show."""
 
 import unicodedata
+from collections.abc import Sequence
 
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
@@ -13,3 +14,9 @@ def printable(text: str) -> str:
         ascii(character)[1:-1] if unicodedata.category(character) in _INVISIBLE else character
         for character in text
     )
+
+
+def common_start(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many items the two have in common before they first differ."""
+    places = (place for place, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(places, min(len(first), len(second)))

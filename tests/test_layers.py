@@ -10,7 +10,7 @@ ROOT = Path(hf_tokext.__file__).parent
 LAYERS = [
     *["errors", "arguments", "progress", "extras", "configs", "text", "charts"],
     *["runtime", "vocabulary", "alignment", "files", "corpus", "formats", "checkpoints", "folders"],
-    *["segmentation", "learning", "training", "editing", "growing", "collators", "encoding"],
+    *["segmentation", "learning", "training", "editing", "growing", "chats", "collators", "encoding"],
     *["evaluation", "tuning", "routing", "adapting", "exporting", "hub", "cluster", "cli"],
 ]
 

@@ -6,33 +6,41 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from ..checkpoints.files import GENERATION_FILE, ID_MAP_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE, weight_files
+from ..checkpoints.model import RECORD, Mismatch, Model, id_ranges, settings_digests, vocabulary_record
+from ..checkpoints.weights import layers_digest
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..folders.filenames import ID_MAP_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE
 from ..folders.locate import Source, locate
-from ..folders.portability import code_slots
-from ..folders.provenance import provenance_bytes, read_provenance
+from ..folders.portability import code_slots, needs_trust
+from ..folders.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..folders.read import read_vocabulary
 from ..folders.staging import Folder, stage_tokenizer
 from ..progress import Progress, silent
 from ..runtime.tokenizer.saving import config_bytes
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary
-from .checkpoint import Checkpoint, weight_files
-from .companions import GENERATION_FILE, ModelFolder
+from .checkpoint import Checkpoint
+from .companions import ModelFolder, ModelOutput
+from .control_rows import ControlRows
 from .fitted_tensors import FittedTensors, fit_tensors, require_fittable
 from .fitting import Fit
 from .layout import Layout, find_layout
-from .matching import Matching, match, truncated
-from .model_config import Renumbering, refuse_fixed_ids, untied_config
-from .model_output import ModelOutput
+from .matching import Matching, match
+from .model_config import (
+    Renumbering,
+    has_timestamps,
+    refuse_fixed_ids,
+    refuse_moved_timestamps,
+    untied_config,
+    with_whisper_class,
+)
 from .tables import base_multiple, new_row_count, new_sizes, parameters, table_edits
-from .whisper import has_timestamps, refuse_moved_timestamps, with_whisper_class
 
 _DEFAULT_MINUTES = 10.0
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
@@ -54,12 +62,12 @@ class Adaptation:
     fit: Fit | None
     notes: tuple[str, ...]
     #: The model's parameters and the bytes of its weight files, before and after.
-    old_parameters: int = 0
-    parameters: int = 0
-    old_bytes: int = 0
-    bytes: int = 0
+    old_parameters: int
+    parameters: int
+    old_bytes: int
+    bytes: int
     #: Whether the model predicts the next token, as a fit to a corpus needs.
-    causal: bool = True
+    causal: bool
 
 
 def adapt(
@@ -108,12 +116,14 @@ def adapt(
         deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
         config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
         refuse_fixed_ids(config, source.shown)
-        own = _own_vocabulary(checkpoint, family)
-        layout = find_layout(checkpoint, config, len(own))
+        old = _own_vocabulary(checkpoint, family)
+        layout = find_layout(checkpoint, config, len(old))
         source.refuse_other_vocabularies(layout.rows)
-        old = truncated(own, layout.input_rows)
-        matching = match(old, new)
-        if texts is not None and matching.spellings:
+        new, edits = _with_length_limit(new, old), recorded_edits(tokenizer_path)
+        matching = match(old, new, edits.get("renamed", {}))
+        controls = ControlRows(old, new, matching, edits, checkpoint, layout)
+        has_pieces = bool(matching.spellings.keys() - controls.started)
+        if texts is not None and has_pieces:
             require_fittable(layout, source.shown)
         multiple = pad_to_multiple_of or (
             1 if has_timestamps(config) else base_multiple(layout.rows, len(old))
@@ -122,29 +132,32 @@ def adapt(
         if has_timestamps(config):
             refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
             new = with_whisper_class(new)
-        untie = train == "model" and layout.tied and bool(matching.spellings)
+        untie = train == "model" and layout.tied and has_pieces
         _require_space(target.path, output, checkpoint, layout, rows, untie)
 
-        renumbering = Renumbering(matching, new, layout.rows, new_sizes(checkpoint, layout, rows))
+        renumbering = Renumbering(matching, old, new, layout.rows, new_sizes(checkpoint, layout, rows))
         companions = source.files(renumbering)
         files, copied = target.claim(companions)
         if config:
-            files[MODEL_CONFIG_FILE] = config_bytes(renumbering.model_config(config, MODEL_CONFIG_FILE))
+            record = vocabulary_record(new) | {"layers_sha256": layers_digest(checkpoint.weights)}
+            written = renumbering.model_config(config, MODEL_CONFIG_FILE) | {RECORD: record}
+            files[MODEL_CONFIG_FILE] = config_bytes(written)
         if generation:
-            files[GENERATION_FILE] = config_bytes(renumbering.config(generation, GENERATION_FILE))
-        notes = [*renumbering.notes, *_cautions(old, new, matching, tokenizer_path)]
+            files[GENERATION_FILE] = config_bytes(renumbering.generation_config(generation, GENERATION_FILE))
+        notes = [*renumbering.notes, *_cautions(old, new, matching, controls, tokenizer_path)]
         if left_out := source.left_out(checkpoint, {*companions, *files}):
             notes.append(left_out)
 
         settings: dict[str, Any] = {
-            "new_rows": _ranges(matching),
+            "new_rows": id_ranges({*matching.spellings, *controls.to_train}),
             "pad_to_multiple_of": multiple,
             "tokenizer": read_provenance(tokenizer_path),
             "copied": copied,
+            "config": settings_digests(config),
         }
         fitted = FittedTensors()
-        if texts is not None and not matching.spellings:
-            notes.append("Every token has a row already, so the corpus was not read.")
+        if texts is not None and not has_pieces:
+            notes.append("No new token stands for text, so the corpus was not read.")
         elif texts is not None:
             fitted = fit_tensors(
                 checkpoint,
@@ -169,8 +182,9 @@ def adapt(
         # The tokenizer is checked beside the model's config, which can decide its class.
         folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files | provenance)
         with target.staging({}) as stage:
+            whole = {name: controls.start(table, scores=True) for name, table in fitted.head.items()}
             checkpoint.write(
-                stage, table_edits(layout, matching, rows, fitted.new_rows), progress, fitted.head
+                stage, table_edits(layout, matching, controls, rows, fitted.new_rows), progress, whole
             )
             size = _file_bytes(weight_files(stage))
         target.publish(CONFIG_FILE)
@@ -208,12 +222,24 @@ def _check_options(corpus: object, minutes: float | None, train: str, multiple: 
 
 
 def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
+    """The vocabulary that the rows were trained for, which the tokenizer beside them may have left behind."""
     if not any(any(checkpoint.folder.glob(name)) for name in _VOCABULARY_FILES):
         raise TokextError(
             f"{checkpoint.shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
             "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
         )
-    return read_vocabulary(checkpoint.folder, family=family)
+    try:
+        return Model(checkpoint.folder).trained_for(read_vocabulary(checkpoint.folder, family=family))
+    except Mismatch as mismatch:
+        raise TokextError(f"{checkpoint.shown}: {mismatch}") from None
+
+
+def _with_length_limit(new: Vocabulary, old: Vocabulary) -> Vocabulary:
+    """The longest input is a property of the model, so its own tokenizer's limit stays."""
+    config = {**new.conventions.config}
+    if "model_max_length" in old.conventions.config:
+        config["model_max_length"] = old.conventions.config["model_max_length"]
+    return replace(new, conventions=replace(new.conventions, config=config))
 
 
 def _parameters(checkpoint: Checkpoint, layout: Layout, rows: int, untied: bool) -> int:
@@ -240,23 +266,22 @@ def _require_space(
 
 
 def _own_class(tokenizer: Path) -> str | None:
-    """The class that was chosen for a folder of ours."""
+    """The class that was chosen for a folder of ours. The writer keeps optional code by itself."""
     config = read_json(tokenizer / CONFIG_FILE)
-    return ("fast" if code_slots(config)[-1] else "exact") if CONFIG_KEY in config else None
+    return (
+        ("fast" if code_slots(config)[-1] else "exact")
+        if CONFIG_KEY in config and needs_trust(config)
+        else None
+    )
 
 
-def _cautions(old: Vocabulary, new: Vocabulary, matching: Matching, tokenizer: Path) -> Iterator[str]:
+def _cautions(
+    old: Vocabulary, new: Vocabulary, matching: Matching, controls: ControlRows, tokenizer: Path
+) -> Iterator[str]:
     id_map = read_json(tokenizer / ID_MAP_FILE)
     if id_map and id_map.get("old_to_new") != [matching.new_ids.get(index) for index in range(len(old))]:
         yield f"The tokenizer's {ID_MAP_FILE} is for another base. Rows were matched by piece."
     if "chat_template" in old.conventions.config and "chat_template" not in new.conventions.config:
         yield "The model's own tokenizer has a chat template, and the new one has none."
-    if unspelled := sum(not spelling for spelling in matching.spellings.values()):
+    if unspelled := len({i for i, ids in matching.spellings.items() if not ids}.difference(controls.started)):
         yield f"The old tokenizer cannot spell {unspelled:,} of the new tokens. They start from the mean row."
-
-
-def _ranges(matching: Matching) -> list[list[int]]:
-    """The new ids as [start, stop] pairs, for whoever trains them further."""
-    new = matching.spellings
-    starts, stops = (i for i in new if i - 1 not in new), (i + 1 for i in new if i + 1 not in new)
-    return [list(pair) for pair in zip(starts, stops, strict=True)]

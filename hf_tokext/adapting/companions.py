@@ -1,30 +1,43 @@
-"""What goes with a model's weights: its code, licence, processor and sentence-transformers modules."""
+"""The model folders that `adapt` reads and writes, with the code, licence and modules beside the weights."""
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path, PurePosixPath
-from typing import Any
 
+from ..checkpoints.files import (
+    COMPANIONS,
+    GENERATION_FILE,
+    INDEX,
+    LICENCES,
+    MODEL_CONFIG_FILE,
+    MODULES_FILE,
+    PROVENANCE_FILE,
+    TEMPLATE_FOLDER,
+    TOKENIZER_FILES,
+    foreign_weight_files,
+    matching,
+    model_files,
+    read_modules,
+    tokenizer_files,
+    visible_names,
+    weight_files,
+)
+from ..checkpoints.weights import read_weights
 from ..errors import TokextError
 from ..files.hub_download import commit_of, fetch
-from ..files.reading import read_json, read_text
-from ..folders.filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
+from ..files.output import FolderOutput
+from ..files.reading import peek_json, read_json
 from ..folders.loaded import is_loaded, source_name
 from ..folders.locate import Source, locate
 from ..runtime.tokenizer.saving import config_bytes
-from .checkpoint import INDEX, Checkpoint, tensor_shapes, weight_files
+from .checkpoint import Checkpoint
 from .model_config import Renumbering
 
-GENERATION_FILE = "generation_config.json"
-MODULES_FILE = "modules.json"
 #: What else a model needs, or must be passed on with.
-_COPIED = (
-    *("*.py", "*LICEN[CS]E*", "NOTICE*", "USE_POLICY*"),
-    *("*processor_config.json", "audio_tokenizer_config.json", "chat_template.json", "normalizer.json"),
-    *("sentence_*_config.json", "config_sentence_transformers.json"),
-)
+_COPIED = ("*.py", *LICENCES, *COMPANIONS)
 _VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "whitespacetokenizer_config.json")
 _LISTED = 30
 
@@ -52,7 +65,7 @@ class ModelFolder:
         self._on_hub = not os.path.exists(os.path.expanduser(source))
         # The client warns where nothing matches, so a file that every model has is among them.
         self._fetch([MODEL_CONFIG_FILE, GENERATION_FILE, MODULES_FILE, *_COPIED], "*/*", [[GENERATION_FILE]])
-        self._modules = self._read_modules()
+        self._modules = read_modules(self.root)
         folders = [PurePosixPath(module["path"]) for module in self._modules]
         if subfolders := [f"{folder}/*" for folder in folders if folder.parts]:
             self._fetch(subfolders, "*.onnx", [])
@@ -70,17 +83,6 @@ class ModelFolder:
     def _fetch(self, wanted: list[str], ignored: str, deciding: list[list[str]]) -> None:
         if self._on_hub:
             fetch(self.shown, wanted, ignored, deciding, commit_of(self.root))
-
-    def _read_modules(self) -> list[dict[str, Any]]:
-        file = self.root / MODULES_FILE
-        if not file.exists():
-            return []
-        with suppress(ValueError, TypeError, KeyError):
-            modules = json.loads(read_text(file))
-            paths = [Path(module["path"]) for module in modules]
-            if not any(path.anchor or ".." in path.parts for path in paths):
-                return list(modules)
-        raise TokextError(f"{file}: not a list of modules that lie in this folder. Download it again.")
 
     def files(self, renumbering: Renumbering) -> dict[str, bytes]:
         """The files to write besides the weights, the tokenizer and the model's two configs."""
@@ -109,10 +111,12 @@ class ModelFolder:
                 )
 
     def _copied(self) -> dict[str, Path]:
-        paths = (path for folder in (self.root, self.path) for each in _COPIED for path in folder.glob(each))
-        copied = {path.name: path for path in paths if path.is_file() and not _is_tokenizers(path.name)}
+        paths = (path for folder in (self.root, self.path) for path in matching(folder, _COPIED))
+        copied = {path.name: path for path in paths if not _is_tokenizers(path.name)}
         for folder in self._later_modules:
-            copied |= {f"{folder}/{name}": self.root / folder / name for name in _names(self.root / folder)}
+            copied |= {
+                f"{folder}/{name}": self.root / folder / name for name in visible_names(self.root / folder)
+            }
         return dict(sorted(copied.items()))
 
     def left_out(self, checkpoint: Checkpoint, written: Collection[str]) -> str | None:
@@ -133,7 +137,7 @@ class ModelFolder:
     def _all_names(self) -> list[str]:
         import huggingface_hub as hub
 
-        names = list(_names(self.root))
+        names = list(visible_names(self.root))
         if self._on_hub:
             # Without an answer, the files in the cache are all that can be named.
             with suppress(Exception):
@@ -142,14 +146,65 @@ class ModelFolder:
 
 
 def _has_size(weights: Path, rows: int) -> bool:
-    return any(rows in shape for shape in tensor_shapes(weights).values())
-
-
-def _names(folder: Path) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name).relative_to(folder).as_posix() for name in files if name[0] != ".")
+    return any(rows in weight.shape for weight in read_weights([weights]).values())
 
 
 def _is_tokenizers(name: str) -> bool:
     return name in TOKENIZER_FILES or name.startswith(("tokenization_", f"{TEMPLATE_FOLDER}/"))
+
+
+class ModelOutput(FolderOutput):
+    """The folder that `adapt` writes."""
+
+    def __init__(
+        self,
+        target: str | os.PathLike[str],
+        overwrite: bool,
+        sources: Iterable[object],
+        inputs: Iterable[object],
+    ) -> None:
+        super().__init__(
+            target,
+            "adapt",
+            "a model or a tokenizer",
+            _own_files,
+            overwrite=overwrite,
+            names=[MODEL_CONFIG_FILE, PROVENANCE_FILE],
+            inputs=inputs,
+            sources=sources,
+        )
+        if self.in_place:
+            raise TokextError(
+                f"{target}: is also a source, which adapt never changes. Choose another with -o."
+            )
+
+    def _prepare(self) -> None:
+        if others := foreign_weight_files(self.path):
+            raise TokextError(
+                f"{self.name}: its {others[0].name} would not suit the new tokenizer. Choose another with -o."
+            )
+        super()._prepare()
+
+    def claim(self, companions: Mapping[str, bytes]) -> tuple[dict[str, bytes], dict[str, str]]:
+        """Those of the model's other files that must be written, and their hashes for the provenance."""
+        old, files = self.check(()), {}
+        for name, content in companions.items():
+            present = self.path / name
+            # An equal file of the user's can stay as it is.
+            if name in old or not (present.is_file() and present.read_bytes() == content):
+                files[name] = content
+        self.check(files)
+        return files, {name: sha256(content).hexdigest() for name, content in files.items()}
+
+
+def _own_files(folder: Path) -> list[Path]:
+    """The weights, their configs, the code that those name, and what an earlier run copied, if unchanged."""
+    copied = peek_json(folder / PROVENANCE_FILE).get("settings", {}).get("copied", {})
+    own = [*tokenizer_files(folder), *model_files(folder)]
+    for name, digest in copied.items():
+        path = folder / name
+        # The record can come with a downloaded folder, so its paths are not trusted.
+        is_inside = path.parent.resolve() == folder / Path(name).parent and not Path(name).anchor
+        if is_inside and path.is_file() and sha256(path.read_bytes()).hexdigest() == digest:
+            own.append(path)
+    return own

@@ -11,15 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from ..checkpoints.files import MODEL_CONFIG_FILE
+from ..checkpoints.weights import EMBEDDING, declared_rows, embedding_name, sections
 from ..errors import TokextError
-from ..folders.filenames import MODEL_CONFIG_FILE
 from .checkpoint import Checkpoint
-from .model_config import declared_size, is_causal, sections
+from .model_config import is_causal
 
-_INPUT = re.compile(
-    r"(.*\.)?(embed_tokens|word_embeddings?|wte|embed_in|tok(en)?_embeddings?|tokens_embed|embeddings?|shared"
-    r"|embed|w)\.weight|embeddings"
-)
 #: Further tables that are looked up by token id, such as Gemma 3n's embed_tokens_per_layer.
 _OTHER_INPUT = re.compile(r"(.*\.)?(embed_tokens_\w+|value_embeds\.\d+)\.weight")
 _HEAD = re.compile(
@@ -108,26 +105,19 @@ def _quantised(checkpoint: Checkpoint) -> TokextError:
 def _embedding(checkpoint: Checkpoint, config: Mapping[str, Any]) -> tuple[str, int]:
     """The name of the embedding matrix, and the rows that the config declares or implies."""
     shapes, shown = checkpoint.shapes, checkpoint.shown
-    # The shortest name first: a deeper one is a copy, or belongs to a further part of the model.
-    named = sorted((name for name in shapes if _INPUT.fullmatch(name) and len(shapes[name]) == 2), key=len)
-    if not named:
+    name = embedding_name(shapes, declared_rows(config))
+    if name is None:
         raise TokextError(
             f"{shown}: no embeddings among its {len(shapes):,} tensors. adapt looks for a matrix with a name "
             "such as embed_tokens.weight, word_embeddings.weight or wte.weight. Pass a language model."
         )
-    largest = max(named, key=lambda name: shapes[name][0])
     # Gemma 3's configs leave the size to a default of their class.
-    rows = declared_size(config) or shapes[largest][0]
-    for name in named:
-        if shapes[name][0] == rows:
-            return name, rows
-    if shapes[largest][0] > rows and any(
-        _HEAD.fullmatch(name) and shapes[name][0] == rows for name in shapes
-    ):
-        return largest, rows
+    found = shapes[name][0]
+    rows = declared_rows(config) or found
+    if found == rows or (found > rows and any(_HEAD.fullmatch(n) and shapes[n][0] == rows for n in shapes)):
+        return name, rows
     raise TokextError(
-        f"{shown}: {largest} has {shapes[largest][0]:,} rows, but {MODEL_CONFIG_FILE} declares {rows}. "
-        "Mend its vocab_size."
+        f"{shown}: {name} has {found:,} rows, but {MODEL_CONFIG_FILE} declares {rows}. Mend its vocab_size."
     )
 
 
@@ -147,7 +137,7 @@ def _tables(checkpoint: Checkpoint, config: Mapping[str, Any], sizes: set[int], 
 
 
 def _role(name: str, shape: tuple[int, ...]) -> Literal["input", "head", "bias"] | None:
-    if len(shape) == 2 and (_INPUT.fullmatch(name) or _OTHER_INPUT.fullmatch(name)):
+    if len(shape) == 2 and (EMBEDDING.fullmatch(name) or _OTHER_INPUT.fullmatch(name)):
         return "input"
     if len(shape) == 2 and _HEAD.fullmatch(name):
         return "head"

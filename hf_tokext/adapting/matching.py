@@ -1,14 +1,14 @@
 """Which old row each new token takes, or which old tokens spell it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
+from ..alignment import align, control_ids, meanings
 from ..editing.editors import BpeEditor, open_editor
 from ..errors import TokextError
-from ..formats.bytelevel import to_bytes, to_text
+from ..formats.bytelevel import to_text
 from ..formats.encoder import Encoder
-from ..runtime.tokenizer.engines import LAST_BYTE_LETTER, placeholders
 from ..vocabulary import SPACE, PieceType, Vocabulary
 
 
@@ -17,7 +17,8 @@ class Matching:
     """`sources[i]` is the old id whose row the new id i keeps, or None."""
 
     sources: tuple[int | None, ...]
-    #: For each new id with no source, in order, the old ids that spell it. Empty if none do.
+    #: For each new id with no source, in order, the old ids that spell it. Empty if none do, as for a
+    #: control token.
     spellings: dict[int, tuple[int, ...]]
     old_size: int
 
@@ -28,73 +29,53 @@ class Matching:
         return {old: new for new, old in pairs if old is not None}
 
 
-def match(old: Vocabulary, new: Vocabulary) -> Matching:
-    old_meanings, controls = meanings(old), control_ids(old)
+def match(old: Vocabulary, new: Vocabulary, renamed: Mapping[str, str] = {}) -> Matching:
+    """Matches tokens by their meaning. `renamed` gives the old name of each renamed control token."""
+    old_meanings, controls, new_controls = meanings(old), control_ids(old), control_ids(new)
     # A piece wins over the fallback byte that means the same, and then the lower id.
     ranked = sorted(range(len(old)), key=lambda i: (old.entries[i].type is not PieceType.BYTE, -i))
     by_meaning = {old_meanings[index]: index for index in ranked if index not in controls}
-    by_role = {
-        new.ids[text]: old.ids[old.conventions.roles[role]]
-        # Last, so that it wins where one token has several roles: generation must still stop.
-        for role, text in sorted(new.conventions.roles.items(), key=lambda item: item[0] == "eos_token")
-        if text in new.ids and old.conventions.roles.get(role) in old.ids
-    }
-    speller, new_controls = _Speller(old, by_meaning), control_ids(new)
+    inherited = _match_controls(old, new, new_controls, renamed)
+    speller = _Speller(old, by_meaning)
     both_wordpiece = old.model.algorithm == new.model.algorithm == "wordpiece"
     sources: list[int | None] = []
-    spellings = {}
+    spellings: dict[int, tuple[int, ...]] = {}
     for index, meaning in enumerate(meanings(new)):
         source = old.ids.get(new.entries[index].text)
         # Across kinds of vocabulary a spelling can mislead: "é" is a letter in one and a byte in another.
-        if source is None or old_meanings[source] != meaning:
-            source = by_role.get(index) if index in new_controls else by_meaning.get(meaning)
+        if index in new_controls:
+            source = inherited.get(index)
+        elif source is None or old_meanings[source] != meaning:
+            source = by_meaning.get(meaning)
         sources.append(source)
-        if source is None:
+        if source is None and index in new_controls:
+            spellings[index] = ()
+        elif source is None:
             continues = both_wordpiece and new.entries[index].text.startswith("##")
             spellings[index] = speller.continuation(meaning) if continues else speller.spell(meaning)
     return Matching(tuple(sources), spellings, len(old))
 
 
-def meanings(vocabulary: Vocabulary) -> list[bytes]:
-    """The bytes that each id stands for, however its vocabulary spells them."""
-    blanks = placeholders(vocabulary.conventions.behaviour.get("max_blank", 0))
-    verbatim = {name: text for text, name in blanks.items()} | {t.text: t.text for t in vocabulary.added}
-    byte_level, wordpiece = vocabulary.byte_level, vocabulary.model.algorithm == "wordpiece"
-
-    def meaning(text: str, kind: PieceType) -> bytes:
-        if kind is PieceType.BYTE:
-            return bytes([int(text[1:-1], 16)])
-        if text in verbatim:
-            return verbatim[text].encode()
-        if byte_level and max(text, default="") <= LAST_BYTE_LETTER:
-            return to_bytes(text)
-        if wordpiece:
-            return (text[2:] if text.startswith("##") else f" {text}").encode()
-        return text.replace(SPACE, " ").encode()
-
-    return [meaning(text, kind) for text, _, kind in vocabulary.entries]
-
-
-def control_ids(vocabulary: Vocabulary) -> set[int]:
-    kinds = (PieceType.CONTROL, PieceType.UNKNOWN)
-    words = {token.id for token in vocabulary.added if not token.special}
-    typed = {index for index, piece in enumerate(vocabulary.entries) if piece.type in kinds}
-    return (typed | {token.id for token in vocabulary.added}) - words
-
-
-def truncated(vocabulary: Vocabulary, count: int) -> Vocabulary:
-    """Only the tokens that a model has rows for, where its tokenizer has outgrown it."""
-    if len(vocabulary) <= count:
-        return vocabulary
-    merges = (pair for pair in vocabulary.model.merges if vocabulary.ids.get("".join(pair), 0) < count)
-    model = vocabulary.model.with_merges(merges)
-    added = tuple(token for token in vocabulary.added if token.id < count)
-    roles = {
-        role: text
-        for role, text in vocabulary.conventions.roles.items()
-        if vocabulary.ids.get(text, count) < count
-    }
-    return Vocabulary(vocabulary.pieces[:count], model, added, replace(vocabulary.conventions, roles=roles))
+def _match_controls(
+    old: Vocabulary, new: Vocabulary, controls: set[int], renamed: Mapping[str, str]
+) -> dict[int, int]:
+    """The old id of each control token that has one: by a rename, its name, its place or its role."""
+    alignment, old_roles = align(old, new), old.conventions.roles
+    # eos comes first where one old token had several roles, since generation must still stop.
+    roles = sorted(new.conventions.roles.items(), key=lambda item: item[0] != "eos_token")
+    candidates = [
+        *((new.ids.get(name), old.ids.get(was)) for name, was in renamed.items() if name not in old.ids),
+        *((index, old.ids.get(new.entries[index].text)) for index in controls),
+        *((index, index) for index in alignment.renamed if alignment.keeps_ids),
+        *((new.ids[text], old.ids.get(old_roles.get(role, ""))) for role, text in roles),
+    ]
+    found: dict[int, int] = {}
+    taken = set()
+    for index, source in candidates:
+        if index in controls and source is not None and index not in found and source not in taken:
+            found[index] = source
+            taken.add(source)
+    return found
 
 
 class _Speller:

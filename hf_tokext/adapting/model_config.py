@@ -1,17 +1,16 @@
 """What a model's configs say about it, and those configs with the new size and the new ids."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from ..checkpoints.model import RECORD
+from ..checkpoints.weights import SIZE_KEYS, declared_rows, sections, text_section
 from ..errors import TokextError
 from ..vocabulary import Vocabulary
 from .matching import Matching
 
-#: ChatGLM2 and later call the number of rows padded_vocab_size.
-_SIZES = ("padded_vocab_size", "vocab_size")
-#: Where a model of several parts keeps the config of its language model.
-_TEXT_PARTS = ("text_config", "llm_config", "language_config", "thinker_config", "decoder")
 _IDS = re.compile(
     r".*token_(ids?|index)|(begin_)?suppress_tokens|(bad|force)_words_ids|(bos|eos|pad|unk|mask)_index"
     r"|(im|img|image|video|audio|slice|point)_\w*id|newline_id|seg_mask_id"
@@ -21,25 +20,12 @@ _IDS_BY_NAME = ("lang_to_id", "task_to_id", "vocabulary_map")
 _PAIRS = {"forced_decoder_ids": 1, "sequence_bias": 0}
 #: Settings by which a model computes with token ids, so that its tokens cannot move or grow in number.
 _ARITHMETIC = ("vocab_offset", "image_token_offset", "audio_token_offset", "ngram_vocab_size_base")
+#: These models count positions from the id of their padding token.
+_POSITIONS_FROM_PADDING = re.compile("roberta|camembert|longformer|mpnet")
+#: With an eos_token_id of 2, these take the highest id of a text for its end, and pool there.
+_POOLS_AT_HIGHEST_ID = re.compile("clip|groupvit")
+_WHISPER_CONTROL = "<|endoftext|>"
 _LISTED = 8
-
-
-def sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """The config and each one within it."""
-    yield config
-    for value in config.values():
-        if isinstance(value, dict):
-            yield from sections(value)
-
-
-def text_section(config: Mapping[str, Any]) -> Any:
-    parts = (config[key] for key in _TEXT_PARTS if isinstance(config.get(key), dict))
-    return next(map(text_section, parts), config)
-
-
-def declared_size(config: Mapping[str, Any]) -> int | None:
-    sizes = (section.get(key) for section in (text_section(config), config) for key in _SIZES)
-    return next((size for size in sizes if isinstance(size, int)), None)
 
 
 def is_causal(config: Mapping[str, Any]) -> bool:
@@ -67,7 +53,7 @@ def refuse_fixed_ids(config: Mapping[str, Any], shown: str) -> None:
         and isinstance(decoder, dict)
         and config.get("model_type") == "encoder-decoder"
     ):
-        sizes = [declared_size(part) for part in (encoder, decoder)]
+        sizes = [declared_rows(part) for part in (encoder, decoder)]
         if sizes[0] != sizes[1]:
             raise TokextError(
                 f"{shown}: its encoder and its decoder have different vocabularies, of {sizes[0]} and "
@@ -76,22 +62,55 @@ def refuse_fixed_ids(config: Mapping[str, Any], shown: str) -> None:
 
 
 class Renumbering:
-    def __init__(self, matching: Matching, new: Vocabulary, old_rows: int, sizes: Mapping[int, int]) -> None:
-        """`sizes` gives the new length of each table for its old one. The config declared `old_rows`."""
+    """Rewrites configs for the new vocabulary. `sizes` gives the new length of each table by its old one."""
+
+    def __init__(
+        self, matching: Matching, old: Vocabulary, new: Vocabulary, old_rows: int, sizes: Mapping[int, int]
+    ) -> None:
         self._matching, self._new, self._sizes = matching, new, sizes
         self._old_rows, self._rows = old_rows, sizes[old_rows]
+        before = {role: matching.new_ids.get(old.ids[text]) for role, text in old.conventions.roles.items()}
+        after = {role: new.ids[text] for role, text in new.conventions.roles.items()}
+        self._roles = {f"{role}_id": index for role, index in after.items() if before.get(role) != index}
+        self._old_eos = before.get("eos_token")
         #: What could not be carried over.
         self.notes: list[str] = []
+
+    def generation_config(self, config: Mapping[str, Any], file: str) -> dict[str, Any]:
+        result = self.config(config, file)
+        return result | self._new_roles(result, generates=True)
+
+    def _new_roles(self, config: Mapping[str, Any], *, generates: bool) -> dict[str, Any]:
+        """The ids of the roles that went to another token. Generation stops at the old eos too."""
+        usual = ("bos_token_id", "eos_token_id", "pad_token_id")
+        roles: dict[str, Any] = {key: i for key, i in self._roles.items() if key in config or key in usual}
+        if generates and "eos_token_id" in roles:
+            old = config.get("eos_token_id")
+            stops = [roles["eos_token_id"], *(old if isinstance(old, list) else [old]), self._old_eos]
+            stops = [index for index in dict.fromkeys(stops) if index is not None]
+            roles["eos_token_id"] = stops if stops[1:] else stops[0]
+        if _POSITIONS_FROM_PADDING.search(str(config.get("model_type"))):
+            roles.pop("pad_token_id", None)
+        return roles
 
     def model_config(self, config: Mapping[str, Any], file: str) -> dict[str, Any]:
         result = self.config(config, file)
         text = text_section(result)
         for section in (result, text):
-            section.update({key: self._rows for key in _SIZES if section.get(key) is not None})
-        if declared_size(text) is None:
+            section.update({key: self._rows for key in SIZE_KEYS if section.get(key) is not None})
+            roles = self._new_roles(section, generates=is_causal(config))
+            section.update({key: value for key, value in roles.items() if section is text or key in section})
+        if declared_rows(text) is None:
             text["vocab_size"] = self._rows
+        pools = _POOLS_AT_HIGHEST_ID.search(str(config.get("model_type")))
+        if (
+            pools
+            and text_section(config).get("eos_token_id") == 2
+            and "eos_token" in self._new.conventions.roles
+        ):
+            text["eos_token_id"] = self._new.ids[self._new.conventions.roles["eos_token"]]
         before, after = (text_section(each).get("pad_token_id") for each in (config, result))
-        if before != after and re.search("roberta|camembert|longformer|mpnet", str(text.get("model_type"))):
+        if before != after and _POSITIONS_FROM_PADDING.search(str(text.get("model_type"))):
             self.notes.append(
                 f"This model counts positions from the id of its padding token, which moved from {before} to "
                 f"{after}. Fine-tune it, or use a tokenizer that keeps that id."
@@ -101,7 +120,7 @@ class Renumbering:
     def config(self, config: Mapping[str, Any], file: str) -> dict[str, Any]:
         result = dict(config)
         for key, value in config.items():
-            if value is None:
+            if value is None or key == RECORD:
                 continue
             if key == "tokenizer_class":
                 del result[key]
@@ -112,7 +131,7 @@ class Renumbering:
             elif key in _IDS_BY_NAME or key in _PAIRS or _IDS.fullmatch(key):
                 result[key] = self._entry(key, value, file)
             # A part with a vocabulary of another size, such as an audio codec, has ids of its own.
-            elif isinstance(value, dict) and (declared_size(value) or self._old_rows) in self._sizes:
+            elif isinstance(value, dict) and (declared_rows(value) or self._old_rows) in self._sizes:
                 result[key] = self.config(value, file)
         return result
 
@@ -175,3 +194,29 @@ def untied_config(config: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict) and any("tie_word_embeddings" in section for section in sections(value))
     }
     return config | nested | {"tie_word_embeddings": False}
+
+
+def has_timestamps(config: Mapping[str, Any]) -> bool:
+    return config.get("model_type") == "whisper"
+
+
+def refuse_moved_timestamps(
+    old: Vocabulary, matching: Matching, old_rows: int, rows: int, shown: str
+) -> None:
+    """Whisper finds a language or a time by counting from one of its control tokens."""
+    first = old.ids.get(_WHISPER_CONTROL, len(old))
+    tail = tuple(range(first, len(old)))
+    tokens = len(matching.sources)
+    if matching.sources[tokens - len(tail) :] != tail or rows - tokens != old_rows - len(old):
+        raise TokextError(
+            f"{shown}: Whisper reads every id after its control tokens as a timestamp, so these must stay "
+            "last and in order, with no new token or spare row after them. Pass a tokenizer from "
+            "`hf-tokext prune`, and leave out --pad-to-multiple-of."
+        )
+
+
+def with_whisper_class(vocabulary: Vocabulary) -> Vocabulary:
+    """Its processor and its pipeline call methods that only this class has."""
+    conventions = vocabulary.conventions
+    config = {**conventions.config, "tokenizer_class": "WhisperTokenizer"}
+    return replace(vocabulary, conventions=replace(conventions, config=config))

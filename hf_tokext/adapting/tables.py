@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from .checkpoint import Checkpoint
+from .control_rows import ControlRows
 from .layout import Layout, Table
 from .matching import Matching
 from .rows import INPUT, OUTPUT, TIED, Rule, mean_row, rebuilt, row_count, start_rows
@@ -52,7 +53,7 @@ def new_sizes(checkpoint: Checkpoint, layout: Layout, rows: int) -> dict[int, in
 
 
 def table_edits(
-    layout: Layout, matching: Matching, rows: int, made: Mapping[str, torch.Tensor]
+    layout: Layout, matching: Matching, controls: ControlRows, rows: int, made: Mapping[str, torch.Tensor]
 ) -> dict[str, Edit]:
     """For each table, what turns it into the new one. New rows come from `made`, or else from a rule."""
     inputs, outputs = start_rules(layout)
@@ -64,22 +65,31 @@ def table_edits(
             rows=rows + table.extra,
             made=made.get(table.name),
             rule=inputs if table.role == "input" else outputs,
+            finish=partial(controls.start, scores=table.role != "input" or layout.tied),
         )
         for table in layout.tables
     }
 
 
 def _resized(
-    tensor: torch.Tensor, table: Table, matching: Matching, rows: int, made: torch.Tensor | None, rule: Rule
+    tensor: torch.Tensor,
+    table: Table,
+    matching: Matching,
+    rows: int,
+    made: torch.Tensor | None,
+    rule: Rule,
+    finish: Edit,
 ) -> torch.Tensor:
     matrix = covering(tensor.movedim(table.axis, 0), matching.old_size)
     if made is None:
         made = start_rows(matrix, matching, rule).to(matrix.dtype)
-    return rebuilt(matrix, matching, made, rows)[:rows].movedim(0, table.axis).contiguous()
+    return (
+        finish(rebuilt(matrix, matching, made, rows)[:rows].contiguous()).movedim(0, table.axis).contiguous()
+    )
 
 
 def covering(matrix: torch.Tensor, tokens: int) -> torch.Tensor:
-    """The matrix with the mean row for each last token that it has no row for."""
+    """Appends the mean row for each token that the matrix is too short for."""
     if len(matrix) >= tokens:
         return matrix
     mean = mean_row(matrix, len(matrix)).to(matrix.dtype)

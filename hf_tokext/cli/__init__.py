@@ -25,9 +25,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in pkgutil.iter_modules(commands.__path__):
-    _command = getattr(import_module(f"{commands.__name__}.{_module.name}"), _module.name)
-    app.command(_module.name.replace("_", "-"), cls=CorpusListCommand)(_command)
+for _name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
+    _module = import_module(f"{commands.__name__}.{_name}")
+    # A module has a class of its own where typer cannot parse its flags.
+    _class = getattr(_module, "Command", CorpusListCommand)
+    app.command(_name.replace("_", "-"), cls=_class)(getattr(_module, _name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -19,17 +19,19 @@ def print_notes(notes: Sequence[str]) -> None:
         print(f"Note: {printable(note)}")
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Aligns the first column left and the others right. A Chinese character is two cells wide."""
+def print_table(rows: Sequence[Sequence[str]], *, left: bool = False) -> None:
+    """Aligns the first column left, and the others right unless `left`. Han characters take two cells."""
     from rich.cells import cell_len
 
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip_longest(*cells, fillvalue="")]
-    for first, *others in cells:
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False))
         padded = (
-            " " * (width + 2 - cell_len(cell)) + cell for cell, width in zip(others, widths[1:], strict=False)
+            cell + gap if left or not column else gap + cell
+            for column, (cell, gap) in enumerate(zip(row, gaps, strict=True))
         )
-        print((first + " " * (widths[0] - cell_len(first)) + "".join(padded)).rstrip())
+        print("  ".join(padded).rstrip())
 
 
 def print_folder(folder: "Folder") -> None:

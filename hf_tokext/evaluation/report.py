@@ -9,6 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from .. import __version__, charts
+from ..alignment import align, align_tokens
 from ..text import printable
 from .counters import CorpusResults
 from .labels import score_basis, short_names, table
@@ -82,15 +83,21 @@ def _charts(measured: CorpusResults, names: list[str]) -> dict[str, Markup]:
 def _additions(
     tokenizers: Sequence[LoadedTokenizer], per_corpus: Sequence[CorpusResults]
 ) -> Iterator[dict[str, Any]]:
-    first = set(tokenizers[0].pieces)
+    first = tokenizers[0]
     for position, tokenizer in enumerate(tokenizers[1:], start=1):
         counts = np.sum([measured.tallies[position].counts for measured in per_corpus], axis=0)
-        new = [index for index, piece in enumerate(tokenizer.pieces) if piece not in first]
+        if first.vocabulary and tokenizer.vocabulary:
+            alignment = align(first.vocabulary, tokenizer.vocabulary)
+        else:
+            alignment = align_tokens(first.pieces, tokenizer.pieces)
+        new = list(alignment.added)
         used = sorted((index for index in new if counts[index]), key=lambda index: -counts[index])
         yield {
             "place": position,
             "added": len(new),
-            "lacking": len(first - set(tokenizer.pieces)),
+            "lacking": len(alignment.lost),
+            "moved": len(alignment.moved),
+            "keeps_ids": alignment.keeps_ids,
             "used": len(used),
             "share": counts[new].sum() / max(counts.sum(), 1),
             "pieces": [(tokenizer.pieces[index], counts[index]) for index in used[:_ADDITIONS]],

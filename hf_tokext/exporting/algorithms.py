@@ -27,7 +27,8 @@ class Algorithm:
     spell: Callable[[str], str] = str
     #: Whether the folder composes text to NFC, which llama.cpp leaves to its caller.
     needs_nfc: bool = False
-    #: Symbols that llama.cpp reads as its own markers. They are named in a note, and left out of test texts.
+    #: Symbols that llama.cpp reads in its own way. A note names them, and they are taken out of compared
+    #: texts.
     reserved: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
@@ -75,10 +76,19 @@ def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
         _refuse_unmerged_words(vocabulary, merges, known)
     # llama.cpp demands a list of merges, and gguf cannot write an empty one. No text holds this pair.
     listed = [f"{left} {right}" for left, right in merges] or ["\0 \0"]
+    notes = [f"With the pattern {known.name}, {known.caution}."] if known.caution else []
+    # llama.cpp's own list of the ASCII symbols, which stands in for this class, lacks the tilde.
+    reserved = ("~",) if any(r"\p{S}" in split for split in known.splits) else ()
+    if reserved:
+        notes.append(
+            f"With the pattern {known.name}, llama.cpp does not take ~ for a symbol, in any model, so a text "
+            "that holds one can get other ids there. It was left out of the comparison."
+        )
     return Algorithm(
         {"model": "gpt2", "pre": known.name, "merges": listed},
         needs_nfc=bool(normalizers),
-        notes=[f"With the pattern {known.name}, {known.caution}."] if known.caution else [],
+        reserved=reserved,
+        notes=notes,
     )
 
 

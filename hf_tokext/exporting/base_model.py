@@ -1,24 +1,24 @@
 """The base model's GGUF file, as the source of everything that a new vocabulary leaves unchanged."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from ..checkpoints.model import Model
+from ..checkpoints.weights import FLOATS, Weight, find_shards, read_weights
 from ..errors import TokextError
 from ..progress import Progress
 from .gguf_file import Header, Tensor, Value, read_header
-from .same_model import counterparts, require_same_weights
+from .same_model import KNOWN_ARCHITECTURES, counterparts, require_same_model
 from .token_tables import TokenTable
 from .tokenizer_metadata import TOKENS, model_facts
-from .weights import Weight, read_weights
 
-EMBEDDING, _HEAD = "token_embd.weight", "output.weight"
+EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 _BY_TOKEN = re.compile(r"token_embd\.|embed_tokens\.|^output\.|head\.")
+_SPARE = re.compile(r"\[PAD\d+\]")
 # Metadata keys that are not copied, because they describe the old vocabulary or the old file as a whole.
-_OUTDATED = re.compile(r"tokenizer\.|hf_tokext\.|split\.|general\.uuid")
+_OUTDATED = re.compile(r"tokenizer\.(?!ggml\.token_type_count)|hf_tokext\.|split\.|general\.uuid")
 
 
 def read_base(path: Path) -> Header:
@@ -30,17 +30,38 @@ def read_base(path: Path) -> Header:
     return base
 
 
-class BaseModel:
-    """Joins `base` with the token tables of `folder`, whose config.json is `config`."""
+def has_own_head(header: Header, model: Model) -> bool:
+    """Whether the folder has a head that is not its embedding. Raises if llama.cpp would not load one."""
+    found = counterparts(header, _float_weights(model)) if header.architecture in KNOWN_ARCHITECTURES else {}
+    head, embedding = (found.get(name, {}).get(None) for name in (HEAD, EMBEDDING))
+    if head is None or embedding is None or head.shape != embedding.shape:
+        return False
+    ours, theirs = head.stored(), embedding.stored()
+    if all(
+        np.array_equal(ours[row : row + 4096], theirs[row : row + 4096]) for row in range(0, len(ours), 4096)
+    ):
+        return False
+    if header.architecture in model_facts()["always_tied"]:
+        raise TokextError(
+            f"its head is not its embedding, but llama.cpp ties them in {header.architecture}. "
+            "Adapt the model without untying them."
+        )
+    return True
 
-    def __init__(self, base: Header, folder: Path, config: Mapping[str, Any]) -> None:
-        self._base, self._config = base, config
-        weights = read_weights(folder)
-        if not weights:
-            raise TokextError(
-                "holds no model.safetensors, whole or in shards. Pass the folder that adapt wrote."
-            )
-        self._found = counterparts(base, weights)
+
+def _float_weights(model: Model) -> dict[str, Weight]:
+    return {name: weight for name, weight in model.weights.items() if weight.dtype in FLOATS and weight.shape}
+
+
+class BaseModel:
+    """Joins `base` with the token tables of `model`."""
+
+    def __init__(self, base: Header, model: Model) -> None:
+        self._base, self._model = base, model
+        if not model.weights:
+            # This names the file that is missing or damaged.
+            read_weights(find_shards(model.folder, "it"))
+        self._found = counterparts(base, _float_weights(model))
         embedding = self._weight(EMBEDDING)
         if embedding is None or embedding.shape[1:] != base.tensors[EMBEDDING].shape[1:]:
             raise TokextError(
@@ -68,18 +89,18 @@ class BaseModel:
         stored = base.tensors.values()
         by_token = [t.name for t in stored if t.shape[0] == len(old_tokens) and _BY_TOKEN.search(t.name)]
         others = [tensor for tensor in stored if tensor.name not in by_token]
-        layers = self._config.get("num_hidden_layers")
-        if unknown := require_same_weights(base, others, self._found, layers, progress):
+        if unknown := require_same_model(base, others, self._found, self._model, progress):
             self.notes.append(
                 f"{len(unknown):,} of the base's tensors, such as {unknown[0]}, are stored in a form that "
                 "could not be compared with the folder's."
             )
 
         known = {text: index for index, text in enumerate(old_tokens)}
-        old_ids = np.array([known.get(text, -1) for text in tokens])
+        # A spare row's placeholder is named after its place, and says nothing about its values.
+        old_ids = np.array([-1 if _SPARE.fullmatch(text) else known.get(text, -1) for text in tokens])
         tables = {name: self._table(name, old_ids) for name in by_token}
-        if _HEAD not in base.tensors and (head := self._own_head()):
-            tables[_HEAD] = TokenTable(_HEAD, head, base.tensors[EMBEDDING], np.full(self.rows, -1))
+        if HEAD not in base.tensors and (head := self._weight(HEAD)) and has_own_head(base, self._model):
+            tables[HEAD] = TokenTable(HEAD, head, base.tensors[EMBEDDING], np.full(self.rows, -1))
         self.replaced = list(tables)
         self.notes += [
             f"{name} is in {table.type.name}, since new rows cannot be written in {table.base.type.name}."
@@ -92,7 +113,7 @@ class BaseModel:
     def _table(self, name: str, old_ids: np.ndarray) -> TokenTable:
         stored = self._base.tensors[name]
         # Some files repeat a tied embedding as their head.
-        weight = self._weight(name) or (self._embedding if name == _HEAD else None)
+        weight = self._weight(name) or (self._embedding if name == HEAD else None)
         if weight is None or weight.shape != (self.rows, *stored.shape[1:]):
             raise TokextError(
                 f"{name} of {self._base.path} has a row for each token, and the folder has no such tensor. "
@@ -105,18 +126,3 @@ class BaseModel:
                 "Pass the GGUF of the model that was adapted, or --llama-cpp instead."
             )
         return table
-
-    def _own_head(self) -> Weight | None:
-        """The folder's head, unless it is the embedding."""
-        head = self._weight(_HEAD)
-        if head is None or head.shape != self._embedding.shape:
-            return None
-        parts = (slice(start, start + 4096) for start in range(0, self.rows, 4096))
-        if all(np.array_equal(head.stored()[part], self._embedding.stored()[part]) for part in parts):
-            return None
-        if self._base.architecture in model_facts()["always_tied"]:
-            raise TokextError(
-                f"its head is not its embedding, but llama.cpp ties them in {self._base.architecture}. "
-                "Adapt the model without untying them."
-            )
-        return head

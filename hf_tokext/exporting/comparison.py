@@ -1,6 +1,7 @@
 """Compares the ids that llama-tokenize gives from a GGUF file with the folder's own."""
 
 import json
+import string
 import subprocess
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -10,12 +11,14 @@ from pathlib import Path
 from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..formats.exactness import probes
+from ..text import common_start
 from ..vocabulary import PieceType
 from .algorithms import Algorithm
 from .tokenizer_metadata import TokenizerMetadata
 
 PROGRAM = "llama-tokenize"
 _PROBED_PIECES, _PROBED_TOKENS = 4000, 300
+_AROUND_SYMBOLS = ("*", "a*b * c", "好的** */data", "1*2 *.\n*\n", "(*) *好")
 # llama.cpp's time grows with the square of the number of control tokens in a prompt.
 _TEXTS_IN_A_RUN = 4000
 
@@ -40,15 +43,17 @@ class Comparison:
         self.composed = 0
 
     def compare_probes(self) -> None:
-        """The texts of `check`, and the added tokens among words and spaces."""
+        """Compares the texts of `check`, and each ASCII symbol and added token among words and spaces."""
         texts = probes(self._encoder.vocabulary, most_pieces=_PROBED_PIECES)
-        avoided = (*self._metadata.inexact_tokens, *self._algorithm.reserved)
-        texts = [text for text in texts if not any(symbol in text for symbol in avoided)]
+        texts += [form.replace("*", symbol) for symbol in string.punctuation for form in _AROUND_SYMBOLS]
+        texts = [text for text in texts if not any(token in text for token in self._metadata.inexact_tokens)]
         sample = self._added[:: len(self._added) // _PROBED_TOKENS + 1]
         self.compare([*texts, *(f"a{token.text}b {token.text}\n中" for token in sample)])
         self.composed = 0
 
     def compare(self, texts: list[str]) -> None:
+        left_out = dict.fromkeys(map(ord, self._algorithm.reserved))
+        texts = [text.translate(left_out) for text in texts]
         for start in range(0, len(texts), _TEXTS_IN_A_RUN):
             self._compare_in_one_run(texts[start : start + _TEXTS_IN_A_RUN])
         self.texts += len(texts)
@@ -83,8 +88,7 @@ class Comparison:
 
     def _difference(self, rows: list[list[int]], found: list[int]) -> TokextError:
         wanted = list(chain.from_iterable(rows))
-        pairs = enumerate(zip(wanted, found, strict=False))
-        place = next((place for place, (a, b) in pairs if a != b), min(len(wanted), len(found)))
+        place = common_start(wanted, found)
         ours, theirs = ([*self._spelled(ids[max(place - 2, 0) : place + 4])] for ids in (wanted, found))
         advice = " ".join(self._algorithm.notes)
         return TokextError(

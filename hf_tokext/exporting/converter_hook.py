@@ -10,6 +10,8 @@ import runpy
 import sys
 from typing import Any
 
+_TEMPLATES = "tokenizer.chat_templates"
+
 
 def main() -> None:
     metadata = json.load(sys.stdin)
@@ -28,7 +30,10 @@ def main() -> None:
         initialise(model, *arguments, **options)
 
     def write_header_with_tokenizer(writer: Any, *arguments: Any, **options: Any) -> None:
-        theirs = {key: entry for key, entry in writer.kv_data[0].items() if not key.startswith("tokenizer.")}
+        # What the converter says of the model stays, such as a reranker's template, unless we say it too.
+        theirs = {key: entry for key, entry in writer.kv_data[0].items() if key not in metadata}
+        if (names := writer.kv_data[0].get(_TEMPLATES)) and _TEMPLATES in metadata:
+            metadata[_TEMPLATES][0] = sorted({*names.value, *metadata[_TEMPLATES][0]})
         writer.kv_data[0].clear()
         for key, (value, kind) in metadata.items():
             content = bytes(value) if key.endswith("charsmap") else value

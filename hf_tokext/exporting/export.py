@@ -2,19 +2,22 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..checkpoints.model import Model
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..extras import require
 from ..folders.loaded import source_name
 from ..folders.locate import Source, locate
 from ..folders.read import blamed_on, read_vocabulary
+from ..folders.weights import model_fault
 from ..formats.encoder import Encoder
 from ..progress import Progress, silent
+from ..vocabulary import Vocabulary
 from .algorithms import choose_algorithm
-from .gguf_output import GgufOutput
 
 _CHARACTERS_IN_A_RUN = 4 << 20
 
@@ -44,6 +47,7 @@ def export(
     *,
     base_gguf: str | os.PathLike[str] | None = None,
     llama_cpp: str | os.PathLike[str] | None = None,
+    converter_flags: Sequence[str] = (),
     corpus: CorpusLike | None = None,
     family: str | None = None,
     overwrite: bool = False,
@@ -59,6 +63,7 @@ def export(
         base_gguf: The GGUF file of the model that was adapted, quantised or not. Its vocabulary and its
             tensors with a row for each token are replaced, and the others are copied.
         llama_cpp: A checkout of llama.cpp, whose converter is run for the weights. For fine-tuned models.
+        converter_flags: Flags to pass on to that converter, such as "--no-mtp".
         corpus: More text on which to compare the ids.
         family: The tokenizer's family, where its files do not tell.
         overwrite: Replace a file that an earlier export wrote.
@@ -70,11 +75,12 @@ def export(
     """
     if base_gguf is not None and llama_cpp is not None:
         raise TokextError("--base-gguf and --llama-cpp are two sources for the same weights. Pass one.")
+    if converter_flags and llama_cpp is None:
+        raise TokextError("--converter-flag is for the converter of --llama-cpp. Pass that too, or neither.")
     require("gguf", extra="gguf", purpose="export")
     from .base_model import read_base
     from .comparison import PROGRAM, Comparison
-    from .converter import find_converter
-    from .routes import write_by_converter, write_from_base, write_vocabulary
+    from .routes import GgufOutput, find_converter, write_by_converter, write_from_base, write_vocabulary
 
     texts = None if corpus is None else as_corpus(corpus)
     converter = None if llama_cpp is None else find_converter(llama_cpp)
@@ -86,11 +92,14 @@ def export(
         base = None if base_gguf is None else read_base(Path(os.path.expanduser(base_gguf)))
         vocabulary = read_vocabulary(path, family=family, words=True)
         with blamed_on(source_name(folder)):
+            _require_own_weights(Model(path), vocabulary, source_name(folder), bool(base or converter))
             algorithm, encoder = choose_algorithm(vocabulary), Encoder(vocabulary, controls=True)
             if base:
                 written = write_from_base(stage, path, encoder, algorithm, base, progress)
             elif converter:
-                written = write_by_converter(stage, path, encoder, algorithm, converter, progress)
+                written = write_by_converter(
+                    stage, path, encoder, algorithm, (converter, converter_flags), progress
+                )
             else:
                 written = write_vocabulary(stage, path, encoder, algorithm)
         target.complete_mark()
@@ -114,6 +123,17 @@ def export(
     return Export(
         target.shown, len(get("tokens")), *names, written.tensors, written.replaced, *compared, tuple(notes)
     )
+
+
+def _require_own_weights(model: Model, vocabulary: Vocabulary, shown: str, with_weights: bool) -> None:
+    """A vocabulary alone may await its rows. Some checkpoints list control tokens that never get any."""
+    trained = model.trained_for(vocabulary) if model.has_weights else vocabulary
+    controls = {token.id for token in vocabulary.added if token.special and token.id >= (model.rows or 0)}
+    only_controls = len(trained) < len(vocabulary) and controls.issuperset(
+        range(len(trained), len(vocabulary))
+    )
+    if with_weights and not only_controls and (fault := model_fault(model, vocabulary, shown)):
+        raise TokextError(fault)
 
 
 def _about_nfc(composed: int) -> str:

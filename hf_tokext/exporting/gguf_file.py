@@ -16,9 +16,9 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFReader, GGUFValueType, GGUFWriter
 from gguf import GGMLQuantizationType as TensorType
 
+from ..checkpoints.weights import mapped
 from ..errors import TokextError
 from ..progress import Progress
-from .mapping import mapped
 
 ARCHITECTURE, _ALIGNMENT = "general.architecture", "general.alignment"
 _COPIED_BYTES = 1 << 20

@@ -5,7 +5,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as TensorType
 
-from .weights import FLOATS
+from ..checkpoints.weights import FLOATS
 
 _BY_GGUF = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
 #: The types in which `quantise` can write. llama-quantize uses no other for token tables above three bits.
@@ -17,6 +17,7 @@ _NOISE = 1.5
 _Q8_ERROR = 0.5 / 127 + 2.0**-10
 # float16 has no precision below this, and a file may have passed through it.
 _TINY = 2.0**-24
+_ORDERED_GROUPS = 4096
 
 
 def dequantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
@@ -37,6 +38,19 @@ def agreeing_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact
     noise = _NOISE * 2 ** (-8 * block_bytes / block_size)
     squares = np.einsum("ij,ij->i", error, error) / 32
     return np.asarray(squares <= np.einsum("ij,ij->i", largest, largest) * noise**2 + _TINY**2)
+
+
+def keeps_order(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> bool:
+    """Whether the stored weights are in the order of the exact ones, among each 16 that share a scale.
+
+    Rounding never swaps two numbers, however coarse it is, and a fine-tune swaps some, however slight it is.
+    The types of under four bits that round several weights together, to a lattice, do not keep the order.
+    """
+    if kind.name in FLOATS or kind.name.startswith(("IQ1", "IQ2", "IQ3")):
+        return True
+    stored, exact = (each.reshape(-1, 16)[:_ORDERED_GROUPS] for each in (stored, exact))
+    order = np.lexsort((stored, exact), axis=1)
+    return bool((np.diff(np.take_along_axis(stored, order, axis=1), axis=1) >= 0).all())
 
 
 def _largest(rows: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Tells whether a GGUF file holds a folder's weights, apart from those with a row for each token."""
+"""Tells whether a GGUF file holds a folder's model, apart from the tensors with a row for each token."""
 
 import math
 import re
@@ -9,11 +9,15 @@ from dataclasses import replace
 import gguf
 import numpy as np
 
+from ..checkpoints.files import PROVENANCE_FILE
+from ..checkpoints.model import Model, settings_digests
+from ..checkpoints.weights import FLOATS, Weight, layers_digest, text_section
 from ..errors import TokextError
+from ..files.reading import peek_json
 from ..progress import Progress
 from .gguf_file import Header, StoredTensor, size_in_bytes
-from .quantisation import agreeing_rows, dequantise
-from .weights import Weight
+from .quantisation import agreeing_rows, dequantise, keeps_order
+from .tokenizer_metadata import model_facts
 
 #: How many weights are compared in all. Training changes every row of a tensor, so a sample of rows shows it.
 _COMPARED_WEIGHTS = 1 << 24
@@ -21,19 +25,22 @@ _EXPERT = re.compile(r"(?<=experts)\.(\d+)")
 _LAYER = re.compile(r"blk\.\d+\.")
 # Some converters rearrange or recompute these in ways of their own.
 _RECOMPUTED = re.compile(r"attn_(q|k|qkv|kv_b)\.|ssm_|time_mix|position_embd")
+KNOWN_ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
+_CONVERT = "Pass --llama-cpp instead, or the GGUF of the very model that was adapted."
 
 #: The folder's tensors by their names in the file. Experts are stacked there, and listed here by number.
 Counterparts = Mapping[str, Mapping[int | None, Weight]]
 
 
 def counterparts(base: Header, weights: Mapping[str, Weight]) -> Counterparts:
-    architectures = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
-    if base.architecture not in architectures:
+    if base.architecture not in KNOWN_ARCHITECTURES:
         raise TokextError(
             f"gguf does not know the architecture {base.architecture!r} of {base.path}. "
             "Run `pip install -U gguf`, or pass --llama-cpp instead."
         )
-    names = gguf.get_tensor_name_map(architectures[base.architecture], base.get("{arch}.block_count", 0))
+    names = gguf.get_tensor_name_map(
+        KNOWN_ARCHITECTURES[base.architecture], base.get("{arch}.block_count", 0)
+    )
     # gguf's name map omits the output head for some architectures that can have one, so use LLaMA's too.
     heads = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 0)
     found: dict[str, dict[int | None, Weight]] = defaultdict(dict)
@@ -50,10 +57,53 @@ def counterparts(base: Header, weights: Mapping[str, Weight]) -> Counterparts:
     return dict(found)
 
 
-def require_same_weights(
+def require_same_model(
+    base: Header, tensors: list[StoredTensor], found: Counterparts, model: Model, progress: Progress
+) -> list[str]:
+    """Refuses unless `tensors` and the settings are `model`'s. Returns the tensors that were not compared."""
+    unknown = _require_same_weights(
+        base, tensors, found, text_section(model.config).get("num_hidden_layers"), progress
+    )
+    recorded = model.record.get("layers_sha256")
+    is_exact = not unknown and all(tensor.type.name in FLOATS for tensor in tensors)
+    if recorded and not is_exact and recorded != layers_digest(model.weights):
+        raise TokextError(
+            f"its layers have changed since adapt wrote them, and {base.path} is too coarse to show whether "
+            "it has that fine-tune. Pass --llama-cpp instead."
+        )
+    for name in _changed_settings(base, model):
+        raise TokextError(f"{name}, and the file would keep the value of {base.path}. {_CONVERT}")
+    return unknown
+
+
+def _changed_settings(base: Header, model: Model) -> Iterator[str]:
+    """Yields the settings that differ from those in the base file, or from those that `adapt` recorded."""
+    config = text_section(model.config)
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    # Gemma 3 has one set for each kind of layer.
+    rope = rope.get("full_attention") or rope
+    settings = {**config, **rope, "rope_type": rope.get("rope_type") or rope.get("type") or "default"}
+    for name, key in model_facts()["settings"].items():
+        ours, theirs = settings.get(name), base.get(f"{{arch}}.{key}")
+        if (
+            isinstance(ours, int | float)
+            and isinstance(theirs, int | float)
+            and not math.isclose(ours, theirs, rel_tol=1e-5)
+        ):
+            yield f"its {name} is {ours:g}, not {theirs:g}"
+    # Other kinds of scaling are stored as tensors.
+    kinds = {"ours": settings["rope_type"], "theirs": base.get("{arch}.rope.scaling.type", "none")}
+    if len({*kinds.values()}) > 1 and {"linear", "yarn"} & {*kinds.values()}:
+        yield f"its rope scaling is {kinds['ours']}, not {kinds['theirs']}"
+    recorded = peek_json(model.folder / PROVENANCE_FILE).get("settings", {}).get("config", {})
+    for name, digest in settings_digests(model.config).items():
+        if recorded.get(name, digest) != digest:
+            yield f"its {name} has changed since adapt wrote it"
+
+
+def _require_same_weights(
     base: Header, tensors: list[StoredTensor], found: Counterparts, layers: object, progress: Progress
 ) -> list[str]:
-    """Refuses unless `tensors` are the folder's. Returns the names of those that could not be compared."""
     if isinstance(layers, int) and layers > base.get("{arch}.block_count", layers):
         raise _another_model(base, f"it has {base.get('{arch}.block_count')} layers, not {layers}")
     similarity: dict[str, float | None] = {}
@@ -115,7 +165,9 @@ def _similarity(base: Header, tensor: StoredTensor, weight: Weight, budget: int)
     best = -1.0
     for view in _as_converted(base, tensor, weight, rows):
         exact = view.reshape(1, -1)
-        if agreeing_rows(stored, tensor.type, exact, weight.dtype)[0]:
+        if agreeing_rows(stored, tensor.type, exact, weight.dtype)[0] and keeps_order(
+            stored, tensor.type, exact
+        ):
             return None
         lengths = float(np.linalg.norm(stored) * np.linalg.norm(exact))
         best = max(best, float(np.vdot(stored, exact)) / lengths if lengths else 0.0)

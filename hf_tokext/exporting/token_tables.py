@@ -8,9 +8,9 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as TensorType
 
+from ..checkpoints.weights import Weight
 from .gguf_file import StoredTensor, Tensor, size_in_bytes
 from .quantisation import WRITABLE, agreeing_rows, dequantise, quantise
-from .weights import Weight
 
 #: Rows are compared with the base's by their first weights, about this many in all, and at least a block.
 _COMPARED_WEIGHTS = 1 << 23
@@ -44,7 +44,10 @@ class TokenTable:
         if not len(shared):
             return True
         stored, exact = self._both(shared[:: len(shared) // 256 + 1], self._width)
-        return bool(np.linalg.norm(stored - exact) <= 0.6 * np.linalg.norm(exact))
+        # Most of them: a fit can move the rows of some tokens a long way.
+        return bool(
+            np.median(np.linalg.norm(stored - exact, axis=1) - 0.6 * np.linalg.norm(exact, axis=1)) <= 0
+        )
 
     @property
     def _width(self) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +47,7 @@ def tokenizer_metadata(
     encoder: Encoder,
     algorithm: Algorithm,
     rows: int,
-    configs: Iterable[Mapping[str, Any]],
+    configs: Sequence[Mapping[str, Any]],
     base: Header | None,
 ) -> TokenizerMetadata:
     """The tokens, their types and scores, the special ids and the chat templates.
@@ -89,8 +89,13 @@ def tokenizer_metadata(
     entries |= {f"{role}_token_id": index for role, index in special.items() if index < rows}
     entries |= {"add_bos_token": bool(ends[0]), "add_eos_token": bool(ends[1])}
     if entries["model"] == "bert":
-        segments = next((c["type_vocab_size"] for c in configs if "type_vocab_size" in c), 2)
-        entries |= {"add_eos_token": False, "add_sep_token": True, "token_type_count": segments}
+        entries |= {"add_eos_token": False, "add_sep_token": True, "token_type_count": 2}
+    if segments := configs[0].get("type_vocab_size"):
+        entries["token_type_count"] = segments
+    if base and (suppressed := base.get(f"{PREFIX}suppress_tokens")):
+        old = dict(enumerate(base.get(TOKENS)))
+        moved = [ids[old[index]] for index in suppressed if old.get(index) in ids]
+        entries |= {"suppress_tokens": moved} if moved else {}
 
     inexact = _inexact_tokens(vocabulary, algorithm)
     if inexact:
@@ -188,12 +193,11 @@ def _inexact_tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> frozenset[s
 
 
 def _templates(vocabulary: Vocabulary, base: Header | None) -> dict[str, Any]:
-    template = vocabulary.conventions.config.get("chat_template")
-    if not template:
-        return {key: base.get(key) for key in base.metadata if key.startswith(TEMPLATE)} if base else {}
-    if isinstance(template, str):
-        return {TEMPLATE: template}
-    named = {re.sub(r"[^A-Za-z0-9]", "_", each["name"]): each["template"] for each in template}
-    entries: dict[str, Any] = {TEMPLATE: named.pop("default")} if "default" in named else {}
-    entries |= {f"{TEMPLATE}.{name}": text for name, text in named.items()}
-    return entries | ({f"{TEMPLATE}s": sorted(named)} if named else {})
+    """The folder's templates, and those of the base file that have other names, such as a reranker's."""
+    entries = {key: base.get(key) for key in base.metadata if key.startswith(TEMPLATE)} if base else {}
+    template = vocabulary.conventions.config.get("chat_template") or []
+    for each in [{"name": "default", "template": template}] if isinstance(template, str) else template:
+        name = re.sub(r"[^A-Za-z0-9]", "_", each["name"])
+        entries[TEMPLATE if name == "default" else f"{TEMPLATE}.{name}"] = each["template"]
+    names = sorted(key.removeprefix(f"{TEMPLATE}.") for key in entries if key.startswith(f"{TEMPLATE}."))
+    return entries | ({f"{TEMPLATE}s": names} if names else {})

@@ -5,20 +5,26 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
+from ..checkpoints.files import PROVENANCE_FILE
+from ..checkpoints.model import KNOWN
 from ..errors import TokextError
 from ..files.reading import read_json
 from ..formats.fingerprint import fingerprint
 from ..runtime.tokenizer.saving import config_bytes
 from ..vocabulary import Vocabulary
-from .filenames import PROVENANCE_FILE
 
 FORMAT = 1
 READ_BY_4_33 = "read_by_4_33"
 
 
 def provenance_bytes(
-    command: str, base: Vocabulary | None, settings: Mapping[str, Any] | None, corpus: Any
+    command: str,
+    base: Vocabulary | None,
+    settings: Mapping[str, Any] | None,
+    corpus: Any,
+    weights: Mapping[str, Any] | None = None,
 ) -> bytes:
+    """The file's content. `weights` records which of the tokens a model's weights were trained with."""
     described: Any = base and {
         "sha256": fingerprint(base),
         "tokens": len(base),
@@ -27,7 +33,8 @@ def provenance_bytes(
     if base and described and not base.conventions.read_by_4_33:
         described[READ_BY_4_33] = False
     record = {"command": command, "base": described, "settings": dict(settings or {}), "corpus": corpus}
-    return config_bytes({"format": FORMAT, "version": __version__, **record})
+    known = {KNOWN: weights} if weights else {}
+    return config_bytes({"format": FORMAT, "version": __version__, **record, **known})
 
 
 def read_provenance(folder: Path) -> dict[str, Any] | None:
@@ -38,3 +45,10 @@ def read_provenance(folder: Path) -> dict[str, Any] | None:
     if record.get("format") != FORMAT or not {"command", "version"} <= record.keys():
         raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Upgrade hf-tokext.")
     return record
+
+
+def recorded_edits(folder: Path) -> dict[str, Any]:
+    """What `edit` recorded for `adapt` and no `adapt` has used yet: descriptions, and renamed tokens."""
+    record = read_provenance(folder)
+    settings = record.get("settings", {}) if record and record["command"] != "adapt" else {}
+    return {key: settings[key] for key in ("descriptions", "renamed") if settings.get(key)}

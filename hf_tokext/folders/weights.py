@@ -1,23 +1,140 @@
-"""Keeps a tokenizer with the weights that it belongs to."""
+"""Keeps a tokenizer with the weights that it belongs to: the rule for `check`, the writer and `push`."""
 
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from ..alignment import align, describe_change
+from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
+from ..checkpoints.model import Mismatch, Model
+from ..checkpoints.weights import declared_rows
+from ..errors import TokextError
 from ..files.reading import peek_json
+from ..formats.fingerprint import fingerprint
+from ..formats.readers import read_model_file
+from ..formats.tekken import TEKKEN_FILE
 from ..vocabulary import Vocabulary
-from .filenames import MODEL_CONFIG_FILE, declared_rows
 from .findings import Finding
+from .read import read_vocabulary
 
 MODEL = "model"
 
 
+def beside(folder: str, suffix: str) -> str:
+    """A name to suggest for a new folder next to `folder`."""
+    return f"{folder.rstrip('/')}-{suffix}" if Path(folder).name not in ("", "..") else f"../{suffix}"
+
+
+def adapt_command(model: str, tokenizer: str, near: str | None = None) -> str:
+    return f"`{shlex.join(['hf-tokext', 'adapt', model, tokenizer, '-o', beside(near or model, 'adapted')])}`"
+
+
 def model_findings(folder: Path, vocabulary: Vocabulary, shown: str) -> Iterator[Finding]:
-    rows = declared_rows(peek_json(folder / MODEL_CONFIG_FILE))
-    if rows is None:
-        return
-    sizes = f"The tokenizer has {len(vocabulary):,} tokens and the model {rows:,} rows."
-    if rows < len(vocabulary):
-        cure = "Give it the rows with `hf-tokext adapt MODEL TOKENIZER -o DIR`."
-        yield Finding(MODEL, "fail", f"{sizes} {cure}")
-    else:
-        yield Finding(MODEL, "ok", sizes)
+    """Compares a folder's tokenizer with the model that lies beside it."""
+    model = Model(folder)
+    base = model.base()
+    rows = model.rows or (base and base.rows)
+    if fault := (_base_fault(model, base, vocabulary) if base else model_fault(model, vocabulary, shown)):
+        yield Finding(MODEL, "fail", fault[0].upper() + fault[1:])
+    elif rows:
+        sizes = f"The tokenizer has {len(vocabulary):,} tokens and the model {rows:,} rows"
+        recorded = ", and the weights were adapted to it" if (base or model).record else ""
+        yield Finding(MODEL, "ok", f"{sizes}{recorded}.")
+    elif model.is_adapter:
+        yield Finding(MODEL, "skip", "The adapter's base model is not on this machine, and was not compared.")
+
+
+def model_fault(model: Model, vocabulary: Vocabulary, shown: str) -> str | None:
+    """Why the model cannot run with the tokenizer that lies beside it, and what to do, or None."""
+    declared = declared_rows(model.config)
+    if declared and model.rows and model.rows < declared:
+        return (
+            f"{MODEL_CONFIG_FILE} declares {declared:,} rows, and the weights have {model.rows:,}. "
+            "Put back the config that belongs to them."
+        )
+    try:
+        trained = model.trained_for(vocabulary)
+    except Mismatch as mismatch:
+        return str(mismatch)
+    cure = adapt_command(shown, shown)
+    if trained.entries != vocabulary.entries[: len(trained)]:
+        return f"its tokenizer was pruned, and the weights still have the old ids. Move the rows with {cure}."
+    if (model.rows or len(vocabulary)) < len(vocabulary):
+        return (
+            f"the tokenizer has {len(vocabulary):,} tokens and the model {model.rows:,} rows. "
+            f"Give it the rows with {cure}."
+        )
+    if len(trained) < len(vocabulary):
+        return (
+            f"the tokenizer has {len(vocabulary):,} tokens, and the model was trained with {len(trained):,}; "
+            f"the others have only spare rows. Give them rows with {cure}. If you trained them since, delete "
+            f"{PROVENANCE_FILE}."
+        )
+    return None
+
+
+def _base_fault(adapter: Model, base: Model, vocabulary: Vocabulary) -> str | None:
+    """An adapter that has an embedding of its own may have more rows than its base."""
+    name, rows = f"the adapter's base, {base.folder}", adapter.rows or base.rows
+    cure = "Put back the tokenizer that the adapter was trained with, or name the right base."
+    if rows and rows < len(vocabulary):
+        return f"the tokenizer has {len(vocabulary):,} tokens, and {name}, has {rows:,} rows. {cure}"
+    try:
+        trained_vocabulary(base, vocabulary)
+    except Mismatch as mismatch:
+        return f"the tokenizer does not suit {name}: {mismatch} {cure}"
+    return None
+
+
+def trained_vocabulary(model: Model, new: Vocabulary, source: Vocabulary | None = None) -> Vocabulary:
+    """The vocabulary that the weights know. Raises Mismatch unless `new` keeps all of its ids.
+
+    Args:
+        model: The weights, with whatever tokenizer lies beside them now.
+        new: The tokenizer that would take its place.
+        source: What `new` was made from. It stands in where the model has no tokenizer that can be read.
+    """
+    there = tokenizer_beside(model, new.conventions.family)
+    if model.record and not (there and model.recognises(there)):
+        # The tokenizer there is missing or wrong, so this may be the one that belongs there.
+        if model.recognises(new):
+            return model.recorded_part(new)
+        raise Mismatch(f"they were adapted to another vocabulary, of {model.record['tokens']:,} tokens.")
+    if there is None:
+        assumed = source or new
+        if not model.could_be_for(len(assumed)):
+            raise Mismatch(f"they have {model.rows:,} rows, far more than these {len(assumed):,} tokens.")
+        there = assumed
+    elif _is_base_of(model, new) and len(new) > len(there):
+        return new
+    trained = model.trained_for(there)
+    if not (alignment := align(trained, new)).keeps_ids:
+        raise Mismatch(f"{describe_change(trained, new, alignment)}.")
+    return trained
+
+
+def tokenizer_beside(model: Model, family: str | None) -> Vocabulary | None:
+    for guess in dict.fromkeys([None, family]):
+        with suppress(TokextError):
+            return read_vocabulary(model.folder, family=guess, words=True)
+    return None
+
+
+def _is_base_of(model: Model, new: Vocabulary) -> bool:
+    """Whether `new` is the tokenizer that was pruned in place beside weights that still have its rows."""
+    provenance = peek_json(model.folder / PROVENANCE_FILE)
+    if provenance.get("command") != "prune" or (model.rows or 0) < len(new):
+        return False
+    stored = provenance["base"]["sha256"]
+    return bool(fingerprint(new, stored) == stored)
+
+
+def outranking_fault(folder: Path, new: Vocabulary) -> str | None:
+    """Where mistral-common is installed, transformers 5 and vLLM take tekken.json and ignore our files."""
+    if not (path := folder / TEKKEN_FILE).is_file():
+        return None
+    alignment = align(read_model_file(path)[0], new)
+    if alignment.keeps_ids and not alignment.added and not alignment.renamed:
+        return None
+    return f"loaders would prefer the {TEKKEN_FILE} there, which has other tokens"

@@ -1,19 +1,22 @@
 """Writes a tokenizer folder. Every command goes through here."""
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from ..alignment import align
+from ..checkpoints.files import PROVENANCE_FILE, tokenizer_files
+from ..checkpoints.model import Mismatch, Model
 from ..errors import TokextError
 from ..files.output import FileOutput, FolderOutput
-from ..formats.readers import read_model_file
-from ..formats.tekken import TEKKEN_FILE
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
-from .filenames import PROVENANCE_FILE
-from .own_files import own_tokenizer_files
-from .provenance import provenance_bytes
+from .provenance import provenance_bytes, recorded_edits
 from .staging import Folder, stage_tokenizer
+from .weights import adapt_command, beside, outranking_fault, trained_vocabulary
 
 
 class TokenizerOutput(FolderOutput):
@@ -40,17 +43,56 @@ class TokenizerOutput(FolderOutput):
         names: Iterable[str] = (),
         state: FileOutput | None = None,
     ) -> None:
+        sources = list(sources)
+        first = next(iter(sources), None)
+        #: The first source, if it is on this machine.
+        self._source = Path(os.path.expanduser(first)) if isinstance(first, str | os.PathLike) else None
+        self._has_own_ids = command in ("train", "prune") or sources == [None]
         super().__init__(
             target,
             command,
             "a tokenizer",
-            own_tokenizer_files,
+            tokenizer_files,
             overwrite=overwrite,
             names=[PROVENANCE_FILE, CONFIG_FILE, JSON_FILE, *names],
             inputs=inputs,
             sources=sources,
             state=state,
         )
+
+    def _prepare(self) -> None:
+        if self._has_own_ids and Model(self.path).has_weights:
+            raise self._beside_weights(f"{self.command} gives the ids another meaning.")
+        super()._prepare()
+
+    def _beside_weights(self, cause: object) -> TokextError:
+        other = beside(self.name, "tokenizer")
+        return TokextError(
+            f"{self.name}: not written, since the weights there would not suit the tokenizer: {cause} Run "
+            f"the same command with `-o {shlex.quote(other)}`, and then {adapt_command(self.name, other)}."
+        )
+
+    def _weights_record(self, vocabulary: Vocabulary, base: Vocabulary | None) -> dict[str, Any] | None:
+        """Refuses ids that the weights in the target would misread, and records which tokens they know.
+
+        The source's weights are recorded likewise, in case the user copies the new files over to them.
+        """
+        trained = None
+        if (model := Model(self.path)).has_weights:
+            try:
+                trained = trained_vocabulary(model, vocabulary, base)
+            except Mismatch as mismatch:
+                raise self._beside_weights(mismatch) from None
+        elif base and self._source and (model := Model(self._source)).has_weights:
+            with suppress(Mismatch):
+                trained = model.trained_for(base)
+            trained = trained if trained and align(trained, vocabulary).keeps_ids else None
+        if trained and (len(trained), trained.conventions.roles) != (
+            len(vocabulary),
+            vocabulary.conventions.roles,
+        ):
+            return model.extension_record(trained)
+        return None
 
     def write(
         self,
@@ -64,23 +106,16 @@ class TokenizerOutput(FolderOutput):
         state: bytes | None = None,
     ) -> Folder:
         """Stages, checks and publishes the folder. `base`, `settings` and `corpus` are its provenance."""
-        _refuse_stale_tekken(self, vocabulary)
-        provenance = provenance_bytes(self.command, base, settings, corpus)
+        if fault := outranking_fault(self.path, vocabulary):
+            raise TokextError(f"{self.name}: not written, since {fault}. Write to another folder.")
+        settings = {**(recorded_edits(self._source) if self._source else {}), **(settings or {})}
+        weights = self._weights_record(vocabulary, base)
+        provenance = provenance_bytes(self.command, base, settings, corpus, weights)
         folder = stage_tokenizer(
-            self, vocabulary, auto_class, {PROVENANCE_FILE: provenance, **(extra_files or {})}, base
+            self, vocabulary, auto_class, {PROVENANCE_FILE: provenance, **(extra_files or {})}
         )
         self.publish(CONFIG_FILE, state=state)
         return folder
-
-
-def _refuse_stale_tekken(output: FolderOutput, vocabulary: Vocabulary) -> None:
-    """Where mistral-common is installed, transformers 5 and vLLM take tekken.json and ignore our files."""
-    path = output.path / TEKKEN_FILE
-    if path.is_file() and len(read_model_file(path)[0]) != len(vocabulary):
-        raise TokextError(
-            f"{output.name}: not written, since loaders would prefer the {TEKKEN_FILE} there, which has "
-            "other ids. Write to another folder."
-        )
 
 
 def write_folder(vocabulary: Vocabulary, output: str | os.PathLike[str], *, command: str) -> Folder:

@@ -2,73 +2,88 @@
 
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from ..errors import TokextError
-from ..files.hub_errors import LOGIN, explained
-from ..files.reading import read_json
-from ..folders.check import check
-from ..folders.filenames import (
-    CODE_FILES,
-    CURVE_FILE,
-    ID_MAP_FILE,
+from ..checkpoints.files import (
+    ADAPTER_FILE,
+    COMPANIONS,
+    GENERATION_FILE,
+    INDEX,
+    LICENCES,
     MODEL_CONFIG_FILE,
-    PROVENANCE_FILE,
+    MODULES_FILE,
     TEMPLATE_FOLDER,
     TOKENIZER_FILES,
-    WORD_CODE_FILES,
-    declared_rows,
+    foreign_tokenizer_files,
+    foreign_weight_files,
+    matching,
+    model_files,
+    read_modules,
+    shard_names,
+    tokenizer_files,
+    weight_files,
 )
-from ..folders.own_files import own_tokenizer_files
-from ..folders.portability import code_slots
+from ..checkpoints.model import Mismatch, Model
+from ..checkpoints.weights import EMBEDDING, SAFE, Shapes
+from ..errors import TokextError
+from ..files.hub_errors import LOGIN
+from ..files.reading import peek_json
+from ..folders.check import check
 from ..folders.read import read_vocabulary
+from ..folders.weights import MODEL, adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
+from ..formats.tekken import TEKKEN_FILE
 from ..progress import Progress, silent
-from ..runtime.tokenizer.saving import OVERRULING_FILES
-from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, WORDS_FILE
+from ..runtime.tokenizer.settings import CONFIG_FILE
+from ..vocabulary import Vocabulary
 from .card import model_card
 from .remote import UNCHANGED, Remote
 
 CARD = "README.md"
-_WEIGHTS = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
-_MODEL_FILES = re.compile(
-    r"(generation_|adapter_|\w*processor_|sentence_\w+_|audio_tokenizer_)?config\.json"
-    r"|(modules|normalizer|chat_template|config_sentence_transformers)\.json"
-    r"|(modeling_|configuration_|quantization)\w*\.py"
+#: The files of a repo that decide how its tokenizer loads, and what its weights mean.
+_DECIDING = (
+    *TOKENIZER_FILES,
+    *(
+        MODEL_CONFIG_FILE,
+        GENERATION_FILE,
+        ADAPTER_FILE,
+        TEKKEN_FILE,
+        f"*{INDEX}",
+        f"{TEMPLATE_FOLDER}/*.jinja",
+    ),
+    *("*.model", "*.tiktoken", "tokenization_*.py"),
 )
-#: The files of sentence-transformers' modules, such as 1_Pooling/config.json.
-_MODULE_FILES = ("[0-9]*_*/config.json", "[0-9]*_*/model.safetensors", "[0-9]*_*/pytorch_model.bin")
-_VOCABULARIES = {"vocab.json", "merges.txt", "vocab.txt"}
-_FOREIGN = re.compile(r"tokenization_\w+\.py|[^/]+\.(model|tiktoken)")
-_CARD_AND_LICENCE = re.compile(r"README\.md|(MODEL_)?LICEN[CS]E(\.\w+)?|NOTICE(\.\w+)?")
+#: What a module of sentence-transformers keeps in its subfolder.
+_MODULE_FILES = (MODEL_CONFIG_FILE, "model.safetensors", "pytorch_model.bin")
+_KEPT = re.compile(r"README\.md|.*LICEN[CS]E.*|NOTICE.*|USE_POLICY.*")
 
 
 @dataclass(frozen=True)
 class Pushed:
     """What a push to `repo` did, or would do: its `commit` (None after a dry run), `url` and `notes`.
 
-    `new_repo` says that the repo did not exist. Files were `added`, `removed` or `unchanged` there, or
-    `left_out` of the push. `replaced` are those of `added` that the repo held with other contents.
+    `new_repo` says that the repo did not exist, and `private` that it is private. Each file was `added`,
+    `replaced`, `removed` or `unchanged` there, or `left_out` of the push.
     """
 
     repo: str
     url: str
     commit: str | None
     new_repo: bool
+    private: bool
     added: tuple[str, ...]
+    replaced: tuple[str, ...]
     removed: tuple[str, ...]
     unchanged: tuple[str, ...]
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
-    replaced: tuple[str, ...] = ()
 
 
 def push(
@@ -76,6 +91,7 @@ def push(
     repo: str,
     *,
     private: bool = False,
+    public: bool = False,
     revision: str | None = None,
     create_pr: bool = False,
     dry_run: bool = False,
@@ -84,9 +100,12 @@ def push(
 ) -> Pushed:
     """Checks a tokenizer folder, uploads its files in one commit, and compares what arrived.
 
+    It refuses to leave a tokenizer beside weights that mean something else by its ids.
+
     Args:
         folder, repo: The folder, and OWNER/NAME or a NAME in your own account.
-        private: Make a new repo private.
+        private: Refuse a repo that is public. A new repo is private anyway.
+        public: Make a new repo public. An existing repo keeps its visibility.
         revision: The branch to commit to. It is made if it is missing.
         create_pr: Open a pull request instead.
         dry_run: Only report what would change.
@@ -94,69 +113,72 @@ def push(
         progress: Called with the stage, the work done and the total.
 
     Example:
-        >>> hf_tokext.push("base", "me/my-tokenizer", private=True).url  # doctest: +SKIP
+        >>> hf_tokext.push("base", "me/my-tokenizer").url  # doctest: +SKIP
     """
-    if not isinstance(folder, str | os.PathLike):
-        raise TokextError(
-            f"push takes a folder, not {type(folder).__name__}. Save it with save_pretrained()."
-        )
     path = Path(os.path.expanduser(folder))
     _refuse_bad_arguments(path, repo, dry_run)
+    if private and public:
+        raise TokextError("--private and --public contradict each other. Pass one.")
     progress("Checking the folder", 0, None)
     for finding in check(path).findings:
         if finding.status == "fail":
             raise TokextError(f"{folder}: not pushed, since it failed its check. {finding.message}")
-    files, model = _choose_files(path, with_model)
+    model = _model_files(path) if with_model else {}
+    others = [*tokenizer_files(path), *foreign_tokenizer_files(path), *matching(path, [CARD, *LICENCES])]
+    files = dict(sorted((_named(path, others) | model).items()))
 
     progress("Reading the repo", 0, None)
     remote = Remote(repo, revision)
     held = remote.head.files if remote.head else {}
-    _refuse_unsafe(remote, model, private, create_pr)
+    _refuse_unsafe(remote, private, create_pr)
     with tempfile.TemporaryDirectory() as scratch:
+        mirror = Path(scratch, "repo")
+        mirror.mkdir()
+        remote.mirror(mirror, _DECIDING, files)
         # A model card or a licence that the repo already has is never replaced.
-        files = {
-            name: file
-            for name, file in files.items()
-            if not (_CARD_AND_LICENCE.fullmatch(name) and name in held)
-        }
+        files = {name: file for name, file in files.items() if not (_KEPT.fullmatch(name) and name in held)}
         if CARD not in files and not held.keys() - {".gitattributes"}:
             files[CARD] = Path(scratch, CARD)
             files[CARD].write_bytes(model_card(path, remote.repo).encode())
         add = {
             name: file for name, file in files.items() if not (remote.head and remote.head.holds(name, file))
         }
-        owned = _remote_tokenizer_files(remote, scratch)
-        if others := sorted(add.keys() & held.keys() - owned - model):
+        owned = _named(mirror, tokenizer_files(mirror)).keys()
+        replaceable = {*owned, *_named(mirror, foreign_tokenizer_files(mirror)), *model}
+        if strangers := sorted(add.keys() & held.keys() - replaceable):
             raise TokextError(
-                f"{remote.repo}: push would replace its {', '.join(others)}, which is no part of its "
+                f"{remote.repo}: push would replace its {', '.join(strangers)}, which is no part of its "
                 f"tokenizer. Rename or delete that there, or push to a new repo. {UNCHANGED}"
             )
-        # Remove only standard tokenizer files and chat templates. The model may need the tokenizer's other
-        # files, such as a checkpoint's own code.
-        stale = sorted(name for name in owned & (TOKENIZER_FILES | _templates(held)) if name not in files)
+        stale = sorted(owned - files.keys())
+        if held and (add or stale):
+            progress("Checking the repo as it would be", 0, None)
+            if fault := _Outcome(path, os.fspath(folder), remote, mirror, files, stale).fault():
+                raise TokextError(f"{remote.repo}: not pushed, since {fault} {UNCHANGED}")
+        logged_out = f"You are not logged in, so a private repo looks like a new one. To push, {LOGIN}."
+        visible = (file.name for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
         plan = Pushed(
             repo=remote.repo,
             url=remote.url,
             commit=None,
             new_repo=remote.head is None,
-            added=tuple(sorted(add)),
+            private=remote.head.private if remote.head else not public,
+            added=tuple(sorted(add.keys() - held.keys())),
+            replaced=tuple(sorted(add.keys() & held.keys())),
             removed=tuple(stale),
             unchanged=tuple(sorted(files.keys() - add.keys())),
-            left_out=tuple(sorted(_visible_files(path) - files.keys())),
-            notes=tuple(_notes(path, remote, files, scratch)),
-            replaced=tuple(sorted(add.keys() & held.keys())),
+            left_out=tuple(sorted(name for name in visible if name not in files)),
+            notes=() if get_token() else (logged_out,),
         )
         if dry_run:
             return plan
         if remote.head and not add and not stale:
-            if remote.branch_exists:
-                return replace(plan, commit=remote.head.commit)
-            return replace(plan, commit=remote.branch())
+            return replace(plan, commit=remote.head.commit if remote.branch_exists else remote.branch())
         progress("Uploading", 0, None)
         message = f"Upload {'model and tokenizer' if model else 'tokenizer'} with hf-tokext"
-        commit, url = remote.commit(add, stale, message=message, private=private, create_pr=create_pr)
+        commit, url = remote.commit(add, stale, message=message, private=plan.private, create_pr=create_pr)
         progress("Comparing the commit", 0, None)
-        remote.verify(commit, files, [name for name in files if not _WEIGHTS.fullmatch(name)], stale)
+        remote.verify(commit, files, [*files.keys() - _named(path, weight_files(path))], stale)
     return replace(plan, commit=commit, url=url)
 
 
@@ -173,95 +195,130 @@ def _refuse_bad_arguments(folder: Path, repo: str, dry_run: bool) -> None:
         raise TokextError(f"{repo}: you are not logged in to the Hub: {LOGIN}. {UNCHANGED}")
 
 
-def _visible_files(folder: Path) -> set[str]:
-    return {path.name for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
-
-
-def _templates(names: Collection[str]) -> set[str]:
-    return {name for name in names if name.startswith(f"{TEMPLATE_FOLDER}/") and name.endswith(".jinja")}
-
-
-def _remote_tokenizer_files(remote: Remote, scratch: str) -> set[str]:
-    """The repo's files that belong to its tokenizer. A name such as vocab.txt does not prove that."""
-    held = remote.head.files if remote.head else {}
-    record = _remote_json(remote, PROVENANCE_FILE, scratch)
-    config = _remote_json(remote, CONFIG_FILE, scratch)
-    names = {CONFIG_FILE, JSON_FILE, MODEL_FILE, *OVERRULING_FILES, *_templates(held)}
-    if "command" in record:
-        names.add(PROVENANCE_FILE)
-        if record["command"] == "tune":
-            names.add(CURVE_FILE)
-        if "old_to_new" in _remote_json(remote, ID_MAP_FILE, scratch):
-            names.add(ID_MAP_FILE)
-    if CONFIG_KEY in config:
-        names |= {*WORD_CODE_FILES, WORDS_FILE} if "Word" in str(code_slots(config)) else {*CODE_FILES}
-    elif "command" not in record and held.keys() & {CONFIG_FILE, JSON_FILE, MODEL_CONFIG_FILE}:
-        names |= _VOCABULARIES | {name for name in held if _FOREIGN.fullmatch(name)}
-        names |= {f"{str(slot).rpartition('.')[0]}.py" for slot in code_slots(config) if slot}
-    return names & held.keys()
-
-
-def _remote_json(remote: Remote, name: str, scratch: str) -> dict[str, Any]:
-    """Empty where the repo has no such file, or an invalid one."""
-    if remote.head and name in remote.head.files:
-        with explained(remote.repo, UNCHANGED):
-            file = remote.read(name, remote.head.commit, scratch)
-        with suppress(TokextError):
-            return read_json(file)
-    return {}
-
-
-def _choose_files(folder: Path, with_model: bool) -> tuple[dict[str, Path], set[str]]:
-    """The files to upload, and the model's among them. Only known names: a folder may hold secrets."""
-    visible = _visible_files(folder)
-    model = {
-        name for name in visible if with_model and (_WEIGHTS.fullmatch(name) or _MODEL_FILES.fullmatch(name))
-    }
-    if with_model and not any(map(_WEIGHTS.fullmatch, model)):
-        raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
-    if "modules.json" in model:
-        model |= {path.relative_to(folder).as_posix() for each in _MODULE_FILES for path in folder.glob(each)}
-    names = {path.relative_to(folder).as_posix() for path in own_tokenizer_files(folder)}
-    names |= model | set(filter(_CARD_AND_LICENCE.fullmatch, visible))
-    config = read_json(folder / CONFIG_FILE)
-    if code_slots(config) and CONFIG_KEY not in config:
-        # The tokenizer's code is not ours and could open any of these files, so upload them all.
-        own = {name for name in visible if name.endswith((".py", ".model", ".tiktoken"))}
-        names |= {name for name in own if not _MODEL_FILES.fullmatch(name)}
-    return {name: folder / name for name in sorted(names)}, model
-
-
-def _refuse_unsafe(remote: Remote, model: Collection[str], private: bool, create_pr: bool) -> None:
+def _refuse_unsafe(remote: Remote, private: bool, create_pr: bool) -> None:
     if create_pr and not remote.branch_exists:
         raise TokextError(
             f"{remote.repo}: no branch {remote.revision} for a pull request to go to. {UNCHANGED}"
         )
-    if remote.head is None:
-        return
-    if private and not remote.head.private:
+    if private and remote.head and not remote.head.private:
         raise TokextError(
             f"{remote.repo}: it exists and is public. Make it private on the Hub, or leave out --private. "
             f"{UNCHANGED}"
         )
-    others = sorted(name for name in remote.head.files if _WEIGHTS.fullmatch(name) and name not in model)
-    if model and others:
-        raise TokextError(
-            f"{remote.repo}: its {others[0]} could be loaded in place of your weights, and push removes no "
-            f"weights. Delete it there, or push to a new repo. {UNCHANGED}"
-        )
 
 
-def _notes(folder: Path, remote: Remote, files: Collection[str], scratch: str) -> list[str]:
-    notes = []
-    if not get_token():
-        notes.append(f"You are not logged in, so a private repo looks like a new one. To push, {LOGIN}.")
-    if remote.head and MODEL_CONFIG_FILE in remote.head.files and MODEL_CONFIG_FILE not in files:
-        if not (config := _remote_json(remote, MODEL_CONFIG_FILE, scratch)):
-            return [*notes, f"The repo's {MODEL_CONFIG_FILE} is not valid, so its size was not compared."]
-        rows = declared_rows(config)
-        if rows is not None and rows < (size := len(read_vocabulary(folder, words=True))):
-            notes.append(
-                f"The repo's model has {rows:,} rows and this tokenizer {size:,} tokens. "
-                "Run `hf-tokext adapt`, and push its result with --with-model."
+def _named(folder: Path, paths: Collection[Path]) -> dict[str, Path]:
+    return {path.relative_to(folder).as_posix(): path for path in paths}
+
+
+def _model_files(folder: Path) -> dict[str, Path]:
+    """What --with-model uploads. It takes only what the model needs, since a folder may hold secrets."""
+    weights = weight_files(folder)
+    if not weights:
+        raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
+    for index in (path for path in weights if path.name.endswith(INDEX)):
+        if missing := [name for name in shard_names(index) if folder / name not in weights]:
+            raise TokextError(f"{folder}: {index.name} lists {missing[0]}, which is not there. Put it back.")
+    files = [*model_files(folder), *matching(folder, [MODULES_FILE, *COMPANIONS])]
+    for module in read_modules(folder):
+        files += matching(folder / module["path"], _MODULE_FILES) if module["path"] else []
+    return _named(folder, files)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """Judges a repo as it will be loaded, once `files` have arrived there and the `stale` ones have gone.
+
+    `mirror` holds the repo as it is now. `shown` is `folder` as the user named it.
+    """
+
+    folder: Path
+    shown: str
+    remote: Remote
+    mirror: Path
+    files: Mapping[str, Path]
+    stale: Collection[str]
+
+    def fault(self) -> str | None:
+        """Why the push must not be made, and what to do, or None."""
+        new = read_vocabulary(self.folder, words=True)
+        if fault := outranking_fault(self.mirror, new):
+            return f"{fault}. Delete it there, or push to a new repo."
+        return self._weights_fault(new) or self._template_fault(new) or self._loading_fault()
+
+    def _weights_fault(self, new: Vocabulary) -> str | None:
+        staying = [path.name for path in weight_files(self.mirror) if path.name not in self.files]
+        if staying and self.files.keys() & _named(self.folder, weight_files(self.folder)):
+            return (
+                f"its {staying[0]} could be loaded in place of your weights, and push removes no weights. "
+                "Delete it there, or push to a new repo."
             )
-    return notes
+        if not foreign_weight_files(self.mirror) and (not staying or self._has_our_weights()):
+            return None
+        model = Model(self.mirror, self._shapes())
+        cure = "Pass --with-model, or push to a new repo."
+        if not staying:
+            cure = f"Delete its {foreign_weight_files(self.mirror)[0].name}, or push to a new repo."
+        elif not weight_files(self.folder):
+            adapt = adapt_command(self.remote.repo, self.shown, self.shown)
+            cure = f"Run {adapt}, and push that with --with-model."
+        try:
+            trained = trained_vocabulary(model, new)
+        except Mismatch as mismatch:
+            return f"the weights there would not suit the tokenizer: {mismatch} {cure}"
+        # Some releases list a control token that only a larger model has a row for, and that may stay so.
+        without_rows = (
+            {token.id for token in new.added if token.special} if self._is_unchanged(new) else set()
+        )
+        if not without_rows.issuperset(range(len(trained), len(new))):
+            return (
+                f"the weights there know {len(trained):,} tokens, and the tokenizer has {len(new):,}. {cure}"
+            )
+        return None
+
+    def _is_unchanged(self, new: Vocabulary) -> bool:
+        there = tokenizer_beside(Model(self.mirror), new.conventions.family)
+        return there is not None and len(there) == len(new)
+
+    def _has_our_weights(self) -> bool:
+        """Whether the repo's weights are the folder's, which the folder's own check has judged."""
+        ours, head = _named(self.folder, weight_files(self.folder)), self.remote.head
+        same_names = ours.keys() == _named(self.mirror, weight_files(self.mirror)).keys()
+        return bool(head and same_names and all(map(head.holds, ours, ours.values())))
+
+    def _shapes(self) -> Shapes:
+        """The shapes in the repo's file that holds the embedding."""
+        homes = peek_json(self.mirror / (SAFE + INDEX)).get("weight_map") or {}
+        names = {SAFE, *(file for tensor, file in homes.items() if EMBEDDING.fullmatch(tensor))}
+        present = (path.name for path in weight_files(self.mirror) if path.name in names)
+        return {tensor: shape for name in present for tensor, shape in self.remote.shapes(name).items()}
+
+    def _template_fault(self, new: Vocabulary) -> str | None:
+        files = matching(self.mirror, ["chat_template.jinja", f"{TEMPLATE_FOLDER}/*.jinja"])
+        has_one = peek_json(self.mirror / CONFIG_FILE).get("chat_template") or any(
+            f.read_bytes() for f in files
+        )
+        if has_one and not new.conventions.config.get("chat_template"):
+            return (
+                "the repo would lose its chat template, which the folder lacks. Give the folder one with "
+                "`hf-tokext edit --chat-template`, or delete the repo's first."
+            )
+        return None
+
+    def _loading_fault(self) -> str | None:
+        """Checks `mirror` with our files in it, since its config.json can choose a class with other ids."""
+        if MODEL_CONFIG_FILE in self.files or not peek_json(self.mirror / MODEL_CONFIG_FILE):
+            return None
+        for name in self.stale:
+            (self.mirror / name).unlink()
+        for name, file in self.files.items():
+            (self.mirror / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, self.mirror / name)
+        failed = [finding for finding in check(self.mirror).findings if finding.status == "fail"]
+        if not failed or (failed[0].promise == MODEL and weight_files(self.mirror) and not failed[1:]):
+            return None
+        cause = failed[0].message.replace(str(self.mirror), self.remote.repo).partition(". ")[0]
+        cure = f"Put a copy of that file into {self.shown}, and convert it in place; or push to a new repo."
+        if failed[0].promise == MODEL:
+            cure = "Delete that file there, or push to a new repo."
+        return f"beside the repo's {MODEL_CONFIG_FILE} the tokenizer fails its check: {cause}. {cure}"

@@ -1,13 +1,20 @@
 """One revision of one repo: reading it, and changing it atomically. Retries are in files/hub_errors.py."""
 
+import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    HfHubHTTPError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+    SafetensorsParsingError,
+)
+from huggingface_hub.utils import filter_repo_objects
 
 from ..errors import TokextError
 from ..files.hashing import file_hash
@@ -51,6 +58,35 @@ class Remote:
         return Path(
             retried(lambda: self.api.hf_hub_download(self.repo, name, revision=commit, cache_dir=folder))
         )
+
+    def mirror(self, folder: Path, wanted: Iterable[str], local: Mapping[str, Path]) -> None:
+        """Copies the files that match `wanted` into `folder`, and stands an empty file in for each other one.
+
+        A file that equals the one of its name in `local` is taken from there.
+        """
+        if self.head is None:
+            return
+        held = [name for name in self.head.files if name.count("/") < 2 and ".." not in name.split("/")]
+        fetched = set(filter_repo_objects(held, allow_patterns=list(wanted)))
+        with explained(self.repo, UNCHANGED), tempfile.TemporaryDirectory() as cache:
+            for name in held:
+                (folder / name).parent.mkdir(exist_ok=True)
+                if name not in fetched:
+                    (folder / name).touch()
+                elif name in local and self.head.holds(name, local[name]):
+                    shutil.copyfile(local[name], folder / name)
+                else:
+                    shutil.copyfile(self.read(name, self.head.commit, cache), folder / name)
+
+    def shapes(self, file: str) -> dict[str, tuple[int, ...]]:
+        """The tensors of a safetensors file, from its header alone. Empty if it is no such file."""
+        commit = self.head.commit if self.head else None
+        with explained(self.repo, UNCHANGED), suppress(SafetensorsParsingError):
+            header = retried(
+                lambda: self.api.parse_safetensors_file_metadata(self.repo, file, revision=commit)
+            )
+            return {name: tuple(tensor.shape) for name, tensor in header.tensors.items()}
+        return {}
 
     def commit(
         self, add: Mapping[str, Path], remove: Sequence[str], *, message: str, private: bool, create_pr: bool
@@ -134,7 +170,7 @@ class Remote:
         made = False
         if self.head is None:
             try:
-                retried(lambda: api.create_repo(repo, private=private or None))
+                retried(lambda: api.create_repo(repo, private=private))
                 made = True
             except HfHubHTTPError as error:
                 # 409: a retried request or someone else made the repo. It may not be ours to remove.

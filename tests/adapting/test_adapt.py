@@ -133,6 +133,7 @@ def test_chatglm_grows_without_running_its_code(tiny, tmp_path, family):
     assert_kept(tensors(model), tensors(out), result.kept, grown)
     assert same_bits(*(tensors(out)[name] for name in grown)) == result.tied
     before, after = (json.loads((folder / "config.json").read_text()) for folder in (model, out))
+    assert after.pop("hf_tokext")["tokens"] == result.kept + 1
     assert after == before | {"vocab_size" if result.tied else "padded_vocab_size": result.rows}
     assert {"modeling_chatglm.py", "MODEL_LICENSE"} <= snapshot(out).keys() and check(out).ok
 

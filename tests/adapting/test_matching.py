@@ -3,7 +3,8 @@ from itertools import permutations
 import pytest
 
 from hf_tokext import extend
-from hf_tokext.adapting.matching import match, meanings
+from hf_tokext.adapting.matching import match
+from hf_tokext.alignment import meanings
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.vocabulary import PieceType

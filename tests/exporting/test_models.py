@@ -13,7 +13,9 @@ from safetensors.torch import load_file, save_file
 
 import hf_tokext
 from hf_tokext import TokextError, export
+from hf_tokext.exporting.gguf_file import read_header, value_of, write_gguf
 from hf_tokext.formats.bytelevel import to_bytes
+from hf_tokext.progress import silent
 from tests.exporting.support import edit_json, metadata, run, tensors
 from tests.support.tiny import TEXT
 
@@ -167,6 +169,10 @@ def test_an_old_row_that_was_trained_is_written_anew(adapted, base, tmp_path, fi
         ("BF16", "self_attn.q_proj", 0.003),
         ("Q8_0", "self_attn.k_proj", 0.005),
         ("Q4_K_M", "mlp.up_proj", 0.15),
+        # These are far below the precision of the type, and show only by the order of the weights.
+        ("Q4_K_M", "mlp.up_proj", 0.005),
+        ("Q4_0", "self_attn.q_proj", 0.005),
+        ("Q2_K", "mlp.gate_proj", 0.01),
         ("Q4_K_M", "input_layernorm", 0.01),
         ("Q8_0", "self_attn.q_proj", 10),
     ],
@@ -180,6 +186,104 @@ def test_a_fine_tuned_model_is_refused(kind, name, change, adapted, base, tmp_pa
     with pytest.raises(TokextError, match=r"in 1 of 19 tensors, such as blk\.1\..*--llama-cpp"):
         export(edited(adapted, tmp_path / "model", train), file, base_gguf=base(kind))
     assert not file.exists()
+
+
+def test_a_fine_tune_that_no_stored_weight_shows_is_known_from_the_record(adapted, base, tmp_path, file):
+    def train(weights):
+        first = weights["model.layers.0.mlp.up_proj.weight"][0, :16]
+        first[first.argmax()] *= 1.01
+        return {}
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(adapted)
+    model.save_pretrained(resaved := shutil.copytree(adapted, tmp_path / "resaved"))
+    export(resaved, file, base_gguf=base("Q4_K_M"))
+    with pytest.raises(TokextError, match="layers have changed since adapt"):
+        export(edited(resaved, tmp_path / "model", train), file, base_gguf=base("Q4_K_M"), overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rope_parameters": {"rope_theta": 5e5, "rope_type": "default"}}, "rope_theta is 500000, not 10000"),
+        ({"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, "rope scaling is yarn, not none"),
+        ({"hidden_act": "gelu"}, "hidden_act has changed"),
+        ({"max_position_embeddings": 9999}, "max_position_embeddings has changed"),
+    ],
+)
+def test_a_setting_that_the_base_file_lacks_is_refused(change, message, adapted, base, tmp_path, file):
+    edit_json(shutil.copytree(adapted, tmp_path / "model") / "config.json", **change)
+    with pytest.raises(TokextError, match=message):
+        export(tmp_path / "model", file, base_gguf=base("Q4_K_M"))
+
+
+def test_with_neither_route_the_summary_opens_with_that(adapted, cli, file):
+    first = cli("export", adapted, "-o", file).out.splitlines()[0]
+    assert "no weights" in first and "--base-gguf" in first and "--llama-cpp" in first
+
+
+def test_what_the_converter_or_the_base_says_of_the_model_stays(tiny, llama_cpp, tmp_path, file):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    tokenizer = hf_tokext.edit(
+        tiny("byte-bpe"),
+        tmp_path / "tokenizer",
+        tokens=["yes", "no"],
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        chat_template="chatml",
+    )
+    config = transformers.Qwen3Config(vocab_size=480, num_key_value_heads=2, head_dim=16, **sizes)
+    folder = shutil.copytree(tokenizer.folder.path, tmp_path / "Qwen3-Reranker")
+    transformers.Qwen3ForCausalLM(config).save_pretrained(folder)
+    export(folder, file, llama_cpp=llama_cpp / "source", converter_flags=["--model-name", "mine"])
+    found = metadata(file)
+    assert found["general.name"] == "mine" and found["tokenizer.chat_templates"] == ["rerank"]
+    assert (
+        "Judge" in found["tokenizer.chat_template.rerank"] and "im_start" in found["tokenizer.chat_template"]
+    )
+
+    # The same file, as a base that also suppresses two tokens, of which pruning moves one and removes the
+    # other.
+    pruned = hf_tokext.prune(folder, TEXT[:1], tmp_path / "pruned", remove=20)
+    gone, kept = pruned.old_to_new.index(None), 450
+    header = read_header(file)
+    entries = header.metadata | {"tokenizer.ggml.suppress_tokens": value_of([gone, kept])}
+    write_gguf(tmp_path / "base.gguf", entries, [each.copy() for each in header.tensors.values()], silent)
+    adapted = hf_tokext.adapt(folder, pruned.folder.path, tmp_path / "adapted").folder.path
+    again = metadata(export(adapted, tmp_path / "again.gguf", base_gguf=tmp_path / "base.gguf").path)
+    assert again["tokenizer.chat_template.rerank"] == found["tokenizer.chat_template.rerank"]
+    assert again["suppress_tokens"] == [pruned.old_to_new[kept]]
+
+
+def test_roberta_loads(tiny, llama_cpp, tmp_path, file):
+    roles = ["bos=<s>", "eos=</s>", "pad=<pad>"]
+    folder = hf_tokext.edit(tiny("byte-bpe"), tmp_path / "model", special_tokens=roles).folder.path
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.RobertaModel(
+        transformers.RobertaConfig(vocab_size=480, type_vocab_size=1, **sizes)
+    ).save_pretrained(folder)
+    export(folder, file, llama_cpp=llama_cpp / "source")
+    assert metadata(file)["token_type_count"] == 1
+    assert b"embedding 0" in run("llama-embedding", "-m", file, "-p", "a", "--pooling", "mean", "-t", 1)
+
+
+def test_a_head_that_the_converter_would_drop_is_refused(converted, llama_cpp, tmp_path, file):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Gemma2Config(
+        vocab_size=560, num_key_value_heads=2, head_dim=16, tie_word_embeddings=False, **sizes
+    )
+    transformers.Gemma2ForCausalLM(config).save_pretrained(
+        folder := shutil.copytree(converted("llama"), tmp_path / "m")
+    )
+    with pytest.raises(TokextError, match="head is not its embedding"):
+        export(folder, file, llama_cpp=llama_cpp / "source")
+    assert not file.exists()
+
+
+def test_a_base_is_recognised_although_a_fit_moved_some_rows_far(adapted, base, tmp_path, file):
+    def train(weights):
+        weights[EMBEDDING][260:400] *= -3
+        return {}
+
+    assert export(edited(adapted, tmp_path / "model", train), file, base_gguf=base("Q8_0")).replaced
 
 
 @pytest.mark.parametrize(
@@ -201,7 +305,7 @@ def test_a_folder_that_was_not_adapted_is_refused(original, adapted, base, tmp_p
         export(original.with_name("tokenizer"), file, base_gguf=base("Q8_0"))
     folder = shutil.copytree(adapted, tmp_path / "model")
     shutil.copy(original / "model.safetensors", folder)
-    with pytest.raises(TokextError, match=r"the model 576 rows.*hf-tokext adapt"):
+    with pytest.raises(TokextError, match=r"declares 640 rows, and the weights have 576"):
         export(folder, file, base_gguf=base("Q8_0"))
 
 

@@ -250,3 +250,11 @@ def test_what_llama_cpp_cannot_follow_is_refused_without_it(build, message, tmp_
 def test_chatglm_6b_is_refused(tiny, file):
     with pytest.raises(TokextError, match="blank_N"):
         export(tiny("chatglm-6b"), file)
+
+
+def test_a_tilde_gets_one_verdict_with_a_corpus_and_without(shared, on_path, tmp_path):
+    plain, with_corpus = (
+        export(shared / "vocab/deepseek-v3", tmp_path / f"{number}.gguf", corpus=corpus)
+        for number, corpus in enumerate([None, ["好的~~ ~/data"]])
+    )
+    assert plain.notes == with_corpus.notes and any("~" in note for note in plain.notes)

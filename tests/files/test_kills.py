@@ -57,6 +57,11 @@ def survives_every_kill(root, run):
     return states
 
 
+def among_notes(root):
+    shutil.copytree(root / "base", root / "out")
+    (root / "out/notes.txt").write_text("mine")
+
+
 def beside_weights(root):
     shutil.copytree(root / "model", root / "out")
 
@@ -87,7 +92,7 @@ def test_subfolders_that_come_and_go_among_the_users_files(mine, root):
     assert (root / "out" / mine).read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["convert", "extend", "merge", "prune", "grow", "tune"])
+@pytest.mark.parametrize("name", ["convert", "edit", "extend", "merge", "grow", "tune"])
 def test_in_place_beside_weights(name, root):
     beside_weights(root)
     survives_every_kill(root, lambda: COMMANDS[name](overwrite=True, base="out"))
@@ -127,7 +132,7 @@ def test_a_real_kill(root):
         sys.addaudithook(kill)
         hf_tokext.prune("out", "corpus.txt", "out", remove=9, overwrite=True)
     """
-    beside_weights(root)
+    among_notes(root)
     before = tree(root)
     COMMANDS["prune"](overwrite=True, base="out")
     unbroken = tree(root)
@@ -138,7 +143,7 @@ def test_a_real_kill(root):
 
 
 def test_a_result_that_was_changed_after_the_kill_is_not_undone(root):
-    beside_weights(root)
+    among_notes(root)
     plant(root, kills(root, lambda: COMMANDS["prune"](overwrite=True, base="out"))[-1])
     shutil.copy(root / "wider/tokenizer.model", root / "out")
     (root / "out/tokenizer.json").unlink()

@@ -13,7 +13,7 @@ import pytest
 
 import hf_tokext as tokext
 from hf_tokext import TokextError
-from hf_tokext.folders.filenames import TOKENIZER_FILES
+from hf_tokext.checkpoints.files import TOKENIZER_FILES
 from tests.files.commands import COMMANDS, plant, tree
 
 MINE = b"This is mine.\n"

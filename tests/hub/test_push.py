@@ -5,9 +5,10 @@ import subprocess
 import time
 
 import pytest
+from transformers import AutoTokenizer
 
-from hf_tokext import TokextError, prune, push
-from hf_tokext.folders.filenames import tokenizer_files
+from hf_tokext import TokextError, convert, extend, prune, push, show
+from hf_tokext.checkpoints.files import tokenizer_files
 from hf_tokext.runtime.tokenizer.settings import WORDS_FILE
 from tests.loopback_hub import READ_TOKEN, TOKEN, loopback_hub
 from tests.support import stacks
@@ -22,7 +23,7 @@ OLD = {
     "onnx/tokenizer.json": b"{}",
     "tokenizer.json": b"{}",
     "special_tokens_map.json": b"{}",
-    "vocab.txt": b"a",
+    "vocab.txt": b"[UNK]\na",
     "additional_chat_templates/old.jinja": b"",
 }
 
@@ -49,8 +50,6 @@ def state(hub):
 
 @pytest.mark.parametrize("name", ["llama", "chatglm-6b", "chatglm3-6b", "byte-bpe"])
 def test_what_was_pushed_loads_through_autotokenizer(hub, cli, converted, name):
-    from transformers import AutoTokenizer
-
     run = cli("push", converted(name), REPO)
     assert (run.code, run.err) == (0, "")
     assert f"{hub.url}/{REPO}/commit/{hub.repos[REPO].sha('main')}" in run.out
@@ -64,8 +63,6 @@ def test_what_was_pushed_loads_through_autotokenizer(hub, cli, converted, name):
 
 @pytest.mark.parametrize("stack", ["t433", "t457"])
 def test_it_loads_from_the_hub_on_old_transformers(hub, converted, on_stack, tmp_path, stack):
-    from transformers import AutoTokenizer
-
     push(converted("chatglm3-6b"), REPO)
     load = f"transformers.AutoTokenizer.from_pretrained({REPO!r}, trust_remote_code=True)"
     command = [stacks.python(stack), "-I", "-c", f"import transformers; print({load}.encode('hello world'))"]
@@ -76,11 +73,9 @@ def test_it_loads_from_the_hub_on_old_transformers(hub, converted, on_stack, tmp
 
 
 def test_a_new_repo_gets_a_card_with_usage_and_measured_facts(hub, converted):
-    from transformers import AutoTokenizer
-
     from hf_tokext.configs import CONFIGS
 
-    result = push(converted("chatglm3-6b"), "tok", private=True)
+    result = push(converted("chatglm3-6b"), "tok")
     assert (result.repo, result.new_repo, hub.repos[REPO].private) == (REPO, True, True)
     card = hub.repos[REPO].files()["README.md"].decode()
     tokenizer = AutoTokenizer.from_pretrained(REPO, trust_remote_code=True)
@@ -140,7 +135,7 @@ def test_a_dry_run_only_reads(hub, cli, folder, monkeypatch):
     monkeypatch.delenv("HF_TOKEN")
     run = cli("push", folder, REPO, "--dry-run")
     assert "Would remove: additional_chat_templates/old.jinja, special" in run.out
-    assert "the new repo me/other" in cli("push", folder, "me/other", "--dry-run").out
+    assert "the new private repo me/other" in cli("push", folder, "me/other", "--dry-run").out
     assert all(line.startswith(("GET", "HEAD")) for line in hub.log)
 
 
@@ -167,9 +162,73 @@ def test_the_model_goes_up_only_when_asked(hub, folder):
         push(folder, "me/old", with_model=True)
 
 
-def test_a_model_with_too_few_rows_is_pointed_out(hub, folder):
+def test_a_repo_is_never_left_with_more_tokens_than_rows(hub, folder):
     hub.add(REPO, {"config.json": json.dumps({"vocab_size": 7}).encode()})
-    assert "has 7 rows" in push(folder, REPO, dry_run=True).notes[0]
+    with pytest.raises(TokextError, match="the model 7 rows"):
+        push(folder, REPO, dry_run=True)
+
+
+def test_a_new_repo_is_private_and_an_old_one_keeps_its_visibility(hub, cli, folder):
+    assert "new private repo" in cli("push", folder, "me/a").out
+    assert "new public repo" in cli("push", folder, "me/b", "--public").out
+    assert "the private repo" in cli("push", folder, "me/a", "--public").out
+    assert "the public repo" in cli("push", folder, "me/b").out
+    assert (hub.repos["me/a"].private, hub.repos["me/b"].private) == (True, False)
+    assert "contradict" in cli("push", folder, "me/c", "--public", "--private").err
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        {"chat_template.jinja": b"{{ messages }}"},
+        {"tokenizer_config.json": b'{"chat_template": "{{ messages }}"}'},
+    ],
+)
+def test_a_repo_does_not_lose_its_chat_template(hub, folder, held):
+    hub.add(REPO, contents(folder) | held)
+    with pytest.raises(TokextError, match="lose its chat template"):
+        push(folder, REPO)
+    assert not hub.count("POST", "/")
+
+
+def test_a_file_that_outranks_ours_is_judged(hub, folder, shared):
+    [tekken] = (shared / "vocab/mistral-tekken").glob("tekken*.json")
+    hub.add(REPO, {"tekken.json": tekken.read_bytes()})
+    with pytest.raises(TokextError, match=r"prefer the tekken\.json"):
+        push(folder, REPO)
+
+
+def test_a_model_type_that_would_choose_other_ids_is_refused(hub, tiny, tmp_path):
+    text = [f"{who} of the {what}, and so on" for who in "abcdefg" for what in ("town", "river", "sea")]
+    folder = extend(
+        tiny("byte-bpe"), text, tmp_path / "new", add=5, boundaries="phrases", protect="none"
+    ).folder
+    hub.add(REPO, {"config.json": b'{"model_type": "qwen2", "vocab_size": 512}'})
+    with pytest.raises(TokextError, match=r"beside the repo's config\.json"):
+        push(folder.path, REPO)
+    # The advice works.
+    (folder.path / "config.json").write_bytes(hub.repos[REPO].files()["config.json"])
+    convert(folder.path, folder.path, overwrite=True)
+    push(folder.path, REPO)
+    assert AutoTokenizer.from_pretrained(REPO).encode(text[0]) == show(folder.path, text[0])[0].ids
+
+
+def test_the_index_and_the_imports_say_what_belongs_to_a_model(hub, folder):
+    shard = "model.safetensors-00001-of-00001.safetensors"
+    needed = {
+        "config.json": '{"auto_map": {"AutoModelForCausalLM": "modeling_qwen.QWenLMHeadModel"}}',
+        "model.safetensors.index.json": json.dumps({"weight_map": {"wte.weight": shard}}),
+        "modeling_qwen.py": "import os\nfrom .qwen_generation_utils import (\n    a,\n)",
+        "qwen_generation_utils.py": "def f():\n    from . import kernels, more",
+        **dict.fromkeys(["kernels.py", "more.py", shard], "pass"),
+    }
+    for name, text in (needed | {"train.py": "KEY = 1"}).items():
+        (folder / name).write_text(text)
+    result = push(folder, REPO, with_model=True)
+    assert needed.keys() <= hub.repos[REPO].files().keys() and result.left_out == ("train.py",)
+    (folder / shard).unlink()
+    with pytest.raises(TokextError, match="which is not there"):
+        push(folder, "me/other", with_model=True)
 
 
 @pytest.mark.parametrize("exists", [True, False])
@@ -286,5 +345,6 @@ def test_a_model_goes_up_with_its_processor_and_modules(hub, folder):
     (folder / "1_Pooling").mkdir()
     for name in [*parts, "model.safetensors", "1_Pooling/notes.txt"]:
         (folder / name).write_text("{}")
+    (folder / "modules.json").write_text('[{"path": ""}, {"path": "1_Pooling"}]')
     added = push(folder, "me/model", with_model=True).added
     assert {*parts} <= {*added} and "1_Pooling/notes.txt" not in added

@@ -17,9 +17,13 @@ every_release = pytest.mark.parametrize("release", RELEASES)
 
 
 def every(group, *, only=None, but=()):
-    cases = [(release, name) for release in RELEASES for name in ANSWERS[release][group]]
+    cases = [(release, name) for release in RELEASES for name in ANSWERS[release].get(group, ())]
     chosen = [(release, name) for release, name in cases if name not in but and name in (only or [name])]
     return pytest.mark.parametrize(("release", "name"), chosen)
+
+
+def releases_with(group):
+    return pytest.mark.parametrize("release", [release for release in RELEASES if group in ANSWERS[release]])
 
 
 def contents(folder):
@@ -197,3 +201,52 @@ def test_a_cluster_finishes_the_tasks_that_were_left(release, take):
     EncodeStep(LLAMA, "tasks", corpus="first.jsonl").run(None, 1, 2)
     GatherStep("tasks").run()
     assert examples.written("tasks") == ANSWERS[release]["tasks"]
+
+
+@every("killed")
+def test_a_killed_extension_in_place_is_finished_and_not_applied_twice(release, name, take):
+    take(LLAMA, killed := f"killed/{name}")
+    assert [*Path(killed).glob(".hf-tokext-*.lock")]
+    examples.extend_in_place(f"{killed}/folder")
+    assert pieces(f"{killed}/folder")[:-3] == pieces(LLAMA)
+    assert [path.name for path in Path(killed).iterdir()] == ["folder"]
+    assert Path(killed, "folder/notes.txt").read_text() == "mine"
+
+
+@releases_with("killed")
+@pytest.mark.parametrize("name", ["extended", "pruned"])
+def test_a_model_whose_tokenizer_was_changed_in_place_is_adapted(release, name, take):
+    from safetensors.torch import load_file
+
+    take("models/base", folder := f"models/{name}")
+    [fault] = (finding.message for finding in hf_tokext.check(folder).findings if finding.status == "fail")
+    assert f"hf-tokext adapt {folder} {folder}" in fault
+    result = hf_tokext.adapt(folder, folder, "out")
+    assert (result.added, result.dropped) == {"extended": (20, 0), "pruned": (0, 40)}[name]
+    old, new = (
+        load_file(f"{each}/model.safetensors")["model.embed_tokens.weight"] for each in (folder, "out")
+    )
+    old_ids = {piece: index for index, piece in enumerate(pieces("models/base"))}
+    for index, piece in enumerate(pieces("out")):
+        assert new[index].equal(old[old_ids.get(piece, index)]) == (piece in old_ids)
+    assert hf_tokext.check("out").ok
+
+
+@releases_with("killed")
+def test_a_model_that_was_pruned_in_place_takes_only_its_base_back(release, take):
+    take("models/base", folder := "models/pruned")
+    # A conversion would delete the map, which is all that tells which rows the tokens have.
+    with pytest.raises(hf_tokext.TokextError, match="weights there"):
+        hf_tokext.convert(folder, folder, overwrite=True)
+    hf_tokext.convert("models/base", folder, overwrite=True)
+    assert hf_tokext.check(folder).ok
+
+
+@releases_with("killed")
+def test_an_exported_file_is_a_base_and_is_known_as_ours(release, take):
+    take("exports", "folders/adapted")
+    assert hf_tokext.export("folders/adapted", "new.gguf", base_gguf="exports/model.gguf").replaced
+    for file in ("exports/model.gguf", "exports/vocabulary.gguf"):
+        with pytest.raises(hf_tokext.TokextError, match="--overwrite"):
+            hf_tokext.export("folders/adapted", file)
+        hf_tokext.export("folders/adapted", file, overwrite=True)

@@ -29,6 +29,12 @@ def export(
             metavar="DIR", help="A checkout of llama.cpp, whose converter is run. For fine-tuned models."
         ),
     ] = None,
+    converter_flag: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FLAG", help="A flag for that converter, as in --converter-flag=--no-mtp. Repeat it."
+        ),
+    ] = None,
     corpus: Annotated[
         list[str] | None,
         typer.Option(
@@ -50,12 +56,19 @@ def export(
             output,
             base_gguf=base_gguf,
             llama_cpp=llama_cpp,
+            converter_flags=converter_flag or (),
             corpus=texts,
             family=family,
             overwrite=overwrite,
             progress=progress,
         )
 
+    if not result.tensors:
+        print(
+            "This file has no weights, and cannot run. For a model that does, pass --base-gguf FILE, the "
+            "GGUF of the model that was adapted, or --llama-cpp DIR, a checkout whose converter writes the "
+            "weights."
+        )
     co.print_corpus(texts)
     if result.replaced:
         copied = plural(result.tensors - len(result.replaced), "other tensor")
@@ -68,5 +81,3 @@ def export(
     size = co.format_bytes(result.path.stat().st_size)
     kind = f"{result.algorithm}, pre-tokenizer {result.pre_tokenizer}"
     print(printable(f"Wrote {result.path}: {size}, {result.size:,} tokens ({kind}), {content}."))
-    if not result.tensors:
-        print("For a model that runs, pass --base-gguf or --llama-cpp.")

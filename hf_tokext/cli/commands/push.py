@@ -11,7 +11,10 @@ from ..terminal import print_notes, printable
 def push(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A tokenizer folder.")],
     repo: Annotated[str, typer.Argument(metavar="REPO", help="OWNER/NAME, or NAME in your own account.")],
-    private: Annotated[bool, switch("--private", "Make a new repo private.")] = False,
+    private: Annotated[
+        bool, switch("--private", "Refuse a repo that is public. A new one is private anyway.")
+    ] = False,
+    public: Annotated[bool, switch("--public", "Make a new repo public.")] = False,
     revision: Annotated[
         str | None, option("R", "The branch to commit to. It is made if it is missing.")
     ] = None,
@@ -34,7 +37,7 @@ def push(
     has_weights = any(name.endswith((".safetensors", ".bin")) for name in result.left_out)
     hint = " (--with-model uploads weights)" if has_weights else ""
     for label, names in {
-        "Would add" if dry_run else "Added": [name for name in result.added if name not in result.replaced],
+        "Would add" if dry_run else "Added": result.added,
         "Would replace" if dry_run else "Replaced": result.replaced,
         "Would remove" if dry_run else "Removed": result.removed,
         "Already there": result.unchanged,
@@ -43,9 +46,11 @@ def push(
         if names:
             print(printable(f"{label}: {', '.join(names)}"))
     print_notes(result.notes)
+    visibility = "private" if result.private else "public"
+    place = f"the {'new ' if result.new_repo else ''}{visibility} repo {result.repo}"
     if dry_run:
-        print(f"Dry run: nothing was sent to {'the new repo ' if result.new_repo else ''}{result.repo}.")
-    elif result.added or result.removed:
-        print(printable(f"Pushed, downloaded again and compared: {result.url}"))
+        print(f"Dry run: nothing was sent to {place}.")
+    elif result.added or result.replaced or result.removed:
+        print(printable(f"Pushed to {place}, downloaded again and compared: {result.url}"))
     else:
-        print(f"{result.repo} is up to date.")
+        print(f"Nothing to push: {place} is up to date.")

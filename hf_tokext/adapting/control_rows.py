@@ -1,0 +1,124 @@
+"""Rows for control tokens that are new or newly put to use. No text spells them, so no fit can train them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ..alignment import control_ids
+from ..formats.encoder import Encoder
+from ..vocabulary import Vocabulary
+from .checkpoint import Checkpoint
+from .layout import Layout
+from .matching import Matching
+from .rows import mean_row
+
+#: A new row lies this far from the mean row, as a share of an old row's distance, for each of its two parts:
+#: its description and its own random direction. A logit near the mean keeps a token improbable.
+_NEAR = 0.2
+#: An input row has no logit, unless it is tied to the head, and so can say all that its description does.
+_FAR = 1.0
+#: The random direction mixes so many old rows, so that it is one which the model can tell apart.
+_MIXED = 16
+#: Untrained rows are zero, or all alike. Both are judged by this share of what is usual for a row.
+_DEGENERATE = 0.1
+_BLOCK = 256
+
+
+class ControlRows:
+    """Chooses how each such token starts, and writes those rows into the new tables.
+
+    Args:
+        old, new: The vocabulary that the model was trained with, and the one that it gets.
+        matching: Which old row each new token takes.
+        edits: What `edit` recorded: the `descriptions` of tokens, and which were `renamed`.
+        checkpoint, layout: The model's weights, which show whether an old token was ever trained.
+    """
+
+    def __init__(
+        self,
+        old: Vocabulary,
+        new: Vocabulary,
+        matching: Matching,
+        edits: Mapping[str, Any],
+        checkpoint: Checkpoint,
+        layout: Layout,
+    ) -> None:
+        self._tokens = len(new)
+        controls, described = control_ids(new), edits.get("descriptions", {})
+        reused = _put_to_use(old, new, matching, controls, {*described, *edits.get("renamed", ())})
+        untrained = _untrained(checkpoint, layout, old, [*reused.values()])
+        added = controls & matching.spellings.keys()
+        #: The ids that get a row of their own here, and those together with the other tokens put to use.
+        self.started = sorted(added | {index for index, source in reused.items() if source in untrained})
+        self.to_train = sorted(added | reused.keys())
+
+        texts = {i: described[text] for i in self.started if (text := new.entries[i].text) in described}
+        spelled = Encoder(old).encode([*texts.values()]) if texts else []
+        moved = matching.new_ids
+        self._described = {
+            i: [moved[j] for j in ids if j in moved] for i, ids in zip(texts, spelled, strict=True)
+        }
+        # A token that takes over a role starts from its predecessor. Padding is never read, and needs none.
+        self._predecessors: dict[int, int] = {}
+        self._eos = new.ids.get(new.conventions.roles.get("eos_token", ""))
+        for role, text in sorted(new.conventions.roles.items(), key=lambda item: item[0] == "eos_token"):
+            before = old.ids.get(old.conventions.roles.get(role, ""))
+            if role != "pad_token" and new.ids[text] in self.started and before in moved:
+                self._predecessors[new.ids[text]] = moved[before]
+
+    def start(self, table: torch.Tensor, *, scores: bool) -> torch.Tensor:
+        """Writes the rows into `table`, which has the new ids. `scores` says that it gives logits."""
+        if not self.started:
+            return table
+        matrix = table.view(len(table), -1)
+        mean = mean_row(matrix, self._tokens)
+        others = torch.tensor(sorted(set(range(min(self._tokens, len(matrix)))).difference(self.started)))
+        generator = torch.Generator().manual_seed(self.started[0])
+        for block in torch.tensor([index for index in self.started if index < len(matrix)]).split(_BLOCK):
+            mixed = others[torch.randint(len(others), (len(block), _MIXED), generator=generator)]
+            signs = torch.randn(len(block), _MIXED, 1, generator=generator) / _MIXED**0.5
+            rows = mean + _NEAR * ((matrix[mixed].float() - mean) * signs).sum(1)
+            for row, index in zip(rows, block.tolist(), strict=True):
+                if index in self._predecessors:
+                    # The model has never read a text without it, so most of the old row must stay.
+                    row += (1 - 2 * _NEAR if scores else _FAR) * (matrix[self._predecessors[index]] - mean)
+                elif ids := self._described.get(index):
+                    row += (_NEAR if scores else _FAR) * (matrix[ids].float().mean(0) - mean)
+            matrix[block] = rows.to(matrix.dtype)
+        if self._eos in self._predecessors:
+            matrix[self._eos] = matrix[self._predecessors[self._eos]]
+        return table
+
+
+def _put_to_use(
+    old: Vocabulary, new: Vocabulary, matching: Matching, controls: set[int], named: set[str]
+) -> dict[int, int]:
+    """Maps the id of each control token that got a name, a role or a place in the template to its old id."""
+    was_special, is_special = ({t.text for t in each.added if t.special} for each in (old, new))
+    templates = [str(each.conventions.config.get("chat_template")) for each in (old, new)]
+    roles = {*new.conventions.roles.values()} - {*old.conventions.roles.values()}
+    reused = {}
+    for index in controls - matching.spellings.keys():
+        text, source = new.entries[index].text, matching.sources[index] or 0
+        changed = text != old.entries[source].text or (text in was_special) != (text in is_special)
+        if changed or text in named or text in roles or (text in templates[1] and text not in templates[0]):
+            reused[index] = source
+    return reused
+
+
+def _untrained(checkpoint: Checkpoint, layout: Layout, old: Vocabulary, ids: list[int]) -> set[int]:
+    """Those of the old `ids` whose row is zero, or as good as equal to two other reserved or spare rows."""
+    in_use = {old.ids.get(text) for text in old.conventions.roles.values()}
+    found: set[int] = set()
+    for name in filter(None, [layout.inputs[0], layout.output] if ids else []):
+        matrix = checkpoint.tensor(name)
+        sample = matrix[: len(old) : len(old) // 1024 + 1].float()
+        length, spread = sample.norm(dim=1).median(), (sample - sample.mean(0)).norm(dim=1).median()
+        reserved = [i for i in (*sorted(control_ids(old)), *range(len(old), len(matrix))) if i < len(matrix)]
+        peers = matrix[reserved[:: len(reserved) // 2048 + 1]].float()
+        for block in torch.tensor([i for i in ids if i < len(matrix)], dtype=torch.long).split(_BLOCK):
+            rows = matrix[block].float()
+            alike = (torch.cdist(rows, peers) < _DEGENERATE * spread).sum(1) > 2
+            found.update(block[alike | (rows.norm(dim=1) < _DEGENERATE * length)].tolist())
+    return found - in_use

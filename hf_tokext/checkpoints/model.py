@@ -1,0 +1,265 @@
+"""Which vocabulary a model's weights were trained for.
+
+Three records tell, each of format 1. `adapt` writes one into config.json, where it survives a fine-tune. An
+extension writes one into hf_tokext.json, which holds until the spare rows are trained. And id_map.json tells
+which rows belong to the tokens of a pruned tokenizer that lies beside the old weights.
+"""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from ..alignment import control_ids, truncated
+from ..errors import TokextError
+from ..files.reading import peek_json
+from ..vocabulary import Piece, PieceType, Vocabulary
+from .files import (
+    ADAPTER_FILE,
+    ID_MAP_FILE,
+    MODEL_CONFIG_FILE,
+    PROVENANCE_FILE,
+    foreign_weight_files,
+    weight_files,
+)
+from .weights import (
+    FLOATS,
+    Shapes,
+    Weight,
+    declared_rows,
+    embedding_name,
+    find_shards,
+    read_weights,
+    sections,
+    text_section,
+)
+
+#: The keys of the records in config.json and in hf_tokext.json.
+RECORD, KNOWN = "hf_tokext", "weights"
+FORMAT = 1
+#: config.json names at most so many control tokens, those with a role or in the chat template first.
+_NAMED_CONTROLS = 64
+_NOT_COMPUTED = re.compile(
+    r"token|vocab|dtype|version|name|cache|drop|tie_|architectures|auto_map|initiali|^_"
+)
+
+
+class Mismatch(TokextError):
+    """The weights mean something else by a tokenizer's ids, and no record tells what."""
+
+
+def vocabulary_record(vocabulary: Vocabulary) -> dict[str, Any]:
+    """What `adapt` stores in config.json, so that the weights recognise their vocabulary."""
+    conventions = vocabulary.conventions
+    used = json.dumps([conventions.roles, conventions.config.get("chat_template")], ensure_ascii=False)
+    texts = {index: vocabulary.entries[index].text for index in sorted(control_ids(vocabulary))}
+    named = sorted(texts, key=lambda index: texts[index] not in used)[:_NAMED_CONTROLS]
+    return {
+        "format": FORMAT,
+        "tokens": len(vocabulary),
+        "sha256": _digest(vocabulary, len(vocabulary), texts.keys()),
+        "unhashed": id_ranges(texts),
+        "controls": {texts[index]: index for index in sorted(named)},
+    }
+
+
+def settings_digests(config: dict[str, Any]) -> dict[str, str]:
+    """A short hash of each setting that decides what the layers compute, so that a later change shows."""
+    return {
+        key: sha256(json.dumps(value).encode()).hexdigest()[:8]
+        for section in sections(text_section({**config, RECORD: None}))
+        for key, value in section.items()
+        if not (isinstance(value, dict) or _NOT_COMPUTED.search(key) or key == RECORD)
+    }
+
+
+def id_ranges(ids: Iterable[int]) -> list[list[int]]:
+    """The ids as sorted [start, stop] pairs."""
+    held = dict.fromkeys(sorted(ids))
+    starts, stops = (i for i in held if i - 1 not in held), (i + 1 for i in held if i + 1 not in held)
+    return [list(pair) for pair in zip(starts, stops, strict=True)]
+
+
+def _digest(vocabulary: Vocabulary, count: int, controls: Collection[int]) -> str:
+    """Hashes the first `count` tokens but for the names of `controls`. Models store the result."""
+    texts = [None if i in controls else piece.text for i, piece in enumerate(vocabulary.entries[:count])]
+    return sha256(json.dumps(texts).encode()).hexdigest()
+
+
+class Model:
+    """The model in a folder, as far as its config and the headers of its weights tell.
+
+    Args:
+        folder: Where the files are.
+        shapes: The tensors' shapes, for a mirror of a repo, whose weight files are empty.
+    """
+
+    def __init__(self, folder: Path, shapes: Shapes | None = None) -> None:
+        self.folder, self._shapes = folder, shapes
+        self.config = peek_json(folder / MODEL_CONFIG_FILE)
+        self.has_weights = bool(weight_files(folder) or foreign_weight_files(folder))
+        self.is_adapter = not self.config and (folder / ADAPTER_FILE).exists()
+
+    @cached_property
+    def weights(self) -> dict[str, Weight]:
+        """Empty where the files cannot be read, as in a clone that holds only Git's pointers to them."""
+        with suppress(TokextError):
+            return read_weights(
+                weight_files(self.folder) if self.is_adapter else find_shards(self.folder, "")
+            )
+        return {}
+
+    @cached_property
+    def _embedding(self) -> tuple[str, int] | None:
+        shapes = self._shapes or {name: weight.shape for name, weight in self.weights.items()}
+        declared = declared_rows(self.config)
+        name = embedding_name(shapes, declared)
+        if name is None or (
+            shapes[name][0] < (declared or 0) and any(declared in s for s in shapes.values())
+        ):
+            return None  # The embedding has a name that we do not know.
+        return name, shapes[name][0]
+
+    @property
+    def rows(self) -> int | None:
+        """The embedding's rows, or those that the config declares where the weights do not show them."""
+        return self._embedding[1] if self._embedding else declared_rows(self.config)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What `adapt` stored in config.json, if anything."""
+        return _versioned(
+            self.config.get(RECORD), MODEL_CONFIG_FILE, {"tokens", "sha256", "unhashed", "controls"}
+        )
+
+    def base(self) -> "Model | None":
+        """A peft adapter's base model, if it is a local folder or in the Hub's cache."""
+        from huggingface_hub import try_to_load_from_cache
+
+        adapter = peek_json(self.folder / ADAPTER_FILE)
+        if not self.is_adapter or not isinstance(name := adapter.get("base_model_name_or_path"), str):
+            return None
+        if os.path.isfile(file := os.path.join(os.path.expanduser(name), MODEL_CONFIG_FILE)):
+            return Model(Path(file).parent)
+        with suppress(ValueError):
+            cached = try_to_load_from_cache(name, MODEL_CONFIG_FILE, revision=adapter.get("revision"))
+            if isinstance(cached, str):
+                return Model(Path(cached).parent)
+        return None
+
+    def recognises(self, vocabulary: Vocabulary) -> bool:
+        """Whether the vocabulary begins with the one that `adapt` recorded."""
+        record = self.record
+        if not record or record["tokens"] > len(vocabulary):
+            return False
+        controls = {index for start, stop in record["unhashed"] for index in range(start, stop)}
+        if _digest(vocabulary, record["tokens"], controls) != record["sha256"] or controls - control_ids(
+            vocabulary
+        ):
+            return False
+        return all(vocabulary.ids.get(text, index) == index for text, index in record["controls"].items())
+
+    def recorded_part(self, vocabulary: Vocabulary) -> Vocabulary:
+        """The tokens that `adapt` recorded, of a vocabulary that the weights recognise."""
+        return truncated(vocabulary, self.record["tokens"])
+
+    def trained_for(self, vocabulary: Vocabulary) -> Vocabulary:
+        """The vocabulary that the rows stand for, given the one that lies beside them.
+
+        It is `vocabulary` itself where all is well. It is shorter where tokens were appended and have no
+        trained rows, and it has the old ids where the tokenizer was pruned. Raises Mismatch where nothing
+        tells.
+        """
+        if not self.recognises(vocabulary):
+            if unpruned := self._before_pruning(vocabulary):
+                return unpruned
+            self._refuse_other_ids(vocabulary)
+        known = self._extension_record(vocabulary)
+        counts = [len(vocabulary), self.rows, known.get("tokens")]
+        trained = truncated(vocabulary, min(count for count in counts if count is not None))
+        if (roles := known.get("roles", trained.conventions.roles)) != trained.conventions.roles:
+            roles = {role: text for role, text in roles.items() if text in trained.ids}
+            return replace(trained, conventions=replace(trained.conventions, roles=roles))
+        return trained
+
+    def extension_record(self, trained: Vocabulary) -> dict[str, Any]:
+        """What a tokenizer that extends `trained` stores, to say which of its tokens these weights know."""
+        return {
+            "format": FORMAT,
+            "tokens": len(trained),
+            "roles": dict(trained.conventions.roles),
+            "rows": self.rows,
+            "spare_sha256": self._spare_digest(len(trained)),
+        }
+
+    def could_be_for(self, tokens: int) -> bool:
+        """Whether the rows exceed so many tokens by no more than models are padded with."""
+        return self.rows is None or self.rows <= tokens * 1.05 + 256
+
+    def _spare_digest(self, tokens: int) -> str | None:
+        weight = self.weights.get(self._embedding[0]) if self._embedding else None
+        return weight.digest(tokens) if weight and weight.dtype in FLOATS else None
+
+    def _extension_record(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        provenance = peek_json(self.folder / PROVENANCE_FILE)
+        if known := _versioned(provenance.get(KNOWN), PROVENANCE_FILE, {"tokens", "rows", "spare_sha256"}):
+            now = self._spare_digest(known["tokens"])
+            is_untrained = None in (now, known["spare_sha256"]) or now == known["spare_sha256"]
+            return known if known["rows"] == self.rows and is_untrained else {}
+        # Release 0.1.0 kept no such record. A model that was resized for an extension has no row to spare.
+        is_old = provenance.get("version") == "0.1.0" and provenance.get("command") not in ("adapt", "prune")
+        base = provenance.get("base") if is_old and self.has_weights and not self.record else None
+        return {"tokens": base["tokens"]} if base and self.rows != len(vocabulary) else {}
+
+    def _before_pruning(self, pruned: Vocabulary) -> Vocabulary | None:
+        """The vocabulary at the ids from before `prune`, if the weights are from before it too."""
+        id_map = peek_json(self.folder / ID_MAP_FILE)
+        old_to_new = id_map.get("old_to_new")
+        if not isinstance(old_to_new, list) or id_map.get("new_size") != len(pruned):
+            return None
+        size, rows = len(old_to_new), self.rows or 0
+        # A few control tokens may lack rows, as in Gemma 3.
+        if rows <= len(pruned) or (rows < size and not all(old_to_new[rows:])):
+            return None
+        if self.record.get("tokens", size) != size or not self.could_be_for(size):
+            raise Mismatch(
+                f"its {ID_MAP_FILE} starts from {size:,} tokens, and the weights are for another vocabulary. "
+                "Put back the tokenizer that they were trained with."
+            )
+        old_ids = {new: old for old, new in enumerate(old_to_new) if new is not None}
+        pieces = tuple(
+            Piece(f"<|pruned {old}|>", 0.0, PieceType.UNUSED) if new is None else pruned.entries[new]
+            for old, new in enumerate(old_to_new)
+        )
+        added = tuple(token._replace(id=old_ids[token.id]) for token in pruned.added)
+        return truncated(
+            Vocabulary(pieces, pruned.model.renumbered(old_ids), added, pruned.conventions), rows
+        )
+
+    def _refuse_other_ids(self, vocabulary: Vocabulary) -> None:
+        if self.record:
+            raise Mismatch(
+                f"its weights were adapted to another vocabulary, of {self.record['tokens']:,} tokens, than "
+                f"its tokenizer's {len(vocabulary):,}. Put back the tokenizer that adapt wrote; "
+                "`hf-tokext diff` shows how the two differ."
+            )
+        eos = text_section(self.config).get("eos_token_id")
+        if self.has_weights and isinstance(eos, int) and len(vocabulary) <= eos < (self.rows or 0):
+            raise Mismatch(
+                f"its model ends a text with id {eos}, and its tokenizer has only {len(vocabulary):,} "
+                "tokens. Put back the tokenizer that the model was trained with."
+            )
+
+
+def _versioned(record: Any, file: str, keys: set[str]) -> dict[str, Any]:
+    if record is None:
+        return {}
+    if not isinstance(record, dict) or record.get("format") != FORMAT or not keys <= record.keys():
+        raise TokextError(f"{file}: its record of the weights is not of format {FORMAT}. Upgrade hf-tokext.")
+    return record

@@ -1,0 +1,241 @@
+"""`diff`: how two tokenizers differ, and whether the weights of the first can serve the second."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..alignment import Alignment, align, describe_change, meaning_of
+from ..checkpoints.model import Mismatch, Model
+from ..configs import CONFIGS
+from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
+from ..errors import TokextError
+from ..formats.collector import collector_paused
+from ..formats.encoder import Encoder
+from ..formats.exactness import probes
+from ..formats.llama_cpp import split_patterns
+from ..formats.tokenizer_json import steps, with_old_keys
+from ..progress import Progress, silent
+from ..text import common_start
+from ..vocabulary import Vocabulary
+from .loaded import source_name
+from .locate import Source
+from .read import read_vocabulary
+from .weights import adapt_command
+
+#: The entries of tokenizer_config.json that change what a model is fed, with what their absence means.
+_OPTIONS = {
+    "chat_template": None,
+    "padding_side": "right",
+    "truncation_side": "right",
+    "model_max_length": None,
+    "split_special_tokens": False,
+    "clean_up_tokenization_spaces": False,
+}
+#: transformers writes a huge number where there is no limit.
+_NO_LIMIT = 10**12
+_PROBED_PIECES = 2000
+_CONTEXT_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A part of a `text` that two tokenizers cut differently, and the pieces of `a` and of `b` there."""
+
+    text: str
+    a: tuple[str, ...]
+    b: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Diff:
+    """How tokenizer B differs from tokenizer A. Every pair holds A's value, then B's.
+
+    The `verdict` is "same"; "settings", where every id means the same; "extends", where B only appends tokens
+    to A; or "incompatible". `serves` says whether A's weights can run with B as they are, and `reason` why.
+    """
+
+    verdict: Literal["same", "settings", "extends", "incompatible"]
+    serves: bool
+    reason: str
+    sizes: tuple[int, int]
+    #: Each token that both have at different ids, with those ids.
+    moved: tuple[tuple[str, int, int], ...]
+    #: The tokens that only B has, and that only A has, by their ids.
+    added: dict[int, str]
+    lost: dict[int, str]
+    #: The two names of each control token that kept its id.
+    renamed: dict[int, tuple[str, str]]
+    settings: dict[str, tuple[Any, Any]]
+    #: The first text that is cut differently: of the corpus, or else of the shipped samples and test texts.
+    cut: Cut | None
+    #: The corpus's documents, those of them that are cut differently, and its tokens. All 0 without one.
+    documents: int
+    differing: int
+    tokens: tuple[int, int]
+
+
+def diff(
+    a: Source,
+    b: Source,
+    *,
+    corpus: CorpusLike | None = None,
+    family: str | Mapping[str, str] | None = None,
+    progress: Progress = silent,
+) -> Diff:
+    """Compare two tokenizers: their ids, their settings, and how they cut text.
+
+    Args:
+        a, b: Folders, model files, Hub ids or loaded tokenizers. If `a` is a model's folder, its weights say
+            which vocabulary they were trained for.
+        corpus: Text on which to compare the cuts and count the tokens.
+        family: The family of those whose files do not tell, or a mapping from a source's name to its family.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> hf_tokext.diff("base", "base").verdict
+        'same'
+    """
+    names = source_name(a), source_name(b)
+    if isinstance(family, Mapping) and (unknown := family.keys() - set(names)):
+        raise TokextError(f"--family: {min(unknown)} is neither {names[0]} nor {names[1]}.")
+    with collector_paused():
+        first, second = _read(a, family), _read(b, family)
+        alignment, cuts = align(first, second), _Cuts(first, second)
+    for batch in (
+        () if corpus is None else as_corpus(corpus).batches(1 << 18, progress, max_bytes=MAX_DOCUMENT_BYTES)
+    ):
+        cuts.compare(batch)
+    documents, differing, tokens = cuts.documents, cuts.differing, (cuts.tokens[0], cuts.tokens[1])
+    if cuts.first is None:
+        samples = [(CONFIGS / "samples" / name).read_text("utf-8") for name in ("zh.txt", "en.txt")]
+        cuts.compare([*"\n".join(samples).splitlines(), *probes(second, most_pieces=_PROBED_PIECES)])
+    settings = {name: (x, y) for name, x, y in _settings(first, second, cuts.encoders, alignment) if x != y}
+
+    verdict: Any = "settings" if settings or alignment.renamed or cuts.first else "same"
+    if alignment.added or not alignment.keeps_ids:
+        verdict = "extends" if alignment.keeps_ids else "incompatible"
+    serves, reason = _weights_verdict(a, first, second, alignment, names)
+    return Diff(
+        verdict,
+        serves,
+        reason,
+        (len(first), len(second)),
+        tuple((first.readable(old), old, new) for old, new in alignment.moved),
+        {index: second.readable(index) for index in alignment.added},
+        {index: first.readable(index) for index in alignment.lost},
+        {index: (first.readable(index), second.readable(index)) for index in alignment.renamed},
+        settings,
+        cuts.first,
+        documents,
+        differing,
+        tokens,
+    )
+
+
+def _read(source: Source, family: str | Mapping[str, str] | None) -> Vocabulary:
+    named = family.get(source_name(source)) if isinstance(family, Mapping) else None
+    try:
+        return read_vocabulary(source, family=named, words=True)
+    except TokextError:
+        if not isinstance(family, str):
+            raise
+        return read_vocabulary(source, family=family, words=True)
+
+
+def _weights_verdict(
+    a: Source, first: Vocabulary, second: Vocabulary, alignment: Alignment, names: tuple[str, str]
+) -> tuple[bool, str]:
+    model = Model(Path(os.path.expanduser(a))) if isinstance(a, str | os.PathLike) else None
+    trained, cure = first, "`hf-tokext adapt`"
+    if model and model.has_weights:
+        cure = adapt_command(*names)
+        try:
+            trained = model.trained_for(first)
+        except Mismatch:
+            if not model.recognises(second):
+                return False, "A's weights were trained for another vocabulary than either tokenizer's."
+            trained = model.recorded_part(second)
+    if trained is not first:
+        alignment = align(trained, second)
+    if not alignment.keeps_ids:
+        change = describe_change(trained, second, alignment)
+        return False, f"A's weights cannot serve B: {change}. {cure} moves the rows."
+    if alignment.added:
+        count = len(alignment.added)
+        return False, f"A's weights can serve B once {cure} has given them rows for its {count:,} new tokens."
+    return True, "A's weights can serve B, in which every id means the same."
+
+
+class _Cuts:
+    """Compares the bytes of each token, since vocabularies with other ids can still cut a text alike."""
+
+    def __init__(self, first: Vocabulary, second: Vocabulary) -> None:
+        self.encoders = Encoder(first, controls=False), Encoder(second, controls=False)
+        self._meanings = meaning_of(first), meaning_of(second)
+        self.first: Cut | None = None
+        self.documents = self.differing = 0
+        self.tokens = [0, 0]
+
+    def compare(self, texts: list[str]) -> None:
+        self.documents += len(texts)
+        for rows in zip(*(encoder.encode(texts) for encoder in self.encoders), strict=True):
+            a, b = (list(map(meaning, ids)) for meaning, ids in zip(self._meanings, rows, strict=True))
+            self.tokens = [self.tokens[0] + len(a), self.tokens[1] + len(b)]
+            if a != b:
+                self.differing += 1
+                self.first = self.first or self._around_difference(rows, a, b)
+
+    def _around_difference(self, rows: Iterable[list[int]], a: list[bytes], b: list[bytes]) -> Cut:
+        place = common_start(a, b)
+        start = max(place - _CONTEXT_TOKENS, 0)
+        size = max(len(b"".join(each[start : place + _CONTEXT_TOKENS])) for each in (a, b))
+        pieces = []
+        for encoder, ids, spelled in zip(self.encoders, rows, (a, b), strict=True):
+            end = next(
+                (i for i in range(start, len(ids)) if len(b"".join(spelled[start:i])) >= size), len(ids)
+            )
+            pieces.append(tuple(map(encoder.vocabulary.readable, ids[start:end])))
+        return Cut(b"".join(a[start : start + len(pieces[0])]).decode(errors="ignore"), *pieces)
+
+
+def _settings(
+    first: Vocabulary, second: Vocabulary, encoders: tuple[Encoder, Encoder], alignment: Alignment
+) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each setting's name and its two values."""
+    both = first, second
+    for role in sorted({*first.conventions.roles, *second.conventions.roles}):
+        yield role, first.conventions.roles.get(role), second.conventions.roles.get(role)
+    for name in _OPTIONS:
+        yield name, _option(first, name), _option(second, name)
+    around = [[" ".join(map(e.vocabulary.readable, ids)) for ids in e.ends()] for e in encoders]
+    yield "around a text", " TEXT ".join(around[0]).strip(), " TEXT ".join(around[1]).strip()
+    if first.byte_level and second.byte_level:
+        yield "split pattern", split_patterns(first), split_patterns(second)
+    # Other kinds of file describe these in other terms, and there the test texts show a difference.
+    if first.model.pipeline and second.model.pipeline:
+        for part in ["normalizer", "decoder", *([] if first.byte_level else ["pre_tokenizer"])]:
+            yield part, _described(first.model.pipeline[part]), _described(second.model.pipeline[part])
+    if not alignment.keeps_ids:
+        return
+    if first.model.merges and second.model.merges:
+        pairs = zip(first.model.merges, second.model.merges, strict=False)
+        if changed := next((pair for pair in pairs if pair[0] != pair[1]), None):
+            yield "first merge that differs", " ".join(changed[0]), " ".join(changed[1])
+    flags = [{token.id: token.entry() for token in each.added} for each in both]
+    for index in sorted(flags[0].keys() & flags[1].keys()):
+        for flag in ("special", "lstrip", "rstrip", "single_word"):
+            yield f"{flag} of {second.readable(index)}", flags[0][index][flag], flags[1][index][flag]
+
+
+def _option(vocabulary: Vocabulary, name: str) -> Any:
+    value = vocabulary.conventions.config.get(name, _OPTIONS[name])
+    return None if name == "model_max_length" and value and value >= _NO_LIMIT else value
+
+
+def _described(part: Mapping[str, Any] | None) -> str | None:
+    """The steps of one part of tokenizer.json. A byte-level decoder's options have no effect."""
+    plain = (step["type"] if step["type"] == "ByteLevel" else step for step in steps(with_old_keys(part)))
+    return ", ".join(json.dumps(step, ensure_ascii=False, sort_keys=True) for step in plain) or None
