@@ -12,7 +12,7 @@ from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..formats.exactness import probes
 from ..text import common_start
-from ..vocabulary import PieceType
+from ..vocabulary import SPACE, PieceType
 from .algorithms import Algorithm
 from .tokenizer_metadata import TokenizerMetadata
 
@@ -21,6 +21,34 @@ _PROBED_PIECES, _PROBED_TOKENS = 4000, 300
 _AROUND_SYMBOLS = ("*", "a*b * c", "好的** */data", "1*2 *.\n*\n", "(*) *好")
 # llama.cpp's time grows with the square of the number of control tokens in a prompt.
 _TEXTS_IN_A_RUN = 4000
+
+
+class _Terms:
+    """Added terms. Where two overlap in a text, tokenizers takes the left one, and llama.cpp the longer."""
+
+    def __init__(self, terms: set[str]) -> None:
+        self._terms = terms
+        self._starts = {term[:end] for term in terms for end in range(1, len(term))}
+        self.can_overlap = any(term[at:] in self._starts for term in terms for at in range(1, len(term)))
+
+    def apart(self, text: str) -> str:
+        """The text with a line break after each term that another one overlaps."""
+        cuts, end = [0], 0
+        for start in range(len(text)):
+            longest = self._longest_end(text, start)
+            if start >= end:
+                end = longest
+            elif longest > end > cuts[-1]:
+                cuts.append(end)
+        return "\n".join(text[a:b] for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True))
+
+    def _longest_end(self, text: str, start: int) -> int:
+        longest = 0
+        for stop in range(start + 1, len(text) + 1):
+            longest = stop if text[start:stop] in self._terms else longest
+            if text[start:stop] not in self._starts:
+                break
+        return longest
 
 
 class Comparison:
@@ -38,6 +66,8 @@ class Comparison:
         added = [t for t in encoder.vocabulary.added if t.id < len(types) and types[t.id] != PieceType.NORMAL]
         self._added = [token for token in added if token.text not in metadata.inexact_tokens]
         self._separator = next((t for t in self._added if types[t.id] == PieceType.CONTROL), None)
+        words = (token.text for token in added if not token.special)
+        self.terms = _Terms({text for text in words if text.strip()[:1] not in ("", "<", SPACE)})
         self.texts = self.tokens = 0
         #: How many texts had to be composed to NFC for llama.cpp.
         self.composed = 0
@@ -54,6 +84,7 @@ class Comparison:
     def compare(self, texts: list[str]) -> None:
         left_out = dict.fromkeys(map(ord, self._algorithm.reserved))
         texts = [text.translate(left_out) for text in texts]
+        texts = list(map(self.terms.apart, texts)) if self.terms.can_overlap else texts
         for start in range(0, len(texts), _TEXTS_IN_A_RUN):
             self._compare_in_one_run(texts[start : start + _TEXTS_IN_A_RUN])
         self.texts += len(texts)

@@ -113,6 +113,10 @@ def export(
             for batch in texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ():
                 comparison.compare(batch)
             compared, composed = (comparison.texts, comparison.tokens), comparison.composed
+            if comparison.terms.can_overlap:
+                notes.append(
+                    "Where two terms overlap, llama.cpp can choose the other. That was not compared."
+                )
         else:
             notes.append(f"The file was not compared with the folder: {PROGRAM} is not on the path.")
         if algorithm.needs_nfc:

@@ -100,7 +100,7 @@ def tokenizer_metadata(
     inexact = _inexact_tokens(vocabulary, algorithm)
     if inexact:
         notes.append(
-            f"llama.cpp treats the spaces beside {len(inexact):,} of the added tokens, such as "
+            f"llama.cpp treats the characters beside {len(inexact):,} of the added tokens, such as "
             f"{min(inexact)!r}, in its own way. A text that holds one can get other ids there."
         )
     named = {PREFIX + name: value for name, value in entries.items()}
