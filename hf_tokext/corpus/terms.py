@@ -26,6 +26,7 @@ MAX_TERM = 100
 #: No list of names such as "Windows 10" has this many different ones that all end in a number.
 _LONG_LIST = 100
 _HEADERS = {"term", "terms", "word", "words", "piece", "text", "词", "词语", "词条", "词汇", "术语"}
+_TOTALS = {"total", "合计", "总计"}
 _COUNT = re.compile(r"[0-9][0-9,]{0,18}(\.[0-9]+([eE]\+?[01]?[0-9])?)?")
 # The parts of speech of jieba and ICTCLAS.
 _TAG = r"[a-z]g?|n[rstzxwl][a-z]{0,2}|v[dniqfxl]|a[dnl]|u[djlvz]|r[rzy]|mq|df|eng|PER|LOC|ORG|TIME"
@@ -79,6 +80,13 @@ def read_terms(path: str | os.PathLike[str], encoding: str, flag: str) -> Terms:
     found = _rows(path, encoding, place, separator, altered)
     rows = _limited(place, found, MAX_DICTIONARY_WORDS if is_dictionary else MAX_TERMS)
     rows, column = _without_header(rows, altered, is_table=bool(separator))
+    if (
+        rows[2:]
+        and rows[-1][1][0].casefold() in _TOTALS
+        and sum(_count(c[1:]) for _, c in rows[:-1]) == _count(rows[-1][1][1:])
+    ):
+        altered["left out as a total"] += 1
+        rows.pop()
     if not separator:
         rows = _split_jieba_lines(place, rows, is_dictionary)
     counts: dict[str, int] = {}
@@ -125,7 +133,7 @@ def _rows(
     lines = file_lines(path, encoding, place)
     plain = ((number, line.lstrip().split("\t") if line.strip() else BLANK) for number, line in lines)
     for number, cells in read_table(lines, separator, _HEADERS) if separator else plain:
-        if not isinstance(cells, Unused) and not cells[0].startswith("# "):
+        if not isinstance(cells, Unused) and not cells[0].startswith(("# ", "```")):
             yield number, [cell.strip() for cell in cells]
         elif not isinstance(cells, Unused):
             altered["left out as comments"] += 1
@@ -154,6 +162,11 @@ def _split_jieba_lines(place: str, rows: list[_Row], is_dictionary: bool) -> lis
 
     "波音 747" and "云计算 5" have one shape, so a file that could be either is refused.
     """
+    if rows[2:] and len(rows[0][1]) == 1 and all(len(cells) > 1 for _, cells in rows[1:]):
+        raise TokextError(
+            f"{place}, line {rows[0][0]}: only this line has no tab. "
+            "Delete it if it is a title, or put a tab after it."
+        )
     tails: dict[int, re.Match[str]] = {}
     for number, cells in rows:
         if _CSV_ROW.search(cells[0][: 3 * MAX_TERM]) and (len(cells) == 1 or cells[0][0] == '"'):

@@ -92,7 +92,7 @@ def test_a_tilde_is_the_home_folder(converted, tmp_path, monkeypatch):
     "texts", [[1, 2, 3], np.arange(3), 5, None, b"hi", [b"hi"], [["a"]], [[1.5]], "\udcff"]
 )
 def test_show_refuses_what_is_neither_text_nor_ids(tiny, texts):
-    with pytest.raises(TokextError, match="each a whole number|UTF-8"):
+    with pytest.raises(TokextError, match=r"each a whole number|UTF-8"):
         show(tiny("llama"), texts)
 
 

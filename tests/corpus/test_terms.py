@@ -48,6 +48,7 @@ def test_a_line_is_the_term(file, terms):
             "Windows 10\t3\n波音 747\t\nvitamin B 12",
             {"Windows 10": 3, "波音 747": 1, "vitamin B 12": 1},
         ),
+        ("csv", "版权,2\n专利,3\n合计,5", {"版权": 2, "专利": 3}),
         ("txt", "人工智能 5 n", {"人工智能": 5}),
         (
             "txt",
@@ -82,6 +83,7 @@ def test_jiebas_own_dictionary_is_read_as_jieba_reads_it():
         ("客机\n波音 747\n空客", "line 2: cannot tell"),
         ("版权,5\n专利,3", "line 1: .*name the file .csv"),
         ('"版,权"\t5\n专利\t3', "line 1: .*name the file .csv"),
+        ("Report\n\n版权\t2\n专利\t3", "line 1: only this line has no tab"),
         ("1\t版权\n2\t专利", "line 1: the first column holds only numbers"),
         ("a\n" + "b" * 101, "line 2: .*over 100 characters"),
         ("\n \n", "the file is empty"),
