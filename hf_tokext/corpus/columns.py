@@ -22,7 +22,7 @@ _METADATA = re.compile(
     r"(.*[_ -])?(id|uid|uuid|guid|idx|hash)|((kto_)?tag|label|keyword|author|url|image|video|audio)s?"
     r"|categor(y|ies)|meta(data)?"
 )
-is_number = re.compile(r"[\s.,+-]*\d[\s\d.,eE+%-]*").fullmatch
+is_number = re.compile(r"\s*[.+-]*\d[\d.,eE+%-]*\s*").fullmatch
 
 
 def record_rows(
