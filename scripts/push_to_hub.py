@@ -19,8 +19,11 @@ def main() -> None:
     parser.add_argument("--public", action="store_true")
     args = parser.parse_args()
 
-    pushed = hf_tokext.push(args.folder, args.repo, private=not args.public)
-    print(f"{pushed.url}: {len(pushed.added)} files added, {len(pushed.removed)} removed")
+    pushed = hf_tokext.push(args.folder, args.repo, public=args.public)
+    print(
+        f"{pushed.url}: {len(pushed.added)} files added, {len(pushed.replaced)} replaced, "
+        f"{len(pushed.removed)} removed"
+    )
 
     # Naming the commit means that only the code that was just pushed can run.
     tokenizer = AutoTokenizer.from_pretrained(pushed.repo, revision=pushed.commit, trust_remote_code=True)

@@ -1,6 +1,5 @@
 """Measures tokenizers on corpora, reading each corpus once."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -61,8 +60,6 @@ def evaluate(
     """
     if seeds < 1 or not impact_mb > 0:
         raise TokextError("--seeds and --impact-mb must be over 0.")
-    if isinstance(parallel, str | os.PathLike):
-        raise TokextError("parallel takes a list of files, one for each language.")
     if model_impact:
         require("torch", extra="torch", purpose="Model impact")
     sources = corpus if isinstance(corpus, Mapping) else named([corpus], lambda _: "corpus")

@@ -17,7 +17,6 @@ _NOISE = 1.5
 _Q8_ERROR = 0.5 / 127 + 2.0**-10
 # float16 has no precision below this, and a file may have passed through it.
 _TINY = 2.0**-24
-_ORDERED_GROUPS = 4096
 
 
 def dequantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
@@ -40,17 +39,18 @@ def agreeing_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact
     return np.asarray(squares <= np.einsum("ij,ij->i", largest, largest) * noise**2 + _TINY**2)
 
 
-def keeps_order(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> bool:
-    """Whether the stored weights are in the order of the exact ones, among each 16 that share a scale.
+def ordered_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> np.ndarray:
+    """For each row, whether the stored weights are in the order of the exact ones, in each group of 16.
 
-    Rounding never swaps two numbers, however coarse it is, and a fine-tune swaps some, however slight it is.
-    The types of under four bits that round several weights together, to a lattice, do not keep the order.
+    Such a group shares a scale. Rounding never swaps two numbers, however coarse it is, and a fine-tune swaps
+    some, however slight it is. Only the types that round several weights together, to a lattice, swap them
+    too.
     """
     if kind.name in FLOATS or kind.name.startswith(("IQ1", "IQ2", "IQ3")):
-        return True
-    stored, exact = (each.reshape(-1, 16)[:_ORDERED_GROUPS] for each in (stored, exact))
-    order = np.lexsort((stored, exact), axis=1)
-    return bool((np.diff(np.take_along_axis(stored, order, axis=1), axis=1) >= 0).all())
+        return np.ones(len(stored), bool)
+    stored, exact = (each.reshape(len(each), -1, 16) for each in (stored, exact))
+    ranked = np.take_along_axis(stored, np.lexsort((stored, exact)), axis=2)
+    return np.asarray((np.diff(ranked) >= 0).all(axis=(1, 2)))
 
 
 def _largest(rows: np.ndarray) -> np.ndarray:

@@ -16,11 +16,13 @@ from ..errors import TokextError
 from ..files.reading import peek_json
 from ..progress import Progress
 from .gguf_file import Header, StoredTensor, size_in_bytes
-from .quantisation import agreeing_rows, dequantise, keeps_order
+from .quantisation import agreeing_rows, dequantise, ordered_rows
 from .tokenizer_metadata import model_facts
 
 #: How many weights are compared in all. Training changes every row of a tensor, so a sample of rows shows it.
 _COMPARED_WEIGHTS = 1 << 24
+#: Of each tensor's sample, so many are also sorted, which takes longer.
+_ORDERED_WEIGHTS = 1 << 16
 _EXPERT = re.compile(r"(?<=experts)\.(\d+)")
 _LAYER = re.compile(r"blk\.\d+\.")
 # Some converters rearrange or recompute these in ways of their own.
@@ -165,9 +167,8 @@ def _similarity(base: Header, tensor: StoredTensor, weight: Weight, budget: int)
     best = -1.0
     for view in _as_converted(base, tensor, weight, rows):
         exact = view.reshape(1, -1)
-        if agreeing_rows(stored, tensor.type, exact, weight.dtype)[0] and keeps_order(
-            stored, tensor.type, exact
-        ):
+        is_ordered = ordered_rows(stored[:, :_ORDERED_WEIGHTS], tensor.type, exact[:, :_ORDERED_WEIGHTS])[0]
+        if is_ordered and agreeing_rows(stored, tensor.type, exact, weight.dtype)[0]:
             return None
         lengths = float(np.linalg.norm(stored) * np.linalg.norm(exact))
         best = max(best, float(np.vdot(stored, exact)) / lengths if lengths else 0.0)

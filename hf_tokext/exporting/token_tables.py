@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType as TensorType
 
 from ..checkpoints.weights import Weight
 from .gguf_file import StoredTensor, Tensor, size_in_bytes
-from .quantisation import WRITABLE, agreeing_rows, dequantise, quantise
+from .quantisation import WRITABLE, agreeing_rows, dequantise, ordered_rows, quantise
 
 #: Rows are compared with the base's by their first weights, about this many in all, and at least a block.
 _COMPARED_WEIGHTS = 1 << 23
@@ -70,7 +70,8 @@ class TokenTable:
             kept = (self.old_ids[ids] >= 0) & (self.type == self.base.type)
             if kept.any():
                 stored, exact = self._both(ids[kept], compared)
-                kept[kept] = agreeing_rows(stored, self.type, exact, self.weight.dtype)
+                is_ordered = ordered_rows(stored[:, :32], self.type, exact[:, :32])
+                kept[kept] = is_ordered & agreeing_rows(stored, self.type, exact, self.weight.dtype)
             if kept.any():
                 rows = self.base.rows(self.base.shape[0])[self.old_ids[ids]]
             else:

@@ -19,7 +19,7 @@ from ..formats.llama_cpp import split_patterns
 from ..formats.tokenizer_json import steps, with_old_keys
 from ..progress import Progress, silent
 from ..text import common_start
-from ..vocabulary import Vocabulary
+from ..vocabulary import SPACE, Vocabulary
 from .loaded import source_name
 from .locate import Source
 from .read import read_vocabulary
@@ -111,7 +111,8 @@ def diff(
     documents, differing, tokens = cuts.documents, cuts.differing, (cuts.tokens[0], cuts.tokens[1])
     if cuts.first is None:
         samples = [(CONFIGS / "samples" / name).read_text("utf-8") for name in ("zh.txt", "en.txt")]
-        cuts.compare([*"\n".join(samples).splitlines(), *probes(second, most_pieces=_PROBED_PIECES)])
+        added = [second.readable(index).replace(SPACE, " ") for index in alignment.added[:_PROBED_PIECES]]
+        cuts.compare([*"\n".join(samples).splitlines(), *added, *probes(second, most_pieces=_PROBED_PIECES)])
     settings = {name: (x, y) for name, x, y in _settings(first, second, cuts.encoders, alignment) if x != y}
 
     verdict: Any = "settings" if settings or alignment.renamed or cuts.first else "same"
