@@ -57,18 +57,17 @@ _IMPORT = re.compile(r"^\s*(?:from\s+\.\s+import|from\s+\.?|import\s)\s*(\w+(?:\
 def tokenizer_files(folder: Path) -> list[Path]:
     """The files that a new tokenizer replaces or removes. A name such as vocab.txt does not prove that."""
     config, provenance = peek_json(folder / CONFIG_FILE), peek_json(folder / PROVENANCE_FILE)
-    # We never write the older vocabulary files, and we remove those of the tokenizer that we replace.
-    foreign = not provenance and any(
-        (folder / name).exists() for name in (CONFIG_FILE, JSON_FILE, MODEL_CONFIG_FILE)
-    )
+    # We write the older vocabulary files only where they are all that holds the vocabulary.
+    is_ours_without = provenance and matching(folder, [JSON_FILE, MODEL_FILE, WORDS_FILE])
+    has_older = not is_ours_without and bool(matching(folder, [CONFIG_FILE, JSON_FILE, MODEL_CONFIG_FILE]))
 
     def is_own(path: Path) -> bool:
         if path.name in _WRITTEN_BY:
             return provenance.get("command") == _WRITTEN_BY[path.name]
         if path.name in _BPE_PAIR:
-            return foreign and all((folder / name).exists() for name in _BPE_PAIR)
+            return has_older and all((folder / name).exists() for name in _BPE_PAIR)
         if path.name == "vocab.txt":
-            return foreign and not {b"[UNK]", b"<unk>"}.isdisjoint(path.read_bytes().split())
+            return has_older and not {b"[UNK]", b"<unk>"}.isdisjoint(path.read_bytes().split())
         if path.name == PROVENANCE_FILE:
             return "command" in provenance
         if path.suffix == ".py":

@@ -2,7 +2,6 @@
 
 import io
 import os
-import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -10,14 +9,34 @@ from importlib import import_module
 from typing import Annotated, Any, TextIO
 
 import typer
+from typer.core import TyperGroup
 
 from .. import __version__
 from ..errors import TokextError
-from . import commands
 from .corpus_options import CorpusListCommand
 from .terminal import printable
 
+#: The commands by job, the main ones first. Each is the function of its name in commands/.
+GROUPS = {
+    "Make a tokenizer": ["convert", "extend", "edit", "train"],
+    "Give it to a model": ["adapt", "export", "push"],
+    "Look at it": ["show", "check", "diff", "evaluate", "vocab"],
+    "Change its size": ["prune", "tune", "merge", "grow"],
+    "Work on a corpus": ["encode", "route", "segment", "train-segmenter"],
+}
+
+
+class _Grouped(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{name:15}", self.commands[name].get_short_help_str(200)) for name in names]
+                )
+
+
 app = typer.Typer(
+    cls=_Grouped,
     help="Reproduce, train and extend LLM tokenizers for Hugging Face.",
     no_args_is_help=True,
     add_completion=False,
@@ -25,8 +44,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
-    _module = import_module(f"{commands.__name__}.{_name}")
+for _name in (name.replace("-", "_") for names in GROUPS.values() for name in names):
+    _module = import_module(f"{__name__}.commands.{_name}")
     # A module has a class of its own where typer cannot parse its flags.
     _class = getattr(_module, "Command", CorpusListCommand)
     app.command(_name.replace("_", "-"), cls=_class)(getattr(_module, _name))

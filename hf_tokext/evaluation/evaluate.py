@@ -13,7 +13,7 @@ from . import health
 from .counters import CorpusResults, TextTally, TokenTally
 from .footprint import footprint
 from .labels import GROUPS
-from .linguistic import File, boundary_metrics, parity, read_gold
+from .linguistic import File, boundary_metrics, han_coverage, parity, read_gold
 from .loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers, named
 from .passages import Passages
 from .word_metrics import SAMPLE_CHARACTERS, WordSample
@@ -71,7 +71,10 @@ def evaluate(
         labelled = None if gold is None else read_gold(gold, encoding)
         loaded = load_tokenizers(tokenizers, family=family, trust_remote_code=trust_remote_code)
         corpus_independent = [
-            boundary_metrics(tokenizer, labelled) | _parity_metrics(ratios) | footprint(tokenizer)
+            boundary_metrics(tokenizer, labelled)
+            | _parity_metrics(ratios)
+            | han_coverage(tokenizer)
+            | footprint(tokenizer)
             for tokenizer, ratios in zip(loaded, parity(loaded, parallel, encoding), strict=True)
         ]
         impact_characters = int(impact_mb * 1e6) if model_impact else 0

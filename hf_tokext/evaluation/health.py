@@ -18,17 +18,12 @@ BANDS = {
     "Latin": (0.35, 0.5),
 }
 OTHER_BAND = (0.55, 1.0)
+_WORST_UNKNOWN = 0.05
 
-WEIGHTS = {"basic": 0.30, "linguistic": 0.25, "model_impact": 0.35, "efficiency": 0.10}
-#: For each part, its metrics with the values that score 0 and 1.
+#: Efficiency is shown but not counted: it is a matter of the engine, and favours the smallest vocabulary.
+WEIGHTS = {"basic": 0.40, "linguistic": 0.25, "model_impact": 0.35, "efficiency": 0.0}
+#: For each further part, its metrics with the values that score 0 and 1.
 SCALES: dict[str, dict[str, tuple[float, float]]] = {
-    "basic": {
-        "bytes_per_token": (1, 6),
-        "unk_rate": (0.05, 0),
-        "round_trip": (0, 1),
-        "single_token_word_share": (0, 1),
-        "consistency": (0.5, 1),
-    },
     "linguistic": {"boundary_f1": (0.5, 1), "worst_parity": (3, 1)},
     "model_impact": {"bits_per_byte": (5, 2), "convergence": (1, 0), "gradient_variation": (1, 0)},
     "efficiency": {"encode_mb_per_second": (0, 10), "load_seconds": (2, 0), "memory_mb": (500, 0)},
@@ -63,12 +58,15 @@ def verdicts(
 
     if (rate := metrics["unk_rate"]) is not None:
         problem = f"{rate:.1%} of the tokens are unknown"
-        yield verdict("unk_rate", rate < 0.02, rate > 0.05, problem, f"{train} makes one that loses nothing")
+        yield verdict(
+            "unk_rate", rate < 0.02, rate > _WORST_UNKNOWN, problem, f"{train} makes one that loses nothing"
+        )
+    cost = metrics["tokens_per_character"]
     if (kept := metrics["consistency"]) is not None:
         problem = f"Words keep their cuts in only {kept:.0%} of changed settings"
         cure = f"{learn} makes more of them one token; --segmenter keeps pieces inside words"
-        yield verdict("consistency", kept > 0.9, kept < 0.7, problem, cure)
-    cost = metrics["tokens_per_character"]
+        # More pieces do not help a vocabulary that knows the language already.
+        yield verdict("consistency", kept > 0.9 or (cost <= good and not rate), kept < 0.7, problem, cure)
     problem = f"{cost:.2f} tokens a character, where up to {good:.2f} is good for these scripts"
     yield verdict(
         "tokens_per_character", cost <= good, cost > bad, problem, f"{learn} learns pieces for them"
@@ -77,7 +75,12 @@ def verdicts(
 
 def score(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """The parts that were measured, and their weighted mean."""
-    parts = {}
+    # The share of steps that it saves over reading bytes, less what it loses of the text.
+    saved = max(1 - 1 / metrics["bytes_per_token"], 0.0) if metrics["bytes_per_token"] else 0.0
+    known = max(1 - (metrics["unk_rate"] or 0) / _WORST_UNKNOWN, 0.0)
+    parts = {
+        "basic": saved * known * (1.0 if metrics["information_kept"] is None else metrics["information_kept"])
+    }
     for part, limits in SCALES.items():
         scaled = [
             min(max((metrics[name] - worst) / (best - worst), 0.0), 1.0)

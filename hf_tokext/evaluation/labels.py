@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from .health import WEIGHTS
+
 
 class Metric(NamedTuple):
     key: str
@@ -33,6 +35,11 @@ GROUPS = {
         Metric("special_share", "Special tokens", ".2%"),
         Metric("vocabulary_use", "Vocabulary used", ".1%"),
         Metric("consistency", "Consistency", ".3f", 1),
+    ],
+    "Han characters in one token": [
+        Metric("han_level_1", "GB 2312, level 1 (3,755)", ".1%", 1),
+        Metric("han_level_2", "GB 2312, level 2 (3,008)", ".1%", 1),
+        Metric("han_traditional", "Big5, frequent (5,401)", ".1%", 1),
     ],
     "Information": [
         Metric("entropy", "Entropy, bits per token", ".2f"),
@@ -99,7 +106,7 @@ def _cells(metric: Metric, results: Sequence[Mapping[str, Any]]) -> list[Cell]:
 
 
 def score_basis(result: Mapping[str, Any]) -> str:
-    parts = ", ".join(result["score_parts"]).replace("_", " ")
+    parts = ", ".join(part for part in result["score_parts"] if WEIGHTS[part]).replace("_", " ")
     return f"The score weighs the parts that were measured: {parts}."
 
 

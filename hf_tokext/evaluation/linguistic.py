@@ -11,6 +11,7 @@ from ..corpus.text import numbered_lines
 from ..errors import TokextError
 from ..segmentation.labelled import read_labelled
 from ..segmentation.scores import agreement
+from ..vocabulary import SPACE
 from .counters import ratio
 from .loading import LoadedTokenizer
 from .word_metrics import cuts
@@ -20,6 +21,12 @@ File = str | os.PathLike[str]
 #: The longest gold sentence. Locating tokens without an offset mapping takes quadratic time.
 MAX_SENTENCE = 5000
 _STATED_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
+#: The standard lists of Han characters, each as a codec with its first and last code.
+_HAN_LISTS = {
+    "han_level_1": ("gb2312", 0xB0A1, 0xD7F9),
+    "han_level_2": ("gb2312", 0xD8A1, 0xF7FE),
+    "han_traditional": ("big5", 0xA440, 0xC67E),
+}
 
 
 class Labelled(NamedTuple):
@@ -93,3 +100,15 @@ def parity(
         {name: ratio(totals[index], reference[index]) for name, totals in tokens.items()}
         for index in range(len(tokenizers))
     ]
+
+
+def han_coverage(tokenizer: LoadedTokenizer) -> dict[str, float]:
+    """For each standard list of Han characters, the share that one known token spells."""
+    shares = {}
+    for key, (codec, first, last) in _HAN_LISTS.items():
+        decoded = (code.to_bytes(2, "big").decode(codec, "replace") for code in range(first, last + 1))
+        characters = [text for text in decoded if len(text) == 1 and text != "\ufffd"]
+        # A dummy prefix is no part of the character.
+        rows = [[i for i in ids if tokenizer.piece(i) != SPACE] for ids in tokenizer.encode(characters)]
+        shares[key] = sum(len(ids) == 1 and ids[0] != tokenizer.unknown for ids in rows) / len(rows)
+    return shares

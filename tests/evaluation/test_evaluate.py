@@ -150,8 +150,8 @@ def test_parity(toy, tmp_path):
 
 def test_score_and_bands():
     metrics = {name: None for ends in health.SCALES.values() for name in ends}
-    metrics.update(bytes_per_token=3.5, unk_rate=0.2, boundary_f1=0.9)
-    assert health.score(metrics)["score"] == pytest.approx((0.30 * (0.5 + 0) / 2 + 0.25 * 0.8) / 0.55)
+    metrics.update(bytes_per_token=4, unk_rate=0.01, information_kept=0.9, boundary_f1=0.9, memory_mb=1)
+    assert health.score(metrics)["score"] == pytest.approx((0.40 * 0.75 * 0.8 * 0.9 + 0.25 * 0.8) / 0.65)
     assert health.band({"中": 3, "a": 1, " ": 9}) == pytest.approx(
         (0.85 * 0.75 + 0.35 / 4, 1.2 * 0.75 + 0.5 / 4)
     )
@@ -245,3 +245,24 @@ def test_the_advice_names_a_command_that_takes_the_tokenizer(algorithm, command,
     assert f"hf-tokext {command} " in result["health"][-1]["advice"]
     with nullcontext() if command == "extend" else pytest.raises(TokextError, match="hf-tokext train"):
         extend(base, texts * 3, tmp_path / "out", add=2, protect="none")
+
+
+def test_the_summary_opens_with_tokenizers_by_corpora(tiny, cli, tmp_path):
+    for name, text in {"zh.txt": "白日依山尽", "en.txt": "the old model"}.items():
+        (tmp_path / name).write_text(text, "utf-8")
+    tokenizers = [tiny("llama"), tiny("byte-bpe")]
+    command = ["evaluate", *tokenizers, "--corpus", tmp_path / "zh.txt", tmp_path / "en.txt"]
+    header, first, second, *rest = cli(*command).out.splitlines()
+    counts = [str(evaluate(tokenizers[0], tmp_path / name)[0]["tokens"]) for name in ("zh.txt", "en.txt")]
+    assert header.split()[2:] == ["zh.txt", "en.txt"] and first.split()[2:] == counts and "%" in second
+    assert "Entropy" not in "".join(rest) and "Entropy" in cli(*command, "--details").out
+
+
+def test_real_vocabularies_are_ranked_by_their_tokens_and_get_fitting_advice(shared, tiny):
+    with (shared / "corpus/en/test.jsonl").open(encoding="utf-8") as file:
+        texts = [json.loads(next(file))["text"][:3000] for _ in range(5)]
+    qwen, llama, toy = evaluate([shared / "vocab/qwen3", shared / "vocab/llama2", tiny("byte-bpe")], texts)
+    assert qwen["score"] > llama["score"] > toy["score"] and not any(
+        each["advice"] for each in qwen["health"]
+    )
+    assert qwen["han_level_1"] > 0.99 and 0.1 < llama["han_level_1"] < 0.2
