@@ -14,7 +14,7 @@ MIX = [*TEXTS["zh"], *TEXTS["en"]]
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     return {
-        name: train(texts, tmp_path_factory.mktemp(name), vocab_size=900).path
+        name: train(texts, tmp_path_factory.mktemp(name), vocab_size=900, evidence=False).path
         for name, texts in TEXTS.items()
     }
 
@@ -53,7 +53,7 @@ def test_feedback_changes_the_choice_and_survives_a_save(folders, tmp_path):
 
 
 def test_unknown_tokens_do_not_win(folders, tmp_path):
-    english = train(TEXTS["en"], tmp_path, vocab_size=500, algorithm="char").path
+    english = train(TEXTS["en"], tmp_path, vocab_size=500, algorithm="char", evidence=False).path
     assert {each.tokenizer for each in route({"lossy": english, "bytes": folders["en"]}, TEXTS["zh"])} == {
         "bytes"
     }

@@ -333,7 +333,7 @@ def test_a_qwen2_model_keeps_the_ids_of_a_trained_tokenizer(tiny, on_stack, tmp_
     heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
     config = transformers.Qwen2Config(vocab_size=len(read_vocabulary(tiny("byte-bpe"))), **sizes, **heads)
     source = saved(transformers.Qwen2ForCausalLM(config), tmp_path / "model", tiny("byte-bpe"))
-    train(TEXT, tmp_path / "new", vocab_size=500)
+    train(TEXT, tmp_path / "new", vocab_size=500, evidence=False)
     adapt(source, tmp_path / "new", out := tmp_path / "out")
     text = "good morning 早上好"
     expected = show(tmp_path / "new", text)[0].ids

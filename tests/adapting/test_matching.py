@@ -28,7 +28,7 @@ def test_every_piece_is_matched_or_spelled_with_its_own_bytes(tiny, old, new):
 def test_spelling_out_an_extended_encoding_gives_the_base_encoding(tiny, tmp_path, name):
     old, new = (
         read_vocabulary(tiny(name)),
-        read_vocabulary(extend(tiny(name), CORPUS, tmp_path, add=12).folder.path),
+        read_vocabulary(extend(tiny(name), CORPUS, tmp_path, add=12, evidence=False).folder.path),
     )
     matching = match(old, new)
     assert matching.sources == (*range(len(old)), *[None] * 12)

@@ -25,12 +25,14 @@ WRITERS = {
     "convert another": lambda m, out, **o: convert(m.parent / "donor.model", out, **o),
     "edit": lambda m, out, **o: edit(m, out, special_tokens=["pad=<|pad|>"], **o),
     "rename": lambda m, out, **o: edit(m, out, rename={"</s>": "<|end|>"}, **o),
-    "extend": lambda m, out, **o: tokext.extend(m, CORPUS, out, add=8, **o),
+    "extend": lambda m, out, **o: tokext.extend(m, CORPUS, out, add=8, evidence=False, **o),
     "merge": lambda m, out, **o: tokext.merge(m, m.parent / "donor.model", out, protect="none", **o),
-    "grow": lambda m, out, **o: tokext.grow(m, CORPUS, out, state=f"{out}.json", max_size=570, **o),
-    "tune": lambda m, out, **o: tokext.tune(CORPUS, out, base=m, sizes=[5, 10], **o),
+    "grow": lambda m, out, **o: tokext.grow(
+        m, CORPUS, out, state=f"{out}.json", max_size=570, evidence=False, **o
+    ),
+    "tune": lambda m, out, **o: tokext.tune(CORPUS, out, base=m, sizes=[5, 10], evidence=False, **o),
     "prune": lambda m, out, **o: prune(m, TEXT, out, remove=9, **o),
-    "train": lambda m, out, **o: tokext.train(CORPUS, out, vocab_size=520, **o),
+    "train": lambda m, out, **o: tokext.train(CORPUS, out, vocab_size=520, evidence=False, **o),
 }
 KEEP_IDS = {"convert", "edit", "rename", "extend", "merge", "grow", "tune"}
 

@@ -43,7 +43,7 @@ def folder(make):
 
 
 def trained(lines):
-    return lambda path, get: hf_tokext.train(lines, path, vocab_size=600)
+    return lambda path, get: hf_tokext.train(lines, path, vocab_size=600, evidence=False)
 
 
 def checkpoint(family):

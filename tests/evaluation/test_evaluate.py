@@ -240,11 +240,17 @@ def test_the_advice_names_a_command_that_takes_the_tokenizer(algorithm, command,
         base.mkdir()
         tokenizer.save(str(base / "tokenizer.json"))
     else:
-        train(TEXT, base, vocab_size=330 if algorithm == "wordpiece" else 450, algorithm=algorithm)
+        train(
+            TEXT,
+            base,
+            vocab_size=330 if algorithm == "wordpiece" else 450,
+            algorithm=algorithm,
+            evidence=False,
+        )
     (result,) = evaluate(base, texts)
     assert f"hf-tokext {command} " in result["health"][-1]["advice"]
     with nullcontext() if command == "extend" else pytest.raises(TokextError, match="hf-tokext train"):
-        extend(base, texts * 3, tmp_path / "out", add=2, protect="none")
+        extend(base, texts * 3, tmp_path / "out", add=2, protect="none", evidence=False)
 
 
 def test_the_summary_opens_with_tokenizers_by_corpora(tiny, cli, tmp_path):

@@ -13,7 +13,7 @@ HOSTILE = "</script><img src=x onerror=alert(1)> {{ 7*7 }} $\\frac$ 中文 ال�
 @pytest.fixture(scope="module")
 def report(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    train(TEXT, folder / "words", vocab_size=400, words=["</script>"])
+    train(TEXT, folder / "words", vocab_size=400, words=["</script>"], evidence=False)
     tokenizers = {"<b>$\\x$<svg>": tiny("llama"), "词表": folder / "words", "bytes": tiny("byte-bpe")}
     evaluate(tokenizers, {"<i>corpus": [HOSTILE], "second": TEXT}, html=folder / "report.html")
     return folder / "report.html"

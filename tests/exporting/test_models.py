@@ -59,7 +59,7 @@ def base(original, llama_cpp):
 
 @pytest.fixture(scope="module")
 def adapted(original):
-    hf_tokext.extend(original, NEW_TEXT, original.with_name("tokenizer"), add=30)
+    hf_tokext.extend(original, NEW_TEXT, original.with_name("tokenizer"), add=30, evidence=False)
     return hf_tokext.adapt(
         original, original.with_name("tokenizer"), original.with_name("adapted")
     ).folder.path
@@ -105,7 +105,7 @@ def test_from_a_base_file_it_generates_as_transformers(adapted, base, cli, file)
 
 def test_through_the_converter_it_generates_as_transformers(tiny, llama_cpp, tmp_path, file):
     # The converter would not recognise this tokenizer.
-    hf_tokext.extend(tiny("byte-bpe"), NEW_TEXT, tmp_path / "tokenizer", add=30)
+    hf_tokext.extend(tiny("byte-bpe"), NEW_TEXT, tmp_path / "tokenizer", add=30, evidence=False)
     folder = make_llama(tmp_path / "model", tmp_path / "tokenizer", vocab_size=484, eos_token_id=0)
     result = export(folder, file, llama_cpp=llama_cpp / "source")
     assert (result.size, result.tensors, result.pre_tokenizer) == (484, 20, "gpt-2")

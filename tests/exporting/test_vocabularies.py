@@ -72,7 +72,7 @@ def test_each_kind_after_each_change(name, change, tiny, on_path, tmp_path, file
 @pytest.mark.parametrize("split_digits", [False, True])
 def test_a_trained_tokenizer(algorithm, split_digits, on_path, tmp_path, file):
     options = {"algorithm": algorithm, "split_digits": split_digits, "words": ["星际航行"]}
-    hf_tokext.train([*TEXT, *NEW_TEXT], tmp_path / "folder", vocab_size=520, **options)
+    hf_tokext.train([*TEXT, *NEW_TEXT], tmp_path / "folder", vocab_size=520, evidence=False, **options)
     export(tmp_path / "folder", file)
     assert_same_ids(tmp_path / "folder", file, [*NEW_TEXT[:3], *random_texts(100)])
 

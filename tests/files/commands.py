@@ -57,7 +57,15 @@ def _cluster_count(corpus):
 
 def _extend(corpus, words, protect, held_out, base="base", **options):
     return tokext.extend(
-        base, corpus, "out", add=20, words=words, protect=protect, eval_corpus=held_out, **options
+        base,
+        corpus,
+        "out",
+        add=20,
+        words=words,
+        protect=protect,
+        eval_corpus=held_out,
+        evidence=False,
+        **options,
     )
 
 
@@ -66,7 +74,7 @@ def _segmenter(labelled, dev, words, method="hmm", **options):
 
 
 def _tune(corpus, base="base", **options):
-    return tokext.tune(corpus, "out", base=base, sizes=[5, 10], **options)
+    return tokext.tune(corpus, "out", base=base, sizes=[5, 10], evidence=False, **options)
 
 
 COMMANDS = {
@@ -88,11 +96,15 @@ COMMANDS = {
     ),
     "prune-unused": Command(lambda corpus, **o: tokext.prune("base", corpus, "out", unused=True, **o)),
     "grow": Command(
-        lambda corpus, base="base", **o: tokext.grow(base, corpus, "out", state="state", max_size=9999, **o)
+        lambda corpus, base="base", **o: tokext.grow(
+            base, corpus, "out", state="state", max_size=9999, evidence=False, **o
+        )
     ),
     "tune": Command(_tune),
     "train": Command(
-        lambda corpus, words, **o: tokext.train(corpus, "out", vocab_size=520, words=words, **o),
+        lambda corpus, words, **o: tokext.train(
+            corpus, "out", vocab_size=520, words=words, evidence=False, **o
+        ),
         ("corpus", "words"),
     ),
     "train-segmenter": Command(_segmenter, ("labelled", "dev", "words")),

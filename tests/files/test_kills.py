@@ -151,13 +151,15 @@ def test_a_result_that_was_changed_after_the_kill_is_not_undone(root):
 
 
 def test_the_ids_of_a_folder_whose_state_was_never_saved_stay(root):
-    grow("base", CORPUS[:8], "v1", state="state", max_size=9999)
+    grow("base", CORPUS[:8], "v1", state="state", max_size=9999, evidence=False)
     stale = (root / "state").read_bytes()
-    assert grow("v1", CORPUS, "v2", state="state", max_size=9999).update
+    assert grow("v1", CORPUS, "v2", state="state", max_size=9999, evidence=False).update
     (root / "state").write_bytes(stale)
     v2 = read_vocabulary("v2").entries
-    assert len(DynamicVocabulary("v2", state="state", max_size=9999)) == len(v2)
-    assert grow("v2", [f"森林音乐会{n}" for n in range(60)], "v3", state="state", max_size=9999).update
+    assert len(DynamicVocabulary("v2", state="state", max_size=9999, evidence=False)) == len(v2)
+    assert grow(
+        "v2", [f"森林音乐会{n}" for n in range(60)], "v3", state="state", max_size=9999, evidence=False
+    ).update
     assert read_vocabulary("v3").entries[: len(v2)] == v2
 
 

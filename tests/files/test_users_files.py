@@ -76,7 +76,17 @@ def test_a_term_list_named_like_a_vocabulary_survives(root, cli):
     for flags in ([], ["--overwrite"]):
         assert (
             cli(
-                "extend", "base", "corpus.txt", "--add", 20, "--words", "out/vocab.txt", "-o", "out", *flags
+                "extend",
+                "base",
+                "corpus.txt",
+                "--add",
+                20,
+                "--no-evidence",
+                "--words",
+                "out/vocab.txt",
+                "-o",
+                "out",
+                *flags,
             ).code
             == 0
         )

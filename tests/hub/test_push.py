@@ -201,7 +201,7 @@ def test_a_file_that_outranks_ours_is_judged(hub, folder, shared):
 def test_a_model_type_that_would_choose_other_ids_is_refused(hub, tiny, tmp_path):
     text = [f"{who} of the {what}, and so on" for who in "abcdefg" for what in ("town", "river", "sea")]
     folder = extend(
-        tiny("byte-bpe"), text, tmp_path / "new", add=5, boundaries="phrases", protect="none"
+        tiny("byte-bpe"), text, tmp_path / "new", add=5, boundaries="phrases", protect="none", evidence=False
     ).folder
     hub.add(REPO, {"config.json": b'{"model_type": "qwen2", "vocab_size": 512}'})
     with pytest.raises(TokextError, match=r"beside the repo's config\.json"):

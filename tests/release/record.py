@@ -112,7 +112,7 @@ def write_families(scratch):
 
 def write_folders(scratch):
     def train(name, vocab_size=600, **options):
-        hf_tokext.train(BASE, f"folders/{name}", vocab_size=vocab_size, **options)
+        hf_tokext.train(BASE, f"folders/{name}", vocab_size=vocab_size, evidence=False, **options)
 
     train("sentencepiece-bpe", add_bos=True)
     train("byte-bpe", 450, algorithm="byte-bpe", special_tokens=["<|end|>"])
@@ -129,10 +129,10 @@ def write_folders(scratch):
     config = {"tokenizer_class": "LlamaTokenizer", "legacy": False, "add_bos_token": True}
     (scratch / "llama/tokenizer_config.json").write_text(json.dumps(config))
     hf_tokext.convert(scratch / "llama", "folders/prefix-first", auto_class="fast")
-    hf_tokext.extend(LLAMA, CHINESE[:4] * 2, "folders/extended", add=150, words=["菜市场"])
+    hf_tokext.extend(LLAMA, CHINESE[:4] * 2, "folders/extended", add=150, words=["菜市场"], evidence=False)
     hf_tokext.merge(LLAMA, "folders/glm", "folders/merged", classic=True)
     hf_tokext.prune("folders/extended", BASE, "folders/pruned", remove=40)
-    hf_tokext.tune(ENGLISH, "folders/tuned", algorithms=["bpe"], sizes=[700, 800])
+    hf_tokext.tune(ENGLISH, "folders/tuned", algorithms=["bpe"], sizes=[700, 800], evidence=False)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained("folders/chatglm3-6b", trust_remote_code=True)
     tokenizer.add_tokens(["<tool>"])
@@ -159,10 +159,14 @@ def write_growth():
     for name, base in bases.items():
         base, state = f"folders/{base}", f"grown/{name}.json"
         options = GROWTH | ({"boundaries": "phrases"} if name == "phrases" else {})
-        size = hf_tokext.grow(base, "first.jsonl", f"grown/{name}", state=state, **options).folder.size
+        size = hf_tokext.grow(
+            base, "first.jsonl", f"grown/{name}", state=state, evidence=False, **options
+        ).folder.size
         options |= {"max_size": size, "evict": True} if name == "evicting" else {}
-        hf_tokext.grow(base, "second.jsonl", f"grown/{name}", state=state, overwrite=True, **options)
-        vocabulary = hf_tokext.DynamicVocabulary(base, state=state, **options)
+        hf_tokext.grow(
+            base, "second.jsonl", f"grown/{name}", state=state, overwrite=True, evidence=False, **options
+        )
+        vocabulary = hf_tokext.DynamicVocabulary(base, state=state, evidence=False, **options)
         vocabulary.encode(TEXTS)
         vocabulary.save()
         assert len(vocabulary.history) == 2 and bool(vocabulary.history[1].evicted) == (name == "evicting")
@@ -235,7 +239,9 @@ def write_models(scratch):
     """A model with spare rows, and copies of it whose tokenizer was changed in place."""
     for name in ("base", "extended", "pruned"):
         shutil.copytree(scratch / "model", f"models/{name}")
-    hf_tokext.extend("models/extended", CHINESE[:4] * 2, "models/extended", add=20, overwrite=True)
+    hf_tokext.extend(
+        "models/extended", CHINESE[:4] * 2, "models/extended", add=20, overwrite=True, evidence=False
+    )
     hf_tokext.prune("models/pruned", BASE, "models/pruned", remove=40, overwrite=True)
 
 

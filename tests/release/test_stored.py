@@ -75,7 +75,7 @@ def test_overwriting_a_folder_leaves_only_the_users_files_of_it(release, name, t
 def test_a_folder_is_extended_and_no_id_moves(release, name, take):
     take(folder := f"folders/{name}")
     old = pieces(folder)
-    result = hf_tokext.extend(folder, "third.jsonl", folder, add=20, overwrite=True)
+    result = hf_tokext.extend(folder, "third.jsonl", folder, add=20, overwrite=True, evidence=False)
     assert pieces(folder)[:-20] == old
     assert result.comparison.tokens_after < result.comparison.tokens_before
 
@@ -106,7 +106,9 @@ def test_grow_goes_on_from_its_state(release, name, start, take):
     assert plain(examples.watched(vocabulary)) == expected["watched"]
 
     old = pieces(last)
-    update = hf_tokext.grow(base, "third.jsonl", last, state=state, overwrite=True, **options).update
+    update = hf_tokext.grow(
+        base, "third.jsonl", last, state=state, overwrite=True, evidence=False, **options
+    ).update
     new = pieces(last)
     assert update.number == 3 and update.added
     assert {index for index, piece in enumerate(old) if new[index] != piece} == set(update.evicted)
@@ -143,12 +145,12 @@ def test_counts_give_the_pieces_that_their_text_gives(release, name, take):
     from hf_tokext.cluster import CountStep
 
     take(base := f"folders/{name}", counts := f"counts/{name}")
-    expected = hf_tokext.extend(base, "first.jsonl", "from-text", add=30).pieces
-    assert hf_tokext.extend(base, counts, "from-counts", add=30).pieces == expected
+    expected = hf_tokext.extend(base, "first.jsonl", "from-text", add=30, evidence=False).pieces
+    assert hf_tokext.extend(base, counts, "from-counts", add=30, evidence=False).pieces == expected
     # A task that failed then is run again now, and its counts add up with the old ones.
     Path(counts, "counts-00001-of-00002.npz").unlink()
     CountStep(base, counts, corpus="first.jsonl").run(None, 1, 2)
-    assert hf_tokext.extend(base, counts, "from-both", add=30).pieces == expected
+    assert hf_tokext.extend(base, counts, "from-both", add=30, evidence=False).pieces == expected
 
 
 @every("encoded")
