@@ -23,7 +23,7 @@ from ..vocabulary import SPACE, AddedToken, Model, PieceType, Vocabulary
 from .chat_templates import checked_template, renamed_template, replacer
 from .loaded import source_name
 from .locate import Source, locate
-from .provenance import read_provenance
+from .provenance import recorded_edits
 from .read import read_located
 from .staging import Folder
 from .write import TokenizerOutput
@@ -377,8 +377,7 @@ def _with_ids(processor: dict[str, Any], ids: Mapping[str, int]) -> dict[str, An
 
 def _for_adapt(source: Path, names: Mapping[str, str], described: Mapping[str, str]) -> dict[str, Any]:
     """Records what `adapt` needs to choose rows, together with what earlier edits of the source recorded."""
-    record = read_provenance(source) if source.is_dir() else None
-    earlier = record.get("settings", {}) if record and record["command"] != "adapt" else {}
+    earlier = recorded_edits(source) if source.is_dir() else {}
     renamed = dict(earlier.get("renamed", {}))
     for old, new in names.items():
         renamed[new] = renamed.pop(old, old)
