@@ -92,10 +92,12 @@ def compare(folder: Path, algorithm: str, repeat: int, scratch: Path) -> str:
     )
 
 
-#: GPT-4's pattern, with combining marks kept inside words as ours keeps them.
+#: DeepSeek-V3's three split patterns as one. `train` chooses them for this text, for its combining marks.
+_CJK = "一-龥\u3040-ゟ゠-ヿ"
 PATTERN = (
-    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{M}\p{N}]?+[\p{L}\p{M}]+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+    rf"\p{{N}}{{1,3}}|[{_CJK}]+|[[:punct:]][A-Za-z]+"
+    rf"|[^\r\n\p{{L}}\p{{P}}\p{{S}}\p{{N}}]?[\p{{L}}\p{{M}}--[{_CJK}]]+| ?[\p{{P}}\p{{S}}--[{_CJK}]]+[\r\n]*"
+    rf"|\s*[\r\n]+|\s+(?=[\p{{N}}{_CJK}])|\s+(?!\S)|\s+|[^\s\p{{L}}\p{{M}}\p{{N}}\p{{P}}\p{{S}}]+"
 )
 GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 Ranks = dict[bytes, int]
@@ -202,7 +204,7 @@ def main() -> None:
                 large.unlink()
             return
         # Start-up: the imports that a first run makes, and the objects that they leave for the collector.
-        hf_tokext.train(["warm up"], scratch / "ours", vocab_size=266)
+        hf_tokext.train(["warm up"], scratch / "ours", vocab_size=270)
         gc.freeze()
         if arguments.peers is not None:
             compare_peers(arguments.corpora, arguments.peers, scratch)
