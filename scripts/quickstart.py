@@ -42,11 +42,11 @@ def tour(out: Path) -> None:
     (chinese, chinese_test), (english, english_test) = read_sample("zh"), read_sample("en")
 
     print("1. Train a GLM-style tokenizer on Chinese and English")
-    hf_tokext.train(chinese + english, out / "glm", vocab_size=2500, preset="glm", overwrite=True)
+    hf_tokext.train(chinese + english, out / "glm", vocab_size=1600, preset="glm", overwrite=True)
     show(out / "glm")
 
     print("\n2. Train one on English alone, and extend it with 500 Chinese tokens")
-    hf_tokext.train(english, out / "english", vocab_size=1000, overwrite=True)
+    hf_tokext.train(english, out / "english", vocab_size=700, overwrite=True)
     change = hf_tokext.extend(
         out / "english", chinese, out / "extended", add=500, eval_corpus=chinese_test, overwrite=True
     ).comparison

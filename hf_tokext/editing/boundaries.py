@@ -5,13 +5,15 @@ Folders hold the patterns that are built here, and a later run recognises them b
 
 import re
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Literal, get_args
 
 from ..errors import TokextError
-from ..formats.llama_cpp import find_pre_tokenizer
+from ..formats.bytelevel import is_text, to_bytes
+from ..formats.llama_cpp import find_pre_tokenizer, ignores_merges
 from ..formats.tokenizer_json import steps
 from ..vocabulary import Vocabulary
-from .whole_words import whole_word_pattern
+from .editors import BpeEditor
 
 Boundaries = Literal["base", "words", "phrases"]
 
@@ -41,6 +43,10 @@ _JOINS_ANYWHERE = (
 )
 # A step that only isolates some scripts, as DeepSeek's does with Han and kana.
 _SCRIPT_STEP = re.compile(r"\[(?:[^\x00-\x7f]-?)+\]\+")
+#: A longer list of whole words would make the pattern slow to load and to run.
+MAX_WORDS = 10_000
+# re.escape also escapes spaces and other characters, which not every engine accepts.
+_SPECIAL = re.compile(r"[\\.^$|?*+()\[\]{}]")
 
 
 @dataclass(frozen=True)
@@ -200,3 +206,35 @@ def splits_at_spaces(vocabulary: Vocabulary) -> bool:
     splitters = ("Metaspace", "Whitespace", "WhitespaceSplit", "BertPreTokenizer")
     found = steps(vocabulary.model.pipeline.get("pre_tokenizer"))
     return any(step["type"] in splitters and step.get("split", True) for step in found)
+
+
+def whole_word_pattern(base: Vocabulary) -> str:
+    """A pattern for the pieces that the base finds only as whole words, as Llama 3 does, or "" for none.
+
+    No merge reaches them, so inside a phrase they would take several tokens.
+    """
+    if not ignores_merges(base):
+        return ""
+    model = BpeEditor(base)
+    unmerged = (to_bytes(piece) for piece in model.scores if len(model.cut(piece)) > 1)
+    words = [raw.decode() for raw in unmerged if is_text(raw)]
+    if len(words) > MAX_WORDS:
+        raise TokextError(
+            f"--boundaries phrases: {len(words):,} pieces of the base, such as {words[-1]!r}, form only as "
+            f"whole words, and a phrase pattern can keep at most {MAX_WORDS:,}. If --words added them, add "
+            "them to the original base again with --boundaries phrases."
+        )
+    return rf"{_trie(sorted(words))}(?!\p{{L}})" if words else ""
+
+
+def _trie(words: list[str]) -> str:
+    """Sorted words as nested alternatives, so that a backtracking engine reads a common prefix once."""
+    branches = [
+        _SPECIAL.sub(r"\\\g<0>", first) + _trie([word[1:] for word in group])
+        for first, group in groupby(filter(None, words), lambda word: word[0])
+    ]
+    if not branches:
+        return ""
+    if not words[0]:
+        return f"(?:{'|'.join(branches)})?"
+    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"

@@ -115,7 +115,7 @@ def train(
         rules = Evidence(settings.evidence, excluded)
         rules.check_terms(terms)
         # A row for a piece without evidence would hardly be trained, so a spare id loses the model nothing.
-        most_spare = settings.vocab_size // 2 if settings.evidence else 0
+        most_spare = settings.vocab_size * 2 // 3 if settings.evidence else 0
         vocabulary, share = learn(
             texts, settings, rules, terms, progress, loaded_segmenter, most_spare=most_spare
         )

@@ -9,7 +9,7 @@ from hf_tokext import TokextError
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.formats.unreachable import unreachable
-from hf_tokext.growing import memory
+from hf_tokext.growing import state
 from hf_tokext.growing.dynamic import DynamicVocabulary
 from hf_tokext.growing.nearest import edit_distances
 
@@ -134,8 +134,8 @@ def test_edit_distances_agree_with_the_definition():
 
 
 def test_memory_is_bounded_and_favours_recent_text(monkeypatch):
-    monkeypatch.setattr(memory, "CAPACITY", 10_000)
-    held = memory.Memory()
+    monkeypatch.setattr(state, "CAPACITY", 10_000)
+    held = state.Memory()
     for number in range(10_000):
         held.add(f"{number:04}")
     numbers = list(map(int, held.texts()))

@@ -216,3 +216,34 @@ def test_bad_settings_write_nothing(tmp_path, options, message):
     with pytest.raises(TokextError, match=message):
         train(["a b</s>"], tmp_path / "out", **{"vocab_size": 300} | options)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("algorithm", [*LOSSLESS, "wordpiece", "word"])
+def test_ids_that_the_evidence_cannot_fill_are_spare(trained, algorithm):
+    tokenizer = trained(algorithm=algorithm, vocab_size=2600, evidence=True, reserve=2, words=["Zorkmid"])
+    filled = int(re.search(r"Pass --vocab-size (\d+)", " ".join(trained.result.notes))[1])
+    spare = [token for token in tokenizer.all_special_tokens if token.startswith("<|reserved_")]
+    assert len(tokenizer) == 2600 and len(spare) == 2600 - filled + 2 and len(ids(tokenizer, "Zorkmid")) == 1
+
+
+def test_weights_still_count_though_repeats_do_not(trained, sample):
+    chinese, english = ([text for text in sample if text.isascii() == kind] for kind in (False, True))
+    lengths = [
+        len(
+            ids(trained(Corpus(chinese, english, weights=weights), vocab_size=700, evidence=True), english[0])
+        )
+        for weights in ([1, 4], [4, 1])
+    ]
+    assert lengths[0] < lengths[1]
+
+
+def test_the_chatml_preset(trained):
+    tokenizer = trained(preset="chatml", vocab_size=500)
+    text = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "Hi"}], tokenize=False, add_generation_prompt=True
+    )
+    assert text == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    assert tokenizer.eos_token == "<|im_end|>" != tokenizer.pad_token
+    assert tokenizer.tokenize(text)[0] == "<|im_start|>"
+    with pytest.raises(TokextError, match="not one token"):
+        trained(chat_template="chatml")
