@@ -10,7 +10,7 @@ from ..learning.words import count_characters
 from ..runtime.segmenters.segmenter import Segmenter
 from ..runtime.segmenters.storage import segmenter_bytes
 from ..runtime.segmenters.word_engine import BYTES, fallback
-from ..vocabulary import SPACE, AddedToken, Vocabulary
+from ..vocabulary import SPACE, AddedToken, Behaviour, Vocabulary
 from .fixed_tokens import MAX_WORD, Fixed, with_spare_ids
 from .merges import filled
 from .settings import TrainingSettings, too_small
@@ -60,6 +60,6 @@ def learn_words(
     spelled = [word.replace(" ", SPACE) for word in chosen]
     vocabulary = word_vocabulary(fixed.controls, spelled, segmenter_bytes(segmenter))
     terms = (AddedToken(index, text, False) for index, text in enumerate(fixed.words, len(vocabulary)))
-    behaviour = {"requires": list(segmenter.packages)} if segmenter.packages else {}
+    behaviour: Behaviour = {"requires": list(segmenter.packages)} if segmenter.packages else {}
     conventions = replace(fixed.conventions, behaviour=behaviour)
     return replace(vocabulary, added=(*vocabulary.added, *terms), conventions=conventions)
