@@ -8,7 +8,7 @@ import rjieba
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from hf_tokext import Corpus, TokextError, convert, export, extend, prune, tune
-from hf_tokext.editing import whole_words
+from hf_tokext.editing import boundaries
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from tests.exporting.conftest import llama_cpp, on_path  # noqa: F401
@@ -124,7 +124,7 @@ def test_a_later_phrase_pattern_keeps_the_terms_that_have_no_steps(tiny, mixed, 
         assert set(terms) <= set(pieces_of(folder, text))
         stock = Tokenizer.from_file(str(folder / "tokenizer.json"))
         assert [stock.encode(text, add_special_tokens=False).ids] == ids(folder, [text])
-    monkeypatch.setattr(whole_words, "MAX_WORDS", 2)
+    monkeypatch.setattr(boundaries, "MAX_WORDS", 2)
     with pytest.raises(TokextError, match="form only as whole words"):
         extend(first, mixed(1), tmp_path / "out", add=10, boundaries="phrases")
 
