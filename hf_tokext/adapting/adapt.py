@@ -68,6 +68,8 @@ class Adaptation:
     bytes: int
     #: Whether the model predicts the next token, as a fit to a corpus needs.
     causal: bool
+    #: How many of the `added` tokens are control tokens, whose rows only a fine-tune can train.
+    controls: int
 
 
 def adapt(
@@ -205,6 +207,7 @@ def adapt(
         _file_bytes(checkpoint.files),
         size,
         layout.causal,
+        len(matching.spellings.keys() & controls.started),
     )
 
 
