@@ -276,7 +276,8 @@ def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
             roles[role] = controls[index]
     source = configs.source_class
     defaults = source.roles or source.roles_on_5
-    if defaults and set(defaults.values()) <= vocabulary.ids.keys():
+    unstated = {text for role, text in defaults.items() if role not in configs.tokenizer}
+    if defaults and unstated <= vocabulary.ids.keys():
         roles = {
             role: text for role, text in {**source.roles_on_5, **defaults}.items() if text in vocabulary.ids
         }

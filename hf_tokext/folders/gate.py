@@ -80,7 +80,11 @@ class Gate(Inspection):
             self.cure = "Run the same command with --auto-class exact."
 
     def load_source(self, **options: Any) -> Any:
-        """The source as transformers loads it, or None if it cannot."""
+        """The source as transformers loads it, or None if it cannot.
+
+        It gets the defaults that the folder states, since those can differ between the versions.
+        """
+        options = {**stated_defaults(self.vocabulary, self.plan, self.change), **options}
         if self.change and self.change.folder:
             folder, base = self.change.folder, self.change.base
             # A class that model_type imposes on transformers 5 is no guide for a folder that escapes it.
@@ -94,8 +98,7 @@ class Gate(Inspection):
 
     @cached_property
     def source(self) -> Any:
-        """The source, with the defaults that the folder states. They can differ between the versions."""
-        return self.load_source(**stated_defaults(self.vocabulary, self.plan, self.change))
+        return self.load_source()
 
     def own_ids(self, texts: list[str], *, is_stock: bool) -> list[list[int]]:
         """The vocabulary's ids, or tokenizer.json's for a class that cannot do better than that file."""
@@ -206,15 +209,18 @@ class _Comparison:
 
     def _special_tokens(self) -> Iterator[_Difference]:
         change, new = self.change, self.change.new
+        # These have no row in the model, and are not missed if the class that adds them is left.
+        extra = set() if self.keeps_class else {*_added_on_load(self.source, change.base)}
         for role in ROLES:
             old, found = (tokenizer.special_tokens_map.get(role) for tokenizer in (self.source, self.written))
             wanted = new.conventions.roles.get(role) if role in change.roles else old
-            if found != wanted:
+            if found != wanted and wanted not in extra:
                 yield _Difference(role, wanted, found)
         old, found = set(self.source.all_special_tokens), set(self.written.all_special_tokens)
         named = (text for key, text in new.conventions.config.items() if key.endswith("_token"))
         # A token may join or leave the list if the change touched it.
         asked = {*(token.text for token in self.fresh), *map(str, named)}
+        asked.update(extra)
         asked.update(text for pair in self.replacements for text in pair if text)
         asked.update(text for text in old if text in change.base.ids and text not in new.ids)
         if not change.origin.has_json:

@@ -32,7 +32,7 @@ NAMES = os.environ.get("HF_TOKEXT_CLASSES", "").split() or (EVERY if ALL else QU
 COMMANDS = {
     "convert": convert,
     "extend": lambda source, output: extend(
-        source, [f"{word}龘靐{word}" for word in "齉爩麤鱻灥"], output, add=4
+        source, ["龘靐齉爩，龘靐齉爩"] * 9, output, add=4, evidence=False
     ),
     "prune": lambda source, output: prune(source, PLAIN, output, unused=True),
 }

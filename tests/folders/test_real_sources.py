@@ -3,16 +3,13 @@
 HF_TOKEXT_ALL_SOURCES=1 adds the slow cases: Gemma 3's ids, the Hub's models, and each source after `extend`.
 """
 
-import json
 import os
 import shutil
-import subprocess
 
 import pytest
 
 from hf_tokext import TokextError, check, convert, extend, show, vocab
 from hf_tokext.folders.locate import locate
-from tests.conftest import missing
 from tests.support import stacks
 
 ALL = bool(os.environ.get("HF_TOKEXT_ALL_SOURCES"))
@@ -44,15 +41,19 @@ def test_a_folder_gives_its_sources_ids_without_trust(shared, real, on_stack, na
     if name in HUB:
         (folders[0] / "config.json").write_bytes((source / "config.json").read_bytes())
     expected, *ours = seen(on_stack, "t457", [source, *folders], TEXTS + AROUND)
-    assert ours == [expected] == seen(on_stack, "t5", folders, TEXTS + AROUND)
+    assert ours == [expected]
+    # On transformers 5 a folder is as its source there, unless it repairs that.
+    source_on_5, ours_on_5 = seen(on_stack, "t5", [source, *folders], TEXTS + AROUND)
+    assert ours_on_5 == (expected if name == "deepseek-v3" else source_on_5)
 
 
 @pytest.mark.parametrize("name", STOCK if ALL else ["mistral-7b"])
 def test_an_extended_folder_gives_its_sources_ids_on_ascii(shared, on_stack, name, tmp_path):
     source = shared / "vocab" / name
-    extend(source, ["龘靐齉爩麤，龘靐齉爩麤。"] * 20, tmp_path, add=3)
+    extend(source, ["龘靐齉爩麤，龘靐齉爩麤。"] * 20, tmp_path, add=3, evidence=False)
     expected, ours = seen(on_stack, "t457", [source, tmp_path], ASCII + AROUND)
-    assert [ours] == [expected] == seen(on_stack, "t5", [tmp_path], ASCII + AROUND)
+    source_on_5, ours_on_5 = seen(on_stack, "t5", [source, tmp_path], ASCII + AROUND)
+    assert ours == expected and ours_on_5 == (expected if name == "deepseek-v3" else source_on_5)
 
 
 @pytest.mark.parametrize(("ranks", "twin"), [("qwen-ranks", "qwen3"), ("llama3-ranks", "llama3")])
@@ -69,8 +70,6 @@ def test_ranks_do_not_take_another_familys_pattern(shared):
 
 
 def test_tekken_matches_mistral_common(shared, real, on_stack):
-    if not stacks.python("mistral").exists():
-        missing("needs mistral-common: run scripts/test.sh")
     lines = (shared / "corpus/parallel").glob("*.txt")
     texts = [*TEXTS, *(line for path in lines for line in path.read_text("utf-8").splitlines()[:200])]
     code = (
@@ -78,10 +77,8 @@ def test_tekken_matches_mistral_common(shared, real, on_stack):
         "t = T.from_file(sys.argv[1]); ids = [t.encode(x, True, False) for x in json.load(sys.stdin)];"
         "json.dump([ids, t.vocab()[:1000], t.n_words], sys.stdout)"
     )
-    command = [stacks.python("mistral"), "-c", code, shared / "vocab/mistral-tekken/tekken.json"]
-    result = subprocess.run(command, input=json.dumps(texts), capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    ids, controls, size = json.loads(result.stdout)
+    file = shared / "vocab/mistral-tekken/tekken.json"
+    ids, controls, size = stacks.reference("mistral", code, file, given=texts)
     assert seen(on_stack, "t5", [real("mistral-tekken")], texts)[0]["single"] == ids
     entries = vocab(real("mistral-tekken"))
     assert [entry.piece for entry in entries[:1000]] == controls and len(entries) == size

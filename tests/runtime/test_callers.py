@@ -4,13 +4,15 @@ import copy
 import os
 import pickle
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
-from hf_tokext import check
+from hf_tokext import GLMTokenizer, check
+from hf_tokext.runtime.tokenizer import grammars
 from tests.support import stacks
 
 CHECKS = (
@@ -77,7 +79,45 @@ def test_xgrammar_reads_the_vocabulary(tok):
         # SentencePiece's dummy prefix is a space to a grammar.
         spaced = " " * tok.convert_ids_to_tokens(ids[0]).startswith("▁") + text
         assert accepts(info, spaced, ids) and not accepts(info, spaced + "a", ids)
-    assert len(tok.encode(" ")) >= 2 and not hasattr(tok, "tokenizer")
+    assert len(tok.encode(" ")) >= 2
+
+
+@pytest.mark.parametrize("name", ["chatglm-6b", "glm-4-9b-chat"])
+def test_xgrammar_still_needs_the_look_at_the_caller(converted, monkeypatch, name):
+    """When this fails, xgrammar reads our classes unaided, and grammars.py can go."""
+    import xgrammar
+
+    tok = GLMTokenizer.from_pretrained(converted(name))
+    expected = xgrammar.TokenizerInfo.from_huggingface(tok).decoded_vocab
+    monkeypatch.setattr(grammars, "_called_by_xgrammar", lambda: False)
+    with suppress(ValueError):  # It refuses a class in which it finds no engine.
+        assert xgrammar.TokenizerInfo.from_huggingface(tok).decoded_vocab != expected
+
+
+def test_old_chatglm3_scripts_find_their_members(load):
+    tok = load("chatglm3-6b")
+    inner = tok.tokenizer
+    assert tok.name == "GLMTokenizer" and tok.special_tokens == {
+        "<bos>": 1,
+        "<eos>": 2,
+        "<unk>": 0,
+        "<pad>": 0,
+    }
+    assert inner.encode("a 你好", bos=True, eos=True) == [1, *bare(tok, "a 你好"), 2]
+    assert inner.decode(inner.encode("a 你好")) == inner.decode_tokens(inner.tokenize("a 你好")) == "a 你好"
+    assert inner.special_tokens["sop"] == tok.get_command("sop") == inner.sp_model.vocab_size() + 3
+    assert inner.index_special_tokens[inner.n_words - 1] == "<|observation|>"
+    # A library that takes the outer tokenizer for a processor gets the same from the inner one.
+    inner.padding_side = "right"
+    assert tok.padding_side == "right" and inner("a") == tok("a") and inner.eos_token_id == 2
+    assert not any(hasattr(load(name), "tokenizer") for name in ("glm-4-9b-chat", "chatglm-6b", "llama"))
+
+
+def test_old_chatglm_6b_scripts_find_their_members(load):
+    tok = load("chatglm-6b")
+    with tok.as_target_tokenizer():
+        labels = tok(tok.preprocess_text(" A  b"))["input_ids"]
+    assert labels == tok(text_target=" A  b")["input_ids"]
 
 
 @pytest.mark.parametrize("name", ["chatglm3-6b", "glm-4-9b-chat"])

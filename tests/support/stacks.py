@@ -13,7 +13,8 @@ STACKS = {
     "t5": ["transformers>=5,<6", "sentencepiece", "protobuf", *_COMMON],
 }
 # mistral-common caps numpy and changes what transformers loads, so it has an environment of its own.
-REFERENCES = {"mistral": ["mistral-common"]}
+# tokenizers 1.0 cannot be installed beside transformers. llama-models has Meta's Llama 4 tokenizer.
+REFERENCES = {"mistral": ["mistral-common"], "tokenizers1": ["tokenizers>=1,<2", "llama-models==0.3.0"]}
 HOME = Path(os.environ.get("HF_TOKEXT_TEST_VENVS", Path(__file__).parents[2] / ".venvs"))
 
 
@@ -42,6 +43,9 @@ def install():
         if interpreter is None:
             print("transformers 4.33 needs Python 3.9, 3.10 or 3.11, so its tests will be skipped.")
             continue
+        if stack == "tokenizers1" and sys.version_info < (3, 11):
+            print("tokenizers 1.0 needs Python 3.11, so its tests will be skipped.")
+            continue
         if not python(stack).exists():
             _uv("venv", "--python", interpreter, HOME / stack)
         _uv("pip", "install", "--python", python(stack), "--upgrade", *packages)
@@ -57,6 +61,18 @@ def run(stack, jobs, scratch):
         capture_output=True,
         text=True,
     )
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def reference(name, code, *arguments, given=None):
+    """Runs code in one of REFERENCES. It gets `given` as JSON on its input, and prints its result as JSON."""
+    from tests.conftest import missing
+
+    if not python(name).exists():
+        missing(f"needs {' and '.join(REFERENCES[name])}: run scripts/test.sh")
+    command = [python(name), "-I", "-c", code, *arguments]
+    result = subprocess.run(command, input=json.dumps(given), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 

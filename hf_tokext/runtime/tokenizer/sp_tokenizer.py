@@ -1,12 +1,14 @@
-"""ChatGLM-6B's `sp_tokenizer`, which its fine-tuning and merging scripts reach into."""
+"""The inner tokenizers of the original ChatGLM classes, which fine-tuning and merging scripts reach into."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 from .engines import NEWLINE, write_placeholders
+from .settings import AddedToken
 
 
 def model_proto_class() -> Any:
@@ -115,3 +117,55 @@ class SPTokenizer:
 
     def __len__(self) -> int:
         return self.num_tokens
+
+
+class ModelTokenizer:
+    """The `tokenizer` of ChatGLM2 and ChatGLM3: the model file, and the control tokens that follow it.
+
+    Some libraries take an object with a `tokenizer` for a processor, and use that member instead. So calls,
+    and every member that the original's inner tokenizer lacks, go to the outer one.
+    """
+
+    def __init__(
+        self, owner: Any, inner: SPTokenizer, added: Iterable[AddedToken], aliases: Mapping[str, str]
+    ) -> None:
+        self._owner = owner
+        self.sp_model = inner.text_tokenizer.sp
+        self.bos_id, self.eos_id, self.pad_id = owner.convert_tokens_to_ids(["<bos>", "<eos>", "<pad>"])
+        self.n_words = len(owner)
+        # The original calls two of its control tokens sop and eop, without brackets.
+        names = {text: alias for alias, text in aliases.items() if alias.isalpha()}
+        controls = (token for token in added if token.special and token.id > self.eos_id)
+        self.special_tokens = {names.get(token.text, token.text): token.id for token in sorted(controls)}
+        self.index_special_tokens = {index: text for text, index in self.special_tokens.items()}
+        self.convert_token_to_id = owner.convert_tokens_to_ids
+        self.convert_id_to_token = owner.convert_ids_to_tokens
+        self.decode_tokens = owner.convert_tokens_to_string
+        self._is_built = True
+
+    def encode(self, s: str, bos: bool = False, eos: bool = False, **options: Any) -> list[int]:
+        """The ids of plain text. With any of transformers' `options`, the outer tokenizer encodes it."""
+        if options:
+            return self._owner.encode(s, **options)
+        return [self.bos_id] * bos + self.sp_model.encode(s) + [self.eos_id] * eos
+
+    def tokenize(self, s: str, encode_special_tokens: bool = False) -> list[str]:
+        return self._owner.tokenize(s, split_special_tokens=not encode_special_tokens)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._owner(*arguments, **options)
+
+    def __len__(self) -> int:
+        return len(self._owner)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "tokenizer":
+            raise AttributeError(name)
+        return getattr(self._owner, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A library that sets `padding_side`, for example, means the outer tokenizer's."""
+        if "_is_built" in vars(self):
+            setattr(self._owner, name, value)
+        else:
+            super().__setattr__(name, value)

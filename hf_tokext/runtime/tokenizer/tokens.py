@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,10 @@ from typing import Any
 from .compat import extra_special_tokens, library_token, set_extra_special_tokens
 from .decoding import Decoder
 from .engines import to_text
-from .members import Members
 from .model_inputs import untensored
 from .saving import class_config, named_tokens, save_files, token_config
 from .settings import CONFIG_FILE, CONFIG_KEY, ROLES, AddedToken, ClassSettings, with_end
-from .sp_tokenizer import SPTokenizer
+from .sp_tokenizer import ModelTokenizer, SPTokenizer
 
 _SAVED = (
     "model_max_length",
@@ -65,6 +65,39 @@ class _Cache(dict):
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # Pickled empty, so that datasets computes the same fingerprint before and after a call.
         return type(self), ()
+
+
+class Members:
+    """The members that the mixins use without defining them, declared so that mypy can check the mixins.
+
+    It holds only annotations, so it hides nothing of the transformers class that follows it.
+    """
+
+    # From transformers.
+    _processor_class: str | None
+    all_special_tokens: list[str]
+    chat_template: Any
+    clean_up_tokenization: Callable[[str], str]
+    clean_up_tokenization_spaces: bool
+    add_tokens: Callable[..., int]
+    convert_ids_to_tokens: Callable[..., Any]
+    is_fast: bool
+    model_input_names: list[str]
+    pad_token: str
+    pad_token_id: int
+    pad_token_type_id: int
+    padding_side: str
+    push_to_hub: Callable[..., Any]
+    special_tokens_map: dict[str, Any]
+
+    # From the exact or the fast class.
+    vocab_files_names: dict[str, str]
+    vocab_size: Any
+    _engine: Any
+    _json_document: Callable[[], dict[str, Any]]
+    _encode_rows: Callable[..., tuple[dict[str, Any], Any]]
+    _id_of: Callable[..., int | None]
+    _piece: Callable[..., str]
 
 
 class TokensMixin(Members):
@@ -125,7 +158,34 @@ class TokensMixin(Members):
                 text = self._settings.members.get(name) or self._named.get(name.removesuffix("_id"))
                 if text:
                     return self.convert_tokens_to_ids(text) if name.endswith("_id") else text
+                if self._settings.positions and name in ("name", "special_tokens", "tokenizer"):
+                    return self._glm_member(name)
             raise AttributeError(f"{type(self).__name__} has no attribute {name}") from None
+
+    def _glm_member(self, name: str) -> Any:
+        """The members of the original ChatGLM classes. Their names are too common to give every tokenizer."""
+        settings = self._settings
+        if name == "name":
+            return "GLM4Tokenizer" if settings.byte_level else "GLMTokenizer"
+        if not (settings.marks_spaces and settings.positions == "flat" and self._model):
+            raise AttributeError(f"Only the tokenizers of ChatGLM2 and ChatGLM3 have the attribute {name}")
+        if name == "special_tokens":
+            return {
+                alias: self.convert_tokens_to_ids(alias) for alias in ("<bos>", "<eos>", "<unk>", "<pad>")
+            }
+        return ModelTokenizer(self, self.sp_tokenizer, self._added.values(), settings.aliases)
+
+    def as_target_tokenizer(self) -> Any:
+        """Does nothing, as targets are encoded like inputs. ChatGLM-6B's fine-tuning scripts enter it."""
+        return nullcontext()
+
+    def preprocess_text(self, inputs: str) -> str:
+        """Returns the text as it is, as ChatGLM-6B's own class does with its published settings.
+
+        Args:
+            inputs: Any text.
+        """
+        return inputs
 
     def __len__(self) -> int:
         return max([self.vocab_size, *(token.id + 1 for token in self._added.values())])

@@ -1,0 +1,152 @@
+"""A folder behaves as its source does, and the writer refuses one that would not."""
+
+import json
+import shutil
+
+import pytest
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+
+from hf_tokext import TokextError, check, convert, extend, show
+from hf_tokext.folders import staging
+from tests.support.tiny import byte_bpe
+
+OPTIONS = [{}, {"add_eos_token": True}, {"add_bos_token": False}, {"add_prefix_space": False}]
+
+
+def load(folder, **options):
+    return AutoTokenizer.from_pretrained(folder, **{"trust_remote_code": False, **options})
+
+
+def batch(folder, **options):
+    return load(folder, pad_token="<unk>", **options)(["a", "a b c"], padding=True)
+
+
+def byte_level(folder, special_tokens, **config):
+    folder.mkdir()
+    byte_bpe(special_tokens).save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def test_llama_pads_on_the_left_and_obeys_its_load_options(tiny, converted, on_stack, tmp_path):
+    extend(tiny("llama"), ["龘靐齉爩"] * 20, tmp_path, add=3, evidence=False)
+    folders = [tiny("llama"), converted("llama"), tmp_path]
+    expected, *ours = ([batch(folder, **options) for options in OPTIONS] for folder in folders)
+    assert ours == [expected] * 2
+    assert expected[0]["attention_mask"][0][0] == 0
+    bos, *_, eos = expected[1]["input_ids"][1]
+    assert (bos, eos) == (1, 2)
+    jobs = [{"folder": folder, "texts": ["a"], "options": each} for folder in folders for each in OPTIONS]
+    framed = [tuple(result["framed"]) for result in on_stack("t457", jobs)]
+    assert framed == framed[:4] * 3 and len(set(framed)) == 4
+
+
+def test_a_folder_that_hides_its_json_from_5_can_be_saved_again(converted, tmp_path):
+    folder = converted("llama")
+    assert (
+        Tokenizer.from_file(str(folder / "tokenizer.json")).encode(" a").ids[1:] == show(folder, " a")[0].ids
+    )
+    load(folder).save_pretrained(tmp_path)
+    assert not (tmp_path / "tokenizer.model").exists() and batch(tmp_path) == batch(folder)
+
+
+def test_beside_a_model_type_that_takes_the_generic_class_the_trained_ids_stay(tiny, tmp_path):
+    source = shutil.copytree(tiny("llama"), tmp_path / "source")
+    convert(source, tmp_path / "fast", auto_class="fast")
+    shutil.copy(tmp_path / "fast/tokenizer.json", source)
+    (source / "config.json").write_text(json.dumps({"model_type": "mistral"}))
+    folder = convert(source, tmp_path / "out").path
+    assert load(folder).encode(" a") == load(source).encode(" a") and load(folder).padding_side == "left"
+
+
+def test_a_class_that_transformers_5_would_misbuild_is_left_with_its_settings(on_stack, tmp_path):
+    config = {"tokenizer_class": "LlamaTokenizerFast", "add_bos_token": True, "unk_token": None}
+    source = byte_level(tmp_path / "source", ["<s>", "</s>", "<|unlisted|>"], **config)
+    folder = convert(source, tmp_path / "out")
+    assert not folder.needs_trust and "does not name LlamaTokenizer" in " ".join(folder.notes)
+    tok = load(folder.path)
+    assert (tok.padding_side, tok.encode("a")[0], sorted(tok.all_special_ids)) == ("left", 0, [0, 1])
+    jobs = [
+        {"folder": each, "texts": ["a"], "options": {"add_eos_token": True}} for each in (source, folder.path)
+    ]
+    expected, ours = (result["framed"] for result in on_stack("t457", jobs))
+    assert ours == expected and ours[-1] == 1
+    assert convert(folder.path, tmp_path / "again").auto_class == folder.auto_class
+
+
+@pytest.mark.parametrize("name", ["CohereTokenizer", "PreTrainedTokenizerFast"])
+def test_control_tokens_that_the_source_does_not_list_stay_unlisted(name, tmp_path):
+    tokens = [
+        "<UNK>",
+        "<BOS_TOKEN>",
+        "<|END_OF_TURN_TOKEN|>",
+        "<PAD>",
+        "<CLS>",
+        "<SEP>",
+        "<MASK_TOKEN>",
+        "<|x|>",
+    ]
+    source = byte_level(tmp_path / "source", tokens, tokenizer_class=name, eos_token=tokens[2])
+    ours = load(convert(source, tmp_path / "out").path)
+    assert (
+        sorted(ours.all_special_ids) == sorted(load(source).all_special_ids) and 7 not in ours.all_special_ids
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "aspect"),
+    [
+        ({"padding_side": "left"}, "padding_side"),
+        ({"truncation_side": "left"}, "truncation_side"),
+        ({"model_input_names": ["input_ids"]}, "model_input_names"),
+        ({"chat_template": "x"}, "chat_template"),
+        ({"pad_token": "<|endoftext|>"}, "pad_token"),
+        ({"additional_special_tokens": ["a"]}, "all_special_tokens"),
+        ({"add_prefix_space": True}, "the tokens of"),
+    ],
+)
+def test_a_difference_that_was_not_asked_for_stops_the_write(tiny, tmp_path, monkeypatch, keys, aspect):
+    files = staging.folder_files
+
+    def with_keys(vocabulary, plan):
+        made = files(vocabulary, plan)
+        config = {**json.loads(made["tokenizer_config.json"]), "tokenizer_class": "GPT2Tokenizer", **keys}
+        return {**made, "tokenizer_config.json": json.dumps(config).encode()}
+
+    monkeypatch.setattr(staging, "folder_files", with_keys)
+    with pytest.raises(TokextError, match=f"would not behave as its source in {aspect}"):
+        convert(tiny("byte-bpe"), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_load_option_that_would_change_stops_the_write(tiny, tmp_path, monkeypatch):
+    files = staging.folder_files
+
+    def with_visible_json(vocabulary, plan):
+        made = files(vocabulary, staging.Plan("stock", "LlamaTokenizer"))
+        return {**made, "tokenizer_config.json": made["tokenizer_config.json"].replace(b"5.0.0", b"9.0.0")}
+
+    monkeypatch.setattr(staging, "folder_files", with_visible_json)
+    with pytest.raises(TokextError, match="in loading with add_eos_token=True"):
+        convert(tiny("llama"), tmp_path / "out")
+
+
+def test_a_bare_vocab_txt_is_lowercased_unless_it_is_clearly_cased(tmp_path):
+    file, pieces = tmp_path / "vocab.txt", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "gmp", "Beijing"]
+    file.write_text("\n".join([*pieces, *map(str, range(100))]))
+    assert show(file, "GMP")[0].pieces == ["gmp"]
+    file.write_text("\n".join(pieces))
+    with pytest.raises(TokextError, match='"do_lower_case": false'):
+        show(file, "Beijing")
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    folder = convert(tmp_path, tmp_path / "out").path
+    assert load(folder).tokenize("Beijing") == ["Beijing"] and check(folder).ok
+
+
+def test_a_class_in_python_is_refused_with_advice_that_works(tiny, tmp_path):
+    shutil.copy(tiny("llama") / "tokenizer.model", tmp_path / "source.spm")
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "MarianTokenizer"}')
+    with pytest.raises(TokextError, match="MarianTokenizer works only in Python") as error:
+        convert(tmp_path, tmp_path / "out")
+    assert convert(str(error.value).rpartition(" pass ")[2], tmp_path / "out").size == 560
