@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from ..errors import TokextError
 from ..formats.exactness import control_probes
 from ..formats.readers import blamed_on
 from ..formats.unreachable import unreachable
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
-from .filenames import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from .findings import Finding, Report
 from .inspection import COMPLETE, IDS, ORIGIN, SAME_IDS, Inspection, counted
 from .loaded import source_name

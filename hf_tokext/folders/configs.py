@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.files import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, tokenizer_files
 from ..errors import TokextError
 from ..files.reading import read_json, read_text
 from ..formats.added_tokens import with_controls, with_tokens
@@ -16,7 +17,6 @@ from ..runtime.tokenizer.saving import ENTRY, named_tokens
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, ROLES, plain_templates
 from ..vocabulary import AddedToken, Origin, Vocabulary
 from .families import control_tokens, families
-from .filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, tokenizer_files
 from .portability import code_slots, needs_trust
 from .source_classes import GENERIC_CLASSES, SourceClass, class_name, class_named
 

@@ -12,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from ..files.reading import peek_json, read_json
 from ..formats.encoder import Encoder, backend_ids
 from ..formats.exactness import control_probes, probes
@@ -19,7 +20,6 @@ from ..formats.pipeline import templates
 from ..runtime.tokenizer.settings import JSON_FILE, ROLES
 from ..vocabulary import Vocabulary
 from .configs import special_tokens
-from .filenames import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from .findings import Finding
 from .inspection import PROBED_PIECES, SAME_IDS, Inspection, counted, load_folder
 from .layout import Change, Plan, end_flags, stated_defaults
@@ -181,7 +181,7 @@ class _Comparison:
         yield from self._ids()
         for name in _SETTINGS:
             if name not in self.change.keys:
-                yield from self._compare(name, lambda tokenizer, name=name: _setting(tokenizer, name))
+                yield from self._compare(name, _setting, name)
         yield from self._decoding()
         if self._matches(templates(self.change.base), templates(self.change.new)):
             yield from self._inputs()
@@ -202,8 +202,8 @@ class _Comparison:
             isinstance(old, str) and isinstance(new, str) and (old, new) in self.replacements
         )
 
-    def _compare(self, aspect: str, observe: Callable[[Any], Any]) -> Iterator[_Difference]:
-        old, new = (_attempt(observe, tokenizer) for tokenizer in (self.source, self.written))
+    def _compare(self, aspect: str, observe: Callable[..., Any], argument: Any) -> Iterator[_Difference]:
+        old, new = (_attempt(observe, tokenizer, argument) for tokenizer in (self.source, self.written))
         if not self._matches(old, new):
             yield _Difference(aspect, old, new)
 
@@ -278,21 +278,23 @@ class _Comparison:
         same_flag = len({tokenizer.clean_up_tokenization_spaces for tokenizer in pair}) == 1
         options = {"clean_up_tokenization_spaces": False} if same_flag else {}
         asked = {token.id for token in self.fresh}
-        rows = zip(self.agreed, class_ids(self.written, self.agreed), strict=True) if self.agreed else ()
-        texts = [text for text, ids in rows if asked.isdisjoint(ids)]
+        texts = self.agreed
+        if not texts:
+            return
+        rows = [class_ids(tokenizer, texts) for tokenizer in pair]
         # Our classes make a control token of every token with a role, as the reader does.
-        for skip in (False, True) if self.is_stock and not self.gate.ours else (False,):
+        for skip in (False,) if self.gate.ours else (False, True):
             old, found = (
-                (
-                    tokenizer.batch_decode(class_ids(tokenizer, texts), skip_special_tokens=skip, **options)
-                    for tokenizer in pair
-                )
-                if texts
-                else ((), ())
+                tokenizer.batch_decode(ids, skip_special_tokens=skip, **options)
+                for tokenizer, ids in zip(pair, rows, strict=True)
             )
-            for text, before, after in zip(texts, old, found, strict=True):
-                # Giving back the text where the source does not is a repair.
-                if after not in (before, text) and (self.keeps_class or before.split() != after.split()):
+            for text, ids, before, after in zip(texts, rows[1], old, found, strict=True):
+                # Giving back the text where the source does not is a repair. So is what the decoder of
+                # tokenizer.json does with spaces, where a class that had its own is left.
+                is_same = after in (before, text) or (
+                    not self.keeps_class and before.split() == after.split()
+                )
+                if not is_same and asked.isdisjoint(ids):
                     yield _Difference(f"decoding {text[:40]!r}", *_from_first_difference(before, after))
 
     def _inputs(self) -> Iterator[_Difference]:
@@ -315,9 +317,7 @@ class _Comparison:
         if self.source.pad_token and self.written.pad_token:
             calls["padding"] = {"text": [short, long], "padding": True}
         for aspect, arguments in calls.items():
-            yield from self._compare(
-                aspect, lambda tokenizer, arguments=arguments: _called(tokenizer, arguments)
-            )
+            yield from self._compare(aspect, _called, arguments)
 
     def _methods(self) -> Iterator[_Difference]:
         """A class with methods of its own, such as Code Llama's for infilling, cannot be replaced."""
@@ -347,6 +347,8 @@ class _Comparison:
             for name, parameter in parameters.items()
             if isinstance(parameter.default, bool) or name in _TRISTATE_OPTIONS
         }
+        # CodeGen's class obeys this one by changing a list that all classes in the process share.
+        flags.pop("return_token_type_ids", None)
         if self.change.source.adds_bos is not None:
             flags.update(end_flags(self.change.base))
         # Another class has these built in, but a folder that cannot choose its languages is of no use.

@@ -123,14 +123,15 @@ def folder_files(vocabulary: Vocabulary, plan: Plan, *, with_json: bool = True) 
     config = _config(vocabulary, plan, change)
     older: dict[str, bytes] = {}
     if change and stock.name:
-        files.update(_class_files(change))
+        copied = _class_files(change)
+        files.update(copied)
         models = [name for name in stock.files if name.endswith(".model")]
         if models and models[0] not in files:
             # With this key, transformers 4.57 would build the tokenizer from the file that is missing.
             config.pop("add_prefix_space", None)
-        elif models and not change.origin.has_json:
-            # A class that the source left to read its SentencePiece model must read that model here too.
-            older = {} if has_code or stock.has_own_files else _hide_json_from_5(vocabulary, config)
+        elif (models or copied) and not change.origin.has_json:
+            # A class that the source left to read its own files must read those here too.
+            older = {} if has_code or copied else _hide_json_from_5(vocabulary, config)
             with_json = bool(older)
     if with_json and "fast" in model.classes:
         files[JSON_FILE] = tokenizer_json(vocabulary, for_our_code=has_code).encode()
@@ -214,8 +215,13 @@ def _listed_tokens(change: Change, controls: list[str], plan: Plan) -> list[str]
 
 
 def _class_files(change: Change) -> dict[str, bytes]:
-    """The source's own SentencePiece model, while it still holds the vocabulary. Load options need it."""
-    names = [name for name in change.source.files if name.endswith(".model") and name != MODEL_FILE]
+    """The source's files that its class still needs, as long as they hold the vocabulary.
+
+    Load options need its SentencePiece model. Where it has no tokenizer.json, each version needs them all.
+    """
+    needs_all = change.source.builds_by_version and not change.origin.has_json
+    names = [name for name in change.source.files if needs_all or name.endswith(".model")]
+    names = [name for name in names if name not in (MODEL_FILE, SPELLINGS_FILE)]
     paths = [change.folder / name for name in names] if change.folder and change.keeps_tokens else []
     return {path.name: path.read_bytes() for path in paths if path.is_file()}
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.files import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
 from ..errors import TokextError
 from ..files.hub_download import HubPlace, fetch
 from ..formats.tekken import TEKKEN_FILE
 from ..runtime.tokenizer.saving import OVERRULING_FILES
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE
 from .families import original_values
-from .filenames import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
 from .loaded import is_loaded, saved
 
 #: A path, a Hub id, or a tokenizer object of transformers, tokenizers or sentencepiece.

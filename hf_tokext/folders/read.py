@@ -5,6 +5,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.files import PROVENANCE_FILE
+from ..checkpoints.weights import declared_rows
 from ..errors import TokextError
 from ..files.reading import peek_json, read_bytes, read_json
 from ..formats.collector import collector_paused
@@ -32,7 +34,6 @@ from .families import (
     with_family,
     with_images,
 )
-from .filenames import PROVENANCE_FILE, declared_rows
 from .loaded import source_name
 from .locate import Source, locate
 from .portability import is_beyond_4_33

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.files import MODEL_CONFIG_FILE
 from ..configs import CONFIGS
 from ..files.reading import peek_json
 from ..formats.exactness import cuts_alike
@@ -20,13 +21,18 @@ from ..formats.tekken import TEKKEN_FILE
 from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.settings import MODEL_FILE
 from ..vocabulary import Vocabulary
-from .filenames import MODEL_CONFIG_FILE
 
 #: The class that takes tokenizer.json as it is. transformers 5 has a second name for it, which 4 lacks.
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 GENERIC_CLASSES = (GENERIC_CLASS, "TokenizersBackend")
 #: These classes come with a checkpoint's own code, which is known to do no more than LLaMA's class does.
 _LIKE_LLAMA = ("InternLM2", "InternLM", "Baichuan", "BaiChuan", "Yi")
+#: We build the pipelines of these classes around their vocab.txt or vocab.json ourselves.
+BERT = ("BertTokenizer", "ElectraTokenizer", "DistilBertTokenizer")
+ROBERTA = ("RobertaTokenizer", "BartTokenizer")
+QWEN = ("Qwen2Tokenizer", "Qwen3_5Tokenizer")
+GPT2 = ("GPT2Tokenizer", "GPTNeoXTokenizer")
+CLIP = "CLIPTokenizer"
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,11 @@ class SourceClass:
     def has_own_files(self) -> bool:
         """Whether only the class knows what its files mean. T5's, for one, renumbers its model's pieces."""
         return bool(self.files) and MODEL_FILE not in self.files
+
+    @property
+    def builds_by_version(self) -> bool:
+        """Whether only transformers can read its files. Each version then makes its own tokenizer of them."""
+        return self.has_own_files and self.name not in (*BERT, *ROBERTA, *QWEN, *GPT2, CLIP)
 
     def misreads_on_5(self, vocabulary: Vocabulary, config: Mapping[str, Any]) -> bool:
         """Whether transformers 5 builds another kind of model, or other steps around a byte-level one."""

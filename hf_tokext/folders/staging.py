@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
+from ..checkpoints.files import MODEL_CONFIG_FILE
 from ..errors import TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json
@@ -12,8 +13,8 @@ from ..formats.collector import collector_paused
 from ..formats.exactness import why_inexact
 from ..vocabulary import Vocabulary
 from .configs import notes_on_lost_keys
-from .filenames import MODEL_CONFIG_FILE
-from .gate import Gate
+from .findings import Finding
+from .gate import AS_SOURCE, Gate
 from .layout import SPELLINGS_FILE, STOCK, Change, Plan, change_of, folder_files
 from .source_classes import GENERIC_CLASS, class_named, class_on_5
 
@@ -108,7 +109,6 @@ def stage_tokenizer(
     vocabulary: Vocabulary,
     auto_class: str | None,
     extra_files: Mapping[str, bytes],
-    base: Vocabulary | None = None,
 ) -> Folder:
     """Puts the tokenizer's files among those that `output` will publish, once they have passed the gate.
 
@@ -125,18 +125,26 @@ def stage_tokenizer(
         )
         model_type = model and peek_json(model / MODEL_CONFIG_FILE).get("model_type")
         files: dict[str, bytes] = {}
-        faults: list[str] = []
+        faults: list[Finding] = []
         for plan in _plans(vocabulary, change, auto_class, model_type):
             for name in files:
                 (stage / name).unlink()
             files = folder_files(vocabulary, plan)
             with output.staging(files):
                 findings = list(Gate(stage, vocabulary, output.name, model, plan, change).promises())
-            if not (failed := [finding.message for finding in findings if finding.status == "fail"]):
-                break
+            failed = [finding for finding in findings if finding.status == "fail"]
             faults += failed
-        else:
-            raise TokextError(f"{output.name}: not written, since it failed its check. {faults[0]}")
+            # The source's class is left for a change that it would defeat, and not to get round a difference.
+            is_final = (
+                change
+                and change.keeps_tokens
+                and plan.auto_class == STOCK
+                and class_named(plan.stock_class).name
+            )
+            if not failed or (is_final and failed[0].promise == AS_SOURCE):
+                break
+        if failed:
+            raise TokextError(f"{output.name}: not written, since it failed its check. {faults[0].message}")
     conventions = vocabulary.conventions
     notes = [*conventions.notes, *(finding.message for finding in findings if finding.status == "note")]
     notes += _notes_on_class(vocabulary, plan, change)

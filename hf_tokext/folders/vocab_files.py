@@ -14,15 +14,11 @@ from ..formats.bytelevel import to_text
 from ..formats.tokenizer_json import split_step, steps
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, AddedToken
 from .configs import BERT_KEYS, VOCAB_TEXT, Configs, token_text
-from .source_classes import SourceClass, class_named, load_stock_class
+from .source_classes import BERT, CLIP, GPT2, QWEN, ROBERTA, SourceClass, class_named, load_stock_class
 
 VOCAB_JSON, MERGES_FILE = "vocab.json", "merges.txt"
-_BERT = ("BertTokenizer", "ElectraTokenizer", "DistilBertTokenizer")
-_ROBERTA = ("RobertaTokenizer", "BartTokenizer")
-_QWEN = ("Qwen2Tokenizer", "Qwen3_5Tokenizer")
-_GPT2 = ("GPT2Tokenizer", "GPTNeoXTokenizer")
 #: The sizes by which a vocab.json is recognised without a config.
-_CLASS_BY_SIZE = {151_643: _QWEN[0], 50_265: _ROBERTA[0]}
+_CLASS_BY_SIZE = {151_643: QWEN[0], 50_265: ROBERTA[0]}
 #: An uncased vocabulary may hold a few words with capitals. In a cased one, a third of the pieces have some.
 _CASED_SHARE = 0.05
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
@@ -62,17 +58,19 @@ def read_vocab_files(path: Path, configs: Configs) -> tuple[dict[str, Any], Sour
     """As `read_class_files`, but None unless we can build the class's pipeline ourselves."""
     source = configs.source_class
     read_bytes(path)  # refuses an empty file, a huge one and a Git LFS pointer
-    known = {VOCAB_TEXT: _BERT, VOCAB_JSON: (*_GPT2, *_ROBERTA, *_QWEN)}.get(path.name, ())
+    known = {VOCAB_TEXT: BERT, VOCAB_JSON: (*GPT2, *ROBERTA, *QWEN, CLIP)}.get(path.name, ())
     if source.name and (source.name not in known or configs.tokenizer.get("add_bos_token")):
         return None
     if path.name == VOCAB_TEXT:
         vocab = {line: index for index, line in enumerate(read_text(path).removesuffix("\n").split("\n"))}
-        source = source if source.name else class_named(_BERT[0])
+        source = source if source.name else class_named(BERT[0])
         fits = {*_roles(source, configs).values()} <= vocab.keys()
     else:
         vocab = read_json(path)
-        source = source if source.name else class_named(_CLASS_BY_SIZE.get(len(vocab), _GPT2[0]))
-        fits = {*to_text(bytes(range(32, 127)))} <= vocab.keys() and "a</w>" not in vocab
+        source = source if source.name else class_named(_CLASS_BY_SIZE.get(len(vocab), GPT2[0]))
+        fits = "a</w>" in vocab
+        if source.name != CLIP:
+            fits = not fits and {*to_text(bytes(range(32, 127)))} <= vocab.keys()
     if not fits and configs.source_class.name:
         return None
     if not fits:
@@ -86,7 +84,7 @@ def read_vocab_files(path: Path, configs: Configs) -> tuple[dict[str, Any], Sour
     else:
         parts = _bpe(path, vocab, source, roles, configs.tokenizer.get("pretokenize_regex"))
     tokens = {
-        text: AddedToken(vocab[text], text, lstrip=role == "mask_token" and source.name in _ROBERTA)
+        text: AddedToken(vocab[text], text, lstrip=role == "mask_token" and source.name in ROBERTA)
         for role, text in roles.items()
         if text in vocab
     }
@@ -149,10 +147,22 @@ def _bpe(
         "decoder": _BYTE_LEVEL,
         "model": {"type": "BPE", "vocab": vocab, "merges": merges},
     }
-    if source.name in _ROBERTA:
+    if source.name in ROBERTA:
         flags = {"trim_offsets": True, "add_prefix_space": False}
         parts["post_processor"] = {"type": "RobertaProcessing", **_ends(vocab, roles), **flags}
-    if source.name in _QWEN:
+    if source.name == CLIP:
+        parts.update({name: source.builds[name] for name in ("normalizer", "pre_tokenizer", "decoder")})
+        parts["model"].update(
+            unk_token=roles["unk_token"], continuing_subword_prefix="", end_of_word_suffix="</w>"
+        )
+        ends = _ends(vocab, {"cls_token": roles["bos_token"], "sep_token": roles["eos_token"]})
+        parts["post_processor"] = {
+            "type": "RobertaProcessing",
+            **ends,
+            "trim_offsets": False,
+            "add_prefix_space": False,
+        }
+    if source.name in QWEN:
         built = next(steps(source.builds["pre_tokenizer"]))
         cutters = [split_step(pattern or built["pattern"]["Regex"]), {**_BYTE_LEVEL, "use_regex": False}]
         parts.update(normalizer={"type": "NFC"}, pre_tokenizer={"type": "Sequence", "pretokenizers": cutters})

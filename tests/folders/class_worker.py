@@ -166,7 +166,9 @@ def observe(name, folder, is_converted, is_pruned):
     }
     seen = {aspect: attempt(observer) for aspect, observer in observers.items()}
     flags = [key for key, each in parameters(type(tokenizer)).items() if isinstance(each.default, bool)]
-    flags = {*flags, "add_bos_token", "add_eos_token", "add_prefix_space"} - {"clean_up_tokenization_spaces"}
+    flags = {*flags, "add_bos_token", "add_eos_token", "add_prefix_space"} - {
+        "return_token_type_ids"
+    }  # It changes a shared list.
     flags -= (
         set()
         if "Llama" in name or "add_eos_token" in parameters(type(tokenizer))

@@ -34,7 +34,9 @@ COMMANDS = {
     "extend": lambda source, output: extend(
         source, ["龘靐齉爩，龘靐齉爩"] * 9, output, add=4, evidence=False
     ),
-    "prune": lambda source, output: prune(source, PLAIN, output, unused=True),
+    "prune": lambda source, output: prune(
+        source, [*PLAIN, *(f" {text}" for text in PLAIN)], output, unused=True
+    ),
 }
 
 
@@ -62,7 +64,7 @@ def sources(scratch):
 def follow_advice(message, source, command):
     """The gate's refusal advises passing one file alone. Other refusals say that a command does not apply."""
     if "would not behave as its source" not in message:
-        return "does not apply"
+        return "refused" if command == "convert" else "does not apply"
     file = next(
         name for name in ("tokenizer.json", "tokenizer.model") if f"{name} " in message.rpartition(". ")[2]
     )

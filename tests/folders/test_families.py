@@ -9,7 +9,7 @@ import pytest
 import tiktoken
 from transformers import AutoTokenizer
 
-from hf_tokext import TokextError, check, show, vocab
+from hf_tokext import TokextError, check, convert, show, vocab
 from hf_tokext.folders.families import families
 from hf_tokext.formats.bytelevel import to_bytes
 from tests.support import stacks

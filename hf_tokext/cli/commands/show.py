@@ -44,7 +44,7 @@ def show(
 
 def _is_tokenizer(text: str) -> bool:
     """Whether a text is the path of a tokenizer on this machine."""
-    from ...folders.filenames import tokenizer_files
+    from ...checkpoints.files import tokenizer_files
 
     if os.path.isdir(text):
         return bool(tokenizer_files(Path(text)))
