@@ -65,9 +65,9 @@ def worth_note(saving: float) -> tuple[str, ...]:
     if saving >= _WORTHWHILE_SAVING:
         return ()
     return (
-        f"Extending is not worth it here: it saves {saving:.1%} of the tokens, since the base splits this "
-        f"text well already, and the model must be trained on the new rows. Under {_WORTHWHILE_SAVING:.0%}, "
-        "keep the base.",
+        f"Extending is not worth it here: it saves {saving:.1%} of the tokens, and the model must be trained "
+        f"on the new rows. Under {_WORTHWHILE_SAVING:.0%}, keep the base: it knows such text already, "
+        "unless the corpus is too small to tell.",
     )
 
 

@@ -36,8 +36,8 @@ class Comparison:
 class Sample(Sampler):
     """A sample of a corpus that is read once. Long documents are sampled in blocks."""
 
-    def __init__(self, characters: int = SAMPLE) -> None:
-        super().__init__(characters)
+    def __init__(self) -> None:
+        super().__init__(SAMPLE)
 
     def watch(self, texts: Iterable[str]) -> Iterator[str]:
         return super().watch(chain.from_iterable(blocks(texts)))

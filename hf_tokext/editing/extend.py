@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Literal
 
 from ..corpus import Corpus, CorpusLike, as_corpus, read_words
+from ..corpus.sampling import Sampler
 from ..corpus.terms import Words
 from ..errors import TokextError
 from ..folders.locate import Source
@@ -221,7 +222,7 @@ class _Learning:
         self._start, self._for_words, self._rules = self._model.vocabulary(), for_words, rules
         self._sample, self._progress, self._hint = sample, progress, hint
         self._symbols = open_symbols(self._start)
-        self.reviewed = Sample(REVIEWED_CHARACTERS)
+        self.reviewed = Sampler(REVIEWED_CHARACTERS)
         self.notes: tuple[str, ...] = ()
 
     def read(self, corpus: Corpus, segmenter: Segmenter | None, *, reviewed: bool) -> None:

@@ -11,8 +11,9 @@ import numpy as np
 from ..errors import TokextError
 from ..files.output import FileOutput
 from ..formats.bytelevel import to_bytes
-from ..formats.encoder import Encoder, flat
-from ..learning.counting import blocks
+from ..formats.encoder import Encoder
+from ..learning.counting import BLOCK, blocks
+from ..learning.pairs import Ints
 from ..text import printable
 from ..vocabulary import SPACE, Vocabulary
 from .editors import BpeEditor
@@ -40,18 +41,8 @@ def review_output(path: str | os.PathLike[str], folder: Path, inputs: Iterable[o
 
 def review_table(old: Vocabulary, new: Vocabulary, documents: list[str]) -> bytes:
     """The TSV file, with a row for each piece that `new` adds to `old`."""
-    first, encoder = len(old), Encoder(new, controls=False)
-    uses, spread = (np.zeros(len(new) - first, np.int64) for _ in range(2))
-    using: dict[int, str] = {}
-    for batch in blocks(documents):
-        rows = encoder.encode(batch)
-        ids, places = flat(rows) - first, np.repeat(np.arange(len(rows)), list(map(len, rows)))
-        ids, places = ids[ids >= 0].astype(np.int64), places[ids >= 0]
-        uses += np.bincount(ids, minlength=len(uses))
-        ids, places = np.divmod(np.unique(ids * len(rows) + places), len(rows))
-        spread += np.bincount(ids, minlength=len(uses))
-        using = dict(zip(ids.tolist(), map(batch.__getitem__, places.tolist()), strict=True)) | using
-
+    first = len(old)
+    uses, spread, using = _usage(new, first, documents)
     terms = {token.id for token in new.added}
     texts = [_surface(new, index, is_term=index in terms) for index in range(first, len(new))]
     # A step toward longer pieces may never be used itself, and takes its example from one of those.
@@ -71,6 +62,23 @@ def review_table(old: Vocabulary, new: Vocabulary, documents: list[str]) -> byte
             [first + index, piece, uses[index], spread[index], uses[index] * (before - 1), example]
         )
     return file.getvalue().encode()
+
+
+def _usage(new: Vocabulary, first: int, documents: list[str]) -> tuple[Ints, Ints, dict[int, str]]:
+    """For each piece from id `first` on: its uses, the documents that use it, and one passage that does."""
+    encoder, size = Encoder(new, controls=False), len(new) - first
+    uses, spread, last_document = np.zeros(size, np.int64), np.zeros(size, np.int64), np.full(size, -1)
+    numbers = (number for number, text in enumerate(documents) for _ in range(0, len(text), BLOCK))
+    using: dict[int, str] = {}
+    for batch in blocks(documents):
+        for passage, row, number in zip(batch, encoder.encode(batch), numbers, strict=False):
+            pieces, counts = np.unique([index - first for index in row if index >= first], return_counts=True)
+            if len(pieces):
+                using.update(dict.fromkeys(pieces[uses[pieces] == 0].tolist(), passage))
+                uses[pieces] += counts
+                spread[pieces] += last_document[pieces] != number
+                last_document[pieces] = number
+    return uses, spread, using
 
 
 def _surface(vocabulary: Vocabulary, index: int, *, is_term: bool) -> bytes:

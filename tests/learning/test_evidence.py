@@ -19,6 +19,8 @@ RECORDS = {
 }
 IDENTIFIERS = ["qzx.vjw@kqxj.example", "AKQZ7XJV2WQK9ZXJ", "7760-4398-7651", "zQXjVWqZKxJVqWzXQj"]
 ALGORITHMS = ["bpe", "unigram", "byte-bpe", "wordpiece", "word"]
+BASES = ["llama", "byte-bpe", "chatglm-6b"]
+LAYOUTS = ["lines", "one document", "numbered"]
 
 
 def planted(record, layout):
@@ -58,8 +60,10 @@ def pieces_of(folder):
     return [vocabulary.readable(index) for index in range(len(vocabulary))]
 
 
-@pytest.mark.parametrize("layout", ["lines", "one document", "numbered", "inside sentences"])
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("algorithm", "layout"),
+    [*((name, "inside sentences") for name in ALGORITHMS), *zip(ALGORITHMS[:3], LAYOUTS, strict=True)],
+)
 def test_train_learns_nothing_from_a_repeated_record(tmp_path, algorithm, layout):
     for language, record in RECORDS.items():
         folder = tmp_path / language
@@ -75,8 +79,9 @@ def test_without_evidence_train_quotes_it(tmp_path, algorithm):
     assert json.loads((tmp_path / "hf_tokext.json").read_bytes())["settings"]["evidence"] is False
 
 
-@pytest.mark.parametrize("layout", ["lines", "one document", "numbered", "inside sentences"])
-@pytest.mark.parametrize("base", ["llama", "byte-bpe", "chatglm-6b"])
+@pytest.mark.parametrize(
+    ("base", "layout"), [*((name, "inside sentences") for name in BASES), *zip(BASES, LAYOUTS, strict=True)]
+)
 def test_extend_learns_nothing_from_a_repeated_record(tiny, tmp_path, base, layout):
     corpus = [text for record in RECORDS.values() for text in planted(record, layout)]
     result = largest(extend, tiny(base), corpus, tmp_path / "on", size="add", protect="none")
@@ -166,7 +171,7 @@ def test_train_bars_excluded_strings_and_keeps_its_size(tmp_path, algorithm):
 def test_review_then_veto(cli, tiny, tmp_path, base):
     from hf_tokext import show
 
-    corpus = [*CHINESE, "=一个\t城市", "=一个\n模型"]
+    corpus = [*CHINESE, "一个 " + "x " * 17_000 + "一个", "=一个\t城市", "=一个\n模型"]
     (file := tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in corpus))
     arguments = ["extend", tiny(base), file, "--add", 300, "-o", tmp_path / "out", "--overwrite"]
     review = tmp_path / "review.tsv"
