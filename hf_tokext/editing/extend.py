@@ -234,10 +234,9 @@ class _Learning:
             self._counts, self.notes = read_counts(stored, self._start, corpus, self._sample)
             self.reviewed.add(self._spelled(self._counts) if reviewed else ())
         else:
-            texts = self._sample.watch(
-                corpus.read(self._progress, repeats=not self._rules.evidence.independent)
-            )
-            self._counts = count(self._symbols, self.reviewed.watch(texts) if reviewed else texts, segmenter)
+            texts = corpus.read(self._progress, repeats=not self._rules.evidence.independent)
+            texts = self._sample.watch(self.reviewed.watch(texts) if reviewed else texts)
+            self._counts = count(self._symbols, texts, segmenter)
         shares = {"pieces were learned from": self._counts.share, "review counts": self.reviewed.share}
         for what, share in shares.items():
             if share < 1:

@@ -19,7 +19,8 @@ class Symbols:
     def __init__(self, vocabulary: Vocabulary, *, one_thread: bool = False) -> None:
         self.size = len(vocabulary)
         self._pieces, self._byte_level = vocabulary.entries, vocabulary.byte_level
-        self._terms = _term_finder(vocabulary) if vocabulary.byte_level else None
+        # Each part of a text that is cut would get a leading space from a model that adds one.
+        self._terms = None if vocabulary.model.dummy_prefix else _term_finder(vocabulary)
         probe = _for_counting(vocabulary)
         self._encoder = Encoder(probe, one_thread=one_thread)
         self._symbol = np.arange(len(probe), dtype=np.int32)
@@ -38,7 +39,7 @@ class Symbols:
         return to_bytes(text) if self._byte_level else text.replace(SPACE, " ").encode()
 
     def encode(self, texts: list[str]) -> Ints:
-        """The symbols of each text, and an END after it. An added word is a BREAK, since it never merges."""
+        """The symbols of each text, and an END after it. An added word is FIXED, since it never merges."""
         if self._terms is None:
             return self._encode(texts)
         parts, last = [], []
@@ -52,7 +53,7 @@ class Symbols:
             parts += between or [""]
             last.append(len(parts) - 1)
         symbols = self._encode(parts)
-        symbols[np.delete(np.flatnonzero(symbols == END), last)] = BREAK
+        symbols[np.delete(np.flatnonzero(symbols == END), last)] = FIXED
         return symbols
 
     def _encode(self, texts: list[str]) -> Ints:

@@ -69,15 +69,19 @@ def measure(command: list[str]) -> tuple[float, float]:
 
 def cost(shared: Path, scratch: Path, repeats: int) -> None:
     corpus, tenfold, output = shared / "corpus/zh/train.jsonl", scratch / "tenfold.jsonl", scratch / "out"
-    # Repeats are the worst case for memory: every pair is then frequent enough to be indexed.
+    # Repeats are the worst case for memory if they are not screened out: every pair is then indexed.
     with tenfold.open("wb") as file:
         file.writelines([corpus.read_bytes()] * 10)
     commands = {
         "SentencePiece BPE, 20,000 pieces": [sys.executable, __file__, "--train-donor", str(corpus)],
         "extend LLaMA by 17,953": extend_command(shared, "llama2", corpus, 17_953, output),
         "extend SmolLM2 by 16,000": extend_command(shared, SMOLLM2, corpus, 16_000, output),
-        "extend LLaMA, ten times the text": extend_command(shared, "llama2", tenfold, 17_953, output),
-        "extend SmolLM2, ten times the text": extend_command(shared, SMOLLM2, tenfold, 16_000, output),
+        "extend LLaMA, ten times the text": extend_command(
+            shared, "llama2", tenfold, 17_953, output, "--no-evidence"
+        ),
+        "extend SmolLM2, ten times the text": extend_command(
+            shared, SMOLLM2, tenfold, 16_000, output, "--no-evidence"
+        ),
     }
     print("| On zh | CPU s | Times SentencePiece | Peak MB |\n|---|---|---|---|")
     peer = None
