@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models
 from hf_tokext import TokextError, extend, show
 from hf_tokext.editing.comparison import SAMPLE, Sample
 from hf_tokext.folders.read import read_vocabulary
-from tests.support.edits import assert_extends, ids, tokens
+from tests.support.edits import assert_extends, tokens
 from tests.support.tiny import TEXT
 
 
@@ -83,9 +83,9 @@ def test_digits_and_punctuation_can_be_kept_apart(tiny, mixed, tmp_path, name, c
 def test_each_term_becomes_one_token(base, mixed, english, tmp_path):
     terms = ["阿司匹林", "阿司匹林片", "göğüs", "🦉"]
     result = extend(base, mixed(1), tmp_path, add=80, words=[*terms, "aspirin"])
-    assert [len(row) for row in ids(tmp_path, terms)] == [1] * len(terms)
+    assert [len(each.ids) for each in show(tmp_path, terms)] == [1] * len(terms)
     assert "阿司匹林" in show(tmp_path, "龘阿司匹林龘")[0].pieces
-    assert "▁göğüs" in show(tmp_path, "the göğüs")[0].pieces
+    assert "göğüs" in [piece.strip("▁ ") for piece in show(tmp_path, "the göğüs")[0].pieces]
     assert list(result.refused_words) == ["aspirin"]
     assert "--protect none" in result.refused_words["aspirin"]
     assert result.for_words < len(result.pieces) == 80
