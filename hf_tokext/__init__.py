@@ -8,8 +8,9 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from .adapting.adapt import Adaptation as Adaptation
     from .adapting.adapt import adapt as adapt
-    from .adapting.fitting import Fit as Fit
-    from .adapting.writing import Writing as Writing
+    from .adapting.fit.fitting import Fit as Fit
+    from .adapting.fit.guard import Harm as Harm
+    from .adapting.fit.writing import Writing as Writing
     from .collators.chat import ChatCollator as ChatCollator
     from .collators.infilling import InfillingCollator as InfillingCollator
     from .collators.lora import add_lora as add_lora

@@ -28,8 +28,8 @@ from ..vocabulary import Vocabulary
 from .checkpoint import Checkpoint
 from .companions import ModelFolder, ModelOutput
 from .control_rows import ControlRows
-from .fitted_tensors import FittedTensors, fit_tensors, require_fittable
-from .fitting import Fit
+from .fit.fitting import Fit
+from .fit.tensors import FittedTensors, Scope, choose_scope, fit_tensors
 from .layout import Layout, find_layout
 from .matching import Matching, match
 from .model_config import (
@@ -79,7 +79,7 @@ def adapt(
     *,
     corpus: CorpusLike | None = None,
     minutes: float | None = None,
-    train: Literal["rows", "model"] = "rows",
+    train: Literal["auto", "rows", "model"] = "auto",
     pad_to_multiple_of: int | None = None,
     trust_remote_code: bool = False,
     family: str | None = None,
@@ -96,6 +96,7 @@ def adapt(
         minutes: The time for that fit. The default is 10.
         train: What the fit may change. "rows" is the new rows alone. "model" also unties the head and changes
             the output rows of old tokens that new ones replace, so that the model writes with its new tokens.
+            "auto" is "model" where every engine keeps an untied head, and else changes those rows tied.
         pad_to_multiple_of: Add spare rows up to a multiple of this. By default the rows stay a multiple of
             what the model's are, such as 128.
         trust_remote_code: Allow the fit to run the model's own code.
@@ -125,8 +126,8 @@ def adapt(
         matching = match(old, new, edits.get("renamed", {}))
         controls = ControlRows(old, new, matching, edits, checkpoint, layout)
         has_pieces = bool(matching.spellings.keys() - controls.started)
-        if texts is not None and has_pieces:
-            require_fittable(layout, source.shown)
+        fits = texts is not None and has_pieces
+        scope = choose_scope(train, config, layout, source.shown) if fits else Scope.ROWS
         multiple = pad_to_multiple_of or (
             1 if has_timestamps(config) else base_multiple(layout.rows, len(old))
         )
@@ -134,7 +135,7 @@ def adapt(
         if has_timestamps(config):
             refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
             new = with_whisper_class(new)
-        untie = train == "model" and layout.tied and has_pieces
+        untie = scope is Scope.MODEL and layout.tied
         _require_space(target.path, output, checkpoint, layout, rows, untie)
 
         renumbering = Renumbering(matching, old, new, layout.rows, new_sizes(checkpoint, layout, rows))
@@ -169,12 +170,12 @@ def adapt(
                 matching,
                 texts,
                 rows=rows,
-                train_head=train == "model",
+                scope=scope,
                 deadline=deadline,
                 trust_remote_code=trust_remote_code,
                 progress=progress,
             )
-            settings |= {"minutes": minutes or _DEFAULT_MINUTES, "train": train}
+            settings |= {"minutes": minutes or _DEFAULT_MINUTES, "train": scope.value}
         untied = bool(fitted.fit and fitted.fit.untied)
         if untied:
             files[MODEL_CONFIG_FILE] = config_bytes(untied_config(json.loads(files[MODEL_CONFIG_FILE])))
@@ -212,8 +213,8 @@ def adapt(
 
 
 def _check_options(corpus: object, minutes: float | None, train: str, multiple: int | None) -> None:
-    if train not in ("rows", "model"):
-        raise TokextError(f"--train {train}: pass rows or model.")
+    if train not in ("auto", "rows", "model"):
+        raise TokextError(f"--train {train}: pass auto, rows or model.")
     if train == "model" and corpus is None:
         raise TokextError("--train model needs text to train on. Pass --corpus too.")
     if minutes is not None and corpus is None:

@@ -1,13 +1,12 @@
-"""How well SmolLM2 reads and writes with new tokens, for each way of making their rows.
+"""How well a model reads and writes after `adapt`, as ratios to its base.
 
-    python scripts/benchmarks/adapt.py ../shared/corpus zh --keep runs/zh
-    python scripts/benchmarks/adapt.py ../shared/corpus en --methods model rows --minutes 15
+    python scripts/benchmarks/adapt.py ../shared/corpus 135m --keep runs/135m
+    python scripts/benchmarks/adapt.py ../shared/corpus gpt2 --methods default resize
 
-zh adds 4,000 pieces from zh/train, and en 2,000 phrases from en/train. The saved models are measured as
-transformers loads them, and shown as ratios to the base. Bits per byte are on the first 20 KB of the test
-split, 10 KB of the parallel sentences and, for zh, 10 KB of en/test, in pieces of at most 300 characters
-after BOS. Writing is four samples of 40 tokens after each of 32 prompts from the test split. `focus` needs
-deepfocus.
+The saved models are measured as transformers loads them. Bits per byte are on the first 10 KB of the test
+split, of the parallel sentences as running text, and of en/test, in pieces of at most 300 characters after
+BOS. Writing is two samples of 40 tokens after each of 32 prompts from the test split. A chat model also
+answers the model-written requests of questions.json, by greedy search. `focus` needs deepfocus.
 """
 
 import argparse
@@ -18,25 +17,39 @@ import tempfile
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_tokext
-from hf_tokext.adapting import writing
-from hf_tokext.adapting.matching import meanings
+from hf_tokext.adapting.fit import writing
+from hf_tokext.alignment import meanings
 from hf_tokext.folders.locate import locate
 from hf_tokext.folders.read import read_vocabulary
 
-CASES: dict[str, dict[str, Any]] = {
-    "zh": {"add": 4000},
-    "en": {"add": 2000, "boundaries": "phrases", "protect": "none"},
+
+class Case(NamedTuple):
+    model: str
+    language: str
+    minutes: float
+    #: The options of `extend`.
+    extension: dict[str, Any]
+
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CASES = {
+    "135m": Case(SMALL, "zh", 15, {"add": 4000}),
+    "360m": Case("HuggingFaceTB/SmolLM2-360M-Instruct", "zh", 10, {"add": 4000}),
+    "gpt2": Case("openai-community/gpt2", "ar", 10, {"add": 2000}),
+    "phrases": Case(SMALL, "en", 15, {"add": 2000, "boundaries": "phrases", "protect": "none"}),
 }
-METHODS = ("model", "rows", "no-corpus", "resize", "focus")
-#: Model-written. The first twenty that the base answers rightly are asked of the others.
-QUESTIONS = json.loads(Path(__file__).with_name("questions.json").read_text("utf-8"))
+METHODS = ("default", "rows", "no-corpus", "resize", "focus")
+_ASKED = json.loads(Path(__file__).with_name("questions.json").read_text("utf-8"))
+#: The first twenty English questions that the base answers rightly are asked of the others.
+QUESTIONS, CHINESE_REQUESTS = _ASKED["English"], _ASKED["Chinese"]
 
 
 def first_pieces(texts: Iterable[str], size: int) -> list[str]:
@@ -60,8 +73,9 @@ def first_prompts(file: Path, tokenizer: Any) -> list[str]:
 
 class LoadedModel:
     def __init__(self, source: str | Path) -> None:
-        self.model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+        self.model: Any = AutoModelForCausalLM.from_pretrained(source, dtype="auto")
         self.tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left")
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self._bytes = meanings(read_vocabulary(locate(source)))
 
     def encode(self, text: str) -> list[int]:
@@ -83,7 +97,7 @@ class LoadedModel:
             *self.tokenizer.added_tokens_decoder,
             *range(len(self._bytes), self.model.config.vocab_size),
         }
-        return [writing.until_control(ids, controls.__contains__) for ids in rows.tolist()]
+        return [list(takewhile(lambda index: index not in controls, ids)) for ids in rows.tolist()]
 
     def samples(self, prompts: list[str], steps: int) -> list[writing.Sample]:
         options = {"do_sample": True, "temperature": writing.TEMPERATURE, "top_p": writing.TOP_P, "top_k": 0}
@@ -94,18 +108,29 @@ class LoadedModel:
     def measure(self, samples: list[writing.Sample], others: list[writing.Sample]) -> writing.Writing:
         return writing.measure(samples, others, lambda text: len(self.encode(text)))
 
-    def right_answers(self, questions: list[str]) -> list[str]:
-        chats = [[{"role": "user", "content": question}] for question in questions]
+    def answers(self, requests: list[str], steps: int) -> list[str]:
+        chats = [[{"role": "user", "content": request}] for request in requests]
         texts = self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
-        answers = self.tokenizer.batch_decode(self.generate(texts, 24, do_sample=False))
-        pairs = zip(questions, answers, strict=True)
+        return self.tokenizer.batch_decode(self.generate(texts, steps, do_sample=False))
+
+    def print_chinese_answers(self, steps: int) -> None:
+        """An answer counts as Chinese if it has more Han characters than Latin words."""
+        answers = self.answers(CHINESE_REQUESTS, steps)
+        count = sum(len(re.findall("[一-鿿]", each)) > len(re.findall("[A-Za-z]+", each)) for each in answers)
+        print(f"  {count} of {len(answers)} Chinese requests are answered in Chinese:")
+        for request, answer in zip(CHINESE_REQUESTS, answers, strict=True):
+            print(f"    {request} {answer!r}", flush=True)
+
+    def right_answers(self, questions: list[str]) -> list[str]:
+        pairs = zip(questions, self.answers(questions, 24), strict=True)
         return [asked for asked, answer in pairs if re.search(rf"\b({QUESTIONS[asked]})\b", answer, re.I)]
 
 
 def make(method: str, base: str, extended: Path, folder: Path, train: Path, minutes: float) -> None:
-    if method in ("model", "rows"):
+    if method in ("default", "rows"):
         wall, cpu = time.monotonic(), time.process_time()
-        result = hf_tokext.adapt(base, extended, folder, corpus=train, minutes=minutes, train=method)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"train": "rows"} if method == "rows" else {}
+        result = hf_tokext.adapt(base, extended, folder, corpus=train, minutes=minutes, **options)
         wall, cpu = time.monotonic() - wall, time.process_time() - cpu
         print(f"{method}: {wall:.0f} s, {cpu:.0f} CPU s. {result.fit} {result.notes}", flush=True)
     elif method == "no-corpus":
@@ -129,48 +154,48 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("corpora", type=Path, help="the folder that holds zh/, en/ and parallel/")
+    parser.add_argument("corpora", type=Path, help="the folder that holds zh/, ar/, en/ and parallel/")
     parser.add_argument("case", choices=CASES)
-    parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a byte-level chat model"
-    )
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:-1])
-    parser.add_argument("--minutes", type=float, default=15, help="for each fit")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:1])
+    parser.add_argument("--minutes", type=float, help="for each fit, in place of the case's own")
     parser.add_argument(
         "--keep", type=Path, metavar="DIR", help="keep the folders here, and reuse those there"
     )
-    parser.add_argument("--samples", type=int, default=4, help="for each prompt; one gives noisy figures")
+    parser.add_argument("--samples", type=int, default=2, help="for each prompt; one gives noisy figures")
     parser.add_argument("--make-only", action="store_true", help="write the folders, and measure nothing")
     args = parser.parse_args()
-    train, test = (args.corpora / args.case / f"{split}.jsonl" for split in ("train", "test"))
+    case = CASES[args.case]
+    train, test = (args.corpora / case.language / f"{split}.jsonl" for split in ("train", "test"))
     with tempfile.TemporaryDirectory() as scratch:
         home = args.keep or Path(scratch)
         extended = home / "tokenizer"
         if not extended.exists():
-            hf_tokext.extend(args.model, train, extended, **CASES[args.case])
+            hf_tokext.extend(case.model, train, extended, **case.extension)
         for method in args.methods:
             if not (home / method).exists():
-                make(method, args.model, extended, home / method, train, args.minutes)
+                make(method, case.model, extended, home / method, train, args.minutes or case.minutes)
         if args.make_only:
             return
 
         # Joined, since a model that was just trained on text after BOS is flattered by short pieces.
-        sentences = (args.corpora / f"parallel/{args.case}.txt").read_text("utf-8")
+        sentences = (args.corpora / f"parallel/{case.language}.txt").read_text("utf-8")
         texts = {
-            "test": first_pieces(hf_tokext.Corpus(test), 20_000),
+            "test": first_pieces(hf_tokext.Corpus(test), 10_000),
             "other prose": first_pieces([sentences], 10_000),
         }
-        if args.case != "en":
+        if case.language != "en":
             texts["English"] = first_pieces(hf_tokext.Corpus(args.corpora / "en/test.jsonl"), 10_000)
-        base, new = LoadedModel(args.model), AutoTokenizer.from_pretrained(extended)
+        base, new = LoadedModel(case.model), AutoTokenizer.from_pretrained(extended)
         gain = sum(len(base.encode(text)) for text in texts["test"]) / sum(
             len(new.encode(text)) for text in texts["test"]
         )
         prompts = first_prompts(test, new) * args.samples
         base_bits = {name: base.bits_per_byte(pieces) for name, pieces in texts.items()}
         base_samples = base.samples(prompts, math.ceil(writing.STEPS * gain))
-        known = base.right_answers(list(QUESTIONS))[:20]
+        known = base.right_answers(list(QUESTIONS))[:20] if base.tokenizer.chat_template else []
         print(f"The tokenizer's gain is {gain:.2f}. The base's bits per byte: {base_bits}", flush=True)
+        if case.language == "zh":
+            base.print_chinese_answers(60)
         for method in args.methods:
             adapted = LoadedModel(home / method)
             samples = adapted.samples(prompts, writing.STEPS)
@@ -180,10 +205,12 @@ def main() -> None:
                 f"{method}: bytes a step {ours.bytes_per_step / theirs.bytes_per_step:.3f}, "
                 f"steps a token {ours.steps_per_token / theirs.steps_per_token:.3f}, "
                 f"bits per byte on {', '.join(bits)}; "
-                f"right answers {len(adapted.right_answers(known))} of {len(known)}\n"
+                f"right answers {len(adapted.right_answers(known)) if known else 0} of {len(known)}\n"
                 f"  base   {asdict(theirs)}\n  result {asdict(ours)}",
                 flush=True,
             )
+            if case.language == "zh":
+                adapted.print_chinese_answers(30)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Characters a second that a base and its adapted model write, in transformers and in llama.cpp.
 
-    python scripts/benchmarks/adapt_speed.py HuggingFaceTB/SmolLM2-135M-Instruct runs/zh/model \\
+    python scripts/benchmarks/adapt_speed.py HuggingFaceTB/SmolLM2-135M-Instruct runs/135m/default \\
         ../shared/corpus/zh/test.jsonl --llama-cpp .venvs/llama-cpp
 
 Each model continues the same prompts, one at a time, sampling at temperature 0.7 and top-p 0.9. transformers

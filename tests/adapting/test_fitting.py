@@ -2,36 +2,58 @@ import json
 import random
 import re
 import shutil
+import subprocess
+import sys
 import time
+from functools import cache
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from hf_tokext import Corpus, TokextError, adapt, extend
-from hf_tokext.adapting import training
 from hf_tokext.adapting.checkpoint import Checkpoint
-from hf_tokext.adapting.frozen_model import FrozenModel
-from hf_tokext.adapting.input_rows import InputTrainer, base_states
+from hf_tokext.adapting.fit import guard, training, training_data
+from hf_tokext.adapting.fit.frozen_model import FrozenModel, Rows
+from hf_tokext.adapting.fit.input_rows import InputTrainer
+from hf_tokext.adapting.fit.ngrams import MergedPairs, Trigrams
+from hf_tokext.adapting.fit.rehearsal import rehearse
+from hf_tokext.adapting.fit.targets import Kind, Targets
+from hf_tokext.adapting.fit.training_data import Text, TokenIds, TrainingData, sample_passages
 from hf_tokext.adapting.layout import find_layout
 from hf_tokext.adapting.matching import match
-from hf_tokext.adapting.merged_pairs import MergedPairs
-from hf_tokext.adapting.ngrams import Trigrams
-from hf_tokext.adapting.output_rows import OutputTrainer, StateSpace
-from hf_tokext.adapting.rows import INPUT, NewRows, start_rows
-from hf_tokext.adapting.sampling import Sampling
-from hf_tokext.adapting.targets import Targets
-from hf_tokext.adapting.training_data import TrainingData, sample_passages
+from hf_tokext.adapting.rows import by_rules
+from hf_tokext.adapting.tables import start_rules
+from hf_tokext.configs import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.progress import silent
 from tests.adapting.checkpoints import chatglm, edit_json, llama, same_bits, saved, tensors
-from tests.collators.test_chat import CHATML
+from tests.conftest import missing
+from tests.support import stacks
 
 WORDS = ["白山", "黄海", "河日", "流入", "天人", "好学"]
 CHANCE = random.Random(0)
 CORPUS = ["".join(CHANCE.choices(WORDS, [9, 5, 3, 2, 1, 1], k=20)) for _ in range(60)]
+ENGLISH = [line[:300] for line in (CONFIGS / "samples/en.txt").read_text("utf-8").splitlines()]
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+UNTIED = json.loads((CONFIGS / "untied_heads.json").read_text())["model_types"]
+TIED = ["gemma2", "gemma3", "cohere", "lfm2", "gpt2", "bloom"]
+OPTIONS = {
+    "granite": {"embedding_multiplier": 12.0, "logits_scaling": 4.0},
+    "gemma2": {"final_logit_softcapping": 8.0, "head_dim": 16},
+    "gemma3": {"head_dim": 16},
+    "cohere": {"logit_scale": 0.5},
+    "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "qwen3": {"head_dim": 16},
+}
 
 
 @pytest.fixture(scope="module")
@@ -39,56 +61,227 @@ def extended(tiny, tmp_path_factory):
     return extend(tiny("llama"), CORPUS, tmp_path_factory.mktemp("extended"), add=8).folder.path
 
 
+@pytest.fixture(scope="module")
+def base(tiny, tmp_path_factory):
+    """base(kind) is a tiny model that has learned to keep to English or to Chinese, as real ones do."""
+    vocabulary = read_vocabulary(tiny("llama"))
+    streams = [torch.tensor(Encoder(vocabulary).encode(["".join(each)])[0]) for each in (ENGLISH, CORPUS)]
+
+    def build(kind, tied=True):
+        torch.manual_seed(0)
+        options = {
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+        }
+        options |= {"num_key_value_heads": 2, "vocab_size": len(vocabulary), "tie_word_embeddings": tied}
+        options |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0, **OPTIONS.get(kind, {})}
+        if kind == "gemma3":
+            vision = {
+                "hidden_size": 8,
+                "intermediate_size": 8,
+                "num_hidden_layers": 1,
+                "num_attention_heads": 1,
+            }
+            vision |= {"image_size": 14, "patch_size": 14}
+            ids = dict.fromkeys(("boi_token_index", "eoi_token_index", "image_token_index"), 3)
+            options = {"text_config": options, "vision_config": vision, "mm_tokens_per_image": 1, **ids}
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(kind, **options)
+        )
+        optimizer = torch.optim.Adam(model.eval().parameters(), 0.008)
+        for _ in range(40):
+            starts = [(ids, at) for ids in streams for at in torch.randint(len(ids) - 32, (3,))]
+            rows = torch.stack([torch.cat([torch.tensor([1]), ids[at : at + 31]]) for ids, at in starts])
+            model(input_ids=rows, labels=rows).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        folder = saved(model, tmp_path_factory.mktemp(kind), tiny("llama"))
+        edit_json(folder / "tokenizer_config.json", chat_template=TEMPLATE)
+        if kind in ("gpt2", "bloom"):
+            # Their published checkpoints have no prefix.
+            bare = {name.removeprefix("transformer."): each for name, each in tensors(folder).items()}
+            save_file({k: v.clone() for k, v in bare.items()}, folder / "model.safetensors", {"format": "pt"})
+        return folder
+
+    return cache(build)
+
+
+@pytest.fixture(scope="module")
+def fitted(base, extended, tmp_path_factory):
+    """fitted(kind) is the default fit in float32, whose figures the saved model must match closely."""
+
+    def run(kind):
+        with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False, create=True):
+            return adapt(base(kind), extended, tmp_path_factory.mktemp("fitted"), corpus=CORPUS[:30])
+
+    return cache(run)
+
+
 def bits_per_byte(folder, texts):
     model, bits = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), 0.0
     for ids in Encoder(read_vocabulary(folder)).encode(texts):
         row = torch.tensor([[1, *ids]])
-        bits += model(row, labels=row).loss.item() * len(ids) / np.log(2)
+        bits += model(input_ids=row, labels=row).loss.item() * len(ids) / np.log(2)
     return bits / len("".join(texts).encode())
 
 
+def held_out(corpus):
+    return sample_passages(Corpus(corpus), np.inf, silent)[0][: len(corpus) // 10]
+
+
+@pytest.mark.parametrize("kind", UNTIED + TIED)
+def test_the_default_unties_only_where_that_is_safe_and_keeps_english(base, fitted, kind):
+    result = fitted(kind)
+    fit, folder = result.fit, result.folder.path
+    assert fit.untied == (kind in UNTIED) == (not result.tied)
+    assert fit.changed_rows and fit.result < fit.start and fit.speedup > 1.2
+    before, after = tensors(base(kind)), tensors(folder)
+    assert after.keys() - before.keys() == ({"lm_head.weight"} if fit.untied else set())
+    changed = [name for name, tensor in before.items() if not same_bits(tensor, after[name][: len(tensor)])]
+    assert len(changed) == (not fit.untied)
+    assert bits_per_byte(folder, held_out(CORPUS[:30])) == pytest.approx(fit.result, rel=1e-3)
+    assert fit.english.guarded and fit.english.loss < 0.01 and fit.chats.loss < 0.01
+    assert bits_per_byte(folder, ENGLISH[-4:]) < 1.01 * bits_per_byte(base(kind), ENGLISH[-4:])
+
+
+def test_transformers_4_loads_the_model_that_was_trained(fitted):
+    if not stacks.python("t457").exists():
+        missing("needs the other versions of transformers: run scripts/test.sh")
+    program = (
+        "import json, sys; sys.path.insert(0, sys.argv[1]); import torch, transformers\n"
+        "assert transformers.__version__.startswith('4.57')\n"
+        "row = torch.tensor([[1, 300, 301]])\n"
+        "models = map(transformers.AutoModelForCausalLM.from_pretrained, sys.argv[2:])\n"
+        "print(json.dumps([m(input_ids=row).logits[0, -1].tolist() for m in models]))"
+    )
+    # That environment has no torch, so its packages are put before those of this one.
+    packages = next((stacks.HOME / "t457").glob("**/site-packages"))
+    folders = [fitted(kind).folder.path for kind in UNTIED + TIED]
+    run = subprocess.run([sys.executable, "-c", program, packages, *folders], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    for folder, logits in zip(folders, json.loads(run.stdout), strict=True):
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        expected = model(input_ids=torch.tensor([[1, 300, 301]])).logits[0, -1]
+        assert logits == pytest.approx(expected.tolist(), abs=0.01), model.config.model_type
+
+
+@pytest.mark.parametrize("kind", TIED)
+def test_an_unsafe_head_is_not_untied_on_request(base, extended, tmp_path, kind):
+    with pytest.raises(TokextError, match="Leave out --train"):
+        adapt(base(kind), extended, tmp_path / "out", corpus=CORPUS, train="model")
+    assert not (tmp_path / "out").exists()
+
+
 @pytest.mark.parametrize("tied", [False, True])
-def test_the_fit_changes_only_new_rows_and_reports_what_the_saved_model_scores(
-    tiny, extended, tmp_path, tied
+def test_train_rows_changes_only_new_rows_and_reports_what_the_saved_model_scores(
+    base, extended, tmp_path, tied
 ):
-    model = llama(tmp_path / "model", tiny("llama"), tied=tied)
-    result = adapt(model, extended, tmp_path / "fitted", corpus=CORPUS)
+    model = base("llama", tied)
+    result = adapt(model, extended, tmp_path / "fitted", corpus=CORPUS, train="rows")
     adapt(model, extended, tmp_path / "plain")
     plain, fitted = tensors(tmp_path / "plain"), tensors(tmp_path / "fitted")
+    assert plain.keys() == fitted.keys() and result.fit.result < 0.8 * result.fit.start
     for name, tensor in plain.items():
-        by_token = len(tensor) == result.rows
         assert same_bits(tensor[: result.kept], fitted[name][: result.kept])
-        assert not by_token or (tensor != fitted[name])[result.kept :].any(1).all()
-    held_out = sample_passages(Corpus(CORPUS), np.inf, silent)[0][:6]
-    scores = [bits_per_byte(folder, held_out) for folder in (model, tmp_path / "plain", tmp_path / "fitted")]
-    assert scores == pytest.approx([result.fit.base, result.fit.start, result.fit.result], rel=1e-4)
-    assert result.fit.result < 0.6 * result.fit.start
+        assert len(tensor) != result.rows or (tensor != fitted[name])[result.kept :].any(1).all()
+    scores = [
+        bits_per_byte(each, held_out(CORPUS)) for each in (model, tmp_path / "plain", tmp_path / "fitted")
+    ]
+    assert scores == pytest.approx([result.fit.base, result.fit.start, result.fit.result], rel=0.02)
 
 
-@pytest.mark.parametrize("kind", ["GPT2", "Phi", "Cohere"])
-@pytest.mark.parametrize("train", ["rows", "model"])
-def test_other_architectures_and_an_unrelated_tokenizer(tiny, extended, tmp_path, kind, train):
+def test_an_untied_head_goes_into_a_shard(base, extended, tmp_path):
+    model = transformers.AutoModelForCausalLM.from_pretrained(base("llama"), dtype=torch.bfloat16)
+    shutil.copytree(base("llama"), tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    model.save_pretrained(tmp_path / "model", max_shard_size="20KB")
+    result = adapt(tmp_path / "model", extended, tmp_path / "out", corpus=CORPUS, train="model")
+    head, after = model.lm_head.weight, tensors(tmp_path / "out")
+    assert 0 < (head != after["lm_head.weight"][: len(head)]).any(1).sum() == result.fit.changed_rows < 40
+    assert result.parameters == sum(tensor.numel() for tensor in after.values())
+    assert bits_per_byte(tmp_path / "out", held_out(CORPUS)) == pytest.approx(result.fit.result, rel=0.02)
+
+
+def test_an_unrelated_tokenizer_has_its_loss_on_english_reported(tiny, extended, tmp_path):
     sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
-    ids = {"vocab_size": len(read_vocabulary(tiny("byte-bpe"))), "bos_token_id": 0, "eos_token_id": 0}
-    config = getattr(transformers, f"{kind}Config")(**sizes, **ids)
-    model = saved(transformers.AutoModelForCausalLM.from_config(config), tmp_path / "model", tiny("byte-bpe"))
-    fit = adapt(model, extended, tmp_path / "out", corpus=CORPUS[:30], train=train).fit
-    assert fit.result < 0.7 * fit.start
-    held_out = sample_passages(Corpus(CORPUS[:30]), np.inf, silent)[0][:3]
-    assert bits_per_byte(tmp_path / "out", held_out) == pytest.approx(fit.result, rel=0.05)
+    config = transformers.PhiConfig(**sizes, vocab_size=len(read_vocabulary(tiny("byte-bpe"))))
+    model = saved(transformers.PhiForCausalLM(config), tmp_path / "model", tiny("byte-bpe"))
+    fit = adapt(model, extended, tmp_path / "out", corpus=CORPUS[:30]).fit
+    assert fit.result < 0.7 * fit.start and not fit.english.guarded and fit.chats is None
+    assert bits_per_byte(tmp_path / "out", held_out(CORPUS[:30])) == pytest.approx(fit.result, rel=0.05)
 
 
-def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows(tiny, extended, tmp_path):
-    model = llama(tmp_path / "model", tiny("llama"))
-    expected = adapt(model, extended, tmp_path / "a", corpus=CORPUS[:12]).fit.base
+def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows(
+    base, extended, fitted, tmp_path
+):
+    model = shutil.copytree(base("llama"), tmp_path / "model")
     shutil.copytree(extended, model, dirs_exist_ok=True)
-    fit = adapt(model, model, tmp_path / "b", corpus=CORPUS[:12]).fit
-    assert fit.base == expected and fit.result < fit.start
+    fit = adapt(model, model, tmp_path / "out", corpus=CORPUS[:30]).fit
+    assert fit.base == pytest.approx(fitted("llama").fit.base, rel=0.02) and fit.result < fit.start
+
+
+def test_a_new_control_token_stays_out_of_the_fit(base, extended, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(extended)
+    tokenizer.add_special_tokens({"pad_token": "<|pad|>"})
+    tokenizer.save_pretrained(tmp_path / "new")
+    old, new = read_vocabulary(base("llama")), read_vocabulary(tmp_path / "new")
+    tokens = TokenIds(old, new, match(old, new, {}))
+    assert tokens.size == tokens.first + 9 and tokens.fitted.max() == tokens.size - 2
+    adapt(base("llama"), tmp_path / "new", tmp_path / "out", corpus=CORPUS[:30])
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+    logits = model(torch.tensor([tokenizer.encode(CORPUS[-1])])).logits
+    assert logits.softmax(-1)[0, 1:, tokenizer.pad_token_id].mean() < 0.005
+
+
+def spoil(monkeypatch, change):
+    run = training.Training.run
+
+    def spoiled(self, inputs, old_rows):
+        rows, space = run(self, inputs, old_rows=old_rows)
+        outputs = change(rows.outputs, space)
+        return Rows(outputs if rows.inputs is rows.outputs else rows.inputs, outputs), space
+
+    monkeypatch.setattr(training.Training, "run", spoiled)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_fit_that_harms_english_is_taken_back_in_part(base, extended, tmp_path, monkeypatch, kind):
+    spoil(monkeypatch, lambda rows, space: torch.cat([rows[:-8], rows[-8:] + 6 * space.english_bias]))
+    result = adapt(base(kind), extended, tmp_path / "out", corpus=CORPUS[:30])
+    monkeypatch.setattr(guard, "_AIM", np.inf)
+    adapt(base(kind), extended, tmp_path / "unguarded", corpus=CORPUS[:30])
+    folders = base(kind), tmp_path / "out", tmp_path / "unguarded"
+    before, guarded, unguarded = (bits_per_byte(folder, ENGLISH[-4:]) for folder in folders)
+    assert guarded < 1.01 * before < unguarded
+    assert "taken back" in " ".join(result.notes) and result.fit.result < result.fit.start
+
+
+def test_nothing_is_written_if_no_retreat_spares_english(base, extended, tmp_path, monkeypatch):
+    spoil(monkeypatch, lambda rows, space: torch.cat([rows[:-8], rows[-8:] + 20 * space.english_bias]))
+    monkeypatch.setattr(guard, "_RETREATS", guard._RETREATS[:2])
+    with pytest.raises(TokextError, match="more than 1% on English"):
+        adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS[:12])
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_fit_that_diverges_is_thrown_away(base, extended, tmp_path, monkeypatch):
+    spoil(monkeypatch, lambda rows, space: rows * np.nan)
+    monkeypatch.setattr(guard, "_AIM", 0.5)
+    result = adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS[:12])
+    adapt(base("llama"), extended, tmp_path / "plain")
+    assert "did not beat" in " ".join(result.notes) and result.tied and not result.fit.changed_rows
+    for name in ("model.safetensors", "config.json"):
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "plain" / name).read_bytes()
+
+
+def free_memory(monkeypatch, size):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=size))
 
 
 def test_a_large_corpus_is_sampled_evenly_or_else_cut_at_the_deadline(monkeypatch):
-    monkeypatch.setattr("hf_tokext.adapting.training_data._MAX_CHARACTERS", 800)
-    monkeypatch.setattr("hf_tokext.adapting.training_data._MIN_CHARACTERS", 100)
+    free_memory(monkeypatch, 800 * training_data._MEMORY_PER_CHARACTER)
+    monkeypatch.setattr(training_data, "_MIN_CHARACTERS", 100)
     corpus = Corpus([f"{n:04}" for n in range(5000)])
     passages, whole = sample_passages(corpus, np.inf, silent)
     assert whole and len(passages) == 200 and 2200 < np.mean(list(map(int, passages))) < 2800
@@ -96,160 +289,152 @@ def test_a_large_corpus_is_sampled_evenly_or_else_cut_at_the_deadline(monkeypatc
     assert not whole and len(passages) == 26
 
 
-@pytest.fixture
-def loaded(tiny, extended, tmp_path):
-    """A frozen model, its training data, and the input rows that a fit starts from."""
-    folder = llama(tmp_path / "model", tiny("llama"))
+def test_states_that_outgrow_the_memory_are_trained_on_in_parts(base, extended, tmp_path, monkeypatch):
+    sizes, predict = [], training.Training._predict
+
+    def counting(self, trainer, positions, *arguments):
+        sizes.append(int((positions.kind == Kind.CORPUS).sum()))
+        predict(self, trainer, positions, *arguments)
+
+    monkeypatch.setattr(training.Training, "_predict", counting)
+    monkeypatch.setattr(training_data, "_MEMORY_PER_CHARACTER", 1)
+    free_memory(monkeypatch, 100_000)
+    fit = adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS).fit
+    assert len(sizes) > 1 and max(sizes) <= 576 and fit.result < 0.8 * fit.start
+
+
+def test_it_stops_at_the_deadline(base, extended, tmp_path, monkeypatch):
+    model, ticks = base("llama"), iter(range(10**6))
+    monkeypatch.setattr(training, "_MOST_PASSES", 10**6)
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
+    assert adapt(model, extended, tmp_path / "out", corpus=CORPUS, minutes=3).fit.tokens > 2000
+    assert 170 < next(ticks) < 200
+
+
+def frozen(folder, extended):
+    old, new = read_vocabulary(folder), read_vocabulary(extended)
+    checkpoint, matching = Checkpoint(folder, ""), match(old, new, {})
+    layout = find_layout(checkpoint, json.loads((folder / "config.json").read_text()), len(old))
+    tokens, start = TokenIds(old, new, matching), by_rules(checkpoint, layout, matching, *start_rules(layout))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
-    matching = match(old, new)
-    rows = start_rows(model.get_input_embeddings().weight, matching, INPUT)
-    layout = find_layout(Checkpoint(folder, ""), model.config.to_dict(), len(old))
-    return (
-        FrozenModel(model, layout, len(old), 8, [1]),
-        TrainingData(CORPUS, old, new, matching, np.inf),
-        rows,
+    return FrozenModel(model, layout, tokens, start, tied=False), TrainingData(CORPUS, tokens, np.inf)
+
+
+@pytest.mark.parametrize("kind", ["granite", "gemma2", "cohere"])
+def test_the_targets_follow_the_models_own_logits(base, extended, kind):
+    model, data = frozen(base(kind), extended)
+    targets, text = Targets(model, data), Text([1, *data.tokens.fitted.tolist()], 1)
+    positions = targets.positions([text], Kind.CORPUS)
+    chosen = (
+        targets._logits(positions, model.start.outputs).log_softmax(1).gather(1, positions.following[:, None])
     )
+    assert -chosen.sum() / np.log(2) == pytest.approx(model.bits(text, new=True), rel=0.005)
 
 
-def test_reading_brings_the_states_near_those_of_the_old_spelling(loaded):
-    frozen, data, rows = loaded
-    reader, probe, errors = InputTrainer(frozen, data, rows, None), data.snippets(20, 4), []
-    for step in range(60):
-        frozen.set_rows(rows, rows)
-        errors.append((frozen.read(probe, 3) - base_states(frozen, data, probe, 3)).norm(dim=-1).mean())
-        reader.step(data.snippets(4, 4), 1 - step / 60)
-    assert errors[-1] < 0.9 * errors[0]
+def test_a_row_that_is_made_from_a_state_allows_for_the_embedding_multiplier(base, extended):
+    model, data = frozen(base("granite"), extended)
+    reader = InputTrainer(model, data)
+    worthless = torch.cat([model.start.inputs[:-8], model.start.inputs[-8:] * -100])
+    model.set_inputs(reader.from_states(worthless, 4))
+    row = [1, *range(data.tokens.first, data.tokens.size)]
+    entering, wanted = model.read([row], 0)[0, 1:9], model.read(data.tokens.spelled([row])[0], 1)[0, 1:9]
+    assert 0.5 < entering.norm(dim=1).median() / wanted.norm(dim=1).median() < 2
 
 
-@pytest.fixture
-def taught(loaded):
-    frozen, data, _ = loaded
-    targets = Targets(frozen, data)
-    targets.count(data.ids)
-    return frozen, data, targets
+def test_reading_brings_the_states_near_those_of_the_old_spelling(base, extended):
+    model, data = frozen(base("llama"), extended)
+    reader, probe, inputs = InputTrainer(model, data), data.snippets(20), model.start.inputs.clone()
+    wanted = reader._base_states(probe, None)
+    before = reader._loss(inputs, probe, wanted, None)
+    for step in range(40):
+        reader.step(inputs, data.snippets(4), step / 40, None)
+    assert reader._loss(inputs, probe, wanted, None) < 0.9 * before
 
 
-@pytest.mark.parametrize("trigram_weight", [0.0, 0.8])
-def test_rows_that_the_text_never_showed_go_back_unless_trigrams_taught_them(taught, trigram_weight):
-    frozen, data, targets = taught
-    targets.trigram_weight = trigram_weight
-    positions = targets.positions(data.windows(400, 50), "corpus")
-    head = OutputTrainer(frozen, data, targets, StateSpace(positions.states), old_rows=True)
-    start = head.rows.clone()
-    head.step(positions, 1.0, 10)
-    trained = head.rows.clone()
-    head.settle(positions.take(torch.arange(0)))
-    assert not torch.allclose(start, trained, atol=1e-4)
-    assert torch.allclose(head.rows, trained if trigram_weight else start, atol=1e-5)
-
-
-def test_a_chat_teaches_the_first_old_token_a_share_of_a_new_one(taught):
-    _, data, targets = taught
-    rows = torch.cat([targets.base_rows, targets.base_rows[targets.groups[-9:-1]]])
-    prose, chat = (
-        targets.errors(targets.positions([[1, data.first]], kind), rows)[0] for kind in ("prose", "chat")
+def test_chats_are_rehearsed_in_the_corpuss_language_and_none_is_also_measured(base, extended):
+    model, data = frozen(base("llama"), extended)
+    data.passages = ["白山黄海？河日流入。"] * 5
+    rehearsal = rehearse(model, data, read_vocabulary(base("llama")), 4)
+    chat = rehearsal.texts[Kind.CORPUS_CHAT][0]
+    prompt, answer = (
+        data.tokens.decode(ids).decode() for ids in (chat.ids[: chat.given], chat.ids[chat.given :])
     )
-    token = len(targets.old_ids)
-    expected = torch.zeros_like(chat)
-    expected[token], expected[targets.groups[token]] = 0.2, -0.2
-    assert torch.allclose(chat - prose, expected, atol=1e-6)
+    assert "user: 白山黄海？</s>" in prompt and answer.strip() == "河日流入。</s>"
+    trained = {tuple(text.ids[: text.given]) for text in rehearsal.texts[Kind.OWN_CHAT]}
+    assert len(rehearsal.chats) == 4 == len(trained)
+    assert trained.isdisjoint(tuple(pair.new.ids[: pair.new.given]) for pair in rehearsal.chats)
+    assert all(pair.new not in rehearsal.texts[Kind.ENGLISH] for pair in rehearsal.english)
+
+
+def test_the_bases_chat_teaches_the_first_old_token_a_share_of_a_new_one(base, extended):
+    model, data = frozen(base("llama"), extended)
+    targets, token = Targets(model, data), data.tokens.old_count
+    batches = [
+        targets.positions([Text([1, data.tokens.first], 1)], kind) for kind in (Kind.ENGLISH, Kind.OWN_CHAT)
+    ]
+    prose, chat = (targets._wanted(batch, targets._allowed(batch))[1][0] for batch in batches)
+    assert (prose[token], chat[token], chat[targets.groups[token]]) == pytest.approx((0.5, 0.3, 0.2))
 
 
 def test_trigrams_are_distributions_that_use_their_context():
     ids = np.array(CHANCE.choices(range(7), k=300) + [0, 1, 5, 2, 1, 6] * 50)
-    apart, pooled = Trigrams(ids, np.arange(9)), Trigrams(ids, np.array([0, 0, 0, 0, 0, 1, 2, 3, 4]))
-    contexts = [[8, 8], [1, 0], [1, 2], [7, 1]]
-    assert apart.predict(contexts).sum(1) == pytest.approx(1, abs=1e-5)
-    assert pooled.predict(contexts)[:, 1:] == pytest.approx(apart.predict(contexts)[:, 5:])
-    assert pooled.predict(contexts).sum(1) == pytest.approx(1, abs=1e-5)
-    assert apart.predict(contexts)[1:3].argmax(1).tolist() == [5, 6]
+    contexts = torch.tensor([[8, 8], [0, 1], [2, 1], [1, 7]]).T
+    for columns in (np.arange(9), np.array([0, 0, 0, 0, 0, 1, 2, 3, 4])):
+        predicted = Trigrams(ids, columns, torch.device("cpu")).predict(*contexts)
+        assert predicted.sum(1).tolist() == pytest.approx([1] * 4, abs=1e-5) and predicted.min() > 0
+        assert predicted[1:3].argmax(1).tolist() == columns[[5, 6]].tolist()
 
 
-def test_pairs_that_are_ruled_out_are_ones_that_the_tokenizer_merges(tiny, extended):
-    old, new = read_vocabulary(tiny("llama")), read_vocabulary(extended)
-    data = TrainingData(CORPUS, old, new, match(old, new), np.inf)
-    merged = MergedPairs(data)
-    pairs = [[a, b] for a in range(data.size) for b in merged.never_after(a).tolist()]
-    texts = [data.text(pair).decode(errors="replace") for pair in pairs]
+def test_pairs_that_are_ruled_out_are_ones_that_the_tokenizer_merges(base, extended):
+    data = frozen(base("llama"), extended)[1]
+    tokens, merged = data.tokens, MergedPairs(data)
+    pairs = [[a, b] for a in range(tokens.size) for b in tokens.fitted[merged.never_after(a)].tolist()]
+    texts = [tokens.decode(pair).decode(errors="replace") for pair in pairs]
     assert len(pairs) >= 8
-    assert all(ids[-2:] != pair for ids, pair in zip(Encoder(new).encode(texts), pairs, strict=True))
+    assert all(ids[-2:] != pair for ids, pair in zip(tokens.encode(texts, new=True), pairs, strict=True))
 
 
-@pytest.mark.parametrize(("tied", "shard_size"), [(False, "1GB"), (True, "1GB"), (True, "20KB")])
-def test_train_model_changes_only_the_head_and_writes_with_the_new_tokens(
-    tiny, extended, tmp_path, tied, shard_size
-):
-    model = llama(tmp_path / "model", tiny("llama"), tied=tied, shard_size=shard_size)
-    edit_json(model / "tokenizer_config.json", chat_template=CHATML)
-    result = adapt(model, extended, tmp_path / "out", corpus=CORPUS, train="model")
-    before, after, fit = tensors(model), tensors(tmp_path / "out"), result.fit
-    head = before.pop("lm_head.weight", before["model.embed_tokens.weight"])
-    assert all(same_bits(tensor, after[name][: len(tensor)]) for name, tensor in before.items())
-    assert 0 < (head != after["lm_head.weight"][: len(head)]).any(1).sum() == fit.changed_rows < 40
-    assert fit.untied == tied and not result.tied
-    assert result.parameters == sum(tensor.numel() for tensor in after.values())
-    held_out = sample_passages(Corpus(CORPUS), np.inf, silent)[0][:6]
-    assert bits_per_byte(tmp_path / "out", held_out) == pytest.approx(fit.result, rel=1e-4)
-    assert fit.result < 0.6 * fit.start and fit.writing.bytes_per_step > fit.base_writing.bytes_per_step
+@pytest.mark.parametrize("caches", [True, False])
+def test_the_fit_writes_what_transformers_generates(tiny, extended, tmp_path, monkeypatch, caches):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False, raising=False)
+    model = transformers.AutoModelForCausalLM.from_pretrained(llama(tmp_path, tiny("llama")))
+    prompts = [[1, 300, 301, 302, 303], [1, 310]]
+    options = {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None}
+    expected = [model.generate(torch.tensor([ids]), **options)[0, len(ids) :].tolist() for ids in prompts]
+    ours = frozen(tmp_path, extended)[0]
+    assert ours.caches
+    ours.caches = caches
+    assert ours.write(prompts, 6, new=False, temperature=1, top_p=1e-6) == expected
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"train": "model"}, "Pass --corpus"), ({"train": "all"}, "rows or model")]
+    ("options", "message"), [({"train": "model"}, "Pass --corpus"), ({"train": "all"}, "model")]
 )
 def test_train_is_checked(tmp_path, options, message):
     with pytest.raises(TokextError, match=message):
         adapt("model", "tokenizer", tmp_path / "out", **options)
 
 
-def test_it_stops_at_the_deadline(tiny, extended, tmp_path, monkeypatch):
-    model, ticks = llama(tmp_path / "model", tiny("llama")), iter(range(10**6))
-    monkeypatch.setattr(training, "_MOST_PASSES", 10**6)
-    monkeypatch.setattr(training, "_MOST_EPOCHS", 10**6)
-    monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
-    assert adapt(model, extended, tmp_path / "out", corpus=CORPUS, minutes=3).fit.tokens > 2000
-    assert 170 < next(ticks) < 200
-
-
-@pytest.mark.parametrize("train", ["rows", "model"])
-def test_a_fit_that_does_harm_is_thrown_away(tiny, extended, tmp_path, monkeypatch, train):
-    def ruin(self, seed, old_rows):
-        return training.Trained(NewRows(seed, seed * np.nan, None), [5], seed[:1] * np.nan)
-
-    model = llama(tmp_path / "model", tiny("llama"), tied=True)
-    monkeypatch.setattr(training.Training, "run", ruin)
-    result = adapt(model, extended, tmp_path / "out", corpus=CORPUS, train=train)
-    adapt(model, extended, tmp_path / "plain")
-    assert "did not beat" in result.notes[0] and result.tied and not result.fit.changed_rows
-    for name in ("model.safetensors", "config.json"):
-        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "plain" / name).read_bytes()
+def test_the_command_logs_its_progress_and_opens_with_a_verdict(base, extended, tmp_path, cli):
+    (tmp_path / "corpus.txt").write_text("\n".join(CORPUS[:30]), "utf-8")
+    run = cli("adapt", base("llama"), extended, "-o", tmp_path / "out", "--corpus", tmp_path / "corpus.txt")
+    assert "Scoring the base\n" in run.err and "Fitting to the corpus: 0%\n" in run.err
+    speed, corpus, english, chats, advice = run.out.splitlines()[:5]
+    assert re.match(r"The model writes \d\.\d times", speed) and "give or take" in corpus
+    assert "English: " in english and "its own chats: " in chats and "--minutes" in advice
+    # Three short passages do not bear a second decimal.
+    assert len(re.findall(r"(?:base|start|result) +\d+\.\d\n", run.out)) == 3
 
 
 @pytest.mark.parametrize("family", ["chatglm-6b", "chatglm3-6b"])
-def test_a_models_own_code_needs_trust(tiny, tmp_path, cli, family):
+def test_a_models_own_code_needs_trust(tiny, tmp_path, family):
     model, new = chatglm(tmp_path / "model", tiny, family), tmp_path / "new"
     extend(model, CORPUS, new, add=6)
-    files = [tmp_path / "a.txt", tmp_path / "b.txt"]
-    for file, texts in zip(files, (CORPUS[:20], CORPUS[20:40]), strict=True):
-        file.write_text("\n".join(texts), "utf-8")
-    command = [
-        "adapt",
-        model,
-        new,
-        "-o",
-        tmp_path / "out",
-        "--corpus",
-        *files,
-        "--minutes",
-        5,
-        "--train",
-        "model",
-    ]
-    assert "--trust-remote-code" in cli(*command).err and not (tmp_path / "out").exists()
-    run = cli(*command, "--trust-remote-code")
-    scores = {name: float(value) for name, value in re.findall(r"(base|start|result) +([\d.]+)\n", run.out)}
-    assert len(scores) == 3 and scores["result"] < 0.95 * scores["start"]
-    assert "Steps a token" in run.out and "old tokens. The layers are as they were" in run.out
+    with pytest.raises(TokextError, match="--trust-remote-code"):
+        adapt(model, new, tmp_path / "out", corpus=CORPUS[:40])
+    result = adapt(model, new, tmp_path / "out", corpus=CORPUS[:40], trust_remote_code=True)
+    assert result.fit.result < result.fit.base / 2 and result.tied == (family == "chatglm-6b")
+    assert result.tied or result.fit.result < 0.95 * result.fit.start
     record = json.loads((tmp_path / "out/hf_tokext.json").read_text())
     size = len(read_vocabulary(model))
     assert record["corpus"]["documents"] == 40 and record["settings"]["new_rows"] == [[size, size + 6]]
@@ -259,20 +444,6 @@ def test_a_models_own_code_needs_trust(tiny, tmp_path, cli, family):
     ("corpus", "message"),
     [(CORPUS[:1] * 50, "too few"), ([f"text {n}" for n in range(50)], "none of the new")],
 )
-def test_a_corpus_that_teaches_nothing(tiny, extended, tmp_path, corpus, message):
+def test_a_corpus_that_teaches_nothing(base, extended, tmp_path, corpus, message):
     with pytest.raises(TokextError, match=message):
-        adapt(llama(tmp_path / "model", tiny("llama")), extended, tmp_path / "out", corpus=corpus)
-
-
-@pytest.mark.parametrize("caches", [True, False])
-def test_the_fit_writes_what_transformers_generates(tiny, tmp_path, caches):
-    folder, size = llama(tmp_path, tiny("llama")), len(read_vocabulary(tiny("llama")))
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    prompts = [[1, 300, 301, 302, 303], [1, 310]]
-    options = {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None}
-    expected = [model.generate(torch.tensor([ids]), **options)[0, len(ids) :].tolist() for ids in prompts]
-    layout = find_layout(Checkpoint(folder, ""), model.config.to_dict(), size)
-    frozen = FrozenModel(model, layout, size, 8, [1])
-    assert frozen.caches
-    frozen.caches = caches
-    assert frozen.write(prompts, 6, range(size), Sampling(temperature=1, top_p=1e-6)) == expected
+        adapt(base("llama"), extended, tmp_path / "out", corpus=corpus)

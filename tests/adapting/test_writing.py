@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from hf_tokext.adapting.writing import Sample, measure, unused_tokens_warning
+from hf_tokext.adapting.fit.writing import Sample, measure, unused_tokens_warning
 
 
 def measured(*steps, other=None):
@@ -37,5 +37,5 @@ def test_the_warning_is_for_a_model_that_wastes_steps_or_gains_little():
     base = measured(b"a", b"b")
     good = replace(base, bytes_per_step=1.9, steps_per_token=1.03)
     assert unused_tokens_warning(base, good, 2.1, False) is None
-    assert "--train model" in unused_tokens_warning(base, replace(good, steps_per_token=1.5), 2.1, False)
+    assert "--train rows" in unused_tokens_warning(base, replace(good, steps_per_token=1.5), 2.1, False)
     assert "1.10 times" in unused_tokens_warning(base, replace(good, bytes_per_step=1.1), 2.1, True)

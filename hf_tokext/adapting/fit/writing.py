@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import NamedTuple
 
 #: How every measure samples.
@@ -57,30 +56,22 @@ def measure(samples: Sequence[Sample], others: Sequence[Sample], count: Callable
     return Writing(*shares, samples[0].prompt, shown)
 
 
-def until_control(ids: Sequence[int], is_control: Callable[[int], bool]) -> list[int]:
-    return list(takewhile(lambda index: not is_control(index), ids))
-
-
 def _whole_characters(steps: list[bytes]) -> list[bytes]:
-    """Without the last steps, if the limit fell inside a character."""
+    """Leaves out the last steps, if the limit fell inside a character."""
     for end in range(len(steps), max(len(steps) - 4, 0), -1):
         if not b"".join(steps[:end]).decode(errors="replace").endswith("\ufffd"):
             return steps[:end]
     return steps
 
 
-def unused_tokens_warning(
-    base: Writing | None, result: Writing | None, gain: float, trained_model: bool
-) -> str | None:
+def unused_tokens_warning(base: Writing, result: Writing, gain: float, old_rows: bool) -> str | None:
     """`gain` is the new tokenizer's bytes a token over the old one's."""
-    if base is None or result is None:
-        return None
     reached = result.bytes_per_step / max(base.bytes_per_step, 1e-9)
     wasteful = result.steps_per_token > _MOST_STEPS_PER_TOKEN * base.steps_per_token
     # A few samples cannot show whether a small gain was reached.
     if not wasteful and (gain < 1.15 or reached - 1 >= (gain - 1) / 3):
         return None
-    cure = "Give it more --minutes, or fine-tune it." if trained_model else "--train model teaches it to."
+    cure = "Give it more --minutes, or fine-tune it." if old_rows else "Leave out --train rows."
     return (
         f"The model makes little use of its new tokens: it writes {reached:.2f} times the base's text in a "
         f"step, where the tokenizer allows {gain:.2f}. {cure}"

@@ -1,0 +1,113 @@
+"""Trains output rows on the model's last states. No gradient passes through the model."""
+
+import math
+
+import numpy as np
+import torch
+
+from .frozen_model import FrozenModel, eigen
+from .targets import Kind, Positions, Targets
+from .training_data import TrainingData
+
+#: The share of the directions that a tied row keeps for its logits, and how far a fit usually moves a logit.
+_HEAD_SHARE, _USUAL_CHANGE = 0.22, 2.0
+#: An old row is trained if new tokens take at least this share of its uses.
+_LEAST_LOSS = 0.1
+#: The length of a step in whitened space, if the trigrams are the only teacher and the run has so many steps.
+#: It is shorter where the base knows more, and in a longer run.
+_RATE, _USUAL_STEPS = 0.07, 160
+#: Where the base is the only teacher, a group that was seen so many times keeps half of what it learned.
+_HALF_TRUSTED = 150
+
+
+class StateSpace:
+    """The shape of the states that the head gets."""
+
+    def __init__(self, model: FrozenModel, sample: Positions) -> None:
+        states = sample.states.float()
+        values, axes = eigen(states.T @ states / len(states))
+        floor = values.median() + 1e-6 * values[-1]
+        if model.tied:
+            # The model reads this row too, so a usual change of its logits must not make it much longer.
+            length = model.start.outputs.norm(dim=1).median() * model.logit_scale
+            floor = floor.maximum((_USUAL_CHANGE / length) ** 2)
+        regression = axes / (values + 0.01 * floor) @ axes.T @ states.T / len(states) / model.logit_scale
+        #: Adding this to a row adds about 1 to its logit in every state, so it stands in for a bias.
+        self.bias = regression.sum(1)
+        #: Adding this adds about 1 to the logit in English and in the base's own chats, and 0 in the corpus.
+        self.english_bias = regression @ (sample.kind >= Kind.ENGLISH).float()
+        loudness = values / (values + values[-math.ceil(len(values) * _HEAD_SHARE)] + 1e-6 * values[-1])
+        #: Keeps the directions in which states vary little. A tied row can use them for reading.
+        self.quiet = axes * (1 - loudness) @ axes.T
+        #: A basis in which a step changes the logits as much in one direction as in another.
+        self.basis = (
+            axes * ((loudness if model.tied else 1) / (values + 2 * floor)).sqrt() / model.logit_scale
+        )
+        # The largest direction is the states' mean. Along it a row has its bias, which has far to go.
+        self.basis[:, -1] *= 4
+
+
+def trainable_rows(model: FrozenModel, data: TrainingData, *, old_rows: bool) -> torch.Tensor:
+    """Returns a column with 1 for each fitted token whose output row may change, and 0 for the others.
+
+    `old_rows` lets old tokens give up what new ones take from them.
+    """
+    tokens, inside = data.tokens, np.zeros(data.tokens.size)
+    for index, parts in tokens.spellings.items():
+        np.add.at(inside, list(parts), data.counts[index])
+    losing = (inside > _LEAST_LOSS * (inside + data.counts)) & tokens.in_new & old_rows
+    if model.tied:
+        # The model reads a tied row too, and must go on reading English as it did.
+        losing[[index for index in np.flatnonzero(losing) if tokens.decode([index]).isascii()]] = False
+    return torch.from_numpy(losing | ~tokens.in_old)[tokens.fitted, None].float().to(model.device)
+
+
+class OutputTrainer:
+    """A row changes by itself, with its group, and with the tokens that share its first two parts."""
+
+    def __init__(
+        self,
+        data: TrainingData,
+        targets: Targets,
+        space: StateSpace,
+        rows: torch.Tensor,
+        trainable: torch.Tensor,
+    ) -> None:
+        self._targets, self._start, self._trainable = targets, rows, trainable
+        self._basis = space.basis.T
+        tokens = data.tokens
+        prefixes = np.stack([tokens.parts_at(0), tokens.parts_at(1)], axis=1)
+        by_prefix = np.unique(prefixes, axis=0, return_inverse=True)[1].ravel() + tokens.old_count
+        self._sharers = [
+            targets.groups[:-1],
+            torch.tensor([*range(tokens.old_count), *by_prefix]).to(rows.device),
+        ]
+        sizes = [len(rows), *(int(index.max()) + 1 for index in self._sharers)]
+        self._changes = [rows.new_zeros(size, rows.shape[1], requires_grad=True) for size in sizes]
+        self._optimizer = torch.optim.Adam(self._changes, betas=(0.8, 0.99), fused=True)
+
+    def step(self, batch: Positions, rate: float, steps: float) -> None:
+        """Takes one step at a share `rate` of the full length, in a run that is expected to have `steps`."""
+        rate *= _RATE * max(self._targets.trigram_weight, 0.1) * (_USUAL_STEPS / steps) ** 0.35
+        self._optimizer.param_groups[0]["lr"] = rate / math.sqrt(len(self._basis))
+        with torch.enable_grad():
+            self._targets.loss(batch, self._rows(self._trainable, batch.states.dtype)).backward()
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+    def result(self, positions: Positions) -> torch.Tensor:
+        """Returns the rows, less most of the change of those whose group is rare in these positions.
+
+        That change is mostly noise, which makes answers wrong that the base had right. Where the trigrams
+        are the main teacher, every position teaches every row, and nothing is taken back.
+        """
+        groups = self._targets.groups
+        seen = torch.bincount(groups[positions.following], minlength=len(groups))[groups[:-1], None]
+        doubt = _HALF_TRUSTED * max(1 - 2 * self._targets.trigram_weight, 0)
+        return self._rows(self._trainable * (1 - doubt / (seen + doubt + 1e-9)), torch.float32)
+
+    def _rows(self, weights: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        own, *shared = self._changes
+        for changes, index in zip(shared, self._sharers, strict=True):
+            own = own + changes.index_select(0, index)
+        return self._start + (own * weights).to(dtype) @ self._basis.to(dtype)

@@ -1,0 +1,151 @@
+"""The loss of the head: its prediction in the new vocabulary, against the base's, the trigrams' and the text.
+
+A prediction has a column for each of `TokenIds.fitted`, and a last one for all other tokens together. A group
+is an old token with the new tokens that begin with it. The base knows how likely each group is, but would
+have to read on to choose within one.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .frozen_model import FrozenModel
+from .ngrams import MergedPairs, Trigrams
+from .training_data import Text, TrainingData
+
+#: Extra loss on tokens that the tokenizer never puts after the last one. Each that is written wastes a step.
+_MERGED_PENALTY = 5.0
+#: A wrong " of the" spoils an answer, where a needless " of" costs one step. So in the base's own chats, this
+#: share of a new token's target goes to its first old token, and greedy search takes it only when it is sure.
+_CAUTION = 0.4
+_TINY = 1e-20
+
+
+class Kind(IntEnum):
+    """Where a text is from. The corpus's trigrams know nothing of the last two."""
+
+    CORPUS = 0
+    CORPUS_CHAT = 1
+    ENGLISH = 2
+    OWN_CHAT = 3
+
+
+class Positions(NamedTuple):
+    """Places in texts, with all that training the head needs to know of each."""
+
+    states: torch.Tensor
+    #: The logit of the last column.
+    rest: torch.Tensor
+    #: The ids of the last two tokens, and the column of the one that came next.
+    before_last: torch.Tensor
+    last: torch.Tensor
+    following: torch.Tensor
+    kind: torch.Tensor
+
+    def take(self, index: torch.Tensor) -> "Positions":
+        return Positions(*(field[index] for field in self))
+
+
+def joined(parts: list[Positions]) -> Positions:
+    return Positions(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class Targets:
+    def __init__(self, model: FrozenModel, data: TrainingData) -> None:
+        self._model, tokens = model, data.tokens
+        self._tokens, self._old = tokens, tokens.old_count
+        self._fitted = self._tensor(tokens.fitted)
+        #: The group of each column, which is the column of its first old token. The last column is its own.
+        self.groups = self._tensor([*range(self._old), *tokens.parts_at(0), self._old])
+        self._rest = self._tensor(np.flatnonzero(tokens.in_new & (tokens.places == len(tokens.fitted))))
+        self._present = np.append(tokens.in_new[tokens.fitted], True)
+        self._barrier = self._tensor(self._present).float().log()
+        counts = self._tensor(np.bincount(tokens.places, data.counts) + 0.3, torch.float32)[None]
+        #: Each column's share of the uses of its group.
+        self.shares = (counts / self._by_group(counts)[:, self.groups])[0]
+        self._trigrams, self._merged = Trigrams(data.ids, tokens.places, model.device), MergedPairs(data)
+        #: The trigrams' share of the target on the corpus. The base has the remainder.
+        self.trigram_weight = 0.5
+
+    def _tensor(self, values: object, dtype: torch.dtype | None = None) -> torch.Tensor:
+        return torch.tensor(values, dtype=dtype, device=self._model.device)
+
+    def positions(self, texts: list[Text], kind: Kind) -> Positions:
+        """Runs the model on the texts, with the input rows that it has now."""
+        read = self._model.read([text.ids[:-1] for text in texts]).to(self._model.dtype)
+        places = [(row, at) for row, text in enumerate(texts) for at in range(text.given, len(text.ids))]
+        rows, ats = self._tensor(places).T
+        states = read[rows, ats - 1]
+        ids = np.array([[texts[row].ids[max(at - back, 0)] for back in (2, 1, 0)] for row, at in places])
+        known = (ids[:, 0], ids[:, 1], self._tokens.places[ids[:, 2]], [kind] * len(places))
+        return Positions(states, self._model.joint_logit(states, self._rest), *map(self._tensor, known))
+
+    def weigh_teachers(self, held_out: Positions) -> None:
+        """Finds the mix of base and trigrams that best predicts each group, by expectation maximisation."""
+        allowed, group = self._allowed(held_out), self.groups[held_out.following, None]
+        trigrams = self._by_group(self._by_trigrams(held_out, allowed)).gather(1, group) + _TINY
+        base = self._by_base(held_out, allowed).gather(1, group) + _TINY
+        weight = 0.5
+        for _ in range(30):
+            weight = float((weight * trigrams / torch.lerp(base, trigrams, weight)).mean())
+        self.trigram_weight = weight
+
+    def loss(self, batch: Positions, rows: torch.Tensor) -> torch.Tensor:
+        """Returns the mean loss of these output rows, in three parts.
+
+        The base and the trigrams teach the choice of a group. The trigrams and the token that really came
+        teach the choice within it. A token that the tokenizer would have merged with the last is penalised.
+        """
+        allowed = self._allowed(batch)
+        with torch.no_grad():
+            wanted_groups, wanted_within = self._wanted(batch, allowed)
+        predicted = (self._logits(batch, rows) + self._barrier).softmax(1) * allowed + _TINY
+        groups = self._by_group(predicted)
+        # The log of a token's share of its group is its own log less that of the group.
+        group_loss = -((wanted_groups - self._by_group(wanted_within)) * groups.log()).sum(1)
+        token_loss = -(wanted_within * predicted.log()).sum(1)
+        return (group_loss + token_loss + _MERGED_PENALTY * (1 - groups.sum(1))).mean()
+
+    def _wanted(self, batch: Positions, allowed: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns the weight of each group in the loss, and that of each token's share of its group."""
+        kind, following = batch.kind[:, None], batch.following[:, None]
+        from_corpus = kind <= Kind.CORPUS_CHAT
+        # In a chat the base has half of the weight or more, since only it knows when to stop.
+        weight = self.trigram_weight * from_corpus / (1 + (kind == Kind.CORPUS_CHAT))
+        trigrams = self._by_trigrams(batch, allowed)
+        trigram_groups = self._by_group(trigrams)
+        groups = torch.lerp(self._by_base(batch, allowed), trigram_groups, weight)
+        by_text = (1 - weight) / 2
+        by_trigrams = groups * (1 - by_text) * from_corpus
+        within = trigrams.mul_((by_trigrams / (trigram_groups + _TINY)).index_select(1, self.groups))
+        first = torch.where(following < len(self._fitted), self.groups[following], following)
+        cautious = _CAUTION * by_text * (kind == Kind.OWN_CHAT)
+        return groups, within.scatter_add_(1, following, by_text - cautious).scatter_add_(1, first, cautious)
+
+    def _logits(self, batch: Positions, rows: torch.Tensor) -> torch.Tensor:
+        """Returns the logits of the first columns, which have these rows, and then of the last."""
+        output = self._model.head_output(batch.states, rows, self._fitted[: len(rows)])
+        return torch.cat([self._model.logits(output), batch.rest[:, None]], dim=1)
+
+    def _by_group(self, values: torch.Tensor) -> torch.Tensor:
+        return values.new_zeros(len(values), self._old + 1).index_add(1, self.groups, values)
+
+    def _allowed(self, batch: Positions) -> torch.Tensor:
+        """The base's own chats allow every token, so that a cautious " of" can go on with " the"."""
+        allowed, last = np.tile(self._present, (len(batch.last), 1)), batch.last.tolist()
+        for at in (batch.kind != Kind.OWN_CHAT).nonzero()[:, 0].tolist():
+            allowed[at, self._merged.never_after(last[at])] = False
+        return self._tensor(allowed).float().scatter_(1, batch.following[:, None], 1)
+
+    def _by_base(self, batch: Positions, allowed: torch.Tensor) -> torch.Tensor:
+        """Returns the probability of each group."""
+        groups = self._logits(batch, self._model.start.outputs[: self._old]).softmax(1)
+        groups *= self._by_group(self.shares * allowed)
+        return groups / (groups.sum(1, keepdim=True) + _TINY)
+
+    def _by_trigrams(self, batch: Positions, allowed: torch.Tensor) -> torch.Tensor:
+        """Returns the probability of each column."""
+        columns = self._trigrams.predict(batch.before_last, batch.last).mul_(allowed)
+        return columns.div_(columns.sum(1, keepdim=True))

@@ -1,0 +1,169 @@
+"""Divides the time of a fit between reading, collecting states, and training the head on those."""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+import psutil
+import torch
+
+from ...progress import Progress
+from .frozen_model import FrozenModel, Rows
+from .input_rows import InputTrainer
+from .output_rows import OutputTrainer, StateSpace, trainable_rows
+from .rehearsal import Rehearsal
+from .targets import Kind, Positions, Targets, joined
+from .training_data import Text, TrainingData
+
+#: The share of the time for reading, and the share of the remainder for collecting.
+_READING, _COLLECTING = 0.38, 0.6
+#: Each job disturbs what the other taught a tied row, so they take turns.
+_TIED_ROUNDS = 4
+#: The tokens in a row of collecting, and the positions in a step of the head.
+_WINDOW, _HEAD_BATCH = 96, 768
+#: A small corpus is learned by heart long before the time is up, so each job ends after so many passes.
+_MOST_PASSES, _LEAST_HEAD_STEPS = 6, 60
+#: Rehearsed text is one in so many steps of reading, and each kind of it this share of the head's positions.
+_REHEARSAL_TURN, _REHEARSAL_SHARE = 8, 0.05
+
+
+class Training:
+    def __init__(
+        self, model: FrozenModel, data: TrainingData, rehearsal: Rehearsal, end: float, progress: Progress
+    ) -> None:
+        """`end` is the time by which `run` returns."""
+        self._model, self._data, self._rehearsal, self._progress = model, data, rehearsal, progress
+        self._began, self._end = time.monotonic(), end
+        # A processor gains nothing from a larger batch, and learns more from more steps.
+        self._batch = 6 if model.device.type == "cpu" else 32
+        self._rounds = _TIED_ROUNDS if model.tied else 1
+        self._targets, self._reader = Targets(model, data), InputTrainer(model, data)
+        self._windows = data.windows(_WINDOW)
+        self._random = torch.Generator().manual_seed(0)
+
+    def run(self, inputs: torch.Tensor, *, old_rows: bool) -> tuple[Rows, StateSpace]:
+        """Trains from these input rows. `old_rows` lets the output rows of old tokens change too."""
+        model, targets = self._model, self._targets
+        trainable = trainable_rows(model, self._data, old_rows=old_rows)
+
+        def first_outputs(space: StateSpace) -> torch.Tensor:
+            """A row starts as that of its first old token, with its share of that token's uses as a bias."""
+            rows = model.start.outputs[targets.groups[:-1]]
+            return rows + trainable * targets.shares[:-1, None].log() * space.bias
+
+        outputs, room = None, None
+        if model.tied:
+            spelled = self._data.tokens.spelled(
+                [text.ids for text in islice(self._windows, 2 * self._batch)]
+            )[0]
+            opening = len(self._data.tokens.opening)
+            sample = self._positions([Text(row[: 2 * _WINDOW], opening) for row in spelled], Kind.CORPUS)
+            space = self._space(joined([sample, *self._rehearsed()]))
+            outputs, room = first_outputs(space), space.quiet
+            inputs = outputs + trainable * (inputs - outputs) @ room
+        else:
+            inputs = self._reader.from_states(inputs, 2 * self._batch)
+
+        for turn in range(self._rounds):
+            now = time.monotonic()
+            deadline = now + (self._end - now) / (self._rounds - turn)
+            self._read(inputs, room, now + (deadline - now) * _READING, turn)
+            model.set_inputs(inputs)
+            held_out = [pair.new for pair in self._data.held_out[-self._batch :]]
+            targets.weigh_teachers(self._positions(held_out, Kind.CORPUS))
+            for positions, until, rate in self._collections(deadline):
+                space = self._space(positions)
+                if outputs is None:
+                    outputs = first_outputs(space)
+                trainer = OutputTrainer(
+                    self._data, targets, space, inputs if model.tied else outputs, trainable
+                )
+                self._predict(trainer, positions, until, rate * (1 - turn / self._rounds))
+                outputs = trainer.result(positions)
+                inputs = outputs if model.tied else inputs
+                model.set_inputs(inputs)
+        assert outputs is not None
+        return Rows(inputs, outputs), space
+
+    def _steps(self, deadline: float, most: int) -> Iterator[float]:
+        """Yields the share of the job that is done, by the clock or by `most`, for at least one step."""
+        began = now = time.monotonic()
+        for step in range(most):
+            done = max(step / most, (now - began) / max(deadline - began, 1e-9))
+            if done >= 1:
+                return
+            overall = (now - self._began) / max(self._end - self._began, 1e-9)
+            self._progress("Fitting to the corpus", min(int(overall * 1000), 1000), 1000)
+            yield done
+            now = time.monotonic()
+
+    def _read(self, inputs: torch.Tensor, room: torch.Tensor | None, deadline: float, turn: int) -> None:
+        data, rehearsed = self._data, self._rehearsal.rows
+        size = len(data.snippets(1)[0]) * self._batch * self._rounds
+        for step, done in enumerate(self._steps(deadline, math.ceil(_MOST_PASSES * len(data.ids) / size))):
+            if rehearsed and step % _REHEARSAL_TURN == _REHEARSAL_TURN - 1:
+                batch = [rehearsed[at] for at in data.chance.integers(len(rehearsed), size=self._batch // 2)]
+            else:
+                batch = data.snippets(self._batch)
+            self._reader.step(inputs, batch, (turn + done) / self._rounds, room)
+
+    def _collections(self, deadline: float) -> Iterator[tuple[Positions, float, float]]:
+        """Yields positions, the time until which to train on them, and the share of the time that is left.
+
+        It yields once, unless the states outgrow the memory.
+        """
+        began, size = time.monotonic(), self._batch * _WINDOW
+        left = math.ceil(len(self._data.ids) / size)
+        cuda = self._model.device.type == "cuda"
+        free = torch.cuda.mem_get_info()[0] if cuda else psutil.virtual_memory().available
+        # Joining the parts takes their memory twice.
+        fitting = max(free // (4 * size * self._model.start.inputs.shape[1] * self._model.dtype.itemsize), 1)
+        now = began
+        while True:
+            parts = self._rehearsed()
+            steps = self._steps(now + (deadline - now) * _COLLECTING, min(left, fitting))
+            corpus = [self._positions(list(islice(self._windows, self._batch)), Kind.CORPUS) for _ in steps]
+            left -= len(corpus)
+            last = len(corpus) < fitting or not left
+            positions = joined(corpus + parts)
+            del corpus
+            until = deadline if last else min(now + (time.monotonic() - now) / _COLLECTING, deadline)
+            yield positions, until, 1 - (now - began) / max(deadline - began, 1e-9)
+            if last or (now := time.monotonic()) >= deadline:
+                return
+
+    def _rehearsed(self) -> list[Positions]:
+        return [self._positions(texts, kind) for kind, texts in self._rehearsal.texts.items() if texts]
+
+    def _positions(self, texts: list[Text], kind: Kind) -> Positions:
+        texts, size = sorted(texts, key=lambda text: len(text.ids)), self._batch
+        return joined(
+            [self._targets.positions(texts[at : at + size], kind) for at in range(0, len(texts), size)]
+        )
+
+    def _epoch(self, positions: Positions) -> torch.Tensor:
+        """Returns a shuffled order, in which each kind of text is repeated until it has its share."""
+        kinds = positions.kind.cpu()
+        parts = [(kinds == kind).nonzero()[:, 0] for kind in kinds.unique()]
+        order = torch.cat(
+            [part.repeat(math.ceil(_REHEARSAL_SHARE * len(kinds) / len(part))) for part in parts]
+        )
+        return order[torch.randperm(len(order), generator=self._random)].to(self._model.device)
+
+    def _space(self, positions: Positions) -> StateSpace:
+        return StateSpace(
+            self._model, positions.take(self._epoch(positions)[: 16 * positions.states.shape[1]])
+        )
+
+    def _predict(self, trainer: OutputTrainer, positions: Positions, deadline: float, rate: float) -> None:
+        most = max(_MOST_PASSES * len(positions.states) // _HEAD_BATCH, _LEAST_HEAD_STEPS // self._rounds)
+        batches: list[torch.Tensor] = []
+        for step, done in enumerate(self._steps(deadline, most)):
+            if not batches:
+                order = self._epoch(positions)
+                batches = list(order.tensor_split(math.ceil(len(order) / _HEAD_BATCH)))
+            expected = max(step / done, 10) if step else most
+            trainer.step(
+                positions.take(batches.pop()), rate * min(1, 2 * (1 - done)), expected * self._rounds
+            )
