@@ -9,6 +9,7 @@ import re
 import sys
 import typing
 from functools import cache, cached_property
+from pathlib import Path
 
 import typer.main
 
@@ -16,6 +17,7 @@ import hf_tokext
 import hf_tokext.cli
 import hf_tokext.cluster
 
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 _POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 _VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
 
@@ -150,6 +152,15 @@ def command_line():
                     "choices": _choices(hints.get(each.name)),
                 } | ({} if each.required else {"default": repr(each.default)})
     return entries
+
+
+def without_upgrade_step(changes):
+    """Drops each change of a default for which the changelog says how to pass the old value."""
+    for change in changes:
+        found = re.search(r"([\w-]+)(?:: the default)? changed from \[?\W*(\w+)", change)
+        flag = found and "default" in change and found[1].lstrip("-").replace("_", "-")
+        if not flag or f"`--{flag} {found[2]}`" not in CHANGELOG.read_text("utf-8"):
+            yield change
 
 
 def breaks(old, new):

@@ -17,12 +17,14 @@ def recorded(release, group):
 def test_every_name_argument_and_field_is_still_there(release):
     results = {name: {} for name in hf_tokext.__all__ if surface.is_result(getattr(hf_tokext, name))}
     old = {name: results.get(name, entry) for name, entry in recorded(release, "python").items()}
-    assert not list(surface.breaks(old, surface.python_api(inherited=True)))
+    assert not list(surface.without_upgrade_step(surface.breaks(old, surface.python_api(inherited=True))))
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_command_and_flag_is_still_there(release):
-    assert not list(surface.breaks(recorded(release, "commands"), surface.command_line()))
+    assert not list(
+        surface.without_upgrade_step(surface.breaks(recorded(release, "commands"), surface.command_line()))
+    )
 
 
 @pytest.mark.parametrize("release", RELEASES)
