@@ -89,7 +89,8 @@ def test_each_term_becomes_one_token(base, mixed, english, tmp_path):
     assert list(result.refused_words) == ["aspirin"]
     assert "--protect none" in result.refused_words["aspirin"]
     assert result.for_words < len(result.pieces) == 80
-    assert_extends(base, tmp_path, protected=english, texts=mixed(9) + terms)
+    assert [each.decoded for each in show(tmp_path, terms)] == terms
+    assert [each.ids for each in show(tmp_path, english)] == [each.ids for each in show(base, english)]
 
 
 @pytest.mark.parametrize(
