@@ -244,7 +244,14 @@ class _Comparison:
         old = _tokens(base, class_ids(self.source, texts))
         found = _tokens(new, class_ids(self.written, texts))
         own = _tokens(new, gate.own_ids(texts, is_stock=self.is_stock))
-        read = own if change.keeps_tokens else _tokens(base, Encoder(base, controls=True).encode(texts))
+        read = own
+        if not change.keeps_tokens:
+            # Loading the base takes seconds. It is spared where tokens that came or went explain everything.
+            is_explained = found == own and all(
+                before == after or not (base.ids.keys() >= {*after} and new.ids.keys() >= {*before})
+                for before, after in zip(old, found, strict=True)
+            )
+            read = old if is_explained else _tokens(base, Encoder(base, controls=True).encode(texts))
         # A model file, and a tokenizer.json that the source's class would not obey, hold the trained ids.
         may_repair = not self.keeps_class or not base.model.pipeline
         is_faithful = old == read or not self.keeps_class
