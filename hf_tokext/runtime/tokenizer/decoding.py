@@ -37,7 +37,7 @@ class Decoder(dict):
         for token in added:
             if token.special or settings.byte_level:
                 # A word that is also a byte-level piece must go on decoding as that piece.
-                if token.special or token.id >= size:
+                if token.special or token.id >= size or not self._is_piece(token.id):
                     self[token.id] = token.text.encode()
             else:
                 self[token.id] = self._spell(token.id, token.text)
@@ -46,6 +46,14 @@ class Decoder(dict):
         self._native = native
         if any(self._native_bytes([index]) not in (None, self[index]) for index in self._own):
             self._native = None
+
+    def _is_piece(self, index: int) -> bool:
+        """False for a gap in tiktoken's ranks, which an added word leaves when pieces come after it."""
+        try:
+            self._piece(index)
+        except KeyError:
+            return False
+        return True
 
     def _native_bytes(self, ids: Sequence[int]) -> bytes | None:
         try:
