@@ -165,5 +165,5 @@ def portable_json(backend: Any) -> str:
 
 def portable_merges(merges: Any) -> list[Any]:
     """tokenizers 0.13 reads merges only as "a b", which cannot hold a piece with a space in it."""
-    lines = [f"{left} {right}" for left, right in merges]
-    return lines if all(line.count(" ") == 1 for line in lines) else list(merges)
+    lines = list(map(" ".join, merges))
+    return lines if "".join(lines).count(" ") == len(lines) else list(merges)
