@@ -23,6 +23,8 @@ from typing import Any
 import numpy as np
 
 VOCABULARIES = ["qwen3", "glm-4-9b-chat", "chatglm2-6b"]
+#: "encode" is the engine that it chooses. These figures include its checks and fallbacks.
+OURS = ["exact", "encode", "gigatoken"]
 PEERS = ["tokenizers 1.0", "fastokens", "tokie", "kitoken"]
 #: The most text of each language, in characters.
 SIZES = {"zh": 1_500_000, "en": 2_000_000}
@@ -63,6 +65,8 @@ def open_engine(name: str, source: str, file: str) -> Callable[[list[str]], Any]
 
 def child(name: str, source: str, file: str, texts_file: str) -> None:
     encode, results = open_engine(name, source, file), {}
+    # Some engines finish loading at their first call.
+    encode(["a", "好"])
     for language, texts in json.loads(Path(texts_file).read_bytes()).items():
         start = time.process_time()
         rows = encode(texts)
@@ -119,7 +123,7 @@ def main() -> None:
             files[1].write_text(tokenizer_json(Vocabulary(vocabulary.pieces, vocabulary.model)), "utf-8")
             files[2].write_text(json.dumps(texts))
             paths = {PEERS[0]: arguments.tokenizers_1} | dict.fromkeys(PEERS[1:], arguments.peers)
-            runs = {each: measure(each, paths.get(each), *files) for each in ["exact", "encode", *PEERS]}
+            runs = {each: measure(each, paths.get(each), *files) for each in [*OURS, *PEERS]}
         for engine, run in runs.items():
             if run is None:
                 print(f"| {name} | {engine} | fails | | | |")
