@@ -11,9 +11,9 @@ from typing import Literal
 
 import numpy as np
 
+from ..checkpoints.files import ID_MAP_FILE
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
-from ..folders.filenames import ID_MAP_FILE
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.staging import Folder

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
 from .. import charts
+from ..checkpoints.files import CURVE_FILE
 from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
 from ..editing.additions import worth_note
 from ..editing.boundaries import Boundaries
 from ..editing.protection import ProtectedText
 from ..errors import TokextError
-from ..folders.filenames import CURVE_FILE
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.staging import Folder

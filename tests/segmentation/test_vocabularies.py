@@ -42,7 +42,7 @@ def test_train_learns_only_within_words_and_needs_no_segmenter_after(algorithm, 
 @pytest.mark.parametrize("name", ["llama", "byte-bpe", "chatglm-6b", "glm-4-9b-chat"])
 def test_extend_learns_only_within_words(name, raw, tiny, trained, tmp_path):
     cut = load_segmenter(trained("crf").path)
-    plain = hf_tokext.extend(tiny(name), raw, tmp_path / "a", add=150)
+    plain = hf_tokext.extend(tiny(name), raw, tmp_path / "a", add=150, evidence=False)
     with pytest.raises(TokextError, match=r"can give \d\d new") as caught:
         hf_tokext.extend(tiny(name), raw, tmp_path / "b", add=999, segmenter=cut)
     most = int(str(caught.value).split()[6])
@@ -53,7 +53,9 @@ def test_extend_learns_only_within_words(name, raw, tiny, trained, tmp_path):
 
 
 def test_a_base_token_that_straddles_two_words_grows_no_further(tiny, tmp_path):
-    base = hf_tokext.extend(tiny("llama"), ["甲乙丙丁"] * 2, tmp_path, add=6, words=["乙丙"]).folder.path
+    base = hf_tokext.extend(
+        tiny("llama"), ["甲乙丙丁"] * 2, tmp_path, add=6, evidence=False, words=["乙丙"]
+    ).folder.path
     vocabulary = read_vocabulary(base)
     symbols = Symbols(vocabulary)
     marked = with_word_breaks(

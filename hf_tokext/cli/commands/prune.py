@@ -23,8 +23,8 @@ def prune(
     overwrite: Overwrite = False,
 ) -> None:
     """Drop the pieces that a corpus needs least, and write the map from old ids to new."""
+    from ...checkpoints.files import ID_MAP_FILE
     from ...editing.prune import prune
-    from ...folders.filenames import ID_MAP_FILE
 
     texts = read(*corpus)
     held_out = read.whole(eval_corpus)

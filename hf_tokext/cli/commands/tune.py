@@ -45,8 +45,8 @@ def tune(
     overwrite: Overwrite = False,
 ) -> None:
     """Search sizes and algorithms on held-out text, and write the best tokenizer."""
+    from ...checkpoints.files import CURVE_FILE
     from ...corpus import read_words
-    from ...folders.filenames import CURVE_FILE
     from ...tuning.tune import tune
 
     texts = read(*corpus)
