@@ -8,8 +8,10 @@ import shutil
 import warnings
 from collections import deque
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from itertools import groupby
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -169,7 +171,10 @@ def test_random_chats_have_the_templates_ids_and_only_the_answers_are_learned(lo
 
 @pytest.mark.filterwarnings("ignore:The chat template leaves out", "ignore:A message spells")
 @pytest.mark.parametrize("name", ENCODED)
-def test_encode_writes_the_collators_rows(load, name, shared, tmp_path):
+def test_encode_writes_the_collators_rows(load, name, shared, tmp_path, monkeypatch):
+    # Hunyuan's template writes the time of day.
+    clock = Mock(now=lambda: datetime(2026, 1, 1))
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
     tokenizer, chance = load(name), random.Random(name)
     collator, records, expected = ChatCollator(tokenizer, max_length=10**6), [], []
     spelling = [{"role": "user", "content": f"a{tokenizer.eos_token}b"}, answer("c")]
