@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.files import PROVENANCE_FILE
 from ..errors import TokextError
 from ..extras import require
-from ..folders.filenames import PROVENANCE_FILE
 from ..folders.provenance import read_provenance
 
 
