@@ -1,6 +1,7 @@
 """Trains input rows, so that the model reads a new token as it read the old tokens that spell it."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch.nn.functional import normalize
@@ -9,8 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 from .frozen_model import FrozenModel
 from .training_data import TrainingData
 
-#: The share of the layers after which a state serves as a first input row.
-_START_DEPTH = 0.27
+#: A first input row is the state after this share of the layers, made so many times as long.
+_START_DEPTH, _START_LENGTH = 0.2, 2.0
+_CORRECTIONS = 0.7, 0.7
 #: States are compared after a share of the layers that rises from the first to the second. Shallow steps are
 #: cheaper, and deep ones teach what is left.
 _DEPTHS = 0.35, 0.75
@@ -34,25 +36,34 @@ class InputTrainer:
         self._features = (torch.cat(ends, dim=1) / math.sqrt(2)).to(model.dtype)
 
     def from_states(self, inputs: torch.Tensor, batch_size: int) -> torch.Tensor:
-        """Gives each new token the base's state at its end as its row, if the model reads those better.
+        """Makes each new token's row from the base's state at its end, if the model reads those rows better.
 
         After a few layers the base has put a word together from its parts, and that state can stand in for
         the word. It is many times longer than an old row, so a tied model cannot use it.
         """
         model, layers = self._model, math.ceil(self._model.depth * _START_DEPTH)
-        sums, counts = torch.zeros_like(self._momentum), torch.zeros_like(self._visits)
         rows = self._data.every_token()
-        for start in range(0, len(rows), batch_size):
-            batch = rows[start : start + batch_size]
-            is_new, places = self._new_tokens(batch)
-            sums.index_add_(0, places, self._base_states(batch, layers)[is_new])
-            counts[:, 0] += torch.bincount(places, minlength=len(counts))
+
+        def mean_states(read: Callable[[list[list[int]], int], torch.Tensor]) -> torch.Tensor:
+            """A token that the corpus lacks gets NaN."""
+            sums, counts = torch.zeros_like(self._momentum), torch.zeros_like(self._visits)
+            for start in range(0, len(rows), batch_size):
+                batch = rows[start : start + batch_size]
+                is_new, places = self._new_tokens(batch)
+                sums.index_add_(0, places, read(batch, layers)[:, : is_new.shape[1]][is_new].float())
+                counts[:, 0] += torch.bincount(places, minlength=len(counts))
+            return sums / counts
+
         # Granite and Gemma multiply a row on its way to the first layer.
         old_ids = self._tokens.fitted[: self._old][:64].tolist()
-        entering = model.read([self._tokens.opening + old_ids], 0)[0, len(self._tokens.opening) :]
-        multiplier = (entering[: len(old_ids)].norm(dim=1) / inputs[: len(old_ids)].norm(dim=1)).nanmedian()
-        states = inputs.clone()
-        states[self._old :] = torch.where(counts > 0, sums / counts / multiplier, inputs[self._old :])
+        entering = model.read([old_ids], 0)[0, : len(old_ids)]
+        multiplier = (entering.norm(dim=1) / inputs[: len(old_ids)].norm(dim=1)).nanmedian()
+        wanted, states = _START_LENGTH * mean_states(self._base_states), inputs.clone()
+        states[self._old :] = torch.where(wanted.isnan(), inputs[self._old :], wanted / multiplier)
+        # The first layers add their output to the row, so the row is corrected by what they miss the state by.
+        for share in _CORRECTIONS:
+            model.set_inputs(states)
+            states[self._old :] += share * (wanted - mean_states(model.read)).nan_to_num(0) / multiplier
         probe = self._data.snippets(2 * batch_size)
         wanted = self._base_states(probe, None)
         return min((inputs, states), key=lambda each: float(self._loss(each, probe, wanted, None)))
@@ -88,7 +99,9 @@ class InputTrainer:
         self, inputs: torch.Tensor, batch: list[list[int]], wanted: torch.Tensor, layers: int | None
     ) -> torch.Tensor:
         self._model.set_inputs(inputs)
-        distances = (self._model.read(batch, layers)[:, : wanted.shape[1]].float() - wanted).norm(dim=-1)
+        states = self._model.read(batch, layers)[:, : wanted.shape[1]].float()
+        # Every layer normalises the state that it reads, so only its direction is compared.
+        distances = (normalize(states, dim=-1) - normalize(wanted, dim=-1)).norm(dim=-1)
         return torch.stack([each[: len(row)].sum() for each, row in zip(distances, batch, strict=True)]).sum()
 
     def _base_states(self, batch: list[list[int]], layers: int | None) -> torch.Tensor:

@@ -58,7 +58,9 @@ def trainable_rows(model: FrozenModel, data: TrainingData, *, old_rows: bool) ->
     losing = (inside > _LEAST_LOSS * (inside + data.counts)) & tokens.in_new & old_rows
     if model.tied:
         # The model reads a tied row too, and must go on reading English as it did.
-        losing[[index for index in np.flatnonzero(losing) if tokens.decode([index]).isascii()]] = False
+        losing[[index for index in np.flatnonzero(losing).tolist() if tokens.decode([index]).isascii()]] = (
+            False
+        )
     return torch.from_numpy(losing | ~tokens.in_old)[tokens.fitted, None].float().to(model.device)
 
 

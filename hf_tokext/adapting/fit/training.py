@@ -54,14 +54,9 @@ class Training:
 
         outputs, room = None, None
         if model.tied:
-            spelled = self._data.tokens.spelled(
-                [text.ids for text in islice(self._windows, 2 * self._batch)]
-            )[0]
-            opening = len(self._data.tokens.opening)
-            sample = self._positions([Text(row[: 2 * _WINDOW], opening) for row in spelled], Kind.CORPUS)
-            space = self._space(joined([sample, *self._rehearsed()]))
+            space = self._space(self._in_old_tokens())
             outputs, room = first_outputs(space), space.quiet
-            inputs = outputs + trainable * (inputs - outputs) @ room
+            inputs = outputs = outputs + trainable * (inputs - outputs) @ room
         else:
             inputs = self._reader.from_states(inputs, 2 * self._batch)
 
@@ -72,14 +67,11 @@ class Training:
             model.set_inputs(inputs)
             held_out = [pair.new for pair in self._data.held_out[-self._batch :]]
             targets.weigh_teachers(self._positions(held_out, Kind.CORPUS))
-            for positions, until, rate in self._collections(deadline):
+            for part, positions in enumerate(self._collections(deadline), 1):
                 space = self._space(positions)
-                if outputs is None:
-                    outputs = first_outputs(space)
-                trainer = OutputTrainer(
-                    self._data, targets, space, inputs if model.tied else outputs, trainable
-                )
-                self._predict(trainer, positions, until, rate * (1 - turn / self._rounds))
+                outputs = first_outputs(space) if outputs is None else outputs
+                trainer = OutputTrainer(self._data, targets, space, outputs, trainable)
+                self._predict(trainer, positions, deadline, (1 - turn / self._rounds) / math.sqrt(part))
                 outputs = trainer.result(positions)
                 inputs = outputs if model.tied else inputs
                 model.set_inputs(inputs)
@@ -108,30 +100,30 @@ class Training:
                 batch = data.snippets(self._batch)
             self._reader.step(inputs, batch, (turn + done) / self._rounds, room)
 
-    def _collections(self, deadline: float) -> Iterator[tuple[Positions, float, float]]:
-        """Yields positions, the time until which to train on them, and the share of the time that is left.
-
-        It yields once, unless the states outgrow the memory.
-        """
-        began, size = time.monotonic(), self._batch * _WINDOW
-        left = math.ceil(len(self._data.ids) / size)
-        cuda = self._model.device.type == "cuda"
-        free = torch.cuda.mem_get_info()[0] if cuda else psutil.virtual_memory().available
-        # Joining the parts takes their memory twice.
-        fitting = max(free // (4 * size * self._model.start.inputs.shape[1] * self._model.dtype.itemsize), 1)
-        now = began
-        while True:
-            parts = self._rehearsed()
-            steps = self._steps(now + (deadline - now) * _COLLECTING, min(left, fitting))
-            corpus = [self._positions(list(islice(self._windows, self._batch)), Kind.CORPUS) for _ in steps]
-            left -= len(corpus)
-            last = len(corpus) < fitting or not left
-            positions = joined(corpus + parts)
-            del corpus
-            until = deadline if last else min(now + (time.monotonic() - now) / _COLLECTING, deadline)
-            yield positions, until, 1 - (now - began) / max(deadline - began, 1e-9)
-            if last or (now := time.monotonic()) >= deadline:
+    def _collections(self, deadline: float) -> Iterator[Positions]:
+        """Yields the positions to train the head on: once, or in parts if they outgrow the memory."""
+        size, model = self._batch * _WINDOW, self._model
+        free = (
+            torch.cuda.mem_get_info()[0] if model.device.type == "cuda" else psutil.virtual_memory().available
+        )
+        # The states take a quarter of the free memory, and as much again while they are joined.
+        most = max(free // (4 * size * model.start.inputs.shape[1] * model.dtype.itemsize), 1)
+        for left in range(math.ceil(len(self._data.ids) / size), 0, -most):
+            now, parts = time.monotonic(), self._rehearsed()
+            count = len(parts)
+            for _ in self._steps(now + (deadline - now) * _COLLECTING, min(left, most)):
+                parts.append(self._positions(list(islice(self._windows, self._batch)), Kind.CORPUS))
+            filled, parts = len(parts) - count == most, [joined(parts)]
+            yield parts[0]
+            if not filled or time.monotonic() >= deadline:
                 return
+
+    def _in_old_tokens(self) -> Positions:
+        """Returns a sample of the states that the base has when it reads in its own tokens."""
+        tokens = self._data.tokens
+        rows = tokens.spelled([text.ids for text in islice(self._windows, 2 * self._batch)])[0]
+        texts = [Text(row[: 2 * _WINDOW], len(tokens.opening)) for row in rows]
+        return joined([self._positions(texts, Kind.CORPUS), *self._rehearsed()])
 
     def _rehearsed(self) -> list[Positions]:
         return [self._positions(texts, kind) for kind, texts in self._rehearsal.texts.items() if texts]
