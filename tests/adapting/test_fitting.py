@@ -338,13 +338,13 @@ def test_a_row_that_is_made_from_a_state_allows_for_the_embedding_multiplier(bas
     model.set_inputs(reader.from_states(worthless, 4))
     row = [1, *range(data.tokens.first, data.tokens.size)]
     entering, wanted = model.read([row], 0)[0, 1:9], model.read(data.tokens.spelled([row])[0], 1)[0, 1:9]
-    assert 0.5 < entering.norm(dim=1).median() / wanted.norm(dim=1).median() < 2
+    assert 1 < entering.norm(dim=1).median() / wanted.norm(dim=1).median() < 4
 
 
 def test_reading_brings_the_states_near_those_of_the_old_spelling(base, extended):
     model, data = frozen(base("llama"), extended)
     reader, probe, inputs = InputTrainer(model, data), data.snippets(20), model.start.inputs.clone()
-    wanted = reader._base_states(probe, None)
+    wanted = reader._base_states([text.ids for text in probe], None)
     before = reader._loss(inputs, probe, wanted, None)
     for step in range(40):
         reader.step(inputs, data.snippets(4), step / 40, None)

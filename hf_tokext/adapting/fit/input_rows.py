@@ -8,14 +8,14 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from .frozen_model import FrozenModel
-from .training_data import TrainingData
+from .training_data import Text, TrainingData
 
 #: A first input row is the state after this share of the layers, made so many times as long.
 _START_DEPTH, _START_LENGTH = 0.2, 2.0
 _CORRECTIONS = 0.7, 0.7
 #: States are compared after a share of the layers that rises from the first to the second. Shallow steps are
 #: cheaper, and deep ones teach what is left.
-_DEPTHS = 0.35, 0.75
+_DEPTHS = 0.45, 0.85
 #: A step's length, as a share of the row's. It falls for a token that has had more than so many steps.
 _RATE, _SETTLING_VISITS = 0.08, 20
 #: How much of a step is passed on to tokens that begin or end alike.
@@ -60,22 +60,23 @@ class InputTrainer:
         multiplier = (entering.norm(dim=1) / inputs[: len(old_ids)].norm(dim=1)).nanmedian()
         wanted, states = _START_LENGTH * mean_states(self._base_states), inputs.clone()
         states[self._old :] = torch.where(wanted.isnan(), inputs[self._old :], wanted / multiplier)
-        # The first layers add their output to the row, so the row is corrected by what they miss the state by.
+        # The first layers add their output to the row, so the row is corrected by the difference.
         for share in _CORRECTIONS:
             model.set_inputs(states)
             states[self._old :] += share * (wanted - mean_states(model.read)).nan_to_num(0) / multiplier
         probe = self._data.snippets(2 * batch_size)
-        wanted = self._base_states(probe, None)
+        wanted = self._base_states([text.ids for text in probe], None)
         return min((inputs, states), key=lambda each: float(self._loss(each, probe, wanted, None)))
 
-    def step(
-        self, inputs: torch.Tensor, batch: list[list[int]], done: float, room: torch.Tensor | None
-    ) -> None:
+    def step(self, inputs: torch.Tensor, texts: list[Text], done: float, room: torch.Tensor | None) -> None:
         """Changes `inputs` in place, within the directions `room`, when the share `done` is done."""
-        layers = math.ceil(self._model.depth * (_DEPTHS[0] + (_DEPTHS[1] - _DEPTHS[0]) * done))
+        # The language of an answer is decided in the last layers.
+        rise = 1 if texts[0].given > len(self._tokens.opening) else done
+        layers = math.ceil(self._model.depth * (_DEPTHS[0] + (_DEPTHS[1] - _DEPTHS[0]) * rise))
+        batch = [text.ids for text in texts]
         wanted = self._base_states(batch, layers)
         with self._model.watching_inputs() as embedded:
-            self._loss(inputs, batch, wanted, layers).backward()
+            self._loss(inputs, texts, wanted, layers).backward()
         is_new, places = self._new_tokens(batch)
         # Each occurrence gets one vote. Raw gradients differ a thousandfold, and the largest lead astray.
         votes = normalize(embedded[0].grad[:, : is_new.shape[1]][is_new].float().nan_to_num(0, 0, 0))
@@ -96,13 +97,14 @@ class InputTrainer:
         rows.addcmul_(shared.float(), lengths * unsettled, value=-_SHARING)
 
     def _loss(
-        self, inputs: torch.Tensor, batch: list[list[int]], wanted: torch.Tensor, layers: int | None
+        self, inputs: torch.Tensor, texts: list[Text], wanted: torch.Tensor, layers: int | None
     ) -> torch.Tensor:
+        """Returns the distance from the wanted states, from the end of each text's prompt on."""
         self._model.set_inputs(inputs)
-        states = self._model.read(batch, layers)[:, : wanted.shape[1]].float()
+        states = self._model.read([text.ids for text in texts], layers)[:, : wanted.shape[1]].float()
         # Every layer normalises the state that it reads, so only its direction is compared.
         distances = (normalize(states, dim=-1) - normalize(wanted, dim=-1)).norm(dim=-1)
-        return torch.stack([each[: len(row)].sum() for each, row in zip(distances, batch, strict=True)]).sum()
+        return torch.cat([distances[at, given - 1 : len(ids)] for at, (ids, given) in enumerate(texts)]).sum()
 
     def _base_states(self, batch: list[list[int]], layers: int | None) -> torch.Tensor:
         """Returns the base's states where each token ends, when it reads the rows in its own tokens."""

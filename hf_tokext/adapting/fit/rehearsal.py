@@ -12,11 +12,13 @@ from ...configs import CONFIGS
 from ...files.reading import read_json
 from ...vocabulary import Vocabulary
 from .frozen_model import FrozenModel
-from .targets import Kind
+from .targets import OPENING_TOKENS, Kind
 from .training_data import Text, TextPair, TokenIds, TrainingData
 
 #: The base writes so many tokens after each request or opening.
 _STEPS = 40
+#: The head is trained on the corpus's chats whose answers have fewer bytes than this.
+_SHORT_ANSWER = 120
 _SENTENCE = re.compile(r"[^\n。！？.!?؟।]{4,100}[。！？.!?؟।]?")
 
 
@@ -24,7 +26,7 @@ class Rehearsal(NamedTuple):
     #: What the head is trained on.
     texts: dict[Kind, list[Text]]
     #: What the input rows are trained on: rows that have a new token.
-    rows: list[list[int]]
+    rows: list[Text]
     #: What the guard measures. A model without a chat template has no chats.
     english: list[TextPair]
     chats: list[TextPair]
@@ -43,17 +45,18 @@ def rehearse(model: FrozenModel, data: TrainingData, old: Vocabulary, count: int
     chats = _continued(model, tokens, [(prompt, "") for prompt in prompts])
     corpus_chats = _corpus_chats(data, old, 30 * count)
     pairs = {
-        Kind.CORPUS_CHAT: corpus_chats[-3 * count :],
+        Kind.CORPUS_CHAT: [pair for pair in corpus_chats if pair.bytes < _SHORT_ANSWER][: 4 * count],
         Kind.ENGLISH: prose + passages[1::2],
         Kind.OWN_CHAT: chats[len(measured) :],
     }
     texts = {kind: [pair.new for pair in each if pair.scorable] for kind, each in pairs.items()}
-    # The language of an answer is settled by its first tokens.
-    rows = [pair.new.ids[: pair.new.given + 2] for pair in corpus_chats]
-    rows += [text.ids for kind in (Kind.ENGLISH, Kind.OWN_CHAT) for text in texts[kind]]
+    rows = [
+        Text(pair.new.ids[: pair.new.given + OPENING_TOKENS - 1], pair.new.given) for pair in corpus_chats
+    ]
+    rows += [text for kind in (Kind.ENGLISH, Kind.OWN_CHAT) for text in texts[kind]]
     return Rehearsal(
         texts,
-        [row for row in rows if not tokens.spellings.keys().isdisjoint(row)],
+        [row for row in rows if not tokens.spellings.keys().isdisjoint(row.ids)],
         [pair for pair in passages[::2] if pair.scorable],
         [pair for pair in chats[: len(measured)] if pair.scorable],
     )

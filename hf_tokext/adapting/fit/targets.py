@@ -20,6 +20,8 @@ _MERGED_PENALTY = 5.0
 #: A wrong " of the" spoils an answer, where a needless " of" costs one step. So in the base's own chats, this
 #: share of a new token's target goes to its first old token, and greedy search takes it only when it is sure.
 _CAUTION = 0.4
+#: The language of an answer is settled by so many tokens.
+OPENING_TOKENS = 3
 _TINY = 1e-20
 
 
@@ -43,6 +45,8 @@ class Positions(NamedTuple):
     last: torch.Tensor
     following: torch.Tensor
     kind: torch.Tensor
+    #: Whether that token is among the first of an answer.
+    opens_answer: torch.Tensor
 
     def take(self, index: torch.Tensor) -> "Positions":
         return Positions(*(field[index] for field in self))
@@ -66,6 +70,8 @@ class Targets:
         #: Each column's share of the uses of its group.
         self.shares = (counts / self._by_group(counts)[:, self.groups])[0]
         self._trigrams, self._merged = Trigrams(data.ids, tokens.places, model.device), MergedPairs(data)
+        #: Whether the corpus is mostly written in new tokens, as a language is that the base had few for.
+        self._new_language = bool(data.counts[tokens.first :].sum() > len(data.ids) / 2)
         #: The trigrams' share of the target on the corpus. The base has the remainder.
         self.trigram_weight = 0.5
 
@@ -79,7 +85,9 @@ class Targets:
         rows, ats = self._tensor(places).T
         states = read[rows, ats - 1]
         ids = np.array([[texts[row].ids[max(at - back, 0)] for back in (2, 1, 0)] for row, at in places])
-        known = (ids[:, 0], ids[:, 1], self._tokens.places[ids[:, 2]], [kind] * len(places))
+        in_chat = kind in (Kind.CORPUS_CHAT, Kind.OWN_CHAT)
+        opens = [in_chat and at < texts[row].given + OPENING_TOKENS for row, at in places]
+        known = (ids[:, 0], ids[:, 1], self._tokens.places[ids[:, 2]], [kind] * len(places), opens)
         return Positions(states, self._model.joint_logit(states, self._rest), *map(self._tensor, known))
 
     def weigh_teachers(self, held_out: Positions) -> None:
@@ -137,6 +145,10 @@ class Targets:
         allowed, last = np.tile(self._present, (len(batch.last), 1)), batch.last.tolist()
         for at in (batch.kind != Kind.OWN_CHAT).nonzero()[:, 0].tolist():
             allowed[at, self._merged.never_after(last[at])] = False
+        # An answer in the corpus's language can begin with any of thousands of tokens, and an English one
+        # with a few. Greedy search would take the English one, even where English is less likely.
+        opens = (batch.opens_answer & (batch.kind == Kind.CORPUS_CHAT)).cpu().numpy()
+        allowed[opens & self._new_language, -1] = False
         return self._tensor(allowed).float().scatter_(1, batch.following[:, None], 1)
 
     def _by_base(self, batch: Positions, allowed: torch.Tensor) -> torch.Tensor:

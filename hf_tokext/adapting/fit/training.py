@@ -25,7 +25,9 @@ _WINDOW, _HEAD_BATCH = 96, 768
 #: A small corpus is learned by heart long before the time is up, so each job ends after so many passes.
 _MOST_PASSES, _LEAST_HEAD_STEPS = 6, 60
 #: Rehearsed text is one in so many steps of reading, and each kind of it this share of the head's positions.
-_REHEARSAL_TURN, _REHEARSAL_SHARE = 8, 0.05
+_REHEARSAL_TURN, _REHEARSAL_SHARE = 6, 0.05
+#: The first tokens of an answer settle its language, so those positions get a share of their own.
+_OPENING_SHARE = 0.025
 
 
 class Training:
@@ -65,7 +67,7 @@ class Training:
             deadline = now + (self._end - now) / (self._rounds - turn)
             self._read(inputs, room, now + (deadline - now) * _READING, turn)
             model.set_inputs(inputs)
-            held_out = [pair.new for pair in self._data.held_out[-self._batch :]]
+            held_out = [pair.new for pair in self._data.held_out[-3 * self._batch :]]
             targets.weigh_teachers(self._positions(held_out, Kind.CORPUS))
             for part, positions in enumerate(self._collections(deadline), 1):
                 space = self._space(positions)
@@ -92,7 +94,7 @@ class Training:
 
     def _read(self, inputs: torch.Tensor, room: torch.Tensor | None, deadline: float, turn: int) -> None:
         data, rehearsed = self._data, self._rehearsal.rows
-        size = len(data.snippets(1)[0]) * self._batch * self._rounds
+        size = len(data.snippets(1)[0].ids) * self._batch * self._rounds
         for step, done in enumerate(self._steps(deadline, math.ceil(_MOST_PASSES * len(data.ids) / size))):
             if rehearsed and step % _REHEARSAL_TURN == _REHEARSAL_TURN - 1:
                 batch = [rehearsed[at] for at in data.chance.integers(len(rehearsed), size=self._batch // 2)]
@@ -136,11 +138,15 @@ class Training:
 
     def _epoch(self, positions: Positions) -> torch.Tensor:
         """Returns a shuffled order, in which each kind of text is repeated until it has its share."""
-        kinds = positions.kind.cpu()
-        parts = [(kinds == kind).nonzero()[:, 0] for kind in kinds.unique()]
-        order = torch.cat(
-            [part.repeat(math.ceil(_REHEARSAL_SHARE * len(kinds) / len(part))) for part in parts]
-        )
+        kinds, opens, parts = positions.kind.cpu(), positions.opens_answer.cpu(), []
+        for kind in Kind:
+            for chosen, share in (
+                (kinds == kind, _REHEARSAL_SHARE),
+                ((kinds == kind) & opens, _OPENING_SHARE),
+            ):
+                if count := int(chosen.sum()):
+                    parts.append(chosen.nonzero()[:, 0].repeat(math.ceil(share * len(kinds) / count)))
+        order = torch.cat(parts)
         return order[torch.randperm(len(order), generator=self._random)].to(self._model.device)
 
     def _space(self, positions: Positions) -> StateSpace:

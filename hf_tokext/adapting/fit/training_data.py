@@ -185,7 +185,7 @@ class TrainingData:
         ids, length = self.ids[places[:, None] + [-1, 0]].ravel().tolist(), _SNIPPET * _SNIPPETS
         return [self.tokens.opening + ids[start : start + length] for start in range(0, len(ids), length)]
 
-    def snippets(self, rows: int) -> list[list[int]]:
+    def snippets(self, rows: int) -> list[Text]:
         """Returns rows of short snippets around new tokens."""
         tokens = self.chance.choice(len(self._shares), (rows * _SNIPPETS, 1), p=self._shares)
         choices = self.chance.integers(self._uses[tokens], size=(len(tokens), _CANDIDATES))
@@ -193,7 +193,8 @@ class TrainingData:
         starts = np.clip(places - _SNIPPET // 2, 0, len(self.ids) - _SNIPPET)
         ids = self.ids[starts[..., None] + np.arange(_SNIPPET)]
         densest = ids[np.arange(len(ids)), self._is_new[ids].sum(-1).argmax(1)]
-        return [self.tokens.opening + row for row in densest.reshape(rows, -1).tolist()]
+        opening = self.tokens.opening
+        return [Text(opening + row, len(opening)) for row in densest.reshape(rows, -1).tolist()]
 
 
 def _opening(vocabulary: Vocabulary) -> list[int]:
