@@ -12,7 +12,7 @@ from .rehearsal import Rehearsal
 from .training_data import TextPair
 
 #: Nothing is written that loses more than the limit. The aim is lower, since other English may fare worse.
-_LIMIT, _AIM = 0.01, 0.004
+_LIMIT, _AIM = 0.01, 0.005
 #: The new tokenizer counts as changing a kind of text if it replaces more than this share of its tokens.
 _MOST_REPLACED = 0.01
 
@@ -28,7 +28,7 @@ class _Retreat(NamedTuple):
 #: From the mildest to the last, in which old rows are the base's and each new row is their mean.
 _RETREATS = [
     _Retreat(*each)
-    for each in ((0, 1, 1), (2, 1, 1), (4, 0.7, 1), (8, 0.3, 1), (8, 0, 1), (8, 0, 0.5), (8, 0, 0), (0, 0, 0))
+    for each in ((0, 1, 1), (2, 1, 1), (5, 1, 1), (8, 0.6, 1), (8, 0, 1), (8, 0, 0.5), (8, 0, 0), (0, 0, 0))
 ]
 
 
@@ -84,7 +84,13 @@ class Guard:
         if retreat == _RETREATS[0]:
             return rows
         model, fitted = self._model, rows.outputs
-        old = model.start.outputs[: self._old].lerp(fitted[: self._old], retreat.old_share)
+        # The old rows' mean logits in English go back to the base's, which costs the corpus little.
+        change = (fitted - model.start.outputs)[: self._old] * retreat.old_share
+        old = (
+            model.start.outputs[: self._old]
+            + change
+            - (change @ space.english_mean).outer(space.english_bias)
+        )
         new = model.mean_output.lerp(fitted[self._old :], retreat.new_share)
         outputs = torch.cat([old, new - retreat.lowering * space.english_bias])
         return Rows(outputs if model.tied else rows.inputs, outputs)

@@ -35,7 +35,9 @@ class StateSpace:
         #: Adding this to a row adds about 1 to its logit in every state, so it stands in for a bias.
         self.bias = regression.sum(1)
         #: Adding this adds about 1 to the logit in English and in the base's own chats, and 0 in the corpus.
-        self.english_bias = regression @ (sample.kind >= Kind.ENGLISH).float()
+        self.english_bias = regression @ (english := sample.kind >= Kind.ENGLISH).float()
+        #: A row's product with this is its mean logit in those texts.
+        self.english_mean = states[english].mean(0) * model.logit_scale
         loudness = values / (values + values[-math.ceil(len(values) * _HEAD_SHARE)] + 1e-6 * values[-1])
         #: Keeps the directions in which states vary little. A tied row can use them for reading.
         self.quiet = axes * (1 - loudness) @ axes.T
