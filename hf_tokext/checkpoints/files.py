@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..configs import CONFIGS
 from ..errors import TokextError
 from ..files.reading import peek_json, read_text
 from ..runtime.tokenizer.saving import ENTRY, OVERRULING_FILES, WORD_ENTRY, held_code
@@ -33,11 +34,13 @@ _PARTS = (
 _WORD_PARTS = "engine features lexicon models neural segmenter tagging text"
 CODE_FILES = (f"{ENTRY}.py", *(f"glm_{part}.py" for part in _PARTS.split()))
 WORD_CODE_FILES = (f"{WORD_ENTRY}.py", *CODE_FILES[1:], *(f"word_{part}.py" for part in _WORD_PARTS.split()))
+#: What some classes of transformers call their SentencePiece model.
+_CLASS_MODELS = ("spiece.model", "sentencepiece.bpe.model", "spm.model", "sentencepiece.model")
 #: The names that a tokenizer's files can have. A family's own model file and code are not among them.
 TOKENIZER_FILES = frozenset(
     {CONFIG_FILE, JSON_FILE, MODEL_FILE, PROVENANCE_FILE, ID_MAP_FILE, *CODE_FILES, *OVERRULING_FILES}
     | {CURVE_FILE, "vocab.json", "merges.txt", "vocab.txt", WORDS_FILE, *WORD_CODE_FILES}
-    | {"spiece.model", "sentencepiece.bpe.model", "spm.model", "sentencepiece.model"}
+    | {*_CLASS_MODELS}
 )
 LICENCES = ("*LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
 #: The settings of a model's processor and of sentence-transformers.
@@ -68,6 +71,9 @@ def tokenizer_files(folder: Path) -> list[Path]:
             return has_older and all((folder / name).exists() for name in _BPE_PAIR)
         if path.name == "vocab.txt":
             return has_older and not {b"[UNK]", b"<unk>"}.isdisjoint(path.read_bytes().split())
+        if path.name in _CLASS_MODELS:
+            named = config.get("tokenizer_class")
+            return path.name in _class_files(str(named)) if named else has_older
         if path.name == PROVENANCE_FILE:
             return "command" in provenance
         if path.suffix == ".py":
@@ -78,6 +84,13 @@ def tokenizer_files(folder: Path) -> list[Path]:
 
     named = filter(Path.is_file, (folder / name for name in TOKENIZER_FILES))
     return sorted([*filter(is_own, named), *folder.glob(f"{TEMPLATE_FOLDER}/*.jinja")])
+
+
+def _class_files(name: str) -> list[str]:
+    """The vocabulary files that a tokenizer class of transformers reads."""
+    table = peek_json(CONFIGS / "source_classes.json")
+    entries = (table[version]["classes"].get(name.removesuffix("Fast"), {}) for version in ("4.57", "5"))
+    return [file for entry in entries for file in entry.get("files", ())]
 
 
 def foreign_tokenizer_files(folder: Path) -> list[Path]:

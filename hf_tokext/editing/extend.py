@@ -106,8 +106,9 @@ def extend(
     Example:
         >>> len(hf_tokext.extend("base", "zh.txt", "out", add=50).pieces)
         50
-        >>> "▁metformin" in hf_tokext.extend("base", output="terms", words=["metformin"]).pieces
-        True
+        >>> terms = hf_tokext.extend("base", output="terms", words=["metformin"])
+        >>> len(hf_tokext.show(terms.folder.path, "metformin")[0].ids)
+        1
     """
     if output is None:
         raise TokextError("No output: name the folder to write.")

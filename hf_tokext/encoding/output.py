@@ -27,7 +27,7 @@ JOB = ("tokenizer", "settings", "reading")
 _JOB_FILE = "job.json"
 #: Holds the checksum of the manifest that the unfinished run was told to replace.
 _REPLACES_FILE = "replaces"
-_STAGED = re.compile(r"lock|job\.json|\.hf-tokext-.*|task-\d+-of-\d+")
+_STAGED = re.compile(r"lock|replaces|job\.json|\.hf-tokext-.*|task-\d+-of-\d+")
 _SHARD_NAMES = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tokens.idx")
 
 
@@ -77,7 +77,7 @@ class Output:
         is_replacing = self._begun() and replaces.exists() and replaces.read_bytes() == old
         if overwrite:
             self._clear_stage()
-            write_file(replaces, old)
+            write_file(replaces, old, self._folder.work)
         elif manifest and not (is_replacing and not _difference(self._read(self.stage / _JOB_FILE), job)):
             self.refuse_other(manifest, job, "a finished output")
             # Any staged files were left by a run that was killed after publishing, and can be deleted. The
@@ -88,7 +88,7 @@ class Output:
             raise self.conflict("the unfinished output of a cluster's tasks")
         elif self._begun():
             self.refuse_other(self._read(self.stage / _JOB_FILE), job, "an unfinished output")
-        write_file(self.stage / _JOB_FILE, config_bytes({"format": FORMAT, **job}))
+        write_file(self.stage / _JOB_FILE, config_bytes({"format": FORMAT, **job}), self._folder.work)
         return None
 
     def finished(self) -> dict[str, Any] | None:

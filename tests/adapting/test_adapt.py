@@ -286,7 +286,7 @@ def test_a_bad_model_gets_one_line_and_nothing_is_written(model, extended, tmp_p
     [
         (["--minutes", 1], "Pass --corpus too"),
         (["--pad-to-multiple-of", 0], "1 or more"),
-        (["a.txt"], "Put --corpus"),
+        (["a.txt"], "unexpected extra argument"),
     ],
 )
 def test_bad_options(model, extended, tmp_path, cli, options, message):

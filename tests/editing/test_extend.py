@@ -113,8 +113,8 @@ def test_a_refused_term_costs_nothing_and_names_its_flag(
 
 
 def test_a_term_that_the_pre_tokenizer_cuts_is_reported(tiny, mixed, tmp_path):
-    result = extend(tiny("byte-bpe"), mixed(1), tmp_path, add=5, words=["güneş ışığı"])
-    assert "several words" in result.refused_words["güneş ışığı"]
+    result = extend(tiny("byte-bpe"), mixed(1), tmp_path, add=5, words=["Saint-Étienne"])
+    assert "several words" in result.refused_words["Saint-Étienne"]
 
 
 def test_a_small_corpus_says_how_many_it_can_give(tiny, mixed, tmp_path):

@@ -127,10 +127,7 @@ def test_the_phrase_pattern_alone_makes_no_real_code_longer(read, name):
 )
 def test_a_medical_term_is_one_token_inside_a_sentence(shared, name, tmp_path):
     result = extend(name if "/" in name else shared / "vocab" / name, output=tmp_path, words=list(MEDICAL))
-    # BERT's normaliser puts spaces around each Han character.
-    refused = {term for term in MEDICAL if not term.isascii() and name.startswith("google-bert")}
-    assert set(result.refused_words) == refused
+    assert not result.refused_words
     stock = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    for term in MEDICAL.keys() - refused:
-        sentence = MEDICAL[term]
+    for term, sentence in MEDICAL.items():
         assert term in [sentence[start:end].strip() for start, end in stock.encode(sentence).offsets]

@@ -18,6 +18,6 @@ def test_every_engine_equals_the_exact_class_on_every_test_corpus(name, shared, 
     expected = exact_ids(source, list(corpus))
     assert ("gigatoken" in engines(source)) == (name != SMOLLM2 and "chatglm-6b" not in name)
     for engine in engines(source):
-        result = encode(source, corpus, tmp_path / engine, engine=engine, workers=1)
+        result = encode(source, corpus, tmp_path / engine, engine=engine, workers=1, chat=False)
         assert list(result.engines) == [engine]
         assert rows(result.path) == expected, engine

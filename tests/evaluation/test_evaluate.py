@@ -218,7 +218,7 @@ def test_command(cli, tiny, tmp_path):
     ]
     run = cli(*arguments, "--json")
     assert [row["documents"] for row in json.loads(run.out)] == [2, 1, 2, 1] and "1 blank" in run.err
-    assert cli(*arguments).out.count("Bytes per token") == 2
+    assert cli(*arguments, "--details").out.count("Bytes per token") == 2
     (tmp_path / "b.txt").write_text("\n")
     assert "b.txt: no text" in cli(*arguments).err
 

@@ -1,5 +1,6 @@
 """Whole models, against llama.cpp's own converter, quantiser and generation, and against transformers."""
 
+import json
 import shutil
 import sys
 from functools import cache
@@ -262,7 +263,20 @@ def test_roberta_loads(tiny, llama_cpp, tmp_path, file):
     ).save_pretrained(folder)
     export(folder, file, llama_cpp=llama_cpp / "source")
     assert metadata(file)["token_type_count"] == 1
-    assert b"embedding 0" in run("llama-embedding", "-m", file, "-p", "a", "--pooling", "mean", "-t", 1)
+    output = run(
+        "llama-embedding",
+        "-m",
+        file,
+        "-p",
+        "a",
+        "--pooling",
+        "mean",
+        "-t",
+        1,
+        "--embd-output-format",
+        "array",
+    )
+    assert len(json.loads(output)[0]) == 32
 
 
 def test_a_head_that_the_converter_would_drop_is_refused(converted, llama_cpp, tmp_path, file):

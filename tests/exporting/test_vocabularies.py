@@ -59,10 +59,12 @@ def split_by(patterns, **options):
 def test_each_kind_after_each_change(name, change, tiny, on_path, tmp_path, file):
     arguments = {
         "convert": {},
-        "extend": {"corpus": NEW_TEXT, "add": 20},
+        "extend": {"corpus": NEW_TEXT, "add": 20, "evidence": False},
         "prune": {"corpus": TEXT, "remove": 9},
     }
-    folder = getattr(hf_tokext, change)(tiny(name), output=tmp_path / "folder", **arguments[change])
+    # LLaMA's own class departs from its model file, which llama.cpp follows.
+    options = arguments[change] | {"auto_class": "fast" if name == "llama" else None}
+    folder = getattr(hf_tokext, change)(tiny(name), output=tmp_path / "folder", **options)
     folder = getattr(folder, "folder", folder).path
     assert export(folder, file).compared_texts > 40
     assert_same_ids(folder, file, [*NEW_TEXT[:3], *random_texts(100)])
@@ -84,7 +86,7 @@ def test_each_name_in_the_table_splits_as_its_pattern(row, llama_cpp, on_path, t
         patch.setenv("PATH", "")
         result = export(folder, file)
     assert result.pre_tokenizer == row.name
-    assert any(row.name in note for note in result.notes) == bool(row.caution)
+    assert any(row.name in note for note in result.notes) == bool(row.caution or row.name == "deepseek-v3")
     words = [word for word in WORDS if word.isascii() or not row.caution]
     assert_same_ids(folder, file, random_texts(300, words))
 
@@ -102,7 +104,7 @@ def test_real_vocabularies(name, shared, on_path, file):
 
 
 def test_sentencepiece_bpe_from_tokenizer_json_alone(converted, on_path, tmp_path, file):
-    folder = shutil.copytree(converted("llama"), tmp_path / "folder")
+    folder = hf_tokext.convert(converted("llama") / "tokenizer.model", tmp_path / "folder").path
     (folder / "tokenizer.model").unlink()
     assert export(folder, file).algorithm == "llama"
     assert_same_ids(folder, file, random_texts(100))

@@ -3,6 +3,7 @@
 import pytest
 
 from hf_tokext import Corpus, TokextError, show
+from hf_tokext.learning.evidence import Evidence
 from hf_tokext.progress import silent
 from hf_tokext.tuning.search import Search
 
@@ -40,5 +41,7 @@ def test_show_refuses_it_too(tiny):
 
 
 def test_tune_holds_out_no_long_document_whole():
-    search = Search(Corpus([LONG[:900_000]] * 20), "transformer", 768, {}, (None, None), silent)
+    search = Search(
+        Corpus([LONG[:900_000]] * 20), "transformer", 768, {}, (None, None), Evidence(False), silent
+    )
     assert max(map(len, search._held_out)) <= 400_000

@@ -80,10 +80,10 @@ def _tune(corpus, base="base", **options):
 COMMANDS = {
     "convert": Command(lambda base="base", **o: tokext.convert(base, "out", auto_class="exact", **o), ()),
     "edit": Command(
-        lambda words, base="base", **o: tokext.edit(
-            base, "out", special_tokens=["pad=<|pad|>"], token_file=words, **o
+        lambda tokens, base="base", **o: tokext.edit(
+            base, "out", special_tokens=["pad=<|pad|>"], token_file=tokens, **o
         ),
-        ("words",),
+        ("tokens",),
     ),
     "extend": Command(_extend, ("corpus", "words", "protect", "held_out")),
     "merge": Command(

@@ -13,7 +13,7 @@ def materials(tiny, tmp_path_factory):
     root = tmp_path_factory.mktemp("materials")
     labelled = ["我们 学习 语言 模型 。", "他人 的 意见 很 好 。"]
     lines = {"corpus": CORPUS, "held_out": CORPUS[5:15], "protect": TEXT[:2], "words": ["星际"]}
-    for name, texts in (lines | {"labelled": labelled, "dev": labelled[:1]}).items():
+    for name, texts in (lines | {"labelled": labelled, "dev": labelled[:1], "tokens": ["<|code|>"]}).items():
         (root / f"{name}.txt").write_text("\n".join(texts) + "\n", "utf-8")
     shutil.copytree(tiny("llama"), root / "base")
     (root / "donor.model").write_bytes(sentencepiece_model(vocab_size=300))

@@ -96,7 +96,9 @@ def test_a_term_list_named_like_a_vocabulary_survives(root, cli):
 @pytest.mark.parametrize("command", [["extend", "base", "--add", 20], ["train", "--vocab-size", 520]])
 def test_the_command_line_protects_its_term_list(command, root, cli):
     plant(root, tree(root) | {"out/tokenizer.model": "星际\n".encode()})
-    run = cli(*command, "corpus.txt", "--words", "out/tokenizer.model", "-o", "out", "--overwrite")
+    run = cli(
+        *command, "corpus.txt", "--words", "out/tokenizer.model", "-o", "out", "--overwrite", "--no-evidence"
+    )
     assert "is an input of this command" in run.err
 
 

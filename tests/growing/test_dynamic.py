@@ -58,7 +58,7 @@ def test_the_first_batch_leaves_room_and_the_limit_holds(make, batch):
 
 
 def test_evidence_adds_up_over_batches(make):
-    vocabulary, found = make(100, min_count=12), []
+    vocabulary, found = make(100, min_count=12, evidence=False), []
     for _ in range(4):
         vocabulary.watch(["鑫淼"] * 4)
         update = vocabulary.update()

@@ -4,7 +4,6 @@ import pytest
 
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.fingerprint import fingerprint
-from hf_tokext.growing import memory
 from hf_tokext.growing.dynamic import DynamicVocabulary
 from hf_tokext.growing.grow import grow
 from hf_tokext.growing.state import state_output
@@ -12,7 +11,7 @@ from hf_tokext.growing.state import state_output
 
 @pytest.mark.parametrize("name", ["llama", "byte-bpe", "chatglm-6b", "chatglm3-6b", "glm-4-9b-chat"])
 def test_stopping_and_reloading_changes_nothing(name, tiny, batch, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "CAPACITY", 6000)
+    monkeypatch.setattr("hf_tokext.growing.state.CAPACITY", 6000)
     base = last = tiny(name)
     options = {"max_size": len(read_vocabulary(base)) + 3, "evict": True}
     running = DynamicVocabulary(base, state=tmp_path / "running", **options)

@@ -22,7 +22,7 @@ OLD = {
     "ice_text.model": b"the checkpoint's own",
     "onnx/tokenizer.json": b"{}",
     "tokenizer.json": b"{}",
-    "special_tokens_map.json": b"{}",
+    "added_tokens.json": b"{}",
     "vocab.txt": b"[UNK]\na",
     "additional_chat_templates/old.jinja": b"",
 }
@@ -93,7 +93,7 @@ def test_stale_tokenizer_files_go_and_all_else_stays(hub, folder):
     (folder / "model.safetensors").write_text("other weights")
     (folder / "corpus.txt").write_text("private")
     result = push(folder, REPO)
-    stale = ("additional_chat_templates/old.jinja", "special_tokens_map.json", "vocab.txt")
+    stale = ("added_tokens.json", "additional_chat_templates/old.jinja", "vocab.txt")
     assert result.removed == stale
     assert result.left_out == ("README.md", "corpus.txt", "model.safetensors")
     assert repo.files() == {name: data for name, data in before.items() if name not in stale} | contents(
@@ -134,7 +134,7 @@ def test_a_dry_run_only_reads(hub, cli, folder, monkeypatch):
     hub.add(REPO, OLD)
     monkeypatch.delenv("HF_TOKEN")
     run = cli("push", folder, REPO, "--dry-run")
-    assert "Would remove: additional_chat_templates/old.jinja, special" in run.out
+    assert "Would remove: added_tokens.json, additional_chat_templates/old.jinja" in run.out
     assert "the new private repo me/other" in cli("push", folder, "me/other", "--dry-run").out
     assert all(line.startswith(("GET", "HEAD")) for line in hub.log)
 

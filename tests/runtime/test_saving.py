@@ -7,7 +7,7 @@ import sys
 import pytest
 from transformers import AutoTokenizer
 
-from hf_tokext import GLMTokenizer, GLMTokenizerFast, check
+from hf_tokext import GLMTokenizer, GLMTokenizerFast, check, convert
 from tests.support.stacks import STACKS
 from tests.support.tiny import GLM_FAMILIES
 
@@ -81,8 +81,9 @@ def test_resaves_from_every_version_load_on_every_version(converted, on_stack, t
         assert without_class(exact) == without_class(first["t5"][2:4])
 
 
-def test_real_folders_give_the_same_ids_on_every_version(real, on_stack, tmp_path):
-    folders = [real(name) for name in (*GLM_FAMILIES, "chinese-llama", "llama2")]
+def test_real_folders_give_the_same_ids_on_every_version(shared, real, on_stack, tmp_path):
+    folders = [real(name) for name in (*GLM_FAMILIES, "chinese-llama")]
+    folders.append(convert(shared / "vocab/llama2/tokenizer.model", tmp_path / "stock").path)
     texts = [*TEXTS, " 参考资料", "他人的意见不适用", "a" + " " * 37 + "b"]
     wanted = [
         GLMTokenizer.from_pretrained(folder)(texts, add_special_tokens=False)["input_ids"]

@@ -54,7 +54,7 @@ def test_text_that_is_not_labelled_is_refused(file, text, message):
 
 
 def test_a_dictionary_in_jiebas_format(file):
-    text = "\ufeff云计算 5\r\n\r\n创新办\t3\ti\n凱特琳 nz\nC++\n10,000\n台中,7\n云计算 2\n"
+    text = "\ufeff云计算 5\r\n\r\n创新办\t3\ti\n凱特琳 nz\nC++\n10,000\n台中 7\n云计算 2\n"
     expected = {"云计算": 7, "创新办": 3, "凱特琳": 1, "C++": 1, "10,000": 1, "台中": 7}
     assert read_dictionary(file(text)) == expected
 

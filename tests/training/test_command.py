@@ -27,7 +27,7 @@ def test_flags_reach_the_trainer_and_the_summary_tells_all(cli, tmp_path):
     (odd := tmp_path / "odd\x1b[2J.jsonl").write_text('{"body": "abc"}\n{"body": null}\nbroken\n' * 99)
     (tmp_path / "words.txt").write_text("Zorkmid")
     flags = "--vocab-size 1200 --language zh --split-digits --reserve 2 --sample-mb 0.01 --seed 7 --skip-bad"
-    flags += " --weight 9 --weight 1 --special-token eos=<|end|> --add-eos --algorithm byte-bpe"
+    flags += " --weight 9 --weight 1 --special-token eos=<|end|> --add-eos --algorithm byte-bpe --no-evidence"
     run = cli(
         "train", SAMPLES, odd, "-o", tmp_path / "out", "--words", tmp_path / "words.txt", *flags.split()
     )
