@@ -16,25 +16,21 @@ if TYPE_CHECKING:
     from .collators.lora import add_lora as add_lora
     from .corpus import Corpus as Corpus
     from .corpus.rows import Counts as Counts
-    from .editing.agreement import Agreement as Agreement
-    from .editing.comparison import Comparison as Comparison
-    from .editing.extend import Extension as Extension
-    from .editing.extend import extend as extend
-    from .editing.merge import Merge as Merge
-    from .editing.merge import merge as merge
-    from .editing.prune import Pruning as Pruning
-    from .editing.prune import prune as prune
     from .encoding.array_encoder import ArrayEncoder as ArrayEncoder
+    from .encoding.encode import Encoded as Encoded
     from .encoding.encode import encode as encode
-    from .encoding.run import Encoded as Encoded
     from .errors import TokextError as TokextError
     from .evaluation.evaluate import evaluate as evaluate
     from .exporting.export import Export as Export
     from .exporting.export import export as export
+    from .extending.comparison import Comparison as Comparison
+    from .extending.extend import Extension as Extension
+    from .extending.extend import extend as extend
+    from .extending.merge import Merge as Merge
+    from .extending.merge import merge as merge
     from .folders.check import check as check
     from .folders.classes import GLMTokenizer as GLMTokenizer
     from .folders.classes import GLMTokenizerFast as GLMTokenizerFast
-    from .folders.convert import convert as convert
     from .folders.diff import Cut as Cut
     from .folders.diff import Diff as Diff
     from .folders.diff import diff as diff
@@ -47,31 +43,35 @@ if TYPE_CHECKING:
     from .folders.views import Tokenization as Tokenization
     from .folders.views import show as show
     from .folders.views import vocab as vocab
+    from .folders.write import convert as convert
     from .growing.dynamic import DynamicVocabulary as DynamicVocabulary
     from .growing.dynamic import Statistics as Statistics
     from .growing.dynamic import TokenDetails as TokenDetails
     from .growing.grow import Growth as Growth
     from .growing.grow import grow as grow
     from .growing.state import Update as Update
-    from .growing.usage import Usage as Usage
+    from .growing.state import Usage as Usage
     from .hub.push import Pushed as Pushed
     from .hub.push import push as push
+    from .pruning.prune import Pruning as Pruning
+    from .pruning.prune import prune as prune
+    from .pruning.usage import Agreement as Agreement
     from .routing import Routed as Routed
     from .routing import Router as Router
     from .routing import route as route
     from .runtime.segmenters.segmenter import Segmenter as Segmenter
     from .runtime.tokenizer.sp_tokenizer import SPTokenizer as SPTokenizer
+    from .segmentation.labelled import WordScores as WordScores
     from .segmentation.loading import load_segmenter as load_segmenter
     from .segmentation.neural import Epoch as Epoch
-    from .segmentation.scores import WordScores as WordScores
     from .segmentation.segment import Segmentation as Segmentation
     from .segmentation.segment import segment as segment
     from .segmentation.train import TrainedSegmenter as TrainedSegmenter
     from .segmentation.train import train_segmenter as train_segmenter
     from .training.train import Trained as Trained
     from .training.train import train as train
-    from .tuning.costs import Weights as Weights
     from .tuning.search import Candidate as Candidate
+    from .tuning.search import Weights as Weights
     from .tuning.tune import Tuning as Tuning
     from .tuning.tune import tune as tune
 else:

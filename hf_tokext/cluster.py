@@ -6,17 +6,15 @@ from typing import Any, Literal
 
 from .corpus import Corpus, CorpusLike, as_corpus
 from .corpus.partition import Division
-from .editing.boundaries import Boundaries, check_boundaries, widen
-from .editing.editors import open_extender
-from .editing.protection import MODES
-from .editing.stored_counts import MAX_TOKENS, counts_output, write_counts
-from .encoding.run import EncodeSettings, Run
+from .encoding.encode import EncodeSettings, Run
 from .encoding.task_outputs import gather, task_output
-from .errors import TokextError
-from .extras import require
-from .folders.loaded import source_name
-from .folders.locate import Source
+from .errors import TokextError, require
+from .extending.boundaries import Boundaries, check_boundaries, widen
+from .extending.rules import MODES
+from .extending.stored_counts import MAX_TOKENS, counts_output, write_counts
+from .folders.locate import Source, source_name
 from .folders.read import read_vocabulary
+from .learning.editors import open_extender
 from .vocabulary import Vocabulary
 
 require("datatrove", extra="datatrove", purpose="hf_tokext.cluster")

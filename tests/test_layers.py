@@ -8,9 +8,29 @@ import hf_tokext
 
 ROOT = Path(hf_tokext.__file__).parent
 LAYERS = [
-    *["errors", "arguments", "progress", "extras", "configs", "text", "charts"],
-    *["runtime", "vocabulary", "alignment", "files", "corpus", "formats", "checkpoints", "folders"],
-    *["segmentation", "learning", "training", "editing", "growing", "chats", "collators", "encoding"],
+    *["errors", "arguments", "progress", "configs", "text", "charts"],
+    *[
+        "runtime",
+        "vocabulary",
+        "alignment",
+        "files",
+        "downloads",
+        "corpus",
+        "formats",
+        "checkpoints",
+        "folders",
+    ],
+    *[
+        "segmentation",
+        "learning",
+        "training",
+        "extending",
+        "pruning",
+        "growing",
+        "chats",
+        "collators",
+        "encoding",
+    ],
     *["evaluation", "tuning", "routing", "adapting", "exporting", "hub", "cluster", "cli"],
 ]
 

@@ -1,5 +1,5 @@
 """`adapt`: embedding rows for a new vocabulary. It needs torch."""
 
-from ..extras import require
+from ..errors import require
 
 require("torch", extra="torch", purpose="Adapting or fine-tuning a model")

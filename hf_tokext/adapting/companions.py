@@ -26,12 +26,11 @@ from ..checkpoints.files import (
     weight_files,
 )
 from ..checkpoints.weights import read_weights
+from ..downloads import commit_of, fetch
 from ..errors import TokextError
-from ..files.hub_download import commit_of, fetch
 from ..files.output import FolderOutput
 from ..files.reading import peek_json, read_json
-from ..folders.loaded import is_loaded, source_name
-from ..folders.locate import Source, locate
+from ..folders.locate import Source, is_loaded, locate, source_name
 from ..runtime.tokenizer.saving import config_bytes
 from .checkpoint import Checkpoint
 from .model_config import Renumbering

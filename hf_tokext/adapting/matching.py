@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..alignment import align, control_ids, meanings
-from ..editing.editors import BpeEditor, open_editor
 from ..errors import TokextError
 from ..formats.bytelevel import to_text
 from ..formats.encoder import Encoder
+from ..learning.editors import BpeEditor, open_editor
 from ..vocabulary import SPACE, PieceType, Vocabulary
 
 

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from importlib import import_module
 from typing import Annotated, Any, TextIO
 
 import typer
@@ -13,22 +12,29 @@ from typer.core import TyperGroup
 
 from .. import __version__
 from ..errors import TokextError
+from . import corpora, inspecting, making, models, resizing
+from .commands.adapt import adapt
 from .corpus_options import CorpusListCommand
 from .terminal import printable
 
-#: The commands by job, the main ones first. Each is the function of its name in commands/.
-GROUPS = {
-    "Make a tokenizer": ["convert", "extend", "edit", "train"],
-    "Give it to a model": ["adapt", "export", "push"],
-    "Look at it": ["show", "check", "diff", "evaluate", "vocab"],
-    "Change its size": ["prune", "tune", "merge", "grow"],
-    "Work on a corpus": ["encode", "route", "segment", "train-segmenter"],
+#: The commands by job, the main ones first.
+GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Make a tokenizer": [making.convert, making.extend, making.edit, making.train],
+    "Give it to a model": [adapt, models.export, models.push],
+    "Look at it": [inspecting.show, inspecting.check, inspecting.diff, inspecting.evaluate, inspecting.vocab],
+    "Change its size": [resizing.prune, resizing.tune, resizing.merge, resizing.grow],
+    "Work on a corpus": [corpora.encode, corpora.route, corpora.segment, corpora.train_segmenter],
 }
+
+
+def _name(command: Callable[..., None]) -> str:
+    return command.__name__.replace("_", "-")
 
 
 class _Grouped(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for title, names in GROUPS.items():
+        for title, commands in GROUPS.items():
+            names = map(_name, commands)
             with formatter.section(title):
                 formatter.write_dl(
                     [(f"{name:15}", self.commands[name].get_short_help_str(200)) for name in names]
@@ -44,11 +50,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in (name.replace("-", "_") for names in GROUPS.values() for name in names):
-    _module = import_module(f"{__name__}.commands.{_name}")
-    # A module has a class of its own where typer cannot parse its flags.
-    _class = getattr(_module, "Command", CorpusListCommand)
-    app.command(_name.replace("_", "-"), cls=_class)(getattr(_module, _name))
+for _command in (command for commands in GROUPS.values() for command in commands):
+    app.command(_name(_command), cls=making.EditCommand if _command is making.edit else CorpusListCommand)(
+        _command
+    )
 
 
 def _print_version(wanted: bool) -> None:

@@ -16,7 +16,7 @@ from .terminal import plural, printable
 
 if TYPE_CHECKING:
     from ..corpus import Corpus
-    from ..editing.protection import ProtectedText
+    from ..extending.rules import ProtectedText
 
 CORPUS_HELP = (
     "A file (txt, jsonl, json, csv, tsv, parquet; compressed too), a folder of them, a saved Dataset, "
@@ -108,7 +108,7 @@ class Reader:
 
     def protected(self, protect: list[str] | None) -> "ProtectedText":
         """Parses the values of --protect, each a mode or a corpus. The default is to protect ASCII text."""
-        from ..editing.protection import MODES, ProtectedText
+        from ..extending.rules import MODES, ProtectedText
 
         values = protect or ["ascii"]
         return ProtectedText.parse([value if value in MODES else self.whole(value) for value in values])
@@ -128,8 +128,8 @@ def corpus_flags(*, without: tuple[str, ...] = ()) -> Callable[[Command], Comman
             for name, declared in inspect.signature(command).parameters.items()
             for parameter in (flags.values() if name == "read" else [declared])
         ]
-        # typer builds a command from the function's docstring, signature and annotations.
-        run.__doc__ = command.__doc__
+        # typer builds a command from the function's name, docstring, signature and annotations.
+        run.__name__, run.__module__, run.__doc__ = command.__name__, command.__module__, command.__doc__
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

@@ -1,5 +1,5 @@
 """Collators that make training batches for Trainer. They need torch."""
 
-from ..extras import require
+from ..errors import require
 
 require("torch", extra="torch", purpose="Adapting or fine-tuning a model")

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoints.files import PROVENANCE_FILE
-from ..errors import TokextError
-from ..extras import require
+from ..errors import TokextError, require
 from ..folders.provenance import read_provenance
 
 

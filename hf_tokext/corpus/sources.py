@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..downloads import LOGIN, explain, failed_request, status_of
 from ..errors import TokextError
-from ..files.hub_errors import LOGIN, explain, failed_request, status_of
 from .columns import record_rows
 from .local_files import RECORDS_OR_TEXT, Files, Part, file_format, format_of, stream_parts
 from .rows import Counts, Options

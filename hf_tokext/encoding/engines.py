@@ -12,8 +12,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import TokextError
-from ..extras import require
+from ..errors import TokextError, require
 from ..formats.encoder import Encoder, backend_ids
 from ..formats.exactness import why_inexact
 from ..formats.tokenizer_json import load_backend, steps, tokenizer_json

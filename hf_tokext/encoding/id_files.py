@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..files.atomic import replacing
-from ..files.hashing import file_hash
+from ..files.reading import file_hash
+from ..files.transaction import replacing
 from .arrays import Rows, as_numpy, offsets_of, rows_from_lists
 from .pool import map_in_order
 

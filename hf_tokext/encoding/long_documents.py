@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..editing.boundaries import has_phrases
 from ..errors import TokextError
+from ..extending.boundaries import has_phrases
 from ..formats.bytelevel import to_text
 from ..formats.encoder import Encoder
 from ..vocabulary import SPACE

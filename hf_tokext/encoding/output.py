@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from ..files.atomic import write_file
-from ..files.hashing import file_hash
 from ..files.output import FolderOutput
-from ..files.reading import peek_json, read_json
+from ..files.reading import file_hash, peek_json, read_json
+from ..files.transaction import write_file
 from ..runtime.tokenizer.saving import config_bytes
 from .id_files import is_intact
 

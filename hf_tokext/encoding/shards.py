@@ -12,8 +12,8 @@ from xxhash import xxh3_128
 from ..chats.labels import Spellings
 from ..corpus.blocks import Block
 from ..errors import TokextError
-from ..files.atomic import write_file
 from ..files.reading import read_json
+from ..files.transaction import write_file
 from ..runtime.tokenizer.saving import config_bytes
 from .array_encoder import ArrayEncoder
 from .arrays import Rows, Texts, as_numpy

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..errors import TokextError
 from .chat_rows import MIXED
+from .encode import TOTALS, Encoded, joined_digest, result
 from .id_files import part_name
 from .output import MANIFEST, TASKS, Output
-from .run import TOTALS, Encoded, joined_digest, result
 
 
 def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: object) -> Output:

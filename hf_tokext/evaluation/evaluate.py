@@ -5,8 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
-from ..errors import TokextError
-from ..extras import require
+from ..errors import TokextError, require
 from ..files.output import FileOutput
 from ..progress import Progress, silent
 from . import health
@@ -15,8 +14,7 @@ from .footprint import footprint
 from .labels import GROUPS
 from .linguistic import File, boundary_metrics, han_coverage, parity, read_gold
 from .loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers, named
-from .passages import Passages
-from .word_metrics import SAMPLE_CHARACTERS, WordSample
+from .word_metrics import SAMPLE_CHARACTERS, Passages, WordSample
 
 _UNMEASURED_IMPACT = {
     metric.key + suffix: None for metric in GROUPS["Model impact"] for suffix in ("", "_sd")

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus
 from ..corpus.text import numbered_lines
 from ..errors import TokextError
-from ..segmentation.labelled import read_labelled
-from ..segmentation.scores import agreement
+from ..segmentation.labelled import agreement, read_labelled
 from ..vocabulary import SPACE
 from .counters import ratio
 from .loading import LoadedTokenizer

@@ -10,15 +10,15 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ..editing.editors import uneditable_kind
+from ..downloads import HubPlace
 from ..errors import TokextError
-from ..files.hub_download import HubPlace
 from ..folders.configs import Configs
 from ..folders.families import families as all_families
 from ..folders.locate import Source, locate
 from ..folders.portability import code_slots
 from ..folders.read import has_readable_model, read_vocabulary
 from ..formats.bytelevel import is_text, to_bytes
+from ..learning.editors import uneditable_kind
 from ..vocabulary import SPACE, PieceType, Vocabulary
 
 #: Sources or loaded tokenizers; a mapping gives them names.

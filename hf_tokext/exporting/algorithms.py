@@ -7,10 +7,10 @@ from typing import Any
 
 from ..errors import TokextError
 from ..formats.bytelevel import to_bytes
+from ..formats.exactness import unreachable
 from ..formats.llama_cpp import PreTokenizer, find_pre_tokenizer, ignores_merges, split_patterns
 from ..formats.pipeline import PipelineModel
 from ..formats.tokenizer_json import steps
-from ..formats.unreachable import unreachable
 from ..vocabulary import SPACE, Vocabulary
 
 _ELSEWHERE = "Serve this model with transformers or vLLM"

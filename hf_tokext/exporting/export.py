@@ -8,10 +8,8 @@ from pathlib import Path
 
 from ..checkpoints.model import Model
 from ..corpus import CorpusLike, as_corpus
-from ..errors import TokextError
-from ..extras import require
-from ..folders.loaded import source_name
-from ..folders.locate import Source, locate
+from ..errors import TokextError, require
+from ..folders.locate import Source, locate, source_name
 from ..folders.read import blamed_on, read_vocabulary
 from ..folders.weights import model_fault
 from ..formats.encoder import Encoder

@@ -14,8 +14,7 @@ from gguf import GGUFValueType
 from ..checkpoints.files import ADAPTER_FILE, GENERATION_FILE, MODEL_CONFIG_FILE
 from ..checkpoints.model import Model
 from ..checkpoints.weights import declared_rows
-from ..errors import TokextError
-from ..extras import require
+from ..errors import TokextError, require
 from ..files.output import FileOutput, same_file
 from ..files.reading import read_json
 from ..formats.encoder import Encoder

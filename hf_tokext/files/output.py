@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import TokextError
-from .atomic import sync
-from .transaction import Transaction
+from .transaction import Transaction, sync
 
 #: How much of an existing file is read to tell whether we wrote it.
 _HEAD_BYTES = 4096

@@ -1,5 +1,6 @@
-"""Reads a small file, with a useful error."""
+"""Reads a small file, with a useful error, and hashes a file of any size."""
 
+import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -55,3 +56,12 @@ def peek_json(path: Path) -> dict[str, Any]:
         if isinstance(document := json.loads(path.read_bytes()), dict):
             return document
     return {}
+
+
+def file_hash(path: Path, *, git: bool = False) -> str:
+    """The file's SHA-256, or with `git` the id that git gives it as a blob."""
+    digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if git else hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

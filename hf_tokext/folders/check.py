@@ -8,15 +8,13 @@ from typing import Any
 
 from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from ..errors import TokextError
-from ..formats.exactness import control_probes
+from ..formats.exactness import control_probes, unreachable
 from ..formats.readers import blamed_on
-from ..formats.unreachable import unreachable
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
 from .findings import Finding, Report
 from .inspection import COMPLETE, IDS, ORIGIN, SAME_IDS, Inspection, counted
-from .loaded import source_name
-from .locate import Source, locate
+from .locate import Source, locate, source_name
 from .provenance import read_provenance
 from .read import read_located
 from .source_classes import class_ids, class_named, class_on_5, is_version_4

@@ -13,8 +13,7 @@ from ..runtime.tokenizer import exact, fast
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WORDS_FILE
 from ..vocabulary import Vocabulary
 from .layout import Plan, code_files, folder_files
-from .loaded import source_name
-from .locate import Source, locate
+from .locate import Source, locate, source_name
 from .read import read_vocabulary
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")

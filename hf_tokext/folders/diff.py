@@ -20,8 +20,7 @@ from ..formats.tokenizer_json import steps, with_old_keys
 from ..progress import Progress, silent
 from ..text import common_start
 from ..vocabulary import SPACE, Vocabulary
-from .loaded import source_name
-from .locate import Source
+from .locate import Source, source_name
 from .read import read_vocabulary
 from .weights import adapt_command
 

@@ -21,8 +21,7 @@ from ..runtime.tokenizer.json_parts import sparing_words
 from ..runtime.tokenizer.settings import ROLES
 from ..vocabulary import SPACE, AddedToken, Model, PieceType, Vocabulary
 from .chat_templates import checked_template, renamed_template, replacer
-from .loaded import source_name
-from .locate import Source, locate
+from .locate import Source, locate, source_name
 from .provenance import recorded_edits
 from .read import read_located
 from .staging import Folder

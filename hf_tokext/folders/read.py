@@ -11,9 +11,8 @@ from ..errors import TokextError
 from ..files.reading import peek_json, read_bytes, read_json
 from ..formats.collector import collector_paused
 from ..formats.pipeline import as_pipeline, parse_pipeline
-from ..formats.ranks import GAP, is_ranks
+from ..formats.ranks import GAP, TEKKEN_FILE, is_ranks
 from ..formats.readers import READABLE, blamed_on, kind_named, read_model_file
-from ..formats.tekken import TEKKEN_FILE
 from ..runtime.tokenizer.settings import (
     CONFIG_FILE,
     CONFIG_KEY,
@@ -34,8 +33,7 @@ from .families import (
     with_family,
     with_images,
 )
-from .loaded import source_name
-from .locate import Source, locate
+from .locate import Source, locate, source_name
 from .portability import is_beyond_4_33
 from .provenance import READ_BY_4_33
 from .source_classes import GENERIC_CLASSES

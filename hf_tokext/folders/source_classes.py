@@ -17,7 +17,7 @@ from ..checkpoints.files import MODEL_CONFIG_FILE
 from ..configs import CONFIGS
 from ..files.reading import peek_json
 from ..formats.exactness import cuts_alike
-from ..formats.tekken import TEKKEN_FILE
+from ..formats.ranks import TEKKEN_FILE
 from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.settings import MODEL_FILE
 from ..vocabulary import Vocabulary

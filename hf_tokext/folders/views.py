@@ -10,7 +10,7 @@ from typing import Any
 from ..corpus import MAX_DOCUMENT_BYTES
 from ..errors import TokextError
 from ..formats.encoder import Encoder
-from ..formats.unreachable import unreachable as unreachable_ids
+from ..formats.exactness import unreachable as unreachable_ids
 from ..vocabulary import Vocabulary
 from .locate import Source
 from .read import read_vocabulary

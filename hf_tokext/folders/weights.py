@@ -12,8 +12,8 @@ from ..checkpoints.weights import declared_rows
 from ..errors import TokextError
 from ..files.reading import peek_json
 from ..formats.fingerprint import fingerprint
+from ..formats.ranks import TEKKEN_FILE
 from ..formats.readers import read_model_file
-from ..formats.tekken import TEKKEN_FILE
 from ..vocabulary import Vocabulary
 from .findings import Finding
 from .read import read_vocabulary

@@ -1,11 +1,11 @@
-"""Writes a tokenizer folder. Every command goes through here."""
+"""Writes a tokenizer folder. Every command goes through here, and `convert` does nothing else."""
 
 import os
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..alignment import align
 from ..checkpoints.files import PROVENANCE_FILE, tokenizer_files
@@ -14,7 +14,9 @@ from ..errors import TokextError
 from ..files.output import FileOutput, FolderOutput
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
+from .locate import Source
 from .provenance import provenance_bytes, recorded_edits
+from .read import read_vocabulary
 from .staging import Folder, stage_tokenizer
 from .weights import adapt_command, beside, outranking_fault, trained_vocabulary
 
@@ -122,3 +124,30 @@ def write_folder(vocabulary: Vocabulary, output: str | os.PathLike[str], *, comm
     """Writes a vocabulary that is already made to a folder that holds no tokenizer yet."""
     with TokenizerOutput(output, command, overwrite=False) as target:
         return target.write(vocabulary)
+
+
+def convert(
+    source: Source,
+    output: str | os.PathLike[str],
+    *,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+) -> Folder:
+    """Rewrite a checkpoint's tokenizer as a folder that loads on transformers 4.33 to 5, with the same ids.
+
+    Args:
+        source: A folder, a model file, a Hub id or a loaded tokenizer. Its code is never run.
+        output: The folder to write. It may be the source folder itself.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+        overwrite: Whether a tokenizer that is in `output` may be replaced.
+
+    Example:
+        >>> folder = hf_tokext.convert("base", "out")
+    """
+    with TokenizerOutput(output, "convert", overwrite=overwrite, sources=[source]) as target:
+        vocabulary = read_vocabulary(source, family=family)
+        return target.write(
+            vocabulary, base=vocabulary, settings={"auto_class": auto_class}, auto_class=auto_class
+        )

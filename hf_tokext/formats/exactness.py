@@ -1,4 +1,4 @@
-"""Whether tokenizers can give a vocabulary's ids, and the texts on which engines are compared."""
+"""What a vocabulary's engines can produce: why tokenizers differs, test texts, and unreachable pieces."""
 
 import json
 from collections.abc import Mapping
@@ -66,3 +66,21 @@ def probes(vocabulary: Vocabulary, *, most_pieces: int, first_id: int = 0) -> li
         return texts  # Its engine matches added tokens itself.
     added = [token.text.replace(SPACE, " ").strip() or token.text for token in vocabulary.added]
     return [text for text in texts if not any(token in text for token in added)]
+
+
+def unreachable(vocabulary: Vocabulary) -> list[int]:
+    """The ids of BPE pieces that the model does not make from their own text.
+
+    Such a piece appears in no longer text either: merges inside it run in the same order there. A Unigram or
+    WordPiece model has no merges, and so none to miss.
+    """
+    model = vocabulary.model
+    if model.algorithm != "bpe":
+        return []
+    added = {token.id for token in vocabulary.added}
+    texts = {
+        index: piece.text
+        for index, piece in enumerate(vocabulary.pieces)
+        if piece.type is PieceType.NORMAL and len(piece.text) > 1 and index not in added
+    }
+    return model.unreachable(vocabulary, texts)

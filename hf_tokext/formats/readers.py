@@ -9,9 +9,8 @@ from ..errors import TokextError
 from ..files.reading import read_bytes, read_json
 from ..vocabulary import Model, Vocabulary
 from .pipeline import PipelineModel, parse_pipeline
-from .ranks import RanksModel, is_ranks, parse_ranks
+from .ranks import RanksModel, is_ranks, is_tekken, parse_ranks, parse_tekken
 from .sentencepiece import SentencePieceModel, parse_sentencepiece
-from .tekken import is_tekken, parse_tekken
 from .word_model import WordModel, parse_words
 
 KINDS: tuple[type[Model], ...] = (SentencePieceModel, RanksModel, PipelineModel, WordModel)

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
-from ..errors import TokextError
-from ..extras import require
+from ..errors import TokextError, require
 from ..runtime.segmenters.word_engine import BYTES, WordEngine, pack, unpack
 from ..runtime.tokenizer.settings import WORDS_FILE
 from ..vocabulary import AddedToken, Model, Piece, PieceType, Vocabulary

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -13,13 +13,10 @@ import numpy as np
 from ..arguments import checked
 from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
-from ..editing.boundaries import Boundaries, widen
-from ..editing.editors import BpeEditor, open_editor
-from ..editing.protection import ProtectedText
-from ..editing.rules import Rules
 from ..errors import TokextError
-from ..folders.loaded import source_name
-from ..folders.locate import Source, locate
+from ..extending.boundaries import Boundaries, widen
+from ..extending.rules import ProtectedText, Rules
+from ..folders.locate import Source, locate, source_name
 from ..folders.provenance import read_provenance
 from ..folders.read import read_vocabulary
 from ..folders.staging import Folder
@@ -27,14 +24,33 @@ from ..folders.write import TokenizerOutput
 from ..formats.encoder import flat
 from ..formats.fingerprint import fingerprint
 from ..learning.counting import blocks
+from ..learning.editors import BpeEditor, open_editor
 from ..learning.evidence import Evidence
 from ..progress import Progress, silent
+from ..runtime.segmenters.text_arrays import code_points
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
-from .nearest import edit_distances
-from .state import State, Update, read_state, state_bytes, state_output
+from .state import Meter, State, Update, Usage, read_state, state_bytes, state_output
 from .updating import Policy, updated
-from .usage import Meter, Usage
+
+
+def edit_distances(text: str, others: Sequence[str]) -> np.ndarray:
+    """Levenshtein's. Texts of one length share a table, whose rows are filled for all of them at once."""
+    by_length = defaultdict(list)
+    for index, other in enumerate(others):
+        by_length[len(other)].append(index)
+    distances = np.zeros(len(others), np.int64)
+    for length, indices in by_length.items():
+        points = code_points("".join(others[index] for index in indices)).reshape(len(indices), length)
+        steps = np.arange(length + 1)
+        row = np.tile(steps, (len(indices), 1))
+        for point in code_points(text):
+            row[:, 1:] = np.minimum(row[:, 1:] + 1, row[:, :-1] + (points != point))
+            row[:, 0] += 1
+            row = np.minimum.accumulate(row - steps, axis=1) + steps
+        distances[indices] = row[:, -1]
+    return distances
+
 
 UPDATE_AT = 0.005
 MIN_COUNT = 10

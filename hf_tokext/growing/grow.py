@@ -6,8 +6,8 @@ from typing import Literal
 
 from ..corpus import CorpusLike, as_corpus
 from ..corpus.terms import Words
-from ..editing.boundaries import Boundaries
-from ..editing.protection import ProtectedText
+from ..extending.boundaries import Boundaries
+from ..extending.rules import ProtectedText
 from ..folders.locate import Source
 from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput

@@ -6,13 +6,13 @@ from math import ceil
 
 import numpy as np
 
-from ..editing.additions import learn_pieces
-from ..editing.editors import open_editor
-from ..editing.prune import count_uses, least_needed, without
-from ..editing.rules import Rules
-from ..editing.symbols import Symbols
+from ..extending.additions import learn_pieces
+from ..extending.rules import Rules
+from ..extending.symbols import Symbols
 from ..learning.counting import count
+from ..learning.editors import open_editor
 from ..progress import Progress
+from ..pruning.prune import count_uses, least_needed, without
 from ..runtime.segmenters.segmenter import Segmenter
 from ..vocabulary import Vocabulary
 

@@ -33,13 +33,13 @@ from ..checkpoints.files import (
 )
 from ..checkpoints.model import Mismatch, Model
 from ..checkpoints.weights import EMBEDDING, SAFE, Shapes
+from ..downloads import LOGIN
 from ..errors import TokextError
-from ..files.hub_errors import LOGIN
 from ..files.reading import peek_json
 from ..folders.check import check
 from ..folders.read import read_vocabulary
 from ..folders.weights import MODEL, adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
-from ..formats.tekken import TEKKEN_FILE
+from ..formats.ranks import TEKKEN_FILE
 from ..progress import Progress, silent
 from ..runtime.tokenizer.settings import CONFIG_FILE
 from ..vocabulary import Vocabulary

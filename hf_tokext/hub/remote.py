@@ -1,4 +1,4 @@
-"""One revision of one repo: reading it, and changing it atomically. Retries are in files/hub_errors.py."""
+"""One revision of one repo: reading it, and changing it atomically. Retries are in downloads.py."""
 
 import shutil
 import tempfile
@@ -16,9 +16,9 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import filter_repo_objects
 
+from ..downloads import explain, explained, is_transient, retried, status_of
 from ..errors import TokextError
-from ..files.hashing import file_hash
-from ..files.hub_errors import explain, explained, is_transient, retried, status_of
+from ..files.reading import file_hash
 
 UNCHANGED = "Nothing was changed."
 _TIMEOUT = 30

@@ -1,20 +1,39 @@
-"""From a method's name, a model's folder or a user's function to a segmenter."""
+"""Makes a segmenter from a method's name, a model's folder or a user's function, and a dictionary."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from ..corpus.terms import Terms, read_terms
 from ..errors import TokextError
 from ..files.reading import read_bytes
 from ..formats.word_model import require_packages, segmenter_faults
-from ..runtime.segmenters.lexicon import MATCHINGS
+from ..runtime.segmenters.lexicon import MATCHINGS, MAX_WORD
 from ..runtime.segmenters.segmenter import Dict, Segmenter, starts_of
 from ..runtime.segmenters.storage import METHODS, parse_segmenter
 from ..runtime.segmenters.text_arrays import Text
-from .dictionary import Dictionary, read_dictionary
+
+Dictionary = str | os.PathLike[str] | Mapping[str, int] | Iterable[str]
+
+
+def read_dictionary(dictionary: Dictionary, *, encoding: str = "utf-8-sig") -> dict[str, int]:
+    """Each word with its count, which is 1 where none is given."""
+    if isinstance(dictionary, str | os.PathLike):
+        dictionary = read_terms(dictionary, encoding, "--dictionary")
+    if isinstance(dictionary, Terms):
+        return dictionary.counts
+    counts = dict(dictionary) if isinstance(dictionary, Mapping) else dict.fromkeys(dictionary, 1)
+    for word in counts:
+        if word != word.strip() or len(word.splitlines()) != 1 or len(word) > MAX_WORD:
+            raise TokextError(
+                f"dictionary: {word[:40]!r} is no word. Put one on each line, "
+                f"with 1 to {MAX_WORD} characters and no space at its ends."
+            )
+    return counts
+
 
 #: The protocol: a text goes in, and its words come out in order. They may leave out whitespace.
 Cut = Callable[[str], Iterable[str]]

@@ -19,7 +19,7 @@ from ..runtime.segmenters.bilstm import (
 )
 from ..runtime.segmenters.segmenter import Segmenter
 from ..runtime.segmenters.text_arrays import package
-from .tags import Sentences, tagged, word_counts
+from .taggers import Sentences, tagged, word_counts
 
 EPOCHS = 16
 _WIDTH, _HIDDEN = 64, 64

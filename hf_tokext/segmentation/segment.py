@@ -11,10 +11,8 @@ from ..corpus import Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..progress import Progress, silent
 from ..runtime.segmenters.segmenter import BATCH, Segmenter
-from .dictionary import Dictionary, read_dictionary
-from .labelled import Sentence, read_labelled
-from .loading import Matching, SegmenterLike, load_segmenter
-from .scores import WordScores, word_scores
+from .labelled import Sentence, WordScores, read_labelled, word_scores
+from .loading import Dictionary, Matching, SegmenterLike, load_segmenter, read_dictionary
 
 
 @dataclass(frozen=True)

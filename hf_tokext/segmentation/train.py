@@ -14,14 +14,10 @@ from ..progress import Progress, silent
 from ..runtime.segmenters.segmenter import Dict, Segmenter
 from ..runtime.segmenters.storage import SEGMENTER_FORMAT, segmenter_bytes
 from ..runtime.tokenizer.saving import config_bytes
-from .crf import train_crf
-from .dictionary import Dictionary, read_dictionary
-from .hmm import train_hmm
-from .labelled import read_labelled
-from .loading import MODEL_FILE, Matching, check_matching
+from .labelled import WordScores, read_labelled, word_scores
+from .loading import MODEL_FILE, Dictionary, Matching, check_matching, read_dictionary
 from .neural import EPOCHS, Epoch, train_neural
-from .scores import WordScores, word_scores
-from .tags import Sentences, word_counts
+from .taggers import Sentences, train_crf, train_hmm, word_counts
 
 Method = Literal["dict", "hmm", "crf", "neural"]
 RECORD_FILE, CURVES_FILE = "training.json", "curves.svg"

@@ -10,10 +10,10 @@ from .. import charts
 from ..checkpoints.files import CURVE_FILE
 from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
-from ..editing.additions import worth_note
-from ..editing.boundaries import Boundaries
-from ..editing.protection import ProtectedText
 from ..errors import TokextError
+from ..extending.additions import worth_note
+from ..extending.boundaries import Boundaries
+from ..extending.rules import ProtectedText
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..folders.staging import Folder
@@ -21,8 +21,7 @@ from ..folders.write import TokenizerOutput
 from ..learning.evidence import Evidence
 from ..progress import Progress, silent
 from ..training.settings import Preset, resolve
-from .costs import Architecture, Weights, rule_of_thumb
-from .search import ALGORITHMS, Candidate, Search
+from .search import ALGORITHMS, Architecture, Candidate, Search, Weights, rule_of_thumb
 
 SIZES = (2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)
 _AT_THE_EDGE = "The largest size tried is the best. A larger --size, or more text, may be better still."

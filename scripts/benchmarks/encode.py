@@ -38,7 +38,7 @@ def usage() -> dict[str, float]:
 def run_encode(folder: str, file: str, output: str, loaded: Callable[[], None], workers: str) -> object:
     """The command itself, with its progress bar as the sign that loading is over."""
     from hf_tokext.cli import app
-    from hf_tokext.cli.commands import encode as command
+    from hf_tokext.cli import corpora as command
 
     def progress(stage: str, done: int, total: int | None) -> None:
         if (stage, done) == ("Encoding", 0):

@@ -23,10 +23,10 @@ import transformers
 from sentence_transformers import SentenceTransformer
 
 import hf_tokext
-from hf_tokext.editing.prune import count_uses, without
 from hf_tokext.folders.locate import locate
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.folders.write import write_folder
+from hf_tokext.pruning.prune import count_uses, without
 
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _SENTENCE_END = re.compile(r"(?<=[。！？।\n])|(?<=[.!?؟])\s")

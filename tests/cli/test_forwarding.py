@@ -1,20 +1,20 @@
 import ast
 import inspect
-from pathlib import Path
 
 import pytest
 
 import hf_tokext
-from hf_tokext.cli import commands
+from hf_tokext.cli import GROUPS
 
-FILES = sorted(Path(commands.__file__).parent.glob("[a-z]*.py"))
+COMMANDS = {command.__name__: command for commands in GROUPS.values() for command in commands}
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
-def test_no_flag_is_dropped(file):
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_flag_is_dropped(name):
     """`forward` passes flags on by name, so a flag that the library does not know must be used here."""
-    [command] = [node for node in ast.parse(file.read_bytes()).body if getattr(node, "name", "") == file.stem]
+    module = ast.parse(inspect.getsource(inspect.getmodule(COMMANDS[name])))
+    [command] = [node for node in module.body if getattr(node, "name", "") == name]
     used = {node.id for line in command.body for node in ast.walk(line) if isinstance(node, ast.Name)}
     if "forward" in used:
-        used.update(inspect.signature(getattr(hf_tokext, file.stem)).parameters)
+        used.update(inspect.signature(getattr(hf_tokext, name)).parameters)
     assert {each.arg for each in command.args.args + command.args.kwonlyargs} <= used

@@ -3,8 +3,8 @@ import pytest
 
 from hf_tokext import Corpus, TokextError
 from hf_tokext.corpus import read_words
-from hf_tokext.segmentation.dictionary import read_dictionary
 from hf_tokext.segmentation.labelled import read_labelled
+from hf_tokext.segmentation.loading import read_dictionary
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from hf_tokext import TokextError, load_segmenter
 from hf_tokext.corpus import read_words
 from hf_tokext.corpus.terms import MAX_TERMS
-from hf_tokext.segmentation.dictionary import read_dictionary
+from hf_tokext.segmentation.loading import read_dictionary
 
 
 @pytest.fixture

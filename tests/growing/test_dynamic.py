@@ -8,10 +8,9 @@ import hf_tokext
 from hf_tokext import TokextError
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
-from hf_tokext.formats.unreachable import unreachable
+from hf_tokext.formats.exactness import unreachable
 from hf_tokext.growing import state
-from hf_tokext.growing.dynamic import DynamicVocabulary
-from hf_tokext.growing.nearest import edit_distances
+from hf_tokext.growing.dynamic import DynamicVocabulary, edit_distances
 
 KINDS = ["llama", "byte-bpe", "chatglm-6b", "chatglm3-6b", "glm-4-9b-chat"]
 

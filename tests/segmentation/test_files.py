@@ -1,9 +1,8 @@
 import pytest
 
 from hf_tokext import TokextError, load_segmenter
-from hf_tokext.segmentation.dictionary import read_dictionary
-from hf_tokext.segmentation.labelled import read_labelled
-from hf_tokext.segmentation.scores import agreement, word_scores
+from hf_tokext.segmentation.labelled import agreement, read_labelled, word_scores
+from hf_tokext.segmentation.loading import read_dictionary
 
 REST = "\t_" * 8
 CONLLU = [

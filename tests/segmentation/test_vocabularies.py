@@ -9,7 +9,7 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError
-from hf_tokext.editing.symbols import BREAK, Symbols
+from hf_tokext.extending.symbols import BREAK, Symbols
 from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.hub.card import model_card

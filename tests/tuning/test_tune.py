@@ -5,8 +5,7 @@ import pytest
 from hf_tokext import Corpus, TokextError, check, train, tune, vocab
 from hf_tokext.configs import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.tuning.costs import derived_weights, rule_of_thumb
-from hf_tokext.tuning.search import _first_pieces
+from hf_tokext.tuning.search import _first_pieces, derived_weights, rule_of_thumb
 
 SAMPLES = [CONFIGS / "samples" / name for name in ("zh.txt", "en.txt")]
 SIZES = [400, 700, 1000, 1400]

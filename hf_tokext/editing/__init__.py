@@ -1,1 +1,0 @@
-"""Commands that make one vocabulary from another."""

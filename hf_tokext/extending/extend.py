@@ -1,0 +1,298 @@
+"""Adding pieces to a vocabulary, from a corpus, a list of terms or both."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal
+
+from ..corpus import Corpus, CorpusLike, as_corpus, read_words
+from ..corpus.sampling import Sampler
+from ..corpus.terms import Words
+from ..errors import TokextError
+from ..folders.locate import Source
+from ..folders.read import read_vocabulary
+from ..folders.staging import Folder
+from ..folders.write import TokenizerOutput
+from ..learning.counting import SymbolCounts, count, spelled
+from ..learning.editors import open_extender
+from ..learning.evidence import SEPARATOR, Evidence
+from ..progress import Progress, silent
+from ..runtime.segmenters.segmenter import Segmenter
+from ..segmentation.loading import SegmenterLike, load_segmenter
+from ..vocabulary import Vocabulary
+from .additions import learn_pieces, learn_worthwhile_pieces, wider_hint, worth_note
+from .boundaries import Boundaries, widen
+from .comparison import Comparison, Sample, compare, count_tokens, read_held_out
+from .review import REVIEWED_CHARACTERS, review_output, review_table
+from .rules import ProtectedText, Rules
+from .stored_counts import counts_folder, read_counts
+from .symbols import open_symbols
+from .terms import with_terms
+
+#: From this share of ASCII characters, protecting ASCII leaves most of a corpus as it was.
+MOSTLY_ASCII = 0.8
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The `folder` that `extend` wrote, its new `pieces` from id `first_id`, and their `comparison`.
+
+    The first `for_words` pieces were added for the terms. Of those, `steps` only lead up to a term, and can
+    form in other text too. `refused_words` gives the reason for each term that did not become one token.
+    `notes` are cautions for the user. Where `extend` chose how many pieces to add, `alternatives` gives the
+    tokens that the compared text takes with half and with twice as many, by the number of pieces added.
+    """
+
+    folder: Folder
+    first_id: int
+    pieces: tuple[str, ...]
+    for_words: int
+    refused_words: Mapping[str, str]
+    comparison: Comparison
+    notes: tuple[str, ...]
+    steps: tuple[str, ...]
+    alternatives: Mapping[int, int]
+
+
+def extend(
+    base: Source,
+    corpus: CorpusLike | None = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    add: int | None = None,
+    boundaries: Boundaries = "base",
+    protect: CorpusLike | None = None,
+    words: Words | None = None,
+    eval_corpus: CorpusLike | None = None,
+    punctuation: bool = True,
+    join_digits: bool = False,
+    segmenter: SegmenterLike | None = None,
+    evidence: bool = True,
+    exclude: Words | None = None,
+    review: str | os.PathLike[str] | None = None,
+    family: str | None = None,
+    auto_class: Literal["exact", "fast"] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Extension:
+    """Add terms, or pieces that are learned from a corpus by continuing the base's merges. No old id moves.
+
+    A smaller extension is a prefix of a larger one with the same settings.
+
+    Args:
+        base: The tokenizer to start from: a folder, a model file or a Hub id.
+        corpus: The text to learn from, or the folder that `cluster.CountStep` wrote. None adds only `words`.
+        output: The folder to write.
+        add: Exactly how many pieces to add. By default, those that can train a row and pay for it.
+        boundaries: Where a piece must end: where the "base" splits text, at whole "words", or at "phrases".
+        protect: The text that keeps its ids: "ascii", "none", a corpus, or a list such as ["ascii", path].
+            By default "ascii" with a corpus. Terms alone protect nothing: naming a term is consent.
+        words: Terms, or a file of them, that must each become one token.
+        eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`, or the terms.
+        punctuation: Whether a new piece may hold punctuation.
+        join_digits: Whether a new piece may hold digits that the base keeps apart.
+        segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
+        evidence: False lets repeats, e-mail addresses, keys and long numbers give pieces.
+        exclude: Strings that no new piece may hold, or a file of them.
+        review: A TSV file to write, with a row for each new piece. It quotes the corpus.
+        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
+        overwrite: Whether a tokenizer that is in `output` may be replaced.
+        progress: Called with the stage, the work done and the total.
+
+    Example:
+        >>> len(hf_tokext.extend("base", "zh.txt", "out", add=50).pieces)
+        50
+        >>> terms = hf_tokext.extend("base", output="terms", words=["metformin"])
+        >>> len(hf_tokext.show(terms.folder.path, "metformin")[0].ids)
+        1
+    """
+    if output is None:
+        raise TokextError("No output: name the folder to write.")
+    _check(corpus, add, words, segmenter, review)
+    texts = None if corpus is None else as_corpus(corpus)
+    if protect is None:
+        protect = "none" if texts is None else "ascii"
+    protected = ProtectedText.parse(protect)
+    inputs = [texts, words, exclude, *protected.corpora, eval_corpus]
+    with ExitStack() as outputs:
+        target = TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs)
+        table = None if review is None else review_output(review, target.path, [base, *inputs])
+        for each in filter(None, (target, table)):
+            outputs.enter_context(each)
+        old = read_vocabulary(base, family=family)
+        notes: tuple[str, ...] = ()
+        if texts is None and old.byte_level and boundaries != "base":
+            boundaries = "base"
+            notes = ("Terms need no --boundaries on this base, so its split pattern stays.",)
+        widening = widen(old, boundaries, keep_ascii=protected.ascii)
+        open_extender(widening.vocabulary, "extend")
+        terms, excluded = read_words(words), read_words(exclude, flag="--exclude")
+        word_segmenter = None if segmenter is None else load_segmenter(segmenter)
+        held_out = read_held_out(eval_corpus)
+        rules = Rules(
+            old,
+            protected,
+            punctuation=punctuation,
+            join_digits=join_digits,
+            widening=widening,
+            evidence=Evidence(evidence, excluded),
+        )
+        rules.evidence.check_terms(terms)
+        added = with_terms(widening.vocabulary, terms, rules, protected.corpora, alone=texts is None)
+        new, for_words, sample = added.vocabulary, len(added.vocabulary) - len(old), Sample()
+        notes += (*widening.notes, *excluded.notes)
+        others: list[Vocabulary] = []
+        if texts is None:
+            added.require_new()
+            sample.add(terms)
+        else:
+            if add is not None and for_words > add:
+                raise TokextError(
+                    f"--add {add}: the --words alone need {for_words:,} pieces. "
+                    f"Pass --add {for_words} or more."
+                )
+            learning = _Learning(
+                new, for_words, rules, sample, progress, hint=boundaries == "base" and not segmenter
+            )
+            learning.read(texts, word_segmenter, reviewed=table is not None)
+            new, *others = learning.worthwhile() if add is None else [learning.exactly(add)]
+            notes += learning.notes
+
+        comparison = compare(old, new, held_out, sample)
+        compared = held_out or [sample.texts]
+        alternatives = {len(each) - len(old): count_tokens(each, compared) for each in others}
+        notes += added.notes(new, list(chain.from_iterable(compared)) if texts or held_out else [])
+        if texts is not None and add is None:
+            notes += worth_note(1 - comparison.tokens_after / comparison.tokens_before)
+        progress("Writing and checking", 0, None)
+        if table:
+            with table.open() as file:
+                file.write(review_table(old, new, learning.reviewed.texts))
+        settings = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
+        folder = target.write(
+            new,
+            base=old,
+            settings=settings
+            | rules.settings
+            | ({"segmenter": word_segmenter.method} if word_segmenter else {}),
+            corpus=None if texts is None else texts.summary(),
+            auto_class=auto_class,
+        )
+        if table:
+            table.publish()
+    pieces = tuple(map(new.readable, range(len(old), len(new))))
+    return Extension(
+        folder, len(old), pieces, for_words, added.refused, comparison, notes, added.steps, alternatives
+    )
+
+
+def _check(corpus: object, add: int | None, words: object, segmenter: object, review: object) -> None:
+    """Raises if the arguments of `extend` do not fit together."""
+    if corpus is None and words is None:
+        raise TokextError("Nothing to add: pass a corpus, or --words FILE.")
+    if corpus is None and (add, segmenter, review) != (None, None, None):
+        raise TokextError(
+            "--add, --segmenter and --review need a corpus. Leave them out to add only the --words."
+        )
+    if add is not None and add < 1:
+        raise TokextError(f"--add {add}: pass 1 or more.")
+
+
+class _Learning:
+    """Learns pieces from one corpus for `start`, which is the base with `for_words` pieces for the terms.
+
+    Reading fills `sample` for the comparison, `reviewed` for the review, and `notes` for the user. With
+    `hint`, a note says if wider boundaries would save clearly more.
+    """
+
+    def __init__(
+        self,
+        start: Vocabulary,
+        for_words: int,
+        rules: Rules,
+        sample: Sample,
+        progress: Progress,
+        *,
+        hint: bool,
+    ) -> None:
+        self._model = open_extender(start, "extend")
+        self._start, self._for_words, self._rules = self._model.vocabulary(), for_words, rules
+        self._sample, self._progress, self._hint = sample, progress, hint
+        self._symbols = open_symbols(self._start)
+        self.reviewed = Sampler(REVIEWED_CHARACTERS)
+        self.notes: tuple[str, ...] = ()
+
+    def read(self, corpus: Corpus, segmenter: Segmenter | None, *, reviewed: bool) -> None:
+        if stored := counts_folder(corpus):
+            if segmenter:
+                raise TokextError(
+                    f"{stored}: these counts mark no words. Leave out --segmenter, or pass the text."
+                )
+            self._counts, self.notes = read_counts(stored, self._start, corpus, self._sample)
+            self.reviewed.add(self._spelled(self._counts) if reviewed else ())
+        else:
+            texts = corpus.read(self._progress, repeats=not self._rules.evidence.independent)
+            texts = self._sample.watch(self.reviewed.watch(texts) if reviewed else texts)
+            self._counts = count(self._symbols, texts, segmenter)
+        shares = {"pieces were learned from": self._counts.share, "review counts": self.reviewed.share}
+        for what, share in shares.items():
+            if share < 1:
+                self.notes += (f"The {what} an even sample: {share * 100:.3g}% of the corpus.",)
+        if self._rules.protects_ascii:
+            self.notes += _ascii_note(self._sample.texts)
+
+    def _spelled(self, counts: SymbolCounts) -> Iterable[str]:
+        for symbols in counts.batches():
+            for raw in spelled(symbols, self._symbols)[0].split(SEPARATOR)[:-1]:
+                text = raw.decode(errors="ignore")
+                yield text.removeprefix(" ") if self._start.model.dummy_prefix else text
+
+    def exactly(self, add: int) -> Vocabulary:
+        """The vocabulary with `add` new pieces, those for the terms included."""
+        learn_pieces(
+            self._model, self._rules, self._symbols, self._counts, add - self._for_words, self._progress
+        )
+        self._try_wider_boundaries(add)
+        if (found := self._for_words + len(self._model.new)) < add:
+            cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
+            if self._rules.evidence.independent:
+                cure += " --no-evidence also learns from repeats, which may quote private text."
+            raise TokextError(
+                " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *self.notes])
+            )
+        return self._model.vocabulary()
+
+    def worthwhile(self) -> list[Vocabulary]:
+        """The vocabulary with the pieces that are worth adding, and those with half and twice as many."""
+        model = self._model
+        best = learn_worthwhile_pieces(model, self._rules, self._symbols, self._counts, self._progress)
+        self._try_wider_boundaries(best)
+        if not best and not self._for_words:
+            cause = (
+                "Extending is not worth it here: no piece occurs often enough to train its row. "
+                "Pass more text, or --add N to add the best that there are."
+            )
+            raise TokextError(" ".join([cause, *self.notes]))
+        vocabularies = {}
+        for size in sorted({best // 2 or best, best, min(2 * best, len(model.new))}, reverse=True):
+            model.undo(size)
+            vocabularies[size] = model.vocabulary()
+        return [vocabularies.pop(best), *reversed(vocabularies.values())]
+
+    def _try_wider_boundaries(self, add: int) -> None:
+        if self._hint and add:
+            self.notes += wider_hint(self._start, self._symbols, self._rules, self._sample.texts, add)
+
+
+def _ascii_note(texts: list[str]) -> tuple[str, ...]:
+    text = "".join(texts)
+    share = len(text.encode("ascii", "ignore")) / len(text)
+    if share < MOSTLY_ASCII:
+        return ()
+    return (
+        f"The corpus is {share:.0%} ASCII, whose ids are protected, so there is little to learn. "
+        "--protect none learns from all of it.",
+    )

@@ -1,0 +1,296 @@
+"""Each algorithm in plain Python, for adding and removing single pieces and seeing how text is then cut.
+
+WordPiece gets a spelling in which joining two pieces joins their texts. BERT marks a piece that continues a
+word, as in "play" and "##ing"; here the start of a word is marked instead, with a space: " play" and "ing".
+"""
+
+import math
+import random
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from ..errors import TokextError
+from ..formats.encoder import Encoder
+from ..vocabulary import PARKED, Pair, Piece, PieceType, Vocabulary
+
+_CACHED_WORDS = 1 << 18
+
+
+def continuing_prefix(vocabulary: Vocabulary) -> str:
+    return vocabulary.model.pipeline["model"].get("continuing_subword_prefix", "##")
+
+
+def to_marked(text: str, prefix: str) -> str:
+    return text[len(prefix) :] if text.startswith(prefix) and text != prefix else f" {text}"
+
+
+def from_marked(text: str, prefix: str) -> str:
+    return text[1:] if text.startswith(" ") else prefix + text
+
+
+def marked_ids(vocabulary: Vocabulary) -> dict[str, int]:
+    """The id of each ordinary piece, by its marked text."""
+    prefix = continuing_prefix(vocabulary)
+    pieces = enumerate(vocabulary.pieces)
+    return {to_marked(piece.text, prefix): index for index, piece in pieces if piece.type is PieceType.NORMAL}
+
+
+class WordPieceSplitter:
+    """Longest match first, as WordPiece does, but a missing character stays and the word is not lost.
+
+    Such a character is `len(vocabulary)` plus twice its code point, plus 1 at the start of a word.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._ids, self._size = marked_ids(vocabulary), len(vocabulary)
+        self._texts = {index: text for text, index in self._ids.items()}
+        self._backend = Encoder(vocabulary).backend
+        self._longest = self._backend.model.max_input_chars_per_word
+        self._split_word = lru_cache(_CACHED_WORDS)(lambda word: tuple(self._matches(f" {word}")))
+
+    def spell(self, symbol: int) -> str:
+        if symbol < self._size:
+            return self._texts[symbol]
+        code, starts_word = divmod(symbol - self._size, 2)
+        return " " * starts_word + chr(code)
+
+    def encode(self, texts: list[str], word_end: int, text_end: int) -> np.ndarray:
+        normalizer, pre_tokenizer = self._backend.normalizer, self._backend.pre_tokenizer
+        symbols: list[int] = []
+        for text in texts:
+            text = normalizer.normalize_str(text) if normalizer else text
+            for word, _ in pre_tokenizer.pre_tokenize_str(text) if pre_tokenizer else [(text, None)]:
+                # A longer word is the unknown token, whatever pieces there are.
+                if 0 < len(word) <= self._longest:
+                    symbols += self._split_word(word)
+                    symbols.append(word_end)
+            symbols.append(text_end)
+        return np.array(symbols, np.int32)
+
+    def _matches(self, word: str) -> Iterator[int]:
+        start = 0
+        while start < len(word):
+            shortest = max(start, 1) + 1
+            end = next((e for e in range(len(word), shortest - 1, -1) if word[start:e] in self._ids), None)
+            if end is None:
+                yield self._size + 2 * ord(word[shortest - 1]) + (start == 0)
+            else:
+                yield self._ids[word[start:end]]
+            start = end or shortest
+
+
+#: A new Unigram piece's log probability exceeds that of its best segmentation by MARGIN, plus a share of
+#: SPREAD that differs for each piece. With one margin for all, new pieces AB and BC would tie in ABC.
+MARGIN, SPREAD = 2.0, 2.0
+#: The margin of a term that the user listed, which must also beat cuts that run into its neighbours.
+TERM_MARGIN = 8.0
+_REPETITION = re.compile(r"(.+)\1+", re.DOTALL)
+
+
+class _Editor:
+    """`scores` holds the ordinary pieces; `new` those that were appended, in order."""
+
+    def __init__(self, base: Vocabulary, scores: dict[str, float]) -> None:
+        self.base = base
+        self.scores = scores
+        self.new: list[str] = []
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.scores or text in self.base.ids
+
+    def undo(self, count: int) -> None:
+        """Keep only the first `count` new pieces."""
+        while len(self.new) > count:
+            del self.scores[self.new.pop()]
+
+
+class BpeEditor(_Editor):
+    """New merges rank after the old ones, so the old pieces are formed as before."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        scores, self._first = base.model.merge_scores(base)
+        super().__init__(base, scores)
+        # SentencePiece and tiktoken merge any neighbours that spell a piece; tokenizer.json lists pairs.
+        self._listed = (
+            {pair: -rank for rank, pair in enumerate(base.model.merges)} if base.model.pipeline else None
+        )
+        #: Whether a word that is a piece is taken at once, without merges.
+        self.whole_words = "ignore_merges" in base.model.needed_flags()
+        self._merges: dict[str, Pair] = {}
+
+    def _score(self, pair: tuple[str, str]) -> float:
+        text = pair[0] + pair[1]
+        if self._listed is None or self._merges.get(text) == pair:
+            return self.scores.get(text, -math.inf)
+        return self._listed.get(pair, -math.inf)
+
+    def _states(self, text: Sequence[str], floor: float) -> Iterator[list[str]]:
+        parts = list(text)
+        scores = list(map(self._score, pairwise(parts)))
+        while True:
+            yield parts
+            if (best := max(scores, default=floor)) <= floor:
+                return
+            at = scores.index(best)
+            parts = [*parts[:at], parts[at] + parts[at + 1], *parts[at + 2 :]]
+            start = max(at - 1, 0)
+            scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
+
+    def cut(self, text: Sequence[str]) -> list[str]:
+        """Splits a text, or continues an earlier split, with the merges that rank before a new one."""
+        *_, last = self._states(text, PARKED)
+        return last
+
+    def parts(self, piece: str) -> list[str]:
+        """The tokens that the piece's text splits into without it. If there are two, they are its merge."""
+        *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
+        return last
+
+    def reaches(self, text: str) -> bool:
+        return text in self.scores and (self.whole_words or len(self.cut(text)) == 1)
+
+    def append(self, text: str) -> bool:
+        """Add a piece, unless it is one already or its own text would not reach it."""
+        if text in self:
+            return False
+        if len(text) == 1:
+            self.append_word(text)
+            return True
+        parts = self.cut(text)
+        return len(parts) == 2 and self.join(*parts)
+
+    def join(self, left: str, right: str) -> bool:
+        """Add the merge of two neighbours from a result of `cut`, unless they spell a piece already."""
+        if (text := left + right) in self or left not in self.scores or right not in self.scores:
+            return False
+        self.append_word(text)
+        self._merges[text] = (left, right)
+        return True
+
+    def append_word(self, text: str) -> None:
+        """Add a piece with no merge: a character or, with `whole_words`, a word."""
+        self._merges.pop(text, None)
+        self.scores[text] = self._first - len(self.new)
+        self.new.append(text)
+
+    def vocabulary(self) -> Vocabulary:
+        scored = self.base.model.ranks_by_score
+        pieces = [Piece(text, self.scores[text] if scored else 0.0) for text in self.new]
+        return self.base.with_pieces(
+            pieces, [self._merges[text] for text in self.new if text in self._merges]
+        )
+
+
+class UnigramEditor(_Editor):
+    """Adds Unigram pieces.
+
+    A new piece scores a little above its best segmentation, so it replaces that and displaces little else.
+    """
+
+    def __init__(self, base: Vocabulary) -> None:
+        super().__init__(base, base.ordinary_scores())
+        self._lowest, self._highest = min(self.scores.values()), max(self.scores.values())
+        self._named: set[str] = set()
+
+    def _best(self, text: str) -> tuple[float, list[str]]:
+        """The likeliest cut into two pieces or more."""
+        best: list[tuple[float, list[str]]] = [(0.0, [])]
+        for end in range(1, len(text) + 1):
+            # SentencePiece's score for a character that it lacks.
+            paths = [(best[-1][0] + self.scores.get(text[end - 1], self._lowest - 10), end - 1)]
+            for start in range(end == len(text), end - 1):
+                if text[start:end] in self.scores:
+                    paths.append((best[start][0] + self.scores[text[start:end]], start))
+            score, start = max(paths)
+            best.append((score, [*best[start][1], text[start:end]]))
+        return best[-1]
+
+    def parts(self, piece: str) -> list[str]:
+        return self._best(piece)[1]
+
+    def reaches(self, text: str) -> bool:
+        if text not in self.scores:
+            return False
+        return len(text) == 1 or text not in self.base.ids or self.scores[text] > self._best(text)[0]
+
+    def append(self, text: str, *, named: bool = False) -> bool:
+        """Add a piece, unless it is one already, or is a repetition that the user has not `named`.
+
+        AA ties with itself in AAA whatever its score, and versions of SentencePiece break ties differently.
+        """
+        if text in self or (not named and _REPETITION.fullmatch(text)):
+            return False
+        if named:
+            self._named.add(text)
+        self.scores[text] = self._lowest
+        self.new.append(text)
+        return True
+
+    def vocabulary(self) -> Vocabulary:
+        # Short pieces first, because they are in the cuts that the long ones must beat. Scores stay within
+        # the base's range, from whose ends SentencePiece derives those of unknown and user-defined pieces.
+        spread = min(SPREAD, self._highest - self._lowest)
+        for text in sorted(self.new, key=len):
+            margin = TERM_MARGIN if text in self._named else MARGIN
+            least = min(max(self._best(text)[0] + margin, self._lowest), self._highest - spread)
+            self.scores[text] = least + spread * random.Random(text).random()
+        return self.base.with_pieces(Piece(text, self.scores[text]) for text in self.new)
+
+
+class WordPieceEditor(_Editor):
+    """The longest piece wins, so a new one needs no step or score. Texts are spelled as in wordpiece.py."""
+
+    def __init__(self, base: Vocabulary) -> None:
+        super().__init__(base, dict.fromkeys(marked_ids(base), 0.0))
+        self._prefix = continuing_prefix(base)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.scores or from_marked(text, self._prefix) in self.base.ids
+
+    def reaches(self, text: str) -> bool:
+        return text in self.scores
+
+    def append(self, text: str, *, named: bool = False) -> bool:
+        if text in self:
+            return False
+        self.scores[text] = 0.0
+        self.new.append(text)
+        return True
+
+    def vocabulary(self) -> Vocabulary:
+        return self.base.with_pieces(Piece(from_marked(text, self._prefix)) for text in self.new)
+
+
+Editor = BpeEditor | UnigramEditor | WordPieceEditor
+
+
+def uneditable_kind(base: Vocabulary) -> str | None:
+    """What the base is, if it is none of plain BPE, Unigram and WordPiece."""
+    model = base.model
+    if model.algorithm != "bpe":
+        return None if model.algorithm in ("unigram", "wordpiece") else f"a {model.algorithm} model"
+    settings = model.pipeline.get("model", {})
+    marked = settings.get("continuing_subword_prefix") or settings.get("end_of_word_suffix")
+    return f"BPE that marks its pieces with {marked}" if marked else None
+
+
+def open_extender(base: Vocabulary, command: str) -> Editor:
+    """An editor for a command that only appends pieces."""
+    if kind := uneditable_kind(base):
+        raise _refusal(kind, f"{command} needs plain BPE, Unigram or WordPiece")
+    return WordPieceEditor(base) if base.model.algorithm == "wordpiece" else open_editor(base, command)
+
+
+def open_editor(base: Vocabulary, command: str) -> BpeEditor | UnigramEditor:
+    """An editor that also knows the parts of each piece."""
+    if kind := "a wordpiece model" if base.model.algorithm == "wordpiece" else uneditable_kind(base):
+        raise _refusal(kind, f"{command} needs plain BPE or Unigram")
+    return BpeEditor(base) if base.model.algorithm == "bpe" else UnigramEditor(base)
+
+
+def _refusal(kind: str, need: str) -> TokextError:
+    return TokextError(f"The base is {kind}, and {need}. Make a new tokenizer with hf-tokext train.")

@@ -1,0 +1,1 @@
+"""`prune`, which removes pieces and renumbers the rest."""

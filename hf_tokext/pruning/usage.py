@@ -1,0 +1,248 @@
+"""How a corpus uses a vocabulary's characters and tokens, and how much held-out text a pruning cuts alike."""
+
+import re
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..corpus import Corpus
+from ..extending.comparison import Sample
+from ..formats.encoder import Encoder
+from ..progress import Progress
+from ..vocabulary import SPACE, PieceType, Vocabulary
+
+#: A corpus uses a script that makes up this share of its letters. Less is a quoted name here and there.
+_USED_SHARE = 0.002
+_COMMON, _SYMBOLS = "common", "symbols"
+_SCRIPT_ALIASES = {"COMBINING": _COMMON, "IDEOGRAPHIC": "CJK"}
+
+
+@cache
+def script(character: str) -> str:
+    """The first word of a letter's Unicode name, such as LATIN or CJK. Emoji and the like are "symbols"."""
+    category = unicodedata.category(character)
+    if category[0] in "LM" or (category == "Nd" and not character.isascii()):
+        name = re.sub("^(FULL|HALF)WIDTH ", "", unicodedata.name(character, _SYMBOLS))
+        word = re.split("[ -]", name)[0]
+        return _SCRIPT_ALIASES.get(word, word)
+    is_common = category[0] in "PZ" or category in ("Sc", "Sm", "Cc", "Cf")
+    return _COMMON if is_common or character.isascii() or character == SPACE else _SYMBOLS
+
+
+class Characters:
+    def __init__(self, base: Vocabulary) -> None:
+        self._base = base
+        self._is_wordpiece = base.model.algorithm == "wordpiece"
+        prefix = (
+            base.model.pipeline["model"].get("continuing_subword_prefix", "##") if self._is_wordpiece else ""
+        )
+        self._prefix = prefix
+        texts = [piece.text for piece in base.entries]
+        #: Whether each piece continues a word, as WordPiece's "##ing" does.
+        self.continues = np.array(
+            [bool(prefix) and text.startswith(prefix) and text != prefix for text in texts]
+        )
+        #: Each piece without that prefix.
+        self.spellings = [
+            text[len(prefix) :] if continues else text
+            for text, continues in zip(texts, self.continues, strict=True)
+        ]
+        named = {token.text for token in base.added} | set(base.conventions.roles.values())
+        #: Control tokens, added tokens and bytes, which always stay.
+        self.reserved = np.array(
+            [kind is not PieceType.NORMAL or text in named for text, _, kind in base.entries]
+        )
+        self.single = np.array([len(text) <= 1 for text in self.spellings]) & ~self.reserved
+        has_unknown = any(piece.type is PieceType.UNKNOWN for piece in base.pieces)
+        #: Whether a text can still be encoded once one of its characters is gone.
+        self.can_go = not base.byte_level and (has_unknown or base.model.byte_fallback)
+        self._lacks_characters = np.array([self._lacks_character(index) for index in range(len(base))])
+
+    def _lacks_character(self, index: int) -> bool:
+        """Whether the piece holds a character that is no piece by itself, in that place of a word."""
+        ids, text = self._base.ids, self.spellings[index]
+        if self.reserved[index] or len(text) <= 1:
+            return False
+        first = self._prefix + text[0] if self.continues[index] else text[0]
+        return first not in ids or any(self._prefix + character not in ids for character in text[1:])
+
+    def irreplaceable(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The ids in a text that must stay, because their pieces cannot be spelled with single characters."""
+        lacking = self._lacks_characters[ids]
+        if self._is_wordpiece and lacking.any():
+            # WordPiece never backtracks, so such a word is safe only while it is cut as before.
+            words = np.cumsum(~self.continues[ids])
+            lacking = np.isin(words, words[lacking])
+        return ids[lacking]
+
+    def never_produced(self) -> list[int]:
+        """The ids of pieces such as "##河" that never occur, because the character is always a word."""
+        candidates = np.flatnonzero(self.single & self.continues).tolist()
+        if not candidates:
+            return []
+        doubled = Encoder(self._base).encode([self.spellings[index] * 2 for index in candidates])
+        alone = (self._base.ids.get(self.spellings[index]) for index in candidates)
+        return [
+            index for index, ids, one in zip(candidates, doubled, alone, strict=True) if ids == [one, one]
+        ]
+
+    def in_use(self, tokens: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """The single characters that occur in the corpora, and those of the scripts that they use.
+
+        `tokens` has a row of counts for each corpus. ASCII counts as occurring, and punctuation as used.
+        """
+        seen, used = set(map(chr, range(128))) | {SPACE, ""}, {_COMMON}
+        for counts in tokens:
+            letters: Counter[str] = Counter()
+            for index in np.flatnonzero(counts * ~self.reserved).tolist():
+                seen.update(self.spellings[index])
+                for character in self.spellings[index]:
+                    letters[script(character)] += int(counts[index])
+            del letters[_COMMON]
+            used.update(name for name, count in letters.items() if count >= _USED_SHARE * letters.total())
+        occurring, of_scripts = np.zeros_like(self.single), np.zeros_like(self.single)
+        for index in np.flatnonzero(self.single).tolist():
+            occurring[index] = self.spellings[index] in seen
+            of_scripts[index] = occurring[index] or script(self.spellings[index]) in used
+        return occurring, of_scripts
+
+
+Counts = NDArray[np.int64]
+#: Corpora past this number are counted together with earlier ones, which bounds time and memory.
+_MOST_GROUPS = 16
+#: A longer document is encoded in parts of so many characters, which overlap so that each word is whole.
+_PART, _OVERLAP = 1 << 20, 1000
+_BATCH = 400_000
+#: A corpus's weight is its token count relative to the largest corpus's, but no less than this, so that a
+#: language with little text keeps its pieces.
+_LEAST_WEIGHT = 0.5
+#: A passage is a document, or this many tokens of a longer one.
+_PASSAGE = 4096
+#: Every tenth document is held out, up to this many documents and tokens of each corpus.
+_STRIDE, _HELD_DOCUMENTS, _HELD_TOKENS = 10, 1000, 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """`tokens` and `passages` have a row for each corpus and a column for each id."""
+
+    tokens: Counts
+    #: In how many passages the token occurs.
+    passages: Counts
+    #: The tokens without which some word of the corpus might become unknown.
+    irreplaceable: NDArray[np.bool_]
+    #: How much each corpus counts.
+    weights: NDArray[np.float64]
+    #: The held-out documents, each as (corpus row, ids, copies). The counts above include them.
+    sample: list[tuple[int, Counts, int]]
+
+    def add(self, row: int, ids: Counts, copies: int) -> None:
+        """Counts a document, or subtracts it if `copies` is negative. Copies do not add to `passages`."""
+        for start in range(0, len(ids), _PASSAGE):
+            found, counts = np.unique(ids[start : start + _PASSAGE], return_counts=True)
+            self.tokens[row, found] += copies * counts
+            self.passages[row, found] += 1 if copies > 0 else -1
+
+    def without_sample(self) -> "Usage":
+        rest = replace(self, tokens=self.tokens.copy(), passages=self.passages.copy(), sample=[])
+        for row, ids, copies in self.sample:
+            rest.add(row, ids, -copies)
+        return rest
+
+
+def count_usage(
+    base: Vocabulary, characters: Characters, corpus: Corpus, examples: Sample, progress: Progress
+) -> Usage:
+    """Reads the corpus once, and lets `examples` take its text for the summary."""
+    tokens = np.zeros((_MOST_GROUPS, len(base)), np.int64)
+    usage = Usage(tokens, tokens.copy(), np.zeros(len(base), bool), np.ones(_MOST_GROUPS), [])
+    encoder = Encoder(base, controls=False)
+    documents, held_tokens = [0] * _MOST_GROUPS, [0] * _MOST_GROUPS
+    for batch in _batches(corpus, progress):
+        texts = [text for _, text, _ in batch]
+        deque(examples.watch(texts), maxlen=0)
+        for (row, _, copies), encoded in zip(batch, encoder.encode(texts), strict=True):
+            usage.add(row, ids := np.array(encoded, np.int64), copies)
+            usage.irreplaceable[characters.irreplaceable(ids)] = True
+            documents[row] += 1
+            has_room = documents[row] <= _STRIDE * _HELD_DOCUMENTS and held_tokens[row] < _HELD_TOKENS
+            if has_room and documents[row] % _STRIDE == 0:
+                usage.sample.append((row, ids, copies))
+                held_tokens[row] += len(ids)
+    rows = min(len(corpus.counts), _MOST_GROUPS)
+    if given := corpus.summary().get("weights"):
+        weights = np.bincount(np.arange(len(given)) % _MOST_GROUPS, given).astype(float)
+    else:
+        sizes = usage.tokens[:rows].sum(1)
+        weights = np.maximum(sizes / max(sizes.max(), 1), _LEAST_WEIGHT)
+    return replace(usage, tokens=usage.tokens[:rows], passages=usage.passages[:rows], weights=weights)
+
+
+def _batches(corpus: Corpus, progress: Progress) -> Iterator[list[tuple[int, str, int]]]:
+    """Yields batches of (corpus row, text, copies). Consecutive repeats, as from weights, become copies."""
+
+    def with_rows() -> Iterator[tuple[int, str]]:
+        source = 0
+        for text in corpus.read(progress):
+            while source + 1 < len(corpus.counts) and corpus.counts[source + 1].documents:
+                source += 1
+            yield source % _MOST_GROUPS, text
+
+    batch, size = [], 0
+    for (row, text), run in groupby(with_rows()):
+        copies = sum(1 for _ in run)
+        for start in range(0, len(text), _PART):
+            batch.append((row, text[max(start - _OVERLAP, 0) : start + _PART], copies))
+            size += len(batch[-1][1])
+            if size >= _BATCH:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of `documents` held-out documents, `unchanged` are cut exactly as before."""
+
+    documents: int = 0
+    unchanged: int = 0
+    #: The base's tokens in them, and how many of those are pieces that stayed.
+    tokens: int = 0
+    kept_tokens: int = 0
+
+    @property
+    def share(self) -> float:
+        """`unchanged` as a share of `documents`."""
+        return self.unchanged / max(self.documents, 1)
+
+
+def agreement_of_ids(documents: Sequence[Counts], removed: Sequence[int], size: int) -> Agreement:
+    """Computes the agreement from the base's ids, without encoding the documents again.
+
+    Removing pieces never makes another segmentation win, so a document that uses none of them is unchanged.
+    """
+    gone = np.zeros(size, bool)
+    gone[list(removed)] = True
+    lost, tokens = [int(gone[ids].sum()) for ids in documents], sum(map(len, documents))
+    return Agreement(len(documents), lost.count(0), tokens, tokens - sum(lost))
+
+
+def agreement_on_text(old: Vocabulary, new: Vocabulary, batches: Iterable[list[str]]) -> Agreement:
+    moved = np.array([new.ids.get(piece.text, -1) for piece in old.entries])
+    before, after = Encoder(old, controls=False), Encoder(new, controls=False)
+    documents = unchanged = tokens = kept = 0
+    for batch in batches:
+        for old_ids, new_ids in zip(before.encode(batch), after.encode(batch), strict=True):
+            expected = moved[old_ids]
+            documents += 1
+            unchanged += expected.tolist() == new_ids
+            tokens += len(expected)
+            kept += int((expected >= 0).sum())
+    return Agreement(documents, unchanged, tokens, kept)

@@ -1,0 +1,1 @@
+from tests.extending.conftest import base, english, mixed  # noqa: F401
