@@ -45,6 +45,7 @@ RECORD, KNOWN = "hf_tokext", "weights"
 FORMAT = 1
 #: config.json names at most so many control tokens, those with a role or in the chat template first.
 _NAMED_CONTROLS = 64
+_EXTENSIONS = ("extend", "merge", "grow", "tune")
 _NOT_COMPUTED = re.compile(
     r"token|vocab|dtype|version|name|cache|drop|tie_|architectures|auto_map|initiali|^_"
 )
@@ -213,7 +214,7 @@ class Model:
             is_untrained = None in (now, known["spare_sha256"]) or now == known["spare_sha256"]
             return known if known["rows"] == self.rows and is_untrained else {}
         # Release 0.1.0 kept no such record. A model that was resized for an extension has no row to spare.
-        is_old = provenance.get("version") == "0.1.0" and provenance.get("command") not in ("adapt", "prune")
+        is_old = provenance.get("version") == "0.1.0" and provenance.get("command") in _EXTENSIONS
         base = provenance.get("base") if is_old and self.has_weights and not self.record else None
         return {"tokens": base["tokens"]} if base and self.rows != len(vocabulary) else {}
 
