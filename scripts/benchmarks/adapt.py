@@ -12,6 +12,7 @@ answers the model-written requests of questions.json, by greedy search. `focus` 
 import argparse
 import json
 import math
+import pickle
 import re
 import tempfile
 import time
@@ -73,7 +74,7 @@ def first_prompts(file: Path, tokenizer: Any) -> list[str]:
 
 class LoadedModel:
     def __init__(self, source: str | Path) -> None:
-        self.model: Any = AutoModelForCausalLM.from_pretrained(source, dtype="auto")
+        self.model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
         self.tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left")
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self._bytes = meanings(read_vocabulary(locate(source)))
@@ -113,17 +114,17 @@ class LoadedModel:
         texts = self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
         return self.tokenizer.batch_decode(self.generate(texts, steps, do_sample=False))
 
-    def print_chinese_answers(self, steps: int) -> None:
-        """An answer counts as Chinese if it has more Han characters than Latin words."""
-        answers = self.answers(CHINESE_REQUESTS, steps)
-        count = sum(len(re.findall("[一-鿿]", each)) > len(re.findall("[A-Za-z]+", each)) for each in answers)
-        print(f"  {count} of {len(answers)} Chinese requests are answered in Chinese:")
-        for request, answer in zip(CHINESE_REQUESTS, answers, strict=True):
-            print(f"    {request} {answer!r}", flush=True)
-
     def right_answers(self, questions: list[str]) -> list[str]:
         pairs = zip(questions, self.answers(questions, 24), strict=True)
         return [asked for asked, answer in pairs if re.search(rf"\b({QUESTIONS[asked]})\b", answer, re.I)]
+
+
+def print_chinese(answers: list[str]) -> None:
+    """An answer counts as Chinese if it has more Han characters than Latin words."""
+    count = sum(len(re.findall("[一-鿿]", each)) > len(re.findall("[A-Za-z]+", each)) for each in answers)
+    print(f"  {count} of {len(answers)} Chinese requests are answered in Chinese:")
+    for request, answer in zip(CHINESE_REQUESTS, answers, strict=True):
+        print(f"    {request} {answer!r}", flush=True)
 
 
 def make(method: str, base: str, extended: Path, folder: Path, train: Path, minutes: float) -> None:
@@ -190,12 +191,19 @@ def main() -> None:
             len(new.encode(text)) for text in texts["test"]
         )
         prompts = first_prompts(test, new) * args.samples
-        base_bits = {name: base.bits_per_byte(pieces) for name, pieces in texts.items()}
-        base_samples = base.samples(prompts, math.ceil(writing.STEPS * gain))
-        known = base.right_answers(list(QUESTIONS))[:20] if base.tokenizer.chat_template else []
+        # The base's figures are the same for every method, and take minutes.
+        if not (kept := home / f"base-{args.samples}.pickle").exists():
+            measured = (
+                {name: base.bits_per_byte(pieces) for name, pieces in texts.items()},
+                base.samples(prompts, math.ceil(writing.STEPS * gain)),
+                base.right_answers(list(QUESTIONS))[:20] if base.tokenizer.chat_template else [],
+                base.answers(CHINESE_REQUESTS, 60) if case.language == "zh" else [],
+            )
+            kept.write_bytes(pickle.dumps(measured))
+        base_bits, base_samples, known, base_answers = pickle.loads(kept.read_bytes())
         print(f"The tokenizer's gain is {gain:.2f}. The base's bits per byte: {base_bits}", flush=True)
-        if case.language == "zh":
-            base.print_chinese_answers(60)
+        if base_answers:
+            print_chinese(base_answers)
         for method in args.methods:
             adapted = LoadedModel(home / method)
             samples = adapted.samples(prompts, writing.STEPS)
@@ -210,7 +218,7 @@ def main() -> None:
                 flush=True,
             )
             if case.language == "zh":
-                adapted.print_chinese_answers(30)
+                print_chinese(adapted.answers(CHINESE_REQUESTS, 30))
 
 
 if __name__ == "__main__":
