@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .adapting.adapt import adapt as adapt
     from .adapting.fit.fitting import Fit as Fit
     from .adapting.fit.guard import Harm as Harm
-    from .adapting.fit.writing import Writing as Writing
+    from .adapting.generation_metrics import Writing as Writing
     from .collators.chat import ChatCollator as ChatCollator
     from .collators.infilling import InfillingCollator as InfillingCollator
     from .collators.lora import add_lora as add_lora

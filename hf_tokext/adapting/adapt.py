@@ -28,9 +28,8 @@ from ..vocabulary import Vocabulary
 from .checkpoint import Checkpoint
 from .companions import ModelFolder, ModelOutput
 from .control_rows import ControlRows
-from .fit.fitting import Fit
-from .fit.tensors import FittedTensors, Scope, choose_scope, fit_tensors
-from .layout import Layout, find_layout
+from .fit.fitting import Fit, FittedTensors, fit_tensors
+from .layout import Layout, Scope, choose_scope, find_layout
 from .matching import Matching, match
 from .model_config import (
     Renumbering,

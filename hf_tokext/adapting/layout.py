@@ -1,4 +1,4 @@
-"""Which tensors of a checkpoint have a row for each token.
+"""Which tensors of a checkpoint have a row for each token, and which of those a fit may change.
 
 Tensors are found by their shape. Names only tell what such a tensor is for, and one that no name explains is
 refused, since a model that keeps it at the old size would not load.
@@ -7,13 +7,16 @@ refused, since a model that keeps it at the old size would not load.
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Literal, NamedTuple
 
 import torch
 
 from ..checkpoints.files import MODEL_CONFIG_FILE
 from ..checkpoints.weights import EMBEDDING, declared_rows, embedding_name, sections
+from ..configs import CONFIGS
 from ..errors import TokextError
+from ..files.reading import read_json
 from .checkpoint import Checkpoint
 from .model_config import is_causal
 
@@ -157,3 +160,47 @@ def _widths(config: Mapping[str, Any]) -> set[int]:
             shared = numbers.get("num_key_value_heads", heads)
             widths.update(size * count for count in (heads, shared, heads + 2 * shared))
     return widths
+
+
+class Scope(str, Enum):
+    """What a fit may change beside the rows of new tokens."""
+
+    #: Nothing.
+    ROWS = "rows"
+    #: The output rows of old tokens, in a head that is untied if need be.
+    MODEL = "model"
+    #: The rows of old tokens, in the one matrix of a model that stays tied.
+    TIED = "tied"
+
+
+def choose_scope(train: str, config: dict[str, Any], layout: Layout, shown: str) -> Scope:
+    """Returns the widest safe scope that `train` allows. Refuses a model that cannot be fitted."""
+    if not layout.causal:
+        raise TokextError(
+            f"{shown}: --corpus fits new rows by predicting the next token, and this is a masked model, an "
+            "encoder or an encoder-decoder. Leave out --corpus, and fine-tune the result on its own task."
+        )
+    if layout.input_rows > layout.rows:
+        raise TokextError(
+            f"{shown}: --corpus needs an output row for each input row, and this model has fewer. "
+            "Leave out --corpus, and fine-tune the result."
+        )
+    if further := [table.name for table in layout.further]:
+        raise TokextError(
+            f"{shown}: --corpus fits one embedding matrix and one head, and {further[0]} has a row for each "
+            "token too. Leave out --corpus, and fine-tune the result."
+        )
+    if not (layout.tied or layout.output):
+        raise TokextError(f"{shown}: has no head to predict tokens with. Leave out --corpus.")
+    if train == "rows":
+        return Scope.ROWS
+    known = read_json(CONFIGS / "untied_heads.json")
+    stock = known["embedding"] in layout.inputs and not config.get("auto_map")
+    if not layout.tied or (stock and config.get("model_type") in known["model_types"]):
+        return Scope.MODEL
+    if train == "model":
+        raise TokextError(
+            f"{shown}: --train model unties the head, and transformers, llama.cpp, vLLM or SGLang may drop "
+            "the untied head of this kind of model. Leave out --train, and it stays tied."
+        )
+    return Scope.TIED

@@ -31,6 +31,15 @@ class NewRows(NamedTuple):
 INPUT = Rule(first=0.0, last=0.7, mean=0.3)
 OUTPUT = Rule(first=0.6, last=0.0, mean=0.3, spread=0.7)
 TIED = Rule(first=0.0, last=0.0, mean=1.0, spread=0.8)
+#: An encoder reads a word from both sides, so no token of its spelling counts for more than another.
+MEAN = Rule(first=0.0, last=0.0, mean=1.0)
+
+
+def start_rules(layout: Layout) -> tuple[Rule, Rule]:
+    """The rules for new input rows and for new output rows."""
+    if not layout.causal:
+        return MEAN, MEAN
+    return (TIED, TIED) if layout.tied else (INPUT, OUTPUT)
 
 
 def mean_row(matrix: torch.Tensor, count: int) -> torch.Tensor:

@@ -11,21 +11,12 @@ from .checkpoint import Checkpoint
 from .control_rows import ControlRows
 from .layout import Layout, Table
 from .matching import Matching
-from .rows import INPUT, OUTPUT, TIED, Rule, mean_row, rebuilt, row_count, start_rows
+from .rows import Rule, mean_row, rebuilt, row_count, start_rows, start_rules
 
-#: An encoder reads a word from both sides, so no token of its spelling counts for more than another.
-MEAN = Rule(first=0.0, last=0.0, mean=1.0)
 #: No hardware gains from a larger multiple.
 _LARGEST_MULTIPLE = 128
 
 Edit = Callable[[torch.Tensor], torch.Tensor]
-
-
-def start_rules(layout: Layout) -> tuple[Rule, Rule]:
-    """The rules for new input rows and for new output rows."""
-    if not layout.causal:
-        return MEAN, MEAN
-    return (TIED, TIED) if layout.tied else (INPUT, OUTPUT)
 
 
 def base_multiple(rows: int, tokens: int) -> int:

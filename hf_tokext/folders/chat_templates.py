@@ -1,10 +1,11 @@
-"""Checks a chat template before a tokenizer gets it, and makes one follow tokens that are renamed."""
+"""Renders a chat template, checks it before a tokenizer gets it, and makes it follow renamed tokens."""
 
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,23 +87,38 @@ def _read_template(source: str | os.PathLike[str]) -> str:
     return template
 
 
-def _renderings(template: str, roles: Mapping[str, str]) -> list[str]:
-    """Renders each sample chat as transformers does. One that the template may refuse, and does, gives ""."""
+def default_template(config: Mapping[str, Any]) -> str | None:
+    """Returns the template of a tokenizer_config.json, or its default one if it has several."""
+    template = config.get("chat_template")
+    if isinstance(template, list):
+        template = {each["name"]: each["template"] for each in template}
+    return template.get("default") if isinstance(template, dict) else template
+
+
+def as_messages(texts: Iterable[str]) -> list[dict[str, str]]:
+    """Makes a chat in which the user and the assistant take turns."""
+    return [{"role": role, "content": text} for text, role in zip(texts, cycle(("user", "assistant")))]
+
+
+def rendered(template: str, chat: list[dict[str, str]], roles: Mapping[str, str]) -> str:
+    """Renders a chat as transformers does, with the start of an answer unless it ends with one."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    def render(chat: list[dict[str, str]]) -> str:
-        options: dict[str, Any] = {"add_generation_prompt": chat[-1] is not _ANSWERED, **roles}
-        try:
-            return str(render_jinja_template([chat], chat_template=template, **options)[0][0])
-        except Exception as error:  # A template is a program, so it can raise anything.
-            line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
-            raise TokextError(f"it does not render ({error}{line})") from None
+    options: dict[str, Any] = {"add_generation_prompt": chat[-1]["role"] != "assistant", **roles}
+    try:
+        return str(render_jinja_template([chat], chat_template=template, **options)[0][0])
+    except Exception as error:  # A template is a program, so it can raise anything.
+        line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
+        raise TokextError(f"it does not render ({error}{line})") from None
 
-    texts = list(map(render, _PLAIN_CHATS))
+
+def _renderings(template: str, roles: Mapping[str, str]) -> list[str]:
+    """Renders each sample chat. One that the template may refuse, and does, gives ""."""
+    texts = [rendered(template, chat, roles) for chat in _PLAIN_CHATS]
     for chat in _OTHER_CHATS:
         texts.append("")
         with suppress(TokextError):
-            texts[-1] = render(chat)
+            texts[-1] = rendered(template, chat, roles)
     return texts
 
 

@@ -26,7 +26,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_tokext
-from hf_tokext.adapting.fit import writing
+from hf_tokext.adapting.generation_metrics import STEPS, TEMPERATURE, TOP_P, Continuation, Writing, measure
 from hf_tokext.alignment import meanings
 from hf_tokext.folders.locate import locate
 from hf_tokext.folders.read import read_vocabulary
@@ -100,14 +100,14 @@ class LoadedModel:
         }
         return [list(takewhile(lambda index: index not in controls, ids)) for ids in rows.tolist()]
 
-    def samples(self, prompts: list[str], steps: int) -> list[writing.Sample]:
-        options = {"do_sample": True, "temperature": writing.TEMPERATURE, "top_p": writing.TOP_P, "top_k": 0}
+    def samples(self, prompts: list[str], steps: int) -> list[Continuation]:
+        options = {"do_sample": True, "temperature": TEMPERATURE, "top_p": TOP_P, "top_k": 0}
         rows = self.generate([self.tokenizer.bos_token + prompt for prompt in prompts], steps, **options)
         steps_of = ([self._bytes[index] for index in ids] for ids in rows)
-        return [writing.Sample(*pair) for pair in zip(prompts, steps_of, strict=True)]
+        return [Continuation(*pair) for pair in zip(prompts, steps_of, strict=True)]
 
-    def measure(self, samples: list[writing.Sample], others: list[writing.Sample]) -> writing.Writing:
-        return writing.measure(samples, others, lambda text: len(self.encode(text)))
+    def measure(self, samples: list[Continuation], others: list[Continuation]) -> Writing:
+        return measure(samples, others, lambda text: len(self.encode(text)))
 
     def answers(self, requests: list[str], steps: int) -> list[str]:
         chats = [[{"role": "user", "content": request}] for request in requests]
@@ -195,7 +195,7 @@ def main() -> None:
         if not (kept := home / f"base-{args.samples}.pickle").exists():
             measured = (
                 {name: base.bits_per_byte(pieces) for name, pieces in texts.items()},
-                base.samples(prompts, math.ceil(writing.STEPS * gain)),
+                base.samples(prompts, math.ceil(STEPS * gain)),
                 base.right_answers(list(QUESTIONS))[:20] if base.tokenizer.chat_template else [],
                 base.answers(CHINESE_REQUESTS, 60) if case.language == "zh" else [],
             )
@@ -206,7 +206,7 @@ def main() -> None:
             print_chinese(base_answers)
         for method in args.methods:
             adapted = LoadedModel(home / method)
-            samples = adapted.samples(prompts, writing.STEPS)
+            samples = adapted.samples(prompts, STEPS)
             ours, theirs = adapted.measure(samples, base_samples), base.measure(base_samples, samples)
             bits = (f"{name} {adapted.bits_per_byte(texts[name]) / base_bits[name]:.3f}" for name in texts)
             print(

@@ -20,14 +20,11 @@ from hf_tokext.adapting.checkpoint import Checkpoint
 from hf_tokext.adapting.fit import guard, training, training_data
 from hf_tokext.adapting.fit.frozen_model import FrozenModel, Rows
 from hf_tokext.adapting.fit.input_rows import InputTrainer
-from hf_tokext.adapting.fit.ngrams import MergedPairs, Trigrams
-from hf_tokext.adapting.fit.rehearsal import rehearse
-from hf_tokext.adapting.fit.targets import Kind, Targets
+from hf_tokext.adapting.fit.targets import Kind, MergedPairs, Targets, Trigrams
 from hf_tokext.adapting.fit.training_data import Text, TokenIds, TrainingData, sample_passages
-from hf_tokext.adapting.layout import find_layout
+from hf_tokext.adapting.layout import Scope, find_layout
 from hf_tokext.adapting.matching import match
-from hf_tokext.adapting.rows import by_rules
-from hf_tokext.adapting.tables import start_rules
+from hf_tokext.adapting.rows import by_rules, start_rules
 from hf_tokext.configs import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
@@ -237,8 +234,8 @@ def test_a_new_control_token_stays_out_of_the_fit(base, extended, tmp_path):
 def spoil(monkeypatch, change):
     run = training.Training.run
 
-    def spoiled(self, inputs, old_rows):
-        rows, space = run(self, inputs, old_rows=old_rows)
+    def spoiled(self, inputs):
+        rows, space = run(self, inputs)
         outputs = change(rows.outputs, space)
         return Rows(outputs if rows.inputs is rows.outputs else rows.inputs, outputs), space
 
@@ -317,7 +314,7 @@ def frozen(folder, extended):
     layout = find_layout(checkpoint, json.loads((folder / "config.json").read_text()), len(old))
     tokens, start = TokenIds(old, new, matching), by_rules(checkpoint, layout, matching, *start_rules(layout))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    return FrozenModel(model, layout, tokens, start, tied=False), TrainingData(CORPUS, tokens, np.inf)
+    return FrozenModel(model, layout, tokens, start, Scope.MODEL), TrainingData(CORPUS, tokens, np.inf)
 
 
 @pytest.mark.parametrize("kind", ["granite", "gemma2", "cohere"])
@@ -354,7 +351,7 @@ def test_reading_brings_the_states_near_those_of_the_old_spelling(base, extended
 def test_chats_are_rehearsed_in_the_corpuss_language_and_none_is_also_measured(base, extended):
     model, data = frozen(base("llama"), extended)
     data.passages = ["白山黄海？河日流入。"] * 5
-    rehearsal = rehearse(model, data, read_vocabulary(base("llama")), 4)
+    rehearsal = guard.rehearse(model, data, 4)
     chat = rehearsal.texts[Kind.CORPUS_CHAT][0]
     prompt, answer = (
         data.tokens.decode(ids).decode() for ids in (chat.ids[: chat.given], chat.ids[chat.given :])

@@ -1,4 +1,1 @@
-"""Fits the rows of new tokens to a corpus. docs/adapt-method.md describes the method.
-
-`tensors.py` is the entry, and `fitting.py` runs the stages: rehearsal, training, the guard and the measures.
-"""
+"""Fits the rows of new tokens to a corpus. `fitting.py` is the entry, and docs/adapt-method.md the method."""

@@ -1,20 +1,29 @@
-"""Runs a fit before a deadline: measures the base, trains, guards, and measures the result."""
+"""Runs a fit before a deadline: loads the model, measures it, trains, guards, and measures the result."""
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from ...corpus import Corpus
+from ...errors import TokextError
 from ...progress import Progress
 from ...vocabulary import Vocabulary
-from .frozen_model import FrozenModel, Rows
-from .guard import Guard, Harm
-from .rehearsal import rehearse
+from ..checkpoint import Checkpoint
+from ..generation_metrics import STEPS, TEMPERATURE, TOP_P, Continuation, Writing, measure, wastes_new_tokens
+from ..layout import Layout, Scope
+from ..matching import Matching
+from ..rows import INPUT, as_stored, by_rules, rebuilt, start_rows, start_rules
+from .frozen_model import FrozenModel, Rows, fastest_hardware
+from .guard import Guard, Harm, rehearse
 from .training import Training
-from .training_data import TextPair, TokenIds, TrainingData
-from .writing import STEPS, TEMPERATURE, TOP_P, Sample, Writing, measure
+from .training_data import TokenIds, TrainingData, sample_passages
 
 #: The share of the time for scoring the base. It decides how much text is held out, sampled and rehearsed.
 _SCORING_SHARE = 0.01
@@ -60,60 +69,100 @@ class Fit:
         return self.writing.bytes_per_step / max(self.base_writing.bytes_per_step, 1e-9)
 
 
-@torch.no_grad()
-def fit(
-    model: FrozenModel,
-    data: TrainingData,
-    old: Vocabulary,
-    inputs: torch.Tensor,
+@dataclass(frozen=True)
+class FittedTensors:
+    """The result of `fit_tensors`. It is empty where there was no fit."""
+
+    fit: Fit | None = None
+    #: The new tokens' rows, by the name of their tensor.
+    new_rows: dict[str, Tensor] = field(default_factory=dict)
+    #: The whole head by its name or names, if it was untied or its old rows changed.
+    head: dict[str, Tensor] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def fit_tensors(
+    checkpoint: Checkpoint,
+    config: dict[str, Any],
+    layout: Layout,
+    vocabularies: tuple[Vocabulary, Vocabulary],
+    matching: Matching,
+    corpus: Corpus,
     *,
-    old_rows: bool,
-    untie: bool,
+    rows: int,
+    scope: Scope,
     deadline: float,
+    trust_remote_code: bool,
     progress: Progress,
+) -> FittedTensors:
+    """Fits the new rows. `vocabularies` is the old and the new, and `rows` is the new tables' length."""
+    tokens = TokenIds(*vocabularies, matching)
+    loaded = _load(checkpoint, config, layout, trust_remote_code)
+    # Reading and encoding get a tenth of the time, and reading gets half of that.
+    now = time.monotonic()
+    passages, whole = sample_passages(corpus, now + (deadline - now) / 20, progress)
+    data = TrainingData(passages, tokens, now + (deadline - now) / 10)
+    made = by_rules(checkpoint, layout, matching, *start_rules(layout))
+    # The fitted tokens are `old` old ones, and then these of the new ones.
+    old, new = tokens.old_count, tokens.fitted[tokens.old_count :] - tokens.first
+    with _running(checkpoint.shown):
+        model = FrozenModel(loaded, layout, tokens, made, scope)
+        inputs = model.start.inputs.clone()
+        inputs[old:] = start_rows(checkpoint.tensor(layout.inputs[0]), matching, INPUT)[new]
+        trained, fit = _fit(model, data, inputs, deadline, progress)
+    head_names = layout.inputs if model.tied else (layout.output or model.head_name,)
+    changed = (trained.outputs != model.start.outputs)[:old].any(1).cpu()
+    del loaded, model
+
+    made.inputs[new], made.outputs[new] = trained.inputs[old:].cpu(), trained.outputs[old:].cpu()
+    head = {}
+    if fit.untied or fit.changed_rows:
+        matrix = checkpoint.tensor(layout.output or layout.inputs[0]).clone()
+        matrix[tokens.fitted[:old][changed.numpy()]] = trained.outputs[:old].cpu()[changed].to(matrix.dtype)
+        head = {name: rebuilt(matrix, matching, made.outputs.to(matrix.dtype), rows) for name in head_names}
+    return FittedTensors(fit, as_stored(made, checkpoint, layout), head, tuple(_notes(fit, scope, whole)))
+
+
+@torch.no_grad()
+def _fit(
+    model: FrozenModel, data: TrainingData, inputs: Tensor, deadline: float, progress: Progress
 ) -> tuple[Rows, Fit]:
     """Trains from the input rows `inputs`. The result must beat the rows that `model` has at first."""
-    tokens = data.tokens
     progress("Scoring the base", 0, None)
-    texts, base = _score_base(model, data, deadline)
-    size, old_tokens = (
-        sum(text.bytes for text in texts),
-        sum(len(text.old.ids) - text.old.given for text in texts),
-    )
-    gain = old_tokens / sum(len(text.new.ids) - text.new.given for text in texts)
+    began, base = time.monotonic(), []
+    for text in data.held_out:
+        base.append(model.bits(text.old, new=False))
+        if len(base) >= 4 and time.monotonic() - began > (deadline - began) * _SCORING_SHARE:
+            break
+    texts, tokens = data.held_out[: len(base)], data.tokens
+    size, old_tokens = sum(text.bytes for text in texts), sum(text.old.predicted for text in texts)
+    gain = old_tokens / sum(text.new.predicted for text in texts)
 
     def score() -> np.ndarray:
         return np.array([model.bits(text.new, new=True) for text in texts])
 
     affordable = old_tokens if model.caches else old_tokens // _REREADING_COST
-    rehearsal = rehearse(model, data, old, max(affordable // 120, 4))
-    began = time.monotonic()
-    guard = Guard(model, rehearsal, tokens.old_count)
-    prompts = _prompts(data, min(max(affordable // 300, 4), _MOST_PROMPTS))
+    rehearsal = rehearse(model, data, max(affordable // 120, 4))
+    began, prompts = time.monotonic(), min(max(affordable // 300, 4), _MOST_PROMPTS)
+    guard, before = Guard(model, rehearsal, tokens.old_count), score()
     base_steps = math.ceil(STEPS * min(max(gain, 1), _MOST_LENGTHENING))
-    base_samples = _samples(model, tokens, prompts, base_steps, new=False)
-    before = score()
+    base_samples = _continuations(model, data, prompts, base_steps, new=False)
     # Measuring the result will take about as long.
     training = Training(model, data, rehearsal, deadline - (time.monotonic() - began), progress)
-    trained, space = training.run(inputs, old_rows=old_rows)
+    trained, space = training.run(inputs)
 
     progress("Checking the result", 0, None)
-    finite = all(each.isfinite().all() for each in trained)
-    guarded, after = guard.protect(trained if finite else model.start, space), score()
-    discarded = not finite
-    if finite and after.sum() >= before.sum():
-        start, start_bits = guard.protect(model.start, space), score()
-        if discarded := bool(start_bits.sum() <= after.sum()):
-            guarded, after = start, start_bits
-        model.set_rows(guarded.rows)
-    samples = _samples(model, tokens, prompts, STEPS, new=True)
-    changed = (guarded.rows.outputs != model.start.outputs)[: tokens.old_count].any(1)
-    deviations = after - base * after.sum() / base.sum()
+    discarded = not all(each.isfinite().all() for each in trained)
+    guarded, after = guard.protect(model.start if discarded else trained, space), score()
+    if not discarded and after.sum() >= before.sum():
+        discarded, guarded, after = True, guard.protect(model.start, space), score()
+    samples = _continuations(model, data, prompts, STEPS, new=True)
+    deviations = after - np.array(base) * after.sum() / sum(base)
     return guarded.rows, Fit(
-        base=float(base.sum()) / size,
+        base=sum(base) / size,
         start=float(before.sum()) / size,
         result=float(after.sum()) / size,
-        error=float(np.linalg.norm(deviations) / base.sum() * math.sqrt(len(texts) / max(len(texts) - 1, 1))),
+        error=float(np.linalg.norm(deviations) / sum(base) * math.sqrt(len(texts) / max(len(texts) - 1, 1))),
         held_out_bytes=size,
         tokens=model.tokens_read,
         device=model.device.type,
@@ -124,41 +173,72 @@ def fit(
         chats=guarded.chats,
         taken_back=guarded.taken_back,
         discarded=discarded,
-        changed_rows=int(changed.sum()),
-        untied=untie and not torch.equal(*guarded.rows),
+        changed_rows=int((guarded.rows.outputs != model.start.outputs)[: tokens.old_count].any(1).sum()),
+        untied=model.unties and not torch.equal(*guarded.rows),
     )
 
 
-def _score_base(model: FrozenModel, data: TrainingData, deadline: float) -> tuple[list[TextPair], np.ndarray]:
-    """Returns the held-out texts that there was time for, and the bits of each."""
-    began, bits = time.monotonic(), []
-    for text in data.held_out:
-        bits.append(model.bits(text.old, new=False))
-        if len(bits) >= 4 and time.monotonic() - began > (deadline - began) * _SCORING_SHARE:
-            break
-    return data.held_out[: len(bits)], np.array(bits)
-
-
-def _prompts(data: TrainingData, count: int) -> list[list[int]]:
-    """Returns the starts of held-out texts, cut between two new tokens and between two characters."""
-    prompts = []
-    for text in data.held_out[:count]:
-        ids = text.new.ids[text.new.given :][:_PROMPT_TOKENS]
-        while len(ids) > 1 and data.tokens.decode(ids).decode(errors="replace").endswith("\ufffd"):
+def _continuations(
+    model: FrozenModel, data: TrainingData, count: int, steps: int, *, new: bool
+) -> list[Continuation]:
+    """Samples after the starts of held-out texts, cut between two new tokens and between two characters."""
+    tokens = data.tokens
+    prompts = [text.new.ids[text.new.given :][:_PROMPT_TOKENS] for text in data.held_out[:count]]
+    for ids in prompts:
+        while len(ids) > 1 and tokens.decode(ids).decode(errors="replace").endswith("\ufffd"):
             ids.pop()
-        prompts.append(ids)
-    return prompts
-
-
-def _samples(
-    model: FrozenModel, tokens: TokenIds, prompts: list[list[int]], steps: int, *, new: bool
-) -> list[Sample]:
     rows = [tokens.opening + ids for ids in (prompts if new else tokens.spelled(prompts)[0])]
     written = model.write(rows, steps, new=new, temperature=TEMPERATURE, top_p=TOP_P)
-    return [
-        Sample(
-            tokens.decode(prompt).decode(errors="ignore"),
-            [tokens.decode([index]) for index in tokens.until_control(ids)],
+    parts = ([tokens.decode([index]) for index in tokens.until_control(ids)] for ids in written)
+    return list(map(Continuation, (tokens.decode(ids).decode(errors="ignore") for ids in prompts), parts))
+
+
+def _notes(fit: Fit, scope: Scope, whole: bool) -> Iterator[str]:
+    if not whole:
+        yield "There was time to read only the start of the corpus. Shuffle it if it is sorted."
+    if fit.discarded:
+        yield "The fit did not beat its start, which was kept. Give it more text or more --minutes."
+    if fit.taken_back:
+        yield "Part of the fit was taken back, since it harmed English or the base's chats."
+    if wastes_new_tokens(fit.base_writing, fit.writing, fit.tokenizer_gain):
+        cure = "Leave out --train rows." if scope is Scope.ROWS else "Give it more --minutes, or fine-tune."
+        yield f"The model makes little use of its new tokens. {cure}"
+
+
+def _load(checkpoint: Checkpoint, config: dict[str, Any], layout: Layout, trust_remote_code: bool) -> Any:
+    import transformers
+
+    own = config.get("auto_map") or {}
+    if own and not trust_remote_code and config.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise TokextError(
+            f"{checkpoint.shown}: fitting to a corpus runs this model's own code. Read that code and pass "
+            "--trust-remote-code, or leave out --corpus."
         )
-        for prompt, ids in zip(prompts, written, strict=True)
-    ]
+    # ChatGLM-6B registers its language model as AutoModel only.
+    bare = trust_remote_code and "AutoModel" in own and "AutoModelForCausalLM" not in own
+    device, dtype = fastest_hardware()
+    if checkpoint.tensor(layout.inputs[0]).dtype == torch.float32:
+        dtype = torch.float32
+    with _running(checkpoint.shown):
+        loader = transformers.AutoModel if bare else transformers.AutoModelForCausalLM
+        model = loader.from_pretrained(
+            str(checkpoint.folder), dtype=dtype, trust_remote_code=trust_remote_code
+        )
+        # ChatGLM's code makes its layers in the config's type, whatever it is asked for.
+        if any(parameter.dtype != dtype for parameter in model.parameters()):
+            model.to(dtype)
+        return model.to(device).eval().requires_grad_(False)
+
+
+@contextmanager
+def _running(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except TokextError:
+        raise
+    except Exception as error:  # the model's own code can raise anything
+        cause = " ".join(str(error).split())[:200]
+        raise TokextError(
+            f"{shown}: running it as a causal language model failed ({type(error).__name__}: {cause}). "
+            "Without --corpus, adapt does not run it."
+        ) from error

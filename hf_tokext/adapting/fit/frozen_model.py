@@ -10,16 +10,16 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
-from ..layout import Layout
+from ..layout import Layout, Scope
 from ..rows import NewRows, mean_row
 from .training_data import Text, TokenIds
 
 #: Turns a row of logits for each text into a token for each.
-Choice = Callable[[torch.Tensor], torch.Tensor]
+Choice = Callable[[Tensor], Tensor]
 #: Logits are summed over so many tokens at a time, which keeps them in the processor's cache.
 _LOGIT_BLOCK = 2048
 #: Sampling considers only so many of the likeliest tokens, since sorting a whole vocabulary is slow.
@@ -29,8 +29,8 @@ _CANDIDATES = 2000
 class Rows(NamedTuple):
     """The input and output rows of `TokenIds.fitted`, in float32. In a tied model they are equal."""
 
-    inputs: torch.Tensor
-    outputs: torch.Tensor
+    inputs: Tensor
+    outputs: Tensor
 
 
 class _Stop(Exception):
@@ -49,9 +49,12 @@ def fastest_hardware() -> tuple[torch.device, torch.dtype]:
 
 
 class FrozenModel:
-    def __init__(self, model: Any, layout: Layout, tokens: TokenIds, start: NewRows, *, tied: bool) -> None:
-        """Appends the `start` rows to `model`. `tied` says whether the result must stay tied."""
-        self._model, self._tokens, self.tied = model, tokens, tied
+    def __init__(self, model: Any, layout: Layout, tokens: TokenIds, start: NewRows, scope: Scope) -> None:
+        """Appends the `start` rows to `model`."""
+        self._model, self._tokens, self.scope = model, tokens, scope
+        #: Whether a tied head gets a matrix of its own, and whether it stays tied.
+        self.unties = layout.tied and scope is Scope.MODEL
+        self.tied = layout.tied and not self.unties
         self._embedding = _module(model, layout.inputs[0]) or model.get_input_embeddings()
         self._head = _module(model, layout.output) or model.get_output_embeddings()
         #: The name under which a checkpoint stores an untied head.
@@ -70,7 +73,7 @@ class FrozenModel:
             if type(module).__name__ in ("Linear", "Conv1D"):
                 module.to(self.dtype)
 
-        def grown(tensor: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        def grown(tensor: Tensor, rows: Tensor) -> Tensor:
             return torch.cat([tensor[: tokens.first], rows.to(tensor)])
 
         #: The model multiplies the head's output by `logit_scale`.
@@ -97,7 +100,7 @@ class FrozenModel:
         small, large = 1e-2, 1e6
 
         def logit(value: float) -> float:
-            def replace(module: nn.Module, arguments: Any, output: torch.Tensor) -> torch.Tensor:
+            def replace(module: nn.Module, arguments: Any, output: Tensor) -> Tensor:
                 return torch.full_like(output, value, dtype=torch.float32)
 
             with self._head.register_forward_hook(replace):
@@ -106,7 +109,7 @@ class FrozenModel:
         scale, highest = logit(small) / small, logit(large)
         return scale, highest if highest < scale * large / 2 else None
 
-    def set_inputs(self, inputs: torch.Tensor) -> None:
+    def set_inputs(self, inputs: Tensor) -> None:
         """Sets the input rows of the first `len(inputs)` fitted tokens."""
         self._embedding.weight[self._fitted[: len(inputs)]] = inputs.to(self._embedding.weight.dtype)
 
@@ -114,12 +117,12 @@ class FrozenModel:
         self.set_inputs(rows.inputs)
         self._head.weight[self._fitted] = (rows.outputs - self._centre).to(self.dtype)
 
-    def read(self, rows: Sequence[Sequence[int]], layers: int | None = None) -> torch.Tensor:
+    def read(self, rows: Sequence[Sequence[int]], layers: int | None = None) -> Tensor:
         """Returns padded states as [row, position, width], after that many layers or else at the head."""
 
         def stop(module: nn.Module, arguments: tuple[Any, ...], output: Any = None) -> None:
             states = arguments if output is None else output
-            raise _Stop(states if isinstance(states, torch.Tensor) else states[0])
+            raise _Stop(states if isinstance(states, Tensor) else states[0])
 
         if layers is None:
             hook = self._head.register_forward_pre_hook(stop)
@@ -134,16 +137,16 @@ class FrozenModel:
             return stopped.args[0].transpose(0, 1) if self._sequence_first else stopped.args[0]
         raise RuntimeError("it never calls its head or its layers as modules")
 
-    def head_output(self, states: torch.Tensor, rows: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    def head_output(self, states: Tensor, rows: Tensor, ids: Tensor) -> Tensor:
         """Returns what the head would give for the tokens `ids`, if they had these output rows."""
         return (states @ (rows - self._centre).to(self.dtype).T).float() + self._bias[ids]
 
-    def logits(self, head_output: torch.Tensor) -> torch.Tensor:
+    def logits(self, head_output: Tensor) -> Tensor:
         """Does to the head's output what the model does."""
         scaled = head_output * self.logit_scale
         return scaled if self._cap is None else self._cap * torch.tanh(scaled / self._cap)
 
-    def joint_logit(self, states: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    def joint_logit(self, states: Tensor, ids: Tensor) -> Tensor:
         """Returns the logit of all these tokens together."""
         outputs = (
             states @ self._head.weight[block].T + self._bias[block] for block in ids.split(_LOGIT_BLOCK)
@@ -156,7 +159,7 @@ class FrozenModel:
         targets = torch.tensor(text.ids[text.given :], device=self.device)
         return float(cross_entropy(logits + self._barrier(new), targets, reduction="sum")) / math.log(2)
 
-    def _barrier(self, new: bool) -> torch.Tensor:
+    def _barrier(self, new: bool) -> Tensor:
         """Returns minus infinity for each token that the new or the old vocabulary lacks, and else 0."""
         present = self._tokens.in_new if new else self._tokens.in_old
         return torch.from_numpy(present).to(self.device).float().log()
@@ -170,7 +173,7 @@ class FrozenModel:
         """
         barrier, random = self._barrier(new), torch.Generator().manual_seed(0)
 
-        def choose(logits: torch.Tensor) -> torch.Tensor:
+        def choose(logits: Tensor) -> Tensor:
             probabilities = ((logits.float() + barrier) / temperature).softmax(1)
             best, tokens = (each.cpu() for each in probabilities.topk(min(_CANDIDATES, logits.shape[1])))
             best[best.cumsum(1) - best >= top_p] = 0
@@ -201,11 +204,11 @@ class FrozenModel:
         return [row[-steps:] for row in rows]
 
     @contextmanager
-    def watching_inputs(self) -> Iterator[list[torch.Tensor]]:
+    def watching_inputs(self) -> Iterator[list[Tensor]]:
         """Collects the embedded rows as leaves, so that no gradient is made for the whole matrix."""
-        leaves: list[torch.Tensor] = []
+        leaves: list[Tensor] = []
 
-        def detach(module: nn.Module, arguments: Any, output: torch.Tensor) -> torch.Tensor:
+        def detach(module: nn.Module, arguments: Any, output: Tensor) -> Tensor:
             leaves.append(output.detach().requires_grad_())
             return leaves[-1].clone()
 
@@ -226,16 +229,10 @@ class FrozenModel:
         with self._precision():
             return self._model(input_ids=nn.functional.pad(ids, (0, -ids.shape[1] % 8)), use_cache=False)
 
-    def _padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+    def _padded(self, rows: Sequence[Sequence[int]]) -> Tensor:
         """Pads on the right, where a causal model needs no mask."""
         padded = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
         return padded.to(self.device)
-
-
-def eigen(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns ascending eigenvalues and their axes. Not every accelerator can compute them."""
-    values, axes = torch.linalg.eigh(matrix.cpu())
-    return values.clamp(min=0).to(matrix), axes.to(matrix)
 
 
 def _module(model: nn.Module, tensor: str | None) -> Any:

@@ -1,35 +1,110 @@
-"""Measures what a fit costs on English and on the base's own chats, and takes part of it back if it must."""
+"""Protects what the corpus lacks: English, the base's own chats, and chats in the corpus's language.
 
+The fit rehearses some such text. The guard measures harm on the rest, and takes back part of a harmful fit.
+"""
+
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice, pairwise
 from typing import NamedTuple
 
 import torch
 
+from ...configs import CONFIGS
 from ...errors import TokextError
+from ...files.reading import read_json
+from ...folders.chat_templates import as_messages, default_template, rendered
 from .frozen_model import FrozenModel, Rows
 from .output_rows import StateSpace
-from .rehearsal import Rehearsal
-from .training_data import TextPair
+from .targets import OPENING_TOKENS, Kind
+from .training_data import Text, TextPair, TokenIds, TrainingData
 
-#: Nothing is written that loses more than the limit. The aim is lower, since other English may fare worse.
+#: The base writes so many tokens after each request or opening.
+_STEPS = 40
+#: The head is trained on the corpus's chats whose answers have fewer bytes than this.
+_SHORT_ANSWER = 120
+_SENTENCE = re.compile(r"[^\n。！？.!?؟।]{4,100}[。！？.!?؟।]?")
+#: Nothing is written that loses the limit. Old rows keep their fit only within the stricter aim.
 _LIMIT, _AIM = 0.01, 0.005
 #: The new tokenizer counts as changing a kind of text if it replaces more than this share of its tokens.
 _MOST_REPLACED = 0.01
+#: Each is how far new logits are lowered in English, and the shares of the fit that old and new rows keep.
+_RETREATS = [(0, 1, 1), (2, 1, 1), (5, 1, 1), (8, 0.6, 1), (8, 0, 1), (8, 0, 0.5), (8, 0, 0), (0, 0, 0)]
 
 
-class _Retreat(NamedTuple):
-    """How far new logits are lowered in English, and the shares of the fit that old and new rows keep."""
+class Rehearsal(NamedTuple):
+    #: What the head is trained on.
+    texts: dict[Kind, list[Text]]
+    #: What the input rows are trained on: rows that have a new token.
+    rows: list[Text]
+    #: What the guard measures. A model without a chat template has no chats.
+    english: list[TextPair]
+    chats: list[TextPair]
 
-    lowering: float
-    old_share: float
-    new_share: float
+
+def rehearse(model: FrozenModel, data: TrainingData, count: int) -> Rehearsal:
+    """Has the base write `count` chats and `count` pieces of prose, and makes further chats of the corpus."""
+    tokens, shipped = data.tokens, read_json(CONFIGS / "rehearsal.json")
+    sample = (CONFIGS / "samples" / "en.txt").read_text("utf-8").splitlines()
+    passages = [tokens.pair(text[:300]) for text in (*shipped["english"], *sample)[: 4 * count] if text]
+    prose = _continued(model, tokens, [("", text) for text in islice(cycle(shipped["openings"]), count)])
+    requests = _rendered(tokens, [[text] for text in shipped["requests"]])
+    # No request is both trained on and measured.
+    measured, trained = requests[::3][: max(count // 3, 4)], requests[1::3] + requests[2::3]
+    prompts = [*measured, *islice(cycle(trained), count)]
+    chats = _continued(model, tokens, [(prompt, "") for prompt in prompts])
+    corpus_chats = _corpus_chats(data, 30 * count)
+    pairs = {
+        Kind.CORPUS_CHAT: [pair for pair in corpus_chats if pair.bytes < _SHORT_ANSWER][: 4 * count],
+        Kind.ENGLISH: prose + passages[1::2],
+        Kind.OWN_CHAT: chats[len(measured) :],
+    }
+    texts = {kind: [pair.new for pair in each if pair.scorable] for kind, each in pairs.items()}
+    rows = [Text(ids[: given + OPENING_TOKENS - 1], given) for _, (ids, given), _ in corpus_chats]
+    rows += [text for kind in (Kind.ENGLISH, Kind.OWN_CHAT) for text in texts[kind]]
+    return Rehearsal(
+        texts,
+        [row for row in rows if not tokens.spellings.keys().isdisjoint(row.ids)],
+        [pair for pair in passages[::2] if pair.scorable],
+        [pair for pair in chats[: len(measured)] if pair.scorable],
+    )
 
 
-#: From the mildest to the last, in which old rows are the base's and each new row is their mean.
-_RETREATS = [
-    _Retreat(*each)
-    for each in ((0, 1, 1), (2, 1, 1), (5, 1, 1), (8, 0.6, 1), (8, 0, 1), (8, 0, 0.5), (8, 0, 0), (0, 0, 0))
-]
+def _continued(model: FrozenModel, tokens: TokenIds, starts: list[tuple[str, str]]) -> list[TextPair]:
+    """Each start is a rendered prompt and the first words after it. An answer ends with its control token."""
+    pairs = []
+    for at in range(0, len(starts), 64):
+        batch = starts[at : at + 64]
+        rows = [tokens.prompt(prompt + words, new=False) for prompt, words in batch]
+        written = model.write(rows, _STEPS, new=False, temperature=0.9, top_p=0.95)
+        for (prompt, words), ids in zip(batch, written, strict=True):
+            kept = ids[: len(tokens.until_control(ids)) + bool(prompt)]
+            pairs.append(tokens.pair(words + tokens.decode(kept).decode(errors="ignore"), prompt))
+    return pairs
+
+
+def _corpus_chats(data: TrainingData, count: int) -> list[TextPair]:
+    """The request is a question or a short sentence of a passage, and the answer is the sentence after it."""
+    chats = [
+        min(turns, key=lambda turn: (turn[0][-1] not in "?？؟", abs(len(turn[0].encode()) - 45)))
+        for passage in data.passages[-count:]
+        if (turns := list(pairwise(filter(None, map(str.strip, _SENTENCE.findall(passage))))))
+    ]
+    prompts, wholes = _rendered(data.tokens, [chat[:1] for chat in chats]), _rendered(data.tokens, chats)
+    return [
+        data.tokens.pair(whole[len(prompt) :].rstrip() if whole.startswith(prompt) else chat[1], prompt)
+        for chat, prompt, whole in zip(chats, prompts, wholes, strict=False)
+    ]
+
+
+def _rendered(tokens: TokenIds, chats: Sequence[Sequence[str]]) -> list[str]:
+    """Renders each request with its answer, or up to it. Gives nothing without a working template."""
+    template, roles = default_template(tokens.conventions.config), tokens.conventions.roles
+    try:
+        return [rendered(template, as_messages(chat), roles) for chat in chats] if template else []
+    except TokextError:
+        return []
 
 
 @dataclass(frozen=True)
@@ -53,58 +128,42 @@ class Guard:
     def __init__(self, model: FrozenModel, rehearsal: Rehearsal, old_count: int) -> None:
         """Scores the base, so `model` must still have its own rows."""
         self._model, self._old = model, old_count
-        self._kinds = [
-            [(pair, model.bits(pair.old, new=False)) for pair in pairs]
-            for pairs in (rehearsal.english, rehearsal.chats)
-        ]
+        kinds = rehearsal.english, rehearsal.chats
+        self._kinds = [[(pair, model.bits(pair.old, new=False)) for pair in pairs] for pairs in kinds]
 
     def protect(self, rows: Rows, space: StateSpace) -> Guarded:
         """Returns as much of the fit as does no harm, and leaves the model with those rows."""
-        tried = []
-        for retreat in _RETREATS:
-            self._model.set_rows(self._retreated(rows, space, retreat))
-            (english, english_loss), (chats, chat_loss) = map(self._measure, self._kinds)
-            # NaN stays NaN here, and then passes no comparison.
-            worst = float(torch.tensor([english_loss, chat_loss]).max())
-            tried.append((worst, retreat, english, chats))
-            if worst <= _AIM:
-                break
-        else:
-            if not (tried := [each for each in tried if each[0] < _LIMIT][:1]):
-                raise TokextError(
-                    f"The new tokens cost this model more than {_LIMIT:.0%} on English, however much of "
-                    "the fit is taken back. Give it more --minutes, or leave out --corpus and fine-tune."
-                )
-        _, retreat, english, chats = tried[-1]
-        rows = self._retreated(rows, space, retreat)
-        self._model.set_rows(rows)
-        return Guarded(rows, english, chats, retreat != _RETREATS[0])
-
-    def _retreated(self, rows: Rows, space: StateSpace, retreat: _Retreat) -> Rows:
-        if retreat == _RETREATS[0]:
-            return rows
-        model, fitted = self._model, rows.outputs
-        # The old rows' mean logits in English go back to the base's, which costs the corpus little.
-        change = (fitted - model.start.outputs)[: self._old] * retreat.old_share
-        old = (
-            model.start.outputs[: self._old]
-            + change
-            - (change @ space.english_mean).outer(space.english_bias)
+        for step, (lowering, old_share, new_share) in enumerate(_RETREATS):
+            kept = self._retreated(rows, space, lowering, old_share, new_share) if step else rows
+            self._model.set_rows(kept)
+            english, chats = map(self._harm, self._kinds)
+            most = _AIM if old_share else _LIMIT
+            if all(harm.loss < most for harm in (english, chats) if harm and harm.guarded):
+                return Guarded(kept, english, chats, taken_back=step > 0)
+        raise TokextError(
+            f"The new tokens cost this model more than {_LIMIT:.0%} on English, however much of "
+            "the fit is taken back. Give it more --minutes, or leave out --corpus and fine-tune."
         )
-        new = model.mean_output.lerp(fitted[self._old :], retreat.new_share)
-        outputs = torch.cat([old, new - retreat.lowering * space.english_bias])
+
+    def _retreated(
+        self, rows: Rows, space: StateSpace, lowering: float, old_share: float, new_share: float
+    ) -> Rows:
+        model, start = self._model, self._model.start.outputs[: self._old]
+        change = (rows.outputs[: self._old] - start) * old_share
+        # The old rows' mean logits in English go back to the base's, which costs the corpus little.
+        old = start + change - (change @ space.english_mean).outer(space.english_bias)
+        new = model.mean_output.lerp(rows.outputs[self._old :], new_share)
+        outputs = torch.cat([old, new - lowering * space.english_bias])
         return Rows(outputs if model.tied else rows.inputs, outputs)
 
-    def _measure(self, texts: list[tuple[TextPair, float]]) -> tuple[Harm | None, float]:
-        """Returns the harm on all of these texts, and the loss on those that the guard answers for."""
+    def _harm(self, texts: list[tuple[TextPair, float]]) -> Harm | None:
+        """Where the tokenizer leaves this kind of text nearly alone, only the texts that it leaves count."""
         if not texts:
-            return None, 0.0
+            return None
         bits = torch.tensor([(base, self._model.bits(pair.new, new=True)) for pair, base in texts])
         same = torch.tensor([pair.old == pair.new for pair, _ in texts])
         replaced = sum(len(set(pair.old.ids) ^ set(pair.new.ids)) for pair, _ in texts) / 2
-        guarded = bool(same.any()) and replaced <= _MOST_REPLACED * sum(
-            len(pair.old.ids) for pair, _ in texts
-        )
+        total = sum(len(pair.old.ids) for pair, _ in texts)
+        guarded = bool(same.any()) and replaced <= _MOST_REPLACED * total
         base, result = (bits[same] if guarded else bits).sum(0).tolist()
-        loss = result / base - 1
-        return Harm(loss, guarded), loss if guarded else 0.0
+        return Harm(result / base - 1, guarded)

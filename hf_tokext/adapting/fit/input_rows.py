@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
@@ -35,7 +36,7 @@ class InputTrainer:
         ]
         self._features = (torch.cat(ends, dim=1) / math.sqrt(2)).to(model.dtype)
 
-    def from_states(self, inputs: torch.Tensor, batch_size: int) -> torch.Tensor:
+    def from_states(self, inputs: Tensor, batch_size: int) -> Tensor:
         """Makes each new token's row from the base's state at its end, if the model reads those rows better.
 
         After a few layers the base has put a word together from its parts, and that state can stand in for
@@ -44,7 +45,7 @@ class InputTrainer:
         model, layers = self._model, math.ceil(self._model.depth * _START_DEPTH)
         rows = self._data.every_token()
 
-        def mean_states(read: Callable[[list[list[int]], int], torch.Tensor]) -> torch.Tensor:
+        def mean_states(read: Callable[[list[list[int]], int], Tensor]) -> Tensor:
             """A token that the corpus lacks gets NaN."""
             sums, counts = torch.zeros_like(self._momentum), torch.zeros_like(self._visits)
             for start in range(0, len(rows), batch_size):
@@ -68,7 +69,7 @@ class InputTrainer:
         wanted = self._base_states([text.ids for text in probe], None)
         return min((inputs, states), key=lambda each: float(self._loss(each, probe, wanted, None)))
 
-    def step(self, inputs: torch.Tensor, texts: list[Text], done: float, room: torch.Tensor | None) -> None:
+    def step(self, inputs: Tensor, texts: list[Text], done: float, room: Tensor | None) -> None:
         """Changes `inputs` in place, within the directions `room`, when the share `done` is done."""
         # The language of an answer is decided in the last layers.
         rise = 1 if texts[0].given > len(self._tokens.opening) else done
@@ -96,9 +97,7 @@ class InputTrainer:
         shared = likeness @ torch.linalg.solve(kernel, directions.cpu()).to(likeness)
         rows.addcmul_(shared.float(), lengths * unsettled, value=-_SHARING)
 
-    def _loss(
-        self, inputs: torch.Tensor, texts: list[Text], wanted: torch.Tensor, layers: int | None
-    ) -> torch.Tensor:
+    def _loss(self, inputs: Tensor, texts: list[Text], wanted: Tensor, layers: int | None) -> Tensor:
         """Returns the distance from the wanted states, from the end of each text's prompt on."""
         self._model.set_inputs(inputs)
         states = self._model.read([text.ids for text in texts], layers)[:, : wanted.shape[1]].float()
@@ -106,14 +105,14 @@ class InputTrainer:
         distances = (normalize(states, dim=-1) - normalize(wanted, dim=-1)).norm(dim=-1)
         return torch.cat([distances[at, given - 1 : len(ids)] for at, (ids, given) in enumerate(texts)]).sum()
 
-    def _base_states(self, batch: list[list[int]], layers: int | None) -> torch.Tensor:
+    def _base_states(self, batch: list[list[int]], layers: int | None) -> Tensor:
         """Returns the base's states where each token ends, when it reads the rows in its own tokens."""
         self._model.set_inputs(self._model.start.inputs[: self._old])
         spelled, ends = self._tokens.spelled(batch)
         index = pad_sequence([torch.tensor(row) for row in ends], batch_first=True)
         return self._model.read(spelled, layers)[torch.arange(len(batch))[:, None], index].float()
 
-    def _new_tokens(self, batch: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _new_tokens(self, batch: list[list[int]]) -> tuple[Tensor, Tensor]:
         """Returns where the rows have a new token, and the number of each of those among the new tokens."""
         rows = [torch.from_numpy(self._tokens.places[row] - self._old) for row in batch]
         places = pad_sequence(rows, batch_first=True, padding_value=-1).to(self._model.device)

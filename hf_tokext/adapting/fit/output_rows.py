@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from .frozen_model import FrozenModel, eigen
+from ..layout import Scope
+from .frozen_model import FrozenModel
 from .targets import Kind, Positions, Targets
-from .training_data import TrainingData
+from .training_data import TokenIds, TrainingData
 
 #: The share of the directions that a tied row keeps for its logits, and how far a fit usually moves a logit.
 _HEAD_SHARE, _USUAL_CHANGE = 0.22, 2.0
@@ -25,7 +27,9 @@ class StateSpace:
 
     def __init__(self, model: FrozenModel, sample: Positions) -> None:
         states = sample.states.float()
-        values, axes = eigen(states.T @ states / len(states))
+        # Not every accelerator can compute eigenvalues.
+        values, axes = torch.linalg.eigh((states.T @ states / len(states)).cpu())
+        values, axes = values.clamp(min=0).to(states), axes.to(states)
         floor = values.median() + 1e-6 * values[-1]
         if model.tied:
             # The model reads this row too, so a usual change of its logits must not make it much longer.
@@ -49,20 +53,15 @@ class StateSpace:
         self.basis[:, -1] *= 4
 
 
-def trainable_rows(model: FrozenModel, data: TrainingData, *, old_rows: bool) -> torch.Tensor:
-    """Returns a column with 1 for each fitted token whose output row may change, and 0 for the others.
-
-    `old_rows` lets old tokens give up what new ones take from them.
-    """
+def trainable_rows(model: FrozenModel, data: TrainingData) -> Tensor:
+    """Returns a column with 1 for each new token, and for each old one that gives up its uses to new ones."""
     tokens, inside = data.tokens, np.zeros(data.tokens.size)
     for index, parts in tokens.spellings.items():
         np.add.at(inside, list(parts), data.counts[index])
-    losing = (inside > _LEAST_LOSS * (inside + data.counts)) & tokens.in_new & old_rows
+    losing = (inside > _LEAST_LOSS * (inside + data.counts)) & tokens.in_new & (model.scope is not Scope.ROWS)
     if model.tied:
         # The model reads a tied row too, and must go on reading English as it did.
-        losing[[index for index in np.flatnonzero(losing).tolist() if tokens.decode([index]).isascii()]] = (
-            False
-        )
+        losing[losing] = [not tokens.decode([index]).isascii() for index in np.flatnonzero(losing)]
     return torch.from_numpy(losing | ~tokens.in_old)[tokens.fitted, None].float().to(model.device)
 
 
@@ -70,22 +69,14 @@ class OutputTrainer:
     """A row changes by itself, with its group, and with the tokens that share its first two parts."""
 
     def __init__(
-        self,
-        data: TrainingData,
-        targets: Targets,
-        space: StateSpace,
-        rows: torch.Tensor,
-        trainable: torch.Tensor,
+        self, tokens: TokenIds, targets: Targets, space: StateSpace, rows: Tensor, trainable: Tensor
     ) -> None:
         self._targets, self._start, self._trainable = targets, rows, trainable
         self._basis = space.basis.T
-        tokens = data.tokens
         prefixes = np.stack([tokens.parts_at(0), tokens.parts_at(1)], axis=1)
         by_prefix = np.unique(prefixes, axis=0, return_inverse=True)[1].ravel() + tokens.old_count
-        self._sharers = [
-            targets.groups[:-1],
-            torch.tensor([*range(tokens.old_count), *by_prefix]).to(rows.device),
-        ]
+        sharers = targets.groups[:-1], torch.tensor([*range(tokens.old_count), *by_prefix])
+        self._sharers = [index.to(rows.device) for index in sharers]
         sizes = [len(rows), *(int(index.max()) + 1 for index in self._sharers)]
         self._changes = [rows.new_zeros(size, rows.shape[1], requires_grad=True) for size in sizes]
         self._optimizer = torch.optim.Adam(self._changes, betas=(0.8, 0.99), fused=True)
@@ -99,7 +90,7 @@ class OutputTrainer:
         self._optimizer.step()
         self._optimizer.zero_grad()
 
-    def result(self, positions: Positions) -> torch.Tensor:
+    def result(self, positions: Positions) -> Tensor:
         """Returns the rows, less most of the change of those whose group is rare in these positions.
 
         That change is mostly noise, which makes answers wrong that the base had right. Where the trigrams
@@ -110,7 +101,7 @@ class OutputTrainer:
         doubt = _HALF_TRUSTED * max(1 - 2 * self._targets.trigram_weight, 0)
         return self._rows(self._trainable * (1 - doubt / (seen + doubt + 1e-9)), torch.float32)
 
-    def _rows(self, weights: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    def _rows(self, weights: Tensor, dtype: torch.dtype) -> Tensor:
         own, *shared = self._changes
         for changes, index in zip(shared, self._sharers, strict=True):
             own = own + changes.index_select(0, index)

@@ -5,14 +5,15 @@ is an old token with the new tokens that begin with it. The base knows how likel
 have to read on to choose within one.
 """
 
+from collections import defaultdict
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .frozen_model import FrozenModel
-from .ngrams import MergedPairs, Trigrams
 from .training_data import Text, TrainingData
 
 #: Extra loss on tokens that the tokenizer never puts after the last one. Each that is written wastes a step.
@@ -37,23 +38,100 @@ class Kind(IntEnum):
 class Positions(NamedTuple):
     """Places in texts, with all that training the head needs to know of each."""
 
-    states: torch.Tensor
+    states: Tensor
     #: The logit of the last column.
-    rest: torch.Tensor
+    rest: Tensor
     #: The ids of the last two tokens, and the column of the one that came next.
-    before_last: torch.Tensor
-    last: torch.Tensor
-    following: torch.Tensor
-    kind: torch.Tensor
+    before_last: Tensor
+    last: Tensor
+    following: Tensor
+    kind: Tensor
     #: Whether that token is among the first of an answer.
-    opens_answer: torch.Tensor
+    opens_answer: Tensor
 
-    def take(self, index: torch.Tensor) -> "Positions":
+    def take(self, index: Tensor) -> "Positions":
         return Positions(*(field[index] for field in self))
 
 
 def joined(parts: list[Positions]) -> Positions:
     return Positions(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class Trigrams:
+    """An interpolated Kneser-Ney model.
+
+    The network has time to read a few percent of a corpus, and counting reads all of it in seconds. The
+    distribution at each position is a target for every new row at once, where the text names only one.
+    """
+
+    def __init__(self, ids: np.ndarray, columns: np.ndarray, device: torch.device) -> None:
+        """Counts the text `ids`. The probability of id i goes to column `columns[i]` of a prediction."""
+        self._size, self._width = size, width = len(columns), int(columns.max()) + 1
+        keys = (ids[:-2] * size + ids[1:-1]) * width + columns[ids[2:]]
+        trigrams, counts = np.unique(keys, return_counts=True)
+        bigrams, contexts = np.unique(trigrams % (size * width), return_counts=True)
+        self._tables = []
+        for keys, seen in ((bigrams, contexts), (trigrams, counts)):
+            context = np.unique(keys // width, return_inverse=True)[1]
+            discounted = (seen - np.minimum(0.8 * seen, 1.3)) / np.bincount(context, seen)[context]
+            self._tables.append((torch.tensor(keys).to(device), torch.tensor(discounted).float().to(device)))
+        unigrams = np.bincount(bigrams % width, minlength=width) + 0.02
+        self._unigrams = torch.tensor(unigrams / unigrams.sum()).float().to(device)
+
+    def predict(self, before_last: Tensor, last: Tensor) -> Tensor:
+        """Returns a row of probabilities for each pair of ids."""
+        result = self._unigrams.repeat(len(last), 1)
+        for context, (keys, discounted) in zip(
+            (last, before_last * self._size + last), self._tables, strict=True
+        ):
+            start, end = (torch.searchsorted(keys, (context + step) * self._width) for step in (0, 1))
+            rows = torch.repeat_interleave(end - start)
+            entries = torch.arange(len(rows), device=rows.device) + (end - (end - start).cumsum(0))[rows]
+            seen = discounted[entries]
+            result *= 1 - seen.new_zeros(len(last)).index_add_(0, rows, seen)[:, None]
+            result.view(-1).index_add_(0, keys[entries] + (rows - context[rows]) * self._width, seen)
+        return result
+
+
+class MergedPairs:
+    """Tells which tokens never follow which, because the tokenizer would have merged across them.
+
+    With a token for " of the", neither " the" nor " the first" can follow " of". New tokens are taken to be
+    in the order of their merges. That holds for BPE and only roughly for other models, so a pair that occurs
+    in the corpus is always allowed.
+    """
+
+    def __init__(self, data: TrainingData) -> None:
+        tokens = self._tokens = data.tokens
+        self._parts = {index: tokens.spellings.get(index, (index,)) for index in tokens.fitted.tolist()}
+        spellings = set(self._parts.values())
+        self._starting_with: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        #: By the left side of a merge: the token that it makes, and its right side.
+        self._merges: dict[tuple[int, ...], list[tuple[int, tuple[int, ...]]]] = defaultdict(list)
+        for token, parts in self._parts.items():
+            for cut in range(1, len(parts) + 1):
+                self._starting_with[parts[:cut]].append(token)
+                if cut < len(parts) and parts[:cut] in spellings and parts[cut:] in spellings:
+                    self._merges[parts[:cut]].append((token, parts[cut:]))
+        self._seen = np.unique(data.ids[:-1] * tokens.size + data.ids[1:])
+        self._found: dict[int, np.ndarray] = {}
+
+    def never_after(self, token: int) -> np.ndarray:
+        """Returns the places in `TokenIds.fitted` of the tokens that cannot follow this id."""
+        if token not in self._found:
+            parts, size = self._parts.get(token, ()), self._tokens.size
+            merged = {
+                following
+                for cut in range(len(parts))
+                for made, right in self._merges.get(parts[cut:], ())
+                if cut == 0 or made < token
+                for following in self._starting_with[right]
+                if made < following or self._parts[following] == right
+            }
+            start, end = self._seen.searchsorted([token * size, (token + 1) * size])
+            merged.difference_update((self._seen[start:end] % size).tolist())
+            self._found[token] = self._tokens.places[list(merged)]
+        return self._found[token]
 
 
 class Targets:
@@ -75,7 +153,7 @@ class Targets:
         #: The trigrams' share of the target on the corpus. The base has the remainder.
         self.trigram_weight = 0.5
 
-    def _tensor(self, values: object, dtype: torch.dtype | None = None) -> torch.Tensor:
+    def _tensor(self, values: object, dtype: torch.dtype | None = None) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=self._model.device)
 
     def positions(self, texts: list[Text], kind: Kind) -> Positions:
@@ -100,7 +178,7 @@ class Targets:
             weight = float((weight * trigrams / torch.lerp(base, trigrams, weight)).mean())
         self.trigram_weight = weight
 
-    def loss(self, batch: Positions, rows: torch.Tensor) -> torch.Tensor:
+    def loss(self, batch: Positions, rows: Tensor) -> Tensor:
         """Returns the mean loss of these output rows, in three parts.
 
         The base and the trigrams teach the choice of a group. The trigrams and the token that really came
@@ -116,7 +194,7 @@ class Targets:
         token_loss = -(wanted_within * predicted.log()).sum(1)
         return (group_loss + token_loss + _MERGED_PENALTY * (1 - groups.sum(1))).mean()
 
-    def _wanted(self, batch: Positions, allowed: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _wanted(self, batch: Positions, allowed: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the weight of each group in the loss, and that of each token's share of its group."""
         kind, following = batch.kind[:, None], batch.following[:, None]
         from_corpus = kind <= Kind.CORPUS_CHAT
@@ -132,15 +210,15 @@ class Targets:
         cautious = _CAUTION * by_text * (kind == Kind.OWN_CHAT)
         return groups, within.scatter_add_(1, following, by_text - cautious).scatter_add_(1, first, cautious)
 
-    def _logits(self, batch: Positions, rows: torch.Tensor) -> torch.Tensor:
+    def _logits(self, batch: Positions, rows: Tensor) -> Tensor:
         """Returns the logits of the first columns, which have these rows, and then of the last."""
         output = self._model.head_output(batch.states, rows, self._fitted[: len(rows)])
         return torch.cat([self._model.logits(output), batch.rest[:, None]], dim=1)
 
-    def _by_group(self, values: torch.Tensor) -> torch.Tensor:
+    def _by_group(self, values: Tensor) -> Tensor:
         return values.new_zeros(len(values), self._old + 1).index_add(1, self.groups, values)
 
-    def _allowed(self, batch: Positions) -> torch.Tensor:
+    def _allowed(self, batch: Positions) -> Tensor:
         """The base's own chats allow every token, so that a cautious " of" can go on with " the"."""
         allowed, last = np.tile(self._present, (len(batch.last), 1)), batch.last.tolist()
         for at in (batch.kind != Kind.OWN_CHAT).nonzero()[:, 0].tolist():
@@ -151,13 +229,13 @@ class Targets:
         allowed[opens & self._new_language, -1] = False
         return self._tensor(allowed).float().scatter_(1, batch.following[:, None], 1)
 
-    def _by_base(self, batch: Positions, allowed: torch.Tensor) -> torch.Tensor:
+    def _by_base(self, batch: Positions, allowed: Tensor) -> Tensor:
         """Returns the probability of each group."""
         groups = self._logits(batch, self._model.start.outputs[: self._old]).softmax(1)
         groups *= self._by_group(self.shares * allowed)
         return groups / (groups.sum(1, keepdim=True) + _TINY)
 
-    def _by_trigrams(self, batch: Positions, allowed: torch.Tensor) -> torch.Tensor:
+    def _by_trigrams(self, batch: Positions, allowed: Tensor) -> Tensor:
         """Returns the probability of each column."""
         columns = self._trigrams.predict(batch.before_last, batch.last).mul_(allowed)
         return columns.div_(columns.sum(1, keepdim=True))

@@ -7,12 +7,13 @@ from itertools import islice
 
 import psutil
 import torch
+from torch import Tensor
 
 from ...progress import Progress
 from .frozen_model import FrozenModel, Rows
+from .guard import Rehearsal
 from .input_rows import InputTrainer
 from .output_rows import OutputTrainer, StateSpace, trainable_rows
-from .rehearsal import Rehearsal
 from .targets import Kind, Positions, Targets, joined
 from .training_data import Text, TrainingData
 
@@ -44,12 +45,12 @@ class Training:
         self._windows = data.windows(_WINDOW)
         self._random = torch.Generator().manual_seed(0)
 
-    def run(self, inputs: torch.Tensor, *, old_rows: bool) -> tuple[Rows, StateSpace]:
-        """Trains from these input rows. `old_rows` lets the output rows of old tokens change too."""
+    def run(self, inputs: Tensor) -> tuple[Rows, StateSpace]:
+        """Trains from these input rows."""
         model, targets = self._model, self._targets
-        trainable = trainable_rows(model, self._data, old_rows=old_rows)
+        trainable = trainable_rows(model, self._data)
 
-        def first_outputs(space: StateSpace) -> torch.Tensor:
+        def first_outputs(space: StateSpace) -> Tensor:
             """A row starts as that of its first old token, with its share of that token's uses as a bias."""
             rows = model.start.outputs[targets.groups[:-1]]
             return rows + trainable * targets.shares[:-1, None].log() * space.bias
@@ -72,7 +73,7 @@ class Training:
             for part, positions in enumerate(self._collections(deadline), 1):
                 space = self._space(positions)
                 outputs = first_outputs(space) if outputs is None else outputs
-                trainer = OutputTrainer(self._data, targets, space, outputs, trainable)
+                trainer = OutputTrainer(self._data.tokens, targets, space, outputs, trainable)
                 self._predict(trainer, positions, deadline, (1 - turn / self._rounds) / math.sqrt(part))
                 outputs = trainer.result(positions)
                 inputs = outputs if model.tied else inputs
@@ -92,7 +93,7 @@ class Training:
             yield done
             now = time.monotonic()
 
-    def _read(self, inputs: torch.Tensor, room: torch.Tensor | None, deadline: float, turn: int) -> None:
+    def _read(self, inputs: Tensor, room: Tensor | None, deadline: float, turn: int) -> None:
         data, rehearsed = self._data, self._rehearsal.rows
         size = len(data.snippets(1)[0].ids) * self._batch * self._rounds
         for step, done in enumerate(self._steps(deadline, math.ceil(_MOST_PASSES * len(data.ids) / size))):
@@ -105,9 +106,8 @@ class Training:
     def _collections(self, deadline: float) -> Iterator[Positions]:
         """Yields the positions to train the head on: once, or in parts if they outgrow the memory."""
         size, model = self._batch * _WINDOW, self._model
-        free = (
-            torch.cuda.mem_get_info()[0] if model.device.type == "cuda" else psutil.virtual_memory().available
-        )
+        on_gpu = model.device.type == "cuda"
+        free = torch.cuda.mem_get_info()[0] if on_gpu else psutil.virtual_memory().available
         # The states take a quarter of the free memory, and as much again while they are joined.
         most = max(free // (4 * size * model.start.inputs.shape[1] * model.dtype.itemsize), 1)
         for left in range(math.ceil(len(self._data.ids) / size), 0, -most):
@@ -131,37 +131,32 @@ class Training:
         return [self._positions(texts, kind) for kind, texts in self._rehearsal.texts.items() if texts]
 
     def _positions(self, texts: list[Text], kind: Kind) -> Positions:
-        texts, size = sorted(texts, key=lambda text: len(text.ids)), self._batch
-        return joined(
-            [self._targets.positions(texts[at : at + size], kind) for at in range(0, len(texts), size)]
-        )
+        texts = sorted(texts, key=lambda text: len(text.ids))
+        batches = (texts[at : at + self._batch] for at in range(0, len(texts), self._batch))
+        return joined([self._targets.positions(batch, kind) for batch in batches])
 
-    def _epoch(self, positions: Positions) -> torch.Tensor:
+    def _epoch(self, positions: Positions) -> Tensor:
         """Returns a shuffled order, in which each kind of text is repeated until it has its share."""
         kinds, opens, parts = positions.kind.cpu(), positions.opens_answer.cpu(), []
         for kind in Kind:
-            for chosen, share in (
-                (kinds == kind, _REHEARSAL_SHARE),
-                ((kinds == kind) & opens, _OPENING_SHARE),
-            ):
+            of_kind = kinds == kind
+            for chosen, share in ((of_kind, _REHEARSAL_SHARE), (of_kind & opens, _OPENING_SHARE)):
                 if count := int(chosen.sum()):
                     parts.append(chosen.nonzero()[:, 0].repeat(math.ceil(share * len(kinds) / count)))
         order = torch.cat(parts)
         return order[torch.randperm(len(order), generator=self._random)].to(self._model.device)
 
     def _space(self, positions: Positions) -> StateSpace:
-        return StateSpace(
-            self._model, positions.take(self._epoch(positions)[: 16 * positions.states.shape[1]])
-        )
+        sample = self._epoch(positions)[: 16 * positions.states.shape[1]]
+        return StateSpace(self._model, positions.take(sample))
 
     def _predict(self, trainer: OutputTrainer, positions: Positions, deadline: float, rate: float) -> None:
         most = max(_MOST_PASSES * len(positions.states) // _HEAD_BATCH, _LEAST_HEAD_STEPS // self._rounds)
-        batches: list[torch.Tensor] = []
+        batches: list[Tensor] = []
         for step, done in enumerate(self._steps(deadline, most)):
             if not batches:
                 order = self._epoch(positions)
                 batches = list(order.tensor_split(math.ceil(len(order) / _HEAD_BATCH)))
             expected = max(step / done, 10) if step else most
-            trainer.step(
-                positions.take(batches.pop()), rate * min(1, 2 * (1 - done)), expected * self._rounds
-            )
+            batch = positions.take(batches.pop())
+            trainer.step(batch, rate * min(1, 2 * (1 - done)), expected * self._rounds)

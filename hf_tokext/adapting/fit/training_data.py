@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate, chain, takewhile
 from typing import NamedTuple
 
@@ -34,6 +35,10 @@ class Text(NamedTuple):
     ids: list[int]
     given: int
 
+    @property
+    def predicted(self) -> int:
+        return len(self.ids) - self.given
+
 
 class TextPair(NamedTuple):
     """One text in the tokens of each vocabulary, and the number of bytes after its prompt."""
@@ -45,7 +50,7 @@ class TextPair(NamedTuple):
     @property
     def scorable(self) -> bool:
         """Whether both spellings have a token to predict."""
-        return all(len(text.ids) > text.given for text in (self.old, self.new))
+        return self.old.predicted > 0 and self.new.predicted > 0
 
 
 class TokenIds:
@@ -74,17 +79,13 @@ class TokenIds:
         self.places = np.full(self.size, len(self.fitted))
         self.places[self.fitted] = range(len(self.fitted))
         #: The control tokens that the model expects before running text.
-        self.opening = _opening(old)
+        self.opening, self.conventions = _opening(old), old.conventions
         kept_controls = control_ids(old) & matching.new_ids.keys()
         self._renamed = {old.entries[i].text: new.entries[matching.new_ids[i]].text for i in kept_controls}
-        self._encoders = {
-            (is_new, controls): Encoder(new if is_new else old, controls=controls)
-            for is_new in (False, True)
-            for controls in (False, True)
-        }
+        self._encoder = cache(lambda is_new, controls: Encoder(new if is_new else old, controls=controls))
 
     def encode(self, texts: list[str], *, new: bool, controls: bool = False) -> list[list[int]]:
-        rows = self._encoders[new, controls].encode(texts)
+        rows = self._encoder(new, controls).encode(texts)
         return [self._from_new[ids].tolist() for ids in rows] if new else rows
 
     def prompt(self, text: str, *, new: bool) -> list[int]:

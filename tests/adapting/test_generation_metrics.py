@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from hf_tokext.adapting.fit.writing import Sample, measure, unused_tokens_warning
+from hf_tokext.adapting.generation_metrics import Continuation, measure, wastes_new_tokens
 
 
 def measured(*steps, other=None):
     """With a tokenizer that has a token for each character."""
-    sample = Sample("问", list(steps))
-    return measure([sample], [Sample("问", other) if other else sample], len)
+    sample = Continuation("问", list(steps))
+    return measure([sample], [Continuation("问", other) if other else sample], len)
 
 
 def test_spelling_in_bytes_takes_more_steps():
@@ -36,6 +36,6 @@ def test_a_model_that_writes_nothing_is_measured():
 def test_the_warning_is_for_a_model_that_wastes_steps_or_gains_little():
     base = measured(b"a", b"b")
     good = replace(base, bytes_per_step=1.9, steps_per_token=1.03)
-    assert unused_tokens_warning(base, good, 2.1, False) is None
-    assert "--train rows" in unused_tokens_warning(base, replace(good, steps_per_token=1.5), 2.1, False)
-    assert "1.10 times" in unused_tokens_warning(base, replace(good, bytes_per_step=1.1), 2.1, True)
+    assert not wastes_new_tokens(base, good, 2.1)
+    assert wastes_new_tokens(base, replace(good, steps_per_token=1.5), 2.1)
+    assert wastes_new_tokens(base, replace(good, bytes_per_step=1.1), 2.1)

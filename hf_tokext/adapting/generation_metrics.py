@@ -1,6 +1,6 @@
 """Measures how a model writes: whether it uses its new tokens, and whether its text is sound."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,13 +27,13 @@ class Writing:
     sample: str
 
 
-class Sample(NamedTuple):
+class Continuation(NamedTuple):
     prompt: str
     #: The bytes of each generated token, up to the first control token.
     steps: list[bytes]
 
 
-def measure(samples: Sequence[Sample], others: Sequence[Sample], count: Callable[[str], int]) -> Writing:
+def measure(samples: list[Continuation], others: list[Continuation], count: Callable[[str], int]) -> Writing:
     """`others` are the other model's samples, and `count` gives the number of tokens in a text.
 
     Longer text repeats more, so repetition is counted on as many bytes as both models wrote.
@@ -64,15 +64,9 @@ def _whole_characters(steps: list[bytes]) -> list[bytes]:
     return steps
 
 
-def unused_tokens_warning(base: Writing, result: Writing, gain: float, old_rows: bool) -> str | None:
-    """`gain` is the new tokenizer's bytes a token over the old one's."""
+def wastes_new_tokens(base: Writing, result: Writing, gain: float) -> bool:
+    """Whether the result spells out its new tokens or avoids them. `gain` is that of the tokenizer."""
     reached = result.bytes_per_step / max(base.bytes_per_step, 1e-9)
-    wasteful = result.steps_per_token > _MOST_STEPS_PER_TOKEN * base.steps_per_token
     # A few samples cannot show whether a small gain was reached.
-    if not wasteful and (gain < 1.15 or reached - 1 >= (gain - 1) / 3):
-        return None
-    cure = "Give it more --minutes, or fine-tune it." if old_rows else "Leave out --train rows."
-    return (
-        f"The model makes little use of its new tokens: it writes {reached:.2f} times the base's text in a "
-        f"step, where the tokenizer allows {gain:.2f}. {cure}"
-    )
+    avoids = gain >= 1.15 and reached - 1 < (gain - 1) / 3
+    return avoids or result.steps_per_token > _MOST_STEPS_PER_TOKEN * base.steps_per_token
