@@ -35,8 +35,8 @@ class Alignment:
 
 
 def align(first: Vocabulary, second: Vocabulary) -> Alignment:
-    """The one comparison of two vocabularies' ids."""
-    kinds = {(each.byte_level, each.model.algorithm == "wordpiece") for each in (first, second)}
+    """Compares the ids of two vocabularies. Every command that needs this comparison calls here."""
+    kinds = {(each.byte_level, each.model.is_wordpiece) for each in (first, second)}
     # Across kinds of vocabulary a spelling can mislead: "é" is a letter in one and a byte in another.
     spell = meanings if len(kinds) > 1 else _texts
     return align_tokens(spell(first), spell(second), control_ids(first) & control_ids(second))
@@ -79,7 +79,7 @@ def meanings(vocabulary: Vocabulary) -> list[bytes]:
 def meaning_of(vocabulary: Vocabulary) -> Callable[[int], bytes]:
     """Returns a function from an id to the bytes that it stands for, however its vocabulary spells them."""
     verbatim = _blanks(vocabulary) | {token.text: token.text for token in vocabulary.added}
-    byte_level, wordpiece = vocabulary.byte_level, vocabulary.model.algorithm == "wordpiece"
+    byte_level, wordpiece = vocabulary.byte_level, vocabulary.model.is_wordpiece
 
     @cache
     def meaning(index: int) -> bytes:
@@ -98,13 +98,13 @@ def meaning_of(vocabulary: Vocabulary) -> Callable[[int], bytes]:
 
 
 def _blanks(vocabulary: Vocabulary) -> dict[str, str]:
-    """The whitespace that each of ChatGLM-6B's placeholders stands for."""
+    """Returns the whitespace that each of ChatGLM-6B's placeholders stands for."""
     names = placeholders(vocabulary.conventions.behaviour.get("max_blank", 0))
     return {name: text for text, name in names.items()}
 
 
 def control_ids(vocabulary: Vocabulary) -> set[int]:
-    """The tokens that stand for no text, so that their names are arbitrary: special tokens and markers."""
+    """Returns the ids of special tokens and markers, which stand for no text and can have any name."""
     added, blanks = {token.id: token.special for token in vocabulary.added}, _blanks(vocabulary)
     typed = {
         index: kind is not PieceType.USER_DEFINED
@@ -119,7 +119,7 @@ def control_ids(vocabulary: Vocabulary) -> set[int]:
 
 
 def truncated(vocabulary: Vocabulary, count: int) -> Vocabulary:
-    """The vocabulary's first `count` tokens."""
+    """Returns the vocabulary's first `count` tokens."""
     if len(vocabulary) <= count:
         return vocabulary
     merges = (pair for pair in vocabulary.model.merges if vocabulary.ids.get("".join(pair), 0) < count)

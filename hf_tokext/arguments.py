@@ -4,18 +4,23 @@ import inspect
 import math
 import reprlib
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, wraps
 from numbers import Integral, Real
 from os import PathLike
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from .errors import TokextError
+from .errors import Keyword, TokextError, name_keywords
+from .summaries import WrittenResult
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+#: The flags that are not named as their keywords are.
+_FLAGS = {"output": "-o", "eval_corpus": "--eval"}
 _NAMES: dict[Any, str] = {
     bool: "True or False",
     int: "a whole number",
@@ -30,9 +35,22 @@ _NAMES: dict[Any, str] = {
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Wraps `function`, so that an argument which does not fit its annotation raises TokextError.
 
+    The result of another function is passed on as its path, and errors name this function's keywords.
     The package applies this to every public function. A public class applies it to its own `__init__`.
     """
     signature = inspect.signature(function)
+
+    @contextmanager
+    def naming_keywords() -> Iterator[None]:
+        try:
+            yield
+        except TokextError as error:
+            name_keywords(error, _keywords(function))
+            raise
+
+    def iterate(items: Iterator[Any]) -> Any:
+        with naming_keywords():
+            yield from items
 
     @wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
@@ -40,15 +58,44 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
         for name, value in bound.arguments.items():
             parameter = signature.parameters[name]
             if name in hints and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                bound.arguments[name] = _accepted(name, value, hints[name])
-        return function(*bound.args, **bound.kwargs)
+                bound.arguments[name] = _accepted(name, _as_paths(value), hints[name])
+        with naming_keywords():
+            result = function(*bound.args, **bound.kwargs)
+        return iterate(result) if inspect.isgenerator(result) else result
 
     return call
 
 
+def _keywords(function: Callable[..., Any]) -> dict[str, Keyword]:
+    """Returns the keyword for each flag that stands for a parameter of `function`."""
+    keywords = {}
+    for name, hint in _hints(function).items():
+        flag, options = name.replace("_", "-"), _options(hint)
+        if bool in options:
+            keywords |= {f"--{flag}": Keyword(name, True), f"--no-{flag}": Keyword(name, False)}
+            continue
+        choices = tuple(c for option in options if get_origin(option) is Literal for c in get_args(option))
+        keywords[_FLAGS.get(name, f"--{flag}")] = Keyword(name, choices=choices)
+        if {get_origin(option) for option in options} - {None} == {Sequence} and name.endswith("s"):
+            # A flag that is repeated is named in the singular.
+            keywords[f"--{flag[:-1]}"] = Keyword(name)
+    return keywords
+
+
+def _as_paths(value: Any) -> Any:
+    """Replaces each result by its path, also in a list or a dictionary of them."""
+    if isinstance(value, WrittenResult):
+        return Path(value)
+    if isinstance(value, list | tuple) and any(isinstance(item, WrittenResult) for item in value):
+        return list(map(_as_paths, value))
+    if isinstance(value, dict) and any(isinstance(item, WrittenResult) for item in value.values()):
+        return {key: _as_paths(item) for key, item in value.items()}
+    return value
+
+
 @cache
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    """The annotations of the parameters, but for those that name a type which only type checkers import."""
+    """Resolves the parameters' annotations, except those whose type only type checkers import."""
     hints: dict[str, Any] = {}
     names = vars(sys.modules[function.__module__])
     for name, hint in inspect.get_annotations(function).items():

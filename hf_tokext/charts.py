@@ -73,7 +73,7 @@ def lines(
     chosen: tuple[float, float] | None = None,
     rule_of_thumb: float | None = None,
 ) -> str:
-    """A line chart as SVG. It is small and transparent, for use inside a page, unless `chosen` is given.
+    """Draws a line chart as SVG. Without `chosen` it is small and transparent, for use in a page.
 
     `chosen` is a point to circle. That chart stands alone: larger, on white, with a legend and a logarithmic
     x axis.
@@ -99,7 +99,7 @@ def lines(
 
 
 def training_curves(losses: Sequence[float], scores: Sequence[float]) -> str:
-    """Each epoch's loss and F1, on white."""
+    """Draws each epoch's loss and F1, on white."""
     epochs = range(1, len(losses) + 1)
     with _axes(6.4, 4.0) as axes:
         right = axes.twinx()

@@ -70,7 +70,7 @@ class _TextStep(_Step):
         return read_vocabulary(self.tokenizer, family=self.family, words=self._takes_words)
 
     def _share(self, data: Any, rank: int, world_size: int) -> tuple[Corpus, int, int]:
-        """The corpus, the index of this task's part of it, and the number of parts."""
+        """Returns the corpus, the index of this task's part of it, and the number of parts."""
         if (data is None) == (self.corpus is None):
             raise TokextError(f"{self.name}: either pass corpus=, or put a reader before this step.")
         if self.corpus is None:

@@ -38,7 +38,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 def failed_request(error: BaseException) -> BaseException:
-    """The HTTP or network error among the causes of `error`, or else `error` itself.
+    """Returns the HTTP or network error among the causes of `error`, or else `error` itself.
 
     The libraries wrap a failed upload in a RuntimeError, and report a failed download as a missing file.
     """
@@ -60,7 +60,7 @@ def retried(call: Callable[[], T], when: Callable[[Exception], bool] = is_transi
 
 
 def explain(error: BaseException, repo: str, *, writing: bool = True) -> str | None:
-    """The cause and the cure of an error from the Hub, or None for any other error."""
+    """Returns the cause and the cure of an error from the Hub, or None for any other error."""
     from huggingface_hub import constants
     from huggingface_hub.errors import OfflineModeIsEnabled
 
@@ -88,7 +88,7 @@ def explain(error: BaseException, repo: str, *, writing: bool = True) -> str | N
 
 @contextmanager
 def explained(repo: str, outcome: str) -> Iterator[None]:
-    """`outcome` tells the user what state the repo is in."""
+    """Turns the Hub's errors into ours. `outcome` tells the user what state the repo is in."""
     try:
         yield
     except Exception as error:
@@ -123,7 +123,7 @@ class HubPlace(NamedTuple):
 
 
 def commit_of(folder: Path) -> str:
-    """The commit of a folder that `fetch` returned. The cache names a repo's folder after it."""
+    """Returns the commit of a folder that `fetch` returned. The cache names a repo's folder after it."""
     return next(path.name for path in (folder, *folder.parents) if path.parent.name == "snapshots")
 
 
@@ -135,7 +135,7 @@ def fetch(
     commit: str | None = None,
     **options: Any,
 ) -> Path:
-    """The cache's folder for the Hub id `name`, with the files that match `wanted` and not `ignored`.
+    """Returns the cache's folder for the Hub id `name`, with the files that match `wanted` and not `ignored`.
 
     When the Hub does not answer, the client returns whatever its cache holds. That is accepted only if the
     cache has, or knows that the repo lacks, one file of each group in `deciding`. `commit` is that of an
@@ -176,7 +176,7 @@ def fetch(
 def _fetch_by_branch(
     repo: str, patterns: dict[str, Any], commit: str | None, options: dict[str, Any]
 ) -> Path:
-    """For a mirror that lists the files of a branch but not those of a commit, as a snapshot needs."""
+    """Downloads from a mirror that lists the files of a branch, but not those of a commit."""
     import huggingface_hub as hub
     from huggingface_hub.utils import filter_repo_objects
 

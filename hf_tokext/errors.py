@@ -1,10 +1,81 @@
 """The one exception that bad input raises, and that a missing optional library raises too."""
 
+import re
+from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import NamedTuple
+
+
+class Keyword(NamedTuple):
+    """What Python calls a flag: its `name`, a switch's `value`, and the `form` of the whole argument."""
+
+    name: str
+    value: bool | None = None
+    choices: tuple[str, ...] = ()
+    form: str = "{}"
+
+
+#: The flags that say how a corpus is read. Python passes them to `Corpus`, whichever function then reads it.
+_CORPUS_FLAGS = {
+    "--text-column": Keyword("text_column", form="Corpus(..., {})"),
+    "--corpus-format": Keyword("format", form="Corpus(..., {})"),
+    "--documents": Keyword("documents", choices=("line", "paragraph", "file"), form="Corpus(..., {})"),
+    "--encoding": Keyword("encoding", form="Corpus(..., {})"),
+    "--skip-bad": Keyword("skip_bad", True, form="Corpus(..., {})"),
+}
+#: Commands and quoted text are matched first, so that the flags in them stay.
+_FLAG = re.compile(
+    r"`[^`]*`|hf-tokext [a-z].*?(?=[.;,] |\.?$)|(?<!\w)'[^']*'"
+    r"|(?<![^\s(])(?P<flag>--[a-z]+(?:-[a-z]+)*|-o\b)(?=(?: (?P<word>\S+?)(?P<end>[.,:;]?)(?: |$))?)"
+)
 
 
 class TokextError(Exception):
-    """A fault that the user can mend. Its message is one line: the place, the cause and the cure."""
+    """A fault that the user can mend. Its text is one line: the place, the cause and the cure.
+
+    The text names Python's keywords. `message` is the same line with the command's flags.
+    """
+
+    _keywords: Mapping[str, Keyword] = _CORPUS_FLAGS
+
+    @property
+    def message(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        text = self.message
+        for found in reversed(list(_FLAG.finditer(text))):
+            if keyword := self._keywords.get(found["flag"]):
+                value, end = keyword.value, found.end()
+                if value is None and _is_value(found["word"], found["end"], keyword):
+                    value, end = found["word"], found.end("word")
+                text = f"{text[: found.start()]}`{_argument(keyword, value)}`{text[end:]}"
+        return text
+
+
+def name_keywords(error: TokextError, keywords: Mapping[str, Keyword]) -> None:
+    """Tells an error what the flags are called in the public function that it is leaving."""
+    error._keywords = {**error._keywords, **keywords}
+
+
+def _is_value(word: str | None, punctuation: str, keyword: Keyword) -> bool:
+    """Says whether the word after a flag is its value, and not the next word of the sentence."""
+    if not word or word.startswith("--") or word in ("too", "instead"):
+        return False
+    return word in keyword.choices or bool(punctuation) or not re.fullmatch("[a-z]+", word)
+
+
+def _argument(keyword: Keyword, value: str | bool | None) -> str:
+    if isinstance(value, str) and not re.fullmatch(r"-?[\d.]+|[A-Z]+|'.*'", value):
+        value = f'"{value}"'
+    if value is None:
+        return keyword.name if keyword.form == "{}" else keyword.form.format(f"{keyword.name}=...")
+    return keyword.form.format(f"{keyword.name}={value}")
+
+
+def one_line(error: BaseException) -> str:
+    """Returns another library's error, as one short line to quote in ours."""
+    return " ".join(str(error).split())[:200]
 
 
 def require(module: str, *, extra: str, purpose: str) -> None:

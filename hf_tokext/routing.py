@@ -14,11 +14,11 @@ import numpy as np
 from .arguments import checked
 from .corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from .errors import TokextError
-from .evaluation.counters import code_points
 from .evaluation.loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers, lost_bytes
 from .files.output import FileOutput
 from .files.reading import read_bytes, read_json
-from .progress import Progress, silent
+from .progress import Progress, as_progress, silent
+from .runtime.segmenters.text_arrays import code_points
 
 FORMAT = 1
 _ROUTED_LINE = re.compile(rb'\{"tokenizer":".*","input_ids":\[')
@@ -31,7 +31,7 @@ _AT_ONCE, _ROUNDS = 24, 12
 
 
 def _feature_table() -> np.ndarray:
-    """Each code point's feature. Saved routers depend on it, so a change needs a new FORMAT."""
+    """Returns each code point's feature. Saved routers depend on it, so a change needs a new FORMAT."""
     table = np.zeros(0x110000, np.uint8)
     # Blocks of 128 follow the alphabets closely; the large scripts are one feature each.
     table[:0x3400] = np.arange(0x3400) >> 7
@@ -238,7 +238,7 @@ class Router:
 
 
 def _costs(tokenizer: LoadedTokenizer, texts: list[str]) -> list[int]:
-    """Tokens plus lost bytes. Otherwise one unknown token for a whole sentence would look cheapest."""
+    """Counts tokens plus lost bytes, so that one unknown token for a sentence does not look cheap."""
     return [
         len(ids) + (lost_bytes(text, tokenizer.decode([ids])[0]) if tokenizer.unknown in ids else 0)
         for text, ids in zip(texts, tokenizer.encode(texts), strict=True)
@@ -254,7 +254,7 @@ def route(
     output: str | os.PathLike[str] | None = None,
     family: Families = None,
     trust_remote_code: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Iterator[Routed]:
     """Yields each document's tokenizer and ids, in order. Files are written once the last is yielded.
 
@@ -266,12 +266,13 @@ def route(
         output: A JSON Lines file for the results.
         family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
         trust_remote_code: Allow a tokenizer's own code to run.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> next(hf_tokext.route(["base", "other"], "zh.txt")).tokenizer
         'other'
     """
+    progress = as_progress(progress)
     texts, sample = as_corpus(corpus), None if sample is None else as_corpus(sample)
     saved = None if state is None else _state_output(state, texts, sample)
     lines = None

@@ -1,13 +1,17 @@
 """Users' text, made safe to show."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+#: A byte that is part of a character, as a byte-level piece or as SentencePiece shows it.
+_BYTE = re.compile(rb"\\x([89a-f][0-9a-f])|<0x([89A-F][0-9A-F])>")
+_LONGEST_GROUP = 32
 
 
 def printable(text: str) -> str:
-    """Spell out what would break a line, move the cursor or not show: escapes, newlines, bidi marks."""
+    """Spells out what would break a line, move the cursor or not show: escapes, newlines, bidi marks."""
     if text.isprintable():
         return text
     return "".join(
@@ -17,6 +21,28 @@ def printable(text: str) -> str:
 
 
 def common_start(first: Sequence[object], second: Sequence[object]) -> int:
-    """How many items the two have in common before they first differ."""
+    """Returns how many items the two have in common before they first differ."""
     places = (place for place, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(places, min(len(first), len(second)))
+
+
+def whole_characters(pieces: Sequence[str]) -> list[tuple[str, int]]:
+    """Joins the readable pieces that spell a character only together, and counts those in each text."""
+    groups: list[tuple[str, int]] = []
+    start = 0
+    while start < len(pieces):
+        data, group = b"", (pieces[start], 1)
+        for count, piece in enumerate(pieces[start : start + _LONGEST_GROUP], 1):
+            data += _BYTE.sub(lambda found: bytes([int(found[1] or found[2], 16)]), piece.encode())
+            text = data.decode(errors="ignore")
+            if text.encode() == data:
+                group = (text, count) if count > 1 else group
+                break
+        groups.append(group)
+        start += group[1]
+    return groups
+
+
+def spelled(pieces: Sequence[str]) -> str:
+    """Joins pieces with spaces, where 请(3) stands for three tokens that spell 请 together."""
+    return " ".join(text if count == 1 else f"{text}({count})" for text, count in whole_characters(pieces))

@@ -1,7 +1,7 @@
 """The immutable value that every reader returns, every algorithm transforms and the writer takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 from functools import cached_property
@@ -9,18 +9,21 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
 from .errors import TokextError
-from .runtime.tokenizer.engines import LAST_BYTE_LETTER, to_bytes
+from .runtime.tokenizer.engines import LAST_BYTE_LETTER
 from .runtime.tokenizer.engines import SPACE as SPACE
-from .runtime.tokenizer.settings import MODEL_FILE
+from .runtime.tokenizer.engines import to_bytes as to_bytes
+from .runtime.tokenizer.engines import to_text as to_text
+from .runtime.tokenizer.settings import MODEL_FILE, ClassSettings
 from .runtime.tokenizer.settings import AddedToken as AddedToken
 
 Pair = tuple[str, str]
+PipelinePart = Literal["normalizer", "pre_tokenizer", "post_processor", "decoder"]
 #: A piece that scores below this merges after every piece that we add. LLaMA's runs of spaces score -1e9.
 PARKED = -1e8
 
 
 class PieceType(IntEnum):
-    """Numbered as in SentencePiece's model file."""
+    """The kinds of piece, numbered as in SentencePiece's model file."""
 
     NORMAL = 1
     UNKNOWN = 2
@@ -31,7 +34,7 @@ class PieceType(IntEnum):
 
 
 class Piece(NamedTuple):
-    """Byte-level vocabularies spell `text` in GPT-2's printable alphabet. Only some models have scores."""
+    """One piece. Byte-level ones spell `text` in GPT-2's alphabet, and only some models have scores."""
 
     text: str
     score: float = 0.0
@@ -91,57 +94,86 @@ class Model(ABC):
     #: The normalizer, pre_tokenizer, post_processor, decoder and model options of a source tokenizer.json.
     pipeline: Mapping[str, Any] = {}
 
+    @property
+    def is_bpe(self) -> bool:
+        return self.algorithm == "bpe"
+
+    @property
+    def is_unigram(self) -> bool:
+        return self.algorithm == "unigram"
+
+    @property
+    def is_wordpiece(self) -> bool:
+        return self.algorithm == "wordpiece"
+
+    @property
+    def is_json(self) -> bool:
+        """Whether a tokenizer.json is the model itself, and is not merely derived from another file."""
+        return bool(self.pipeline)
+
+    @property
+    def continuing_prefix(self) -> str:
+        """What marks a piece that continues a word, such as WordPiece's "##". Most models have none."""
+        return (
+            self.pipeline.get("model", {}).get("continuing_subword_prefix", "##" if self.is_wordpiece else "")
+            or ""
+        )
+
+    def steps(self, *parts: PipelinePart) -> list[dict[str, Any]]:
+        """Lists the steps of these parts of a source tokenizer.json. Other kinds of model have none."""
+        return [step for part in parts for step in steps(self.pipeline.get(part))]
+
     @abstractmethod
     def serialise(self, vocabulary: "Vocabulary") -> bytes:
-        """The content of the model file."""
+        """Returns the content of the model file."""
 
     @abstractmethod
     def canonical_form(self, vocabulary: "Vocabulary") -> dict[str, Any]:
-        """The kind's part of the fingerprint. Users store the hashes, so this may never change."""
+        """Returns the kind's part of the fingerprint. Users store the hashes, so this may never change."""
 
     @abstractmethod
     def why_inexact(self, vocabulary: "Vocabulary") -> Obstacle | None:
-        """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
+        """Says why tokenizer.json cannot give the same ids on every supported version, if it cannot."""
 
     @abstractmethod
     def open_engine(self, vocabulary: "Vocabulary", one_thread: bool) -> Any:
-        """The engine of runtime/ that gives the exact ids, or None where tokenizers itself does."""
+        """Returns the engine of runtime/ that gives the exact ids, or None where tokenizers itself does."""
 
     def json_parts(self, vocabulary: "Vocabulary") -> dict[str, Any]:
-        """The parts of tokenizer.json, by their keys. Any "added_tokens" join the vocabulary's own."""
+        """Returns the parts of tokenizer.json by key. Any "added_tokens" join the vocabulary's own."""
         raise NotImplementedError(f"{type(self).__name__} has no tokenizer.json")
 
     def json_size(self, vocabulary: "Vocabulary") -> int:
-        """How many pieces the model of tokenizer.json holds."""
+        """Returns how many pieces the model of tokenizer.json holds."""
         return len(vocabulary.pieces)
 
     def needed_flags(self) -> list[str]:
-        """The flags of tokenizer.json's model that decide ids, and that tokenizers 0.13 ignores."""
+        """Returns the flags of tokenizer.json's model that decide ids, and that tokenizers 0.13 ignores."""
         return []
 
     def unreachable(self, vocabulary: "Vocabulary", texts: dict[int, str]) -> list[int]:
-        """The ids of those BPE pieces in `texts` that their own text does not produce."""
+        """Returns the ids of those BPE pieces in `texts` that their own text does not produce."""
         raise NotImplementedError(f"{type(self).__name__} has no BPE")
 
     def merge_scores(self, vocabulary: "Vocabulary") -> tuple[dict[str, float], float]:
-        """The score of each ordinary BPE piece, highest merged first, and the score for the next new one."""
+        """Returns each ordinary BPE piece's score, highest merged first, and that of the next new one."""
         raise NotImplementedError(f"{type(self).__name__} has no BPE")
 
     def declared_token(self, token: AddedToken, piece: Piece | None) -> AddedToken | None:
-        """How a token that a config declares is matched, or None if the engine matches `piece` itself."""
+        """Says how a token that a config declares is matched, or None if the engine matches `piece`."""
         if piece and piece.type is PieceType.USER_DEFINED and not token.special:
             return None
         return token._replace(normalized=not token.special)
 
     def with_byte_fallback(self, vocabulary: "Vocabulary") -> "Vocabulary":
-        """The vocabulary with a piece for each byte, unless it can spell every text already."""
+        """Returns the vocabulary with a piece for each byte, unless it can spell every text already."""
         return vocabulary
 
     def with_pattern(self, pattern: str) -> "Model":
         raise TokextError(f"a {self.engine} model takes no split pattern. Restore the original config.")
 
     def with_split_patterns(self, change: Callable[[str], str | None]) -> "Model":
-        """A copy with each split pattern replaced by `change(pattern)`.
+        """Returns a copy with each split pattern replaced by `change(pattern)`.
 
         A result of None removes that step from a pre-tokenizer. A model that needs its one pattern, as
         tiktoken's does, keeps it.
@@ -149,15 +181,15 @@ class Model(ABC):
         return self.with_pattern(change(self.pattern) or self.pattern) if self.pattern else self
 
     def without_dummy_prefix(self) -> "Model":
-        """A copy that does not put SentencePiece's leading space before a text."""
+        """Returns a copy that does not put SentencePiece's leading space before a text."""
         return self
 
     def with_merges(self, merges: Iterable[Pair]) -> "Model":
-        """A copy with this list of merges. A model that ranks by score or by id has none to replace."""
+        """Returns a copy with these merges. A model that ranks by score or by id has none to replace."""
         return self
 
     def renumbered(self, new_ids: Mapping[int, int]) -> "Model":
-        """A copy with every id that it holds mapped by `new_ids`, for use after pieces were removed."""
+        """Returns a copy with each id that it holds mapped by `new_ids`, after pieces were removed."""
         return self
 
 
@@ -220,7 +252,10 @@ class Conventions:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`pieces[i]` has id i. An added token has the id of the piece that spells it, or follows the pieces."""
+    """A tokenizer as an immutable value.
+
+    `pieces[i]` has id i. An added token has the id of the piece that spells it, or follows the pieces.
+    """
 
     pieces: tuple[Piece, ...] = field(repr=False)
     model: Model
@@ -244,23 +279,61 @@ class Vocabulary:
     def byte_level(self) -> bool:
         return self.model.byte_level
 
+    @property
+    def obstacle(self) -> Obstacle | None:
+        """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
+        return self.model.why_inexact(self)
+
+    def model_bytes(self) -> bytes:
+        """Returns the content of the file that decides the ids."""
+        return self.model.serialise(self)
+
     def ordinary_scores(self) -> dict[str, float]:
         return {text: score for text, score, kind in self.pieces if kind == PieceType.NORMAL}
 
     def words(self) -> set[str]:
-        """The added tokens and user-defined symbols that are cut out of ordinary text."""
+        """Returns the added tokens and user-defined symbols that are cut out of ordinary text."""
         symbols = {piece.text for piece in self.pieces if piece.type is PieceType.USER_DEFINED}
         return symbols | {token.text for token in self.added if not token.special}
 
     def readable(self, index: int) -> str:
-        """As a person reads it: a byte-level piece becomes text, with \\xNN for part of a character."""
+        """Returns a token as people read it. A byte-level piece has \\xNN for part of a character."""
         text, _, kind = self.entries[index]
         if not self.byte_level or kind is not PieceType.NORMAL or max(text, default="") > LAST_BYTE_LETTER:
             return text
         return to_bytes(text).decode(errors="backslashreplace").replace(" ", SPACE)
 
     def with_pieces(self, pieces: Iterable[Piece], merges: Iterable[Pair] = ()) -> "Vocabulary":
-        """Append pieces from id `len(self)`, and their merges where the model lists merges."""
+        """Appends pieces from id `len(self)`, and their merges where the model lists merges."""
         model = self.model.with_merges((*self.model.merges, *merges))
         # Added tokens move into the model, because tokenizers silently renumbers one that sits in a gap.
         return replace(self, pieces=(*self.entries, *pieces), model=model)
+
+
+def runtime_settings(vocabulary: Vocabulary) -> ClassSettings:
+    model, conventions = vocabulary.model, vocabulary.conventions
+    return ClassSettings(
+        engine=model.engine,
+        family=conventions.family,
+        single=list(conventions.single),
+        pair=list(conventions.pair),
+        pattern=model.pattern,
+        dummy_prefix=model.dummy_prefix,
+        collapses_spaces=model.collapses_spaces,
+        needs=model.needed_flags(),
+        **conventions.behaviour,
+    )
+
+
+def is_text(raw: bytes) -> bool:
+    """Says whether the bytes are whole characters, with no part of one at either end."""
+    return raw.decode(errors="ignore").encode() == raw
+
+
+def steps(part: Any) -> Iterator[dict[str, Any]]:
+    """Yields the steps of a normalizer, pre-tokenizer, post-processor or decoder, with sequences opened."""
+    if part and part["type"] == "Sequence":
+        for inner in next(value for value in part.values() if isinstance(value, list)):
+            yield from steps(inner)
+    elif part:
+        yield part

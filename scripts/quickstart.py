@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import hf_tokext
-from hf_tokext.configs import CONFIGS
+from hf_tokext.files.reading import CONFIGS
 
 TEXTS = ["你好，我们一起训练分词器。", "A good tokenizer loses nothing.", "if x:\n    print('龘')"]
 

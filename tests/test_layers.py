@@ -8,7 +8,7 @@ import hf_tokext
 
 ROOT = Path(hf_tokext.__file__).parent
 LAYERS = [
-    *["errors", "arguments", "progress", "configs", "text", "charts"],
+    *["errors", "text", "summaries", "arguments", "progress", "charts"],
     *[
         "runtime",
         "vocabulary",

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from hf_tokext import Corpus, Router, TokextError, route, train
-from hf_tokext.configs import CONFIGS
 from hf_tokext.evaluation.loading import LoadedTokenizer
-from hf_tokext.folders.classes import load_tokenizer
+from hf_tokext.files.reading import CONFIGS
+from tests.support.folders import load_tokenizer
 
 TEXTS = {name: list(Corpus(CONFIGS / "samples" / f"{name}.txt")) for name in ("zh", "en")}
 MIX = [*TEXTS["zh"], *TEXTS["en"]]

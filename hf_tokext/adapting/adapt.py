@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..checkpoints.files import GENERATION_FILE, ID_MAP_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE, weight_files
-from ..checkpoints.model import RECORD, Mismatch, Model, id_ranges, settings_digests, vocabulary_record
+from ..checkpoints.model import RECORD, Checkpoint, Mismatch, id_ranges, settings_digests, vocabulary_record
 from ..checkpoints.weights import layers_digest
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
@@ -21,11 +21,11 @@ from ..folders.portability import code_slots, needs_trust
 from ..folders.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..folders.read import read_vocabulary
 from ..folders.staging import Folder, stage_tokenizer
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.tokenizer.saving import config_bytes
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
+from ..summaries import FolderResult, note_lines
 from ..vocabulary import Vocabulary
-from .checkpoint import Checkpoint
 from .companions import ModelFolder, ModelOutput
 from .control_rows import ControlRows
 from .fit.fitting import Fit, FittedTensors, fit_tensors
@@ -40,13 +40,15 @@ from .model_config import (
     with_whisper_class,
 )
 from .tables import base_multiple, new_row_count, new_sizes, parameters, table_edits
+from .verdict import figure_lines, verdict_lines
+from .weight_files import WeightFiles
 
 _DEFAULT_MINUTES = 10.0
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
 
 
 @dataclass(frozen=True)
-class Adaptation:
+class Adaptation(FolderResult):
     """The result of `adapt`. The embedding had `old_rows` and has `rows`, `tied` to the head or not."""
 
     folder: Folder
@@ -70,6 +72,24 @@ class Adaptation:
     #: How many of the `added` tokens are control tokens, whose rows only a fine-tune can train.
     controls: int
 
+    def _summary(self) -> Iterator[str]:
+        if self.fit:
+            yield from verdict_lines(self.fit)
+        head = "tied to the head" if self.tied else "not tied"
+        yield f"Tokens: {self.kept:,} kept, {self.added:,} new, {self.dropped:,} dropped."
+        yield f"Embedding rows, {head}: {self.old_rows:,} before, {self.rows:,} now."
+        yield f"Parameters: {self.old_parameters:,} before, {self.parameters:,} now."
+        yield f"Weights: {self.old_bytes / 1e6:,.1f} MB before, {self.bytes / 1e6:,.1f} MB now."
+        if self.fit:
+            yield from figure_lines(self.fit)
+        elif self.added > self.controls:
+            better = "--corpus makes" if self.causal else "Fine-tuning makes"
+            yield f"The new rows start from the old tokens that spell them. {better} them much better."
+        if self.controls:
+            yield "New control tokens start improbable. Fine-tune to teach them: add_lora trains their rows."
+        yield from note_lines(self.notes)
+        yield from str(self.folder).splitlines()
+
 
 def adapt(
     model: Source,
@@ -83,7 +103,7 @@ def adapt(
     trust_remote_code: bool = False,
     family: str | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Adaptation:
     """Write `model` with `tokenizer` and a row for each of its tokens. Its layers stay as they are.
 
@@ -101,12 +121,13 @@ def adapt(
         trust_remote_code: Allow the fit to run the model's own code.
         family: The family of the model's own tokenizer, where its files do not tell.
         overwrite: Replace a model that `output` already holds.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.adapt("model", "other", "out").added > 0
         True
     """
+    progress = as_progress(progress)
     _check_options(corpus, minutes, train, pad_to_multiple_of)
     texts = None if corpus is None else as_corpus(corpus)
     target = ModelOutput(output, overwrite, sources=[model, tokenizer], inputs=[texts])
@@ -114,7 +135,7 @@ def adapt(
         tokenizer_path = locate(tokenizer)
         new = read_vocabulary(tokenizer_path)
         source = ModelFolder(model)
-        checkpoint = Checkpoint(source.path, source.shown)
+        checkpoint = WeightFiles(source.path, source.shown)
         deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
         config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
         refuse_fixed_ids(config, source.shown)
@@ -212,8 +233,6 @@ def adapt(
 
 
 def _check_options(corpus: object, minutes: float | None, train: str, multiple: int | None) -> None:
-    if train not in ("auto", "rows", "model"):
-        raise TokextError(f"--train {train}: pass auto, rows or model.")
     if train == "model" and corpus is None:
         raise TokextError("--train model needs text to train on. Pass --corpus too.")
     if minutes is not None and corpus is None:
@@ -224,28 +243,28 @@ def _check_options(corpus: object, minutes: float | None, train: str, multiple: 
         raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
 
 
-def _own_vocabulary(checkpoint: Checkpoint, family: str | None) -> Vocabulary:
-    """The vocabulary that the rows were trained for, which the tokenizer beside them may have left behind."""
+def _own_vocabulary(checkpoint: WeightFiles, family: str | None) -> Vocabulary:
+    """Returns the vocabulary that the rows were trained for, even if the tokenizer has changed since."""
     if not any(any(checkpoint.folder.glob(name)) for name in _VOCABULARY_FILES):
         raise TokextError(
             f"{checkpoint.shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
             "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
         )
     try:
-        return Model(checkpoint.folder).trained_for(read_vocabulary(checkpoint.folder, family=family))
+        return Checkpoint(checkpoint.folder).trained_for(read_vocabulary(checkpoint.folder, family=family))
     except Mismatch as mismatch:
         raise TokextError(f"{checkpoint.shown}: {mismatch}") from None
 
 
 def _with_length_limit(new: Vocabulary, old: Vocabulary) -> Vocabulary:
-    """The longest input is a property of the model, so its own tokenizer's limit stays."""
+    """Gives `new` the old tokenizer's length limit, which is a property of the model."""
     config = {**new.conventions.config}
     if "model_max_length" in old.conventions.config:
         config["model_max_length"] = old.conventions.config["model_max_length"]
     return replace(new, conventions=replace(new.conventions, config=config))
 
 
-def _parameters(checkpoint: Checkpoint, layout: Layout, rows: int, untied: bool) -> int:
+def _parameters(checkpoint: WeightFiles, layout: Layout, rows: int, untied: bool) -> int:
     head = rows * checkpoint.shapes[layout.inputs[0]][1] if untied else 0
     return parameters(checkpoint, layout, rows) + head
 
@@ -255,9 +274,9 @@ def _file_bytes(files: list[Path]) -> int:
 
 
 def _require_space(
-    target: Path, shown: object, checkpoint: Checkpoint, layout: Layout, rows: int, untie: bool
+    target: Path, shown: object, checkpoint: WeightFiles, layout: Layout, rows: int, untie: bool
 ) -> None:
-    """Before the long work. Running out later is safe too, only slower to learn of."""
+    """Raises if the disk cannot hold the result, so that the user learns it before the long work."""
     share = _parameters(checkpoint, layout, rows, untie) / parameters(checkpoint, layout)
     needed = _file_bytes(checkpoint.files) * share
     free = shutil.disk_usage(next(path for path in (target, *target.parents) if path.exists())).free
@@ -269,7 +288,7 @@ def _require_space(
 
 
 def _own_class(tokenizer: Path) -> str | None:
-    """The class that was chosen for a folder of ours. The writer keeps optional code by itself."""
+    """Returns the class of ours that a folder needs, if any. The writer keeps optional code by itself."""
     config = read_json(tokenizer / CONFIG_FILE)
     return (
         ("fast" if code_slots(config)[-1] else "exact")

@@ -32,8 +32,8 @@ from ..files.output import FolderOutput
 from ..files.reading import peek_json, read_json
 from ..folders.locate import Source, is_loaded, locate, source_name
 from ..runtime.tokenizer.saving import config_bytes
-from .checkpoint import Checkpoint
 from .model_config import Renumbering
+from .weight_files import WeightFiles
 
 #: What else a model needs, or must be passed on with.
 _COPIED = ("*.py", *LICENCES, *COMPANIONS)
@@ -48,7 +48,7 @@ class ModelFolder:
     """
 
     def __init__(self, source: Source) -> None:
-        """For a Hub id, this fetches the weights too, and in one format only."""
+        """Finds the model. For a Hub id, this fetches the weights too, and in one format only."""
         if is_loaded(source):
             raise TokextError(
                 f"{source_name(source)} is a tokenizer, not a model. Pass the model's folder or Hub id first."
@@ -84,7 +84,7 @@ class ModelFolder:
             fetch(self.shown, wanted, ignored, deciding, commit_of(self.root))
 
     def files(self, renumbering: Renumbering) -> dict[str, bytes]:
-        """The files to write besides the weights, the tokenizer and the model's two configs."""
+        """Returns the files to write besides the weights, the tokenizer and the model's two configs."""
         files = {}
         for name, path in self._copied().items():
             files[name] = path.read_bytes()
@@ -100,7 +100,7 @@ class ModelFolder:
         return files
 
     def refuse_other_vocabularies(self, rows: int) -> None:
-        """Only the first module is adapted, so no later one may depend on the tokens."""
+        """Raises if a later module depends on the tokens, since only the first module is adapted."""
         for name, path in self._copied().items():
             is_weights = "/" in name and path.suffix in (".safetensors", ".bin")
             if path.name in _VOCABULARIES or (is_weights and _has_size(path, rows)):
@@ -118,8 +118,8 @@ class ModelFolder:
             }
         return dict(sorted(copied.items()))
 
-    def left_out(self, checkpoint: Checkpoint, written: Collection[str]) -> str | None:
-        """A note that names what the source holds and the result lacks, apart from what was replaced."""
+    def left_out(self, checkpoint: WeightFiles, written: Collection[str]) -> str | None:
+        """Returns a note that names the source's files which were neither copied nor replaced."""
         first = self.path.relative_to(self.root).as_posix() + "/"
         replaced = {
             path.name for path in weight_files(self.path) if checkpoint.files[0].suffix in path.suffixes
@@ -185,7 +185,7 @@ class ModelOutput(FolderOutput):
         super()._prepare()
 
     def claim(self, companions: Mapping[str, bytes]) -> tuple[dict[str, bytes], dict[str, str]]:
-        """Those of the model's other files that must be written, and their hashes for the provenance."""
+        """Returns those of the model's other files that must be written, and their hashes."""
         old, files = self.check(()), {}
         for name, content in companions.items():
             present = self.path / name
@@ -197,7 +197,7 @@ class ModelOutput(FolderOutput):
 
 
 def _own_files(folder: Path) -> list[Path]:
-    """The weights, their configs, the code that those name, and what an earlier run copied, if unchanged."""
+    """Lists the tokenizer's files, the model's, and those that an earlier run copied, if unchanged."""
     copied = peek_json(folder / PROVENANCE_FILE).get("settings", {}).get("copied", {})
     own = [*tokenizer_files(folder), *model_files(folder)]
     for name, digest in copied.items():

@@ -8,10 +8,10 @@ import torch
 from ..alignment import control_ids
 from ..formats.encoder import Encoder
 from ..vocabulary import Vocabulary
-from .checkpoint import Checkpoint
 from .layout import Layout
 from .matching import Matching
 from .rows import mean_row
+from .weight_files import WeightFiles
 
 #: A new row lies this far from the mean row, as a share of an old row's distance, for each of its two parts:
 #: its description and its own random direction. A logit near the mean keeps a token improbable.
@@ -41,7 +41,7 @@ class ControlRows:
         new: Vocabulary,
         matching: Matching,
         edits: Mapping[str, Any],
-        checkpoint: Checkpoint,
+        checkpoint: WeightFiles,
         layout: Layout,
     ) -> None:
         self._tokens = len(new)
@@ -107,8 +107,8 @@ def _put_to_use(
     return reused
 
 
-def _untrained(checkpoint: Checkpoint, layout: Layout, old: Vocabulary, ids: list[int]) -> set[int]:
-    """Those of the old `ids` whose row is zero, or as good as equal to two other reserved or spare rows."""
+def _untrained(checkpoint: WeightFiles, layout: Layout, old: Vocabulary, ids: list[int]) -> set[int]:
+    """Picks the old `ids` whose row is zero, or nearly equal to two other reserved or spare rows."""
     in_use = {old.ids.get(text) for text in old.conventions.roles.values()}
     found: set[int] = set()
     for name in filter(None, [layout.inputs[0], layout.output] if ids else []):

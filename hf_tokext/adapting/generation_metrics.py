@@ -34,13 +34,13 @@ class Continuation(NamedTuple):
 
 
 def measure(samples: list[Continuation], others: list[Continuation], count: Callable[[str], int]) -> Writing:
-    """`others` are the other model's samples, and `count` gives the number of tokens in a text.
+    """Measures how a model wrote. `others` are the other model's samples, and `count` counts tokens.
 
     Longer text repeats more, so repetition is counted on as many bytes as both models wrote.
     """
     steps = size = tokens = broken = repeats = windows = 0
     for sample, other in zip(samples, others, strict=True):
-        parts = _whole_characters(sample.steps[:STEPS])
+        parts = _without_cut_character(sample.steps[:STEPS])
         text = b"".join(parts)
         valid = text.decode(errors="ignore")
         steps += len(parts)
@@ -51,12 +51,12 @@ def measure(samples: list[Continuation], others: list[Continuation], count: Call
         seen = [shared[at : at + _REPEAT_BYTES] for at in range(len(shared) - _REPEAT_BYTES + 1)]
         repeats += len(seen) - len(set(seen))
         windows += len(seen)
-    shown = b"".join(_whole_characters(samples[0].steps[:STEPS])).decode(errors="replace")
+    shown = b"".join(_without_cut_character(samples[0].steps[:STEPS])).decode(errors="replace")
     shares = (size / max(steps, 1), steps / max(tokens, 1), broken / max(size, 1), repeats / max(windows, 1))
     return Writing(*shares, samples[0].prompt, shown)
 
 
-def _whole_characters(steps: list[bytes]) -> list[bytes]:
+def _without_cut_character(steps: list[bytes]) -> list[bytes]:
     """Leaves out the last steps, if the limit fell inside a character."""
     for end in range(len(steps), max(len(steps) - 4, 0), -1):
         if not b"".join(steps[:end]).decode(errors="replace").endswith("\ufffd"):
@@ -65,7 +65,7 @@ def _whole_characters(steps: list[bytes]) -> list[bytes]:
 
 
 def wastes_new_tokens(base: Writing, result: Writing, gain: float) -> bool:
-    """Whether the result spells out its new tokens or avoids them. `gain` is that of the tokenizer."""
+    """Says whether the result spells out or avoids its new tokens, given the tokenizer's `gain`."""
     reached = result.bytes_per_step / max(base.bytes_per_step, 1e-9)
     # A few samples cannot show whether a small gain was reached.
     avoids = gain >= 1.15 and reached - 1 < (gain - 1) / 3

@@ -14,11 +14,10 @@ import torch
 
 from ..checkpoints.files import MODEL_CONFIG_FILE
 from ..checkpoints.weights import EMBEDDING, declared_rows, embedding_name, sections
-from ..configs import CONFIGS
 from ..errors import TokextError
-from ..files.reading import read_json
-from .checkpoint import Checkpoint
+from ..files.reading import CONFIGS, read_json
 from .model_config import is_causal
+from .weight_files import WeightFiles
 
 #: Further tables that are looked up by token id, such as Gemma 3n's embed_tokens_per_layer.
 _OTHER_INPUT = re.compile(r"(.*\.)?(embed_tokens_\w+|value_embeds\.\d+)\.weight")
@@ -69,8 +68,8 @@ class Layout:
         return [table for table in self.tables if table.name not in (*self.inputs, self.output, self.bias)]
 
 
-def find_layout(checkpoint: Checkpoint, config: Mapping[str, Any], tokens: int) -> Layout:
-    """`tokens` is the size of the model's own tokenizer."""
+def find_layout(checkpoint: WeightFiles, config: Mapping[str, Any], tokens: int) -> Layout:
+    """Finds the tensors that depend on the vocabulary. `tokens` is the size of the model's tokenizer."""
     shapes = checkpoint.shapes
     if (
         config.get("quantization_config")
@@ -99,14 +98,14 @@ def find_layout(checkpoint: Checkpoint, config: Mapping[str, Any], tokens: int) 
     return Layout(rows, inputs, output, min(biases, key=len, default=None), tied, tables, causal)
 
 
-def _quantised(checkpoint: Checkpoint) -> TokextError:
+def _quantised(checkpoint: WeightFiles) -> TokextError:
     return TokextError(
         f"{checkpoint.shown}: the model is quantised. Adapt the full-precision one, and quantise the result."
     )
 
 
-def _embedding(checkpoint: Checkpoint, config: Mapping[str, Any]) -> tuple[str, int]:
-    """The name of the embedding matrix, and the rows that the config declares or implies."""
+def _embedding(checkpoint: WeightFiles, config: Mapping[str, Any]) -> tuple[str, int]:
+    """Returns the name of the embedding matrix, and the rows that the config declares or implies."""
     shapes, shown = checkpoint.shapes, checkpoint.shown
     name = embedding_name(shapes, declared_rows(config))
     if name is None:
@@ -124,8 +123,10 @@ def _embedding(checkpoint: Checkpoint, config: Mapping[str, Any]) -> tuple[str, 
     )
 
 
-def _tables(checkpoint: Checkpoint, config: Mapping[str, Any], sizes: set[int], rows: int) -> Iterator[Table]:
-    """Every tensor with one of `sizes` as a dimension, unless the config gives another reason for that."""
+def _tables(
+    checkpoint: WeightFiles, config: Mapping[str, Any], sizes: set[int], rows: int
+) -> Iterator[Table]:
+    """Finds each tensor with one of `sizes` as a dimension, unless the config explains that otherwise."""
     widths = _widths(config)
     for name, shape in checkpoint.shapes.items():
         role = _role(name, shape)
@@ -149,7 +150,7 @@ def _role(name: str, shape: tuple[int, ...]) -> Literal["input", "head", "bias"]
 
 
 def _widths(config: Mapping[str, Any]) -> set[int]:
-    """The sizes of the model's layers, alone or fused, any of which may equal the vocabulary's by chance."""
+    """Returns the sizes of the layers, alone or fused, which may equal the vocabulary's by chance."""
     widths = {len(config.get("id2label") or ())}
     for section in sections(config):
         numbers = {key: value for key, value in section.items() if isinstance(value, int)}

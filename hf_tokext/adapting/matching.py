@@ -6,15 +6,14 @@ from functools import cached_property
 
 from ..alignment import align, control_ids, meanings
 from ..errors import TokextError
-from ..formats.bytelevel import to_text
 from ..formats.encoder import Encoder
 from ..learning.editors import BpeEditor, open_editor
-from ..vocabulary import SPACE, PieceType, Vocabulary
+from ..vocabulary import SPACE, PieceType, Vocabulary, to_text
 
 
 @dataclass(frozen=True)
 class Matching:
-    """`sources[i]` is the old id whose row the new id i keeps, or None."""
+    """Maps new ids to old ones: `sources[i]` is the old id whose row the new id i keeps, or None."""
 
     sources: tuple[int | None, ...]
     #: For each new id with no source, in order, the old ids that spell it. Empty if none do, as for a
@@ -37,7 +36,7 @@ def match(old: Vocabulary, new: Vocabulary, renamed: Mapping[str, str] = {}) -> 
     by_meaning = {old_meanings[index]: index for index in ranked if index not in controls}
     inherited = _match_controls(old, new, new_controls, renamed)
     speller = _Speller(old, by_meaning)
-    both_wordpiece = old.model.algorithm == new.model.algorithm == "wordpiece"
+    both_wordpiece = old.model.is_wordpiece and new.model.is_wordpiece
     sources: list[int | None] = []
     spellings: dict[int, tuple[int, ...]] = {}
     for index, meaning in enumerate(meanings(new)):
@@ -59,7 +58,7 @@ def match(old: Vocabulary, new: Vocabulary, renamed: Mapping[str, str] = {}) -> 
 def _match_controls(
     old: Vocabulary, new: Vocabulary, controls: set[int], renamed: Mapping[str, str]
 ) -> dict[int, int]:
-    """The old id of each control token that has one: by a rename, its name, its place or its role."""
+    """Returns the old id of each control token that has one: by a rename, its name, its place or its role."""
     alignment, old_roles = align(old, new), old.conventions.roles
     # eos comes first where one old token had several roles, since generation must still stop.
     roles = sorted(new.conventions.roles.items(), key=lambda item: item[0] != "eos_token")
@@ -98,7 +97,7 @@ class _Speller:
         return Encoder(self._old)
 
     def continuation(self, meaning: bytes) -> tuple[int, ...]:
-        """As WordPiece cuts the rest of a word: the longest piece first. Its encoder would begin a word."""
+        """Cuts text as the rest of a word, longest piece first. WordPiece's encoder would begin a word."""
         ids: list[int] = []
         while ends := [end for end in range(1, len(meaning) + 1) if meaning[:end] in self._by_meaning]:
             ids.append(self._by_meaning[meaning[: ends[-1]]])

@@ -29,7 +29,7 @@ _LISTED = 8
 
 
 def is_causal(config: Mapping[str, Any]) -> bool:
-    """Whether the model reads from left to right and predicts the next token, and nothing else."""
+    """Says whether the model reads from left to right and predicts the next token, and nothing else."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
     text = text_section(config)
@@ -81,7 +81,7 @@ class Renumbering:
         return result | self._new_roles(result, generates=True)
 
     def _new_roles(self, config: Mapping[str, Any], *, generates: bool) -> dict[str, Any]:
-        """The ids of the roles that went to another token. Generation stops at the old eos too."""
+        """Returns the ids of the roles that went to another token. Generation stops at the old eos too."""
         usual = ("bos_token_id", "eos_token_id", "pad_token_id")
         roles: dict[str, Any] = {key: i for key, i in self._roles.items() if key in config or key in usual}
         if generates and "eos_token_id" in roles:
@@ -173,7 +173,7 @@ class Renumbering:
         return None if moved is None else [*pair[:place], moved, *pair[place + 1 :]]
 
     def _moved(self, value: Any) -> Any:
-        """None if the token is gone, or any token of a phrase."""
+        """Returns the new id or ids, or None if the token is gone, or any token of a phrase."""
         if isinstance(value, list):
             phrase = list(map(self._moved, value))
             return None if None in phrase else phrase
@@ -187,7 +187,7 @@ class Renumbering:
 
 
 def untied_config(config: dict[str, Any]) -> dict[str, Any]:
-    """The config of the same model with a head of its own. Nested configs may repeat the setting."""
+    """Returns the config of the same model with a head of its own. Nested configs may repeat the setting."""
     nested = {
         key: untied_config(value)
         for key, value in config.items()
@@ -203,7 +203,7 @@ def has_timestamps(config: Mapping[str, Any]) -> bool:
 def refuse_moved_timestamps(
     old: Vocabulary, matching: Matching, old_rows: int, rows: int, shown: str
 ) -> None:
-    """Whisper finds a language or a time by counting from one of its control tokens."""
+    """Raises if Whisper's languages or timestamps would move, since it finds them by counting ids."""
     first = old.ids.get(_WHISPER_CONTROL, len(old))
     tail = tuple(range(first, len(old)))
     tokens = len(matching.sources)
@@ -216,7 +216,7 @@ def refuse_moved_timestamps(
 
 
 def with_whisper_class(vocabulary: Vocabulary) -> Vocabulary:
-    """Its processor and its pipeline call methods that only this class has."""
+    """Names WhisperTokenizer as the class, since Whisper's processor and pipeline call its methods."""
     conventions = vocabulary.conventions
     config = {**conventions.config, "tokenizer_class": "WhisperTokenizer"}
     return replace(vocabulary, conventions=replace(conventions, config=config))

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import torch
 
-from .checkpoint import Checkpoint
 from .layout import Layout
 from .matching import Matching
+from .weight_files import WeightFiles
 
 
-class Rule(NamedTuple):
+class RowRule(NamedTuple):
     """Weights of a spelling's first token, its last, and its mean. The rest goes to the mean of all rows."""
 
     first: float
@@ -28,27 +28,27 @@ class NewRows(NamedTuple):
 
 
 # Input rows lean on a spelling's last token, where a model has read the word, and output rows on its first.
-INPUT = Rule(first=0.0, last=0.7, mean=0.3)
-OUTPUT = Rule(first=0.6, last=0.0, mean=0.3, spread=0.7)
-TIED = Rule(first=0.0, last=0.0, mean=1.0, spread=0.8)
+INPUT = RowRule(first=0.0, last=0.7, mean=0.3)
+OUTPUT = RowRule(first=0.6, last=0.0, mean=0.3, spread=0.7)
+TIED = RowRule(first=0.0, last=0.0, mean=1.0, spread=0.8)
 #: An encoder reads a word from both sides, so no token of its spelling counts for more than another.
-MEAN = Rule(first=0.0, last=0.0, mean=1.0)
+MEAN = RowRule(first=0.0, last=0.0, mean=1.0)
 
 
-def start_rules(layout: Layout) -> tuple[Rule, Rule]:
-    """The rules for new input rows and for new output rows."""
+def start_rules(layout: Layout) -> tuple[RowRule, RowRule]:
+    """Returns the rules for new input rows and for new output rows."""
     if not layout.causal:
         return MEAN, MEAN
     return (TIED, TIED) if layout.tied else (INPUT, OUTPUT)
 
 
 def mean_row(matrix: torch.Tensor, count: int) -> torch.Tensor:
-    """The mean row, summed in blocks, since a whole matrix in float32 can be twice the size of a shard."""
+    """Returns the mean row. It sums in blocks, since a float32 copy can be twice the size of a shard."""
     return sum(block.float().sum(0) for block in matrix[:count].split(4096)) / count
 
 
-def start_rows(matrix: torch.Tensor, matching: Matching, rule: Rule) -> torch.Tensor:
-    """One float32 row for each new token. `matrix` may also be a vector of biases."""
+def start_rows(matrix: torch.Tensor, matching: Matching, rule: RowRule) -> torch.Tensor:
+    """Returns one float32 row for each new token. `matrix` may also be a vector of biases."""
     table = matrix.reshape(len(matrix), -1)
     centre = mean_row(table, matching.old_size)
     rows = centre.repeat(len(matching.spellings), 1)
@@ -61,7 +61,7 @@ def start_rows(matrix: torch.Tensor, matching: Matching, rule: Rule) -> torch.Te
 
 
 def by_rules(
-    checkpoint: Checkpoint, layout: Layout, matching: Matching, inputs: Rule, outputs: Rule
+    checkpoint: WeightFiles, layout: Layout, matching: Matching, inputs: RowRule, outputs: RowRule
 ) -> NewRows:
     return NewRows(
         start_rows(checkpoint.tensor(layout.inputs[0]), matching, inputs),
@@ -70,8 +70,8 @@ def by_rules(
     )
 
 
-def as_stored(rows: NewRows, checkpoint: Checkpoint, layout: Layout) -> dict[str, torch.Tensor]:
-    """The new rows for each tensor of the checkpoint, in that tensor's dtype."""
+def as_stored(rows: NewRows, checkpoint: WeightFiles, layout: Layout) -> dict[str, torch.Tensor]:
+    """Returns the new rows for each tensor of the checkpoint, in that tensor's dtype."""
     pairs = [
         *((name, rows.inputs) for name in layout.inputs),
         (layout.output, rows.outputs),
@@ -81,7 +81,7 @@ def as_stored(rows: NewRows, checkpoint: Checkpoint, layout: Layout) -> dict[str
 
 
 def row_count(old_rows: int, matching: Matching, multiple: int) -> int:
-    """Spare rows stay, since a model may depend on their number, unless the vocabulary has shrunk."""
+    """Returns the new number of rows. A model may depend on its spare rows, so only pruning drops them."""
     tokens = len(matching.sources)
     rows = tokens if tokens < matching.old_size else max(tokens, old_rows)
     return rows + -rows % multiple

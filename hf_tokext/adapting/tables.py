@@ -7,11 +7,11 @@ from functools import partial
 
 import torch
 
-from .checkpoint import Checkpoint
 from .control_rows import ControlRows
 from .layout import Layout, Table
 from .matching import Matching
-from .rows import Rule, mean_row, rebuilt, row_count, start_rows, start_rules
+from .rows import RowRule, mean_row, rebuilt, row_count, start_rows, start_rules
+from .weight_files import WeightFiles
 
 #: No hardware gains from a larger multiple.
 _LARGEST_MULTIPLE = 128
@@ -20,7 +20,7 @@ Edit = Callable[[torch.Tensor], torch.Tensor]
 
 
 def base_multiple(rows: int, tokens: int) -> int:
-    """The power of two that the base's rows were rounded to, or 1.
+    """Returns the power of two that the base's rows were rounded to, or 1.
 
     A small one counts only where spare rows show that someone rounded, since any size may have it by chance.
     """
@@ -29,7 +29,7 @@ def base_multiple(rows: int, tokens: int) -> int:
 
 
 def new_row_count(layout: Layout, matching: Matching, multiple: int) -> int:
-    """The size to declare. Last tokens that the model could read but not write stay without an output row."""
+    """Returns the size to declare. Last tokens that had no output row stay without one."""
     written = len(matching.sources)
     while written and (matching.sources[written - 1] or 0) >= layout.rows:
         written -= 1
@@ -37,8 +37,8 @@ def new_row_count(layout: Layout, matching: Matching, multiple: int) -> int:
     return row_count(layout.rows, head, multiple)
 
 
-def new_sizes(checkpoint: Checkpoint, layout: Layout, rows: int) -> dict[int, int]:
-    """Each table's new length, by its old one."""
+def new_sizes(checkpoint: WeightFiles, layout: Layout, rows: int) -> dict[int, int]:
+    """Returns each table's new length, by its old one."""
     sizes = {checkpoint.shapes[table.name][table.axis]: rows + table.extra for table in layout.tables}
     return sizes | {layout.rows: rows}
 
@@ -46,7 +46,7 @@ def new_sizes(checkpoint: Checkpoint, layout: Layout, rows: int) -> dict[int, in
 def table_edits(
     layout: Layout, matching: Matching, controls: ControlRows, rows: int, made: Mapping[str, torch.Tensor]
 ) -> dict[str, Edit]:
-    """For each table, what turns it into the new one. New rows come from `made`, or else from a rule."""
+    """Returns the function that resizes each table. New rows come from `made`, or else from a rule."""
     inputs, outputs = start_rules(layout)
     return {
         table.name: partial(
@@ -68,7 +68,7 @@ def _resized(
     matching: Matching,
     rows: int,
     made: torch.Tensor | None,
-    rule: Rule,
+    rule: RowRule,
     finish: Edit,
 ) -> torch.Tensor:
     matrix = covering(tensor.movedim(table.axis, 0), matching.old_size)
@@ -87,8 +87,8 @@ def covering(matrix: torch.Tensor, tokens: int) -> torch.Tensor:
     return torch.cat([matrix, mean.expand(tokens - len(matrix), *mean.shape)])
 
 
-def parameters(checkpoint: Checkpoint, layout: Layout, rows: int | None = None) -> int:
-    """The model's parameters, with tied copies counted once, as it is or as it will be with `rows`."""
+def parameters(checkpoint: WeightFiles, layout: Layout, rows: int | None = None) -> int:
+    """Counts the model's parameters, now or with `rows`. Tied copies count once."""
     shapes = {name: list(shape) for name, shape in checkpoint.shapes.items()}
     if rows is not None:
         for table in layout.tables:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from jinja2 import TemplateError
 
 from ..errors import TokextError
-from ..formats.tokenizer_json import load_backend, replace_step, steps
+from ..formats.tokenizer_json import load_backend, replace_step
 from ..runtime.tokenizer.settings import BREAK
 from ..runtime.tokenizer.splitting import keep_as_text
+from ..vocabulary import steps
 from .layouts import Chat, Message, filled
 
 #: The label of a token that gets no loss.
@@ -26,7 +27,7 @@ _MIN_HEADING = 6
 
 
 class Row(NamedTuple):
-    """`labels[i]` is what the model must predict after `ids[:i]`: the model itself does the shifting."""
+    """One training row, in which `labels[i]` follows `ids[:i]`. The model itself does the shifting."""
 
     ids: list[int]
     labels: list[int]
@@ -214,7 +215,7 @@ class Labeller:
         self.controls = frozenset(special - as_content - {tokenizer.unk_token_id} | {self._eos})
 
     def pair(self, prompt: object, answer: object) -> Row:
-        """The prompt keeps the ids that it has at inference, where no answer follows it."""
+        """Encodes a prompt and its answer. The prompt gets the ids that it has at inference."""
         if not (isinstance(prompt, str) and isinstance(answer, str)):
             raise TokextError("a row's prompt or answer is not text. Drop that row, or pass it as messages.")
         tokenizer = self._tokenizer
@@ -234,7 +235,10 @@ class Labeller:
         return self._tokenizer.encode(text, add_special_tokens=special, verbose=False)
 
     def _continuation(self, prompt: str, prompt_ids: list[int], answer: str) -> list[int]:
-        """Encoded alone, the answer could gain a leading space; after the prompt, it could merge with it."""
+        """Encodes an answer as the model must write it.
+
+        Encoded alone, the answer could gain a leading space; after the prompt, it could merge with it.
+        """
         for before in (prompt, "\n", "0", "\ue000"):
             ids = prompt_ids if before is prompt else self._encode(before)
             joined = self._encode(before + answer)

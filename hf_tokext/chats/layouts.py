@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..corpus.columns import ANSWERS, PROMPTS
-from ..corpus.records import CONVERSATIONS, decoded_cell, folded, is_message
+from ..corpus.records import ANSWERS, CONVERSATIONS, PROMPTS, decoded_cell, folded, is_message
 from ..errors import TokextError
 
 Message = dict[str, Any]
@@ -28,7 +27,7 @@ class Chat(NamedTuple):
     context: int = 0
 
     def answers(self) -> list[int]:
-        """The places of the messages to learn from."""
+        """Returns the places of the messages to learn from."""
         learned = range(max(self.context, 1), len(self.messages))
         return [at for at in learned if self.messages[at]["role"] == "assistant"]
 

@@ -11,9 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..configs import CONFIGS
 from ..errors import TokextError
-from ..files.reading import peek_json, read_text
+from ..files.reading import CONFIGS, peek_json, read_text
 from ..runtime.tokenizer.saving import ENTRY, OVERRULING_FILES, WORD_ENTRY, held_code
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, WORDS_FILE
 
@@ -58,7 +57,7 @@ _IMPORT = re.compile(r"^\s*(?:from\s+\.\s+import|from\s+\.?|import\s)\s*(\w+(?:\
 
 
 def tokenizer_files(folder: Path) -> list[Path]:
-    """The files that a new tokenizer replaces or removes. A name such as vocab.txt does not prove that."""
+    """Lists the files that a new tokenizer replaces or removes, judged by more than their names."""
     config, provenance = peek_json(folder / CONFIG_FILE), peek_json(folder / PROVENANCE_FILE)
     # We write the older vocabulary files only where they are all that holds the vocabulary.
     is_ours_without = provenance and matching(folder, [JSON_FILE, MODEL_FILE, WORDS_FILE])
@@ -87,14 +86,14 @@ def tokenizer_files(folder: Path) -> list[Path]:
 
 
 def _class_files(name: str) -> list[str]:
-    """The vocabulary files that a tokenizer class of transformers reads."""
+    """Returns the vocabulary files that a tokenizer class of transformers reads."""
     table = peek_json(CONFIGS / "source_classes.json")
     entries = (table[version]["classes"].get(name.removesuffix("Fast"), {}) for version in ("4.57", "5"))
     return [file for entry in entries for file in entry.get("files", ())]
 
 
 def foreign_tokenizer_files(folder: Path) -> list[Path]:
-    """The code and model files of a tokenizer that we did not write. They stay, as a model may need them."""
+    """Lists the code and model files of a tokenizer that is not ours. A model may need them to stay."""
     config = peek_json(folder / CONFIG_FILE)
     if CONFIG_KEY in config or (folder / PROVENANCE_FILE).exists() or not config:
         return []
@@ -102,7 +101,7 @@ def foreign_tokenizer_files(folder: Path) -> list[Path]:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """The weights that transformers or peft would load: those of the usual names, and what an index lists."""
+    """Lists the weights that transformers or peft would load, by their usual names or an index."""
     usual = [path for path in folder.glob("*model*") if _WEIGHT_FILE.fullmatch(path.name)]
     listed = (folder / name for path in usual if path.name.endswith(INDEX) for name in shard_names(path))
     return sorted({*usual, *(path for path in listed if path.parent == folder and path.is_file())})
@@ -118,7 +117,7 @@ def shard_names(index: Path) -> list[str]:
 
 
 def model_files(folder: Path) -> list[Path]:
-    """The weights, their configs, and the code that those name or import."""
+    """Returns the weights, their configs, and the code that those name or import."""
     config, files = peek_json(folder / MODEL_CONFIG_FILE), weight_files(folder)
     if files or "model_type" in config:
         configs = matching(folder, [MODEL_CONFIG_FILE, GENERATION_FILE, ADAPTER_FILE, COMPANIONS[0]])
@@ -127,7 +126,7 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def read_modules(folder: Path) -> list[dict[str, Any]]:
-    """The modules of a sentence-transformers model, each with the `path` of its subfolder."""
+    """Returns the modules of a sentence-transformers model, each with the `path` of its subfolder."""
     file = folder / MODULES_FILE
     if not file.exists():
         return []
@@ -144,14 +143,14 @@ def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
 
 
 def visible_names(folder: Path) -> Iterator[str]:
-    """Every file under the folder that is not hidden, by its relative path."""
+    """Yields every file under the folder that is not hidden, by its relative path."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         yield from (Path(parent, name).relative_to(folder).as_posix() for name in files if name[0] != ".")
 
 
 def _code(folder: Path, config: dict[str, Any]) -> set[Path]:
-    """The folder's Python files that a config's auto_map names, and all that those import."""
+    """Returns the folder's Python files that a config's auto_map names, and all that those import."""
     present = {path.stem: path for path in matching(folder, ["*.py"])}
     waiting, found = re.findall(r"([\w-]+)\.\w+", str(config.get("auto_map"))), set()
     while waiting:

@@ -56,7 +56,7 @@ class Mismatch(TokextError):
 
 
 def vocabulary_record(vocabulary: Vocabulary) -> dict[str, Any]:
-    """What `adapt` stores in config.json, so that the weights recognise their vocabulary."""
+    """Returns what `adapt` stores in config.json, so that the weights recognise their vocabulary."""
     conventions = vocabulary.conventions
     used = json.dumps([conventions.roles, conventions.config.get("chat_template")], ensure_ascii=False)
     texts = {index: vocabulary.entries[index].text for index in sorted(control_ids(vocabulary))}
@@ -71,7 +71,7 @@ def vocabulary_record(vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def settings_digests(config: dict[str, Any]) -> dict[str, str]:
-    """A short hash of each setting that decides what the layers compute, so that a later change shows."""
+    """Hashes each setting that decides what the layers compute, so that a later change shows."""
     return {
         key: sha256(json.dumps(value).encode()).hexdigest()[:8]
         for section in sections(text_section({**config, RECORD: None}))
@@ -81,7 +81,7 @@ def settings_digests(config: dict[str, Any]) -> dict[str, str]:
 
 
 def id_ranges(ids: Iterable[int]) -> list[list[int]]:
-    """The ids as sorted [start, stop] pairs."""
+    """Returns the ids as sorted [start, stop] pairs."""
     held = dict.fromkeys(sorted(ids))
     starts, stops = (i for i in held if i - 1 not in held), (i + 1 for i in held if i + 1 not in held)
     return [list(pair) for pair in zip(starts, stops, strict=True)]
@@ -93,7 +93,7 @@ def _digest(vocabulary: Vocabulary, count: int, controls: Collection[int]) -> st
     return sha256(json.dumps(texts).encode()).hexdigest()
 
 
-class Model:
+class Checkpoint:
     """The model in a folder, as far as its config and the headers of its weights tell.
 
     Args:
@@ -139,23 +139,23 @@ class Model:
             self.config.get(RECORD), MODEL_CONFIG_FILE, {"tokens", "sha256", "unhashed", "controls"}
         )
 
-    def base(self) -> "Model | None":
-        """A peft adapter's base model, if it is a local folder or in the Hub's cache."""
+    def base(self) -> "Checkpoint | None":
+        """Returns a peft adapter's base model, if it is a local folder or in the Hub's cache."""
         from huggingface_hub import try_to_load_from_cache
 
         adapter = peek_json(self.folder / ADAPTER_FILE)
         if not self.is_adapter or not isinstance(name := adapter.get("base_model_name_or_path"), str):
             return None
         if os.path.isfile(file := os.path.join(os.path.expanduser(name), MODEL_CONFIG_FILE)):
-            return Model(Path(file).parent)
+            return Checkpoint(Path(file).parent)
         with suppress(ValueError):
             cached = try_to_load_from_cache(name, MODEL_CONFIG_FILE, revision=adapter.get("revision"))
             if isinstance(cached, str):
-                return Model(Path(cached).parent)
+                return Checkpoint(Path(cached).parent)
         return None
 
     def recognises(self, vocabulary: Vocabulary) -> bool:
-        """Whether the vocabulary begins with the one that `adapt` recorded."""
+        """Says whether the vocabulary begins with the one that `adapt` recorded."""
         record = self.record
         if not record or record["tokens"] > len(vocabulary):
             return False
@@ -167,11 +167,11 @@ class Model:
         return all(vocabulary.ids.get(text, index) == index for text, index in record["controls"].items())
 
     def recorded_part(self, vocabulary: Vocabulary) -> Vocabulary:
-        """The tokens that `adapt` recorded, of a vocabulary that the weights recognise."""
+        """Returns the tokens that `adapt` recorded, of a vocabulary that the weights recognise."""
         return truncated(vocabulary, self.record["tokens"])
 
     def trained_for(self, vocabulary: Vocabulary) -> Vocabulary:
-        """The vocabulary that the rows stand for, given the one that lies beside them.
+        """Returns the vocabulary that the rows stand for, given the one that lies beside them.
 
         It is `vocabulary` itself where all is well. It is shorter where tokens were appended and have no
         trained rows, and it has the old ids where the tokenizer was pruned. Raises Mismatch where nothing
@@ -190,7 +190,7 @@ class Model:
         return trained
 
     def extension_record(self, trained: Vocabulary) -> dict[str, Any]:
-        """What a tokenizer that extends `trained` stores, to say which of its tokens these weights know."""
+        """Returns the record by which an extension of `trained` says which tokens these weights know."""
         return {
             "format": FORMAT,
             "tokens": len(trained),
@@ -200,7 +200,7 @@ class Model:
         }
 
     def could_be_for(self, tokens: int) -> bool:
-        """Whether the rows exceed so many tokens by no more than models are padded with."""
+        """Says whether the rows exceed so many tokens by no more than models are padded with."""
         return self.rows is None or self.rows <= tokens * 1.05 + 256
 
     def _spare_digest(self, tokens: int) -> str | None:
@@ -219,7 +219,7 @@ class Model:
         return {"tokens": base["tokens"]} if base and self.rows != len(vocabulary) else {}
 
     def _before_pruning(self, pruned: Vocabulary) -> Vocabulary | None:
-        """The vocabulary at the ids from before `prune`, if the weights are from before it too."""
+        """Returns the vocabulary at the ids from before `prune`, if the weights are from before it too."""
         id_map = peek_json(self.folder / ID_MAP_FILE)
         old_to_new = id_map.get("old_to_new")
         if not isinstance(old_to_new, list) or id_map.get("new_size") != len(pruned):

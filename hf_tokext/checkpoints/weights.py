@@ -61,14 +61,14 @@ def declared_rows(config: Mapping[str, Any]) -> int | None:
 
 
 def embedding_name(shapes: Shapes, declared: int | None) -> str | None:
-    """The embedding matrix: one with the rows that the config declares, or else the longest."""
+    """Returns the embedding matrix: one with the rows that the config declares, or else the longest."""
     # The shortest name first: a deeper one is a copy, or belongs to a further part of the model.
     named = sorted((name for name in shapes if EMBEDDING.fullmatch(name) and len(shapes[name]) == 2), key=len)
     return max(named, key=lambda name: (shapes[name][0] == declared, shapes[name][0]), default=None)
 
 
 def find_shards(folder: Path, shown: object) -> list[Path]:
-    """The files that transformers would load the weights from."""
+    """Returns the files that transformers would load the weights from."""
     for name in (SAFE, PICKLED):
         if (folder / name).exists():
             return [folder / name]
@@ -97,7 +97,7 @@ class Weight:
     dtype: str
 
     def stored(self, *, sampled: bool = False) -> np.ndarray:
-        """The tensor, mapped into memory. `sampled` suits a caller that reads only scattered parts."""
+        """Maps the tensor into memory. `sampled` suits a caller that reads only scattered parts."""
         if self.offset is not None:
             return mapped(self.path, self.offset, self.shape, FLOATS[self.dtype][0], sampled=sampled)
         import torch
@@ -106,13 +106,13 @@ class Weight:
         return np.asarray(tensor.view(torch.uint16) if self.dtype == "BF16" else tensor)
 
     def floats(self, part: np.ndarray) -> np.ndarray:
-        """A part of `stored()` as float32."""
+        """Returns a part of `stored()` as float32."""
         if self.dtype == "BF16":
             return np.left_shift(part, 16, dtype=np.uint32, order="C").view(np.float32)
         return part.astype(np.float32, order="C")
 
     def digest(self, first_row: int = 0) -> str:
-        """A hash of an even sample of the values from `first_row` on. Training changes it."""
+        """Returns a hash of an even sample of the values from `first_row` on. Training changes it."""
         values = self.stored(sampled=True)[first_row:].reshape(-1)
         # Runs of neighbours, since each place that is read costs a page of the disk.
         starts = np.linspace(0, len(values), 8, endpoint=False).astype(int)
@@ -131,7 +131,7 @@ def read_weights(files: Iterable[Path]) -> dict[str, Weight]:
 
 
 def _listed(path: Path) -> Iterator[Weight]:
-    """The safetensors library gives no offsets, and needs torch for bfloat16."""
+    """Reads a safetensors header. The library gives no offsets, and needs torch for bfloat16."""
     with path.open("rb") as file:
         (length,) = struct.unpack("<Q", file.read(8))
         header = json.loads(file.read(min(length, MAX_FILE_BYTES)))
@@ -188,7 +188,7 @@ def mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: str, *, sampl
 
 
 def layers_digest(weights: Mapping[str, Weight]) -> str:
-    """A hash of the matrices inside the layers. It leaves out their names, which a re-save may change."""
+    """Hashes the matrices inside the layers, without their names, which a re-save may change."""
     matrices = (
         w for w in weights.values() if len(w.shape) == 2 and w.dtype in FLOATS and _IN_LAYER.search(w.name)
     )

@@ -12,15 +12,14 @@ from typer.core import TyperGroup
 
 from .. import __version__
 from ..errors import TokextError
+from ..text import printable
 from . import corpora, inspecting, making, models, resizing
-from .commands.adapt import adapt
-from .corpus_options import CorpusListCommand
-from .terminal import printable
+from .runner import CorpusListCommand
 
 #: The commands by job, the main ones first.
 GROUPS: dict[str, list[Callable[..., None]]] = {
     "Make a tokenizer": [making.convert, making.extend, making.edit, making.train],
-    "Give it to a model": [adapt, models.export, models.push],
+    "Give it to a model": [models.adapt, models.export, models.push],
     "Look at it": [inspecting.show, inspecting.check, inspecting.diff, inspecting.evaluate, inspecting.vocab],
     "Change its size": [resizing.prune, resizing.tune, resizing.merge, resizing.grow],
     "Work on a corpus": [corpora.encode, corpora.route, corpora.segment, corpora.train_segmenter],
@@ -75,7 +74,7 @@ def _root(
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
-class _Output:
+class _GuardedStdout:
     """Wraps standard output, so that a failed write is not reported as an error in one of the files."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -108,13 +107,13 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
-        with redirect_stdout(_Output(sys.stdout)) as output:
+        with redirect_stdout(_GuardedStdout(sys.stdout)) as output:
             try:
                 app(prog_name="hf-tokext")
             finally:
                 output.flush()
     except TokextError as error:
-        sys.exit(f"error: {printable(str(error))}")
+        sys.exit(f"error: {printable(error.message)}")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         reason = " ".join(str(error.strerror or error).split())

@@ -3,36 +3,40 @@
 import json
 import sys
 from collections import Counter
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from ..progress import silent
-from . import corpus_options as co
-from .learning_options import LABELLED_HELP, Dictionary, Matching, format_scores, read_dictionary
+from ..text import printable
 from .options import (
+    CORPUS_HELP,
+    DEFAULT_ENCODING,
+    LABELLED_HELP,
+    Corpora,
+    CorpusOption,
+    Dictionary,
+    Encoding,
     Families,
     Family,
+    Matching,
     Output,
     Tokenizer,
     Tokenizers,
     TrustRemoteCode,
-    forward,
     option,
-    parse_families,
     switch,
 )
-from .progress import progress_bar
-from .terminal import plural, print_notes, print_table, printable
+from .runner import Runner, with_runner
+from .terminal import print_corpus, print_table
 
 
-@co.corpus_flags()
+@with_runner()
 def encode(
     tokenizer: Tokenizer,
-    corpus: co.Corpora,
+    corpus: Corpora,
     output: Output,
     format: Annotated[
         Literal["parquet", "megatron"],
@@ -71,7 +75,7 @@ def encode(
         ),
     ] = None,
     *,
-    read: co.Reader,
+    run: Runner,
     family: Family = None,
     overwrite: Annotated[
         bool, switch("--overwrite", "Discard what an earlier run left in DIR, and start anew.")
@@ -80,40 +84,13 @@ def encode(
     """Tokenize a whole corpus into shards, with exact ids. Run it again to go on after a failure."""
     from ..encoding.encode import encode
 
-    texts = read(*corpus)
-    with progress_bar() as progress:
-        result = forward(
-            encode,
-            locals(),
-            corpus=texts,
-            special_tokens=not no_special_tokens,
-            chat=not no_chat,
-            allow_control_tokens=allow_control_tokens or (),
-        )
-
-    co.print_corpus(texts)
-    print_notes(result.notes)
-    if result.engines:
-        used = sorted(result.engines.items(), key=lambda item: -item[1])
-        print("Encoded with", ", ".join(f"{name} ({co.format_bytes(size)})" for name, size in used))
-    if result.chats:
-        print(f"Encoded {plural(result.documents, 'chat')} with the chat template, and labelled the answers.")
-    if result.separator:
-        print(f"Each document ends with {printable(result.separator)}.")
-    rows = plural(result.rows, "row")
-    if pack:
-        rows += f" of {pack:,}; the last {result.dropped:,} did not fill one"
-    print(f"{printable(str(result.path))} holds {result.tokens:,} tokens in {rows}.")
-    if format == "megatron":
-        print(f"Megatron's --data-path is {printable(str(result.path / 'tokens'))}")
-    else:
-        print(f'Load it with datasets.load_dataset("parquet", data_files={str(result.path / "*.parquet")!r})')
+    run(encode)
 
 
-@co.corpus_flags(without=("weights",))
+@with_runner(without=("weights",))
 def route(
     tokenizers: Tokenizers,
-    corpus: co.CorpusOption,
+    corpus: CorpusOption,
     output: Annotated[
         Path | None, option("FILE", "Where the JSON lines go. Default: stdout.", "--output", "-o")
     ] = None,
@@ -123,38 +100,31 @@ def route(
     ] = None,
     trust_remote_code: TrustRemoteCode = False,
     *,
-    read: co.Reader,
+    run: Runner,
     family: Families = None,
 ) -> None:
     """Choose a tokenizer for each document, and print its name and ids as a JSON line."""
     from ..routing import json_line, route
 
-    texts = read(*corpus)
     chosen: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
-    with progress_bar() as progress:
-        for routed in forward(
-            route,
-            locals(),
-            corpus=texts,
-            sample=read(sample) if sample else None,
-            family=parse_families(family),
-        ):
+    with run.calling(route) as documents:
+        for routed in documents:
             if not output:
                 sys.stdout.write(json_line(routed))
             chosen[routed.tokenizer] += 1
             tokens[routed.tokenizer] += len(routed.ids)
     with redirect_stdout(sys.stdout if output else sys.stderr):
-        co.print_corpus(texts)
+        print_corpus(*run.opened)
         rows = [[name, f"{count:,}", f"{tokens[name]:,}"] for name, count in chosen.most_common()]
         print_table(
             [["", "documents", "tokens"], *rows, ["all", f"{chosen.total():,}", f"{tokens.total():,}"]]
         )
 
 
-@co.corpus_flags(without=("weights",))
+@with_runner(without=("weights",))
 def segment(
-    corpus: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help=co.CORPUS_HELP)] = None,
+    corpus: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help=CORPUS_HELP)] = None,
     method: Annotated[
         Literal["rule", "dict", "hmm", "jieba", "crf", "neural"] | None,
         typer.Option(
@@ -169,20 +139,17 @@ def segment(
     ] = None,
     as_json: Annotated[bool, switch("--json", "Print JSON lines, with offsets.")] = False,
     *,
-    read: co.Reader,
+    run: Runner,
 ) -> None:
     """Cut text into words: one line of output for each line of input."""
     from ..segmentation.labelled import spans
     from ..segmentation.segment import segment
 
-    texts = read(*corpus) if corpus else None
-    terms = read_dictionary(dictionary, read.encoding)
     # On a terminal, control characters are escaped and there is no progress bar. A file gets the exact text.
     on_terminal = sys.stdout.isatty()
-    with nullcontext(silent) if on_terminal else progress_bar() as progress:
-        result = forward(segment, locals(), corpus=texts, dictionary=terms, encoding=read.encoding)
+    with run.calling(segment, **({"progress": False} if on_terminal else {})) as result:
         if result.scores:
-            print(json.dumps(asdict(result.scores)) if as_json else format_scores(result.scores))
+            print(json.dumps(asdict(result.scores)) if as_json else result.scores)
             return
         for words in result:
             if as_json:
@@ -192,6 +159,7 @@ def segment(
             print(printable(line) if on_terminal else line)
 
 
+@with_runner(corpus_flags=False)
 def train_segmenter(
     labelled: Annotated[Path, typer.Argument(metavar="LABELLED", help=LABELLED_HELP)],
     output: Output,
@@ -208,20 +176,12 @@ def train_segmenter(
     ] = False,
     epochs: Annotated[int | None, option("N", "neural's passes. Default: 16.")] = None,
     seed: Annotated[int, option("N", "neural's random numbers.")] = 0,
-    encoding: co.Encoding = co.DEFAULT_ENCODING,
+    encoding: Encoding = DEFAULT_ENCODING,
     overwrite: Annotated[bool, switch("--overwrite", "Replace a segmenter that DIR already holds.")] = False,
+    *,
+    run: Runner,
 ) -> None:
     """Train a word segmenter on labelled text."""
-    from ..segmentation.train import CURVES_FILE, train_segmenter
+    from ..segmentation.train import train_segmenter
 
-    terms = read_dictionary(dictionary, encoding)
-    with progress_bar() as progress:
-        result = forward(train_segmenter, locals(), dictionary=terms, jieba=not no_jieba)
-    print(f"Trained {method} on {result.sentences:,} sentences, {result.words:,} words.")
-    if result.curves:
-        _, best = max((epoch.f1, number) for number, epoch in enumerate(result.curves, 1))
-        print(f"Kept epoch {best} of {len(result.curves)}; see {printable(str(output / CURVES_FILE))}.")
-    if result.scores:
-        where = f"{result.held_out:,} held-out sentences" if result.held_out else printable(str(dev))
-        print(f"On {where}: {format_scores(result.scores)}")
-    print(f"Wrote {printable(str(output))}. It is segment's --model, and train's or extend's --segmenter.")
+    run(train_segmenter)

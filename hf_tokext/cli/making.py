@@ -7,22 +7,25 @@ import typer
 from typer.core import TyperCommand
 
 from ..errors import TokextError
-from . import corpus_options as co
-from .learning_options import (
+from .options import (
+    SOURCE_HELP,
+    AutoClass,
     Base,
     Boundaries,
+    Corpora,
     Eval,
     Evidence,
     Exclude,
+    Family,
+    Output,
+    Overwrite,
     Protect,
     Segmenter,
-    examples,
-    print_added,
-    print_comparison,
+    Words,
+    option,
+    switch,
 )
-from .options import SOURCE_HELP, AutoClass, Family, Output, Overwrite, forward, option, switch
-from .progress import progress_bar
-from .terminal import plural, print_folder, print_notes, printable
+from .runner import Runner, with_runner
 
 
 def convert(
@@ -35,13 +38,10 @@ def convert(
     """Make a checkpoint's tokenizer load on old and new transformers, with exact ids."""
     from ..folders.write import convert
 
-    print_folder(convert(source, output, family=family, auto_class=auto_class, overwrite=overwrite))
+    print(convert(source, output, family=family, auto_class=auto_class, overwrite=overwrite))
 
 
-_LISTED_STEPS = 200
-
-
-@co.corpus_flags()
+@with_runner()
 def extend(
     base: Base,
     output: Output,
@@ -56,7 +56,7 @@ def extend(
     ] = None,
     boundaries: Boundaries = "base",
     protect: Protect = None,
-    words: co.Words = None,
+    words: Words = None,
     eval_corpus: Eval = None,
     no_punctuation: Annotated[
         bool, switch("--no-punctuation", "Never join punctuation to anything else.")
@@ -71,60 +71,15 @@ def extend(
         Path | None, option("FILE", "Write a table of the new pieces, with their uses and an example each.")
     ] = None,
     *,
-    read: co.Reader,
+    run: Runner,
     family: Family = None,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Add a list of terms to a tokenizer, or pieces that are learned from a corpus. No old id moves."""
-    from ..corpus import read_words
     from ..extending.extend import extend
 
-    texts = read(*corpus) if corpus else None
-    held_out = read.whole(eval_corpus)
-    protected = read.protected(protect) if protect else None
-    terms = read_words(words, encoding=read.encoding) if words else None
-    with progress_bar() as progress:
-        result = forward(
-            extend,
-            locals(),
-            corpus=texts,
-            protect=protected,
-            words=terms,
-            exclude=read_words(exclude, encoding=read.encoding, flag="--exclude"),
-            eval_corpus=held_out,
-            punctuation=not no_punctuation,
-        )
-
-    co.print_corpus(texts, *(protected.corpora if protected else ()), held_out)
-    print_added(result.first_id, result.pieces)
-    if terms:
-        made = len(terms) - len(result.refused_words)
-        print(
-            f"{made:,} of {len(terms):,} terms are one token, which took {result.for_words:,} of the pieces."
-        )
-    for term, reason in result.refused_words.items():
-        print(f"  Not one token: {printable(term)} {reason}.")
-    if result.steps:
-        print(
-            f"{len(result.steps):,} are steps toward a term, and can form in other text too: "
-            f"{examples(result.steps, _LISTED_STEPS)}"
-        )
-    if len(result.steps) > _LISTED_STEPS:
-        print(
-            f"  Those are the first {_LISTED_STEPS}. `hf-tokext vocab {output} --details` lists "
-            f"every step and term, at ids {result.first_id} to {result.first_id + result.for_words - 1}."
-        )
-    print_comparison(result.comparison, seen=None if texts else "the terms")
-    for added, tokens in result.alternatives.items():
-        print(f"With --add {added}: {tokens:,} ({tokens / result.comparison.tokens_before - 1:+.1%})")
-    if review:
-        print(f"{printable(str(review))} lists the new pieces. It quotes the corpus; --exclude vetoes any.")
-    print_notes(result.notes)
-    print_folder(result.folder)
-
-
-_LISTED = 6
+    run(extend)
 
 
 class EditCommand(TyperCommand):
@@ -140,6 +95,7 @@ class EditCommand(TyperCommand):
         return super().parse_args(ctx, spread)
 
 
+@with_runner(corpus_flags=False)
 def edit(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)],
     output: Output,
@@ -168,6 +124,8 @@ def edit(
     family: Family = None,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
+    *,
+    run: Runner,
 ) -> None:
     """Add or rename control tokens and markers, or set the chat template. No old id moves."""
     from ..folders.edit import edit
@@ -176,32 +134,12 @@ def edit(
     names = dict(zip(words[::2], words[1::2], strict=True))
     if len(names) * 2 < len(words):
         raise TokextError("--rename: a token is renamed twice. Give it one new name.")
-    result = edit(
-        source,
-        output,
-        special_tokens=special_tokens or (),
-        tokens=tokens or (),
-        token_file=token_file,
-        rename=names,
-        chat_template=chat_template,
-        family=family,
-        auto_class=auto_class,
-        overwrite=overwrite,
-    )
-    for old, new in result.renamed.items():
-        print(printable(f"Renamed {old} to {new}."))
-    if added := [f"{text} ({index})" for text, index in result.added.items()]:
-        shown = added if len(added) <= _LISTED else [*added[: _LISTED - 2], "…", added[-1]]
-        print(printable(f"Added {plural(len(added), 'token')}: {', '.join(shown)}."))
-    for role, text in result.roles.items():
-        print(printable(f"The {role} is {text}."))
-    print_folder(result.folder)
-    print("To use it with a trained model, run hf-tokext adapt.")
+    run(edit, rename=names)
 
 
-@co.corpus_flags()
+@with_runner()
 def train(
-    corpus: co.Corpora,
+    corpus: Corpora,
     output: Output,
     vocab_size: Annotated[
         int | None, option("N", "How many tokens in all. --language sets a default.")
@@ -215,7 +153,7 @@ def train(
     preset: Annotated[str | None, option("NAME", "glm, chatml, or a JSON file of settings.")] = None,
     language: Annotated[str | None, option("L", "ar, en, hi, ja, th, tr, zh, or a file.")] = None,
     domain: Annotated[str | None, option("D", "classical, code, legal, medical, social, or a file.")] = None,
-    words: co.Words = None,
+    words: Words = None,
     segmenter: Segmenter = None,
     special_tokens: Annotated[
         list[str] | None,
@@ -257,28 +195,11 @@ def train(
     ] = None,
     seed: Annotated[int | None, option("N", "Chooses the sample. Default: 0.")] = None,
     *,
-    read: co.Reader,
+    run: Runner,
     auto_class: AutoClass = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a new tokenizer on any corpus."""
-    from ..corpus import read_words
     from ..training.train import train
 
-    texts = read(*corpus)
-    terms, excluded = (
-        read_words(words, encoding=read.encoding),
-        read_words(exclude, encoding=read.encoding, flag="--exclude"),
-    )
-    with progress_bar() as progress:
-        result = forward(train, locals(), corpus=texts, words=terms, exclude=excluded)
-    co.print_corpus(texts)
-    if result.sampled < 1:
-        size = co.format_bytes(result.sampled * texts.summary()["bytes"])
-        print(
-            f"Trained {result.algorithm} on a sample of {size}: {result.sampled:.1%} of the text, drawn from "
-            f"all of it with seed {result.seed}. --sample-mb changes the amount."
-        )
-    else:
-        print(f"Trained {result.algorithm} on all of it.")
-    print_folder(result)
+    run(train)

@@ -1,15 +1,9 @@
 """Arguments that several commands share, so that they are spelled and explained alike."""
 
-import inspect
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import typer
-
-from ..errors import TokextError
-
-Result = TypeVar("Result")
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -18,15 +12,6 @@ def option(metavar: str, text: str, *names: str) -> Any:
 
 def switch(name: str, text: str) -> Any:
     return typer.Option(name, help=text, show_default=False)
-
-
-def forward(function: Callable[..., Result], variables: Mapping[str, Any], **others: Any) -> Result:
-    """Calls `function` with `others`, and with each of a command's `variables` that it has a parameter for.
-
-    A command's flags are named as the library's arguments are, so it lists only those that it converts.
-    """
-    names = inspect.signature(function).parameters.keys() & variables.keys()
-    return function(**{name: variables[name] for name in names} | others)
 
 
 SOURCE_HELP = "A tokenizer folder, a model file or a Hub id: OWNER/NAME[@REVISION][/SUBFOLDER]."
@@ -57,12 +42,62 @@ Tokenizers = Annotated[list[str], typer.Argument(metavar="TOKENIZER...", help=SO
 TrustRemoteCode = Annotated[bool, switch("--trust-remote-code", "Allow the source's own code to run.")]
 
 
-def parse_families(values: list[str] | None) -> str | dict[str, str] | None:
-    """The library's `family` argument, from the values of --family."""
-    if not values:
-        return None
-    if all("=" in value for value in values):
-        return dict(value.rsplit("=", 1) for value in values)
-    if len(values) > 1:
-        raise TokextError("--family: to give several, write each as TOKENIZER=NAME.")
-    return values[0]
+CORPUS_HELP = (
+    "A file (txt, jsonl, json, csv, tsv, parquet; compressed too), a folder of them, a saved Dataset, "
+    "- for standard input, or a Hub dataset as OWNER/NAME[:CONFIG[:SPLIT]]."
+)
+
+Corpora = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=CORPUS_HELP)]
+CorpusOption = Annotated[list[str], option("CORPUS...", CORPUS_HELP, "--corpus")]
+Encoding = Annotated[str, option("NAME", "The files' encoding, such as gb18030 or utf-16.")]
+Words = Annotated[
+    Path | None,
+    option("FILE", "Terms that each become one token: one on a line, or a column of a .csv file."),
+]
+
+DEFAULT_ENCODING = "utf-8-sig"
+
+Base = Annotated[str, typer.Argument(metavar="BASE", help=SOURCE_HELP)]
+Protect = Annotated[
+    list[str] | None,
+    option(
+        "ascii|none|FILE",
+        "The text that keeps its ids: ASCII (the default), none, or every document of a corpus. Repeatable.",
+    ),
+]
+Boundaries = Annotated[
+    Literal["base", "words", "phrases"] | None,
+    typer.Option(
+        help="Where a new piece must end: where the base splits text, at whole words with their combining "
+        "marks, or at phrases, which cross spaces and punctuation."
+    ),
+]
+Evidence = Annotated[
+    bool | None,
+    switch(
+        "--evidence/--no-evidence",
+        "By default repeats count once, and e-mail addresses, keys and long numbers give no pieces.",
+    ),
+]
+Exclude = Annotated[Path | None, option("FILE", "Strings that no new piece may hold, one on each line.")]
+Eval = Annotated[
+    str | None, option("CORPUS", "Held-out text, on which to count tokens before and after.", "--eval")
+]
+
+LABELLED_HELP = "Labelled text: words separated by spaces, or CoNLL-U."
+
+Segmenter = Annotated[
+    str | None,
+    option(
+        "METHOD_OR_DIR", "Learn pieces only within the words of rule, jieba or a folder from train-segmenter."
+    ),
+]
+Dictionary = Annotated[
+    Path | None, option("FILE", "Words that must come out whole: WORD [COUNT] [TAG] on each line.")
+]
+Matching = Annotated[
+    Literal["forward", "backward", "bidirectional", "probable"] | None,
+    typer.Option(
+        help="How dict matches: the longest words, or the likeliest by their counts. Default: forward."
+    ),
+]

@@ -1,48 +1,81 @@
-"""What commands print: tables, and the lines that close a written folder."""
+"""What commands print besides a result: their progress, and what they read."""
 
-from collections.abc import Sequence
-from itertools import zip_longest
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ..text import printable as printable
+from ..progress import Progress, silent
+from ..summaries import format_bytes, plural, table_lines
+from ..text import printable
 
 if TYPE_CHECKING:
-    from ..folders.staging import Folder
+    from ..corpus import Corpus
 
 
-def plural(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """Show the current stage on one line, and clear it at the end. Quiet where stderr is no terminal."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    current: dict[str, progress.TaskID] = {}
+
+    def update(stage: str, done: int, total: int | None) -> None:
+        if stage not in current:
+            if current:
+                bar.remove_task(current.popitem()[1])
+            current[stage] = bar.add_task(printable(stage), total=total)
+        bar.update(current[stage], completed=done, total=total)
+
+    with bar:
+        yield update
 
 
-def print_notes(notes: Sequence[str]) -> None:
-    for note in notes:
-        print(f"Note: {printable(note)}")
+def progress_lines() -> Progress:
+    """A fit takes minutes, so a log gets a line for each stage and for each tenth of one."""
+    printed = set()
+
+    def update(stage: str, done: int, total: int | None) -> None:
+        line = f"{stage}: {10 * done // total * 10}%" if total else stage
+        if line not in printed:
+            printed.add(line)
+            print(printable(line), file=sys.stderr, flush=True)
+
+    return update
 
 
-def print_table(rows: Sequence[Sequence[str]], *, left: bool = False) -> None:
-    """Aligns the first column left, and the others right unless `left`. Han characters take two cells."""
-    from rich.cells import cell_len
+def print_corpus(*corpora: "Corpus") -> None:
+    """Prints a line for each source, with the columns that were read, and what was left out and why."""
+    for counts in [counts for corpus in corpora for counts in corpus.counts]:
+        parts = [f"Read {counts.name}: {plural(counts.documents, 'document')}, {format_bytes(counts.bytes)}"]
+        if counts.columns:
+            parts[0] += f", from {', '.join(map(repr, counts.columns))}"
+        parts += [f"header: {header}" if header else "no header" for header in counts.headers[:3]]
+        if len(counts.headers) > 3:
+            parts.append(f"{len(counts.headers) - 3:,} more headers")
+        if counts.repeats:
+            parts.append(f"{counts.repeats:,} are repeats, for its weight")
+        if counts.skipped:
+            parts.append("left out: " + ", ".join(f"{n:,} {why}" for why, n in counts.skipped.items()))
+        if counts.cut_short:
+            parts.append("stopped at --max-documents")
+        print(printable("; ".join(parts)))
 
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip_longest(*cells, fillvalue="")]
-    for row in cells:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False))
-        padded = (
-            cell + gap if left or not column else gap + cell
-            for column, (cell, gap) in enumerate(zip(row, gaps, strict=True))
-        )
-        print("  ".join(padded).rstrip())
 
-
-def print_folder(folder: "Folder") -> None:
-    kind = {"stock": "transformers' own fast class", "fast": "GLMTokenizerFast", "exact": "GLMTokenizer"}
-    kind["word"] = "WordTokenizer"
-    family = f"{folder.family}, " if folder.family else ""
-    path = printable(str(folder.path))
-    loaded = kind[folder.auto_class]
-    if folder.auto_class != "stock" and not folder.needs_trust:
-        loaded = f"{kind['stock']}, or {loaded} with trust"
-    print(f"Wrote and checked {path}: {family}{folder.size:,} tokens, {loaded}.")
-    print_notes(folder.notes)
-    trust = ", trust_remote_code=True" if folder.needs_trust else ""
-    print(f"Load it with AutoTokenizer.from_pretrained({str(folder.path)!r}{trust})")
+def print_table(rows: Iterable[list[str]]) -> None:
+    print(*table_lines(list(rows)), sep="\n")

@@ -105,7 +105,7 @@ class InfillingCollator:
             length = max(length - (len(row.ids) - limit), 1)
 
     def _spans(self, ids: list[int], mask: str, chance: np.random.Generator) -> list[Span]:
-        """In order, and apart from each other unless they are sentences."""
+        """Draws the spans to mask. They are in order, and do not touch unless they are sentences."""
         count = len(ids)
         if mask == "[gMASK]":
             return [(int(chance.integers(min(1, count // 2), count // 2 + 1)), count)]

@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from .json_files import parse_line
 from .local_files import Part, decompressed, read_errors
 from .records import ENCODED, folded, top_columns
-from .rows import BLANK, NO_TEXT, RecordReader, Row, Rules
+from .rows import BLANK, NO_TEXT, RecordReader, Row, RowFilter
 from .tables import batch_rows
 from .text import read_lines, text_rows
 
@@ -57,7 +57,7 @@ class Lines:
     """
 
     source: int
-    rules: Rules
+    rules: RowFilter
     read_record: RecordReader
     path: Path
     columns: tuple[str, ...]
@@ -118,7 +118,7 @@ class RowGroup:
     """Row group number `index` of a Parquet file."""
 
     source: int
-    rules: Rules
+    rules: RowFilter
     read_record: RecordReader
     path: Path
     columns: tuple[str, ...]
@@ -143,17 +143,19 @@ Block = Ready | Lines | RowGroup
 
 
 def _is_plain(columns: tuple[str, ...]) -> bool:
-    """Whether a string in the column is the document, just as it stands."""
+    """Says whether a string in the column is the document, just as it stands."""
     return len(columns) == 1 and "." not in columns[0] and folded(columns[0]) not in ENCODED
 
 
-def ready_blocks(source: int, part: Part, rules: Rules) -> Iterator[Ready]:
+def ready_blocks(source: int, part: Part, rules: RowFilter) -> Iterator[Ready]:
     while len((batch := _filter_rows(part.rows, rules, part.place, BLOCK_BYTES)).texts) or batch.skipped:
         yield Ready(source, batch)
 
 
-def _filter_rows(rows: Iterable[Row], rules: Rules, place: Callable[[int], str], enough: int = 0) -> Batch:
-    """The documents among `rows`. With `enough`, it stops after that many bytes."""
+def _filter_rows(
+    rows: Iterable[Row], rules: RowFilter, place: Callable[[int], str], enough: int = 0
+) -> Batch:
+    """Returns the documents among `rows`. With `enough`, it stops after that many bytes."""
     texts, total, skipped = [], 0, Counter[str]()
     for row in rows:
         if size := rules.measure(row, skipped, place):
@@ -163,8 +165,8 @@ def _filter_rows(rows: Iterable[Row], rules: Rules, place: Callable[[int], str],
     return Batch(pa.array(texts, pa.large_binary()).view(pa.large_string()), skipped)
 
 
-def _filter_column(texts: Any, rules: Rules) -> Batch | None:
-    """The documents among `texts`, or None if the row reader must decide."""
+def _filter_column(texts: Any, rules: RowFilter) -> Batch | None:
+    """Returns the documents among `texts`, or None if the row reader must decide."""
     if texts is None:
         return None
     sizes = np.diff(np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8))

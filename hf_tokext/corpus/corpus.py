@@ -8,14 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..arguments import checked
 from ..errors import TokextError
 from ..progress import Progress, silent
-from .columns import KNOWN
-from .records import folded, record_text
-from .rows import Counts, Documents, Format, Options, Rules, Unused
+from .records import KNOWN, folded, record_text
+from .rows import Counts, Documents, Format, Options, RowFilter, Unused
 from .sources import Source
 from .text import text_encoding
 
@@ -70,7 +69,7 @@ class Corpus:
         self._weights = tuple(weights or ())
         self._peers: list[Corpus] = [self]
         self._max_documents = max_documents
-        self._rules = Rules(skip_bad)
+        self._rules = RowFilter(skip_bad)
         self.counts: list[Counts] = []
 
     def __iter__(self) -> Iterator[str]:
@@ -105,7 +104,7 @@ class Corpus:
         """
         # The copy shares `counts`.
         limited = copy(self)
-        limited._rules = Rules(self._rules.skip_bad, max_bytes, _too_long(max_bytes))
+        limited._rules = RowFilter(self._rules.skip_bad, max_bytes, _too_long(max_bytes))
         batch, size = [], 0
         for document in limited.read(progress):
             batch.append(document)
@@ -117,14 +116,14 @@ class Corpus:
             yield batch
 
     def local_paths(self) -> list[Path]:
-        """Every file on this machine that the corpus is read from, so that no output replaces one.
+        """Returns every file on this machine that the corpus is read from, so that no output replaces one.
 
         A folder gives its files. Standard input, Hub datasets and Python objects give none.
         """
         return [path for source in self._sources if source.files for path in source.files.inputs]
 
     def summary(self) -> dict[str, Any]:
-        """The counts of the last pass, as JSON that can be published: with no local path, and no text."""
+        """Returns the counts of the last pass as JSON to publish, with no local path and no text."""
         # A column that was only guessed may be named by the corpus's own first row.
         public = KNOWN.union(map(folded, self._options.columns))
         sources = [
@@ -175,7 +174,7 @@ class Corpus:
         return sum(file.size for file in files[:index]) + files[index].position, sum(f.size for f in files)
 
     def _mixed(self, progress: Progress, stage: str, repeats: bool) -> Iterator[str]:
-        """Thin some sources and repeat others, evenly, so that the whole keeps its size."""
+        """Thins some sources and repeats others, evenly, so that the whole keeps its size."""
         with tempfile.TemporaryFile() as spool:
             sizes = [Counts(source.name) for source in self._sources]
             for index, source in enumerate(self._sources):
@@ -199,6 +198,24 @@ class Corpus:
 CorpusLike = Corpus | str | os.PathLike[str] | Iterable[Any]
 
 
+class Setup(NamedTuple):
+    """How a `Corpus` was set up, for the code that reads its files in parallel."""
+
+    sources: list[Source]
+    options: Options
+    skip_bad: bool
+    weights: tuple[float, ...]
+    max_documents: int | None
+
+
+def setup_of(corpus: Corpus) -> Setup:
+    """Returns the setup of a corpus that is about to be read, after checking its `text_column`."""
+    corpus._require_records()
+    return Setup(
+        corpus._sources, corpus._options, corpus._rules.skip_bad, corpus._weights, corpus._max_documents
+    )
+
+
 def with_peers(corpus: Corpus, peers: list[Corpus]) -> Corpus:
     """Adds `corpus` to the `peers` that got the same options, of which `text_column` need fit only one."""
     peers.append(corpus)
@@ -207,21 +224,21 @@ def with_peers(corpus: Corpus, peers: list[Corpus]) -> Corpus:
 
 
 def as_corpus(corpus: CorpusLike, *, documents: Documents | None = None) -> Corpus:
-    """An argument of the API as a Corpus. `documents` applies only where the user chose none."""
+    """Returns an argument of the API as a Corpus. `documents` applies only where the user chose none."""
     if not isinstance(corpus, Corpus):
         return Corpus(corpus, documents=documents)
     return corpus if corpus._options.documents or not documents else with_options(corpus, documents=documents)
 
 
 def with_options(corpus: Corpus, **changes: Any) -> Corpus:
-    """A copy with other `Options`. It shares `counts`, so the original still tells what was read."""
+    """Returns a copy with other `Options`. It shares `counts`, so the original still tells what was read."""
     changed = copy(corpus)
     changed._options = replace(corpus._options, **changes)
     return changed
 
 
 def _spread(source: Any) -> Sequence[Any]:
-    """A list of paths or datasets is several sources. A list of strings is documents."""
+    """Splits a list of paths or datasets into several sources. A list of strings stays one."""
     if not isinstance(source, list | tuple) or not source:
         return [source]
     if any(isinstance(item, os.PathLike) or hasattr(item, "column_names") for item in source):
@@ -243,7 +260,7 @@ def _too_long(limit: float) -> Unused:
 def _no_records_message(name: str, columns: Sequence[str]) -> str:
     return (
         f"--text-column {columns[0]}: {name} is neither JSON nor a table with that header. "
-        "For plain text, leave the flag out. For records, pass --corpus-format."
+        "For plain text, leave that out. For records, pass --corpus-format."
     )
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..errors import TokextError
-from .columns import KNOWN
-from .records import folded, is_message
+from .records import KNOWN, folded, is_message
 from .rows import BLANK, Row, Unused, is_filled, peek
 
 #: The limit for one JSON value, which is parsed whole and takes several times its size in memory.
@@ -17,7 +16,7 @@ _decode = json.JSONDecoder(strict=False).decode
 
 
 def is_one_value(head: Sequence[Row], *, by_line: bool) -> bool:
-    """Whether a file that starts with these two lines is one JSON value. `by_line` is what its name says."""
+    """Says whether a file with these first lines is one JSON value. `by_line` is what its name says."""
     first = str(head[0][1]).strip() if head else ""
     if not first.startswith(("[", "{")) or (by_line and first[0] == "{" and first != "{"):
         return False
@@ -27,7 +26,7 @@ def is_one_value(head: Sequence[Row], *, by_line: bool) -> bool:
 def json_records(
     place: str, lines: Iterable[Row], wanted: Sequence[str], *, by_line: bool
 ) -> Iterator[tuple[int, Any]]:
-    """The records of a file. The items of one JSON value are numbered as lines are."""
+    """Returns the records of a file. The items of one JSON value are numbered as lines are."""
     head, lines = peek(lines, 2, is_filled)
     if not is_one_value(head, by_line=by_line):
         return ((number, parse_line(line)) for number, line in lines)
@@ -60,7 +59,7 @@ def _value(place: str, lines: Iterable[Row]) -> Any:
 
 
 def _unwrapped(value: dict[str, Any], wanted: Sequence[str]) -> list[Any]:
-    """The records in a file such as {"version": 1, "data": [...]}, or else the object as one record."""
+    """Returns the records in a file such as {"data": [...]}, or else the object as one record."""
     lists = [item for item in value.values() if isinstance(item, list) and item]
     names = {folded(name.partition(".")[0]) for name in wanted} or KNOWN - {"conversations", "paragraphs"}
     if len(lists) != 1 or is_message(lists[0][0]) or not names.isdisjoint(map(folded, value)):

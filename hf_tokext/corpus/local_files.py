@@ -16,10 +16,9 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
 
-from ..errors import TokextError
-from .columns import TEXTS, record_rows
+from ..errors import TokextError, one_line
 from .json_files import json_records
-from .records import folded
+from .records import TEXTS, folded, record_rows
 from .rows import Counts, Options, Row, Unused, is_filled, peek
 from .tables import POSITION, SEPARATORS, TITLE_LINES, arrow_rows, csv_rows, find_header
 from .text import read_lines, text_rows, unsupported
@@ -103,7 +102,7 @@ class Files:
         return self._finished + (stream.tell() if stream and not stream.closed and stream.seekable() else 0)
 
     def with_formats(self, options: Options) -> Iterator[tuple[Path, str | None]]:
-        """Each file with its kind, or with None if it is left out."""
+        """Returns each file with its kind, or with None if it is left out."""
         if not self.path.is_dir():
             return iter([(self.path, _kind(self.path.name, options, RECORDS_OR_TEXT))])
         return zip(self.paths, _kinds([str(path) for path in self.paths], options), strict=True)
@@ -141,7 +140,7 @@ def _visible(name: str) -> bool:
 
 
 def _kind(name: str, options: Options, unknown: str) -> str:
-    """How to read a file, by --corpus-format or else by its name. `unknown` is for other extensions."""
+    """Decides how to read a file, by --corpus-format or its name. Other extensions give `unknown`."""
     kind = format_of(name)
     if options.format and kind not in ("zip", "tar"):
         return options.format
@@ -149,7 +148,7 @@ def _kind(name: str, options: Options, unknown: str) -> str:
 
 
 def _kinds(names: list[str], options: Options) -> list[str | None]:
-    """How to read each of the files that were found together. None leaves one out."""
+    """Decides how to read each of the files that were found together. None leaves one out."""
     kinds = [None if unsupported(name) else _kind(name, options, _RECORDS_OR_NOTHING) for name in names]
     is_tree = _RECORDS_OR_NOTHING in kinds and {"jsonl", "parquet", "arrow"}.isdisjoint(kinds)
     if is_tree and options.documents == "file" and not options.columns:
@@ -160,7 +159,7 @@ def _kinds(names: list[str], options: Options) -> list[str | None]:
 
 
 def file_format(path: Path, kind: str | None, options: Options) -> str | None:
-    """The format of a file of this kind, for which its first lines may have to be read."""
+    """Returns the format of a file of this kind, for which its first lines may have to be read."""
     if kind not in (RECORDS_OR_TEXT, _RECORDS_OR_NOTHING):
         return kind
     with decompressed(path) as stream:
@@ -210,7 +209,7 @@ def stream_parts(
 
 
 def _members(stream: IO[bytes], kind: str, stack: ExitStack) -> dict[str, Callable[[], Any]]:
-    """An archive's files in their stored order, so that a compressed archive needs no seeking back."""
+    """Yields an archive's files in their stored order, so that a compressed one needs no seeking."""
     members: dict[str, Callable[[], Any]]
     if kind == "zip":
         zipped = stack.enter_context(zipfile.ZipFile(stream))
@@ -251,7 +250,7 @@ def read_errors(name: str) -> Iterator[None]:
     except (*_DAMAGE, RuntimeError) as error:
         if isinstance(error, OSError) and error.filename:
             raise TokextError(f"{error.filename}: {error.strerror}.") from None
-        cause = " ".join(str(error).split()).rstrip(".")
+        cause = one_line(error).rstrip(".")
         raise TokextError(
             f"{name}: cut short, damaged or not what its extension says ({cause}). Copy or download it again."
         ) from None

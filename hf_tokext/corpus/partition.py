@@ -14,12 +14,11 @@ import pyarrow.parquet as pq
 from ..errors import TokextError
 from . import blocks
 from .blocks import Block, Lines, RowGroup, ready_blocks
-from .columns import choose_columns
-from .corpus import Corpus, no_text_message
+from .corpus import Corpus, no_text_message, setup_of
 from .json_files import is_one_value, parse_line
 from .local_files import COMPRESSIONS, Part, decompressed, file_format, format_of, read_errors, stream_parts
-from .records import top_columns
-from .rows import PEEK, Counts, Rules, Unused, is_filled, peek
+from .records import choose_columns, top_columns
+from .rows import PEEK, Counts, RowFilter, Unused, is_filled, peek
 from .tables import parquet_columns
 from .text import read_lines
 
@@ -31,7 +30,7 @@ _ARROW_LIMIT = (2**31 - 1, "a document of over 2 GB. Split it.")
 
 
 class Division:
-    """Iterating gives the corpus's blocks, or one task's share of them, by byte ranges of the files.
+    """Divides a corpus, or one task's share of it, into blocks by byte ranges of its files.
 
     `limit` is the most bytes that a document may have, and the message for a longer one.
     """
@@ -40,13 +39,12 @@ class Division:
         self, corpus: Corpus, *, limit: tuple[int, str] | None = None, task: int = 0, tasks: int = 1
     ) -> None:
         self.corpus = corpus
-        self._sources = corpus._sources
-        self._options = corpus._options
+        self._sources, self._options, skip_bad, self._weights, self._max_documents = setup_of(corpus)
         max_bytes, message = limit or _ARROW_LIMIT
         too_long = Unused("too long", f"{message} --skip-bad leaves it out.")
-        self.rules = Rules(corpus._rules.skip_bad, max_bytes, too_long)
+        self.rules = RowFilter(skip_bad, max_bytes, too_long)
         #: With weights or max_documents, earlier documents decide which are kept, so one process must read.
-        self._serial = len(corpus._weights) > 1 or corpus._max_documents is not None
+        self._serial = len(self._weights) > 1 or self._max_documents is not None
         self._shared = tasks > 1
         self._files = [source.files for source in self._sources if source.files and not source.once]
         self.rereadable = not any(source.once for source in self._sources)
@@ -71,7 +69,6 @@ class Division:
 
     def __iter__(self) -> Iterator[Block]:
         self._totals = [Counts(source.name) for source in self._sources]
-        self.corpus._require_records()
         if self._serial:
             yield from ready_blocks(0, Part("the corpus", "document", enumerate(self.corpus, 1)), self.rules)
             return
@@ -89,7 +86,7 @@ class Division:
                     yield from ready_blocks(index, part, self.rules)
 
     def identity(self) -> dict[str, object]:
-        """A quick fingerprint of the corpus: the options, and each file's size, start and end."""
+        """Returns a quick fingerprint of the corpus: the options, and each file's size, start and end."""
         digest = sha256()
         for path in (path for files in self._files for path in files.paths):
             with read_errors(str(path)):
@@ -108,8 +105,8 @@ class Division:
             "text_column": list(columns) if len(columns) > 1 else next(iter(columns), None),
             "documents": self._options.documents,
             "encoding": self._options.encoding,
-            "weights": list(self.corpus._weights),
-            "max_documents": self.corpus._max_documents,
+            "weights": list(self._weights),
+            "max_documents": self._max_documents,
         } | ({"corpus_format": self._options.format} if self._options.format else {})
 
     def add(self, source: int, documents: int, size: int, skipped: Counter[str]) -> None:
@@ -120,7 +117,7 @@ class Division:
         counts.skipped += skipped
 
     def close(self, *, may_be_empty: bool) -> None:
-        """Once every block was added: fills in the corpus's counts, as a pass over it does."""
+        """Fills in the corpus's counts once every block was added, as a pass over the corpus does."""
         if self._serial:
             # The corpus was read in this process, so it has counted every row except documents that were too
             # long.
@@ -164,7 +161,7 @@ class Division:
                     yield from ready_blocks(source, part, self.rules)
 
     def _line_format(self, path: Path, kind: str | None, counts: Counts) -> tuple[bool, tuple[str, ...]]:
-        """Whether each line is a document that can be read alone, and its columns if it is JSON."""
+        """Says whether each line is a document that can be read alone, and its columns if it is JSON."""
         options, kind = self._options, file_format(path, kind, self._options)
         if options.encoding != "utf-8-sig" or kind not in ("text", "json", "jsonl"):
             return False, ()

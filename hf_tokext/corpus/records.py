@@ -1,13 +1,14 @@
-"""The text of one record: a string, a list, an object or a conversation, in one column or several."""
+"""Records: which of their columns hold the text, and the text of a string, list, object or conversation."""
 
 import ast
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import dropwhile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import dropwhile, islice
 from typing import Any
 
-from .rows import NO_TEXT, NOT_TEXT, Unused
+from ..errors import TokextError
+from .rows import NO_TEXT, NOT_TEXT, PEEK, Counts, Options, Row, Unused, peek
 
 CONVERSATIONS = ("conversations", "conversation", "messages")
 PREFERENCES = ("chosen", "chosen_messages", "rejected", "rejected_messages")
@@ -34,12 +35,12 @@ _BROKEN_LIST = Unused(
 
 
 def folded(name: object) -> str:
-    """A column's name as it is compared."""
+    """Returns a column's name as it is compared."""
     return str(name).strip().casefold()
 
 
 def cell(value: Any, path: str) -> Any:
-    """The value of a column, or of a dotted path. A path that leads through a list gives a list."""
+    """Returns the value of a column, or of a dotted path. A path that leads through a list gives a list."""
     if isinstance(value, Mapping):
         if path in value or "." not in path:
             return value.get(path)
@@ -52,13 +53,13 @@ def cell(value: Any, path: str) -> Any:
 
 
 def top_columns(paths: Sequence[str], names: Collection[str]) -> list[str]:
-    """Those of a table's column `names` that `paths` start from, with the options of a chat's template."""
+    """Picks the table's columns that `paths` start from, and those with a chat template's options."""
     tops = [*(path if path in names else path.partition(".")[0] for path in paths), "chat_template_kwargs"]
     return [name for name in dict.fromkeys(tops) if name in names]
 
 
 def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
-    """One document: all that the columns say, joined by newlines. A record that is no mapping is one cell."""
+    """Joins the columns of a record into one document. A record that is no mapping is one cell."""
     if not isinstance(record, Mapping):
         return _cell_text(record)
     if len(columns) == 1 and folded(columns[0]) not in ENCODED:
@@ -122,7 +123,7 @@ def _message_texts(message: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _first(message: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
-    """The texts of the first key that has any. The keys are synonyms, and some exports fill in two."""
+    """Returns the texts of the first key that has any. Some exports fill in two of these synonyms."""
     for key in keys:
         if key in message and (texts := list(_texts(message[key], in_list=True))):
             return texts
@@ -130,7 +131,7 @@ def _first(message: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
 
 
 def _call_text(call: Any) -> str:
-    """As LLaMA-Factory's function_call turns spell it, without the call's id."""
+    """Spells a tool call as LLaMA-Factory's function_call turns do, without the call's id."""
     if not isinstance(call, Mapping):
         return call if isinstance(call, str) else _as_json(call)
     call = call["function"] if isinstance(call.get("function"), Mapping) else call
@@ -145,7 +146,7 @@ def _as_json(value: Any) -> str:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Arrow gives every mapping the keys of all the others in its column, as nulls."""
+    """Drops the null keys that Arrow gives a mapping for the other mappings in its column."""
     value = _listed(value)
     if isinstance(value, Mapping):
         return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
@@ -153,7 +154,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    """pandas holds a list as a NumPy array."""
+    """Turns the NumPy array in which pandas holds a list back into a list."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -177,7 +178,7 @@ def decoded_cell(name: str, value: Any) -> Any:
 
 
 def _parsed(text: str) -> Any:
-    """JSON, or what pandas and datasets write into a CSV file."""
+    """Parses a cell that holds JSON, or a list as pandas and datasets write it into a CSV file."""
     try:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
@@ -186,3 +187,101 @@ def _parsed(text: str) -> Any:
         return ast.literal_eval(literal)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return _BROKEN_LIST
+
+
+TEXTS = ("text", "content")
+PROMPTS = ("instruction", "prompt", "question", "query", "input")
+ANSWERS = ("output", "completion", "response", "answer", "target")
+#: The columns of ShareGPT, Alpaca, preference and prompt-completion data, in the order of a conversation.
+_DIALOGUE = (
+    *("system", "system_prompt", "tools", "history", *PROMPTS, "context", *CONVERSATIONS),
+    *("reasoning", "reasoning_content", *PREFERENCES, *ANSWERS),
+)
+KNOWN = frozenset((*TEXTS, "paragraphs", *_DIALOGUE))
+_METADATA = re.compile(
+    r"(.*[_ -])?(id|uid|uuid|guid|idx|hash)|((kto_)?tag|label|keyword|author|url|image|video|audio)s?"
+    r"|categor(y|ies)|meta(data)?"
+)
+is_number = re.compile(r"\s*[.+-]*\d[\d.,eE+%-]*\s*").fullmatch
+
+
+def record_rows(
+    place: str, records: Iterable[tuple[int, Any]], options: Options, counts: Counts
+) -> Iterator[Row]:
+    """Yields the text of numbered records, each a string, a list of messages or a mapping of columns."""
+    records, columns = iter(records), None
+    for number, record in records:
+        if isinstance(record, Mapping):
+            ahead, records = peek(records, PEEK)
+            columns = choose_columns(place, [record, *(each for _, each in ahead)], options.columns, counts)
+        yield number, options.read_record(record, columns or ())
+        if columns:
+            yield from ((number, options.read_record(each, columns)) for number, each in records)
+            return
+
+
+def choose_columns(
+    place: str, records: Iterable[Any], wanted: Sequence[str], counts: Counts
+) -> tuple[str, ...]:
+    """Returns the columns to read, judged by the first `records`. The chosen ones are noted in `counts`."""
+    sample = [record for record in records if isinstance(record, Mapping)]
+    names = dict.fromkeys(name for record in sample for name in record)
+    columns = [_find_path(names, sample, name) for name in wanted] or _default_columns(names, sample)
+    if not columns or None in columns:
+        missing = f"no column is named {wanted[columns.index(None)]!r}" if columns else None
+        paths = dict.fromkeys([*names, *_paths(sample, 3)])
+        listed = ", ".join(repr(str(path)[:40]) for path in islice(paths, 30)) or "none"
+        raise TokextError(
+            f"{place}: {missing or 'cannot tell which column holds the text'}. "
+            f"Pass --text-column with one of: {listed}. Repeat it to read several."
+        )
+    counts.note_columns(str(name) for name in columns if wanted or name in names)
+    return tuple(dict.fromkeys(columns))
+
+
+def find_column(names: Collection[Any], wanted: str) -> Any:
+    """Returns the name as the file spells it, or None."""
+    return wanted if wanted in names else next((n for n in names if folded(n) == folded(wanted)), None)
+
+
+def _find_path(names: Collection[Any], sample: list[Mapping[Any, Any]], wanted: str) -> Any:
+    """Returns the column or dotted path as the file spells it, or None if the sample has nothing there."""
+    if (name := find_column(names, wanted)) is not None:
+        return name
+    return wanted if any(_size(cell(record, wanted)) for record in sample) else None
+
+
+def _paths(value: Any, depth: int) -> Iterator[str]:
+    """Yields the dotted paths into a value, of up to `depth` names, that lead to text."""
+    if isinstance(value, list):
+        yield from (path for item in value[:2] for path in _paths(item, depth))
+    elif isinstance(value, Mapping) and depth:
+        for name in (name for name, item in value.items() if _size(item)):
+            yield from (name, *(f"{name}.{path}" for path in _paths(value[name], depth - 1)))
+
+
+def _default_columns(names: Collection[Any], sample: list[Mapping[Any, Any]]) -> list[Any]:
+    sizes = {name: size for name in names if (size := sum(_size(record.get(name)) for record in sample))}
+    if texts := [found for name in TEXTS if (found := find_column(sizes, name))]:
+        return texts[:1]
+    # Every column of a dialogue is read, since the first row with a `system` may come late in the file.
+    dialogue = [find_column(names, name) or name for name in _DIALOGUE]
+    if any(find_column(sizes, name) for name in (*CONVERSATIONS, *PREFERENCES)):
+        return dialogue
+    candidates = {name: size for name, size in sizes.items() if not _METADATA.fullmatch(folded(name))}
+    if any(find_column(sizes, name) for name in PROMPTS) and any(find_column(names, n) for n in ANSWERS):
+        return dialogue if max(candidates.values()) <= sum(sizes.get(name, 0) for name in dialogue) else []
+    named = [found for name in (*TEXTS, "paragraphs") if (found := find_column(names, name))]
+    return named[:1] or (list(candidates) if len(candidates) == 1 else [])
+
+
+def _size(value: Any) -> int:
+    """Returns how many characters of text a cell holds, at any depth. A number in a CSV file is no text."""
+    if isinstance(value, str):
+        return 0 if is_number(value[:100]) else len(value.strip())
+    if isinstance(value, Mapping):
+        return sum(map(_size, value.values()))
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
+        # Token ids and embeddings are not worth walking through.
+        return 0 if len(value) and isinstance(value[0], int | float) else sum(map(_size, value))
+    return 0

@@ -48,7 +48,7 @@ class Options:
 def peek(
     items: Iterable[_Item], count: int, wanted: Callable[[_Item], Any] = bool
 ) -> tuple[list[_Item], Iterator[_Item]]:
-    """The first `count` items that are `wanted`, and an iterator that still gives every item."""
+    """Returns the first `count` items that are `wanted`, and an iterator that still gives every item."""
     ahead, everything = tee(items)
     return list(islice(filter(wanted, ahead), count)), everything
 
@@ -58,7 +58,7 @@ def is_filled(row: Row) -> bool:
 
 
 @dataclass(frozen=True)
-class Rules:
+class RowFilter:
     """Decides which rows count as documents. A row of over `max_bytes` is left out as `too_long`."""
 
     skip_bad: bool
@@ -66,7 +66,7 @@ class Rules:
     too_long: Unused = NO_TEXT
 
     def measure(self, row: Row, skipped: Counter[str], place: Callable[[int], str]) -> int:
-        """A document's bytes, or 0 for a row that is counted in `skipped`. `place` names a row in errors."""
+        """Returns a document's bytes, or counts the row in `skipped` and returns 0. `place` names it."""
         number, text = row
         if isinstance(text, str):
             try:

@@ -56,7 +56,7 @@ class Sampler:
         return self._kept_size / self._total_size if self._total_size else 1.0
 
     def shuffled(self) -> list[str]:
-        """The sample in the order of its keys, so that any first part of it is a uniform sample too."""
+        """Returns the sample in the order of its keys, so that any first part is a uniform sample too."""
         texts = self.texts
         return [texts[index] for index in np.argsort(self._keys).tolist()]
 

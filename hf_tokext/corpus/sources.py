@@ -9,15 +9,15 @@ from typing import Any
 
 from ..downloads import LOGIN, explain, failed_request, status_of
 from ..errors import TokextError
-from .columns import record_rows
 from .local_files import RECORDS_OR_TEXT, Files, Part, file_format, format_of, stream_parts
+from .records import record_rows
 from .rows import Counts, Options
 
 _HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(:[^:]*){0,2}")
 
 
 class Source:
-    """`name` is for messages. `label` goes into provenance, so it is never a local path."""
+    """One source of text. `name` is for messages, and `label`, never a local path, for provenance."""
 
     def __init__(self, value: Any) -> None:
         self.files: Files | None = None
@@ -61,7 +61,7 @@ class Source:
             yield self._records(_stream_dataset(self.value), options, counts)
 
     def holds_records(self, options: Options) -> bool:
-        """Whether it has columns. What cannot be looked at in advance is assumed to."""
+        """Says whether the source has columns. One that cannot be looked at in advance is assumed to."""
         if self.files and not self.once:
             files = self.files.with_formats(options)
             return any(file_format(path, kind, options) not in (None, "text") for path, kind in files)
@@ -72,13 +72,13 @@ class Source:
 
 
 def _is_hub_id(text: str) -> bool:
-    """A name with a data file's extension is a typo in a local path, and never goes to the Hub."""
+    """Says whether a name is a Hub id. One with a data file's extension is a mistyped local path."""
     match = _HUB_ID.fullmatch(text)
     return bool(match and not os.path.lexists(text) and (match[3] or not format_of(match[2])))
 
 
 def _stream_dataset(name: str) -> Iterator[Any]:
-    """`name` is OWNER/NAME[:CONFIG[:SPLIT]]. The default split is train, or the only one."""
+    """Streams the dataset OWNER/NAME[:CONFIG[:SPLIT]]. The default split is train, or the only one."""
     import datasets
 
     repo, config, split = [*name.split(":"), "", ""][:3]

@@ -9,8 +9,7 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from ..errors import TokextError
-from .columns import KNOWN, choose_columns, find_column, is_number, record_rows
-from .records import folded, top_columns
+from .records import KNOWN, choose_columns, find_column, folded, is_number, record_rows, top_columns
 from .rows import BLANK, PEEK, Counts, Options, RecordReader, Row, Unused, is_filled, peek
 
 #: A row's line number and its cells.
@@ -26,7 +25,7 @@ _HEADER_CURE = "The first line must name the columns: delete any title above the
 
 
 def find_header(lines: Sequence[Row], names: Collection[str]) -> int | None:
-    """The index of the first line that has one of `names` as a cell, if the lines above have fewer cells."""
+    """Finds the first line that has one of `names` as a cell, if the lines above have fewer cells."""
     widest = 0
     for index, (_, line) in enumerate(lines):
         cells = [cell for part in re.split("[,;\t|]", str(line)) if (cell := folded(part).strip('"'))]
@@ -37,7 +36,7 @@ def find_header(lines: Sequence[Row], names: Collection[str]) -> int | None:
 
 
 def read_table(lines: Iterable[Row], separator: str, names: Collection[str]) -> Iterator[Cells]:
-    """The rows of a table, but for a title above a header that has one of `names`.
+    """Yields the rows of a table, but for a title above a header that has one of `names`.
 
     A `separator` of "," stands for whichever the first line has.
     """
@@ -88,7 +87,7 @@ def _split(lines: Iterator[Row], tabs: int, **dialect: Any) -> Iterator[Cells]:
 
 
 def _joins_rows(cells: list[str], lines: list[Row], tabs: int) -> bool:
-    """Whether stray quotes joined cells or rows of a TSV file, each of whose `lines` is a whole row."""
+    """Says whether stray quotes joined cells or rows of a TSV file, whose `lines` are whole rows."""
     if not tabs or (len(lines) == 1 and len(cells) > tabs):
         return False
     rows = [line.split("\t") for _, line in lines if isinstance(line, str) and line.strip()]
@@ -106,7 +105,7 @@ def csv_rows(
     try:
         yield from record_rows(place, _csv_records(table, options.columns, counts), options, counts)
     except TokextError as error:
-        raise TokextError(f"{error} {_HEADER_CURE}") from None
+        raise TokextError(f"{error.message} {_HEADER_CURE}") from None
 
 
 def _csv_records(table: Iterable[Cells], wanted: Sequence[str], counts: Counts) -> Iterator[tuple[int, Any]]:
@@ -133,7 +132,7 @@ def _csv_records(table: Iterable[Cells], wanted: Sequence[str], counts: Counts) 
 
 
 def _is_header(cells: list[str], wanted: Sequence[str]) -> bool:
-    """The first row is a header unless it holds a number, a sentence or an address."""
+    """Says whether the first row is a header. It is not if it holds a number, a sentence or an address."""
     if wanted:
         return not all(POSITION.fullmatch(folded(name)) for name in wanted) or not cells[0].strip()
     names = [name for cell in cells if (name := folded(cell))]
@@ -144,7 +143,7 @@ def _is_header(cells: list[str], wanted: Sequence[str]) -> bool:
 
 
 def arrow_rows(place: str, stream: IO[bytes], kind: str, options: Options, counts: Counts) -> Iterator[Row]:
-    """The rows of a Parquet file, or of one shard of a saved Dataset."""
+    """Returns the rows of a Parquet file, or of one shard of a saved Dataset."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import TokextError
-from .columns import is_number
+from .records import is_number
 from .rows import BLANK, Unused
 from .tables import SEPARATORS, TITLE_LINES, find_header, read_table
 from .text import file_lines
@@ -47,7 +47,7 @@ class Terms(list[str]):
         self._path = path
 
     def local_paths(self) -> list[Path]:
-        """The file, so that no output replaces it."""
+        """Returns the file, so that no output replaces it."""
         return [self._path] if self._path else []
 
     @property
@@ -144,7 +144,7 @@ def _rows(
 
 
 def _without_header(rows: list[_Row], altered: Counter[str], *, is_table: bool) -> tuple[list[_Row], int]:
-    """The rows below a header that names the column of terms, and that column's index."""
+    """Returns the rows below a header that names the column of terms, and that column's index."""
     head = [(number, "\t".join(cells)) for number, cells in rows[:TITLE_LINES]]
     if (at := find_header(head, _HEADERS)) is None:
         return rows, 0

@@ -23,7 +23,7 @@ _UNSUPPORTED = {
 
 
 def unsupported(name: str | os.PathLike[str]) -> Unused | None:
-    """Why a file of this name cannot be read, if it is an office program's document."""
+    """Says why a file of this name cannot be read, if it is an office program's document."""
     if (suffix := PurePath(name).suffix.lower()) not in _UNSUPPORTED:
         return None
     cure = _UNSUPPORTED[suffix]
@@ -33,7 +33,7 @@ def unsupported(name: str | os.PathLike[str]) -> Unused | None:
 
 
 def text_encoding(name: str) -> str:
-    """Plain utf-8 would keep a byte-order mark as the first character."""
+    """Checks an encoding's name. UTF-8 becomes utf-8-sig, which drops a byte-order mark."""
     try:
         "".encode(name)
     except LookupError:
@@ -42,7 +42,7 @@ def text_encoding(name: str) -> str:
 
 
 def read_lines(stream: IO[bytes], encoding: str) -> Iterator[Row]:
-    """Each line with its ending, which is always \\n."""
+    """Yields each line with its ending, which is always \\n."""
     reader = io.TextIOWrapper(stream, encoding, "hf_tokext.mark")
     try:
         for number, line in enumerate(reader, 1):
@@ -57,7 +57,7 @@ def read_lines(stream: IO[bytes], encoding: str) -> Iterator[Row]:
 
 
 def file_lines(path: str | os.PathLike[str], encoding: str, place: str) -> Iterator[tuple[int, str]]:
-    """The lines of a file in which every line must be readable. `place` is its name in messages."""
+    """Yields the lines of a file in which every line must be readable. `place` is its name in messages."""
     if refusal := unsupported(path):
         raise TokextError(f"{place}: {refusal.fault}")
     try:
@@ -71,7 +71,7 @@ def file_lines(path: str | os.PathLike[str], encoding: str, place: str) -> Itera
 
 
 def numbered_lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tuple[int, str]]:
-    """The lines of a file, without the whitespace around them."""
+    """Returns the lines of a file, without the whitespace around them."""
     return ((number, line.strip()) for number, line in file_lines(path, encoding, str(path)))
 
 
@@ -97,7 +97,7 @@ def text_rows(lines: Iterable[Row], documents: str | None) -> Iterator[Row]:
 
 
 def joined(lines: Iterable[Row]) -> Row:
-    """The lines as one row, or the first of them that is unreadable."""
+    """Returns the lines as one row, or the first of them that is unreadable."""
     first, parts = 0, []
     for number, line in lines:
         if isinstance(line, Unused):

@@ -14,13 +14,13 @@ from ..errors import TokextError
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..formats.encoder import Encoder
-from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN
+from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN, TooMuchWhitespace
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, add_affixes, as_numpy, make_texts, rows_from_lists
 from .engines import open_engines
 from .fallback import Chooser, Finder, list_engine, token_finder, with_fallback
-from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, Cutter
+from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, DocumentCutter
 
 #: About the most text that an engine is given in one call.
 BATCH_BYTES = 3 << 19
@@ -65,13 +65,14 @@ class ArrayEncoder:
             "engine": engine,
         }
         self._exact = exact = Encoder(tokenizer, one_thread=True, controls=parse_control_tokens)
-        self._cutter = Cutter(exact) if tokenizer.model.algorithm == "bpe" else None
+        self._cutter = DocumentCutter(exact) if tokenizer.model.is_bpe else None
         self._special_tokens = _SpecialTokens(
             exact, special_tokens, _closing_token(tokenizer, eos, separator)
         )
         fallback, finder = list_engine(exact.encode), _fallback_finder(exact)
         engines = open_engines(exact, engine).items()
-        self._chooser = Chooser(exact, {name: with_fallback(finder, fallback, run) for name, run in engines})
+        #: For `encode`, whose workers tell each other which engines were used and rejected.
+        self.chooser = Chooser(exact, {name: with_fallback(finder, fallback, run) for name, run in engines})
 
     def __reduce__(self) -> tuple[Any, tuple[Vocabulary]]:
         return partial(type(self), **self._options), (self._exact.vocabulary,)
@@ -84,9 +85,7 @@ class ArrayEncoder:
         """
         try:
             return self._encode(_as_texts(texts))
-        except ValueError as error:
-            if "whitespace characters in a row" not in str(error):
-                raise
+        except TooMuchWhitespace as error:
             raise TokextError(str(error)) from None
 
     def _encode(self, texts: Texts) -> Rows:
@@ -96,7 +95,7 @@ class ArrayEncoder:
             if last - first == 1 and offsets[last] - offsets[first] > 2 * PART_BYTES:
                 rows = self._encode_long(data[offsets[first] : offsets[last]])
             else:
-                rows = self._chooser.encode(texts[first:last])
+                rows = self.chooser.encode(texts[first:last])
             batches.append(self._special_tokens.add(rows))
         return batches[0] if len(batches) == 1 else pa.concat_arrays([rows_from_lists([]), *batches])
 
@@ -105,9 +104,7 @@ class ArrayEncoder:
             raise TokextError(too_long(self._exact.vocabulary))
         ids = bytearray()
         for part, dropped in self._cutter.parts(data) if self._cutter else [(data, 0)]:
-            ids += as_numpy(self._chooser.encode(make_texts(part, np.array([0, len(part)]))))[0][
-                dropped:
-            ].data
+            ids += as_numpy(self.chooser.encode(make_texts(part, np.array([0, len(part)]))))[0][dropped:].data
         return Rows.from_arrays([0, len(ids) // 4], np.frombuffer(ids, np.int32))
 
 
@@ -147,7 +144,7 @@ def _fallback_finder(exact: Encoder) -> Finder:
     tokens = [token for token in vocabulary.added if exact.controls or not token.special]
     spells = token_finder([BREAK, *(token.text for token in tokens)])
     # A `normalized` token is matched after the normaliser, so a search of the raw text could miss it.
-    normalizes = vocabulary.model.pipeline.get("normalizer")
+    normalizes = vocabulary.model.steps("normalizer")
     if normalizes and any(token.normalized and not re.fullmatch("[ -~]*", token.text) for token in tokens):
         return lambda texts: np.ones(len(texts), bool)
     if not vocabulary.byte_level:
@@ -185,7 +182,7 @@ class _SpecialTokens:
         return add_affixes(rows, self._before, self._after)
 
     def _closing(self, ids: Any) -> list[int]:
-        """The ids that follow a text. The early ChatGLM-6B adds [gMASK] only if the text has no mask."""
+        """Returns the ids that follow a text. Early ChatGLM-6B adds [gMASK] only if it has no mask."""
         if not np.isin(ids, self._masks).any():
             return self._after
         return self._after[1:] if ids[-1] in self._masks else [self._end, *self._after[1:]]

@@ -34,7 +34,7 @@ def rows_from_buffers(rows: Sequence[Any]) -> Rows:
 
 
 def as_numpy(array: Texts | Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The bytes or the ids, and their offsets from zero. The values are not copied."""
+    """Returns the bytes or the ids, and their offsets from zero. The values are not copied."""
     offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
     is_list = pa.types.is_large_list(array.type)
     values = array.values.to_numpy() if is_list else np.frombuffer(array.buffers()[2] or b"", np.uint8)
@@ -58,6 +58,6 @@ def add_affixes(rows: Rows, before: list[int], after: list[int]) -> Rows:
 
 
 def interleaved(chosen: np.ndarray, first: Rows, second: Rows) -> Rows:
-    """The rows of `first` where `chosen` is true, and those of `second` elsewhere."""
+    """Returns the rows of `first` where `chosen` is true, and those of `second` elsewhere."""
     places = np.where(chosen, np.cumsum(chosen), len(first) + np.cumsum(~chosen)) - 1
     return pa.concat_arrays([first, second]).take(places)

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from ..chats.labels import Labeller
 from ..chats.layouts import Chat, filled, read_chat
-from ..corpus.columns import ANSWERS
-from ..corpus.records import folded, is_message, record_text
+from ..corpus.records import ANSWERS, folded, is_message, record_text
 from ..corpus.rows import Unused
 from ..errors import TokextError
 from ..runtime.tokenizer.settings import BREAK
@@ -47,7 +46,7 @@ def chat_or_text(record: Any, columns: Sequence[str]) -> str | Unused:
     try:
         chat = read_chat(cells)
     except TokextError as error:
-        return Unused(_BROKEN, f"{error} {_OR_TEXT}")
+        return Unused(_BROKEN, f"{error.message} {_OR_TEXT}")
     if chat:
         return _MARK + json.dumps(chat, ensure_ascii=False, default=str)
     if "instruction" in cells and not row.keys().isdisjoint(ANSWERS):
@@ -127,7 +126,7 @@ class ChatEncoder:
                 if not self._skip_bad:
                     opening = next(m["content"] for m in chat.messages if m["role"] != "system")
                     place = f"the chat that starts with {str(opening)[:40]!r}"
-                    raise TokextError(f"{place}: {error} {_OR_TEXT}") from None
+                    raise TokextError(f"{place}: {error.message} {_OR_TEXT}") from None
                 tally.refused += 1
                 continue
             rows += labelled.rows

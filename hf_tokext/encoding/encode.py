@@ -17,15 +17,15 @@ from ..errors import TokextError
 from ..folders.locate import Source
 from ..folders.read import read_vocabulary
 from ..formats.fingerprint import fingerprint
-from ..formats.serialise import runtime_settings
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.tokenizer.json_parts import load_part
-from ..vocabulary import Vocabulary
+from ..summaries import WrittenResult, format_bytes, note_lines, plural
+from ..vocabulary import Vocabulary, runtime_settings
 from .array_encoder import ArrayEncoder, too_long
 from .chat_rows import MIXED, ChatEncoder, Tally, chat_or_text
 from .id_files import assemble, id_type
 from .long_documents import MAX_WHOLE_BYTES
-from .output import FORMAT, Output
+from .output import FORMAT, EncodeOutput
 from .pool import lean_memory, map_in_order, refuse_unguarded_import, usable_cores
 from .shards import CorpusChanged, Shard, ShardText, ShardWriter, grouped, hash_text, rejected_engines
 
@@ -38,14 +38,14 @@ _LATER_SETTINGS = ("chat", "separator", "allow_control_tokens")
 
 
 @dataclass(frozen=True)
-class Encoded:
+class Encoded(WrittenResult):
     """What `encode` wrote.
 
     Attributes:
         path, files: The output folder, and its files of ids in corpus order.
         documents, rows, tokens: How many were encoded. Rows differ from documents with `pack`, and where
             a chat template needs several rows for one chat.
-        dropped: With `pack`, the tokens at the end that were too few for one more row.
+        pack, dropped: The length of packed rows, and the tokens at the end that were too few for one more.
         engines: The bytes of text that each engine encoded. Empty if the output was finished already.
         notes: What the user should know, such as that shards were kept from an earlier run.
         chats: Whether the documents were chats, so that the files have a `labels` column.
@@ -62,6 +62,24 @@ class Encoded:
     notes: tuple[str, ...]
     chats: bool
     separator: str | None
+    pack: int | None
+
+    def _summary(self) -> Iterator[str]:
+        yield from note_lines(self.notes)
+        if used := sorted(self.engines.items(), key=lambda item: -item[1]):
+            yield "Encoded with " + ", ".join(f"{name} ({format_bytes(size)})" for name, size in used)
+        if self.chats:
+            chats = plural(self.documents, "chat")
+            yield f"Encoded {chats} with the chat template, and labelled the answers."
+        if self.separator:
+            yield f"Each document ends with {self.separator}."
+        packed = f" of {self.pack:,}; the last {self.dropped:,} did not fill one" if self.pack else ""
+        yield f"{self.path} holds {self.tokens:,} tokens in {plural(self.rows, 'row')}{packed}."
+        if any(file.suffix == ".bin" for file in self.files):
+            yield f"Megatron's --data-path is {self.path / 'tokens'}"
+        else:
+            files = str(self.path / "*.parquet")
+            yield f'Load it with datasets.load_dataset("parquet", data_files={files!r})'
 
 
 @dataclass(frozen=True)
@@ -112,7 +130,7 @@ class EncodeSettings:
         return None
 
     def stored(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        """The settings as a job holds them. A chat template decides ids, so "chat" has its hash."""
+        """Returns the settings as a job holds them. A chat template decides ids, so "chat" has its hash."""
         template = json.dumps(
             [vocabulary.conventions.config.get("chat_template"), vocabulary.conventions.roles], sort_keys=True
         )
@@ -137,7 +155,7 @@ class Run:
     partial: bool = False
 
     def write(
-        self, corpus: Corpus, output: Output, *, overwrite: bool, task: int = 0, tasks: int = 1
+        self, corpus: Corpus, output: EncodeOutput, *, overwrite: bool, task: int = 0, tasks: int = 1
     ) -> Encoded:
         """Encodes the corpus, or one task's share of it, and goes on from any work that `output` holds."""
         with output.locked(), lean_memory():
@@ -183,7 +201,7 @@ class Run:
         return replace(asked, chat=False), stored, [note] if differs else []
 
     def _divide(self, corpus: Corpus, settings: EncodeSettings, task: int, tasks: int) -> Division:
-        whole = self.vocabulary.model.algorithm != "bpe"
+        whole = not self.vocabulary.model.is_bpe
         limit = (MAX_WHOLE_BYTES, too_long(self.vocabulary)) if whole else None
         corpus = with_options(corpus, read_record=chat_or_text) if settings.chat else corpus
         return Division(corpus, limit=limit, task=task, tasks=tasks)
@@ -217,7 +235,7 @@ class Run:
         return ShardWriter(encoder, chats if settings.chat else None, kept_as_text, stage, raw_type)
 
     def _finish(
-        self, job: dict[str, Any], shards: list[Shard], tally: Tally, division: Division, output: Output
+        self, job: dict[str, Any], shards: list[Shard], tally: Tally, division: Division, output: EncodeOutput
     ) -> dict[str, Any]:
         """Makes the final files and publishes them with their manifest, which it returns."""
         self.progress("Finishing the files", 0, None)
@@ -264,7 +282,7 @@ class Run:
             )
 
     def _shards(
-        self, division: Division, output: Output, writer: ShardWriter
+        self, division: Division, output: EncodeOutput, writer: ShardWriter
     ) -> tuple[list[Shard], list[str]]:
         notes = []
         shards = self._encode_all(division, output, writer)
@@ -286,7 +304,7 @@ class Run:
             break
         return shards, notes
 
-    def _encode_all(self, division: Division, output: Output, writer: ShardWriter) -> list[Shard]:
+    def _encode_all(self, division: Division, output: EncodeOutput, writer: ShardWriter) -> list[Shard]:
         shards, done, kinds = [], 0, set()
         self.progress("Encoding", 0, division.total)
         try:
@@ -304,7 +322,7 @@ class Run:
         self._count(division, (shard.read for shard in shards))
         return shards
 
-    def _verify_finished(self, division: Division, output: Output, manifest: Mapping[str, Any]) -> None:
+    def _verify_finished(self, division: Division, output: EncodeOutput, manifest: Mapping[str, Any]) -> None:
         self.progress("Checking the finished output", 0, None)
         reads = list(map_in_order(hash_text, zip(grouped(division, division.size)), self.workers))
         if joined_digest(read.digest for read in reads) != manifest["corpus"]["digest"]:
@@ -320,14 +338,24 @@ class Run:
 
 
 def result(
-    output: Output, manifest: Mapping[str, Any], engines: Mapping[str, int], notes: list[str]
+    output: EncodeOutput, manifest: Mapping[str, Any], engines: Mapping[str, int], notes: list[str]
 ) -> Encoded:
     path = output.shown
     files = tuple(path / file["name"] for file in manifest["files"])
     documents, rows, tokens, dropped = (manifest[name] for name in TOTALS)
     chats, separator = bool(manifest.get("chats")), manifest["settings"].get("separator")
     return Encoded(
-        path, files, documents, rows, tokens, dropped, dict(engines), tuple(notes), chats, separator
+        path,
+        files,
+        documents,
+        rows,
+        tokens,
+        dropped,
+        dict(engines),
+        tuple(notes),
+        chats,
+        separator,
+        manifest["settings"].get("pack"),
     )
 
 
@@ -352,7 +380,7 @@ def encode(
     engine: str | None = None,
     family: str | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Encoded:
     """Write the exact ids of every document, in order. After a failure, the same call resumes.
 
@@ -371,13 +399,14 @@ def encode(
         allow_control_tokens: The control tokens that a chat's messages may hold, as for `ChatCollator`.
         special_tokens, eos, parse_control_tokens, engine, family: As for `ArrayEncoder`.
         overwrite: Whether to start anew, and replace an earlier output.
-        progress: Called with the stage's name, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> encoded = hf_tokext.encode("base", "en.txt", "out", eos=True, workers=1)
         >>> encoded.files[0].name
         'part-00000-of-00001.parquet'
     """
+    progress = as_progress(progress)
     if workers is not None and workers < 1:
         raise TokextError(f"--workers {workers}: pass 1 or more.")
     settings = EncodeSettings(
@@ -385,7 +414,7 @@ def encode(
     )
     refuse_unguarded_import()
     corpus = as_corpus(corpus)
-    folder = Output(output, [corpus])
+    folder = EncodeOutput(output, [corpus])
     vocabulary = read_vocabulary(tokenizer, family=family, words=True)
     run = Run(vocabulary, settings, engine, workers or usable_cores(), progress)
     return run.write(corpus, folder, overwrite=overwrite)

@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 
 from ..errors import TokextError, require
 from ..formats.encoder import Encoder, backend_ids
-from ..formats.exactness import why_inexact
-from ..formats.tokenizer_json import load_backend, steps, tokenizer_json
+from ..formats.tokenizer_json import load_backend, tokenizer_json
 from ..runtime.tokenizer.engines import write_placeholders
-from ..vocabulary import PieceType, Vocabulary
+from ..vocabulary import PieceType, Vocabulary, steps
 from .arrays import Rows, Texts, as_numpy, make_texts, offsets_of, rows_from_buffers, rows_from_lists
 from .fallback import EXACT, Engine, NewCharacters, list_engine, token_finder, with_fallback
 
@@ -47,7 +46,7 @@ class Unsupported(Exception):
 
 
 def open_engines(exact: Encoder, wanted: str | None) -> dict[str, Engine]:
-    """The usable engines, fastest first, or only the wanted one. None of them handles added tokens."""
+    """Opens the usable engines, fastest first, or only the wanted one. None handles added tokens."""
     makers = _makers(exact)
     if wanted is not None:
         if wanted not in makers:
@@ -77,7 +76,7 @@ def open_engines(exact: Encoder, wanted: str | None) -> dict[str, Engine]:
 
 
 def _makers(exact: Encoder) -> dict[str, Maker]:
-    """Every engine that is exact for the vocabulary, the fastest first."""
+    """Returns every engine that is exact for the vocabulary, the fastest first."""
     table = {"sentencepiece": _for_sentencepiece, "tiktoken": _for_tiktoken, "tokenizers": _for_tokenizers}
     # Any other kind of model, such as a word tokenizer, runs on the exact class alone.
     find = table.get(exact.vocabulary.model.engine)
@@ -92,10 +91,10 @@ def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     vocabulary, model, engine = exact.vocabulary, exact.vocabulary.model, exact.engine
     max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
     native = partial(_sentencepiece, engine.native, max_blank)
-    converts = model.algorithm == "bpe" and not max_blank and why_inexact(_model_only(vocabulary)) is None
+    converts = model.is_bpe and not max_blank and _model_only(vocabulary).obstacle is None
     if converts and model.byte_fallback and "prefix_scheme" not in vocabulary.conventions.behaviour:
         yield "gigatoken", partial(_converted, _gigatoken, vocabulary, native)
-    if model.algorithm == "bpe" and engine.glued:
+    if model.is_bpe and engine.glued:
         words = partial(_sentencepiece, engine.verbatim, 0)
         yield (
             "sentencepiece-words",
@@ -107,7 +106,7 @@ def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
 
 
 def _for_tiktoken(exact: Encoder) -> Iterator[tuple[str, Maker]]:
-    """tiktoken looks up whole words already, so a word cache would gain nothing."""
+    """Lists the engines for tiktoken ranks. It looks up whole words, so a word cache gains nothing."""
     native = partial(_tiktoken, exact.engine.native)
     yield "fastokens", partial(_converted, _fastokens, exact.vocabulary, native)
     yield "gigatoken", partial(_converted, _gigatoken, exact.vocabulary, native)
@@ -117,10 +116,10 @@ def _for_tiktoken(exact: Encoder) -> Iterator[tuple[str, Maker]]:
 
 def _for_tokenizers(exact: Encoder) -> Iterator[tuple[str, Maker]]:
     model, native = exact.vocabulary.model, list_engine(exact.encode)
-    normalizers = {step["type"] for step in steps(model.pipeline["normalizer"])}
-    if model.algorithm == "bpe" and model.byte_level and normalizers <= {"NFC"}:
+    normalizers = {step["type"] for step in model.steps("normalizer")}
+    if model.is_bpe and model.byte_level and normalizers <= {"NFC"}:
         yield "fastokens", partial(_converted, _fastokens, exact.vocabulary, native)
-    if model.algorithm == "bpe" and model.byte_level and not model.pipeline["normalizer"]:
+    if model.is_bpe and model.byte_level and not model.steps("normalizer"):
         yield "gigatoken", partial(_converted, _gigatoken, exact.vocabulary, native)
     if model.byte_level and _splits_at_spaces(model.pipeline):
         yield "tokenizers-words", partial(WordCache, native, native, _WHITESPACE, prefix=False)
@@ -128,7 +127,7 @@ def _for_tokenizers(exact: Encoder) -> Iterator[tuple[str, Maker]]:
 
 
 def _splits_at_spaces(pipeline: Mapping[str, Any]) -> bool:
-    """Whether a byte-level vocabulary's own rule starts a word at each space after other text."""
+    """Says whether a byte-level vocabulary's own rule starts a word at each space after other text."""
     splits = False
     for step in steps(pipeline["pre_tokenizer"]):
         if step["type"] == "ByteLevel" and not step.get("add_prefix_space"):
@@ -224,7 +223,7 @@ def _resident() -> int:
 
 
 def _model_only(vocabulary: Vocabulary) -> Vocabulary:
-    """The vocabulary without added tokens and user-defined symbols, which are matched before the model."""
+    """Removes the added tokens and user-defined symbols, which are matched before the model."""
     pieces = tuple(
         piece._replace(type=PieceType.CONTROL) if piece.type is PieceType.USER_DEFINED else piece
         for piece in vocabulary.pieces
@@ -233,10 +232,10 @@ def _model_only(vocabulary: Vocabulary) -> Vocabulary:
 
 
 def _converted(load: Callable[[str], Engine], vocabulary: Vocabulary, native: Engine) -> Engine:
-    """An engine that reads the tokenizer.json, and falls back on `native` for texts it could get wrong."""
+    """Opens an engine on tokenizer.json that falls back on `native` for texts it could get wrong."""
     engine = _Reloading(load, tokenizer_json(_model_only(vocabulary)))
     if vocabulary.byte_level:
-        normalizes = any(steps(vocabulary.model.pipeline.get("normalizer")))
+        normalizes = any(vocabulary.model.steps("normalizer"))
         return with_fallback(NewCharacters(engine, native, normalizes=normalizes), native, engine)
     symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
     return with_fallback(token_finder(symbols), native, engine) if symbols else engine

@@ -39,7 +39,7 @@ class Written(NamedTuple):
     sha256: str
 
 
-class Part(NamedTuple):
+class IdPart(NamedTuple):
     """A raw file: the ids, then the length of each row as int32."""
 
     path: Path
@@ -56,12 +56,12 @@ def is_intact(path: Path, sha256: str) -> bool:
 
 
 def id_type(vocabulary_size: int) -> str:
-    """The narrowest type that Megatron accepts for these ids."""
+    """Returns the narrowest type that Megatron accepts for these ids."""
     return "uint16" if vocabulary_size <= 1 << 16 else "int32"
 
 
 def write_parquet(path: Path, batches: Iterable[Mapping[str, Rows]]) -> Written:
-    """Each batch has the same columns, of which one is `input_ids`."""
+    """Writes batches to a Parquet file. They have the same columns, of which one is `input_ids`."""
     rows = tokens = 0
     first = next(batches := iter(batches), {"input_ids": rows_from_lists([])})
     schema = pa.schema([pa.field(name, _COLUMN, False) for name in first])
@@ -86,7 +86,7 @@ def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> Written:
 
 
 def _write_packed(
-    path: Path, parts: Sequence[Part], start: int, rows: int, length: int, dtype: str
+    path: Path, parts: Sequence[IdPart], start: int, rows: int, length: int, dtype: str
 ) -> Written:
     """Writes `rows` rows of `length` ids, from id number `start` of the joined parts."""
     step = max(_CHUNK_IDS // length, 1)
@@ -102,14 +102,14 @@ def _write_packed(
     return write_parquet(path, batches())
 
 
-def _write_bin(path: Path, parts: Sequence[Part], rows: int, tokens: int, dtype: str) -> Written:
+def _write_bin(path: Path, parts: Sequence[IdPart], rows: int, tokens: int, dtype: str) -> Written:
     with replacing(path) as file:
         file.writelines(ids.data for ids in _ids(parts, 0, tokens, dtype))
     return _describe(path, rows, tokens)
 
 
-def _write_idx(path: Path, parts: Sequence[Part], rows: int, pack: int | None, dtype: str) -> Written:
-    """Megatron's index: the sequences' lengths, their byte offsets, then one document for each sequence."""
+def _write_idx(path: Path, parts: Sequence[IdPart], rows: int, pack: int | None, dtype: str) -> Written:
+    """Writes Megatron's index: the lengths, the byte offsets, and one document for each sequence."""
     width = np.dtype(dtype).itemsize
 
     def lengths() -> Iterator[np.ndarray]:
@@ -130,7 +130,7 @@ def _write_idx(path: Path, parts: Sequence[Part], rows: int, pack: int | None, d
     return _describe(path, 0, 0)
 
 
-def _ids(parts: Sequence[Part], start: int, count: int, dtype: str) -> Iterator[np.ndarray]:
+def _ids(parts: Sequence[IdPart], start: int, count: int, dtype: str) -> Iterator[np.ndarray]:
     for part in parts:
         end = min(start + count, part.tokens)
         for place in range(max(start, 0), end, _CHUNK_IDS):
@@ -144,7 +144,7 @@ Staged = tuple[str, Path, Written]
 
 
 def part_name(index: int, count: int, suffix: str) -> str:
-    """The name includes the count, so that a missing file is noticed."""
+    """Names a file of ids. The name includes the count, so that a missing file is noticed."""
     width = max(len(str(count)), 5)
     return f"part-{index:0{width}d}-of-{count:0{width}d}{suffix}"
 
@@ -154,7 +154,7 @@ def assemble(
 ) -> list[Staged]:
     """Makes the files that the user gets from the finished shards."""
     files = [(path, written) for path, written in shards if written.rows]
-    parts = [Part(path, written.rows, written.tokens) for path, written in files]
+    parts = [IdPart(path, written.rows, written.tokens) for path, written in files]
     rows, tokens = sum(part.rows for part in parts), sum(part.tokens for part in parts)
     if pack:
         rows, tokens = tokens // pack, tokens - tokens % pack
@@ -174,9 +174,9 @@ def assemble(
     return [(part_name(index, len(files), ".parquet"), *file) for index, file in enumerate(files)]
 
 
-def _packing(parts: list[Part], stage: Path, length: int, dtype: str) -> Iterator[tuple[Any, ...]]:
+def _packing(parts: list[IdPart], stage: Path, length: int, dtype: str) -> Iterator[tuple[Any, ...]]:
     """Yields the arguments of `_write_packed`: one file for each part, with the rows that end in it."""
-    pending: list[Part] = []
+    pending: list[IdPart] = []
     start = 0
     for index, part in enumerate(parts):
         pending.append(part)

@@ -9,9 +9,8 @@ import numpy as np
 
 from ..errors import TokextError
 from ..extending.boundaries import has_phrases
-from ..formats.bytelevel import to_text
 from ..formats.encoder import Encoder
-from ..vocabulary import SPACE
+from ..vocabulary import SPACE, to_text
 
 #: About the size of a part.
 PART_BYTES = 1 << 17
@@ -25,8 +24,10 @@ _PHRASE_END = re.compile(r"[\d\n]")
 _MAX_TESTS = 20
 
 
-class Cutter:
-    """Each part after the first repeats the character before the cut, and that character's ids are dropped.
+class DocumentCutter:
+    """Cuts a long document into parts that give the same ids as the whole.
+
+    Each part after the first repeats the character before the cut, and that character's ids are dropped.
 
     So whatever a tokenizer does at the start of a text, such as adding a space, affects only the repeat.
     """
@@ -39,7 +40,7 @@ class Cutter:
         self._has_phrases = has_phrases(exact.vocabulary)
 
     def parts(self, data: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-        """The bytes of each part, and how many of its first ids to drop."""
+        """Yields the bytes of each part, and how many of its first ids to drop."""
         start, dropped = 0, 0
         for target in range(PART_BYTES, len(data) - PART_BYTES // 2, PART_BYTES):
             _refuse_long(data[start:target])

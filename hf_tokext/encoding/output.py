@@ -30,7 +30,7 @@ _STAGED = re.compile(r"lock|replaces|job\.json|\.hf-tokext-.*|task-\d+-of-\d+")
 _SHARD_NAMES = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tokens.idx")
 
 
-class Output:
+class EncodeOutput:
     def __init__(self, path: str | os.PathLike[str], inputs: Iterable[object] = ()) -> None:
         # `begin` decides whether an earlier output may be replaced, since the same job may resume it.
         self._folder = FolderOutput(
@@ -94,7 +94,7 @@ class Output:
         return self._read(self.path / MANIFEST) if (self.path / MANIFEST).exists() else None
 
     def refuse_other_shards(self) -> None:
-        """A loader would take any file that is named like a shard for part of the output."""
+        """Raises if another file is named like a shard, since a loader would take it for one."""
         self._folder.check([MANIFEST, *(path.name for path in _shard_files(self.path))])
 
     def refuse_damage(self, manifest: Mapping[str, Any]) -> None:
@@ -182,7 +182,7 @@ def _shard_files(folder: Path) -> list[Path]:
 
 
 def _own_files(folder: Path) -> list[Path]:
-    """Our manifest, and the files that it lists."""
+    """Returns our manifest, and the files that it lists."""
     manifest = peek_json(folder / MANIFEST)
     if not {"format", "files", *JOB} <= manifest.keys():
         return []

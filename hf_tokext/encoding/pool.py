@@ -67,7 +67,10 @@ def lean_memory() -> Iterator[None]:
 def map_in_order(
     function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], workers: int
 ) -> Iterator[Result]:
-    """The next call is prepared only when a worker is idle, so no more than `workers` cores are ever busy."""
+    """Runs calls in worker processes, and yields their results in order.
+
+    The next call is prepared only when a worker is idle, so no more than `workers` cores are ever busy.
+    """
     calls = iter(calls)
     if sys.platform == "win32":
         workers = min(workers, _WINDOWS_MAX_WORKERS)
@@ -116,7 +119,7 @@ def _start(function: Callable[..., Any]) -> None:
 
 
 def _end_with_parent() -> None:
-    """An orphan would wait for work for ever, or go on writing into the output of the next run."""
+    """Ends this worker when its parent dies, so that it cannot write into the next run's output."""
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
     assert parent is not None
     # To a forked worker, its parent seems alive for as long as any later worker is.

@@ -113,7 +113,7 @@ class ShardWriter:
         self._kept_as_text = kept_as_text
 
     def __call__(self, index: int, blocks: list[Block]) -> Shard:
-        rejected = self._encoder._chooser.rejected
+        rejected = self._encoder.chooser.rejected
         rejected |= rejected_engines(self._stage)
         path, record_file = self._stage / f"{index:06d}.part", self._stage / f"{index:06d}.json"
         if record := read_json(record_file):
@@ -134,7 +134,7 @@ class ShardWriter:
         return shard
 
     def _write(self, path: Path, blocks: list[Block]) -> Shard:
-        used = self._encoder._chooser.used
+        used = self._encoder.chooser.used
         used.clear()
         read, tally = ShardText(), Tally()
         batches = self._columns(read, blocks, tally)

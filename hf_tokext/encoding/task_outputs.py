@@ -9,19 +9,19 @@ from ..errors import TokextError
 from .chat_rows import MIXED
 from .encode import TOTALS, Encoded, joined_digest, result
 from .id_files import part_name
-from .output import MANIFEST, TASKS, Output
+from .output import MANIFEST, TASKS, EncodeOutput
 
 
-def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: object) -> Output:
-    whole = Output(output, [corpus])
+def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: object) -> EncodeOutput:
+    whole = EncodeOutput(output, [corpus])
     whole.refuse_other_shards()
     if whole.finished():
         raise TokextError(f"{output}: holds a finished output. Delete it, or choose another folder.")
-    return Output(whole.stage / _task_name(task, tasks))
+    return EncodeOutput(whole.stage / _task_name(task, tasks))
 
 
 def gather(path: str | os.PathLike[str]) -> Encoded:
-    output = Output(path)
+    output = EncodeOutput(path)
     with output.locked():
         manifest = output.finished()
         if manifest is not None:
@@ -38,7 +38,7 @@ def _task_name(task: int, tasks: int) -> str:
     return f"task-{task:05d}-of-{tasks:05d}"
 
 
-def _finished_tasks(output: Output) -> dict[Path, Any]:
+def _finished_tasks(output: EncodeOutput) -> dict[Path, Any]:
     sizes = {int(path.name.rpartition("-")[2]) for path in output.stage.glob(TASKS)}
     if len(sizes) != 1:
         cause = (
@@ -52,10 +52,10 @@ def _finished_tasks(output: Output) -> dict[Path, Any]:
             f"{output.name}: {len(unfinished):,} of {count:,} tasks have not finished, "
             f"such as task {unfinished[0]}. Run the job again."
         )
-    return {folder: Output(folder).finished() for folder in folders}
+    return {folder: EncodeOutput(folder).finished() for folder in folders}
 
 
-def _joined(output: Output, manifests: list[Any]) -> dict[str, Any]:
+def _joined(output: EncodeOutput, manifests: list[Any]) -> dict[str, Any]:
     first = manifests[0]
     for manifest in manifests:
         output.refuse_other(manifest, first, "a task's output")

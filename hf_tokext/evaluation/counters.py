@@ -5,11 +5,12 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from ..formats.encoder import flat
+from ..runtime.segmenters.text_arrays import code_points
 from ..vocabulary import SPACE
 from .loading import LoadedTokenizer
 
@@ -18,14 +19,6 @@ _WORST = 3
 # Shorter documents are not listed among the worst, since any very short text has many tokens per character.
 _SHORTEST_WORST = 20
 _EXCERPT = 160
-
-
-def flat(rows: list[list[int]]) -> np.ndarray:
-    return np.fromiter(chain.from_iterable(rows), np.int64, sum(map(len, rows)))
-
-
-def code_points(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
 def entropy(counts: np.ndarray) -> float:
@@ -112,7 +105,7 @@ class TokenTally:
         return lengths[int(np.searchsorted(reached * 100, reached[-1] * percent))]
 
     def worst_characters(self, text: TextTally, count: int) -> list[tuple[str, int, int | None]]:
-        """Characters with their frequency and their tokens (None if unknown), the most wasteful first."""
+        """Lists characters with their frequency and tokens (None if unknown), most wasteful first."""
         characters = [character for character in text.characters if not character.isspace()]
         found: list[tuple[str, int, int | None]] = []
         for character, ids in zip(characters, self.tokenizer.encode(characters), strict=True):

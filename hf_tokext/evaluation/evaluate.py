@@ -7,14 +7,22 @@ from typing import Any
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
 from ..errors import TokextError, require
 from ..files.output import FileOutput
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from . import health
 from .counters import CorpusResults, TextTally, TokenTally
 from .footprint import footprint
 from .labels import GROUPS
-from .linguistic import File, boundary_metrics, han_coverage, parity, read_gold
 from .loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers, named
-from .word_metrics import SAMPLE_CHARACTERS, Passages, WordSample
+from .word_metrics import (
+    SAMPLE_CHARACTERS,
+    File,
+    Passages,
+    WordSample,
+    boundary_metrics,
+    han_coverage,
+    parity,
+    read_gold,
+)
 
 _UNMEASURED_IMPACT = {
     metric.key + suffix: None for metric in GROUPS["Model impact"] for suffix in ("", "_sd")
@@ -34,7 +42,7 @@ def evaluate(
     html: File | None = None,
     family: Families = None,
     trust_remote_code: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> list[dict[str, Any]]:
     """Returns a dict of metrics for each tokenizer on each corpus. docs/evaluate.md defines them.
 
@@ -49,13 +57,14 @@ def evaluate(
         html: Where to write the report.
         family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
         trust_remote_code: Allow a tokenizer's own code to run.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> base, other = hf_tokext.evaluate(["base", "other"], "zh.txt")
         >>> other["tokens"] < base["tokens"]
         True
     """
+    progress = as_progress(progress)
     if seeds < 1 or not impact_mb > 0:
         raise TokextError("--seeds and --impact-mb must be over 0.")
     if model_impact:
@@ -110,7 +119,7 @@ def _is_report(head: bytes) -> bool:
 
 
 def _parity_metrics(ratios: dict[str, Any] | None) -> dict[str, Any]:
-    """The worst parity is the most tokens of any language over the fewest, whichever is the reference."""
+    """Measures parity. The worst is the most tokens of any language over the fewest of any."""
     values = [*(ratios or {}).values()]
     return {"parity": ratios, "worst_parity": max(values) / min(values) if values and all(values) else None}
 

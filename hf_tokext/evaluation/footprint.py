@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 def footprint(tokenizer: "LoadedTokenizer") -> dict[str, float | None]:
     # Imported here, since the measuring process runs this file too and must import as little as possible.
-    from ..formats.serialise import model_bytes, runtime_settings
+    from ..vocabulary import runtime_settings
 
     if tokenizer.vocabulary:
-        settings, model = runtime_settings(tokenizer.vocabulary), model_bytes(tokenizer.vocabulary)
+        settings, model = runtime_settings(tokenizer.vocabulary), tokenizer.vocabulary.model_bytes()
     elif tokenizer.hf.is_fast:
         settings, model = ClassSettings(engine="tokenizers"), tokenizer.hf.backend_tokenizer.to_str().encode()
     else:

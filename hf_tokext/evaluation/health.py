@@ -31,7 +31,7 @@ SCALES: dict[str, dict[str, tuple[float, float]]] = {
 
 
 def band(characters: Counter[str]) -> tuple[float, float]:
-    """The good and bad tokens per character for this text: the mean of BANDS over its letters."""
+    """Returns the good and bad tokens per character for this text: the mean of BANDS over its letters."""
     letters = "".join(filter(str.isalpha, characters))
     weighted = [
         (sum(map(characters.__getitem__, regex.findall(rf"\p{{Script={script}}}", letters))), limits)
@@ -74,7 +74,7 @@ def verdicts(
 
 
 def score(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """The parts that were measured, and their weighted mean."""
+    """Returns the parts that were measured, and their weighted mean."""
     # The share of steps that it saves over reading bytes, less what it loses of the text.
     saved = max(1 - 1 / metrics["bytes_per_token"], 0.0) if metrics["bytes_per_token"] else 0.0
     known = max(1 - (metrics["unk_rate"] or 0) / _WORST_UNKNOWN, 0.0)

@@ -111,7 +111,7 @@ def score_basis(result: Mapping[str, Any]) -> str:
 
 
 def short_names(names: Sequence[str]) -> list[str]:
-    """The shortest ends of these paths that tell them apart."""
+    """Returns the shortest ends of these paths that tell them apart."""
     parts = [PurePath(name).parts or (name,) for name in names]
     for depth in range(1, max(map(len, parts), default=0) + 1):
         short = ["/".join(each[-depth:]).replace("//", "/") for each in parts]

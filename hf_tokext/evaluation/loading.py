@@ -11,15 +11,15 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ..downloads import HubPlace
-from ..errors import TokextError
+from ..errors import TokextError, one_line
 from ..folders.configs import Configs
+from ..folders.families import FamilyNeeded
 from ..folders.families import families as all_families
 from ..folders.locate import Source, locate
 from ..folders.portability import code_slots
 from ..folders.read import has_readable_model, read_vocabulary
-from ..formats.bytelevel import is_text, to_bytes
 from ..learning.editors import uneditable_kind
-from ..vocabulary import SPACE, PieceType, Vocabulary
+from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 
 #: Sources or loaded tokenizers; a mapping gives them names.
 Tokenizers = Source | Sequence[Any] | Mapping[str, Any]
@@ -38,7 +38,7 @@ class Token(NamedTuple):
 
 
 class LoadedTokenizer:
-    """`hf` is the transformers tokenizer. `vocabulary` is None where we did not read its files ourselves."""
+    """A tokenizer to measure, loaded as `hf`. It has a `vocabulary` if we read its files ourselves."""
 
     def __init__(self, name: str, tokenizer: Any, vocabulary: Vocabulary | None) -> None:
         self.name, self.hf, self.vocabulary = name, tokenizer, vocabulary
@@ -83,7 +83,7 @@ class LoadedTokenizer:
         return sha256(json.dumps(sorted(self.hf.get_vocab().items())).encode()).hexdigest()
 
     def is_byte(self, index: int) -> bool:
-        """A fallback byte, or a byte-level piece that is no whole text."""
+        """Says whether a token is a fallback byte, or a byte-level piece that is no whole text."""
         if self.vocabulary and self.vocabulary.byte_level:
             text, _, kind = self.vocabulary.entries[index]
             return kind is PieceType.NORMAL and "\\x" in self.piece(index) and not is_text(to_bytes(text))
@@ -96,7 +96,7 @@ class LoadedTokenizer:
         return "<0x80>" in self.pieces
 
     def tokens(self, texts: list[str]) -> list[list[Token]]:
-        """The tokens with their spans. Only for short texts: a slow tokenizer takes quadratic time."""
+        """Returns the tokens with their spans. Pass short texts: a slow tokenizer takes quadratic time."""
         if not texts:
             return []
         if self.hf.is_fast:
@@ -148,12 +148,12 @@ def _alignment(decoded: str, text: str) -> Sequence[int]:
 
 
 def lost_bytes(text: str, decoded: str) -> int:
-    """The size of the characters that decoding does not bring back."""
+    """Returns the size of the characters that decoding does not bring back."""
     return 0 if decoded == text else len("".join((Counter(text) - Counter(decoded)).elements()).encode())
 
 
 def named(values: Any, name: Any) -> dict[str, Any]:
-    """A dict by name, from one value, a list or a mapping. A repeated name gets a number."""
+    """Returns a dict by name, from one value, a list or a mapping. A repeated name gets a number."""
     if isinstance(values, Mapping):
         return dict(values)
     result: dict[str, Any] = {}
@@ -178,12 +178,9 @@ def load_tokenizers(
     for name, source in sources.items():
         try:
             loaded.append(_load(name, source, families.get(name), trust_remote_code))
-        except TokextError as error:
-            # Try again with the family only if the error asks for --family.
-            if "--family" not in str(error):
-                raise
+        except FamilyNeeded as error:
             if name in families or not isinstance(family, str):
-                raise TokextError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
+                raise TokextError(f"{name}: {error.message.removeprefix(f'{name}: ')}") from None
             families[name] = family
             loaded.append(_load(name, source, family, trust_remote_code))
     if isinstance(family, str) and not families:
@@ -228,5 +225,5 @@ def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedToke
         )
         return LoadedTokenizer(name, loaded, None)
     except Exception as error:  # whatever a foreign folder makes transformers raise
-        cause = " ".join(str(error).split())[:200]
+        cause = one_line(error)
         raise TokextError(f"{name}: transformers cannot load it ({cause}). Try `hf-tokext check`.") from None

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from ..errors import TokextError
+from ..formats.encoder import flat
 from ..progress import Progress
-from .counters import flat
 from .loading import LoadedTokenizer, lost_bytes
 
 MIN_BYTES = 20_000
@@ -24,7 +24,7 @@ _RATE = 4e-3
 _CLUSTERS = (512, 4096, 16384)
 
 
-class _Model(nn.Module):
+class _SmallModel(nn.Module):
     def __init__(self, size: int, seen: int, length: int) -> None:
         super().__init__()
         # Ids that training never shows would keep their random rows anyway, so they share one.
@@ -38,7 +38,7 @@ class _Model(nn.Module):
         self.seen = seen
 
     def forward(self, rows: Sequence[torch.Tensor]) -> torch.Tensor:
-        """The total negative log-likelihood of the rows in bits. Each row follows a start token."""
+        """Returns the total negative log-likelihood of the rows in bits. Each row follows a start token."""
         targets = nn.utils.rnn.pad_sequence(list(rows), batch_first=True, padding_value=-1)
         inputs = nn.functional.pad(targets[:, :-1].clamp(0, self.seen), (1, 0), value=self.seen + 1)
         length = inputs.shape[1]
@@ -60,7 +60,7 @@ def _batches(texts: Sequence[str], rng: np.random.Generator) -> list[list[int]]:
 
 
 class ImpactExperiment:
-    """`passages` are in random order. The first `megabytes` are used, a twentieth of them held out."""
+    """Trains small models on the first `megabytes` of shuffled `passages`, holding a twentieth out."""
 
     def __init__(self, corpus: str, passages: Sequence[str], megabytes: float) -> None:
         sizes = accumulate(len(text.encode()) for text in passages)
@@ -75,7 +75,7 @@ class ImpactExperiment:
     def run(
         self, tokenizer: LoadedTokenizer, seeds: int, progress: Progress
     ) -> tuple[dict[str, float | None], list[tuple[int, float]]]:
-        """The metrics, and the mean curve of held-out bits per byte over the bytes trained on."""
+        """Returns the metrics, and the mean curve of held-out bits per byte over the bytes trained on."""
         encoded = tokenizer.encode(self.texts)
         counts = np.bincount(flat(encoded[self.held :]), minlength=tokenizer.size)
         ranks = np.argsort(np.argsort(-counts, kind="stable"))
@@ -88,7 +88,7 @@ class ImpactExperiment:
             progress(f"Training with {tokenizer.name}", seed, seeds)
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
-                model = _Model(tokenizer.size, int((counts > 0).sum()), max(map(len, rows))).to(device)
+                model = _SmallModel(tokenizer.size, int((counts > 0).sum()), max(map(len, rows))).to(device)
             runs.append(self._train(model, rows, lost, seed))
         metrics: dict[str, float | None] = {}
         for name in runs[0][0]:
@@ -99,7 +99,7 @@ class ImpactExperiment:
         return metrics, [(int(size), float(bits)) for size, bits in curve]
 
     def _train(
-        self, model: _Model, rows: list[torch.Tensor], lost: int, seed: int
+        self, model: _SmallModel, rows: list[torch.Tensor], lost: int, seed: int
     ) -> tuple[dict[str, float], list[tuple[int, float]]]:
         held, texts = [row for row in rows[: self.held] if len(row)], self.texts[self.held :]
         held.sort(key=len)
@@ -134,7 +134,7 @@ class ImpactExperiment:
 
 
 def _reached(curve: list[tuple[int, float]], level: float) -> float:
-    """The bytes at which the curve first comes down to `level`, interpolated between checkpoints."""
+    """Returns the bytes at which the curve first comes down to `level`, interpolated between checkpoints."""
     place = next(place for place, (_, bits) in enumerate(curve) if bits <= level)
     if place == 0:
         return curve[0][0]

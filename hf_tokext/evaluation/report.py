@@ -20,7 +20,7 @@ _CHARACTERS = 16
 _ADDITIONS = 40
 
 
-class Run(NamedTuple):
+class SpelledRun(NamedTuple):
     """Characters with the tokens that spell them: one token, or several for a character that is split."""
 
     text: str
@@ -28,18 +28,18 @@ class Run(NamedTuple):
     unknown: bool = False
 
 
-def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[Run]:
+def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[SpelledRun]:
     """Splits all of `text` into runs. Characters that the tokenizer drops join the run after them."""
     start = end = 0
     ids: list[int] = []
     # A dummy space spells nothing, and would make the first character look split.
     for token in (token for token in tokens if token.start < token.end):
         if ids and end <= token.start:
-            yield Run(text[start:end], ids, unknown in ids)
+            yield SpelledRun(text[start:end], ids, unknown in ids)
             start, ids = end, []
         ids.append(token.id)
         end = max(end, token.end)
-    yield Run(text[start:], ids, unknown in ids)
+    yield SpelledRun(text[start:], ids, unknown in ids)
 
 
 def _visible(text: str) -> str:

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import TokextError
-from ..formats.bytelevel import to_bytes
 from ..formats.exactness import unreachable
 from ..formats.llama_cpp import PreTokenizer, find_pre_tokenizer, ignores_merges, split_patterns
 from ..formats.pipeline import PipelineModel
-from ..formats.tokenizer_json import steps
-from ..vocabulary import SPACE, Vocabulary
+from ..vocabulary import SPACE, Vocabulary, to_bytes
 
 _ELSEWHERE = "Serve this model with transformers or vLLM"
 _RETRAIN = f"{_ELSEWHERE}, or train a tokenizer with --algorithm bpe."
@@ -38,19 +36,15 @@ def choose_algorithm(vocabulary: Vocabulary) -> Algorithm:
     if vocabulary.conventions.behaviour.get("max_blank"):
         raise TokextError(f"llama.cpp cannot turn whitespace into <n> and <|blank_N|>. {_RETRAIN}")
     options = model.pipeline.get("model", {})
-    if model.algorithm == "bpe":
+    if model.is_bpe:
         if marker := options.get("continuing_subword_prefix") or options.get("end_of_word_suffix"):
             raise TokextError(f"llama.cpp's BPE cannot mark parts of words with {marker!r}. {_RETRAIN}")
         return _byte_level_bpe(vocabulary) if model.byte_level else _sentencepiece_bpe(vocabulary)
-    if model.algorithm == "unigram":
+    if model.is_unigram:
         return _unigram(vocabulary)
-    if model.algorithm == "wordpiece":
+    if model.is_wordpiece:
         return _wordpiece(vocabulary)
     raise TokextError(f"llama.cpp has no {model.algorithm} tokenizer. {_RETRAIN}")
-
-
-def _steps(vocabulary: Vocabulary, *parts: str) -> list[dict[str, Any]]:
-    return [step for part in parts for step in steps(vocabulary.model.pipeline.get(part))]
 
 
 def _unfollowed(step: Mapping[str, Any]) -> TokextError:
@@ -58,7 +52,7 @@ def _unfollowed(step: Mapping[str, Any]) -> TokextError:
 
 
 def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
-    normalizers = _steps(vocabulary, "normalizer")
+    normalizers = vocabulary.model.steps("normalizer")
     for step in normalizers:
         if step["type"] != "NFC":
             raise _unfollowed(step)
@@ -129,11 +123,11 @@ class _Spacing:
 
 
 def _spacing(vocabulary: Vocabulary) -> _Spacing:
-    """From the model file's settings, or from the steps by which a tokenizer.json imitates them."""
+    """Finds how spaces are treated, from the model file's settings or from tokenizer.json's steps."""
     model = vocabulary.model
     spacing = _Spacing(getattr(model, "charsmap", b""), model.dummy_prefix, model.collapses_spaces)
-    marks_spaces = not model.pipeline
-    for step in _steps(vocabulary, "normalizer", "pre_tokenizer"):
+    marks_spaces = not model.is_json
+    for step in vocabulary.model.steps("normalizer", "pre_tokenizer"):
         kind, pattern = step["type"], next(iter(step.get("pattern", {}).values()), None)
         if kind == "Precompiled":
             spacing.charsmap = b64decode(step["precompiled_charsmap"] or "")
@@ -156,7 +150,7 @@ def _spacing(vocabulary: Vocabulary) -> _Spacing:
 
 
 def _may_split(vocabulary: Vocabulary, metaspace: Mapping[str, Any]) -> bool:
-    """Whether the Metaspace step's splitting at spaces, which llama.cpp lacks, leaves the ids unchanged.
+    """Says whether ids are the same without Metaspace's splitting at spaces, which llama.cpp lacks.
 
     It does if it is off, or if no piece has a space after its first character.
     """
@@ -173,7 +167,7 @@ def _sentencepiece_bpe(vocabulary: Vocabulary) -> Algorithm:
             f"it has no byte fallback, so llama.cpp would crash on an unknown character. {_RETRAIN}"
         )
     scores = [piece.score for piece in vocabulary.pieces]
-    if model.pipeline:
+    if model.is_json:
         # llama.cpp merges by score, so each piece gets the rank of its first merge.
         ranks = {left + right: rank for rank, (left, right) in reversed([*enumerate(model.merges)])}
         scores = [-float(ranks.get(piece.text, len(model.merges))) for piece in vocabulary.pieces]
@@ -192,12 +186,12 @@ def _unigram(vocabulary: Vocabulary) -> Algorithm:
         **({"precompiled_charsmap": spacing.charsmap} if spacing.charsmap else {}),
     }
     marks = "llama.cpp folds a letter with a combining mark as SentencePiece does, which tokenizers may not."
-    notes = [marks] if spacing.charsmap and vocabulary.model.pipeline else []
+    notes = [marks] if spacing.charsmap and vocabulary.model.is_json else []
     return Algorithm(entries, [float(piece.score) for piece in vocabulary.pieces], notes=notes)
 
 
 def _wordpiece(vocabulary: Vocabulary) -> Algorithm:
-    found = _steps(vocabulary, "normalizer", "pre_tokenizer")
+    found = vocabulary.model.steps("normalizer", "pre_tokenizer")
     if [step["type"] for step in found] != ["BertNormalizer", "BertPreTokenizer"]:
         raise TokextError(f"llama.cpp's WordPiece follows only BERT's own steps. {_RETRAIN}")
     normalizer = found[0]
@@ -206,7 +200,7 @@ def _wordpiece(vocabulary: Vocabulary) -> Algorithm:
     lowercase, strips = normalizer["lowercase"], normalizer["strip_accents"]
     strips = lowercase if strips is None else strips
     entries = {"model": "bert", "pre": "default", "normalizer.lowercase": lowercase}
-    prefix = vocabulary.model.pipeline["model"].get("continuing_subword_prefix", "##")
+    prefix = vocabulary.model.continuing_prefix
     older = "Builds of llama.cpp up to b9222 lowercase all text and strip its accents, unlike this tokenizer."
     korean = "In stripping accents, llama.cpp keeps only the first letter of each Korean syllable."
     return Algorithm(

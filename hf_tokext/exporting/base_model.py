@@ -10,7 +10,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as TensorType
 
-from ..checkpoints.model import Model
+from ..checkpoints.model import Checkpoint
 from ..checkpoints.weights import FLOATS, Weight, find_shards, read_weights
 from ..errors import TokextError
 from ..progress import Progress
@@ -46,7 +46,7 @@ class TokenTable:
         return Tensor(self.name, self.weight.shape, self.type, self._parts)
 
     def is_related(self) -> bool:
-        """Whether the shared tokens have similar rows in base and folder, as they do even after training."""
+        """Says whether the shared tokens have similar rows in both, as they do even after training."""
         shared = np.flatnonzero(self.old_ids >= 0)
         if not len(shared):
             return True
@@ -64,7 +64,7 @@ class TokenTable:
         return self.weight.floats(self.weight.stored().reshape(-1, self._width)[ids, :width])
 
     def _both(self, ids: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first `width` weights of these tokens, in the base file and in the folder."""
+        """Returns the first `width` weights of these tokens, in the base file and in the folder."""
         old = self.base.rows(self.base.shape[0])[self.old_ids[ids], : size_in_bytes([width], self.base.type)]
         return dequantise(old, self.base.type), self._exact(ids, width)
 
@@ -104,8 +104,8 @@ def read_base(path: Path) -> Header:
     return base
 
 
-def has_own_head(header: Header, model: Model) -> bool:
-    """Whether the folder has a head that is not its embedding. Raises if llama.cpp would not load one."""
+def has_own_head(header: Header, model: Checkpoint) -> bool:
+    """Says whether the head differs from the embedding. Raises if llama.cpp would not load one."""
     found = counterparts(header, _float_weights(model)) if header.architecture in KNOWN_ARCHITECTURES else {}
     head, embedding = (found.get(name, {}).get(None) for name in (HEAD, EMBEDDING))
     if head is None or embedding is None or head.shape != embedding.shape:
@@ -123,14 +123,14 @@ def has_own_head(header: Header, model: Model) -> bool:
     return True
 
 
-def _float_weights(model: Model) -> dict[str, Weight]:
+def _float_weights(model: Checkpoint) -> dict[str, Weight]:
     return {name: weight for name, weight in model.weights.items() if weight.dtype in FLOATS and weight.shape}
 
 
 class BaseModel:
     """Joins `base` with the token tables of `model`."""
 
-    def __init__(self, base: Header, model: Model) -> None:
+    def __init__(self, base: Header, model: Checkpoint) -> None:
         self._base, self._model = base, model
         if not model.weights:
             # This names the file that is missing or damaged.
@@ -158,7 +158,7 @@ class BaseModel:
         return kept
 
     def tensors(self, tokens: list[str], progress: Progress) -> list[Tensor]:
-        """The new file's tensors. Raises if the base's, apart from token tables, are not the folder's."""
+        """Returns the new file's tensors. Raises if the base's layers are not the folder's."""
         base, old_tokens = self._base, self._base.get(TOKENS)
         stored = base.tensors.values()
         by_token = [t.name for t in stored if t.shape[0] == len(old_tokens) and _BY_TOKEN.search(t.name)]

@@ -23,7 +23,7 @@ _AROUND_SYMBOLS = ("*", "a*b * c", "好的** */data", "1*2 *.\n*\n", "(*) *好")
 _TEXTS_IN_A_RUN = 4000
 
 
-class _Terms:
+class _AddedTerms:
     """Added terms. Where two overlap in a text, tokenizers takes the left one, and llama.cpp the longer."""
 
     def __init__(self, terms: set[str]) -> None:
@@ -32,7 +32,7 @@ class _Terms:
         self.can_overlap = any(term[at:] in self._starts for term in terms for at in range(1, len(term)))
 
     def apart(self, text: str) -> str:
-        """The text with a line break after each term that another one overlaps."""
+        """Returns the text with a line break after each term that another one overlaps."""
         cuts, end = [0], 0
         for start in range(len(text)):
             longest = self._longest_end(text, start)
@@ -51,8 +51,8 @@ class _Terms:
         return longest
 
 
-class Comparison:
-    """Each run of the program loads the vocabulary, so many texts go into one prompt.
+class LlamaComparison:
+    """Compares ids with llama-tokenize. Each run loads the vocabulary, so one prompt has many texts.
 
     A control token stands between them, since both sides encode what lies between two of those on its own.
     """
@@ -67,7 +67,7 @@ class Comparison:
         self._added = [token for token in added if token.text not in metadata.inexact_tokens]
         self._separator = next((t for t in self._added if types[t.id] == PieceType.CONTROL), None)
         words = (token.text for token in added if not token.special)
-        self.terms = _Terms({text for text in words if text.strip()[:1] not in ("", "<", SPACE)})
+        self.terms = _AddedTerms({text for text in words if text.strip()[:1] not in ("", "<", SPACE)})
         self.texts = self.tokens = 0
         #: How many texts had to be composed to NFC for llama.cpp.
         self.composed = 0

@@ -2,18 +2,19 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..checkpoints.model import Model
+from ..checkpoints.model import Checkpoint
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError, require
 from ..folders.locate import Source, locate, source_name
 from ..folders.read import blamed_on, read_vocabulary
 from ..folders.weights import model_fault
 from ..formats.encoder import Encoder
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
+from ..summaries import WrittenResult, format_bytes, note_lines, plural
 from ..vocabulary import Vocabulary
 from .algorithms import choose_algorithm
 
@@ -21,7 +22,7 @@ _CHARACTERS_IN_A_RUN = 4 << 20
 
 
 @dataclass(frozen=True)
-class Export:
+class Export(WrittenResult):
     """The result of `export`."""
 
     path: Path
@@ -37,6 +38,26 @@ class Export:
     compared_texts: int
     compared_tokens: int
     notes: tuple[str, ...]
+    #: The size of the file.
+    bytes: int
+
+    def _summary(self) -> Iterator[str]:
+        if not self.tensors:
+            yield (
+                "This file has no weights, and cannot run. For a model that does, pass --base-gguf FILE, the "
+                "GGUF of the model that was adapted, or --llama-cpp DIR, a checkout whose converter writes "
+                "the weights."
+            )
+        if self.replaced:
+            copied = plural(self.tensors - len(self.replaced), "other tensor")
+            yield f"Rebuilt {' and '.join(self.replaced)}, and copied the base's {copied}."
+        if self.compared_texts:
+            compared = f"{plural(self.compared_texts, 'text')} of {plural(self.compared_tokens, 'token')}"
+            yield f"llama-tokenize gives the folder's ids on {compared}."
+        yield from note_lines(self.notes)
+        content = plural(self.tensors, "tensor") if self.tensors else "no weights"
+        kind = f"{self.algorithm}, pre-tokenizer {self.pre_tokenizer}"
+        yield f"Wrote {self.path}: {format_bytes(self.bytes)}, {self.size:,} tokens ({kind}), {content}."
 
 
 def export(
@@ -49,7 +70,7 @@ def export(
     corpus: CorpusLike | None = None,
     family: str | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Export:
     """Write a GGUF file for llama.cpp. Without `base_gguf` or `llama_cpp`, it holds the vocabulary alone.
 
@@ -65,19 +86,20 @@ def export(
         corpus: More text on which to compare the ids.
         family: The tokenizer's family, where its files do not tell.
         overwrite: Replace a file that an earlier export wrote.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.export("model", "vocabulary.gguf").tensors
         0
     """
+    progress = as_progress(progress)
     if base_gguf is not None and llama_cpp is not None:
         raise TokextError("--base-gguf and --llama-cpp are two sources for the same weights. Pass one.")
     if converter_flags and llama_cpp is None:
         raise TokextError("--converter-flag is for the converter of --llama-cpp. Pass that too, or neither.")
     require("gguf", extra="gguf", purpose="export")
     from .base_model import read_base
-    from .comparison import PROGRAM, Comparison
+    from .comparison import PROGRAM, LlamaComparison
     from .routes import GgufOutput, find_converter, write_by_converter, write_from_base, write_vocabulary
 
     texts = None if corpus is None else as_corpus(corpus)
@@ -90,7 +112,7 @@ def export(
         base = None if base_gguf is None else read_base(Path(os.path.expanduser(base_gguf)))
         vocabulary = read_vocabulary(path, family=family, words=True)
         with blamed_on(source_name(folder)):
-            _require_own_weights(Model(path), vocabulary, source_name(folder), bool(base or converter))
+            _require_own_weights(Checkpoint(path), vocabulary, source_name(folder), bool(base or converter))
             algorithm, encoder = choose_algorithm(vocabulary), Encoder(vocabulary, controls=True)
             if base:
                 written = write_from_base(stage, path, encoder, algorithm, base, progress)
@@ -106,7 +128,7 @@ def export(
         composed = 0
         if program := shutil.which(PROGRAM):
             progress("Comparing the ids", 0, None)
-            comparison = Comparison(program, stage, encoder, written.tokenizer, algorithm)
+            comparison = LlamaComparison(program, stage, encoder, written.tokenizer, algorithm)
             comparison.compare_probes()
             for batch in texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ():
                 comparison.compare(batch)
@@ -123,12 +145,19 @@ def export(
     get = written.tokenizer.get
     names = get("model"), get("pre")
     return Export(
-        target.shown, len(get("tokens")), *names, written.tensors, written.replaced, *compared, tuple(notes)
+        target.shown,
+        len(get("tokens")),
+        *names,
+        written.tensors,
+        written.replaced,
+        *compared,
+        tuple(notes),
+        bytes=target.shown.stat().st_size,
     )
 
 
-def _require_own_weights(model: Model, vocabulary: Vocabulary, shown: str, with_weights: bool) -> None:
-    """A vocabulary alone may await its rows. Some checkpoints list control tokens that never get any."""
+def _require_own_weights(model: Checkpoint, vocabulary: Vocabulary, shown: str, with_weights: bool) -> None:
+    """Raises if a model's rows do not fit its tokens. A vocabulary alone may still await its rows."""
     trained = model.trained_for(vocabulary) if model.has_weights else vocabulary
     controls = {token.id for token in vocabulary.added if token.special and token.id >= (model.rows or 0)}
     only_controls = len(trained) < len(vocabulary) and controls.issuperset(

@@ -35,7 +35,7 @@ class Value(NamedTuple):
 
 
 def value_of(value: Any) -> Value:
-    """With the types that llama.cpp expects of a tokenizer's entries: a lone integer is unsigned."""
+    """Gives a value the GGUF type that llama.cpp expects of it, in which a lone integer is unsigned."""
     kind = GGUFValueType.get_type(value)
     if isinstance(value, bytes):
         return Value(list(value), GGUFValueType.ARRAY, GGUFValueType.UINT8)
@@ -67,7 +67,7 @@ class StoredTensor:
     type: TensorType
 
     def rows(self, row_count: int, *, sampled: bool = False) -> np.ndarray:
-        """The bytes of each row."""
+        """Returns the bytes of each row."""
         shape = (row_count, size_in_bytes(self.shape, self.type) // row_count)
         return mapped(self.path, self.offset, shape, "u1", sampled=sampled)
 
@@ -89,7 +89,7 @@ class Header:
     tensors: dict[str, StoredTensor]
 
     def get(self, key: str, default: Any = None) -> Any:
-        """`{arch}` in a key stands for the file's architecture."""
+        """Returns the value of a key, in which `{arch}` stands for the file's architecture."""
         entry = self.metadata.get(key.format(arch=self.architecture))
         return default if entry is None else entry.value
 
@@ -99,7 +99,7 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    """gguf's own reader makes arrays of each string, which takes longer than copying a model."""
+    """Reads a GGUF header. gguf's own reader takes longer over the strings than copying a model does."""
     try:
         with path.open("rb") as file:
             if file.read(8) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):

@@ -25,7 +25,7 @@ def dequantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
 
 
 def agreeing_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact_type: str) -> np.ndarray:
-    """For each row, whether `stored`, which was dequantised from `kind`, can be the rounding of `exact`."""
+    """Says of each row whether `stored`, dequantised from `kind`, can be the rounding of `exact`."""
     error = stored - exact
     if kind.name in FLOATS:
         precision = max(FLOATS[kind.name][1], FLOATS[exact_type][1])
@@ -40,7 +40,7 @@ def agreeing_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact
 
 
 def ordered_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> np.ndarray:
-    """For each row, whether the stored weights are in the order of the exact ones, in each group of 16.
+    """Says of each row whether each 16 stored weights are in the same order as the exact ones.
 
     Such a group shares a scale. Rounding never swaps two numbers, however coarse it is, and a fine-tune swaps
     some, however slight it is. Only the types that round several weights together, to a lattice, swap them
@@ -54,12 +54,12 @@ def ordered_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> np.
 
 
 def _largest(rows: np.ndarray) -> np.ndarray:
-    """The largest magnitude among each 32 neighbours. numpy reduces a long axis much faster."""
+    """Returns the largest magnitude among each 32 neighbours. numpy reduces a long axis much faster."""
     return np.asarray(np.abs(rows.reshape(-1, 32).T, order="C").max(axis=0).reshape(len(rows), -1))
 
 
 def quantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
-    """The bytes of each row. gguf reads the K types, but cannot write them."""
+    """Returns the bytes of each row. gguf reads the K types, but cannot write them."""
     if kind.name in _BY_GGUF:
         packed = gguf.quantize(rows, kind)
     elif kind == TensorType.Q6_K:
@@ -70,7 +70,7 @@ def quantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
 
 
 def _steps(values: np.ndarray, step: np.ndarray, low: int, high: int) -> np.ndarray:
-    """The nearest whole number of steps, within bounds."""
+    """Returns the nearest whole number of steps, within bounds."""
     step = step.astype(np.float32)
     return np.asarray(np.clip(np.rint(values / np.where(step == 0, np.inf, step)), low, high))
 
@@ -83,7 +83,7 @@ def _packed(values: np.ndarray, fields: int, run: int) -> np.ndarray:
 
 
 def _q6_k(blocks: np.ndarray) -> np.ndarray:
-    """A weight is unit * scale * level, with a level from -32 to 31 and a scale for each group."""
+    """Quantises to Q6_K: unit * scale * level, with levels from -32 to 31 and a scale for each group."""
     extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2, keepdims=True), axis=2)
     wanted = extreme / -32
     unit = (np.abs(wanted).max(axis=1, keepdims=True) / 127).astype(np.float16)
@@ -101,7 +101,7 @@ def _q6_k(blocks: np.ndarray) -> np.ndarray:
 
 
 def _q4_or_q5_k(blocks: np.ndarray, bits: int) -> np.ndarray:
-    """A weight is unit * scale * level - offset_unit * offset, with a scale and an offset for each group."""
+    """Quantises to Q4_K or Q5_K: unit * scale * level - offset_unit * offset, for each group."""
     top = 2**bits - 1
     depth = np.maximum(-blocks.min(axis=2, keepdims=True), 0)
     offset_unit = (depth.max(axis=1, keepdims=True) / 63).astype(np.float16)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gguf import GGUFValueType
 
 from ..checkpoints.files import ADAPTER_FILE, GENERATION_FILE, MODEL_CONFIG_FILE
-from ..checkpoints.model import Model
+from ..checkpoints.model import Checkpoint
 from ..checkpoints.weights import declared_rows
 from ..errors import TokextError, require
 from ..files.output import FileOutput, same_file
@@ -55,29 +55,29 @@ class GgufOutput(FileOutput):
         self.is_rerun = self.is_rerun and same_file(path, self.path)
 
 
-class Written(NamedTuple):
+class WrittenGguf(NamedTuple):
     tokenizer: TokenizerMetadata
     tensors: int = 0
     replaced: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
 
-def write_vocabulary(target: Path, folder: Path, encoder: Encoder, algorithm: Algorithm) -> Written:
+def write_vocabulary(target: Path, folder: Path, encoder: Encoder, algorithm: Algorithm) -> WrittenGguf:
     tokenizer = tokenizer_metadata(encoder, algorithm, len(encoder.vocabulary), _configs(folder), None)
     # llama.cpp demands an architecture even of a vocabulary.
     write_gguf(target, _metadata(tokenizer, {ARCHITECTURE: value_of("llama")}), [], silent)
-    return Written(tokenizer)
+    return WrittenGguf(tokenizer)
 
 
 def write_from_base(
     target: Path, folder: Path, encoder: Encoder, algorithm: Algorithm, base: Header, progress: Progress
-) -> Written:
+) -> WrittenGguf:
     _refuse_adapter(folder)
-    configs, model = _configs(folder), BaseModel(base, Model(folder))
+    configs, model = _configs(folder), BaseModel(base, Checkpoint(folder))
     tokenizer = tokenizer_metadata(encoder, algorithm, model.rows, configs, base)
     tensors = model.tensors(tokenizer.get("tokens"), progress)
     write_gguf(target, _metadata(tokenizer, model.metadata()), tensors, progress)
-    return Written(tokenizer, len(tensors), tuple(model.replaced), tuple(model.notes))
+    return WrittenGguf(tokenizer, len(tensors), tuple(model.replaced), tuple(model.notes))
 
 
 def write_by_converter(
@@ -87,8 +87,8 @@ def write_by_converter(
     algorithm: Algorithm,
     command: tuple[Path, Sequence[str]],
     progress: Progress,
-) -> Written:
-    """`command` is the converter's script, and the flags that the user passes on to it."""
+) -> WrittenGguf:
+    """Writes the file with llama.cpp's converter. `command` is its script, and the user's flags."""
     _refuse_adapter(folder)
     configs = _configs(folder)
     rows = declared_rows(configs[0])
@@ -106,12 +106,16 @@ def write_by_converter(
             f"its embedding has {found:,} rows, but {MODEL_CONFIG_FILE} declares {rows:,}. "
             "Mend its vocab_size."
         )
-    if has_own_head(header, Model(folder)) and HEAD not in tensors and "cls.output.weight" not in tensors:
+    if (
+        has_own_head(header, Checkpoint(folder))
+        and HEAD not in tensors
+        and "cls.output.weight" not in tensors
+    ):
         raise TokextError(
             "the converter left out its head, so the file would answer with the input rows. "
             "Adapt the model without --train model, or serve it with transformers."
         )
-    return Written(tokenizer, len(tensors))
+    return WrittenGguf(tokenizer, len(tensors))
 
 
 def _refuse_adapter(folder: Path) -> None:
@@ -135,7 +139,7 @@ def find_converter(checkout: str | os.PathLike[str]) -> Path:
 def _run_converter(
     script: Path, folder: Path, target: Path, metadata: Mapping[str, Value], flags: Sequence[str]
 ) -> None:
-    """In a process of its own, because the checkout brings its own release of gguf."""
+    """Runs the converter in a process of its own, because the checkout brings its own gguf."""
     hook = Path(__file__).with_name("converter_hook.py")
     run = subprocess.run(
         [

@@ -10,7 +10,7 @@ import gguf
 import numpy as np
 
 from ..checkpoints.files import PROVENANCE_FILE
-from ..checkpoints.model import Model, settings_digests
+from ..checkpoints.model import Checkpoint, settings_digests
 from ..checkpoints.weights import FLOATS, Weight, layers_digest, text_section
 from ..errors import TokextError
 from ..files.reading import peek_json
@@ -60,7 +60,7 @@ def counterparts(base: Header, weights: Mapping[str, Weight]) -> Counterparts:
 
 
 def require_same_model(
-    base: Header, tensors: list[StoredTensor], found: Counterparts, model: Model, progress: Progress
+    base: Header, tensors: list[StoredTensor], found: Counterparts, model: Checkpoint, progress: Progress
 ) -> list[str]:
     """Refuses unless `tensors` and the settings are `model`'s. Returns the tensors that were not compared."""
     unknown = _require_same_weights(
@@ -78,7 +78,7 @@ def require_same_model(
     return unknown
 
 
-def _changed_settings(base: Header, model: Model) -> Iterator[str]:
+def _changed_settings(base: Header, model: Checkpoint) -> Iterator[str]:
     """Yields the settings that differ from those in the base file, or from those that `adapt` recorded."""
     config = text_section(model.config)
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
@@ -154,7 +154,7 @@ def _expert(tensor: StoredTensor, number: int) -> StoredTensor | None:
 
 
 def _similarity(base: Header, tensor: StoredTensor, weight: Weight, budget: int) -> float | None:
-    """None if an even sample of the rows agrees, and otherwise its best cosine to the folder's rows."""
+    """Returns None if a sample of the rows agrees, and otherwise its best cosine to the folder's."""
     width = tensor.shape[-1]
     count = math.prod(tensor.shape) // width
     rows = np.unique(np.linspace(0, count - 1, min(max(budget // width, 4), count)).astype(int))
@@ -178,7 +178,7 @@ def _similarity(base: Header, tensor: StoredTensor, weight: Weight, budget: int)
 def _as_converted(
     base: Header, tensor: StoredTensor, weight: Weight, rows: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """The folder's `rows` in each of the forms in which converters commonly store a tensor."""
+    """Yields the folder's `rows` in each of the forms in which converters commonly store a tensor."""
     matrix = weight.stored(sampled=True).reshape(-1, tensor.shape[-1])
     yield weight.floats(matrix[rows])
     if "norm" in tensor.name:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..configs import CONFIGS
 from ..errors import TokextError
+from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder
 from ..vocabulary import SPACE, PieceType, Vocabulary
 from .algorithms import Algorithm
@@ -108,7 +108,7 @@ def tokenizer_metadata(
 
 
 def _tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> Iterator[tuple[str, PieceType]]:
-    """GGUF numbers the types of tokens as SentencePiece does."""
+    """Returns the tokens' texts and types. GGUF numbers the types as SentencePiece does."""
     added = {token.id: token for token in vocabulary.added}
     marks_spaces, ordinary = algorithm.scores is not None, PieceType.NORMAL
     for index, (text, _, kind) in enumerate(vocabulary.entries):
@@ -128,7 +128,7 @@ def _tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> Iterator[tuple[str,
 
 
 def _without_rows(vocabulary: Vocabulary, rows: int) -> str:
-    """A note on the tokens that have no embedding row. Raises unless all of them are control tokens.
+    """Returns a note on the tokens without an embedding row. Raises unless they are control tokens.
 
     Some checkpoints list a control token that only a larger model of their family has a row for.
     """
@@ -143,7 +143,7 @@ def _without_rows(vocabulary: Vocabulary, rows: int) -> str:
 
 
 def _base_ids(base: Header | None, ids: Mapping[str, int]) -> dict[str, int]:
-    """The special tokens of the base file, at their new ids."""
+    """Returns the special tokens of the base file, at their new ids."""
     if base is None:
         return {}
     old = dict(enumerate(base.get(TOKENS)))
@@ -166,7 +166,7 @@ def _special_ids(
     if ends[0]:
         special["bos"] = ends[0][0]
     if ends[1]:
-        special["seperator" if vocabulary.model.algorithm == "wordpiece" else "eos"] = ends[1][0]
+        special["seperator" if vocabulary.model.is_wordpiece else "eos"] = ends[1][0]
 
     # llama.cpp stops at three ids, and at some tokens that it knows by name.
     declared = [config.get("eos_token_id") for config in configs]
@@ -181,7 +181,7 @@ def _special_ids(
 
 
 def _inexact_tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> frozenset[str]:
-    """The added tokens beside which llama.cpp treats spaces differently from the folder.
+    """Returns the added tokens beside which llama.cpp treats spaces differently from the folder.
 
     It ignores lstrip, rstrip and single_word, and puts a dummy prefix after an added word as it does after a
     control token.
@@ -193,7 +193,7 @@ def _inexact_tokens(vocabulary: Vocabulary, algorithm: Algorithm) -> frozenset[s
 
 
 def _templates(vocabulary: Vocabulary, base: Header | None) -> dict[str, Any]:
-    """The folder's templates, and those of the base file that have other names, such as a reranker's."""
+    """Returns the folder's templates, and the base file's other ones, such as a reranker's."""
     entries = {key: base.get(key) for key in base.metadata if key.startswith(TEMPLATE)} if base else {}
     template = vocabulary.conventions.config.get("chat_template") or []
     for each in [{"name": "default", "template": template}] if isinstance(template, str) else template:

@@ -61,7 +61,7 @@ def learn_worthwhile_pieces(
 
 
 def worth_note(saving: float) -> tuple[str, ...]:
-    """A note if an extension that saves this share of the tokens is not worth making."""
+    """Returns a note if an extension that saves this share of the tokens is not worth making."""
     if saving >= _WORTHWHILE_SAVING:
         return ()
     return (
@@ -105,7 +105,7 @@ def _learned(
 def wider_hint(
     base: Vocabulary, symbols: Symbols, rules: Rules, sample: list[str], add: int
 ) -> tuple[str, ...]:
-    """A note, or none. Pieces are learned on three quarters of `sample`, and tokens counted on the rest."""
+    """Notes if wider boundaries save more. It learns on 3/4 of `sample`, and counts on the rest."""
     size = sum(map(len, sample))
     if not base.byte_level or size < _FEWEST_CHARACTERS:
         return ()
@@ -148,7 +148,7 @@ class _Trial:
 
 
 def _merged_length(parts: list[str], ranks: dict[str, int]) -> int:
-    """How many tokens the new merges leave. This is far quicker than loading an engine with them."""
+    """Counts the tokens that the new merges leave, far more quickly than an engine loads them."""
     order = [ranks.get(left + right, math.inf) for left, right in pairwise(parts)]
     while (best := min(order, default=math.inf)) < math.inf:
         at = order.index(best)

@@ -9,11 +9,9 @@ from itertools import groupby
 from typing import Literal, get_args
 
 from ..errors import TokextError
-from ..formats.bytelevel import is_text, to_bytes
 from ..formats.llama_cpp import find_pre_tokenizer, ignores_merges
-from ..formats.tokenizer_json import steps
 from ..learning.editors import BpeEditor
-from ..vocabulary import Vocabulary
+from ..vocabulary import Vocabulary, is_text, to_bytes
 
 Boundaries = Literal["base", "words", "phrases"]
 
@@ -76,7 +74,7 @@ def check_boundaries(boundaries: str) -> None:
 def widen(
     base: Vocabulary, boundaries: Boundaries, *, keep_ascii: bool, keep_whole_words: bool = True
 ) -> Widening:
-    """With `keep_ascii`, the new pattern splits ASCII text exactly as the old one does.
+    """Widens the base's split pattern. With `keep_ascii`, it splits ASCII text exactly as before.
 
     `keep_whole_words` keeps out of phrases the words that no merge reaches. Finding them takes seconds.
     """
@@ -102,12 +100,12 @@ def widen(
 
 
 def has_phrases(vocabulary: Vocabulary) -> bool:
-    """Whether its pattern was made by `--boundaries phrases`."""
+    """Says whether its pattern was made by `--boundaries phrases`."""
     return any(map(_phrase_parts, word_patterns(vocabulary)))
 
 
 def word_patterns(vocabulary: Vocabulary) -> list[str]:
-    """Those of its split patterns that find words, and not digits or one script."""
+    """Returns those of its split patterns that find words, and not digits or one script."""
     return [pattern for pattern in _patterns(vocabulary) if r"\p{L" in pattern]
 
 
@@ -140,7 +138,7 @@ def _words(base: Vocabulary, pattern: str) -> Vocabulary:
 
 
 def _phrase_pattern(word: str, alone: str, joins: str) -> str:
-    """A pattern that matches a `word`, and further words for as long as `joins` matches between them.
+    """Returns a pattern that matches a `word`, and further words for as long as `joins` matches between them.
 
     So it removes boundaries of the base, and never adds one. A word that ends in a digit is never appended,
     and one that `alone` matches joins neither neighbour. The limit of 999 words keeps tiktoken's
@@ -152,7 +150,7 @@ def _phrase_pattern(word: str, alone: str, joins: str) -> str:
 
 
 def _phrase_parts(pattern: str) -> tuple[str, str] | None:
-    """The `word` and `alone` from which `_phrase_pattern` made this pattern, if it did."""
+    """Returns the `word` and `alone` from which `_phrase_pattern` made this pattern, if it did."""
     for joins in (_JOINS_ANYWHERE, _JOINS_OUTSIDE_ASCII):
         guard, _, word = pattern.partition(f")(?:(?:{joins})")[0].partition("(?>")
         alone = guard.removeprefix("(?!").removesuffix(")")
@@ -196,20 +194,20 @@ def _without_pattern(base: Vocabulary, boundaries: Boundaries) -> Widening:
             "--boundaries phrases changes nothing: the base has no split pattern, "
             "so its pieces can cross spaces and punctuation already.",
         )
-    elif base.model.algorithm == "wordpiece":
+    elif base.model.is_wordpiece:
         notes = ("--boundaries words changes nothing: WordPiece keeps its pieces within words already.",)
     return Widening(base, base, boundaries, boundaries == "words", notes)
 
 
 def splits_at_spaces(vocabulary: Vocabulary) -> bool:
-    """Whether a pre-tokenizer that is no regular expression starts a new word at every space."""
+    """Says whether a pre-tokenizer that is no regular expression starts a new word at every space."""
     splitters = ("Metaspace", "Whitespace", "WhitespaceSplit", "BertPreTokenizer")
-    found = steps(vocabulary.model.pipeline.get("pre_tokenizer"))
+    found = vocabulary.model.steps("pre_tokenizer")
     return any(step["type"] in splitters and step.get("split", True) for step in found)
 
 
 def whole_word_pattern(base: Vocabulary) -> str:
-    """A pattern for the pieces that the base finds only as whole words, as Llama 3 does, or "" for none.
+    """Returns a pattern for the pieces that the base finds only as whole words, as Llama 3 does.
 
     No merge reaches them, so inside a phrase they would take several tokens.
     """
@@ -228,7 +226,7 @@ def whole_word_pattern(base: Vocabulary) -> str:
 
 
 def _trie(words: list[str]) -> str:
-    """Sorted words as nested alternatives, so that a backtracking engine reads a common prefix once."""
+    """Nests sorted words as alternatives, so that a backtracking engine reads a common prefix once."""
     branches = [
         _SPECIAL.sub(r"\\\g<0>", first) + _trie([word[1:] for word in group])
         for first, group in groupby(filter(None, words), lambda word: word[0])

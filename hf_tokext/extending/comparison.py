@@ -9,6 +9,8 @@ from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..corpus.sampling import Sampler
 from ..formats.encoder import Encoder
 from ..learning.counting import blocks
+from ..summaries import Result
+from ..text import spelled
 from ..vocabulary import Vocabulary
 
 #: About the most characters of a training corpus that are encoded again for the summary.
@@ -17,7 +19,7 @@ _SENTENCE = re.compile(r"[^\s.!?。！？][^\n.!?。！？]{0,59}[.!?。！？]?
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Result):
     """How many tokens a text of so many `characters` takes: `tokens_before` and `tokens_after` an edit.
 
     `seen` is true if the text is from the corpus that chose the pieces, which overstates the gain.
@@ -31,6 +33,22 @@ class Comparison:
     sentence: str
     pieces_before: tuple[str, ...]
     pieces_after: tuple[str, ...]
+
+    def _summary(self) -> Iterator[str]:
+        return self.lines("seen text (--eval CORPUS gives a fair figure)")
+
+    def lines(self, seen_text: str) -> Iterator[str]:
+        """The token counts, and the sentence split both ways.
+
+        Args:
+            seen_text: What to call the text, if it is that which chose the pieces.
+        """
+        before, after = self.tokens_before, self.tokens_after
+        text = seen_text if self.seen else "the --eval text"
+        change = f" ({after / before - 1:+.1%})" if before else ""
+        yield f"Tokens on {self.characters:,} characters of {text}: {before:,} -> {after:,}{change}"
+        for label, pieces in (("before", self.pieces_before), ("after", self.pieces_after)):
+            yield f"  {label:<6} {len(pieces):>3}  {spelled(pieces)}"
 
 
 class Sample(Sampler):

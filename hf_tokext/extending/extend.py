@@ -1,10 +1,11 @@
 """Adding pieces to a vocabulary, from a corpus, a list of terms or both."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Literal
 
 from ..corpus import Corpus, CorpusLike, as_corpus, read_words
@@ -18,9 +19,10 @@ from ..folders.write import TokenizerOutput
 from ..learning.counting import SymbolCounts, count, spelled
 from ..learning.editors import open_extender
 from ..learning.evidence import SEPARATOR, Evidence
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import SegmenterLike, load_segmenter
+from ..summaries import FolderResult, added_line, examples, note_lines
 from ..vocabulary import Vocabulary
 from .additions import learn_pieces, learn_worthwhile_pieces, wider_hint, worth_note
 from .boundaries import Boundaries, widen
@@ -35,8 +37,11 @@ from .terms import with_terms
 MOSTLY_ASCII = 0.8
 
 
+_LISTED_STEPS = 200
+
+
 @dataclass(frozen=True)
-class Extension:
+class Extension(FolderResult):
     """The `folder` that `extend` wrote, its new `pieces` from id `first_id`, and their `comparison`.
 
     The first `for_words` pieces were added for the terms. Of those, `steps` only lead up to a term, and can
@@ -54,6 +59,35 @@ class Extension:
     notes: tuple[str, ...]
     steps: tuple[str, ...]
     alternatives: Mapping[int, int]
+    #: How many terms were given, whether a corpus was, and the file that lists the new pieces, if any.
+    terms: int
+    had_corpus: bool
+    review: Path | None
+
+    def _summary(self) -> Iterator[str]:
+        yield added_line(self.first_id, self.pieces)
+        if self.terms:
+            made = f"{self.terms - len(self.refused_words):,} of {self.terms:,} terms"
+            yield f"{made} are one token, which took {self.for_words:,} of the pieces."
+        for term, reason in self.refused_words.items():
+            yield f"  Not one token: {term} {reason}."
+        if self.steps:
+            listed = examples(self.steps, _LISTED_STEPS)
+            yield f"{len(self.steps):,} are steps toward a term, and can form in other text too: {listed}"
+        if len(self.steps) > _LISTED_STEPS:
+            yield (
+                f"  Those are the first {_LISTED_STEPS}. `hf-tokext vocab {self.path} --details` lists "
+                f"every step and term, at ids {self.first_id} to {self.first_id + self.for_words - 1}."
+            )
+        yield from (
+            str(self.comparison).splitlines() if self.had_corpus else self.comparison.lines("the terms")
+        )
+        for added, tokens in self.alternatives.items():
+            yield f"With --add {added}: {tokens:,} ({tokens / self.comparison.tokens_before - 1:+.1%})"
+        if self.review:
+            yield f"{self.review} lists the new pieces. It quotes the corpus; --exclude vetoes any."
+        yield from note_lines(self.notes)
+        yield from str(self.folder).splitlines()
 
 
 def extend(
@@ -75,7 +109,7 @@ def extend(
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Extension:
     """Add terms, or pieces that are learned from a corpus by continuing the base's merges. No old id moves.
 
@@ -100,15 +134,16 @@ def extend(
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
         overwrite: Whether a tokenizer that is in `output` may be replaced.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> len(hf_tokext.extend("base", "zh.txt", "out", add=50).pieces)
         50
         >>> terms = hf_tokext.extend("base", output="terms", words=["metformin"])
-        >>> len(hf_tokext.show(terms.folder.path, "metformin")[0].ids)
+        >>> len(hf_tokext.show(terms, "metformin")[0].ids)
         1
     """
+    progress = as_progress(progress)
     if output is None:
         raise TokextError("No output: name the folder to write.")
     _check(corpus, add, words, segmenter, review)
@@ -185,7 +220,18 @@ def extend(
             table.publish()
     pieces = tuple(map(new.readable, range(len(old), len(new))))
     return Extension(
-        folder, len(old), pieces, for_words, added.refused, comparison, notes, added.steps, alternatives
+        folder,
+        len(old),
+        pieces,
+        for_words,
+        added.refused,
+        comparison,
+        notes,
+        added.steps,
+        alternatives,
+        terms=len(terms),
+        had_corpus=texts is not None,
+        review=None if review is None else Path(review),
     )
 
 
@@ -251,7 +297,7 @@ class _Learning:
                 yield text.removeprefix(" ") if self._start.model.dummy_prefix else text
 
     def exactly(self, add: int) -> Vocabulary:
-        """The vocabulary with `add` new pieces, those for the terms included."""
+        """Returns the vocabulary with `add` new pieces, those for the terms included."""
         learn_pieces(
             self._model, self._rules, self._symbols, self._counts, add - self._for_words, self._progress
         )
@@ -266,7 +312,7 @@ class _Learning:
         return self._model.vocabulary()
 
     def worthwhile(self) -> list[Vocabulary]:
-        """The vocabulary with the pieces that are worth adding, and those with half and twice as many."""
+        """Returns the vocabulary with the pieces worth adding, and with half and twice as many."""
         model = self._model
         best = learn_worthwhile_pieces(model, self._rules, self._symbols, self._counts, self._progress)
         self._try_wider_boundaries(best)

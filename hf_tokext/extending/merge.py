@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -16,6 +16,7 @@ from ..folders.write import TokenizerOutput
 from ..formats.fingerprint import fingerprint
 from ..formats.sentencepiece import SentencePieceModel
 from ..learning.editors import BpeEditor, Editor, open_editor
+from ..summaries import FolderResult, added_line, examples, note_lines
 from ..vocabulary import Piece, PieceType, Vocabulary
 from .rules import ProtectedText, Refusal, Rules, reserved_texts
 
@@ -81,11 +82,11 @@ Skipped = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class Merge:
+class Merge(FolderResult):
     """The `folder` that `merge` wrote, and its new `pieces` from id `first_id`.
 
     `bridges` are those among them that the donor lacks, but that BPE needs on the way to the donor's pieces.
-    `skipped` lists the donor's pieces that were left out, by reason.
+    `skipped` lists the donor's pieces that were left out, by reason. `notes` are cautions for the user.
     """
 
     folder: Folder
@@ -93,6 +94,16 @@ class Merge:
     pieces: tuple[str, ...]
     bridges: tuple[str, ...]
     skipped: Mapping[str, list[str]]
+    notes: tuple[str, ...]
+
+    def _summary(self) -> Iterator[str]:
+        yield added_line(self.first_id, self.pieces)
+        if self.bridges:
+            yield f"  {len(self.bridges):,} of them are needed to reach the donor's: {examples(self.bridges)}"
+        for reason, pieces in self.skipped.items():
+            yield f"Skipped {len(pieces):,}, as each {reason}: {examples(pieces)}"
+        yield from note_lines(self.notes)
+        yield from str(self.folder).splitlines()
 
 
 def merge(
@@ -160,7 +171,9 @@ def merge(
             settings={"classic": classic, "donor": fingerprint(given)} | settings,
             auto_class=auto_class,
         )
-    return Merge(folder, len(old), pieces, tuple(text for text in pieces if text not in given.ids), skipped)
+    bridges = tuple(text for text in pieces if text not in given.ids)
+    note = "the classic recipe can change the ids of English text. Without --classic they stay."
+    return Merge(folder, len(old), pieces, bridges, skipped, (note,) if classic else ())
 
 
 def merge_classic(base: Vocabulary, donor: Vocabulary) -> tuple[Vocabulary, Skipped]:

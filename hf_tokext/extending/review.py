@@ -10,13 +10,12 @@ import numpy as np
 
 from ..errors import TokextError
 from ..files.output import FileOutput
-from ..formats.bytelevel import to_bytes
 from ..formats.encoder import Encoder
 from ..learning.counting import BLOCK, blocks
-from ..learning.editors import BpeEditor, continuing_prefix
+from ..learning.editors import BpeEditor
 from ..learning.pairs import Ints
 from ..text import printable
-from ..vocabulary import SPACE, Vocabulary
+from ..vocabulary import SPACE, Vocabulary, to_bytes
 
 COLUMNS = ("id", "piece", "uses", "documents", "tokens_saved", "example")
 #: The table is counted on at most this many characters of the corpus.
@@ -39,7 +38,7 @@ def review_output(path: str | os.PathLike[str], folder: Path, inputs: Iterable[o
 
 
 def review_table(old: Vocabulary, new: Vocabulary, documents: list[str]) -> bytes:
-    """The TSV file, with a row for each piece that `new` adds to `old`."""
+    """Returns the TSV file, with a row for each piece that `new` adds to `old`."""
     first = len(old)
     uses, spread, using = _usage(new, first, documents)
     terms = {token.id for token in new.added}
@@ -64,7 +63,7 @@ def review_table(old: Vocabulary, new: Vocabulary, documents: list[str]) -> byte
 
 
 def _usage(new: Vocabulary, first: int, documents: list[str]) -> tuple[Ints, Ints, dict[int, str]]:
-    """For each piece from id `first` on: its uses, the documents that use it, and one passage that does."""
+    """Finds the uses, the documents and one passage of each piece from id `first` on."""
     encoder, size = Encoder(new, controls=False), len(new) - first
     uses, spread, last_document = np.zeros(size, np.int64), np.zeros(size, np.int64), np.full(size, -1)
     numbers = (number for number, text in enumerate(documents) for _ in range(0, len(text), BLOCK))
@@ -81,19 +80,19 @@ def _usage(new: Vocabulary, first: int, documents: list[str]) -> tuple[Ints, Int
 
 
 def _surface(vocabulary: Vocabulary, index: int, *, is_term: bool) -> bytes:
-    """The bytes of the text that a token stands for."""
+    """Returns the bytes of the text that a token stands for."""
     text = vocabulary.entries[index].text
-    if vocabulary.model.algorithm == "wordpiece":
-        return text.removeprefix(continuing_prefix(vocabulary)).encode()
+    if vocabulary.model.is_wordpiece:
+        return text.removeprefix(vocabulary.model.continuing_prefix).encode()
     return to_bytes(text) if vocabulary.byte_level and not is_term else text.replace(SPACE, " ").encode()
 
 
 def _old_lengths(old: Vocabulary, new: Vocabulary, texts: list[bytes]) -> list[int]:
-    """How many tokens the base needs for the text of each new piece."""
+    """Returns how many tokens the base needs for the text of each new piece."""
     # After a line break, a text gets no leading space that it lacks.
     rows = Encoder(old).encode(["\n", *("\n" + text.decode(errors="ignore") for text in texts)])
     lengths = [max(len(row) - len(rows[0]), 1) for row in rows[1:]]
-    if old.model.algorithm == "bpe":
+    if old.model.is_bpe:
         # Merging is exact, also for a part of a word or of a character, which cannot be encoded alone.
         model, terms = BpeEditor(old), {token.id for token in new.added}
         for place, piece in enumerate(new.entries[len(old) :]):

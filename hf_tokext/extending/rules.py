@@ -12,13 +12,11 @@ import regex
 
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
-from ..formats.bytelevel import to_bytes
 from ..formats.encoder import Encoder
-from ..formats.tokenizer_json import steps
 from ..learning.evidence import Evidence
 from ..learning.learner import PieceClass
 from ..learning.pairs import Ints
-from ..vocabulary import SPACE, PieceType, Vocabulary
+from ..vocabulary import SPACE, PieceType, Vocabulary, to_bytes
 from .boundaries import Widening
 from .symbols import Symbols, open_symbols
 
@@ -35,7 +33,7 @@ class ProtectedText(NamedTuple):
 
     @classmethod
     def parse(cls, protect: "CorpusLike | ProtectedText") -> "ProtectedText":
-        """From a mode, a corpus, or a list of those."""
+        """Reads the `protect` argument, which is a mode, a corpus, or a list of those."""
         if isinstance(protect, ProtectedText):
             return protect
         items: Any = protect if _is_several(protect) else [protect]
@@ -46,7 +44,7 @@ class ProtectedText(NamedTuple):
         return cls("ascii" in modes, corpora)
 
     def setting(self) -> Any:
-        """The value of `protect` for hf_tokext.json. It is complete only after the corpora are read."""
+        """Returns `protect` as hf_tokext.json records it. Call this after the corpora are read."""
         parts = [*(["ascii"] if self.ascii else []), *(corpus.summary() for corpus in self.corpora)]
         return parts if len(parts) > 1 else next(iter(parts), "none")
 
@@ -56,7 +54,7 @@ def _is_mode(item: object) -> bool:
 
 
 def _is_several(protect: object) -> bool:
-    """A list of strings is a corpus of documents, unless it names a mode.
+    """Says whether a value lists several things to protect. Plain strings are one corpus's documents.
 
     "none" is also an ordinary word, so it counts as a mode only beside files.
     """
@@ -91,7 +89,7 @@ def protection(base: Vocabulary, batches: Iterable[list[str]], controls: list[st
         symbols.encode(batch + [part for text in batch if cut.search(text) for part in cut.split(text)])
         for batch in batches
     )
-    return (_first_merges if base.model.algorithm == "bpe" else _substrings)(symbols, encoded)
+    return (_first_merges if base.model.is_bpe else _substrings)(symbols, encoded)
 
 
 def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
@@ -198,13 +196,13 @@ class Rules:
         reserved = [] if base.byte_level else ["<0x[0-9a-fA-F]{2}>", "\0"]
         self._reserved = re.compile("|".join([*reserved, *map(re.escape, reserved_texts(base))]) or "(?!)")
         # The Metaspace decoder deletes every space in a text's first token.
-        decoders = steps(base.model.pipeline.get("decoder"))
+        decoders = base.model.steps("decoder")
         self._inner_spaces = not self._within_words and all(step["type"] != "Metaspace" for step in decoders)
         # Where spaces are trimmed, a piece that ends in one could not be made from its own text.
         self._trims = base.model.collapses_spaces
 
     def surface(self, piece: str) -> str:
-        """The text that a piece stands for. Each byte of an incomplete character is a lone surrogate."""
+        """Returns a piece's text, with a lone surrogate for each byte of an incomplete character."""
         if self._byte_level:
             return to_bytes(piece).decode(errors="surrogateescape")
         return piece.replace(SPACE, " ")
@@ -225,7 +223,7 @@ class Rules:
         return Refusal.PROTECTED if self._protected and self._protected(piece) else None
 
     def straddles_character(self, piece: str) -> bool:
-        """Whether it joins a part of a character to something outside that character."""
+        """Says whether a piece joins part of a character to something outside that character."""
         if not self._byte_level or not _BROKEN.search(self.surface(piece)):
             return False
         return any(byte & 0xC0 != 0x80 for byte in to_bytes(piece)[1:])
@@ -240,7 +238,7 @@ class Rules:
 
 
 def reserved_texts(vocabulary: Vocabulary) -> list[str]:
-    """The texts of the unknown, control, user-defined and added tokens, the longest first."""
+    """Returns the texts of the unknown, control, user-defined and added tokens, the longest first."""
     kinds = (PieceType.UNKNOWN, PieceType.CONTROL, PieceType.USER_DEFINED)
     texts = {piece.text for piece in vocabulary.entries if piece.type in kinds}
     return sorted(texts | {token.text for token in vocabulary.added}, key=lambda text: (-len(text), text))

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..corpus import Corpus
 from ..corpus import corpus as reading
+from ..corpus.corpus import setup_of
 from ..errors import TokextError
 from ..files.output import FileOutput
 from ..formats.fingerprint import fingerprint
@@ -69,16 +70,16 @@ def write_counts(
 
 
 def counts_folder(corpus: Corpus) -> Path | None:
-    """The folder of counts that `corpus` names, if it does."""
-    files = corpus._sources[0].files
-    alone = len(corpus._sources) == 1
-    return files.path if alone and files and files.path.is_dir() and any(files.path.glob(_PATTERN)) else None
+    """Returns the folder of counts that `corpus` names, if it does."""
+    first, *others = setup_of(corpus).sources
+    folder = first.files.path if first.files and not others else None
+    return folder if folder and folder.is_dir() and any(folder.glob(_PATTERN)) else None
 
 
 def read_counts(
     folder: Path, base: Vocabulary, corpus: Corpus, sample: Sample
 ) -> tuple[SymbolCounts, tuple[str, ...]]:
-    """The sum, and notes. As a pass over the text would, it fills `sample` and the counts of `corpus`."""
+    """Sums the stored counts, and returns notes too. It fills `sample` and the counts of `corpus`."""
     found = sorted(path.name for path in folder.glob(_PATTERN))
     tasks = int(found[0].removesuffix(".npz").rpartition("-")[2])
     if odd := sorted({_name(task, tasks) for task in range(tasks)} ^ set(found)):

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 from tokenizers import AddedToken, Tokenizer, models
 
-from ..formats.bytelevel import to_bytes
 from ..formats.encoder import Encoder, flat
 from ..learning.counting import BREAK, END, FIXED
 from ..learning.editors import WordPieceSplitter
 from ..learning.pairs import Ints
-from ..vocabulary import BYTE_PIECES, PARKED, SPACE, PieceType, Vocabulary
+from ..vocabulary import BYTE_PIECES, PARKED, SPACE, PieceType, Vocabulary, to_bytes
 
 
 class Symbols:
@@ -34,12 +33,12 @@ class Symbols:
         return self._pieces[symbol].text if symbol < self.size else chr(symbol - self.size)
 
     def raw(self, symbol: int) -> bytes:
-        """The bytes of the text that it stands for."""
+        """Returns the bytes of the text that a symbol stands for."""
         text = self.spell(symbol)
         return to_bytes(text) if self._byte_level else text.replace(SPACE, " ").encode()
 
     def encode(self, texts: list[str]) -> Ints:
-        """The symbols of each text, and an END after it. An added word is FIXED, since it never merges."""
+        """Returns each text's symbols, and an END after it. An added word never merges, so it is FIXED."""
         if self._terms is None:
             return self._encode(texts)
         parts, last = [], []
@@ -76,7 +75,7 @@ class Symbols:
         return symbols[symbols != rest]
 
     def tokens(self, texts: list[str]) -> list[list[list[str]]]:
-        """Each text as a list of words, and each word as its symbols' texts. No piece crosses a word."""
+        """Splits each text into words, and each word into its symbols' texts. No piece crosses a word."""
         found: list[list[list[str]]] = []
         words: list[list[str]] = []
         word: list[str] = []
@@ -109,13 +108,13 @@ class WordPieceSymbols(Symbols):
 
 
 def open_symbols(vocabulary: Vocabulary, *, one_thread: bool = False) -> Symbols:
-    if vocabulary.model.algorithm == "wordpiece":
+    if vocabulary.model.is_wordpiece:
         return WordPieceSymbols(vocabulary)
     return Symbols(vocabulary, one_thread=one_thread)
 
 
 def _term_finder(vocabulary: Vocabulary) -> Tokenizer | None:
-    """A tokenizer that finds the vocabulary's added words, and gives the id 0 to the text between them."""
+    """Builds a tokenizer that finds the added words, and gives the id 0 to the text between them."""
     if not (terms := [AddedToken(**token.entry()) for token in vocabulary.added if not token.special]):
         return None
     finder = Tokenizer(models.WordLevel({"": 0}, ""))

@@ -15,12 +15,12 @@ from functools import cached_property
 import regex
 import tokenizers
 
-from ..configs import CONFIGS
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus
 from ..corpus.terms import Terms
 from ..errors import TokextError
+from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder, flat
-from ..learning.editors import BpeEditor, Editor, continuing_prefix, from_marked, open_extender
+from ..learning.editors import BpeEditor, Editor, from_marked, open_extender
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER
 from ..vocabulary import SPACE, AddedToken, PieceType, Vocabulary
 from .boundaries import has_phrases
@@ -166,9 +166,9 @@ class _Planner:
     """Decides which terms become added tokens, which are cut out of a text before the model sees it."""
 
     def __init__(self, base: Vocabulary, symbols: Symbols) -> None:
-        self._base, self._is_wordpiece = base, base.model.algorithm == "wordpiece"
+        self._base, self._is_wordpiece = base, base.model.is_wordpiece
         # Where a text gets a leading space or is trimmed, so would the text on each side of an added token.
-        is_verbatim = base.model.algorithm == "bpe" and not base.model.collapses_spaces
+        is_verbatim = base.model.is_bpe and not base.model.collapses_spaces
         self._can_add = self._is_wordpiece or (is_verbatim and symbols.tokens(["a"]) == [[["a"]]])
 
     @cached_property
@@ -187,7 +187,7 @@ class _Planner:
         return "\n".join(self._pieces)
 
     def added_tokens(self, term: str, forms: list[Form]) -> list[AddedToken]:
-        """The added tokens for a term, as yet without ids. None if it is left to the model's own pieces."""
+        """Returns a term's added tokens, without ids, or None if the model's own pieces must form it."""
         if not self._can_add or (forms and self._is_wordpiece):
             return []
         if self._base.byte_level and not term.isascii() and " " not in term and max(term) <= LAST_BYTE_LETTER:
@@ -212,7 +212,7 @@ class _Planner:
         return [AddedToken(0, text, False, second_pass, single_word=whole_word) for text in texts]
 
     def _starts_longer_words(self, term: str) -> bool:
-        """Whether a term that is several words to the base is likely to be the start of a longer word."""
+        """Says whether a term that the base splits is likely to be the start of a longer word."""
         if len(term) < _SHORT or _LETTERS.fullmatch(term):
             return term[-1].isalnum() or bool(_LETTERS.match(term[-1]))
         last = " " + term.rpartition(" ")[2]
@@ -233,7 +233,7 @@ def _with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
 
 
 def _occurrences(tokens: Iterable[AddedToken], texts: list[str]) -> Counter[str]:
-    """How often tokenizers would cut each of the tokens out of `texts`, by its text with no leading space."""
+    """Counts how often tokenizers would cut each token out of `texts`, with or without a space."""
     finder = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
     finder.add_tokens([tokenizers.AddedToken(**token.entry()) for token in tokens])
     found = finder.encode_batch_fast(texts, add_special_tokens=False)
@@ -289,8 +289,8 @@ def _merge(model: Editor, rules: Rules, forms: dict[str, list[Form]], alone: boo
 
 def _ids(vocabulary: Vocabulary, forms: list[Form]) -> set[int]:
     texts = ["".join(form) for form in forms]
-    if vocabulary.model.algorithm == "wordpiece":
-        texts = [from_marked(text, continuing_prefix(vocabulary)) for text in texts]
+    if vocabulary.model.is_wordpiece:
+        texts = [from_marked(text, vocabulary.model.continuing_prefix) for text in texts]
     return {vocabulary.ids[text] for text in texts}
 
 
@@ -314,7 +314,7 @@ def _shared_first(rules: Rules, forms: dict[str, list[Form]]) -> Callable[[str],
 
 
 def _forms(base: Vocabulary, symbols: Symbols, terms: list[str], alone: bool) -> Iterator[list[Form]]:
-    """For each term, its base tokens inside a sentence and on its own. Empty for a term of several words."""
+    """Finds each term's base tokens inside a sentence and alone. A term of several words gets none."""
     phrases = has_phrases(base)
     for start in range(0, len(terms), _BATCH):
         batch = terms[start : start + _BATCH]

@@ -223,7 +223,7 @@ class FolderOutput(_Output):
             self._publish(moves, {name: new.get(name) for name in (last, *inputs)}, inputs, state)
 
     def _units(self, names: Iterable[str], old: list[str]) -> list[str]:
-        """What to rename: a subfolder moves whole unless it holds a user's file, so none is left empty."""
+        """Lists what to rename. A subfolder moves whole unless it holds a user's file."""
 
         def moves_whole(top: str) -> bool:
             held = {f"{top}/{name}" for name in _files_in(self.path / top)}
@@ -234,7 +234,7 @@ class FolderOutput(_Output):
         return list(dict.fromkeys(top if top in whole else name for name, top in tops.items()))
 
     def _can_swap(self, old: list[str]) -> bool:
-        """Whether one rename can replace the folder: it has only old files, and is not the working folder."""
+        """Says whether one rename can replace the folder: it has only old files, and we are not in it."""
         return not self.path.exists() or (set(os.listdir(self.path)) <= set(old) and self.path != Path.cwd())
 
 

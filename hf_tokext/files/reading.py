@@ -1,4 +1,4 @@
-"""Reads a small file, with a useful error, and hashes a file of any size."""
+"""Reads a small file with a useful error, hashes a file of any size, and finds the shipped data."""
 
 import hashlib
 import json
@@ -7,6 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
+
+_PACKAGE = Path(__file__).parents[1]
+
+# A wheel holds the folder inside the package; a checkout holds it beside the package.
+CONFIGS = (_PACKAGE if (_PACKAGE / "tokenizer_configs").is_dir() else _PACKAGE.parent) / "tokenizer_configs"
+
 
 # Eight times the largest tokenizer.json in use; anything larger is weights or a corpus.
 MAX_FILE_BYTES = 256 << 20
@@ -38,7 +44,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The file's object, or an empty one where there is no such file."""
+    """Returns the file's object, or an empty one where there is no such file."""
     if not path.exists():
         return {}
     try:
@@ -51,7 +57,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def peek_json(path: Path) -> dict[str, Any]:
-    """The file's object, or an empty one if it is missing or anything else."""
+    """Returns the file's object, or an empty one if it is missing or anything else."""
     with suppress(OSError, ValueError, RecursionError):
         if isinstance(document := json.loads(path.read_bytes()), dict):
             return document
@@ -59,7 +65,7 @@ def peek_json(path: Path) -> dict[str, Any]:
 
 
 def file_hash(path: Path, *, git: bool = False) -> str:
-    """The file's SHA-256, or with `git` the id that git gives it as a blob."""
+    """Returns the file's SHA-256, or with `git` the id that git gives it as a blob."""
     digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if git else hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):

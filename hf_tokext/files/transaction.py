@@ -83,7 +83,7 @@ class Journal:
         _held.add(self._file)
 
     def read(self) -> dict[str, Any]:
-        """The last record that was written whole."""
+        """Returns the last record that was written whole."""
         self._file.seek(0)
         for line in reversed(self._file.readall().splitlines()):
             with suppress(ValueError):
@@ -302,7 +302,7 @@ def _undo(moves: Sequence[Move]) -> None:
 
 
 def _within(folder: Path, name: str | Path) -> Path:
-    """A journal can come with a downloaded folder, so its paths are not trusted."""
+    """Resolves a path of a journal inside `folder`. A journal may be downloaded, so it is not trusted."""
     path = Path(os.path.normpath(folder / name))
     if not (path.is_relative_to(folder) and path.parent.resolve().is_relative_to(folder.parent)):
         raise TokextError(f"{folder}: a {_PREFIX}*.lock file there is damaged. Delete it.")

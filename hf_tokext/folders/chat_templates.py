@@ -9,9 +9,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..configs import CONFIGS
 from ..errors import TokextError
-from ..files.reading import read_json, read_text
+from ..files.reading import CONFIGS, read_json, read_text
 
 # Private-use characters stand for the messages' texts, because no template writes them itself.
 _QUESTION, _ANSWER = "\ue000", "\ue001"

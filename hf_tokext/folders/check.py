@@ -51,7 +51,7 @@ def check(folder: Source, *, family: str | None = None) -> Report:
 
 
 def _command(folder: Source, family: str | None) -> str | None:
-    """The command that converts the folder, or None if it is a loaded tokenizer."""
+    """Returns the command that converts the folder, or None if it is a loaded tokenizer."""
     if not isinstance(folder, str | os.PathLike):
         return None
     name = os.fspath(folder)

@@ -103,13 +103,8 @@ def exact_tokenizer(vocabulary: Vocabulary) -> Any:
         return _CLASSES[vocabulary.model.classes[0]]._from_vocabulary(vocabulary)
 
 
-def load_tokenizer(source: Source, *, family: str | None = None) -> Any:
-    """A transformers tokenizer with the exact ids of any source."""
-    return exact_tokenizer(read_vocabulary(source, family=family, words=True))
-
-
 def load_own_class(folder: Path, config: dict[str, Any]) -> Any:
-    """What AutoTokenizer returns with trust, with the installed classes in place of the folder's copies."""
+    """Loads what AutoTokenizer returns with trust, using the installed classes and not the copies."""
     classes = kind_named(config[CONFIG_KEY]["engine"]).classes
     fast = "fast" in classes and config["auto_map"]["AutoTokenizer"][1]
     return _CLASSES["fast" if fast else classes[0]]._from_folder(folder)

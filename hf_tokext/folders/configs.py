@@ -11,11 +11,10 @@ from ..errors import TokextError
 from ..files.reading import read_json, read_text
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.pipeline import listed_tokens, template_of
-from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.json_parts import template_processor, with_template
 from ..runtime.tokenizer.saving import ENTRY, named_tokens
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, ROLES, plain_templates
-from ..vocabulary import AddedToken, Origin, Vocabulary
+from ..vocabulary import AddedToken, Origin, Vocabulary, steps
 from .families import control_tokens, families
 from .portability import code_slots, needs_trust
 from .source_classes import GENERIC_CLASSES, SourceClass, class_name, class_named
@@ -63,7 +62,7 @@ _USUAL = {role: (f"[{role[:-6].upper()}]", f"<{role[:-6]}>") for role in ROLES}
 
 @dataclass(frozen=True)
 class Configs:
-    """All empty for a model file that was passed alone."""
+    """The config files beside a model file. They are all empty for a file that was passed alone."""
 
     tokenizer: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
@@ -115,14 +114,14 @@ def token_text(token: Any) -> str | None:
 
 
 def special_tokens(config: Mapping[str, Any]) -> list[str] | None:
-    """The config's list of special tokens without a role, under either version's key. None if it has none."""
+    """Returns the special tokens without a role, under either version's key, or None for no list."""
     lists = [config.get(key) for key in ("additional_special_tokens", "extra_special_tokens")]
     found = [tokens for tokens in lists if isinstance(tokens, list)]
     return [text for tokens in found for text in map(token_text, tokens) if text] if found else None
 
 
 def stamp(folder: Path) -> list[tuple[str, int, int]]:
-    """A value that changes when the tokenizer in a folder is replaced."""
+    """Returns a value that changes when the tokenizer in a folder is replaced."""
     return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in tokenizer_files(folder)]
 
 
@@ -160,7 +159,7 @@ def with_configs(
 
     is_stock = bool(configs.class_name) and not conventions.family and not needs_trust(config)
     own_code = configs.has_own_code or bool(is_original)
-    carried, lost = _carried_keys(config, own_code=own_code, obeyed=bool(vocabulary.model.pipeline))
+    carried, lost = _carried_keys(config, own_code=own_code, obeyed=vocabulary.model.is_json)
     carried.update(named)
     # transformers 4.57 makes attributes only of the named tokens that are in this dictionary too.
     grouped = {
@@ -206,7 +205,7 @@ def _is_record(key: str) -> bool:
 
 
 def _implied_keys(vocabulary: Vocabulary, document: dict[str, Any]) -> dict[str, Any]:
-    """The settings that transformers takes from a tokenizer.json's fixed padding and truncation."""
+    """Returns the settings that transformers takes from a tokenizer.json's fixed padding and truncation."""
     fixed = {name: document.get(name) or {} for name in ("padding", "truncation")}
     keys = {f"{name}_side": "left" for name, part in fixed.items() if part.get("direction") == "Left"}
     pad = fixed["padding"].get("pad_token")
@@ -265,8 +264,8 @@ def _declared(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]
 
 
 def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
-    """A tokenizer.json does not say which token has which role, as model files and families do."""
-    if not vocabulary.model.pipeline:
+    """Finds the roles that a tokenizer.json does not state, from its class, config.json or usual names."""
+    if not vocabulary.model.is_json:
         return {}
     controls = {token.id: token.text for token in vocabulary.added if token.special}
     roles = {role: text for role, texts in _USUAL.items() for text in texts if text in controls.values()}
@@ -285,7 +284,7 @@ def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
 
 
 def _repaired(vocabulary: Vocabulary, carried: dict[str, Any]) -> dict[str, Any]:
-    """The family's template replaces the checkpoint's stock one, which is faulty; a custom one stays."""
+    """Replaces the checkpoint's faulty stock template with the family's. A custom one stays."""
     conventions = vocabulary.conventions
     original = families().get(conventions.family or "", {}).get("original", {})
     if isinstance(template := carried.get("chat_template"), str):
@@ -300,7 +299,7 @@ def _with_class_options(
     vocabulary: Vocabulary, config: Mapping[str, Any], source: SourceClass, document: dict[str, Any]
 ) -> Vocabulary:
     """Applies the config's options that change ids. `document` is the model's tokenizer.json, or empty."""
-    if vocabulary.model.pipeline:
+    if vocabulary.model.is_json:
         return _with_pipeline_options(vocabulary, config, source)
     flagged = "add_bos_token" in config and config.get("tokenizer_class") not in GENERIC_CLASSES
     single, pair = (not flagged and template_of(document)) or _flagged_templates(vocabulary, config, True)

@@ -4,22 +4,24 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 from ..alignment import Alignment, align, describe_change, meaning_of
-from ..checkpoints.model import Mismatch, Model
-from ..configs import CONFIGS
+from ..checkpoints.model import Checkpoint, Mismatch
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..errors import TokextError
-from ..formats.collector import collector_paused
+from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder
 from ..formats.exactness import probes
 from ..formats.llama_cpp import split_patterns
-from ..formats.tokenizer_json import steps, with_old_keys
-from ..progress import Progress, silent
-from ..text import common_start
-from ..vocabulary import SPACE, Vocabulary
+from ..formats.tokenizer_json import collector_paused, with_old_keys
+from ..progress import Progress, as_progress, silent
+from ..summaries import Result, coloured_tokens, html_text, plural, table_lines
+from ..text import common_start, spelled
+from ..vocabulary import SPACE, Vocabulary, steps
+from .families import FamilyNeeded
 from .locate import Source, source_name
 from .read import read_vocabulary
 from .weights import adapt_command
@@ -39,6 +41,15 @@ _PROBED_PIECES = 2000
 _CONTEXT_TOKENS = 4
 
 
+_EXAMPLES, _SETTINGS, _WIDTH = 3, 12, 40
+_VERDICTS = {
+    "same": "B is the same tokenizer as A.",
+    "settings": "every id means the same in both, but they do not behave alike.",
+    "extends": "B only appends tokens to A.",
+    "incompatible": "some of A's ids mean something else in B, or nothing.",
+}
+
+
 @dataclass(frozen=True)
 class Cut:
     """A part of a `text` that two tokenizers cut differently, and the pieces of `a` and of `b` there."""
@@ -49,7 +60,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Diff:
+class Diff(Result):
     """How tokenizer B differs from tokenizer A. Every pair holds A's value, then B's.
 
     The `verdict` is "same"; "settings", where every id means the same; "extends", where B only appends tokens
@@ -74,6 +85,57 @@ class Diff:
     documents: int
     differing: int
     tokens: tuple[int, int]
+    names: tuple[str, str]
+
+    def _summary(self) -> Iterator[str]:
+        yield f"{self.verdict}: {_VERDICTS[self.verdict]}"
+        yield from table_lines(list(self._rows()), left=True)
+        if self.cut:
+            yield f"First cut differently: {self.cut.text!r}"
+            yield f"  A  {spelled(self.cut.a)}"
+            yield f"  B  {spelled(self.cut.b)}"
+        if self.documents:
+            yield f"Cut differently: {self.differing:,} of {plural(self.documents, 'document')}."
+        yield self.reason
+
+    def _repr_html_(self) -> str:
+        rows = [list(map(html_text, row)) for row in self._rows()]
+        if self.cut:
+            rows.append(["First cut differently", coloured_tokens(self.cut.a), coloured_tokens(self.cut.b)])
+        cells = ("".join(f'<td style="text-align:left">{cell}</td>' for cell in row) for row in rows)
+        table = "".join(f"<tr>{row}</tr>" for row in cells)
+        verdict = f"<b>{self.verdict}</b>: {_VERDICTS[self.verdict]}"
+        return f"<p>{verdict}</p><table>{table}</table><p>{html_text(self.reason)}</p>"
+
+    def _rows(self) -> Iterable[list[str]]:
+        def first(lines: Iterable[list[str]], label: str, count: int) -> Iterable[list[str]]:
+            for number, line in enumerate(islice(lines, _EXAMPLES)):
+                yield ["" if number else f"{label} ({count:,})", *line]
+
+        yield ["", f"A: {self.names[0]}", f"B: {self.names[1]}"]
+        yield ["Tokens", *(f"{size:,}" for size in self.sizes)]
+        if self.documents:
+            yield ["Corpus tokens", *(f"{count:,}" for count in self.tokens)]
+        moved = ([f"{old} {text}", f"{new} {text}"] for text, old, new in self.moved)
+        yield from first(moved, "Moved", len(self.moved))
+        yield from first((["", f"{i} {text}"] for i, text in self.added.items()), "Added", len(self.added))
+        yield from first(([f"{i} {text}", ""] for i, text in self.lost.items()), "Lost", len(self.lost))
+        renamed = ([f"{index} {name}" for name in names] for index, names in self.renamed.items())
+        yield from first(renamed, "Renamed", len(self.renamed))
+        for name, values in islice(self.settings.items(), _SETTINGS):
+            yield [name, *_excerpts(values)]
+        if len(self.settings) > _SETTINGS:
+            yield [f"{len(self.settings) - _SETTINGS:,} more settings"]
+
+
+def _excerpts(values: tuple[Any, Any]) -> list[str]:
+    """Returns the two values, or of long ones the part where they begin to differ."""
+    texts = ["none" if value is None else str(value) for value in values]
+    start = max(common_start(*texts) - _WIDTH // 4, 0) if max(map(len, texts)) > _WIDTH else 0
+    return [
+        ("…" if start else "") + text[start : start + _WIDTH] + ("…" if text[start + _WIDTH :] else "")
+        for text in texts
+    ]
 
 
 def diff(
@@ -82,7 +144,7 @@ def diff(
     *,
     corpus: CorpusLike | None = None,
     family: str | Mapping[str, str] | None = None,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Diff:
     """Compare two tokenizers: their ids, their settings, and how they cut text.
 
@@ -91,12 +153,13 @@ def diff(
             which vocabulary they were trained for.
         corpus: Text on which to compare the cuts and count the tokens.
         family: The family of those whose files do not tell, or a mapping from a source's name to its family.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.diff("base", "base").verdict
         'same'
     """
+    progress = as_progress(progress)
     names = source_name(a), source_name(b)
     if isinstance(family, Mapping) and (unknown := family.keys() - set(names)):
         raise TokextError(f"--family: {min(unknown)} is neither {names[0]} nor {names[1]}.")
@@ -132,6 +195,7 @@ def diff(
         documents,
         differing,
         tokens,
+        names,
     )
 
 
@@ -139,7 +203,7 @@ def _read(source: Source, family: str | Mapping[str, str] | None) -> Vocabulary:
     named = family.get(source_name(source)) if isinstance(family, Mapping) else None
     try:
         return read_vocabulary(source, family=named, words=True)
-    except TokextError:
+    except FamilyNeeded:
         if not isinstance(family, str):
             raise
         return read_vocabulary(source, family=family, words=True)
@@ -148,7 +212,7 @@ def _read(source: Source, family: str | Mapping[str, str] | None) -> Vocabulary:
 def _weights_verdict(
     a: Source, first: Vocabulary, second: Vocabulary, alignment: Alignment, names: tuple[str, str]
 ) -> tuple[bool, str]:
-    model = Model(Path(os.path.expanduser(a))) if isinstance(a, str | os.PathLike) else None
+    model = Checkpoint(Path(os.path.expanduser(a))) if isinstance(a, str | os.PathLike) else None
     trained, cure = first, "`hf-tokext adapt`"
     if model and model.has_weights:
         cure = adapt_command(*names)
@@ -193,9 +257,9 @@ class _Cuts:
         start = max(place - _CONTEXT_TOKENS, 0)
         size = max(len(b"".join(each[start : place + _CONTEXT_TOKENS])) for each in (a, b))
         pieces = []
-        for encoder, ids, spelled in zip(self.encoders, rows, (a, b), strict=True):
+        for encoder, ids, spellings in zip(self.encoders, rows, (a, b), strict=True):
             end = next(
-                (i for i in range(start, len(ids)) if len(b"".join(spelled[start:i])) >= size), len(ids)
+                (i for i in range(start, len(ids)) if len(b"".join(spellings[start:i])) >= size), len(ids)
             )
             pieces.append(tuple(map(encoder.vocabulary.readable, ids[start:end])))
         return Cut(b"".join(a[start : start + len(pieces[0])]).decode(errors="ignore"), *pieces)
@@ -215,7 +279,7 @@ def _settings(
     if first.byte_level and second.byte_level:
         yield "split pattern", split_patterns(first), split_patterns(second)
     # Other kinds of file describe these in other terms, and there the test texts show a difference.
-    if first.model.pipeline and second.model.pipeline:
+    if first.model.is_json and second.model.is_json:
         for part in ["normalizer", "decoder", *([] if first.byte_level else ["pre_tokenizer"])]:
             yield part, _described(first.model.pipeline[part]), _described(second.model.pipeline[part])
     if not alignment.keeps_ids:
@@ -236,6 +300,6 @@ def _option(vocabulary: Vocabulary, name: str) -> Any:
 
 
 def _described(part: Mapping[str, Any] | None) -> str | None:
-    """The steps of one part of tokenizer.json. A byte-level decoder's options have no effect."""
+    """Returns the steps of one part of tokenizer.json. A byte-level decoder's options have no effect."""
     plain = (step["type"] if step["type"] == "ByteLevel" else step for step in steps(with_old_keys(part)))
     return ", ".join(json.dumps(step, ensure_ascii=False, sort_keys=True) for step in plain) or None

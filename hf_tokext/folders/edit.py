@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,12 +14,11 @@ from ..files.reading import read_text
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.encoder import Encoder
 from ..formats.sentencepiece import ModelProto, SentencePieceModel
-from ..formats.serialise import runtime_settings
-from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER, placeholders
 from ..runtime.tokenizer.json_parts import sparing_words
 from ..runtime.tokenizer.settings import ROLES
-from ..vocabulary import SPACE, AddedToken, Model, PieceType, Vocabulary
+from ..summaries import FolderResult, plural
+from ..vocabulary import SPACE, AddedToken, Model, PieceType, Vocabulary, runtime_settings, steps
 from .chat_templates import checked_template, renamed_template, replacer
 from .locate import Source, locate, source_name
 from .provenance import recorded_edits
@@ -39,7 +38,7 @@ _GLM_NAMES = ("[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>", "</s>")
 
 
 @dataclass(frozen=True)
-class Edit:
+class Edit(FolderResult):
     """The written `folder`, and what changed in it.
 
     `added` gives the id of each new token, `renamed` the new text of each old one, and `roles` the token of
@@ -50,6 +49,17 @@ class Edit:
     added: Mapping[str, int]
     renamed: Mapping[str, str]
     roles: Mapping[str, str]
+
+    def _summary(self) -> Iterator[str]:
+        for old, new in self.renamed.items():
+            yield f"Renamed {old} to {new}."
+        if added := [f"{text} ({index})" for text, index in self.added.items()]:
+            shown = added if len(added) <= 6 else [*added[:4], "…", added[-1]]
+            yield f"Added {plural(len(added), 'token')}: {', '.join(shown)}."
+        for role, text in self.roles.items():
+            yield f"The {role} is {text}."
+        yield from str(self.folder).splitlines()
+        yield "To use it with a trained model, run hf-tokext adapt."
 
 
 def edit(
@@ -255,7 +265,7 @@ def _check_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> None:
             raise TokextError(f"{place}: a GLM model's code needs that name. Add a new token instead.")
         # SentencePiece and tiktoken list no merges: there, any ordinary piece of a BPE is the result of one.
         is_piece = vocabulary.entries[vocabulary.ids[old]].type is PieceType.NORMAL
-        if old in merged or (is_piece and not vocabulary.model.pipeline):
+        if old in merged or (is_piece and not vocabulary.model.is_json):
             raise TokextError(f"{place}: ordinary text is cut into that piece. Add a new token instead.")
     _check_free(vocabulary, names)
 
@@ -279,7 +289,7 @@ def _renamed_model(vocabulary: Vocabulary, names: Mapping[str, str]) -> Model:
             if new := names.get(getattr(header.trainer_spec, field)):
                 setattr(header.trainer_spec, field, new)
         return replace(model, header=header.SerializeToString())
-    if not model.pipeline:
+    if not model.is_json:
         return model
     spared = [token.text for token in vocabulary.added if token.normalized and token.text in names.values()]
     parts = _substituted({name: model.pipeline[name] for name in ("post_processor", "model")}, names)
@@ -291,8 +301,8 @@ def _with_parts(model: Any, /, **parts: Any) -> Model:
 
 
 def _sparing(model: Model, markers: list[str]) -> dict[str, Any] | None:
-    """Where a normalizer puts a space before each text, returns one that puts none around these markers."""
-    normalizers = list(steps(model.pipeline.get("normalizer")))
+    """Returns a normalizer that puts no space around these markers, if the old one would."""
+    normalizers = model.steps("normalizer")
     if markers and any(step["type"] == "Prepend" for step in normalizers[:-1]):
         return sparing_words({"type": "Sequence", "normalizers": normalizers}, markers)
     return None
@@ -356,7 +366,7 @@ def _with_roles(vocabulary: Vocabulary, roles: Mapping[str, str]) -> Vocabulary:
         before, after = Encoder(vocabulary, controls=True).ends()
         ends = {"bos_token": before, "cls_token": before, "eos_token": after, "sep_token": after}
         names = {old: roles[role] for role, old in moved.items() if vocabulary.ids[old] in ends.get(role, ())}
-    if names and model.pipeline:
+    if names and model.is_json:
         processor = _with_ids(_substituted(model.pipeline["post_processor"], names), vocabulary.ids)
         model = _with_parts(model, post_processor=processor)
     single, pair = _substituted([conventions.single, conventions.pair], names)

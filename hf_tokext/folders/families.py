@@ -10,9 +10,8 @@ from typing import Any
 
 from tokenizers import Regex
 
-from ..configs import CONFIGS
 from ..errors import TokextError
-from ..files.reading import read_json
+from ..files.reading import CONFIGS, read_json
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.ranks import GAP
 from ..runtime.tokenizer.engines import NEWLINE, TAB, blank, image
@@ -40,6 +39,10 @@ _FAMILY_FILE = (
 )
 
 
+class FamilyNeeded(TokextError):
+    """The files do not tell which family they are of, so the user has to."""
+
+
 @cache
 def families() -> dict[str, dict[str, Any]]:
     paths = sorted((CONFIGS / "families").glob("*.json"), key=lambda path: path.stem)
@@ -51,7 +54,7 @@ def _originals() -> dict[str, dict[str, Any]]:
 
 
 def original_values(key: str) -> list[str]:
-    """The distinct values that families give for `key` of their original checkpoint."""
+    """Returns the distinct values that families give for `key` of their original checkpoint."""
     return sorted({original[key] for original in _originals().values() if key in original})
 
 
@@ -92,7 +95,7 @@ def _family_file(path: Path, vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def control_tokens(family: Mapping[str, Any]) -> list[str]:
-    """A family's control tokens in order. An entry [form, start, stop] stands for a run of numbered ones."""
+    """Lists a family's control tokens. An entry [form, start, stop] is a run of numbered ones."""
     texts = []
     for entry in family.get("controls", ()):
         if isinstance(entry, str):
@@ -115,14 +118,14 @@ def _could_be(vocabulary: Vocabulary, name: str) -> bool:
 
 
 def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
-    """`evidence` is the text of the checkpoint's configs and code. None means a plain vocabulary."""
+    """Finds the family from `evidence`, the text of the configs and code. None means a plain one."""
     fitting = {name: original for name, original in _originals().items() if _could_be(vocabulary, name)}
     named = [name for name, original in _originals().items() if f'{original["class"]}"' in evidence]
     sized = [name for name, original in fitting.items() if original["pieces"] == len(vocabulary.pieces)]
     choices = sized or [name for name in named if name in fitting]
     if named and not choices:
         plain = f", or pass --family {PLAIN}" if vocabulary.model.engine == PLAIN else ""
-        raise TokextError(
+        raise FamilyNeeded(
             f"the config is that of {' or '.join(named)}, and the model file is not. "
             f"Restore the checkpoint's own model file{plain}."
         )
@@ -132,9 +135,9 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
         matched = [name for name in choices if clues[name] and re.search(clues[name][0], evidence, re.I)]
         choices = matched or choices
     if len(choices) > 1:
-        raise TokextError(f"the files fit several families. Pass --family {' or --family '.join(choices)}.")
+        raise FamilyNeeded(f"the files fit several families. Pass --family {' or --family '.join(choices)}.")
     if not choices and vocabulary.model.pattern == "":  # It needs a pattern, which only a family has.
-        raise TokextError(
+        raise FamilyNeeded(
             f"{len(vocabulary.pieces):,} tiktoken ranks of no known family, and the file holds neither its "
             "split pattern nor its control tokens. Pass the folder with the model's tokenizer.json, or "
             f"give both with --family FILE.json. {_FAMILY_FILE} If the ranks are cut short, download "
@@ -144,7 +147,7 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
 
 
 def named_family(vocabulary: Vocabulary, name: str) -> str | None:
-    """The family that the user asked for, if the model can be of it."""
+    """Returns the family that the user asked for, if the model can be of it."""
     name = name.lower()
     if name == PLAIN and vocabulary.model.engine == PLAIN:
         return None
@@ -167,7 +170,7 @@ def named_family(vocabulary: Vocabulary, name: str) -> str | None:
 
 
 def refuse_other_size(model: Vocabulary, whole: Vocabulary, rows: int | None) -> None:
-    """A family's control ids follow its pieces, so with the wrong file they would all be silently wrong."""
+    """Raises if the file has another size than the family's, whose control ids would all be wrong."""
     name = str(whole.conventions.family)
     published = _originals()[name]["pieces"]
     if rows is not None and not len(whole) <= rows <= len(whole) + _SPARE_ROWS:

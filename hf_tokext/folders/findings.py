@@ -1,7 +1,10 @@
 """What `check` returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
+
+from ..summaries import Result
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Result):
     """The `findings` of `check`, in order. `ok` is true if none of them failed."""
 
     findings: tuple[Finding, ...]
@@ -25,3 +28,8 @@ class Report:
     @property
     def ok(self) -> bool:
         return all(finding.status != "fail" for finding in self.findings)
+
+    def _summary(self) -> Iterator[str]:
+        for finding in self.findings:
+            status = finding.status.upper() if finding.status == "fail" else finding.status
+            yield f"{status:<5} {finding.promise:<13} {finding.message}"

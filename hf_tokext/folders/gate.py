@@ -80,7 +80,7 @@ class Gate(Inspection):
             self.cure = "Run the same command with --auto-class exact."
 
     def load_source(self, **options: Any) -> Any:
-        """The source as transformers loads it, or None if it cannot.
+        """Returns the source as transformers loads it, or None if it cannot.
 
         It gets the defaults that the folder states, since those can differ between the versions.
         """
@@ -101,7 +101,7 @@ class Gate(Inspection):
         return self.load_source()
 
     def own_ids(self, texts: list[str], *, is_stock: bool) -> list[list[int]]:
-        """The vocabulary's ids, or tokenizer.json's for a class that cannot do better than that file."""
+        """Returns the vocabulary's ids, or tokenizer.json's for a class that has only that file."""
         if self.is_inexact and self.document and (is_stock or not self.exact_by_default):
             return backend_ids(self.backend, texts, one_thread=False)
         return self.encoder.encode(texts)
@@ -109,7 +109,7 @@ class Gate(Inspection):
     def class_findings(self, tokenizer: Any, *, is_stock: bool) -> Iterator[Finding]:
         name = type(tokenizer).__name__
         if self.change and self.source is not None:
-            comparison = _Comparison(self, self.change, tokenizer, is_stock)
+            comparison = _SourceComparison(self, self.change, tokenizer, is_stock)
             if difference := next(comparison.differences(), None):
                 yield Finding(AS_SOURCE, "fail", self._explained(difference, name, self.change))
             elif comparison.inherited:
@@ -136,7 +136,7 @@ class Gate(Inspection):
         return f"{fault}: {folder}, not {source}. {cure}"
 
     def _alone(self, tokenizer: Any, name: str) -> Iterator[Finding]:
-        """Without a source to compare with, a class of transformers must give the vocabulary's ids."""
+        """Checks that a class gives the vocabulary's ids, where there is no source to compare with."""
         named = class_named(self.plan.stock_class)
         texts = [*self.texts, *control_probes(self.vocabulary)]
         if named.builds and not self.vocabulary.byte_level:
@@ -153,7 +153,7 @@ class Gate(Inspection):
         yield Finding(SAME_IDS, "fail", f"{name} and the model file differ on {where}. {self.cure}")
 
 
-class _Comparison:
+class _SourceComparison:
     """Compares one class of the staged folder with the source, by tokens, since ids may move."""
 
     def __init__(self, gate: Gate, change: Change, written: Any, is_stock: bool) -> None:
@@ -234,7 +234,7 @@ class _Comparison:
             yield _Difference("the tokens that its class adds", old, found)
 
     def _ids(self) -> Iterator[_Difference]:
-        """Each text must get the source's tokens, or else the new vocabulary's for a reason."""
+        """Checks that each text gets the source's tokens, unless the requested change explains others."""
         gate, change = self.gate, self.change
         base, new = change.base, change.new
         texts = [*gate.texts, *probes(new, most_pieces=PROBED_PIECES, first_id=len(base))]
@@ -253,7 +253,7 @@ class _Comparison:
             )
             read = old if is_explained else _tokens(base, Encoder(base, controls=True).encode(texts))
         # A model file, and a tokenizer.json that the source's class would not obey, hold the trained ids.
-        may_repair = not self.keeps_class or not base.model.pipeline
+        may_repair = not self.keeps_class or not base.model.is_json
         is_faithful = old == read or not self.keeps_class
         for text, before, after, was, wanted in zip(texts, old, found, read, own, strict=True):
             is_touched = was != wanted
@@ -327,7 +327,7 @@ class _Comparison:
             yield from self._compare(aspect, _called, arguments)
 
     def _methods(self) -> Iterator[_Difference]:
-        """A class with methods of its own, such as Code Llama's for infilling, cannot be replaced."""
+        """Checks that the source's own methods, such as Code Llama's for infilling, are still there."""
         cls = type(self.source)
         own = {name for name, member in vars(cls).items() if inspect.isfunction(member) and name[0] != "_"}
         missing = [name for name in sorted(own - _COMMON_METHODS) if not hasattr(self.written, name)]
@@ -347,7 +347,7 @@ class _Comparison:
                 yield from filter(None, [*singles, self._option_difference(options)])
 
     def _option_sets(self) -> Iterator[dict[str, Any]]:
-        """The load options of the source's class: first those that can be turned on, then the others."""
+        """Lists the source class's load options: first those that can be turned on, then the others."""
         parameters = inspect.signature(type(self.source).__init__).parameters
         flags = {
             name: parameter.default
@@ -390,7 +390,7 @@ class _Comparison:
 
 
 def _plain(text: str) -> str:
-    """The text with single spaces between its words, which every class treats alike."""
+    """Returns the text with single spaces between its words, which every class treats alike."""
     return " ".join(text.replace("▁", " ").split())
 
 
@@ -406,7 +406,7 @@ def _from_first_difference(first: Any, second: Any) -> tuple[Any, Any]:
 
 
 def _added_on_load(tokenizer: Any, vocabulary: Vocabulary) -> dict[str, int]:
-    """The tokens beyond the files, but for Code Llama's marker of a gap, which no model is ever fed."""
+    """Lists the tokens that loading adds, but for Code Llama's gap marker, which no model is fed."""
     tokens = {
         tokenizer.convert_ids_to_tokens(index): index for index in range(len(vocabulary), len(tokenizer))
     }
@@ -414,7 +414,7 @@ def _added_on_load(tokenizer: Any, vocabulary: Vocabulary) -> dict[str, int]:
 
 
 def _attempt(observe: Callable[..., Any], *arguments: Any) -> Any:
-    """A call that raises for the source must raise for the folder too."""
+    """Returns a call's result or its failure, since what raises for the source must raise here too."""
     try:
         return observe(*arguments)
     except Exception:
@@ -427,7 +427,7 @@ def _setting(tokenizer: Any, name: str) -> Any:
 
 
 def _called(tokenizer: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The result of a call, with tokens in place of ids."""
+    """Returns the result of a call, with tokens in place of ids."""
     inputs = dict(tokenizer(**arguments, verbose=False))
     for name in inputs.keys() & {"input_ids", "labels"}:
         inputs[name] = list(map(tokenizer.convert_ids_to_tokens, inputs[name]))
@@ -435,7 +435,7 @@ def _called(tokenizer: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _frame(tokenizer: Any, key: str = "text") -> list[str]:
-    """The tokens that the class puts around a text or a target, with $A in that text's place."""
+    """Returns the tokens that the class puts around a text or a target, with $A in that text's place."""
     inputs = tokenizer(**{key: _SENSITIVE_TEXT}, return_special_tokens_mask=True, verbose=False)
     marked = zip(
         tokenizer.convert_ids_to_tokens(inputs["input_ids"]), inputs["special_tokens_mask"], strict=True

@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..errors import one_line
 from ..files.reading import read_bytes, read_json
 from ..formats.encoder import Encoder
-from ..formats.exactness import probes, why_inexact
+from ..formats.exactness import probes
 from ..formats.readers import blamed_on
 from ..formats.tokenizer_json import load_backend
 from ..runtime.tokenizer.settings import CONFIG_KEY, JSON_FILE
@@ -47,7 +48,7 @@ class Inspection(ABC):
         self.document = read_json(folder / JSON_FILE)
         self.slots = portability.code_slots(self.config)
         self.ours = CONFIG_KEY in self.config
-        self.obstacle = why_inexact(vocabulary)
+        self.obstacle = vocabulary.obstacle
         #: Whether tokenizer.json can give other ids than the model file on transformers 4.57 and 5.
         self.is_inexact = bool(self.obstacle and self.obstacle.holds_today)
         self.exact_by_default = bool(self.slots) and not self.slots[-1]
@@ -55,7 +56,7 @@ class Inspection(ABC):
 
     @abstractmethod
     def class_findings(self, tokenizer: Any, *, is_stock: bool) -> Iterator[Finding]:
-        """Further checks of a class that has loaded the folder."""
+        """Returns further checks of a class that has loaded the folder."""
 
     def cure_for_other_ids(self, engine: str) -> str:
         return self.cure
@@ -93,7 +94,7 @@ class Inspection(ABC):
     @cached_property
     def encoder(self) -> Encoder:
         """The engine that decides the ids. A tokenizer.json that is the model is loaded only once."""
-        is_model = self.document and self.vocabulary.model.pipeline and self.holds_the_model
+        is_model = self.document and self.vocabulary.model.is_json and self.holds_the_model
         return Encoder(self.vocabulary, controls=True, backend=self.backend if is_model else None)
 
     @cached_property
@@ -152,7 +153,7 @@ class Inspection(ABC):
         try:
             tokenizer = load()
         except Exception as error:  # whatever a foreign folder makes transformers raise is the finding
-            cause = " ".join(str(error).split())[:200]
+            cause = one_line(error)
             yield Finding(PORTABLE, "fail", f"It does not load on {version} ({cause}). {self.cure}")
             return
         name = type(tokenizer).__name__

@@ -9,11 +9,10 @@ from typing import Any
 
 from .. import runtime
 from ..formats.pipeline import templates
-from ..formats.serialise import model_bytes, runtime_settings
 from ..formats.tokenizer_json import tokenizer_json
 from ..runtime.tokenizer.saving import ENTRY, WORD_ENTRY, class_config, config_bytes, token_config
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, ROLES
-from ..vocabulary import AddedToken, Origin, Vocabulary
+from ..vocabulary import AddedToken, Origin, Vocabulary, runtime_settings
 from .configs import VERSIONED_JSON, special_tokens, stamp
 from .source_classes import class_named, class_on_5
 
@@ -77,7 +76,7 @@ class Change:
         return [token.text for token in self.tokens if token.special and token.text not in old]
 
     def as_declared(self) -> Vocabulary:
-        """The new vocabulary, where each token that the change left alone has the source's own flags.
+        """Returns the new vocabulary, where each token that the change left alone has the source's own flags.
 
         The reader makes a control token of every token with a role, and transformers does not.
         """
@@ -98,7 +97,7 @@ def _differing(old: Any, new: Any) -> set[str]:
 
 
 def change_of(vocabulary: Vocabulary) -> Change | None:
-    """None for a vocabulary with no source that transformers loads, or that is to have another class."""
+    """Describes how a vocabulary differs from its source. None if that or its class is not kept."""
     origin = vocabulary.conventions.origin
     change = origin and Change(origin, vocabulary)
     wanted = class_named(vocabulary.conventions.config.get("tokenizer_class"))
@@ -115,11 +114,11 @@ def folder_files(vocabulary: Vocabulary, plan: Plan, *, with_json: bool = True) 
     """
     model, change, stock = vocabulary.model, change_of(vocabulary), class_named(plan.stock_class)
     has_code = plan.auto_class != STOCK
-    if change and model.pipeline and not has_code:
+    if change and model.is_json and not has_code:
         vocabulary = change.as_declared()
     files = code_files(model.engine) if has_code else {}
     if model.file_name != JSON_FILE:
-        files[model.file_name] = model_bytes(vocabulary)
+        files[model.file_name] = vocabulary.model_bytes()
     config = _config(vocabulary, plan, change)
     older: dict[str, bytes] = {}
     if change and stock.name:
@@ -172,10 +171,10 @@ def _config(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[s
 
 
 def stated_defaults(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[str, Any]:
-    """The keys that the folder's config states, where the source's config leaves them to its class."""
+    """Returns the keys that the folder must state, where the source leaves them to its class."""
     keys: dict[str, Any] = {}
     if not change:
-        types = ["token_type_ids"] if vocabulary.model.algorithm == "wordpiece" else []
+        types = ["token_type_ids"] if vocabulary.model.is_wordpiece else []
         keys["model_input_names"] = ["input_ids", *types, "attention_mask"]
     elif plan.states_defaults:
         assumed = {**change.source.roles_on_5, **change.source.roles}
@@ -190,7 +189,7 @@ def stated_defaults(vocabulary: Vocabulary, plan: Plan, change: Change | None) -
 
 
 def end_flags(vocabulary: Vocabulary) -> dict[str, bool]:
-    """The values of add_bos_token and add_eos_token that give the vocabulary's template."""
+    """Returns the values of add_bos_token and add_eos_token that give the vocabulary's template."""
     single, roles = templates(vocabulary)[0], vocabulary.conventions.roles
     return {
         "add_bos_token": single[0] == roles.get("bos_token"),
@@ -199,7 +198,7 @@ def end_flags(vocabulary: Vocabulary) -> dict[str, bool]:
 
 
 def _listed_tokens(change: Change, controls: list[str], plan: Plan) -> list[str] | None:
-    """The source's list of special tokens, with the new ones. With None, the class makes its own list."""
+    """Returns the source's special tokens and the new ones, or None to leave the list to the class."""
     if not plan.stock_class:
         return controls[:_MOST_LISTED]  # Our classes list every control token.
     known = set(controls)
@@ -215,7 +214,7 @@ def _listed_tokens(change: Change, controls: list[str], plan: Plan) -> list[str]
 
 
 def _class_files(change: Change) -> dict[str, bytes]:
-    """The source's files that its class still needs, as long as they hold the vocabulary.
+    """Returns the source's files that its class still needs, as long as they hold the vocabulary.
 
     Load options need its SentencePiece model. Where it has no tokenizer.json, each version needs them all.
     """
@@ -255,14 +254,14 @@ def _hide_json_from_5(vocabulary: Vocabulary, config: dict[str, Any]) -> dict[st
 
 
 def code_files(engine: str) -> dict[str, bytes]:
-    """Our code for a kind of model: the modules of `runtime/`, joined into one Python file."""
+    """Returns our code for a kind of model: the modules of `runtime/`, joined into one Python file."""
     name = f"{WORD_ENTRY if engine == 'words' else ENTRY}.py"
     return {name: _joined(name).encode()}
 
 
 @cache
 def _joined(name: str) -> str:
-    """The module `name` and the runtime modules that it imports, as the source of one file.
+    """Returns the module `name` and the runtime modules that it imports, as the source of one file.
 
     Its docstring comes first, then all imports of other packages, then each module after its dependencies.
     """

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..checkpoints.files import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, TOKENIZER_FILES
 from ..downloads import HubPlace, fetch
-from ..errors import TokextError
+from ..errors import TokextError, one_line
 from ..formats.ranks import TEKKEN_FILE
 from ..runtime.tokenizer.saving import OVERRULING_FILES
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE
@@ -18,20 +18,20 @@ from .families import original_values
 
 
 def source_name(source: Any) -> str:
-    """How messages call a source."""
+    """Returns how messages call a source."""
     return (
         os.fspath(source) if isinstance(source, str | os.PathLike) else f"the loaded {type(source).__name__}"
     )
 
 
 def is_loaded(source: Any) -> bool:
-    """Whether it is a tokenizer of transformers, tokenizers or sentencepiece."""
+    """Says whether it is a tokenizer of transformers, tokenizers or sentencepiece."""
     marks = ("added_tokens_encoder", "get_added_tokens_decoder", "serialized_model_proto")
     return any(hasattr(type(source), mark) for mark in marks)
 
 
 def saved(tokenizer: Any) -> Path:
-    """A folder with the tokenizer as it is now. The folder is removed when the program ends."""
+    """Returns a folder with the tokenizer as it is now. The folder is removed when the program ends."""
     folder = Path(tempfile.mkdtemp(prefix="hf-tokext-"))
     atexit.register(_remove, folder, os.getpid())
     try:
@@ -42,7 +42,7 @@ def saved(tokenizer: Any) -> Path:
         else:
             tokenizer.save(str(folder / JSON_FILE), pretty=False)
     except Exception as error:  # whatever a foreign class raises
-        cause = " ".join(str(error).split())[:200]
+        cause = one_line(error)
         raise TokextError(
             f"{source_name(tokenizer)} cannot be saved ({cause}). Pass the folder that it was loaded from."
         ) from None
@@ -84,7 +84,7 @@ _DECIDING = [
 
 
 def locate(source: Source, *, with_code: bool = False, **hub_options: Any) -> Path:
-    """A local path wins. For a Hub id, only the tokenizer's files are fetched, into the Hub's cache."""
+    """Finds a source on disk, or else fetches only the tokenizer's files into the Hub's cache."""
     cure = "Pass a tokenizer folder, a model file or a Hub id."
     if is_loaded(source):
         return saved(source)

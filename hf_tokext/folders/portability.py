@@ -7,9 +7,9 @@ from typing import Any
 
 from ..files.reading import read_bytes
 from ..formats.pipeline import listed_tokens
-from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.saving import ENTRY
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE
+from ..vocabulary import steps
 from .source_classes import GENERIC_CLASSES, class_named
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.(\w+) import", re.MULTILINE)
@@ -17,14 +17,14 @@ _OUR_IMPORT = re.compile(rb"^\s*(from|import) hf_tokext\b", re.MULTILINE)
 
 
 def code_slots(config: dict[str, Any]) -> list[str | None]:
-    """The exact and the fast class that auto_map names; empty for a stock folder."""
+    """Returns the exact and the fast class that auto_map names; empty for a stock folder."""
     auto_map = config.get("auto_map") or {}
     slots = auto_map.get("AutoTokenizer") or [] if isinstance(auto_map, dict) else auto_map
     return [slots] if isinstance(slots, str) else list(slots)
 
 
 def needs_trust(config: dict[str, Any]) -> bool:
-    """A folder with code loads without trust too if its config names the generic class.
+    """Returns a folder with code loads without trust too if its config names the generic class.
 
     Where the code is ours, any other class of transformers will do as well.
     """
@@ -51,7 +51,7 @@ def faults(folder: Path, config: dict[str, Any], document: dict[str, Any]) -> It
 
 
 def is_beyond_4_33(document: dict[str, Any]) -> bool:
-    """Whether transformers 4.33 cannot load this tokenizer.json, or ignores a flag that decides its ids."""
+    """Says whether transformers 4.33 cannot load this file, or ignores a flag that decides ids."""
     model = document.get("model", {})
     merges = model.get("merges")
     return bool(
@@ -63,7 +63,7 @@ def is_beyond_4_33(document: dict[str, Any]) -> bool:
 
 
 def old_version_faults(document: dict[str, Any]) -> Iterator[str]:
-    """The forms that transformers 4.33 cannot read, and that a rewriting of the file avoids."""
+    """Yields the forms that transformers 4.33 cannot read, and that a rewriting of the file avoids."""
     merges = document.get("model", {}).get("merges")
     if merges and not isinstance(merges[0], str) and not any(" " in left + right for left, right in merges):
         yield f"{JSON_FILE} holds its merges as pairs, which transformers 4.33 cannot read"

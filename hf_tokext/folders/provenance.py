@@ -24,7 +24,7 @@ def provenance_bytes(
     corpus: Any,
     weights: Mapping[str, Any] | None = None,
 ) -> bytes:
-    """The file's content. `weights` records which of the tokens a model's weights were trained with."""
+    """Builds the file. `weights` records which of the tokens a model's weights were trained with."""
     described: Any = base and {
         "sha256": fingerprint(base),
         "tokens": len(base),
@@ -48,7 +48,7 @@ def read_provenance(folder: Path) -> dict[str, Any] | None:
 
 
 def recorded_edits(folder: Path) -> dict[str, Any]:
-    """What `edit` recorded for `adapt` and no `adapt` has used yet: descriptions, and renamed tokens."""
+    """Returns the descriptions and renamed tokens that `edit` recorded and `adapt` has yet to use."""
     record = read_provenance(folder)
     settings = record.get("settings", {}) if record and record["command"] != "adapt" else {}
     return {key: settings[key] for key in ("descriptions", "renamed") if settings.get(key)}

@@ -9,10 +9,10 @@ from ..checkpoints.files import PROVENANCE_FILE
 from ..checkpoints.weights import declared_rows
 from ..errors import TokextError
 from ..files.reading import peek_json, read_bytes, read_json
-from ..formats.collector import collector_paused
 from ..formats.pipeline import as_pipeline, parse_pipeline
 from ..formats.ranks import GAP, TEKKEN_FILE, is_ranks
 from ..formats.readers import READABLE, blamed_on, kind_named, read_model_file
+from ..formats.tokenizer_json import collector_paused
 from ..runtime.tokenizer.settings import (
     CONFIG_FILE,
     CONFIG_KEY,
@@ -53,7 +53,7 @@ _ENGINE_SETTINGS = {
 
 
 def read_vocabulary(source: Source, *, family: str | None = None, words: bool = False) -> Vocabulary:
-    """A folder or a Hub id is read with its configs. A file is read alone.
+    """Reads a source. A folder or a Hub id is read with its configs, and a file is read alone.
 
     Only a caller that passes `words` can be given a word tokenizer.
     """
@@ -76,7 +76,7 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
         vocabulary, own_document, configs = _read_vocab_files(file, configs)
     else:
         vocabulary, own_document = read_model_file(file)
-    is_json = bool(vocabulary.model.pipeline)
+    is_json = vocabulary.model.is_json
     document = own_document if is_json or not path.is_dir() else read_json(path / JSON_FILE)
     with blamed_on(name):
         if not is_json and not same_pieces(vocabulary, document, configs):
@@ -98,7 +98,7 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
 
 
 def _is_new(path: Path, configs: Configs, document: Any) -> bool:
-    """Whether the source is too new for transformers 4.33. A folder of ours inherits this from its base."""
+    """Says whether the source is too new for transformers 4.33. Our folders inherit the answer."""
     if record := peek_json(path / PROVENANCE_FILE):
         return isinstance(record.get("base"), dict) and record["base"].get(READ_BY_4_33) is False
     versions = configs.source_class.versions
@@ -125,7 +125,7 @@ def _read_vocab_files(file: Path, configs: Configs) -> tuple[Vocabulary, dict[st
 
 
 def model_file(folder: Path, configs: Configs) -> Path:
-    """The file that decides the ids. Beside a model file, tokenizer.json is only a translation of it."""
+    """Finds the file that decides the ids. Beside a model file, tokenizer.json is only derived."""
     stored = configs.tokenizer.get(CONFIG_KEY)
     if isinstance(stored, dict):
         with blamed_on(folder):
@@ -156,7 +156,7 @@ def model_file(folder: Path, configs: Configs) -> Path:
 
 
 def has_readable_model(folder: Path, configs: Configs) -> bool:
-    """Whether the folder's vocabulary can be read without transformers."""
+    """Says whether the folder's vocabulary can be read without transformers."""
     try:
         file = model_file(folder, configs)
         return not is_class_file(file, configs) or read_vocab_files(file, configs) is not None
@@ -165,7 +165,7 @@ def has_readable_model(folder: Path, configs: Configs) -> bool:
 
 
 def _is_foreign_ranks(folder: Path, configs: Configs) -> bool:
-    """Whether the model file is ranks of no family, as Llama 3's is. Only tokenizer.json has its pattern."""
+    """Says whether the model file is ranks of no family, whose pattern only tokenizer.json has."""
     known = any(
         mark in str(configs.tokenizer.get("tokenizer_class")) for mark in original_values("class_mark")
     )
@@ -173,7 +173,7 @@ def _is_foreign_ranks(folder: Path, configs: Configs) -> bool:
 
 
 def same_pieces(model: Vocabulary, document: dict[str, Any], configs: Configs) -> bool:
-    """Whether a tokenizer.json is as large as the model file, and so not left over from an older one."""
+    """Says whether a tokenizer.json has the model file's size, and so is no stale leftover."""
     images = configs.tokenizer.get(CONFIG_KEY, {}).get("image_tokens", 0)
     size = len(document.get("model", {}).get("vocab", ())) - images
     return size in (len(model.pieces), model.model.json_size(model))

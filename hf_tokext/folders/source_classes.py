@@ -14,13 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoints.files import MODEL_CONFIG_FILE
-from ..configs import CONFIGS
-from ..files.reading import peek_json
+from ..files.reading import CONFIGS, peek_json
 from ..formats.exactness import cuts_alike
 from ..formats.ranks import TEKKEN_FILE
-from ..formats.tokenizer_json import steps
 from ..runtime.tokenizer.settings import MODEL_FILE
-from ..vocabulary import Vocabulary
+from ..vocabulary import Vocabulary, steps
 
 #: The class that takes tokenizer.json as it is. transformers 5 has a second name for it, which 4 lacks.
 GENERIC_CLASS = "PreTrainedTokenizerFast"
@@ -79,7 +77,7 @@ class SourceClass:
         return self.has_own_files and self.name not in (*BERT, *ROBERTA, *QWEN, *GPT2, CLIP)
 
     def misreads_on_5(self, vocabulary: Vocabulary, config: Mapping[str, Any]) -> bool:
-        """Whether transformers 5 builds another kind of model, or other steps around a byte-level one."""
+        """Says whether transformers 5 builds another kind of model, or other byte-level steps."""
         model = vocabulary.model
         if not self.builds.get("model"):
             return False
@@ -100,7 +98,7 @@ def _table() -> dict[str, Any]:
 
 
 def class_named(name: object) -> SourceClass:
-    """A class that no version of transformers has is assumed to add nothing to the files."""
+    """Looks up a class of transformers. One that no version has is assumed to add nothing."""
     if not isinstance(name, str) or name in GENERIC_CLASSES:
         return SourceClass()
     name = name.removesuffix("Fast")
@@ -118,14 +116,14 @@ def class_named(name: object) -> SourceClass:
 
 
 def class_name(tokenizer_config: Mapping[str, Any], model_config: Mapping[str, Any]) -> str | None:
-    """The name of the class that AutoTokenizer takes on transformers 4.57, or None if nothing decides it."""
+    """Names the class that AutoTokenizer takes on transformers 4.57, or None if nothing decides."""
     named = tokenizer_config.get("tokenizer_class") or model_config.get("tokenizer_class")
     name = named or _table()["4.57"]["model_types"].get(str(model_config.get("model_type")))
     return name if isinstance(name, str) else None
 
 
 def class_on_5(name: object, model_type: object, *, has_code: bool) -> SourceClass:
-    """The class that AutoTokenizer takes on transformers 5 without trust.
+    """Returns the class that AutoTokenizer takes on transformers 5 without trust.
 
     Some values of the model's `model_type` overrule the `name` in the tokenizer's config, unless that config
     also names code.
@@ -190,7 +188,7 @@ def _quiet() -> Iterator[None]:
 
 
 def class_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
-    """The ids that a loaded class gives texts, with no token around them and every control token matched."""
+    """Encodes texts with a loaded class, which adds no token and matches every control token."""
     options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
     try:
         return tokenizer(texts, **options)["input_ids"]

@@ -9,8 +9,8 @@ from ..checkpoints.files import MODEL_CONFIG_FILE
 from ..errors import TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json
-from ..formats.collector import collector_paused
-from ..formats.exactness import why_inexact
+from ..formats.tokenizer_json import collector_paused
+from ..summaries import WrittenResult, note_lines
 from ..vocabulary import Vocabulary
 from .configs import notes_on_lost_keys
 from .findings import Finding
@@ -18,9 +18,16 @@ from .gate import AS_SOURCE, Gate
 from .layout import SPELLINGS_FILE, STOCK, Change, Plan, change_of, folder_files
 from .source_classes import GENERIC_CLASS, class_named, class_on_5
 
+_CLASS_NAMES = {
+    "stock": "transformers' own fast class",
+    "fast": "GLMTokenizerFast",
+    "exact": "GLMTokenizer",
+    "word": "WordTokenizer",
+}
+
 
 @dataclass(frozen=True)
-class Folder:
+class Folder(WrittenResult):
     """A folder that was written and checked: its `path`, its `size` in tokens, and its `family`, if any.
 
     `auto_class` is what AutoTokenizer returns: "exact", "fast" or "word" from the folder's code, or "stock".
@@ -35,8 +42,18 @@ class Folder:
     notes: tuple[str, ...]
     needs_trust: bool
 
+    def _summary(self) -> Iterator[str]:
+        loaded = _CLASS_NAMES[self.auto_class]
+        if self.auto_class != "stock" and not self.needs_trust:
+            loaded = f"{_CLASS_NAMES['stock']}, or {loaded} with trust"
+        family = f"{self.family}, " if self.family else ""
+        yield f"Wrote and checked {self.path}: {family}{self.size:,} tokens, {loaded}."
+        yield from note_lines(self.notes)
+        trust = ", trust_remote_code=True" if self.needs_trust else ""
+        yield f"Load it with AutoTokenizer.from_pretrained({str(self.path)!r}{trust})"
 
-class _Fit(IntEnum):
+
+class _Portability(IntEnum):
     """How well a plan serves on the versions of transformers that are not installed. Lower is better."""
 
     GOOD = 0
@@ -47,13 +64,13 @@ class _Fit(IntEnum):
 
 
 def _own_class(vocabulary: Vocabulary, wanted: str | None) -> str:
-    """The class of our code that the vocabulary needs or the user wants, or "stock" if there is none."""
+    """Names the class of ours that the vocabulary needs or the user wants, or else "stock"."""
     if wanted not in (None, "exact", "fast"):
         raise TokextError(f"there is no class {wanted!r}. Pass --auto-class exact or --auto-class fast.")
     classes = vocabulary.model.classes
     if wanted or "fast" not in classes:
         return wanted if wanted in classes else classes[0]
-    if why_inexact(vocabulary):
+    if vocabulary.obstacle:
         return "exact"
     return "fast" if vocabulary.conventions.family or vocabulary.conventions.behaviour else STOCK
 
@@ -61,12 +78,12 @@ def _own_class(vocabulary: Vocabulary, wanted: str | None) -> str:
 def _plans(
     vocabulary: Vocabulary, change: Change | None, wanted: str | None, model_type: object
 ) -> list[Plan]:
-    """The plans to try, best first. The first that passes the gate is written."""
+    """Returns the plans to try, best first. The first that passes the gate is written."""
     own, conventions = _own_class(vocabulary, wanted), vocabulary.conventions
     if wanted or own == "word" or conventions.family or conventions.behaviour.keys() - {"prefix_scheme"}:
         return [Plan(own)]
     name = conventions.config.get("tokenizer_class")
-    source, obstacle = class_named(name), why_inexact(vocabulary)
+    source, obstacle = class_named(name), vocabulary.obstacle
     plans = []
     if source.versions:
         on_5 = class_on_5(name, model_type, has_code=False)
@@ -82,25 +99,31 @@ def _plans(
         plans.append(Plan(own, GENERIC_CLASS))
     if own != STOCK and not name:
         plans.append(Plan(own))
-    fits = {plan: _fit(plan, vocabulary, change, model_type) for plan in plans}
-    return sorted((plan for plan in plans if fits[plan] < _Fit.DEFEATS_CHANGE), key=fits.__getitem__)
+    fits = {plan: _portability(plan, vocabulary, change, model_type) for plan in plans}
+    return sorted((plan for plan in plans if fits[plan] < _Portability.DEFEATS_CHANGE), key=fits.__getitem__)
 
 
-def _fit(plan: Plan, vocabulary: Vocabulary, change: Change | None, model_type: object) -> _Fit:
+def _portability(
+    plan: Plan, vocabulary: Vocabulary, change: Change | None, model_type: object
+) -> _Portability:
     """Judges a plan by the table of classes, so that every version of transformers writes the same folder."""
     named = class_named(plan.stock_class)
     on_5 = class_on_5(plan.stock_class, model_type, has_code=plan.auto_class != STOCK)
     is_as_source = bool(change and on_5 == change.source_on_5)
     if on_5.misreads_on_5(vocabulary, change.origin.config if change else {}):
-        return _Fit.FAULTY if change and change.keeps_steps and is_as_source else _Fit.DEFEATS_CHANGE
+        return (
+            _Portability.FAULTY
+            if change and change.keeps_steps and is_as_source
+            else _Portability.DEFEATS_CHANGE
+        )
     if change and on_5.builds and not vocabulary.byte_level:
         # LLaMA's class puts a space after every added token, and so would put one inside a sentence.
         adds_words = vocabulary.model.dummy_prefix and vocabulary.words() - change.base.words()
         if adds_words or not change.keeps_steps:
-            return _Fit.DEFEATS_CHANGE
+            return _Portability.DEFEATS_CHANGE
         if not is_as_source:
-            return _Fit.FAULTY
-    return _Fit.FAULTY if named.name and "4.57" not in named.fast_versions else _Fit.GOOD
+            return _Portability.FAULTY
+    return _Portability.FAULTY if named.name and "4.57" not in named.fast_versions else _Portability.GOOD
 
 
 @collector_paused()
@@ -155,7 +178,7 @@ def stage_tokenizer(
 
 
 def _spellings(change: Change | None, target: Path) -> dict[str, bytes]:
-    """Whisper's table of spellings, if the source has it and the target does not."""
+    """Returns Whisper's table of spellings, if the source has it and the target does not."""
     path = (
         change and change.folder and SPELLINGS_FILE in change.source.files and change.folder / SPELLINGS_FILE
     )

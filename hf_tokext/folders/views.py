@@ -2,27 +2,72 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from ..corpus import MAX_DOCUMENT_BYTES
 from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..formats.exactness import unreachable as unreachable_ids
+from ..summaries import Result, coloured_tokens, plural
+from ..text import printable, whole_characters
 from ..vocabulary import Vocabulary
 from .locate import Source
 from .read import read_vocabulary
 
+_LABEL = 9
+
 
 @dataclass(frozen=True)
-class Tokenization:
+class Tokenization(Result):
     """The readable `pieces` of one text, their `ids`, and the text `decoded` from those ids."""
 
     pieces: list[str]
     ids: list[int]
     decoded: str
+
+    def _summary(self) -> Iterator[str]:
+        """Puts each id under its piece, and under those the text that they spell. A terminal wraps."""
+        from rich.cells import cell_len, set_cell_size
+
+        room = shutil.get_terminal_size().columns - _LABEL if sys.stdout.isatty() else sys.maxsize
+        groups, tokens = whole_characters(self.pieces), zip(self.pieces, self.ids, strict=True)
+        blocks = [{"pieces": "", "ids": "", "text": ""}]
+        for text, count in groups:
+            cells = {"pieces": "", "ids": "", "text": printable(text)}
+            for piece, index in islice(tokens, count):
+                width = max(cell_len(printable(piece)), len(str(index))) + 1
+                cells["pieces"] += set_cell_size(printable(piece), width)
+                cells["ids"] += str(index).ljust(width)
+            if blocks[-1]["ids"] and len(blocks[-1]["ids"] + cells["ids"]) > room:
+                blocks.append(dict.fromkeys(cells, ""))
+            for label, cell in cells.items():
+                blocks[-1][label] += set_cell_size(cell, len(cells["ids"]))
+        for label, line in (item for block in blocks for item in block.items()):
+            if label != "text" or len(groups) < len(self.pieces):
+                yield f"{label:<{_LABEL}}{line}".rstrip(" ")
+        yield f"{'decoded':<{_LABEL}}{self.decoded}"
+        yield f"{'tokens':<{_LABEL}}{len(self.ids)}"
+
+    def _repr_html_(self) -> str:
+        return (
+            f"<p>{coloured_tokens(self.pieces, self.ids)} <small>{plural(len(self.ids), 'token')}</small></p>"
+        )
+
+
+class _Tokenizations(Result, list[Tokenization]):
+    """The list that `show` returns, which prints and draws each of its items."""
+
+    def _summary(self) -> list[str]:
+        return "\n\n".join(map(str, self)).split("\n")
+
+    def _repr_html_(self) -> str:
+        return "".join(each._repr_html_() for each in self)
 
 
 @dataclass(frozen=True)
@@ -64,7 +109,7 @@ def show(
     vocabulary = read_vocabulary(tokenizer, family=family, words=True)
 
     encode, decode = _coder(vocabulary)
-    results = []
+    results = _Tokenizations()
     for text in inputs:
         try:
             ids = encode(text, special_tokens) if isinstance(text, str) else text
@@ -80,7 +125,7 @@ def show(
 def _coder(vocabulary: Vocabulary) -> tuple[Callable[[str, bool], list[int]], Callable[[list[int]], str]]:
     """Functions to encode and decode. A tokenizer.json needs no transformers, which is slow to import."""
     config = vocabulary.conventions.config
-    if vocabulary.model.pipeline and not config.get("clean_up_tokenization_spaces"):
+    if vocabulary.model.is_json and not config.get("clean_up_tokenization_spaces"):
         backend = Encoder(vocabulary, controls=not config.get("split_special_tokens")).backend
         return (
             lambda text, special: backend.encode(text, add_special_tokens=special).ids,

@@ -8,11 +8,11 @@ import shlex
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..errors import TokextError
+from ..errors import TokextError, one_line
 from ..files.reading import read_bytes, read_json, read_text
-from ..formats.bytelevel import to_text
-from ..formats.tokenizer_json import split_step, steps
+from ..formats.tokenizer_json import split_step
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, AddedToken
+from ..vocabulary import steps, to_text
 from .configs import BERT_KEYS, VOCAB_TEXT, Configs, token_text
 from .source_classes import BERT, CLIP, GPT2, QWEN, ROBERTA, SourceClass, class_named, load_stock_class
 
@@ -40,7 +40,7 @@ def refuse_python_class(folder: Path, source: SourceClass) -> NoReturn:
 
 
 def read_class_files(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass]:
-    """The tokenizer.json that the source's class makes of its files, and that class, which may be a guess."""
+    """Returns the tokenizer.json that the source's class builds, and that class, maybe a guess."""
     source = configs.source_class
     if found := read_vocab_files(path, configs):
         return found
@@ -50,12 +50,12 @@ def read_class_files(path: Path, configs: Configs) -> tuple[dict[str, Any], Sour
     except Exception as error:  # whatever a foreign class raises
         raise TokextError(
             f"{path}: only {source.name} can read it, and transformers could not make a {JSON_FILE} with "
-            f"that class ({' '.join(str(error).split())[:200]}). Pass a folder that has that file."
+            f"that class ({one_line(error)}). Pass a folder that has that file."
         ) from None
 
 
 def read_vocab_files(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass] | None:
-    """As `read_class_files`, but None unless we can build the class's pipeline ourselves."""
+    """Does what `read_class_files` does, but returns None unless we can build the pipeline ourselves."""
     source = configs.source_class
     read_bytes(path)  # refuses an empty file, a huge one and a Git LFS pointer
     known = {VOCAB_TEXT: BERT, VOCAB_JSON: (*GPT2, *ROBERTA, *QWEN, CLIP)}.get(path.name, ())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..alignment import align, describe_change
 from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
-from ..checkpoints.model import Mismatch, Model
+from ..checkpoints.model import Checkpoint, Mismatch
 from ..checkpoints.weights import declared_rows
 from ..errors import TokextError
 from ..files.reading import peek_json
@@ -22,7 +22,7 @@ MODEL = "model"
 
 
 def beside(folder: str, suffix: str) -> str:
-    """A name to suggest for a new folder next to `folder`."""
+    """Returns a name to suggest for a new folder next to `folder`."""
     return f"{folder.rstrip('/')}-{suffix}" if Path(folder).name not in ("", "..") else f"../{suffix}"
 
 
@@ -32,7 +32,7 @@ def adapt_command(model: str, tokenizer: str, near: str | None = None) -> str:
 
 def model_findings(folder: Path, vocabulary: Vocabulary, shown: str) -> Iterator[Finding]:
     """Compares a folder's tokenizer with the model that lies beside it."""
-    model = Model(folder)
+    model = Checkpoint(folder)
     base = model.base()
     rows = model.rows or (base and base.rows)
     if fault := (_base_fault(model, base, vocabulary) if base else model_fault(model, vocabulary, shown)):
@@ -45,8 +45,8 @@ def model_findings(folder: Path, vocabulary: Vocabulary, shown: str) -> Iterator
         yield Finding(MODEL, "skip", "The adapter's base model is not on this machine, and was not compared.")
 
 
-def model_fault(model: Model, vocabulary: Vocabulary, shown: str) -> str | None:
-    """Why the model cannot run with the tokenizer that lies beside it, and what to do, or None."""
+def model_fault(model: Checkpoint, vocabulary: Vocabulary, shown: str) -> str | None:
+    """Says why the model cannot run with the tokenizer that lies beside it, and what to do, or None."""
     declared = declared_rows(model.config)
     if declared and model.rows and model.rows < declared:
         return (
@@ -74,8 +74,8 @@ def model_fault(model: Model, vocabulary: Vocabulary, shown: str) -> str | None:
     return None
 
 
-def _base_fault(adapter: Model, base: Model, vocabulary: Vocabulary) -> str | None:
-    """An adapter that has an embedding of its own may have more rows than its base."""
+def _base_fault(adapter: Checkpoint, base: Checkpoint, vocabulary: Vocabulary) -> str | None:
+    """Checks an adapter against its base. One with its own embedding may have more rows."""
     name, rows = f"the adapter's base, {base.folder}", adapter.rows or base.rows
     cure = "Put back the tokenizer that the adapter was trained with, or name the right base."
     if rows and rows < len(vocabulary):
@@ -87,7 +87,7 @@ def _base_fault(adapter: Model, base: Model, vocabulary: Vocabulary) -> str | No
     return None
 
 
-def trained_vocabulary(model: Model, new: Vocabulary, source: Vocabulary | None = None) -> Vocabulary:
+def trained_vocabulary(model: Checkpoint, new: Vocabulary, source: Vocabulary | None = None) -> Vocabulary:
     """The vocabulary that the weights know. Raises Mismatch unless `new` keeps all of its ids.
 
     Args:
@@ -114,15 +114,15 @@ def trained_vocabulary(model: Model, new: Vocabulary, source: Vocabulary | None 
     return trained
 
 
-def tokenizer_beside(model: Model, family: str | None) -> Vocabulary | None:
+def tokenizer_beside(model: Checkpoint, family: str | None) -> Vocabulary | None:
     for guess in dict.fromkeys([None, family]):
         with suppress(TokextError):
             return read_vocabulary(model.folder, family=guess, words=True)
     return None
 
 
-def _is_base_of(model: Model, new: Vocabulary) -> bool:
-    """Whether `new` is the tokenizer that was pruned in place beside weights that still have its rows."""
+def _is_base_of(model: Checkpoint, new: Vocabulary) -> bool:
+    """Says whether `new` was pruned in place, beside weights that still have the old rows."""
     provenance = peek_json(model.folder / PROVENANCE_FILE)
     if provenance.get("command") != "prune" or (model.rows or 0) < len(new):
         return False
@@ -131,7 +131,7 @@ def _is_base_of(model: Model, new: Vocabulary) -> bool:
 
 
 def outranking_fault(folder: Path, new: Vocabulary) -> str | None:
-    """Where mistral-common is installed, transformers 5 and vLLM take tekken.json and ignore our files."""
+    """Reports a tekken.json, which transformers 5 and vLLM prefer if mistral-common is installed."""
     if not (path := folder / TEKKEN_FILE).is_file():
         return None
     alignment = align(read_model_file(path)[0], new)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ..alignment import align
 from ..checkpoints.files import PROVENANCE_FILE, tokenizer_files
-from ..checkpoints.model import Mismatch, Model
+from ..checkpoints.model import Checkpoint, Mismatch
 from ..errors import TokextError
 from ..files.output import FileOutput, FolderOutput
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
@@ -63,7 +63,7 @@ class TokenizerOutput(FolderOutput):
         )
 
     def _prepare(self) -> None:
-        if self._has_own_ids and Model(self.path).has_weights:
+        if self._has_own_ids and Checkpoint(self.path).has_weights:
             raise self._beside_weights(f"{self.command} gives the ids another meaning.")
         super()._prepare()
 
@@ -80,12 +80,12 @@ class TokenizerOutput(FolderOutput):
         The source's weights are recorded likewise, in case the user copies the new files over to them.
         """
         trained = None
-        if (model := Model(self.path)).has_weights:
+        if (model := Checkpoint(self.path)).has_weights:
             try:
                 trained = trained_vocabulary(model, vocabulary, base)
             except Mismatch as mismatch:
                 raise self._beside_weights(mismatch) from None
-        elif base and self._source and (model := Model(self._source)).has_weights:
+        elif base and self._source and (model := Checkpoint(self._source)).has_weights:
             with suppress(Mismatch):
                 trained = model.trained_for(base)
             trained = trained if trained and align(trained, vocabulary).keeps_ids else None
@@ -118,12 +118,6 @@ class TokenizerOutput(FolderOutput):
         )
         self.publish(CONFIG_FILE, state=state)
         return folder
-
-
-def write_folder(vocabulary: Vocabulary, output: str | os.PathLike[str], *, command: str) -> Folder:
-    """Writes a vocabulary that is already made to a folder that holds no tokenizer yet."""
-    with TokenizerOutput(output, command, overwrite=False) as target:
-        return target.write(vocabulary)
 
 
 def convert(

@@ -48,12 +48,12 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
 
 
 def _renames(vocabulary: Vocabulary, token: AddedToken, piece: Piece) -> bool:
-    """Whether the token renames a reserved piece, as chat models do for their control tokens."""
+    """Says whether the token renames a reserved piece, as chat models do for their control tokens."""
     is_reserved = piece.type in (PieceType.USER_DEFINED, PieceType.CONTROL, PieceType.UNUSED)
     return (
         token.text != piece.text
         and is_reserved
-        and not vocabulary.model.pipeline
+        and not vocabulary.model.is_json
         and _RESERVED.fullmatch(piece.text) is not None
         and token.text not in vocabulary.ids
     )

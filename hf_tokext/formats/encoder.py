@@ -10,8 +10,7 @@ import numpy as np
 import regex
 
 from ..runtime.tokenizer.splitting import Splitter
-from ..vocabulary import Vocabulary
-from .serialise import runtime_settings
+from ..vocabulary import Vocabulary, runtime_settings
 from .tokenizer_json import load_backend, tokenizer_json
 
 
@@ -20,7 +19,7 @@ def flat(rows: Iterable[Iterable[int]]) -> np.ndarray:
 
 
 def backend_ids(backend: Any, texts: list[str], *, one_thread: bool) -> list[list[int]]:
-    """tokenizers limits its threads only for the whole process, but a batch of one stays on this thread."""
+    """Encodes with tokenizers. It has no thread limit for a call, but a batch of one uses no pool."""
     batches = [[text] for text in texts] if one_thread else [texts]
     return [
         row.ids for batch in batches for row in backend.encode_batch_fast(batch, add_special_tokens=False)
@@ -68,7 +67,7 @@ class Encoder:
         return self._splitter.encode(texts, controls=self.controls)
 
     def encode_words(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
-        """The ids of plain texts, and where the pre-tokenizer starts a word, counted in all their tokens."""
+        """Returns the ids of plain texts, and the token at which the pre-tokenizer starts each word."""
         if self.backend is not None:
             batches = [[text] for text in texts] if self._one_thread else [texts]
             found = [
@@ -88,7 +87,7 @@ class Encoder:
         return np.array([len(piece.text) for piece in self.vocabulary.entries])
 
     def ends(self) -> tuple[list[int], list[int]]:
-        """The ids that the tokenizer puts before and after one text."""
+        """Returns the ids that the tokenizer puts before and after one text."""
         if self.backend is None:
             single, ids = self.vocabulary.conventions.single, self.vocabulary.ids
             cut = single.index("$A")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..vocabulary import SPACE, Obstacle, PieceType, Vocabulary
-from .tokenizer_json import load_backend, steps
+from ..vocabulary import SPACE, PieceType, Vocabulary, steps
+from .tokenizer_json import load_backend
 
 # Model-written. Engines have been seen to give different ids on each of these.
 _HARD_TEXTS = (
@@ -25,20 +25,15 @@ _HARD_TEXTS = (
 _PIECES_PER_PROBE = 50
 
 
-def why_inexact(vocabulary: Vocabulary) -> Obstacle | None:
-    """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
-    return vocabulary.model.why_inexact(vocabulary)
-
-
 def control_probes(vocabulary: Vocabulary) -> list[str]:
-    """Text before and after the control tokens that have roles, and the last few."""
+    """Returns text before and after the control tokens that have roles, and the last few."""
     controls = [token.text for token in vocabulary.added if token.special]
     chosen = dict.fromkeys([*vocabulary.conventions.roles.values(), *controls[-3:]])
     return [form.replace("*", text) for text in chosen for form in ("*a", "a* b *", "a*\n你*")]
 
 
 def cuts_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Whether the steps of two tokenizer.json files cut text into the same words, and decode those alike."""
+    """Says whether two tokenizer.json files cut text into the same words, and decode those alike."""
 
     def seen(parts: Mapping[str, Any]) -> list[Any]:
         chosen = {name: parts.get(name) for name in ("normalizer", "pre_tokenizer", "decoder")}
@@ -55,27 +50,27 @@ def cuts_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 
 
 def probes(vocabulary: Vocabulary, *, most_pieces: int, first_id: int = 0) -> list[str]:
-    """The hard texts, and an even sample of the pieces from `first_id` on, both apart and run together."""
+    """Returns the hard texts, and a sample of the pieces from `first_id` on, apart and joined."""
     pieces = enumerate(vocabulary.pieces[first_id:], first_id)
     normal = [index for index, piece in pieces if piece.type is PieceType.NORMAL]
     chosen = normal[:: -max(len(normal) // most_pieces, 1)]
     sample = [vocabulary.readable(index).replace(SPACE, " ") for index in chosen]
     groups = [sample[start : start + _PIECES_PER_PROBE] for start in range(0, len(sample), _PIECES_PER_PROBE)]
     texts = [*_HARD_TEXTS, *(glue.join(group) for group in groups for glue in ("", "\n"))]
-    if vocabulary.model.pipeline:
+    if vocabulary.model.is_json:
         return texts  # Its engine matches added tokens itself.
     added = [token.text.replace(SPACE, " ").strip() or token.text for token in vocabulary.added]
     return [text for text in texts if not any(token in text for token in added)]
 
 
 def unreachable(vocabulary: Vocabulary) -> list[int]:
-    """The ids of BPE pieces that the model does not make from their own text.
+    """Returns the ids of BPE pieces that the model does not make from their own text.
 
     Such a piece appears in no longer text either: merges inside it run in the same order there. A Unigram or
     WordPiece model has no merges, and so none to miss.
     """
     model = vocabulary.model
-    if model.algorithm != "bpe":
+    if not model.is_bpe:
         return []
     added = {token.id for token in vocabulary.added}
     texts = {

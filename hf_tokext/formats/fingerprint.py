@@ -8,17 +8,14 @@ from base64 import b64encode
 from hashlib import sha256
 from typing import Any, cast
 
-from ..vocabulary import PieceType, Vocabulary
-from .bytelevel import to_bytes
-from .collector import collector_paused
+from ..vocabulary import PieceType, Vocabulary, to_bytes
 from .sentencepiece import ModelProto, SentencePieceModel
-from .serialise import model_bytes
-from .tokenizer_json import with_old_keys
+from .tokenizer_json import collector_paused, with_old_keys
 
 
 @collector_paused()
 def fingerprint(vocabulary: Vocabulary, *stored: str | None) -> str:
-    """Equal for vocabularies with the same model and added tokens, whichever files they came from.
+    """Hashes a vocabulary's model and added tokens, whichever files they came from.
 
     Where one of the `stored` hashes is this vocabulary's in an earlier version, that one is returned.
     """
@@ -29,7 +26,7 @@ def fingerprint(vocabulary: Vocabulary, *stored: str | None) -> str:
 
 
 def _canonical_form(vocabulary: Vocabulary) -> dict[str, Any]:
-    """Version 2: plain values that do not depend on how any file is laid out."""
+    """Returns what version 2 hashes: plain values that do not depend on how any file is laid out."""
     return {
         "version": 2,
         "algorithm": vocabulary.model.algorithm,
@@ -40,9 +37,9 @@ def _canonical_form(vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def _version_1(vocabulary: Vocabulary) -> str | None:
-    """The hash of the model file as release 0.1.0 wrote it, by frozen copies of that release's writers."""
+    """Hashes the model file as release 0.1.0 wrote it, using frozen copies of that release's writers."""
     write = {
-        "words": model_bytes,
+        "words": Vocabulary.model_bytes,
         "tiktoken": _version_1_ranks,
         "sentencepiece": _version_1_sentencepiece,
         "tokenizers": _version_1_json,
@@ -71,11 +68,11 @@ def _version_1_sentencepiece(vocabulary: Vocabulary) -> bytes:
 def _version_1_json(vocabulary: Vocabulary) -> bytes:
     model = vocabulary.model
     core = dict(model.pipeline["model"])
-    if model.algorithm == "unigram":
+    if model.is_unigram:
         core["vocab"] = [piece[:2] for piece in vocabulary.pieces]
     else:
         core["vocab"] = {piece.text: index for index, piece in enumerate(vocabulary.pieces)}
-    if model.algorithm == "bpe":
+    if model.is_bpe:
         spaced = any(" " in left + right for left, right in model.merges)
         core["merges"] = model.merges if spaced else list(map(" ".join, model.merges))
     keys = ("id", "content", "special", "normalized", "lstrip", "rstrip", "single_word")

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..configs import CONFIGS
+from ..files.reading import CONFIGS
 from ..vocabulary import Vocabulary
-from .tokenizer_json import steps
 
 
 class PreTokenizer(NamedTuple):
@@ -29,7 +28,7 @@ def pre_tokenizers() -> Mapping[str, PreTokenizer]:
 
 
 def find_pre_tokenizer(vocabulary: Vocabulary) -> PreTokenizer | None:
-    """The row with a byte-level vocabulary's pattern, and if possible its `ignore_merges`. Else None."""
+    """Finds the row with a vocabulary's pattern, and if possible with its `ignore_merges`."""
     splits = split_patterns(vocabulary)
     rows = (row for row in pre_tokenizers().values() if row.splits == splits)
     return max(rows, key=lambda row: row.ignore_merges == ignores_merges(vocabulary), default=None)
@@ -40,14 +39,14 @@ def ignores_merges(vocabulary: Vocabulary) -> bool:
 
 
 def split_patterns(vocabulary: Vocabulary) -> tuple[str, ...] | None:
-    """The patterns that cut the text in turn, or None if a step does more than that."""
+    """Returns the patterns that cut the text in turn, or None if a step does more than that."""
     model = vocabulary.model
     if model.pattern:
         return (model.pattern,)
-    if not (model.pipeline and model.byte_level):
+    if not (model.is_json and model.byte_level):
         return None
     patterns: list[str] = []
-    for step in steps(model.pipeline["pre_tokenizer"]):
+    for step in model.steps("pre_tokenizer"):
         if (found := _patterns_of(step)) is None:
             return None
         patterns += found

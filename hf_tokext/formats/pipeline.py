@@ -8,9 +8,19 @@ from typing import Any
 from ..errors import TokextError
 from ..runtime.tokenizer.json_parts import portable_merges, template_processor
 from ..runtime.tokenizer.settings import BREAK, JSON_FILE
-from ..vocabulary import BYTE_PIECES, AddedToken, Conventions, Model, Pair, Piece, PieceType, Vocabulary
+from ..vocabulary import (
+    BYTE_PIECES,
+    AddedToken,
+    Conventions,
+    Model,
+    Pair,
+    Piece,
+    PieceType,
+    Vocabulary,
+    steps,
+)
 from .added_tokens import with_tokens
-from .tokenizer_json import PARTS, load_backend, split_step, steps, tokenizer_json, with_old_keys
+from .tokenizer_json import PARTS, load_backend, split_step, tokenizer_json, with_old_keys
 
 #: The pattern that a ByteLevel step applies when `use_regex` is set.
 _BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -34,7 +44,7 @@ class PipelineModel(Model):
         return tokenizer_json(vocabulary).encode()
 
     def canonical_form(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        scores = [piece.score for piece in vocabulary.pieces] if self.algorithm == "unigram" else None
+        scores = [piece.score for piece in vocabulary.pieces] if self.is_unigram else None
         return {"scores": scores, "merges": self.merges, "pipeline": with_old_keys(dict(self.pipeline))}
 
     def why_inexact(self, vocabulary: Vocabulary) -> None:
@@ -45,20 +55,20 @@ class PipelineModel(Model):
 
     def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
         core = dict(self.pipeline["model"])
-        if self.algorithm == "unigram":
+        if self.is_unigram:
             core["vocab"] = [piece[:2] for piece in vocabulary.pieces]
         else:
             core["vocab"] = {piece.text: index for index, piece in enumerate(vocabulary.pieces)}
-        if self.algorithm == "bpe":
+        if self.is_bpe:
             core["merges"] = portable_merges(self.merges)
         return {**with_old_keys(dict(self.pipeline)), "model": core}
 
     def needed_flags(self) -> list[str]:
-        flag = "byte_fallback" if self.algorithm == "unigram" else "ignore_merges"
+        flag = "byte_fallback" if self.is_unigram else "ignore_merges"
         return [flag] if self.pipeline["model"].get(flag) else []
 
     def unreachable(self, vocabulary: Vocabulary, texts: dict[int, str]) -> list[int]:
-        prefix = self.pipeline["model"].get("continuing_subword_prefix") or ""
+        prefix = self.continuing_prefix
         if marker := prefix or self.pipeline["model"].get("end_of_word_suffix"):
             made = {left + right.removeprefix(prefix) for left, right in self.merges}
             return [i for i, text in texts.items() if text not in made and len(text) > len(marker) + 1]
@@ -92,7 +102,7 @@ class PipelineModel(Model):
 
 
 def _with_split_patterns(pre_tokenizer: Any, change: Callable[[str], str | None]) -> Any:
-    """The pre-tokenizer with `change(pattern)` for each pattern, and without those for which that is None."""
+    """Replaces each pattern of a pre-tokenizer by `change(pattern)`. None removes the step."""
     old = list(steps(pre_tokenizer))
     new: list[dict[str, Any]] = []
     for step in old:
@@ -120,7 +130,7 @@ def _pattern_of(step: dict[str, Any]) -> str | None:
 
 
 def _renumbered(part: Any, new_ids: Mapping[int, int], key: str = "") -> Any:
-    """A part of tokenizer.json, whose post-processor, padding and Unigram model name tokens by id."""
+    """Returns a part of tokenizer.json, whose post-processor, padding and Unigram model name tokens by id."""
     if isinstance(part, Mapping):
         return {name: _renumbered(value, new_ids, name) for name, value in part.items()}
     if isinstance(part, list):
@@ -135,7 +145,7 @@ def listed_tokens(document: dict[str, Any]) -> list[AddedToken]:
 
 
 def as_pipeline(vocabulary: Vocabulary) -> Vocabulary:
-    """A model that tokenizer.json expresses exactly, as that file alone, which needs none of our code."""
+    """Turns a model that tokenizer.json expresses exactly into that file, which needs no code."""
     conventions, parts = vocabulary.conventions, vocabulary.model.json_parts(vocabulary)
     parts["post_processor"] = template_processor(conventions.single, conventions.pair, vocabulary.ids)
     added = [{"id": token.id, **token.entry()} for token in vocabulary.added]
@@ -144,7 +154,7 @@ def as_pipeline(vocabulary: Vocabulary) -> Vocabulary:
 
 
 def _algorithm(document: dict[str, Any]) -> str:
-    """The model's type, which old files such as GPT-2's leave out. tokenizers also checks the other parts."""
+    """Finds the model's type, which old files such as GPT-2's leave out, by loading the file."""
     model = document["model"]
     # Loading a large BPE takes seconds, so its pieces and merges are left out here and checked in Python.
     if model.get("merges") and not model.get("continuing_subword_prefix"):
@@ -200,7 +210,7 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
 
 
 def template_of(document: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-    """The layouts of one text and of a pair, where the file has a template."""
+    """Returns the layouts of one text and of a pair, where the file has a template."""
 
     def names(parts: list[dict[str, Any]]) -> tuple[str, ...]:
         return tuple(f"${p['Sequence']['id']}" if "Sequence" in p else p["SpecialToken"]["id"] for p in parts)
@@ -212,8 +222,8 @@ def template_of(document: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, .
 
 
 def templates(vocabulary: Vocabulary) -> list[list[str]]:
-    """The tokens that the vocabulary puts around the text $A, and around the pair $A and $B."""
-    if not vocabulary.model.pipeline:
+    """Returns the tokens that the vocabulary puts around the text $A, and around the pair $A and $B."""
+    if not vocabulary.model.is_json:
         return [list(vocabulary.conventions.single), list(vocabulary.conventions.pair)]
     # Post-processors come in several kinds, so the templates are read off what they add to one token.
     words = {"type": "WordLevel", "vocab": {"$A": 0, "$B": 1}, "unk_token": "$A"}

@@ -7,10 +7,20 @@ from typing import Any
 
 from ..errors import TokextError
 from ..runtime.tokenizer.engines import TiktokenEngine
-from ..vocabulary import AddedToken, Conventions, Model, Obstacle, Piece, PieceType, Vocabulary
-from .bytelevel import is_text, to_bytes, to_text
+from ..vocabulary import (
+    AddedToken,
+    Conventions,
+    Model,
+    Obstacle,
+    Piece,
+    PieceType,
+    Vocabulary,
+    is_text,
+    runtime_settings,
+    to_bytes,
+    to_text,
+)
 from .pipeline import as_pipeline
-from .serialise import runtime_settings
 from .tokenizer_json import bpe_model, split_step
 
 #: Stands where the ranks skip an id, until a control token claims it.
@@ -84,7 +94,7 @@ def is_ranks(data: bytes) -> bool:
 
 
 def parse_ranks(data: bytes) -> Vocabulary:
-    """The file holds no split pattern; a family or a config supplies it."""
+    """Reads tiktoken's ranks. The file holds no split pattern, so a family or a config supplies it."""
     by_rank: dict[int, Piece] = {}
     for number, line in enumerate(data.decode("utf-8-sig", "replace").splitlines(), start=1):
         if not line.strip():

@@ -45,7 +45,7 @@ def kind_named(engine: object) -> type[Model]:
 
 
 def read_model_file(path: Path) -> tuple[Vocabulary, dict[str, Any]]:
-    """The vocabulary, and the file's JSON if it is a tokenizer.json."""
+    """Returns the vocabulary, and the file's JSON if it is a tokenizer.json."""
     if path.suffix.lower() == ".json" and path.name != WordModel.file_name:
         document = read_json(path)
         with blamed_on(path):
@@ -69,7 +69,7 @@ def _other_format(kind: str) -> TokextError:
 
 
 def _other_kind(path: Path) -> str | None:
-    """What the file is, if its start shows that it is no model file, whether whole or cut short."""
+    """Returns what the file is, if its start shows that it is no model file, whether whole or cut short."""
     try:
         with path.open("rb") as file:
             head = file.read(4096)
@@ -92,7 +92,8 @@ def blamed_on(place: object) -> Iterator[None]:
     try:
         yield
     except TokextError as error:
-        raise TokextError(f"{place}: {error}") from None
+        error.args = (f"{place}: {error.message}",)
+        raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise TokextError(
             f"{place}: a config entry has the wrong form ({error!r}). Restore the original JSON files."

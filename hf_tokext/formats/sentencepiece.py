@@ -27,8 +27,8 @@ from ..vocabulary import (
     Piece,
     PieceType,
     Vocabulary,
+    runtime_settings,
 )
-from .serialise import runtime_settings
 from .tokenizer_json import bpe_model, replace_step, split_step, with_old_keys
 
 ModelProto = model_proto_class()
@@ -41,7 +41,7 @@ _NEVER = -10_000.0
 
 @dataclass(frozen=True, kw_only=True)
 class SentencePieceModel(Model):
-    """`header` is the file without its pieces, and is written back. The other fields describe it."""
+    """A SentencePiece model. `header` is its file without the pieces, which the other fields describe."""
 
     engine = "sentencepiece"
     ranks_by_score = True
@@ -80,7 +80,7 @@ class SentencePieceModel(Model):
         }
 
     def why_inexact(self, vocabulary: Vocabulary) -> Obstacle | None:
-        if self.algorithm == "unigram":
+        if self.is_unigram:
             return Obstacle.UNIGRAM
         if self.charsmap or self.collapses_spaces:
             return Obstacle.FOLDING
@@ -122,12 +122,12 @@ class SentencePieceModel(Model):
         # tokenizers 0.13 ignores an added word that is in the model too, so BPE's last user-defined symbols
         # are left out of it. As added tokens they get the same ids.
         size = len(vocabulary.pieces)
-        while self.algorithm == "bpe" and vocabulary.pieces[size - 1].type is PieceType.USER_DEFINED:
+        while self.is_bpe and vocabulary.pieces[size - 1].type is PieceType.USER_DEFINED:
             size -= 1
         return size
 
     def needed_flags(self) -> list[str]:
-        return ["byte_fallback"] if self.algorithm == "unigram" and self.byte_fallback else []
+        return ["byte_fallback"] if self.is_unigram and self.byte_fallback else []
 
     def unreachable(self, vocabulary: Vocabulary, texts: dict[int, str]) -> list[int]:
         settings = replace(runtime_settings(vocabulary), max_blank=0)
@@ -157,7 +157,7 @@ def _is_tag(text: str) -> bool:
 
 
 def parse_sentencepiece(data: bytes) -> Vocabulary:
-    """With LLaMA's conventions: the model's own special tokens, and its bos before each text."""
+    """Reads a model file with LLaMA's conventions: its own special tokens, and bos before each text."""
     try:
         proto = ModelProto.FromString(data)
         # The specs follow the pieces, so a file that was cut between two pieces still parses.
@@ -203,7 +203,7 @@ def _describe(header: Any) -> SentencePieceModel:
 
 def _json_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, Any]:
     model = vocabulary.model
-    symbols = _user_symbols(vocabulary) if model.algorithm == "bpe" else []
+    symbols = _user_symbols(vocabulary) if model.is_bpe else []
     pieces, behaviour = vocabulary.pieces, vocabulary.conventions.behaviour
     whitespace = placeholders(behaviour.get("max_blank", 0))
     marking = [replace_step(text, name) for text, name in whitespace.items()]
@@ -230,7 +230,7 @@ def _json_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, Any]:
 
     unknown = next(index for index, piece in enumerate(pieces) if piece.type is PieceType.UNKNOWN)
     splitter = None
-    if model.algorithm == "bpe":
+    if model.is_bpe:
         flags = {"unk_token": pieces[unknown].text, "fuse_unk": True, "byte_fallback": model.byte_fallback}
         # No order gives SentencePiece's ids on ties, so take the one that the source has as a fast class.
         tied = model.why_inexact(vocabulary) is Obstacle.TIES
@@ -255,7 +255,7 @@ def _json_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, Any]:
 
 
 def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:
-    """A step that splits off the characters which occur in no ordinary piece, or None if there are none.
+    """Returns a step that splits off the characters which no ordinary piece holds, if there are any.
 
     Such a character is unknown and scores below _NEVER, so Unigram would match a control piece that holds it.
     """
@@ -267,7 +267,7 @@ def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:
 
 
 def _user_symbols(vocabulary: Vocabulary) -> list[AddedToken]:
-    """BPE in tokenizers has no user-defined symbols; an added token that is matched late acts as one."""
+    """Imitates user-defined symbols, which tokenizers lacks, by added tokens that are matched late."""
     listed = {token.id for token in vocabulary.added}
     return [
         AddedToken(index, piece.text, special=False, normalized=True)

@@ -1,7 +1,9 @@
 """Any Vocabulary as a tokenizer.json of stock parts, in the form that every release of tokenizers reads."""
 
+import gc
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -9,8 +11,20 @@ from tokenizers import Tokenizer
 from ..errors import TokextError
 from ..runtime.tokenizer.json_parts import portable_merges, template_processor
 from ..runtime.tokenizer.settings import BREAK
-from ..vocabulary import SPACE, Piece, PieceType, Vocabulary
-from .collector import collector_paused
+from ..vocabulary import SPACE, Piece, PieceType, Vocabulary, steps
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pauses Python's cycle collector, which would scan a large vocabulary's million objects many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
 
 PARTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 
@@ -37,15 +51,6 @@ def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
 
 
-def steps(part: Any) -> Iterator[dict[str, Any]]:
-    """The steps of a normalizer, pre-tokenizer, post-processor or decoder, with sequences opened."""
-    if part and part["type"] == "Sequence":
-        for inner in next(value for value in part.values() if isinstance(value, list)):
-            yield from steps(inner)
-    elif part:
-        yield part
-
-
 def load_backend(text: str) -> Tokenizer:
     try:
         return Tokenizer.from_str(text)
@@ -62,7 +67,9 @@ def split_step(pattern: str) -> dict[str, Any]:
 
 
 def bpe_model(pieces: Sequence[Piece], *, longest_first: bool = False, **options: Any) -> dict[str, Any]:
-    """SentencePiece and tiktoken join any neighbours that spell a piece, so each split of it is a merge.
+    """Builds the BPE model of tokenizer.json.
+
+    SentencePiece and tiktoken join any neighbours that spell a piece, so each split of it is a merge.
 
     `longest_first` orders merges of equal score as transformers' own converter does.
     """
@@ -87,7 +94,7 @@ def bpe_model(pieces: Sequence[Piece], *, longest_first: bool = False, **options
 
 
 def with_old_keys(part: Any) -> Any:
-    """tokenizers 0.13 cannot load a Metaspace step without the key that prepend_scheme replaced.
+    """Gives each Metaspace step the key that prepend_scheme replaced, which tokenizers 0.13 needs.
 
     Fingerprints are computed from the result, so a further repair needs a function of its own.
     """

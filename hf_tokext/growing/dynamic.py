@@ -26,7 +26,7 @@ from ..formats.fingerprint import fingerprint
 from ..learning.counting import blocks
 from ..learning.editors import BpeEditor, open_editor
 from ..learning.evidence import Evidence
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.segmenters.text_arrays import code_points
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
@@ -35,7 +35,7 @@ from .updating import Policy, updated
 
 
 def edit_distances(text: str, others: Sequence[str]) -> np.ndarray:
-    """Levenshtein's. Texts of one length share a table, whose rows are filled for all of them at once."""
+    """Returns Levenshtein distances. Texts of one length are computed together, in one table."""
     by_length = defaultdict(list)
     for index, other in enumerate(others):
         by_length[len(other)].append(index)
@@ -168,7 +168,7 @@ class DynamicVocabulary:
         widening = widen(self._base, self._state.boundaries, keep_ascii=self._state.splits_ascii_as_base)
         self._base = widening.vocabulary
         #: Notes about the boundaries, which only a state's first run shows.
-        self._notes = () if stored else widening.notes
+        self.notes = () if stored else widening.notes
         if widening.changed and not stored:
             self._state.current = fingerprint(self._base)
         self._meter = Meter(self._state.grown(self._base))
@@ -193,7 +193,7 @@ class DynamicVocabulary:
         self._lock = threading.RLock()
 
     def _was_cut_short(self, base: Source) -> bool:
-        """Whether `base` was written from this very state, by a run that did not then save the state."""
+        """Says whether a run wrote `base` from this very state, and stopped before saving the state."""
         record = read_provenance(locate(base)) or {}
         written_from = record.get("settings", {}).get("state")
         return record.get("command") == "grow" and written_from is not None and written_from == self._checksum
@@ -233,32 +233,35 @@ class DynamicVocabulary:
             self._proposal = None
         return rows
 
-    def watch(self, corpus: CorpusLike, *, progress: Progress = silent) -> None:
+    def watch(self, corpus: CorpusLike, *, progress: Progress | bool = silent) -> None:
         """Count and remember a corpus for the next update.
 
         Args:
             corpus: Files, folders or texts.
-            progress: Called with the stage, the work done and the total.
+            progress: True for a bar, or a function to call with the stage, the work done and the total.
         """
+        progress = as_progress(progress)
         repeats = not self._policy.rules.evidence.independent
         for batch in blocks(as_corpus(corpus).read(progress, "Watching", repeats=repeats)):
             self.encode(batch)
 
-    def saving(self, *, progress: Progress = silent) -> float:
+    def saving(self, *, progress: Progress | bool = silent) -> float:
         """The share of the recent text's tokens that an update would save. Learning it takes seconds.
 
         Args:
-            progress: Called with the stage, the work done and the total.
+            progress: True for a bar, or a function to call with the stage, the work done and the total.
         """
+        progress = as_progress(progress)
         with self._lock:
             return self._proposed(progress)[1]
 
-    def due(self, *, progress: Progress = silent) -> bool:
+    def due(self, *, progress: Progress | bool = silent) -> bool:
         """Whether an update would add a piece, and save `update_at` or more.
 
         Args:
-            progress: Called with the stage, the work done and the total.
+            progress: True for a bar, or a function to call with the stage, the work done and the total.
         """
+        progress = as_progress(progress)
         with self._lock:
             meter, saving = self._proposed(progress)
             return meter is not self._meter and saving >= self._update_at
@@ -279,12 +282,13 @@ class DynamicVocabulary:
                 self._proposal = (meter, min(max(saved / (before.tokens or 1), 0.0), 1.0))
         return self._proposal
 
-    def update(self, *, progress: Progress = silent) -> Update | None:
+    def update(self, *, progress: Progress | bool = silent) -> Update | None:
         """Add pieces, due or not. Returns None if there is no room, no new text or no frequent pair.
 
         Args:
-            progress: Called with the stage, the work done and the total.
+            progress: True for a bar, or a function to call with the stage, the work done and the total.
         """
+        progress = as_progress(progress)
         with self._lock:
             meter, saving = self._proposed(progress)
             if meter is self._meter:
@@ -317,7 +321,7 @@ class DynamicVocabulary:
         return tuple(self._state.history)
 
     def statistics(self) -> Statistics:
-        """The size, use and drift of the vocabulary as it is now."""
+        """Returns the size, use and drift of the vocabulary as it is now."""
         with self._lock:
             state = self._state
             rate = state.recent.tokens_per_character
@@ -424,6 +428,13 @@ class DynamicVocabulary:
             content, checksum = state_bytes(self._state)
             output.write(content)
             self._checksum = checksum
+
+
+def write_with_state(
+    vocabulary: DynamicVocabulary, target: TokenizerOutput, auto_class: str | None
+) -> Folder:
+    """Publishes the folder and the state in one transaction, so that both change or neither does."""
+    return vocabulary._write(target, auto_class, state_bytes(vocabulary._state)[0])
 
 
 def _readable(vocabulary: Vocabulary) -> list[str]:

@@ -1,6 +1,7 @@
 """One batch of text through a growing vocabulary."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,18 +12,19 @@ from ..extending.rules import ProtectedText
 from ..folders.locate import Source
 from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..segmentation.loading import SegmenterLike
-from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics
-from .state import Update, state_bytes, state_output
+from ..summaries import FolderResult, examples, note_lines
+from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics, write_with_state
+from .state import Update, state_output
 
 
 @dataclass(frozen=True)
-class Growth:
+class Growth(FolderResult):
     """The `folder` that `grow` wrote, and the `update` that it made, if one was due.
 
     `statistics` are from before that update. `saving` is the share of tokens that it saves, or would save.
-    `notes` are cautions for the user.
+    `notes` are cautions for the user, and `update_at` and `evict` the settings that decided.
     """
 
     folder: Folder
@@ -30,6 +32,38 @@ class Growth:
     saving: float
     update: Update | None
     notes: tuple[str, ...]
+    update_at: float
+    evict: bool
+
+    def _summary(self) -> Iterator[str]:
+        seen, update, recent = self.statistics, self.update, self.statistics.recent
+        since = f"update {seen.updates}" if seen.updates else "the start"
+        drift = "" if seen.drift is None else f" (drift {seen.drift:+.1%})"
+        yield (
+            f"Since {since}: {recent.characters:,} characters, "
+            f"{recent.tokens_per_character:.3f} tokens for each{drift}, "
+            f"{recent.unknown_rate:.2%} unknown, {recent.fallback_rate:.2%} byte fallback."
+        )
+        if seen.added:
+            yield f"Of the {seen.added:,} pieces added so far, {seen.added - seen.unused:,} have been used."
+        if update:
+            yield (
+                f"Update {update.number} saves {update.saving:.1%} of that text's tokens, with "
+                f"{len(update.added):,} new pieces: {examples(list(update.added.values()))}"
+            )
+            if update.evicted:
+                yield f"Evicted {len(update.evicted):,}: {examples(list(update.evicted.values()))}"
+                yield f"Reused ids, whose rows `hf-tokext adapt` resets: {' '.join(map(str, update.evicted))}"
+        elif self.saving:
+            saved, needed = f"{self.saving:.2%}", f"{self.update_at:.2%}"
+            yield f"No update is due: it would save {saved}, and --update-at is {needed}."
+        elif seen.size == seen.max_size and not self.evict:
+            yield "No update: the vocabulary is full. Raise --max-size, or pass --evict."
+        else:
+            yield "No update is due: no new piece has enough evidence yet."
+        yield f"Room for {seen.max_size - self.folder.size:,} more pieces."
+        yield from note_lines(self.notes)
+        yield from str(self.folder).splitlines()
 
 
 def grow(
@@ -50,7 +84,7 @@ def grow(
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Growth:
     """Watch one batch of text, add pieces if an update is due, write the tokenizer and save the state.
 
@@ -63,11 +97,12 @@ def grow(
         boundaries, protect, segmenter, evidence, exclude, family: Likewise.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
         overwrite: Whether a tokenizer that is in `output` may be replaced.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> growth = hf_tokext.grow("base", "zh.txt", "out", state="state.json", max_size=5000)
     """
+    progress = as_progress(progress)
     corpus = as_corpus(corpus)
     protect = ProtectedText.parse(protect)
     inputs = [corpus, exclude, *protect.corpora]
@@ -93,5 +128,5 @@ def grow(
         statistics, saving = vocabulary.statistics(), vocabulary.saving(progress=progress)
         update = vocabulary.update() if vocabulary.due() else None
         progress("Writing and checking", 0, None)
-        folder = vocabulary._write(target, auto_class, state_bytes(vocabulary._state)[0])
-    return Growth(folder, statistics, saving, update, vocabulary._notes)
+        folder = write_with_state(vocabulary, target, auto_class)
+    return Growth(folder, statistics, saving, update, vocabulary.notes, update_at, evict)

@@ -17,10 +17,9 @@ from ..errors import TokextError
 from ..extending.boundaries import Boundaries
 from ..files.output import FileOutput
 from ..files.reading import read_bytes
-from ..formats.bytelevel import is_text, to_bytes
 from ..formats.encoder import Encoder, flat
 from ..learning.counting import blocks
-from ..vocabulary import Piece, PieceType, Vocabulary
+from ..vocabulary import Piece, PieceType, Vocabulary, is_text, to_bytes
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ _OVERHEAD = 16
 
 
 class Passage(NamedTuple):
-    """`start` is the passage's offset in the stream. The lowest `priority` is dropped first."""
+    """A remembered passage at offset `start` of the stream. The lowest `priority` is dropped first."""
 
     priority: float
     start: int
@@ -176,7 +175,7 @@ def _json_bytes(value: Any) -> bytes:
 
 
 def state_bytes(state: State) -> tuple[bytes, str]:
-    """The file's content, and the checksum in it."""
+    """Returns the file's content, and the checksum in it."""
     body = vars(state) | {
         "total": asdict(state.total),
         "recent": asdict(state.recent),
@@ -189,7 +188,7 @@ def state_bytes(state: State) -> tuple[bytes, str]:
 
 
 def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
-    """The state and its checksum, unless the file is missing or empty."""
+    """Returns the state and its checksum, unless the file is missing or empty."""
     if not path.exists() or not path.stat().st_size:
         return None, None
     try:

@@ -37,7 +37,7 @@ class Policy:
 def updated(
     old: Vocabulary, base_size: int, texts: list[str], policy: Policy, progress: Progress
 ) -> Vocabulary:
-    """The vocabulary after one update, or `old` itself if it has no room or no pair is frequent enough."""
+    """Returns the vocabulary after an update, or `old` if it has no room or no frequent pair."""
     free = policy.max_size - len(old)
     least = ceil((policy.max_size - base_size) * SHARE_OF_ALL)
     quota = max(ceil(free * SHARE_OF_FREE), least if policy.evict else min(least, free))
@@ -60,7 +60,7 @@ def updated(
 def _with_evictions(
     old: Vocabulary, new: Vocabulary, base_size: int, texts: list[str], size: int
 ) -> Vocabulary:
-    """The old additions and the new ones compete. The new ones that stay take the ids of the old that go."""
+    """Drops the least useful additions, old or new. New ones that stay take the ids that are freed."""
     uses = count_uses(new, texts)
     uses = Counter({text: n * (EVICTION_FACTOR if text in old.ids else 1) for text, n in uses.items()})
     # Ties go against the newcomer, which has the lower score, or the higher id.

@@ -3,8 +3,7 @@
 import re
 from pathlib import Path
 
-from ..configs import CONFIGS
-from ..files.reading import read_json
+from ..files.reading import CONFIGS, read_json
 from ..folders.portability import code_slots
 from ..folders.provenance import read_provenance
 from ..folders.read import read_vocabulary

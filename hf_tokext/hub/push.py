@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,7 +31,7 @@ from ..checkpoints.files import (
     tokenizer_files,
     weight_files,
 )
-from ..checkpoints.model import Mismatch, Model
+from ..checkpoints.model import Checkpoint, Mismatch
 from ..checkpoints.weights import EMBEDDING, SAFE, Shapes
 from ..downloads import LOGIN
 from ..errors import TokextError
@@ -40,8 +40,9 @@ from ..folders.check import check
 from ..folders.read import read_vocabulary
 from ..folders.weights import MODEL, adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
 from ..formats.ranks import TEKKEN_FILE
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.tokenizer.settings import CONFIG_FILE
+from ..summaries import Result, note_lines
 from ..vocabulary import Vocabulary
 from .card import model_card
 from .remote import UNCHANGED, Remote
@@ -66,7 +67,7 @@ _KEPT = re.compile(r"README\.md|.*LICEN[CS]E.*|NOTICE.*|USE_POLICY.*")
 
 
 @dataclass(frozen=True)
-class Pushed:
+class Pushed(Result):
     """What a push to `repo` did, or would do: its `commit` (None after a dry run), `url` and `notes`.
 
     `new_repo` says that the repo did not exist, and `private` that it is private. Each file was `added`,
@@ -85,6 +86,29 @@ class Pushed:
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
 
+    def _summary(self) -> Iterator[str]:
+        dry_run = self.commit is None
+        has_weights = any(name.endswith((".safetensors", ".bin")) for name in self.left_out)
+        for label, names in {
+            "Would add" if dry_run else "Added": self.added,
+            "Would replace" if dry_run else "Replaced": self.replaced,
+            "Would remove" if dry_run else "Removed": self.removed,
+            "Already there": self.unchanged,
+            "Left out (--with-model uploads weights)" if has_weights else "Left out": self.left_out,
+        }.items():
+            if names:
+                yield f"{label}: {', '.join(names)}"
+        yield from note_lines(self.notes)
+        place = (
+            f"the {'new ' if self.new_repo else ''}{'private' if self.private else 'public'} repo {self.repo}"
+        )
+        if dry_run:
+            yield f"Dry run: nothing was sent to {place}."
+        elif self.added or self.replaced or self.removed:
+            yield f"Pushed to {place}, downloaded again and compared: {self.url}"
+        else:
+            yield f"Nothing to push: {place} is up to date."
+
 
 def push(
     folder: str | os.PathLike[str],
@@ -96,7 +120,7 @@ def push(
     create_pr: bool = False,
     dry_run: bool = False,
     with_model: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Pushed:
     """Checks a tokenizer folder, uploads its files in one commit, and compares what arrived.
 
@@ -110,11 +134,12 @@ def push(
         create_pr: Open a pull request instead.
         dry_run: Only report what would change.
         with_model: Also upload the weights and config.json in the folder.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.push("base", "me/my-tokenizer").url  # doctest: +SKIP
     """
+    progress = as_progress(progress)
     path = Path(os.path.expanduser(folder))
     _refuse_bad_arguments(path, repo, dry_run)
     if private and public:
@@ -212,7 +237,7 @@ def _named(folder: Path, paths: Collection[Path]) -> dict[str, Path]:
 
 
 def _model_files(folder: Path) -> dict[str, Path]:
-    """What --with-model uploads. It takes only what the model needs, since a folder may hold secrets."""
+    """Lists what --with-model uploads: only what the model needs, since a folder may hold secrets."""
     weights = weight_files(folder)
     if not weights:
         raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
@@ -240,7 +265,7 @@ class _Outcome:
     stale: Collection[str]
 
     def fault(self) -> str | None:
-        """Why the push must not be made, and what to do, or None."""
+        """Says why the push must not be made, and what to do, or None."""
         new = read_vocabulary(self.folder, words=True)
         if fault := outranking_fault(self.mirror, new):
             return f"{fault}. Delete it there, or push to a new repo."
@@ -255,7 +280,7 @@ class _Outcome:
             )
         if not foreign_weight_files(self.mirror) and (not staying or self._has_our_weights()):
             return None
-        model = Model(self.mirror, self._shapes())
+        model = Checkpoint(self.mirror, self._shapes())
         cure = "Pass --with-model, or push to a new repo."
         if not staying:
             cure = f"Delete its {foreign_weight_files(self.mirror)[0].name}, or push to a new repo."
@@ -277,17 +302,17 @@ class _Outcome:
         return None
 
     def _is_unchanged(self, new: Vocabulary) -> bool:
-        there = tokenizer_beside(Model(self.mirror), new.conventions.family)
+        there = tokenizer_beside(Checkpoint(self.mirror), new.conventions.family)
         return there is not None and len(there) == len(new)
 
     def _has_our_weights(self) -> bool:
-        """Whether the repo's weights are the folder's, which the folder's own check has judged."""
+        """Says whether the repo's weights are the folder's, which the folder's own check has judged."""
         ours, head = _named(self.folder, weight_files(self.folder)), self.remote.head
         same_names = ours.keys() == _named(self.mirror, weight_files(self.mirror)).keys()
         return bool(head and same_names and all(map(head.holds, ours, ours.values())))
 
     def _shapes(self) -> Shapes:
-        """The shapes in the repo's file that holds the embedding."""
+        """Returns the shapes in the repo's file that holds the embedding."""
         homes = peek_json(self.mirror / (SAFE + INDEX)).get("weight_map") or {}
         names = {SAFE, *(file for tensor, file in homes.items() if EMBEDDING.fullmatch(tensor))}
         present = (path.name for path in weight_files(self.mirror) if path.name in names)

@@ -17,7 +17,7 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import filter_repo_objects
 
 from ..downloads import explain, explained, is_transient, retried, status_of
-from ..errors import TokextError
+from ..errors import TokextError, one_line
 from ..files.reading import file_hash
 
 UNCHANGED = "Nothing was changed."
@@ -26,7 +26,7 @@ _TIMEOUT = 30
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`files` maps each path to its id: git's for a small file, and the SHA-256 for a large one."""
+    """A repo at one commit. `files` maps each path to git's id or, for a large file, its SHA-256."""
 
     commit: str
     private: bool
@@ -79,7 +79,7 @@ class Remote:
                     shutil.copyfile(self.read(name, self.head.commit, cache), folder / name)
 
     def shapes(self, file: str) -> dict[str, tuple[int, ...]]:
-        """The tensors of a safetensors file, from its header alone. Empty if it is no such file."""
+        """Returns the tensors of a safetensors file, from its header alone. Empty if it is no such file."""
         commit = self.head.commit if self.head else None
         with explained(self.repo, UNCHANGED), suppress(SafetensorsParsingError):
             header = retried(
@@ -91,7 +91,7 @@ class Remote:
     def commit(
         self, add: Mapping[str, Path], remove: Sequence[str], *, message: str, private: bool, create_pr: bool
     ) -> tuple[str, str]:
-        """Return the commit and its page. A repo or branch that was made for it is removed if it fails."""
+        """Returns the commit and its page. If it fails, a repo or branch that was made for it is removed."""
         with ExitStack() as undo:
             with explained(self.repo, UNCHANGED):
                 parent = self._prepare(private, undo)
@@ -117,14 +117,14 @@ class Remote:
                 return self._after_failure(error, add, remove, create_pr)
 
     def branch(self) -> str:
-        """Make the missing branch, with no commit of its own, and return its head."""
+        """Makes the missing branch, with no commit of its own, and returns its head."""
         with explained(self.repo, UNCHANGED), ExitStack() as undo:
             return self._prepare(False, undo)
 
     def verify(
         self, commit: str, files: Mapping[str, Path], download: Sequence[str], gone: Sequence[str]
     ) -> None:
-        """Files that are not in `download`, such as weights, are compared by the Hub's hash of them."""
+        """Compares the commit with `files`. Those not in `download` are compared by the Hub's hash."""
         outcome = f"Commit {commit[:7]} was made, but could not be compared: push again to compare it."
         with explained(self.repo, outcome), tempfile.TemporaryDirectory() as cache:
             there = self._snapshot(commit) or Snapshot(commit, False, {})
@@ -148,7 +148,7 @@ class Remote:
             )
         except (RuntimeError, OSError) as error:
             # Xet transfers run outside the HTTP client, so their errors carry no status.
-            reason = f"an upload failed ({' '.join(str(error).split())}). Try again."
+            reason = f"an upload failed ({one_line(error)}). Try again."
             raise TokextError(f"{self.repo}: {explain(error, self.repo) or reason} {UNCHANGED}") from None
 
     def _snapshot(self, revision: str | None) -> Snapshot | None:
@@ -165,7 +165,7 @@ class Remote:
         return Snapshot(str(info.sha), bool(info.private), files)
 
     def _prepare(self, private: bool, undo: ExitStack) -> str:
-        """Make the repo and the branch where they are missing, and return the commit to build on."""
+        """Makes the repo and the branch where they are missing, and returns the commit to build on."""
         api, repo, branch = self.api, self.repo, self.revision or "main"
         made = False
         if self.head is None:
@@ -196,10 +196,10 @@ class Remote:
             if self._remove(start, whole=whole) or not isinstance(error, TokextError):
                 raise
             kept = f"The new {'repo' if whole else 'branch'} was made, and is still there."
-            raise TokextError(f"{str(error).removesuffix(UNCHANGED).rstrip()} {kept}") from None
+            raise TokextError(f"{error.message.removesuffix(UNCHANGED).rstrip()} {kept}") from None
 
     def _remove(self, start: str, *, whole: bool) -> bool:
-        """Remove the repo or branch that this push made, but only while nothing has been committed to it."""
+        """Removes the repo or branch that this push made, but only if nothing was committed to it."""
         with suppress(Exception):
             heads = map(self._snapshot, {self.revision, None} if whole else {self.revision})
             if all(head is None or head.commit == start for head in heads):
@@ -213,11 +213,11 @@ class Remote:
     def _after_failure(
         self, error: Exception, add: Mapping[str, Path], remove: Sequence[str], create_pr: bool
     ) -> tuple[str, str]:
-        """A commit can arrive although its answer is lost, so look before saying that it failed."""
+        """Returns the commit if it arrived although its answer was lost, and otherwise raises."""
         sentence = explain(error, self.repo)
         if sentence is None:
             if isinstance(error, UnicodeError) or (isinstance(error, ValueError) and "README" in str(error)):
-                reason = " ".join(str(error).split())
+                reason = one_line(error)
                 raise TokextError(f"README.md is no valid model card ({reason}). {UNCHANGED}") from None
             raise error
         if create_pr and is_transient(error):

@@ -59,7 +59,7 @@ class SymbolCounts:
         return self.threshold / KEEP_ALL
 
     def batches(self) -> Iterator[Ints]:
-        """The symbols in parts of a bounded size that end where a document does."""
+        """Returns the symbols in parts of a bounded size that end where a document does."""
         ends = np.flatnonzero(self.symbols == END) + 1
         last = np.diff(ends // _BATCH, append=-1) != 0
         return (self.symbols[start:end] for start, end in pairwise([0, *ends[last].tolist()]))
@@ -96,7 +96,7 @@ class BoundedSum:
 
 
 def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
-    """The same text, in batches of a bounded size however long a document is."""
+    """Yields the same text, in batches of a bounded size however long a document is."""
     batch, size = [], 0
     for text in texts:
         for start in range(0, len(text), BLOCK):
@@ -112,7 +112,7 @@ def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
 def count(
     base: Base, texts: Iterable[str], segmenter: Segmenter | None = None, limit: int | None = None
 ) -> SymbolCounts:
-    """The texts as symbols, or an even sample of them if they have over `limit`, by default SAMPLE_TOKENS."""
+    """Turns texts into symbols. If they have over `limit` (or SAMPLE_TOKENS), an even sample is kept."""
     total = BoundedSum(limit or SAMPLE_TOKENS)
     for batch in blocks(texts):
         # A text that hashes above the threshold is dropped before it is encoded.
@@ -129,7 +129,7 @@ def _key(text: str) -> int:
 
 
 def spelled(symbols: Ints, base: Base) -> tuple[bytes, Ints]:
-    """The text that the symbols stand for, with SEPARATOR for END, and where in it each symbol ends."""
+    """Returns the symbols' text, with SEPARATOR for END, and where in it each symbol ends."""
     marks = {BREAK: b"", END: SEPARATOR, FIXED: b"\n"}
     spell = cache(lambda symbol: marks[symbol] if symbol < 0 else base.raw(symbol))
     parts = list(map(spell, symbols.tolist()))
@@ -157,7 +157,7 @@ def with_word_breaks(symbols: Ints, base: Base, segmenter: Segmenter) -> Ints:
 
 
 def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Material:
-    """What the learner takes of the counts.
+    """Converts the counts into the learner's input.
 
     Repeats are screened out here and not while counting, since the tasks of a cluster cannot see each other.
     """
@@ -183,12 +183,12 @@ def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Materia
 
 
 def character_saving(character: str) -> float:
-    """The tokens saved by giving the character a piece. ASCII saves none, but counts as it enables merges."""
+    """Counts the tokens that a piece for the character saves. ASCII counts too, as it enables merges."""
     return max(len(character.encode()) - 1, 0.5)
 
 
 def _without_lone_tokens(symbols: Ints, base_size: int) -> Ints:
-    """A word that is one token has nothing to merge, and in English most words are."""
+    """Drops the words of one token, which have nothing to merge. In English most words are such."""
     token = np.pad(symbols >= 0, 1)
     useful = token[1:-1] & (token[:-2] | token[2:] | (symbols >= base_size))
     closes = np.insert(useful[:-1], 0, False) & (symbols < 0)

@@ -20,10 +20,6 @@ from ..vocabulary import PARKED, Pair, Piece, PieceType, Vocabulary
 _CACHED_WORDS = 1 << 18
 
 
-def continuing_prefix(vocabulary: Vocabulary) -> str:
-    return vocabulary.model.pipeline["model"].get("continuing_subword_prefix", "##")
-
-
 def to_marked(text: str, prefix: str) -> str:
     return text[len(prefix) :] if text.startswith(prefix) and text != prefix else f" {text}"
 
@@ -33,14 +29,14 @@ def from_marked(text: str, prefix: str) -> str:
 
 
 def marked_ids(vocabulary: Vocabulary) -> dict[str, int]:
-    """The id of each ordinary piece, by its marked text."""
-    prefix = continuing_prefix(vocabulary)
+    """Returns the id of each ordinary piece, by its marked text."""
+    prefix = vocabulary.model.continuing_prefix
     pieces = enumerate(vocabulary.pieces)
     return {to_marked(piece.text, prefix): index for index, piece in pieces if piece.type is PieceType.NORMAL}
 
 
 class WordPieceSplitter:
-    """Longest match first, as WordPiece does, but a missing character stays and the word is not lost.
+    """Splits a word by the longest match, as WordPiece does, but keeps a character that it lacks.
 
     Such a character is `len(vocabulary)` plus twice its code point, plus 1 at the start of a word.
     """
@@ -92,7 +88,7 @@ _REPETITION = re.compile(r"(.+)\1+", re.DOTALL)
 
 
 class _Editor:
-    """`scores` holds the ordinary pieces; `new` those that were appended, in order."""
+    """Adds pieces to a base. `scores` holds the ordinary pieces, and `new` the added ones in order."""
 
     def __init__(self, base: Vocabulary, scores: dict[str, float]) -> None:
         self.base = base
@@ -103,20 +99,20 @@ class _Editor:
         return text in self.scores or text in self.base.ids
 
     def undo(self, count: int) -> None:
-        """Keep only the first `count` new pieces."""
+        """Keeps only the first `count` new pieces."""
         while len(self.new) > count:
             del self.scores[self.new.pop()]
 
 
 class BpeEditor(_Editor):
-    """New merges rank after the old ones, so the old pieces are formed as before."""
+    """Adds BPE merges. They rank after the old ones, so the old pieces are formed as before."""
 
     def __init__(self, base: Vocabulary) -> None:
         scores, self._first = base.model.merge_scores(base)
         super().__init__(base, scores)
         # SentencePiece and tiktoken merge any neighbours that spell a piece; tokenizer.json lists pairs.
         self._listed = (
-            {pair: -rank for rank, pair in enumerate(base.model.merges)} if base.model.pipeline else None
+            {pair: -rank for rank, pair in enumerate(base.model.merges)} if base.model.is_json else None
         )
         #: Whether a word that is a piece is taken at once, without merges.
         self.whole_words = "ignore_merges" in base.model.needed_flags()
@@ -146,7 +142,7 @@ class BpeEditor(_Editor):
         return last
 
     def parts(self, piece: str) -> list[str]:
-        """The tokens that the piece's text splits into without it. If there are two, they are its merge."""
+        """Returns the tokens that spell a piece without it. If there are two, they are its merge."""
         *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
         return last
 
@@ -154,7 +150,7 @@ class BpeEditor(_Editor):
         return text in self.scores and (self.whole_words or len(self.cut(text)) == 1)
 
     def append(self, text: str) -> bool:
-        """Add a piece, unless it is one already or its own text would not reach it."""
+        """Adds a piece, unless it is one already or its own text would not reach it."""
         if text in self:
             return False
         if len(text) == 1:
@@ -164,7 +160,7 @@ class BpeEditor(_Editor):
         return len(parts) == 2 and self.join(*parts)
 
     def join(self, left: str, right: str) -> bool:
-        """Add the merge of two neighbours from a result of `cut`, unless they spell a piece already."""
+        """Adds the merge of two neighbours from a result of `cut`, unless they spell a piece already."""
         if (text := left + right) in self or left not in self.scores or right not in self.scores:
             return False
         self.append_word(text)
@@ -172,7 +168,7 @@ class BpeEditor(_Editor):
         return True
 
     def append_word(self, text: str) -> None:
-        """Add a piece with no merge: a character or, with `whole_words`, a word."""
+        """Adds a piece with no merge: a character or, with `whole_words`, a word."""
         self._merges.pop(text, None)
         self.scores[text] = self._first - len(self.new)
         self.new.append(text)
@@ -197,7 +193,7 @@ class UnigramEditor(_Editor):
         self._named: set[str] = set()
 
     def _best(self, text: str) -> tuple[float, list[str]]:
-        """The likeliest cut into two pieces or more."""
+        """Returns the likeliest cut into two pieces or more."""
         best: list[tuple[float, list[str]]] = [(0.0, [])]
         for end in range(1, len(text) + 1):
             # SentencePiece's score for a character that it lacks.
@@ -218,7 +214,7 @@ class UnigramEditor(_Editor):
         return len(text) == 1 or text not in self.base.ids or self.scores[text] > self._best(text)[0]
 
     def append(self, text: str, *, named: bool = False) -> bool:
-        """Add a piece, unless it is one already, or is a repetition that the user has not `named`.
+        """Adds a piece, unless it is one already, or is a repetition that the user has not `named`.
 
         AA ties with itself in AAA whatever its score, and versions of SentencePiece break ties differently.
         """
@@ -242,11 +238,11 @@ class UnigramEditor(_Editor):
 
 
 class WordPieceEditor(_Editor):
-    """The longest piece wins, so a new one needs no step or score. Texts are spelled as in wordpiece.py."""
+    """The longest piece wins, so a new one needs no step or score. Texts are spelled by `to_marked`."""
 
     def __init__(self, base: Vocabulary) -> None:
         super().__init__(base, dict.fromkeys(marked_ids(base), 0.0))
-        self._prefix = continuing_prefix(base)
+        self._prefix = base.model.continuing_prefix
 
     def __contains__(self, text: str) -> bool:
         return text in self.scores or from_marked(text, self._prefix) in self.base.ids
@@ -269,9 +265,9 @@ Editor = BpeEditor | UnigramEditor | WordPieceEditor
 
 
 def uneditable_kind(base: Vocabulary) -> str | None:
-    """What the base is, if it is none of plain BPE, Unigram and WordPiece."""
+    """Describes the base's kind of model, if it is none of plain BPE, Unigram and WordPiece."""
     model = base.model
-    if model.algorithm != "bpe":
+    if not model.is_bpe:
         return None if model.algorithm in ("unigram", "wordpiece") else f"a {model.algorithm} model"
     settings = model.pipeline.get("model", {})
     marked = settings.get("continuing_subword_prefix") or settings.get("end_of_word_suffix")
@@ -279,17 +275,17 @@ def uneditable_kind(base: Vocabulary) -> str | None:
 
 
 def open_extender(base: Vocabulary, command: str) -> Editor:
-    """An editor for a command that only appends pieces."""
+    """Returns an editor for a command that only appends pieces."""
     if kind := uneditable_kind(base):
         raise _refusal(kind, f"{command} needs plain BPE, Unigram or WordPiece")
-    return WordPieceEditor(base) if base.model.algorithm == "wordpiece" else open_editor(base, command)
+    return WordPieceEditor(base) if base.model.is_wordpiece else open_editor(base, command)
 
 
 def open_editor(base: Vocabulary, command: str) -> BpeEditor | UnigramEditor:
-    """An editor that also knows the parts of each piece."""
-    if kind := "a wordpiece model" if base.model.algorithm == "wordpiece" else uneditable_kind(base):
+    """Returns an editor that also knows the parts of each piece."""
+    if kind := "a wordpiece model" if base.model.is_wordpiece else uneditable_kind(base):
         raise _refusal(kind, f"{command} needs plain BPE or Unigram")
-    return BpeEditor(base) if base.model.algorithm == "bpe" else UnigramEditor(base)
+    return BpeEditor(base) if base.model.is_bpe else UnigramEditor(base)
 
 
 def _refusal(kind: str, need: str) -> TokextError:

@@ -43,7 +43,7 @@ _PLACE_BITS = 23
 
 
 def _byte_class(pattern: bytes) -> bytes:
-    """A table for `bytes.translate`, with 1 for each byte that the pattern matches."""
+    """Returns a table for `bytes.translate`, with 1 for each byte that the pattern matches."""
     return bytes(bool(re.match(pattern, bytes([byte]))) for byte in range(256))
 
 
@@ -88,14 +88,14 @@ class Evidence:
         self._excluded_lengths = {len(text) for text in self._excluded}
 
     def contexts(self, text: str) -> int:
-        """How often a piece with this text must occur in the screened corpus."""
+        """Returns how often a piece with this text must occur in the screened corpus."""
         if not self.independent:
             return 1
         length = sum(text.encode(errors="surrogateescape").translate(_LENGTHS))
         return max(MIN_CONTEXTS, -(-length * length // _CONTEXT_DIVISOR))
 
     def bars(self, text: str) -> bool:
-        """Whether the text holds an excluded string."""
+        """Says whether the text holds an excluded string."""
         text = text.casefold()
         return any(
             text[start : start + length] in self._excluded
@@ -109,7 +109,7 @@ class Evidence:
             raise TokextError(f"--words: {term!r} holds a string of --exclude. Take it off one of the lists.")
 
     def settings(self) -> dict[str, Any]:
-        """For the folder's record, which is published and so must not name the excluded strings."""
+        """Returns the settings for the folder's record, which is public and so omits the excluded strings."""
         return ({} if self.independent else {"evidence": False}) | (
             {"exclude": len(self._excluded)} if self._excluded else {}
         )
@@ -122,7 +122,7 @@ class Screen:
         self._seen = np.zeros(0, np.uint64)
 
     def rejected(self, raw: bytes) -> Mask:
-        """Which bytes of a batch to leave out. It is UTF-8 of at most 4 MB, with SEPARATOR between texts."""
+        """Marks the bytes to leave out of a batch: at most 4 MB of UTF-8, with SEPARATOR between texts."""
         starts, ends, hashes = _stretches(raw)
         repeats = self._repeats(hashes)
         identifiers = np.array(list(_identifiers(raw)), np.int64).reshape(-1, 2)
@@ -133,7 +133,7 @@ class Screen:
         return np.maximum.accumulate(reach) > np.arange(len(raw), dtype=np.int32)
 
     def passages(self, texts: list[str]) -> list[str]:
-        """The parts of a batch of texts that are left when the rejected ones are cut out."""
+        """Returns the parts of a batch of texts that are left when the rejected ones are cut out."""
         raw = SEPARATOR.join(text.encode() for text in texts)
         rejected = self.rejected(raw)
         kept = np.where(rejected, SEPARATOR[0], np.frombuffer(raw, np.uint8))
@@ -141,7 +141,7 @@ class Screen:
         return [part.decode() for part in kept.tobytes().split(SEPARATOR) if part]
 
     def _repeats(self, hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """The indexes of the hashes that came earlier in this batch, or in an earlier one."""
+        """Returns the indexes of the hashes that came earlier in this batch, or in an earlier one."""
         if len(self._seen) > _REMEMBERED:
             self._seen = self._seen[:0]
         bits = np.uint64(_PLACE_BITS)
@@ -162,13 +162,13 @@ def _marks(raw: bytes, table: bytes) -> Mask:
 
 
 def _runs(marks: Mask) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The start and the end of each run of true values."""
+    """Returns the start and the end of each run of true values."""
     edges = np.flatnonzero(np.diff(marks, prepend=False, append=False))
     return edges[::2], edges[1::2]
 
 
 def _stretches(raw: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint64]]:
-    """The start, end and hash of each sentence, and of each stretch of REPEAT_LENGTH letters.
+    """Returns the start, end and hash of each sentence, and of each stretch of REPEAT_LENGTH letters.
 
     A stretch starts and ends at any character, except inside a word of ASCII letters.
     """
@@ -203,7 +203,7 @@ def _stretches(raw: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArra
 
 
 def _identifiers(raw: bytes) -> Iterator[tuple[int, int]]:
-    """The spans of long numbers, e-mail addresses and keys."""
+    """Yields the spans of long numbers, e-mail addresses and keys."""
     for pattern in _LONG_NUMBERS:
         yield from (match.span() for match in pattern.finditer(raw))
     for match in _DOMAIN.finditer(raw):

@@ -88,7 +88,7 @@ def learn(
     """
     texts = list(material.texts)
     pairs = Pairs(material.cells, material.savings > 0, material.weights, min_count)
-    scores = _Scores(pairs, material, min_count)
+    scores = _PairScores(pairs, material, min_count)
 
     def judge(left: int, right: int) -> tuple[PieceClass, int]:
         text = texts[left] + texts[right]
@@ -118,7 +118,7 @@ def learn(
         pairs.merge(chosen, winners, mergeable)
 
 
-class _Scores:
+class _PairScores:
     """Holds an upper bound on each pair's score.
 
     Scores only fall as merging goes on, so a pair is scored again only when its bound reaches the threshold.
@@ -139,7 +139,7 @@ class _Scores:
         return saving
 
     def reaching(self, threshold: int, judge: Callable[[int, int], tuple[PieceClass, int]]) -> Ints:
-        """The allowed pairs whose bound reaches the threshold."""
+        """Returns the allowed pairs whose bound reaches the threshold."""
         pairs = self._pairs
         for array in (self._bounds, self._classes, self._contexts):
             array.resize(len(pairs.uses), refcheck=False)

@@ -28,7 +28,7 @@ class Places(NamedTuple):
 
 
 def runs(values: Ints) -> tuple[Ints, Ints]:
-    """The start and the length of each run of equal values."""
+    """Returns the start and the length of each run of equal values."""
     first = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=first[1:])
     starts = np.flatnonzero(first)
@@ -55,7 +55,7 @@ class Pairs:
     """
 
     def __init__(self, cells: Ints, unknown: NDArray[np.bool_], weights: Ints | None, min_count: int) -> None:
-        """`cells` starts and ends with a GAP. An `unknown` symbol joins no pair until it is merged alone.
+        """Indexes `cells`, which start and end with a GAP. An `unknown` symbol must first merge alone.
 
         `weights` says for how many occurrences each cell stands, if not for one.
         """
@@ -110,7 +110,7 @@ class Pairs:
         self.count += len(sizes)
 
     def find(self, chosen: Ints) -> Places:
-        """Where these pairs still stand. `Places.pair` is an index into `chosen`."""
+        """Returns where these pairs still stand. `Places.pair` is an index into `chosen`."""
         left, right, sizes = self.left[chosen], self.right[chosen], self._size[chosen]
         at = self._positions[_ranges(self._start[chosen], sizes)].astype(np.int64)
         places = Places(
@@ -124,7 +124,7 @@ class Pairs:
         return places
 
     def mergeable(self, chosen: Ints, places: Places) -> Places:
-        """Of the overlapping places in "a a a a", the first and the third: what an encoder would merge."""
+        """Picks the places that an encoder would merge, such as the first and third in "a a a a"."""
         doubles = self.left[chosen] == self.right[chosen]
         if not doubles.any():
             return places
@@ -134,7 +134,7 @@ class Pairs:
         return places.where((index - np.maximum.accumulate(np.where(chained, 0, index))) % 2 == 0)
 
     def outranked(self, places: Places, ranks: Ints) -> Ints:
-        """The ranks of the pairs that overlap a better (lower-ranked) pair somewhere in the corpus."""
+        """Returns the ranks of the pairs that overlap a better (lower-ranked) pair anywhere."""
         rank = ranks[places.pair]
         self._owner[places.left] = rank + 1
         rival = self._owner[places.right] - 1
@@ -142,7 +142,7 @@ class Pairs:
         return np.maximum(rank, rival)[(rival >= 0) & (rival != rank)]
 
     def merge(self, chosen: Ints, winners: Ints, places: Places) -> None:
-        """Give each of `chosen[winners]` the next symbol and merge it. No two of their `places` overlap."""
+        """Merges each of `chosen[winners]` into the next symbol. No two of their `places` overlap."""
         first, cells = self.symbols, self._cells
         left, right = self.left[chosen[winners]], self.right[chosen[winners]]
         _put(self._width, first, self._width[left] + self._width[right])

@@ -79,7 +79,7 @@ def _size(words: Iterable[str]) -> int:
 
 
 def recut(words: Counter[str], cut: Callable[[str], Iterable[str]]) -> Counter[str]:
-    """The counts of the parts into which `cut` divides each word. It empties `words`, to save memory."""
+    """Counts the parts into which `cut` divides each word. It empties `words`, to save memory."""
     parts: dict[str, int] = {}
     while words:
         word, count = words.popitem()
@@ -89,7 +89,7 @@ def recut(words: Counter[str], cut: Callable[[str], Iterable[str]]) -> Counter[s
 
 
 def _code_points(words: Mapping[str, int]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each batch of words, their characters one after another, and each word's length and count."""
+    """Yields the characters of each batch of words in one array, with each word's length and count."""
     texts, counts = iter(words), iter(words.values())
     while batch := list(islice(texts, 20_000)):
         points = np.frombuffer("".join(batch).encode("utf-32-le"), np.uint32)
@@ -98,7 +98,7 @@ def _code_points(words: Mapping[str, int]) -> Iterator[tuple[np.ndarray, np.ndar
 
 
 def count_characters(words: Mapping[str, int]) -> Counter[str]:
-    """How often each character occurs in the counted words, in the order of their code points."""
+    """Returns how often each character occurs in the counted words, in the order of their code points."""
     total = np.zeros(0x110000)
     for points, lengths, counts in _code_points(words):
         part = np.bincount(points, np.repeat(counts, lengths))
@@ -107,7 +107,7 @@ def count_characters(words: Mapping[str, int]) -> Counter[str]:
 
 
 def as_material(words: Counter[str], savings: Mapping[str, float]) -> Material:
-    """What the learner takes of the words. It empties `words`, to save memory.
+    """Converts the words into the learner's input. It empties `words`, to save memory.
 
     `savings` has the characters that pieces may hold: 0 for one that is a piece already, and otherwise the
     tokens that a piece for it saves at each use. Any other character parts a word.

@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -23,16 +23,17 @@ from ..formats.encoder import Encoder, flat
 from ..formats.exactness import unreachable
 from ..learning.counting import blocks
 from ..learning.editors import BpeEditor, Editor, UnigramEditor, open_editor
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
+from ..summaries import FolderResult, examples, note_lines
 from ..vocabulary import Vocabulary
 from .selection import Selection
-from .usage import Agreement, Characters, Usage, agreement_of_ids, agreement_on_text, count_usage
+from .usage import Agreement, Characters, PieceUses, agreement_of_ids, agreement_on_text, count_usage
 
 _SCRIPT_NAMES = {"CJK": "Chinese characters", "symbols": "emoji and symbols"}
 
 
 @dataclass(frozen=True)
-class Pruning:
+class Pruning(FolderResult):
     """The `folder` that `prune` wrote, the `removed` pieces (least needed first), and their `comparison`.
 
     `used` counts the removed pieces that the corpus used. `old_to_new[i]` is the new id of id i, or None.
@@ -48,6 +49,22 @@ class Pruning:
     agreement: Agreement
     notes: tuple[str, ...]
 
+    def _summary(self) -> Iterator[str]:
+        yield f"Removed {len(self.removed):,} pieces, of which the corpus used {self.used:,}."
+        if self.removed:
+            yield f"  The last to go: {examples(self.removed[::-1])}"
+        yield from str(self.comparison).splitlines()
+        if (held := self.agreement).documents:
+            yield (
+                f"Cut exactly as before: {held.share:.1%} of {held.documents:,} held-out documents. "
+                f"{held.kept_tokens / max(held.tokens, 1):.2%} of their tokens are pieces that stay."
+            )
+        else:
+            yield "Too few documents to hold any out. --eval CORPUS tells how many are cut as before."
+        yield from note_lines(self.notes)
+        yield f"Ids have moved, as {ID_MAP_FILE} lists. Fit the model to them with hf-tokext adapt."
+        yield from str(self.folder).splitlines()
+
 
 def prune(
     base: Source,
@@ -61,7 +78,7 @@ def prune(
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Pruning:
     """Remove the pieces that a corpus needs least, and write the map of old to new ids.
 
@@ -78,12 +95,13 @@ def prune(
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
         overwrite: Whether a tokenizer that is in `output` may be replaced.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> len(hf_tokext.prune("base", "en.txt", "out", remove=20).removed)
         20
     """
+    progress = as_progress(progress)
     goal = _goal(to, unused, remove)
     corpus, sample = as_corpus(corpus), Sample()
     inputs = [corpus, eval_corpus]
@@ -149,12 +167,12 @@ def _goal(to: int | None, unused: bool, remove: int | None) -> dict[str, int]:
 
 def _chooser(
     old: Vocabulary, characters: Characters, selection: Selection, to: int | None, remove: int | None
-) -> Callable[[Usage], list[int]]:
+) -> Callable[[PieceUses], list[int]]:
     """Returns a function from the corpus's usage to the ids to remove, the least needed first.
 
     A goal that no corpus could meet is refused here, before the corpus is read.
     """
-    is_wordpiece = old.model.algorithm == "wordpiece"
+    is_wordpiece = old.model.is_wordpiece
     if not is_wordpiece:
         open_editor(old, "prune")
     if to is not None and to > len(old):
@@ -167,14 +185,14 @@ def _chooser(
                 f"control tokens that must stay. Pass --remove {most} or less."
             )
 
-    def by_cost(usage: Usage) -> list[int]:
+    def by_cost(usage: PieceUses) -> list[int]:
         texts = (piece.text for piece in old.entries)
         uses = Counter(dict(zip(texts, usage.tokens.sum(0).tolist(), strict=True)))
         terms = {old.entries[index].text for index in np.flatnonzero(selection.terms)}
         cheapest = least_needed(open_editor(old, "prune"), uses, remove or 0, kept=terms)
         return [old.ids[text] for text in cheapest]
 
-    def by_forecast(usage: Usage) -> list[int]:
+    def by_forecast(usage: PieceUses) -> list[int]:
         fewest = selection.fewest(usage)
         require_removable(len(old) - fewest)
         if to is not None and to < fewest:
@@ -228,7 +246,7 @@ def least_needed(
         return [""] * len(text.encode()) if len(text) == 1 else made_of.get(text) or model.parts(text)
 
     def cost(text: str) -> tuple[int, float, int, str]:
-        """The extra tokens. At the same cost, the piece that the base itself rates lowest goes first."""
+        """Returns the extra tokens that removing a piece costs, and the base's own rating to break ties."""
         index = model.base.ids[text]
         extra = uses[text] and uses[text] * (len(parts(text)) - 1)
         return extra, -math.inf if index in dead else model.scores[text], -index, text
@@ -251,7 +269,7 @@ def least_needed(
 
 
 def without(vocabulary: Vocabulary, removed: set[str]) -> Vocabulary:
-    """The vocabulary without the `removed` pieces and their merges. The others keep their order."""
+    """Returns the vocabulary without the `removed` pieces and their merges. The others keep their order."""
     kept = (index for index, piece in enumerate(vocabulary.entries) if piece.text not in removed)
     new_ids = {old: new for new, old in enumerate(kept)}
     merges = (pair for pair in vocabulary.model.merges if removed.isdisjoint((*pair, "".join(pair))))

@@ -16,7 +16,7 @@ from ..extending.terms import TERM_PIECES
 from ..formats.exactness import unreachable
 from ..learning.editors import BpeEditor
 from ..vocabulary import SPACE, Vocabulary
-from .usage import Characters, Counts, Usage, script
+from .usage import Characters, Counts, PieceUses, script
 
 Floats = NDArray[np.float64]
 _LONGEST_NGRAM = 4
@@ -39,7 +39,7 @@ class Forecast:
         scores = np.array([piece.score for piece in base.entries])
         #: The base's own order of likelihood: by score, or else by id.
         self.rank = np.argsort(np.argsort(-scores, kind="stable"))
-        if base.model.algorithm != "unigram":
+        if not base.model.is_unigram:
             scores[:] = 0
         self._prior = np.column_stack([np.log(self.rank + 10), self.rank, scores])
         lowered = texts if base.byte_level else [text.lower() for text in texts]
@@ -49,8 +49,8 @@ class Forecast:
         self._shape = np.column_stack([np.log1p(lengths), lengths == 1, starts_word, capital])
         self._ngrams = _ngrams(lowered)
 
-    def rates(self, usage: Usage) -> Floats:
-        """Each piece's expected share of the tokens, summed over the corpora by their weights."""
+    def rates(self, usage: PieceUses) -> Floats:
+        """Returns each piece's expected share of the tokens, summed over the corpora by their weights."""
         total = np.zeros(len(self.rank))
         for tokens, passages, weight in zip(usage.tokens, usage.passages, usage.weights, strict=True):
             if tokens.any():
@@ -73,7 +73,7 @@ class Forecast:
         return expected * (np.maximum(tokens, 1) / np.maximum(passages, 1)) ** _REPEAT_POWER
 
     def _features(self, used: NDArray[np.bool_]) -> Floats:
-        """The regression's features, with a row for each piece.
+        """Returns the regression's features, with a row for each piece.
 
         Besides rank and shape, they say how much more often the other pieces that share its character n-grams
         are used than their rank predicts.
@@ -97,7 +97,7 @@ class Forecast:
 
 
 def _ngrams(texts: list[str]) -> list[tuple[Counts, Counts]]:
-    """For each length, every n-gram's piece and a number that equal n-grams share. NUL ends a piece."""
+    """Lists the n-grams of each length: their pieces, and a number that equal ones share."""
     joined = "".join(f"{text}\0" for text in texts).encode("utf-32-le", "surrogatepass")
     points = np.frombuffer(joined, np.uint32).astype(np.int64)
     pieces = np.repeat(np.arange(len(texts)), [len(text) + 1 for text in texts])
@@ -110,7 +110,7 @@ def _ngrams(texts: list[str]) -> list[tuple[Counts, Counts]]:
 
 
 def _odds(features: Floats, outcome: NDArray[np.bool_], rows: NDArray[np.bool_]) -> Floats:
-    """The odds of `outcome` for every piece, by a logistic regression on `rows` with Newton's method."""
+    """Estimates each piece's odds of `outcome`, by a logistic regression on `rows`."""
     scaled = (features - features[rows].mean(0)) / (features[rows].std(0) + 1e-3)
     design = np.column_stack([np.ones(len(features)), scaled])
     known, targets, weights = design[rows], outcome[rows], np.zeros(design.shape[1])
@@ -144,7 +144,7 @@ class Selection:
     @cached_property
     def _made_of(self) -> list[tuple[int, list[int]]]:
         """Each BPE piece with the pieces that it is merged from, the longest first."""
-        if self._base.model.algorithm != "bpe":
+        if not self._base.model.is_bpe:
             return []
         editor, ids = BpeEditor(self._base), self._base.ids
         merged = sorted((text for text in editor.scores if len(text) > 1), key=len, reverse=True)
@@ -165,8 +165,8 @@ class Selection:
         is_term = np.array([piece.text in listed for piece in self._base.entries])
         return self._handed_down(is_term) > 0 if listed else is_term
 
-    def _tiers(self, usage: Usage) -> tuple[Mask, Mask, Mask]:
-        """Three masks over the ids: what must stay, what the corpus needs, and its scripts' characters."""
+    def _tiers(self, usage: PieceUses) -> tuple[Mask, Mask, Mask]:
+        """Returns masks of the ids: what must stay, what the corpus needs, and its scripts' characters."""
         characters = self._characters
         occurring, of_scripts = characters.in_use(usage.tokens)
         used = usage.tokens.any(0)
@@ -175,16 +175,16 @@ class Selection:
         needed = fixed | (self._handed_down(used & ~characters.reserved) > 0)
         return fixed, needed, of_scripts & ~self._dead
 
-    def unused(self, usage: Usage) -> list[int]:
-        """The ids that the corpus never needs, but for the characters of its scripts."""
+    def unused(self, usage: PieceUses) -> list[int]:
+        """Returns the ids that the corpus never needs, but for the characters of its scripts."""
         _, needed, of_scripts = self._tiers(usage)
         return np.flatnonzero(~needed & ~of_scripts)[::-1].tolist()
 
-    def fewest(self, usage: Usage) -> int:
+    def fewest(self, usage: PieceUses) -> int:
         return int(self._tiers(usage)[0].sum())
 
-    def beyond(self, usage: Usage, size: int) -> list[int]:
-        """The ids to remove so that `size` tokens remain, the least needed first."""
+    def beyond(self, usage: PieceUses, size: int) -> list[int]:
+        """Returns the ids to remove so that `size` tokens remain, the least needed first."""
         fixed, needed, of_scripts = self._tiers(usage)
         worth = self._forecast.rates(usage)
         worth[self._dead & ~needed] = 0
@@ -198,13 +198,13 @@ class Selection:
         order = np.lexsort((self._forecast.rank, self._lengths, -self._handed_down(worth)))
         return order[size:][::-1].tolist()
 
-    def lost_scripts(self, usage: Usage, removed: list[int]) -> Counter[str]:
-        """The scripts that the corpus does not use, each with how many of its characters are `removed`."""
+    def lost_scripts(self, usage: PieceUses, removed: list[int]) -> Counter[str]:
+        """Lists the scripts that the corpus does not use, with their counts of `removed` characters."""
         foreign = self._characters.single & ~self._tiers(usage)[2] & ~self._dead
         return Counter(
             map(script, {self._characters.spellings[index] for index in removed if foreign[index]})
         )
 
-    def lost_characters(self, usage: Usage, removed: list[int]) -> int:
-        """How many of `removed` are characters of a script that the corpus uses."""
+    def lost_characters(self, usage: PieceUses, removed: list[int]) -> int:
+        """Returns how many of `removed` are characters of a script that the corpus uses."""
         return int(self._tiers(usage)[2][removed].sum())

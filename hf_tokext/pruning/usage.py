@@ -25,7 +25,7 @@ _SCRIPT_ALIASES = {"COMBINING": _COMMON, "IDEOGRAPHIC": "CJK"}
 
 @cache
 def script(character: str) -> str:
-    """The first word of a letter's Unicode name, such as LATIN or CJK. Emoji and the like are "symbols"."""
+    """Returns the first word of a letter's Unicode name, such as CJK, or "symbols" for a non-letter."""
     category = unicodedata.category(character)
     if category[0] in "LM" or (category == "Nd" and not character.isascii()):
         name = re.sub("^(FULL|HALF)WIDTH ", "", unicodedata.name(character, _SYMBOLS))
@@ -38,10 +38,8 @@ def script(character: str) -> str:
 class Characters:
     def __init__(self, base: Vocabulary) -> None:
         self._base = base
-        self._is_wordpiece = base.model.algorithm == "wordpiece"
-        prefix = (
-            base.model.pipeline["model"].get("continuing_subword_prefix", "##") if self._is_wordpiece else ""
-        )
+        self._is_wordpiece = base.model.is_wordpiece
+        prefix = base.model.continuing_prefix if self._is_wordpiece else ""
         self._prefix = prefix
         texts = [piece.text for piece in base.entries]
         #: Whether each piece continues a word, as WordPiece's "##ing" does.
@@ -65,7 +63,7 @@ class Characters:
         self._lacks_characters = np.array([self._lacks_character(index) for index in range(len(base))])
 
     def _lacks_character(self, index: int) -> bool:
-        """Whether the piece holds a character that is no piece by itself, in that place of a word."""
+        """Says whether the piece holds a character that is no piece by itself, in that place of a word."""
         ids, text = self._base.ids, self.spellings[index]
         if self.reserved[index] or len(text) <= 1:
             return False
@@ -73,7 +71,7 @@ class Characters:
         return first not in ids or any(self._prefix + character not in ids for character in text[1:])
 
     def irreplaceable(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The ids in a text that must stay, because their pieces cannot be spelled with single characters."""
+        """Returns the ids in a text that must stay, since single characters cannot spell their pieces."""
         lacking = self._lacks_characters[ids]
         if self._is_wordpiece and lacking.any():
             # WordPiece never backtracks, so such a word is safe only while it is cut as before.
@@ -82,7 +80,7 @@ class Characters:
         return ids[lacking]
 
     def never_produced(self) -> list[int]:
-        """The ids of pieces such as "##河" that never occur, because the character is always a word."""
+        """Returns the ids of pieces such as "##河", which never occur as the character is always a word."""
         candidates = np.flatnonzero(self.single & self.continues).tolist()
         if not candidates:
             return []
@@ -93,7 +91,7 @@ class Characters:
         ]
 
     def in_use(self, tokens: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """The single characters that occur in the corpora, and those of the scripts that they use.
+        """Returns the single characters that occur in the corpora, and those of the scripts that they use.
 
         `tokens` has a row of counts for each corpus. ASCII counts as occurring, and punctuation as used.
         """
@@ -129,8 +127,8 @@ _STRIDE, _HELD_DOCUMENTS, _HELD_TOKENS = 10, 1000, 200_000
 
 
 @dataclass(frozen=True, eq=False)
-class Usage:
-    """`tokens` and `passages` have a row for each corpus and a column for each id."""
+class PieceUses:
+    """Counts of `tokens` and `passages`, with a row for each corpus and a column for each id."""
 
     tokens: Counts
     #: In how many passages the token occurs.
@@ -149,7 +147,7 @@ class Usage:
             self.tokens[row, found] += copies * counts
             self.passages[row, found] += 1 if copies > 0 else -1
 
-    def without_sample(self) -> "Usage":
+    def without_sample(self) -> "PieceUses":
         rest = replace(self, tokens=self.tokens.copy(), passages=self.passages.copy(), sample=[])
         for row, ids, copies in self.sample:
             rest.add(row, ids, -copies)
@@ -158,10 +156,10 @@ class Usage:
 
 def count_usage(
     base: Vocabulary, characters: Characters, corpus: Corpus, examples: Sample, progress: Progress
-) -> Usage:
+) -> PieceUses:
     """Reads the corpus once, and lets `examples` take its text for the summary."""
     tokens = np.zeros((_MOST_GROUPS, len(base)), np.int64)
-    usage = Usage(tokens, tokens.copy(), np.zeros(len(base), bool), np.ones(_MOST_GROUPS), [])
+    usage = PieceUses(tokens, tokens.copy(), np.zeros(len(base), bool), np.ones(_MOST_GROUPS), [])
     encoder = Encoder(base, controls=False)
     documents, held_tokens = [0] * _MOST_GROUPS, [0] * _MOST_GROUPS
     for batch in _batches(corpus, progress):

@@ -20,7 +20,7 @@ _FORMATS = "Put one sentence on each line, with spaces between its words, or pas
 
 
 class Sentence(NamedTuple):
-    """`line` is where it starts in its file. No word holds whitespace."""
+    """A labelled sentence that starts at `line` of its file. No word holds whitespace."""
 
     line: int
     words: list[str]
@@ -65,7 +65,7 @@ def _conllu_sentence(path: str | os.PathLike[str], rows: Iterable[tuple[int, str
 
 
 def _fault(sentences: list[Sentence]) -> str | None:
-    """Why the file is not segmented text, if it is not. Training on it would succeed, but be useless."""
+    """Says why the file is not segmented text, on which training would succeed but be useless."""
     words = [word for sentence in sentences for word in sentence.words]
     if not words:
         return "no text"
@@ -83,7 +83,7 @@ def _fault(sentences: list[Sentence]) -> str | None:
 
 @dataclass(frozen=True)
 class Scores:
-    """In percent."""
+    """Precision, recall and F1, in percent."""
 
     precision: float
     recall: float
@@ -101,9 +101,16 @@ class WordScores(Scores):
     unseen: int
     unseen_recall: float | None
 
+    def __str__(self) -> str:
+        unseen = "none is unseen"
+        if self.unseen_recall is not None:
+            unseen = f"recall {self.unseen_recall:.2f} on the {self.unseen:,} unseen ones"
+        scores = f"F1 {self.f1:.2f}, precision {self.precision:.2f}, recall {self.recall:.2f}"
+        return f"{scores} on {self.words:,} words; {unseen}."
+
 
 def agreement(gold: Iterable[Set[object]], found: Iterable[Set[object]]) -> Scores:
-    """Summed over sentences, each given as a set of spans or of boundaries."""
+    """Scores the agreement over sentences, each given as a set of spans or of boundaries."""
     right = wanted = offered = 0
     for expected, predicted in zip(gold, found, strict=True):
         right += len(expected & predicted)
@@ -121,7 +128,7 @@ def spans(words: Iterable[str]) -> list[tuple[int, int]]:
 def word_scores(
     gold: Sequence[Sequence[str]], found: Iterable[Iterable[str]], knows: Callable[[str], bool]
 ) -> WordScores:
-    """A word is right when both its ends are. Whitespace among the words that were found is ignored."""
+    """Scores the words that were found. A word is right when both ends are, and spaces are ignored."""
     wanted = list(map(spans, gold))
     offered = [set(spans("".join(word.split()) for word in words if not word.isspace())) for words in found]
     knows = cache(knows)

@@ -20,7 +20,7 @@ Dictionary = str | os.PathLike[str] | Mapping[str, int] | Iterable[str]
 
 
 def read_dictionary(dictionary: Dictionary, *, encoding: str = "utf-8-sig") -> dict[str, int]:
-    """Each word with its count, which is 1 where none is given."""
+    """Returns each word with its count, which is 1 where none is given."""
     if isinstance(dictionary, str | os.PathLike):
         dictionary = read_terms(dictionary, encoding, "--dictionary")
     if isinstance(dictionary, Terms):

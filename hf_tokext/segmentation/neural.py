@@ -57,7 +57,7 @@ class _Dropout:
 def train_neural(
     sentences: Sentences, f1: Callable[[Segmenter], float], epochs: int, seed: int, progress: Progress
 ) -> tuple[Segmenter, list[Epoch]]:
-    """The checkpoint with the highest `f1`, and the figures of every epoch."""
+    """Returns the checkpoint with the highest `f1`, and the figures of every epoch."""
     curves: list[Epoch] = []
     for loss, segmenter in _checkpoints(sentences, epochs, seed, progress):
         curves.append(Epoch(loss, f1(segmenter)))

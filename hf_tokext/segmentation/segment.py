@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..corpus import Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.segmenters.segmenter import BATCH, Segmenter
 from .labelled import Sentence, WordScores, read_labelled, word_scores
 from .loading import Dictionary, Matching, SegmenterLike, load_segmenter, read_dictionary
@@ -39,7 +39,7 @@ def segment(
     matching: Matching | None = None,
     gold: str | os.PathLike[str] | None = None,
     encoding: str = "utf-8-sig",
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Segmentation:
     """Cuts each document into words. A blank row of the corpus gives an empty list.
 
@@ -50,12 +50,13 @@ def segment(
         dictionary, matching: As for `load_segmenter`.
         gold: A labelled file to score the words against.
         encoding: The encoding of the files `dictionary` and `gold`.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> list(hf_tokext.segment(["研究生命"], dictionary=["研究", "生命"]))
         [['研究', '生命']]
     """
+    progress = as_progress(progress)
     if dictionary is not None:
         dictionary = read_dictionary(dictionary, encoding=encoding)
     if model is not None:
@@ -94,7 +95,7 @@ def _rows(segmenter: Segmenter, corpus: Corpus, progress: Progress) -> Iterator[
 
 
 def _with_blank_rows(corpus: Corpus, progress: Progress) -> Iterator[str]:
-    """An empty text for each row that the corpus leaves out, so that output and input stay side by side."""
+    """Yields the texts, and an empty one for each row left out, so that output lines match the input."""
     given = 0
 
     def gaps() -> list[str]:

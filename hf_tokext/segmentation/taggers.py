@@ -22,7 +22,7 @@ def word_counts(sentences: Sentences) -> Counter[str]:
 
 
 def tagged(sentences: Sentences) -> tuple[Text, np.ndarray]:
-    """The sentences as one text, and each character's tag. The gaps between them are Single."""
+    """Returns the sentences as one text, and each character's tag. The gaps between them are Single."""
     text = joined(map("".join, sentences))
     starts = np.ones(len(text), bool)
     starts[~text.blank] = starts_of([word for words in sentences for word in words])
@@ -118,7 +118,7 @@ def train_crf(sentences: Sentences, jieba: bool, progress: Progress) -> CRF:
 
 
 def _numbered(columns: dict[str, list[np.ndarray]]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each feature template's distinct keys, and each character's feature ids across all templates."""
+    """Returns each template's distinct keys, and each character's feature ids in all templates."""
     known, numbers, first = {}, [], 0
     for name in list(columns):
         known[name], rows = np.unique(np.concatenate(columns.pop(name)), return_inverse=True)

@@ -1,6 +1,7 @@
 """From labelled text to a segmenter's folder."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -10,10 +11,11 @@ from ..errors import TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json
 from ..formats.word_model import require_packages
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.segmenters.segmenter import Dict, Segmenter
 from ..runtime.segmenters.storage import SEGMENTER_FORMAT, segmenter_bytes
 from ..runtime.tokenizer.saving import config_bytes
+from ..summaries import WrittenResult
 from .labelled import WordScores, read_labelled, word_scores
 from .loading import MODEL_FILE, Dictionary, Matching, check_matching, read_dictionary
 from .neural import EPOCHS, Epoch, train_neural
@@ -26,7 +28,7 @@ HELD_OUT = 20
 
 
 @dataclass(frozen=True)
-class TrainedSegmenter:
+class TrainedSegmenter(WrittenResult):
     """The `segmenter` written to `path`, and how many `sentences` and `words` it was trained on.
 
     `scores` are on the dev file or, where `held_out` is not 0, on that many sentences kept from training.
@@ -40,6 +42,16 @@ class TrainedSegmenter:
     scores: WordScores | None
     held_out: int
     curves: tuple[Epoch, ...]
+
+    def _summary(self) -> Iterator[str]:
+        yield f"Trained {self.segmenter.method} on {self.sentences:,} sentences, {self.words:,} words."
+        if self.curves:
+            _, best = max((epoch.f1, number) for number, epoch in enumerate(self.curves, 1))
+            yield f"Kept epoch {best} of {len(self.curves)}; see {self.path / CURVES_FILE}."
+        if self.scores:
+            where = f"{self.held_out:,} held-out sentences" if self.held_out else "the dev file"
+            yield f"On {where}: {self.scores}"
+        yield f"Wrote {self.path}. It is segment's --model, and train's or extend's --segmenter."
 
 
 def train_segmenter(
@@ -55,7 +67,7 @@ def train_segmenter(
     seed: int = 0,
     encoding: str = "utf-8-sig",
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> TrainedSegmenter:
     """Trains a word segmenter and writes its folder.
 
@@ -68,12 +80,13 @@ def train_segmenter(
         epochs, seed: The passes over the text (16 by default) and the random seed of "neural".
         encoding: The encoding of the files.
         overwrite: Replace a segmenter that `output` already holds.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.train_segmenter("labelled.txt", "out", method="hmm").segmenter.method
         'hmm'
     """
+    progress = as_progress(progress)
     _check_options(method, matching, jieba, epochs, seed)
     target = FolderOutput(
         output,
@@ -155,7 +168,7 @@ def _own_files(folder: Path) -> list[Path]:
 
 
 def _files(result: TrainedSegmenter, seed: int) -> dict[str, bytes]:
-    """The model is one file. The others only describe it."""
+    """Returns the files to write. One holds the model, and the others only describe it."""
     record = {
         "format": SEGMENTER_FORMAT,
         "version": __version__,

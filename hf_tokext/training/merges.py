@@ -29,7 +29,7 @@ def character_pieces(
     required: list[str],
     allowed: Callable[[str], bool],
 ) -> Iterator[str]:
-    """The pieces after the `required` characters, best first, for a model that falls back on bytes.
+    """Yields the pieces after the `required` characters, best first, for a model that falls back on bytes.
 
     Without a character coverage, the other characters compete with merges by the tokens that they save.
     """
@@ -44,7 +44,7 @@ def character_pieces(
 def byte_merges(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, alphabet: Iterable[str]
 ) -> Iterator[tuple[bytes, bytes]]:
-    """The merges of byte-level BPE, best first. Those that build the characters of `alphabet` come first."""
+    """Yields the merges of byte-level BPE, best first, after those that build the `alphabet`."""
     counts = {c: count for c, count in count_characters(words).items() if not evidence.bars(c)}
     # A character is built from the left, and each step saves a token wherever a character starts that way.
     steps: dict[bytes, float] = {}
@@ -71,7 +71,7 @@ def byte_merges(
 def word_pieces(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, alphabet: list[str]
 ) -> Iterator[str]:
-    """WordPiece's pieces, best first. One that starts a word has a space before it."""
+    """Returns WordPiece's pieces, best first. One that starts a word has a space before it."""
     material = as_material(words, dict.fromkeys(alphabet, 0.0))
     cells = material.cells
     cells[1:][(cells[:-1] == GAP) & (cells[1:] != GAP)] += len(alphabet)
@@ -99,7 +99,7 @@ def _learn(
 
 
 def covering(counts: Counter[str], settings: TrainingSettings, evidence: Evidence) -> list[str]:
-    """The most frequent characters that make up the character coverage, or else all."""
+    """Returns the most frequent characters that make up the character coverage, or else all."""
     ranked = [(c, n) for c, n in counts.most_common() if n >= settings.min_frequency and not evidence.bars(c)]
     wanted = (settings.character_coverage or 1) * counts.total()
     before = accumulate((count for _, count in ranked), initial=0)
@@ -107,7 +107,7 @@ def covering(counts: Counter[str], settings: TrainingSettings, evidence: Evidenc
 
 
 def filled(first: Iterable[str], more: Iterable[str], size: int) -> list[str]:
-    """All of `first`, and then new texts from `more` until there are `size`. It takes no more than that."""
+    """Takes all of `first`, and then just enough new texts from `more` to reach `size`."""
     pieces, rest = dict.fromkeys(first), iter(more)
     while len(pieces) < size and (text := next(rest, None)):
         pieces[text] = None

@@ -35,7 +35,7 @@ def word_pattern(rules: Sequence[str]) -> str:
 
 
 def passages(documents: Iterable[str], length: int) -> Iterator[str]:
-    """At most `length` characters each, ending where a word or a clause does if there is one."""
+    """Cuts passages of at most `length` characters, ending with a word or a clause where possible."""
     for document in documents:
         start = 0
         while len(document) - start > length:
@@ -46,7 +46,7 @@ def passages(documents: Iterable[str], length: int) -> Iterator[str]:
         yield document[start:]
 
 
-class Cutter:
+class PassageCutter:
     """Turns a batch of passages into the words that are counted.
 
     The matches of the preset's `keep` patterns are taken out, and counted in `matches`.
@@ -78,7 +78,7 @@ class Cutter:
         return chain.from_iterable(map(self.words, texts))
 
     def _between_fixed(self, texts: list[str]) -> list[str]:
-        """The text between the fixed tokens, which are also split off before the model when encoding."""
+        """Yields the text between the fixed tokens, which encoding also splits off before the model."""
         if self._fixed.max_blank:
             texts = [write_placeholders(text, self._fixed.max_blank) for text in texts]
         split = re.compile("|".join(map(re.escape, self._tokens))).split

@@ -54,7 +54,7 @@ def learn_pipeline(
 
 
 def _known_patterns(words: Counter[str], settings: TrainingSettings) -> Sequence[str]:
-    """Split patterns that llama.cpp knows by name, so that the result runs there."""
+    """Returns split patterns that llama.cpp knows by name, so that the result runs there."""
     counts = count_characters(words)
     marks = sum(count for character, count in counts.items() if unicodedata.category(character)[0] == "M")
     # Llama 3's pattern, here called dbrx, gives the fewest tokens, but only the others keep marks in words.
@@ -114,7 +114,7 @@ def _isolating(patterns: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def _misread(fixed: Fixed) -> list[str]:
-    """Given tokens, such as café, that the decoder would take for GPT-2's spelling of other bytes."""
+    """Lists the given tokens, such as café, that the decoder would take for GPT-2's spelling of bytes."""
     return [
         text for text in (*fixed.controls, *fixed.words) if not text.isascii() and _BYTES.issuperset(text)
     ]
@@ -149,7 +149,7 @@ def _wordpiece(
 
 
 def _continues(tokenizer: Tokenizer, character: str) -> bool:
-    """Whether the character can stand inside a word, where WordPiece needs a second piece for it."""
+    """Says whether the character can stand inside a word, where WordPiece needs a second piece for it."""
     words = tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(f"a{character}"))
     return [word for word, _ in words] == [f"a{character}"]
 
@@ -157,7 +157,7 @@ def _continues(tokenizer: Tokenizer, character: str) -> bool:
 def _characters(
     words: Counter[str], settings: TrainingSettings, fixed: Fixed, evidence: Evidence
 ) -> dict[str, Any]:
-    """BPE with no merges, which needs no pre-tokenizer and can be extended later."""
+    """Builds a BPE with no merges, which needs no pre-tokenizer and can be extended later."""
     alphabet = dict.fromkeys([*covering(count_characters(words), settings, evidence), *settings.alphabet])
     tokenizer = Tokenizer(models.BPE(_numbered(alphabet), [], unk_token=fixed.conventions.roles["unk_token"]))
     tokenizer.decoder = decoders.Fuse()

@@ -75,7 +75,7 @@ def learn_sentencepiece(
 def _bpe(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, forced: list[str], room: int
 ) -> dict[str, float]:
-    """The pieces and their scores. A smaller vocabulary is the start of a larger one."""
+    """Returns the pieces and their scores. A smaller vocabulary is the start of a larger one."""
 
     def allowed(piece: str) -> bool:
         spaces_fit = bool(settings.rules) or " " not in piece[1:] or not piece.strip(" ")
@@ -91,7 +91,7 @@ def _bpe(
 def _unigram(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, forced: list[str], room: int
 ) -> dict[str, float]:
-    """The pieces and their scores. It trains again at a larger size while too few have evidence."""
+    """Returns the pieces and their scores. It trains again at a larger size while too few have evidence."""
     coverage = settings.character_coverage or _worthwhile_coverage(words)
     rows = [word.replace(_DROPS_ROW, "\0") for word in words.elements()]
     if settings.rules:
@@ -123,7 +123,7 @@ def _unigram(
 
 
 def _train_unigram(rows: list[str], settings: TrainingSettings, coverage: float, size: int) -> bytes:
-    """A model file with `size` pieces or fewer, or with only the covered characters if those are more."""
+    """Trains a model file of up to `size` pieces, or of the covered characters if those are more."""
     model = io.BytesIO()
     options = {
         "model_type": "unigram",
@@ -153,7 +153,7 @@ def _train_unigram(rows: list[str], settings: TrainingSettings, coverage: float,
 
 
 def _piece_options(settings: TrainingSettings) -> dict[str, Any]:
-    """What a piece may be, in the terms of SentencePiece's trainer and of its model file."""
+    """Returns what a piece may be, in the terms of SentencePiece's trainer and of its model file."""
     return {
         "byte_fallback": True,
         "allow_whitespace_only_pieces": True,
@@ -165,7 +165,7 @@ def _piece_options(settings: TrainingSettings) -> dict[str, Any]:
 
 
 def _interruptible(work: Callable[[], None]) -> None:
-    """The native trainer ignores Ctrl-C, so it runs in a thread while the main thread waits."""
+    """Runs the native trainer in a thread, since it ignores Ctrl-C and the main thread must not."""
     result: Future[None] = Future()
 
     def run() -> None:
@@ -180,7 +180,7 @@ def _interruptible(work: Callable[[], None]) -> None:
 
 
 def _uses(model: bytes, rows: list[str]) -> np.ndarray:
-    """How often the model uses each of its pieces to encode the rows."""
+    """Returns how often the model uses each of its pieces to encode the rows."""
     processor, remaining = SentencePieceProcessor(model_proto=model), iter(rows)
     uses = np.zeros(len(processor), np.int64)
     while batch := list(islice(remaining, 10_000)):
@@ -189,7 +189,7 @@ def _uses(model: bytes, rows: list[str]) -> np.ndarray:
 
 
 def _worthwhile_coverage(words: Counter[str]) -> float:
-    """The character coverage that keeps each character with a frequency of at least one in a million.
+    """Returns the character coverage that keeps each character with a frequency of at least one in a million.
 
     A rarer one saves fewer tokens than the piece that it displaces.
     """
@@ -199,7 +199,7 @@ def _worthwhile_coverage(words: Counter[str]) -> float:
 
 
 def _model_file(settings: TrainingSettings, fixed: Fixed, learned: dict[str, float]) -> bytes:
-    """The control tokens come first, and the user's words last.
+    """Builds the model file, with the control tokens first and the user's words last.
 
     So the control ids do not depend on the size, and tokenizer.json can hold the words as added tokens.
     """

@@ -8,9 +8,8 @@ from typing import Any, Literal, get_args
 
 import regex
 
-from ..configs import CONFIGS
 from ..errors import TokextError
-from ..files.reading import read_json
+from ..files.reading import CONFIGS, read_json
 from ..folders.families import families
 
 FORMAT = 1
@@ -77,7 +76,7 @@ def flag(name: str) -> str:
 
 
 def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str, Any]) -> TrainingSettings:
-    """A flag beats --preset, which beats --domain, which beats --language. Lists add up in that order."""
+    """Merges the settings. A flag beats --preset, then --domain, then --language. Lists add up."""
     given = {name: value for name, value in flags.items() if value is not None}
     layers = [_read("language", language), _read("domain", domain), _read("preset", preset), given]
     _check_types(given, "")
@@ -103,7 +102,7 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
 
 
 def changed(settings: TrainingSettings) -> dict[str, Any]:
-    """The algorithm and the fields that are not at their defaults, for provenance."""
+    """Returns the algorithm and the fields that are not at their defaults, for provenance."""
     defaults = vars(TrainingSettings()) | {"algorithm": None}
     values = {name: value for name, value in vars(settings).items() if value != defaults[name]}
     # The record is published, so it holds no local path.
@@ -186,7 +185,10 @@ class TooLarge(TokextError):
 def too_small(
     settings: TrainingSettings, enough: int, characters: int, given: int, minimum: int = 0
 ) -> TokextError:
-    """`given` counts the fixed tokens. `minimum` is the smallest size that works through byte fallback."""
+    """Returns the error for a size that cannot hold the characters.
+
+    `given` counts the fixed tokens. `minimum` is the smallest size that works through byte fallback.
+    """
     floor = 0.98 if settings.algorithm in SENTENCEPIECE else 0.5
     other = ""
     if minimum:

@@ -13,12 +13,13 @@ from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
 from ..learning.evidence import Evidence
 from ..learning.words import Limits, WordCounter
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter
+from ..summaries import format_bytes
 from ..vocabulary import SPACE, Vocabulary
 from .fixed_tokens import fixed_tokens, reserved_names, with_kept
-from .passages import Cutter, passages
+from .passages import PassageCutter, passages
 from .pipeline_models import learn_pipeline
 from .sentencepiece_models import learn_sentencepiece
 from .settings import SENTENCEPIECE, Algorithm, Preset, TrainingSettings, changed, resolve
@@ -36,11 +37,23 @@ _LOSSY_NOTES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Trained(Folder):
-    """A `Folder`, with its `algorithm`, the `sampled` share of the corpus, and the sample's `seed`."""
+    """A `Folder`, with its `algorithm`, the `sampled` share of the corpus, its `sampled_bytes` and `seed`."""
 
     algorithm: str
     sampled: float
     seed: int
+    sampled_bytes: int
+
+    def _summary(self) -> Iterator[str]:
+        if self.sampled < 1:
+            yield (
+                f"Trained {self.algorithm} on a sample of {format_bytes(self.sampled_bytes)}: "
+                f"{self.sampled:.1%} of the text, drawn from all of it with seed {self.seed}. "
+                "--sample-mb changes the amount."
+            )
+        else:
+            yield f"Trained {self.algorithm} on all of it."
+        yield from super()._summary()
 
 
 def train(
@@ -71,7 +84,7 @@ def train(
     seed: int | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Trained:
     """Trains a new tokenizer and writes its folder. An option left at None comes from the presets.
 
@@ -97,12 +110,13 @@ def train(
         sample_mb, seed: The most text to learn from, and the seed of that sample.
         auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
         overwrite: Replace a tokenizer that `output` already holds.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.train("en.txt", "out", vocab_size=500).size
         500
     """
+    progress = as_progress(progress)
     chat_template = None if chat_template is None else os.fspath(chat_template)
     flags = {name: value for name, value in locals().items() if name in TrainingSettings.__annotations__}
     settings = resolve(language, domain, preset, flags)
@@ -137,7 +151,10 @@ def train(
             f"spare. Pass --vocab-size {len(vocabulary) - spare} to leave them out, or more text."
         )
     folder = replace(folder, notes=tuple(filter(None, notes)))
-    return Trained(**vars(folder), algorithm=settings.algorithm, sampled=share, seed=settings.seed)
+    size = round(share * texts.summary()["bytes"])
+    return Trained(
+        **vars(folder), algorithm=settings.algorithm, sampled=share, seed=settings.seed, sampled_bytes=size
+    )
 
 
 def _open_segmenter(
@@ -168,7 +185,7 @@ def learn(
     *,
     most_spare: int = 0,
 ) -> tuple[Vocabulary, float]:
-    """The vocabulary, and the share of the corpus that it was learned from.
+    """Returns the vocabulary, and the share of the corpus that it was learned from.
 
     Up to `most_spare` ids that the corpus cannot fill become spare control tokens. More raise TooLarge.
     """
@@ -185,7 +202,7 @@ def learn(
         documents = _noting(documents, characters)
 
     counter = WordCounter(_limits(settings, segmenter), settings.seed)
-    cutter = Cutter(settings, fixed, segmenter)
+    cutter = PassageCutter(settings, fixed, segmenter)
     # A single character quotes nothing, and char must see them all.
     screened = evidence.independent and settings.algorithm != "char"
     counter.count(passages(documents, _PASSAGE), cutter, screened=screened)

@@ -50,7 +50,7 @@ def rule_of_thumb(hidden_size: int) -> int:
 
 
 def derived_weights(architecture: Architecture, hidden_size: int, size: int, mean_length: float) -> Weights:
-    """The derivatives of a document's computation, length * (body + hidden_size * size), at this point.
+    """Returns the derivatives of a document's cost, length * (body + hidden_size * size).
 
     The unit is one token, so beta is 1.
     """
@@ -140,7 +140,7 @@ class Search:
         return candidate
 
     def weights(self) -> Weights:
-        """The weights of the cost, which is linearised at the candidate that needs the least computation."""
+        """Returns the cost's weights, linearised at the candidate that needs the least computation."""
 
         def derived(each: Candidate) -> Weights:
             return derived_weights(*self._shape, each.size, each.mean_length)
@@ -152,7 +152,7 @@ class Search:
         return derived(min(self.tried, key=work))._replace(**self._given)
 
     def _train(self, name: str, size: int) -> Vocabulary | None:
-        """The vocabulary of that size, or the largest below it that the corpus can fill."""
+        """Returns the vocabulary of that size, or the largest below it that the corpus can fill."""
         settings = resolve(
             *self._presets,
             None,
@@ -164,8 +164,8 @@ class Search:
             self.notes.append(f"This corpus fills at most {error.most:,} ids with {name}.")
             return self._train(name, error.most)
         except TokextError as error:
-            self.refusals.append(str(error))
-            self.notes.append(f"{name} was not tried at {size:,}: {error}")
+            self.refusals.append(error.message)
+            self.notes.append(f"{name} was not tried at {size:,}: {error.message}")
             return None
 
     def algorithm(self, name: str, sizes: list[int]) -> None:
@@ -180,7 +180,7 @@ class Search:
             self._descend(name, sizes)
 
     def _descend(self, name: str, sizes: list[int]) -> None:
-        """Each size needs a training run, so start at the best size so far and stop when the cost rises."""
+        """Tries sizes from the best so far until the cost rises, since each needs a training run."""
 
         def cost(candidate: Candidate) -> float:
             return candidate.costed(self.weights()).cost
@@ -233,7 +233,7 @@ class Search:
 
 
 def _first_pieces(largest: Vocabulary, size: int) -> Vocabulary | None:
-    """What `train` gives at a smaller size, or None if that is too small for the pieces that every size has.
+    """Cuts a vocabulary to what `train` gives at a smaller size, or returns None if that is too small.
 
     `train` puts BPE's pieces in the order in which it learned them, with only the kept words after them.
     """

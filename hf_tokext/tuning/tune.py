@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
@@ -19,7 +19,8 @@ from ..folders.read import read_vocabulary
 from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
 from ..learning.evidence import Evidence
-from ..progress import Progress, silent
+from ..progress import Progress, as_progress, silent
+from ..summaries import FolderResult, note_lines, table_lines
 from ..training.settings import Preset, resolve
 from .search import ALGORITHMS, Architecture, Candidate, Search, Weights, rule_of_thumb
 
@@ -29,7 +30,7 @@ _EXTRA_ALGORITHMS = {"transformer": (), "rnn": ("char",), "cnn": ("ngram",)}
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Tuning(FolderResult):
     """The `folder` of the `best` of the `candidates`, the `weights` of their cost, and `notes` on the search.
 
     `rule_of_thumb` is the size 30,000 * sqrt(hidden_size / 768). With a base, `added` counts the new pieces.
@@ -42,6 +43,34 @@ class Tuning:
     rule_of_thumb: int
     added: int | None
     notes: tuple[str, ...]
+
+    def _summary(self) -> Iterator[str]:
+        yield from table_lines(list(self._sizes() if self.added is None else self._additions()))
+        yield "Cost: {:.3g} × size + {:.3g} × mean length + {:.3g} × unknown rate.".format(*self.weights)
+        if self.added is None:
+            rule = f"The rule of thumb, 30,000·√(H/768), gives {self.rule_of_thumb:,}."
+            yield f"Best: {self.best.algorithm}, {self.best.size:,} tokens. {rule}"
+        else:
+            choice = f"extend --add {self.added}" if self.added else "the base as it is"
+            yield f"Best: {choice}, {self.best.size:,} tokens."
+        yield from note_lines(self.notes)
+        yield f"The curve is in {self.path / CURVE_FILE}."
+        yield from str(self.folder).splitlines()
+
+    def _sizes(self) -> Iterator[list[str]]:
+        yield ["algorithm", "size", "mean length", "unknown", "cost"]
+        for each in self.candidates:
+            figures = [f"{each.mean_length:,.1f}", f"{each.unk_rate:.2%}", f"{each.cost:,.1f}"]
+            yield [each.algorithm, f"{each.size:,}", *figures, "best" if each == self.best else ""]
+
+    def _additions(self) -> Iterator[list[str]]:
+        """Compares each extension with the base, which is the first candidate."""
+        base = self.candidates[0]
+        yield ["added", "mean length", "tokens", "unknown", "cost"]
+        for each in self.candidates:
+            tokens, cost = each.mean_length / base.mean_length - 1, each.cost / (base.cost or 1) - 1
+            figures = [f"{each.mean_length:,.1f}", f"{tokens:+.1%}", f"{each.unk_rate:.2%}", f"{cost:+.1%}"]
+            yield [f"{each.size - base.size:,}", *figures, "best" if each == self.best else ""]
 
 
 def tune(
@@ -65,7 +94,7 @@ def tune(
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: Progress | bool = silent,
 ) -> Tuning:
     """Writes the tokenizer with the least alpha * size + beta * mean length + gamma * unknown rate.
 
@@ -81,12 +110,13 @@ def tune(
         evidence, exclude: What a piece must rest on and may not hold, as for `train` and `extend`.
         auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
         overwrite: Replace a tokenizer that `output` already holds.
-        progress: Called with the stage, the work done and the total.
+        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> len(hf_tokext.tune("en.txt", "out", algorithms=["bpe"], sizes=[400, 500]).candidates)
         2
     """
+    progress = as_progress(progress)
     given = {
         name: value
         for name, value in zip(Weights._fields, (alpha, beta, gamma), strict=True)

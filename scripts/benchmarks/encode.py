@@ -37,14 +37,13 @@ def usage() -> dict[str, float]:
 
 def run_encode(folder: str, file: str, output: str, loaded: Callable[[], None], workers: str) -> object:
     """The command itself, with its progress bar as the sign that loading is over."""
-    from hf_tokext.cli import app
-    from hf_tokext.cli import corpora as command
+    from hf_tokext.cli import app, runner
 
     def progress(stage: str, done: int, total: int | None) -> None:
         if (stage, done) == ("Encoding", 0):
             loaded()
 
-    command.progress_bar = lambda: nullcontext(progress)
+    runner.progress_bar = lambda: nullcontext(progress)
     with redirect_stdout(io.StringIO()) as printed:
         app(["encode", folder, file, "-o", output, "--workers", workers], standalone_mode=False)
     return re.search(r"Encoded with (\S+)", printed.getvalue())[1]

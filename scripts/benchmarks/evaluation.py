@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import hf_tokext
-from hf_tokext.folders.classes import load_tokenizer
+from hf_tokext.folders.classes import exact_tokenizer
+from hf_tokext.folders.read import read_vocabulary
 
 LANGUAGES = ("zh", "en", "ja", "ar", "tr")
 EIGHT_SIZES = (4_000, 6_000, 8_000, 12_000, 16_000, 20_000, 24_000, 32_000)
@@ -30,7 +31,7 @@ def timed(work: Callable[[], Any], repeats: int = 2) -> tuple[float, Any]:
 
 
 def encode_and_decode(source: Path, corpus: Path) -> None:
-    tokenizer = load_tokenizer(source)
+    tokenizer = exact_tokenizer(read_vocabulary(source))
     for batch in hf_tokext.Corpus(corpus).batches():
         tokenizer.batch_decode(tokenizer(batch, add_special_tokens=False, verbose=False)["input_ids"])
 
@@ -79,7 +80,10 @@ def route(shared: Path, scratch: Path) -> None:
     mix = list(hf_tokext.Corpus(*(path / "test.jsonl" for path in corpora)))
 
     def try_all() -> int:
-        rows = [load_tokenizer(folder)(mix, add_special_tokens=False)["input_ids"] for folder in folders]
+        rows = [
+            exact_tokenizer(read_vocabulary(folder))(mix, add_special_tokens=False)["input_ids"]
+            for folder in folders
+        ]
         return sum(min(map(len, choices)) for choices in zip(*rows, strict=True))
 
     slow, best = timed(try_all)

@@ -25,7 +25,7 @@ from sentence_transformers import SentenceTransformer
 import hf_tokext
 from hf_tokext.folders.locate import locate
 from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.folders.write import write_folder
+from hf_tokext.folders.write import TokenizerOutput
 from hf_tokext.pruning.prune import count_uses, without
 
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -53,7 +53,8 @@ def trim_by_frequency(model: str, corpus: hf_tokext.Corpus, size: int, scratch: 
     base = read_vocabulary(model)
     uses, controls = count_uses(base, corpus), {token.text for token in base.added}
     order = sorted(base.ids, key=lambda text: (text not in controls, -uses[text]))
-    folder = write_folder(without(base, set(order[size:])), scratch / "tokenizer", command="prune")
+    with TokenizerOutput(scratch / "tokenizer", "prune", overwrite=False) as target:
+        folder = target.write(without(base, set(order[size:])))
     return hf_tokext.adapt(model, folder.path, scratch / "model")
 
 

@@ -9,8 +9,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.folders.write import write_folder
 from hf_tokext.vocabulary import Piece
+from tests.support.folders import write_folder
 
 WIDTH = 16
 CHATGLM_CODE = Path(__file__).with_name("tiny_chatglm.py")

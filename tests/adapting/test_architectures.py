@@ -11,7 +11,6 @@ from safetensors.torch import save_file
 
 from hf_tokext import TokextError, adapt, prune
 from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.folders.write import write_folder
 from hf_tokext.vocabulary import AddedToken, Piece
 from tests.adapting.architectures import (
     DECODER,
@@ -24,6 +23,7 @@ from tests.adapting.architectures import (
     wordpiece,
 )
 from tests.adapting.checkpoints import edit_json, llama, tensors, with_pieces
+from tests.support.folders import write_folder
 from tests.support.tiny import TEXT
 
 SENTENCE = TEXT[0]

@@ -16,16 +16,16 @@ import transformers
 from safetensors.torch import save_file
 
 from hf_tokext import Corpus, TokextError, adapt, extend
-from hf_tokext.adapting.checkpoint import Checkpoint
 from hf_tokext.adapting.fit import guard, training, training_data
 from hf_tokext.adapting.fit.frozen_model import FrozenModel, Rows
 from hf_tokext.adapting.fit.input_rows import InputTrainer
 from hf_tokext.adapting.fit.targets import Kind, MergedPairs, Targets, Trigrams
-from hf_tokext.adapting.fit.training_data import Text, TokenIds, TrainingData, sample_passages
+from hf_tokext.adapting.fit.training_data import FitText, TokenIds, TrainingData, sample_passages
 from hf_tokext.adapting.layout import Scope, find_layout
 from hf_tokext.adapting.matching import match
 from hf_tokext.adapting.rows import by_rules, start_rules
-from hf_tokext.configs import CONFIGS
+from hf_tokext.adapting.weight_files import WeightFiles
+from hf_tokext.files.reading import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.progress import silent
@@ -310,7 +310,7 @@ def test_it_stops_at_the_deadline(base, extended, tmp_path, monkeypatch):
 
 def frozen(folder, extended):
     old, new = read_vocabulary(folder), read_vocabulary(extended)
-    checkpoint, matching = Checkpoint(folder, ""), match(old, new, {})
+    checkpoint, matching = WeightFiles(folder, ""), match(old, new, {})
     layout = find_layout(checkpoint, json.loads((folder / "config.json").read_text()), len(old))
     tokens, start = TokenIds(old, new, matching), by_rules(checkpoint, layout, matching, *start_rules(layout))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
@@ -320,7 +320,7 @@ def frozen(folder, extended):
 @pytest.mark.parametrize("kind", ["granite", "gemma2", "cohere"])
 def test_the_targets_follow_the_models_own_logits(base, extended, kind):
     model, data = frozen(base(kind), extended)
-    targets, text = Targets(model, data), Text([1, *data.tokens.fitted.tolist()], 1)
+    targets, text = Targets(model, data), FitText([1, *data.tokens.fitted.tolist()], 1)
     positions = targets.positions([text], Kind.CORPUS)
     chosen = (
         targets._logits(positions, model.start.outputs).log_softmax(1).gather(1, positions.following[:, None])
@@ -367,7 +367,8 @@ def test_the_bases_chat_teaches_the_first_old_token_a_share_of_a_new_one(base, e
     model, data = frozen(base("llama"), extended)
     targets, token = Targets(model, data), data.tokens.old_count
     batches = [
-        targets.positions([Text([1, data.tokens.first], 1)], kind) for kind in (Kind.ENGLISH, Kind.OWN_CHAT)
+        targets.positions([FitText([1, data.tokens.first], 1)], kind)
+        for kind in (Kind.ENGLISH, Kind.OWN_CHAT)
     ]
     prose, chat = (targets._wanted(batch, targets._allowed(batch))[1][0] for batch in batches)
     assert (prose[token], chat[token], chat[targets.groups[token]]) == pytest.approx((0.5, 0.3, 0.2))

@@ -8,8 +8,9 @@ import hf_tokext
 
 def test_show_and_back(cli, tiny):
     run = cli("show", tiny("chatglm3-6b"), "--special-tokens", "a 龘\n\x1b[31m[red]")
-    pieces, ids, decoded, count = (line.split(maxsplit=1)[1] for line in run.out.splitlines())
+    pieces, ids, text, decoded, count = (line.split(maxsplit=1)[1] for line in run.out.splitlines())
     assert pieces.split()[:3] == ["[gMASK]", "<sop>", "▁a"] and int(count) == len(ids.split())
+    assert "<0xE9>" in pieces and "龘" in text
     assert decoded == r"[gMASK]<sop> a 龘\n\x1b[31m[red]"
     assert cli("show", tiny("chatglm3-6b"), "--ids", str(list(map(int, ids.split())))).out == run.out
 

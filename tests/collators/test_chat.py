@@ -9,8 +9,8 @@ from datasets import Dataset
 from transformers import AutoTokenizer
 
 from hf_tokext import ChatCollator, TokextError
-from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.edit import edit
+from tests.support.folders import load_tokenizer
 from tests.support.tiny import GLM_FAMILIES, TEXT
 
 CHATML = (

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hf_tokext import ChatCollator, InfillingCollator, TokextError
-from hf_tokext.folders.classes import load_tokenizer
+from tests.support.folders import load_tokenizer
 from tests.support.tiny import GLM_FAMILIES, TEXT
 
 MASKS = ["[MASK]", "[sMASK]", "[gMASK]"]

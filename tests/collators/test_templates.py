@@ -24,8 +24,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import hf_tokext
 from hf_tokext import ChatCollator, Corpus, TokextError
-from hf_tokext.folders.classes import load_tokenizer
 from tests.conftest import missing
+from tests.support.folders import load_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 #: What ends an answer, if the template writes anything there.

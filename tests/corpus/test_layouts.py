@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_tokext import Corpus, TokextError
-from hf_tokext.cli.corpus_options import print_corpus
+from hf_tokext.cli.terminal import print_corpus
 from hf_tokext.corpus.partition import Division
 
 

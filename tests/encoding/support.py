@@ -5,9 +5,9 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 
 from hf_tokext.encoding.engines import Unsupported, _makers
-from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from tests.support.folders import load_tokenizer
 
 _WORDS = (
     "今天 天气 我们 学习 语言 模型 龘 ， 。 😊 𠮷 ａ é ｶﾞ çocuk мир the article philosophy it's 12345 , . ▁ "

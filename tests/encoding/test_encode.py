@@ -7,9 +7,9 @@ import pytest
 
 from hf_tokext import Corpus, TokextError, encode
 from hf_tokext.encoding import pool
-from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.edit import edit
 from tests.encoding.support import contents, exact_ids, rows, write_jsonl
+from tests.support.folders import load_tokenizer
 
 
 def test_the_command_writes_what_datasets_opens(cli, tiny, corpus, texts, tmp_path):

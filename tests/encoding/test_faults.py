@@ -13,7 +13,7 @@ from hf_tokext import TokextError, encode
 from hf_tokext.corpus import blocks
 from hf_tokext.encoding import array_encoder, fallback, id_files, shards
 from hf_tokext.encoding.fallback import list_engine
-from hf_tokext.encoding.output import Output
+from hf_tokext.encoding.output import EncodeOutput
 from tests.encoding.support import contents, exact_ids, rows, write_jsonl
 
 # Sends SIGKILL to the main process at the given call of a method, which a worker may be the one to make.
@@ -180,7 +180,7 @@ def test_damage_is_mended_before_the_end_and_reported_after(unfinished, tiny, co
 
 
 def test_two_runs_on_one_folder(unfinished, tiny, corpus):
-    with Output(unfinished).locked(), pytest.raises(TokextError, match="another run is writing"):
+    with EncodeOutput(unfinished).locked(), pytest.raises(TokextError, match="another run is writing"):
         encode(tiny("llama"), corpus, unfinished)
 
 

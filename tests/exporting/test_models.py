@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 import hf_tokext
 from hf_tokext import TokextError, export
 from hf_tokext.exporting.gguf_file import read_header, value_of, write_gguf
-from hf_tokext.formats.bytelevel import to_bytes
 from hf_tokext.progress import silent
+from hf_tokext.vocabulary import to_bytes
 from tests.exporting.support import edit_json, metadata, run, tensors
 from tests.support.tiny import TEXT
 

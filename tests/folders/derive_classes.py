@@ -114,6 +114,6 @@ def as_text(value, depth=0):
 if __name__ == "__main__" and sys.argv[1:]:
     json.dump(globals()[sys.argv[1]](__import__("transformers")), sys.stdout)
 elif __name__ == "__main__":
-    from hf_tokext.configs import CONFIGS
+    from hf_tokext.files.reading import CONFIGS
 
     (CONFIGS / "source_classes.json").write_text(as_text(derive()) + "\n", "utf-8")

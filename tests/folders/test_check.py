@@ -6,9 +6,8 @@ from transformers import AutoTokenizer
 
 from hf_tokext import check, convert, vocab
 from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.folders.write import write_folder
-from hf_tokext.formats.serialise import model_bytes
 from hf_tokext.vocabulary import Piece
+from tests.support.folders import write_folder
 from tests.support.tiny import GLM_FAMILIES
 
 
@@ -36,7 +35,7 @@ def test_our_folders_pass_whole(converted, cli, name):
 def test_a_merged_model_beside_an_older_json_fails_and_convert_cures_it(copy, cli):
     folder = copy("llama")
     base = read_vocabulary(folder)
-    (folder / "tokenizer.model").write_bytes(model_bytes(base.with_pieces([Piece("龘", -9999.0)])))
+    (folder / "tokenizer.model").write_bytes(base.with_pieces([Piece("龘", -9999.0)]).model_bytes())
     run = cli("check", folder)
     assert run.code == 1 and f"{len(base) + 1} pieces and tokenizer.json has {len(base)}" in run.out
     assert convert(folder, folder, overwrite=True).size == len(base) + 1 and check(folder).ok

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from hf_tokext import TokextError, check, convert, extend, prune
-from hf_tokext.configs import CONFIGS
+from hf_tokext.files.reading import CONFIGS
 from tests.folders import derive_classes
 from tests.folders.class_worker import PLAIN
 from tests.support import stacks

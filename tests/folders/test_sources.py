@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, check, convert, export, extend, show, vocab
-from hf_tokext.formats.bytelevel import to_bytes
+from hf_tokext.vocabulary import to_bytes
 from tests.loopback_hub import loopback_hub
 from tests.support.tiny import TEXT, byte_bpe, llama_model
 

@@ -7,7 +7,6 @@ from tokenizers import Tokenizer
 
 from hf_tokext.folders.families import with_family
 from hf_tokext.formats.encoder import Encoder
-from hf_tokext.formats.exactness import why_inexact
 from hf_tokext.formats.sentencepiece import parse_sentencepiece
 from hf_tokext.formats.tokenizer_json import tokenizer_json
 from hf_tokext.vocabulary import Obstacle, Piece, PieceType
@@ -38,28 +37,28 @@ def with_random_pieces(base, seed, score):
 @pytest.mark.parametrize("seed", range(10))
 def test_distinct_scores_agree(base, seed):
     vocabulary = with_random_pieces(base, seed, lambda chance: -1000 - 1000 * chance.random())
-    assert why_inexact(vocabulary) is None
+    assert vocabulary.obstacle is None
     assert disagreements(vocabulary, "甲乙丙甲乙丙 a", seed) == []
 
 
 def test_tied_scores_disagree_and_are_seen(base):
     vocabulary = with_random_pieces(base, 0, lambda chance: 0.0)
-    assert disagreements(vocabulary, "甲乙丙", 0) and why_inexact(vocabulary) is Obstacle.TIES
+    assert disagreements(vocabulary, "甲乙丙", 0) and vocabulary.obstacle is Obstacle.TIES
 
 
 def test_a_piece_whose_character_is_no_piece_disagrees_and_is_seen(base):
     vocabulary = base.with_pieces([Piece("甲乙", -5000.0)])
-    assert disagreements(vocabulary, "甲乙", 0) and why_inexact(vocabulary) is Obstacle.CHARACTERS
+    assert disagreements(vocabulary, "甲乙", 0) and vocabulary.obstacle is Obstacle.CHARACTERS
 
 
 @pytest.mark.parametrize("dummy_prefix", [True, False])
 def test_placeholders_and_symbols_in_bpe(dummy_prefix):
     vocabulary = parse_sentencepiece(llama_model(add_dummy_prefix=dummy_prefix, pad_id=3))
     vocabulary = with_family(vocabulary, "chatglm-6b")
-    assert why_inexact(vocabulary) is None
+    assert vocabulary.obstacle is None
     assert disagreements(vocabulary, ["a", "the", " ", " " * 40, "\n", "\t", "你"], 0) == []
     vocabulary = vocabulary.with_pieces([Piece("甲乙", 0.0, PieceType.USER_DEFINED)])
-    assert bool(disagreements(vocabulary, ["甲乙", "a"], 0)) == bool(why_inexact(vocabulary)) == dummy_prefix
+    assert bool(disagreements(vocabulary, ["甲乙", "a"], 0)) == bool(vocabulary.obstacle) == dummy_prefix
 
 
 def test_unknown_characters_without_byte_fallback():

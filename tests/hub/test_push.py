@@ -73,7 +73,7 @@ def test_it_loads_from_the_hub_on_old_transformers(hub, converted, on_stack, tmp
 
 
 def test_a_new_repo_gets_a_card_with_usage_and_measured_facts(hub, converted):
-    from hf_tokext.configs import CONFIGS
+    from hf_tokext.files.reading import CONFIGS
 
     result = push(converted("chatglm3-6b"), "tok")
     assert (result.repo, result.new_repo, hub.repos[REPO].private) == (REPO, True, True)

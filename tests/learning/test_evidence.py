@@ -8,7 +8,7 @@ import stat
 import pytest
 
 from hf_tokext import Corpus, TokextError, extend, grow, train, tune
-from hf_tokext.configs import CONFIGS
+from hf_tokext.files.reading import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.learning.evidence import Evidence, Screen
 

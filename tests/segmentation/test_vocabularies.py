@@ -10,12 +10,12 @@ import pytest
 import hf_tokext
 from hf_tokext import TokextError
 from hf_tokext.extending.symbols import BREAK, Symbols
-from hf_tokext.folders.classes import load_tokenizer
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.hub.card import model_card
 from hf_tokext.learning.counting import with_word_breaks
 from hf_tokext.runtime.segmenters.segmenter import spaces_first
 from hf_tokext.segmentation.loading import load_segmenter
+from tests.support.folders import load_tokenizer
 
 TEXTS = ["我们今天研究他人的意见。", " a  b\n\t龘 𠮷😊▁<0x41>\0 书 ", "", "研究生也看3个计算机"]
 

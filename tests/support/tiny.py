@@ -8,9 +8,8 @@ import sentencepiece
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from hf_tokext.folders.families import with_family
-from hf_tokext.formats.bytelevel import to_bytes
 from hf_tokext.formats.sentencepiece import parse_sentencepiece
-from hf_tokext.formats.serialise import model_bytes
+from hf_tokext.vocabulary import to_bytes
 
 GLM_FAMILIES = ["chatglm-6b", "chatglm-6b-early", "chatglm2-6b", "chatglm3-6b", "glm-4-9b-chat"]
 
@@ -97,7 +96,7 @@ def build(name, folder):
         file = "ice_text.model"
         model = sentencepiece_model(vocab_size=260, pad_id=3, user_defined_symbols=["<n>"])
         if name == "chatglm-6b":
-            model = model_bytes(with_family(parse_sentencepiece(model), name))
+            model = with_family(parse_sentencepiece(model), name).model_bytes()
             config["num_image_tokens"] = 0
         else:
             config["eop_token"] = "<eop>"

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from hf_tokext import train
-from hf_tokext.configs import CONFIGS
+from hf_tokext.files.reading import CONFIGS
 
 
 @pytest.fixture(scope="session")

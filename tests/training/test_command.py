@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hf_tokext.configs import CONFIGS
+from hf_tokext.files.reading import CONFIGS
 from tests.loopback_hub import loopback_hub
 
 SAMPLES = CONFIGS / "samples"
@@ -51,7 +51,7 @@ def test_an_existing_tokenizer_is_refused_before_the_corpus_is_read(cli, tmp_pat
 
 
 def test_the_bar_shows_on_a_terminal(monkeypatch, capsys):
-    from hf_tokext.cli.progress import progress_bar
+    from hf_tokext.cli.terminal import progress_bar
 
     class Terminal(io.StringIO):
         def isatty(self):

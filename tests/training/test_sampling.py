@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import regex
 
-from hf_tokext.configs import CONFIGS
+from hf_tokext.files.reading import CONFIGS
 from hf_tokext.learning.words import Limits, WordCounter
 from hf_tokext.training.passages import passages, word_pattern
 from hf_tokext.training.settings import resolve

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from hf_tokext import Corpus, TokextError, check, train, tune, vocab
-from hf_tokext.configs import CONFIGS
+from hf_tokext.files.reading import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.tuning.search import _first_pieces, derived_weights, rule_of_thumb
 

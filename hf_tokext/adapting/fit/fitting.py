@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from ...corpus import Corpus
-from ...errors import TokextError
+from ...errors import TokextError, one_line
 from ...progress import Progress
 from ...vocabulary import Vocabulary
-from ..checkpoint import Checkpoint
 from ..generation_metrics import STEPS, TEMPERATURE, TOP_P, Continuation, Writing, measure, wastes_new_tokens
 from ..layout import Layout, Scope
 from ..matching import Matching
 from ..rows import INPUT, as_stored, by_rules, rebuilt, start_rows, start_rules
+from ..weight_files import WeightFiles
 from .frozen_model import FrozenModel, Rows, fastest_hardware
 from .guard import Guard, Harm, rehearse
 from .training import Training
@@ -82,7 +82,7 @@ class FittedTensors:
 
 
 def fit_tensors(
-    checkpoint: Checkpoint,
+    checkpoint: WeightFiles,
     config: dict[str, Any],
     layout: Layout,
     vocabularies: tuple[Vocabulary, Vocabulary],
@@ -205,7 +205,7 @@ def _notes(fit: Fit, scope: Scope, whole: bool) -> Iterator[str]:
         yield f"The model makes little use of its new tokens. {cure}"
 
 
-def _load(checkpoint: Checkpoint, config: dict[str, Any], layout: Layout, trust_remote_code: bool) -> Any:
+def _load(checkpoint: WeightFiles, config: dict[str, Any], layout: Layout, trust_remote_code: bool) -> Any:
     import transformers
 
     own = config.get("auto_map") or {}
@@ -237,7 +237,7 @@ def _running(shown: str) -> Iterator[None]:
     except TokextError:
         raise
     except Exception as error:  # the model's own code can raise anything
-        cause = " ".join(str(error).split())[:200]
+        cause = one_line(error)
         raise TokextError(
             f"{shown}: running it as a causal language model failed ({type(error).__name__}: {cause}). "
             "Without --corpus, adapt does not run it."

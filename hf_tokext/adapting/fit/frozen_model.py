@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 
 from ..layout import Layout, Scope
 from ..rows import NewRows, mean_row
-from .training_data import Text, TokenIds
+from .training_data import FitText, TokenIds
 
 #: Turns a row of logits for each text into a token for each.
 Choice = Callable[[Tensor], Tensor]
@@ -153,7 +153,7 @@ class FrozenModel:
         )
         return torch.stack([self.logits(output.float()).logsumexp(-1) for output in outputs]).logsumexp(0)
 
-    def bits(self, text: Text, *, new: bool) -> float:
+    def bits(self, text: FitText, *, new: bool) -> float:
         """Returns what the text costs, by the model's real logits, in the new vocabulary or in the old."""
         logits = self._run([text.ids[:-1]]).logits[0, text.given - 1 : len(text.ids) - 1].float()
         targets = torch.tensor(text.ids[text.given :], device=self.device)
@@ -219,7 +219,7 @@ class FrozenModel:
             yield leaves
 
     def _precision(self) -> Any:
-        """A float32 model keeps its states in float32, and only multiplies in the faster type."""
+        """Returns the context in which a float32 model multiplies in a faster type, and keeps its states."""
         return torch.autocast(self.device.type, self.dtype) if self._mixed else nullcontext()
 
     def _run(self, rows: Sequence[Sequence[int]]) -> Any:

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 import torch
 
-from ...configs import CONFIGS
 from ...errors import TokextError
-from ...files.reading import read_json
+from ...files.reading import CONFIGS, read_json
 from ...folders.chat_templates import as_messages, default_template, rendered
 from .frozen_model import FrozenModel, Rows
 from .output_rows import StateSpace
 from .targets import OPENING_TOKENS, Kind
-from .training_data import Text, TextPair, TokenIds, TrainingData
+from .training_data import FitText, TextPair, TokenIds, TrainingData
 
 #: The base writes so many tokens after each request or opening.
 _STEPS = 40
@@ -35,9 +34,9 @@ _RETREATS = [(0, 1, 1), (2, 1, 1), (5, 1, 1), (8, 0.6, 1), (8, 0, 1), (8, 0, 0.5
 
 class Rehearsal(NamedTuple):
     #: What the head is trained on.
-    texts: dict[Kind, list[Text]]
+    texts: dict[Kind, list[FitText]]
     #: What the input rows are trained on: rows that have a new token.
-    rows: list[Text]
+    rows: list[FitText]
     #: What the guard measures. A model without a chat template has no chats.
     english: list[TextPair]
     chats: list[TextPair]
@@ -61,7 +60,7 @@ def rehearse(model: FrozenModel, data: TrainingData, count: int) -> Rehearsal:
         Kind.OWN_CHAT: chats[len(measured) :],
     }
     texts = {kind: [pair.new for pair in each if pair.scorable] for kind, each in pairs.items()}
-    rows = [Text(ids[: given + OPENING_TOKENS - 1], given) for _, (ids, given), _ in corpus_chats]
+    rows = [FitText(ids[: given + OPENING_TOKENS - 1], given) for _, (ids, given), _ in corpus_chats]
     rows += [text for kind in (Kind.ENGLISH, Kind.OWN_CHAT) for text in texts[kind]]
     return Rehearsal(
         texts,
@@ -72,7 +71,7 @@ def rehearse(model: FrozenModel, data: TrainingData, count: int) -> Rehearsal:
 
 
 def _continued(model: FrozenModel, tokens: TokenIds, starts: list[tuple[str, str]]) -> list[TextPair]:
-    """Each start is a rendered prompt and the first words after it. An answer ends with its control token."""
+    """Lets the model continue each start: a rendered prompt, and the first words of its answer."""
     pairs = []
     for at in range(0, len(starts), 64):
         batch = starts[at : at + 64]
@@ -85,7 +84,7 @@ def _continued(model: FrozenModel, tokens: TokenIds, starts: list[tuple[str, str
 
 
 def _corpus_chats(data: TrainingData, count: int) -> list[TextPair]:
-    """The request is a question or a short sentence of a passage, and the answer is the sentence after it."""
+    """Makes chats of the corpus: a short sentence is the request, and the next one is the answer."""
     chats = [
         min(turns, key=lambda turn: (turn[0][-1] not in "?？؟", abs(len(turn[0].encode()) - 45)))
         for passage in data.passages[-count:]
@@ -157,7 +156,7 @@ class Guard:
         return Rows(outputs if model.tied else rows.inputs, outputs)
 
     def _harm(self, texts: list[tuple[TextPair, float]]) -> Harm | None:
-        """Where the tokenizer leaves this kind of text nearly alone, only the texts that it leaves count."""
+        """Measures the loss on one kind of text. If the tokenizer alters only a few, they are left out."""
         if not texts:
             return None
         bits = torch.tensor([(base, self._model.bits(pair.new, new=True)) for pair, base in texts])

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from .frozen_model import FrozenModel
-from .training_data import Text, TrainingData
+from .training_data import FitText, TrainingData
 
 #: A first input row is the state after this share of the layers, made so many times as long.
 _START_DEPTH, _START_LENGTH = 0.2, 2.0
@@ -46,7 +46,7 @@ class InputTrainer:
         rows = self._data.every_token()
 
         def mean_states(read: Callable[[list[list[int]], int], Tensor]) -> Tensor:
-            """A token that the corpus lacks gets NaN."""
+            """Returns each new token's mean state in the corpus, which is NaN for a token that it lacks."""
             sums, counts = torch.zeros_like(self._momentum), torch.zeros_like(self._visits)
             for start in range(0, len(rows), batch_size):
                 batch = rows[start : start + batch_size]
@@ -69,7 +69,7 @@ class InputTrainer:
         wanted = self._base_states([text.ids for text in probe], None)
         return min((inputs, states), key=lambda each: float(self._loss(each, probe, wanted, None)))
 
-    def step(self, inputs: Tensor, texts: list[Text], done: float, room: Tensor | None) -> None:
+    def step(self, inputs: Tensor, texts: list[FitText], done: float, room: Tensor | None) -> None:
         """Changes `inputs` in place, within the directions `room`, when the share `done` is done."""
         # The language of an answer is decided in the last layers.
         rise = 1 if texts[0].given > len(self._tokens.opening) else done
@@ -97,7 +97,7 @@ class InputTrainer:
         shared = likeness @ torch.linalg.solve(kernel, directions.cpu()).to(likeness)
         rows.addcmul_(shared.float(), lengths * unsettled, value=-_SHARING)
 
-    def _loss(self, inputs: Tensor, texts: list[Text], wanted: Tensor, layers: int | None) -> Tensor:
+    def _loss(self, inputs: Tensor, texts: list[FitText], wanted: Tensor, layers: int | None) -> Tensor:
         """Returns the distance from the wanted states, from the end of each text's prompt on."""
         self._model.set_inputs(inputs)
         states = self._model.read([text.ids for text in texts], layers)[:, : wanted.shape[1]].float()

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .frozen_model import FrozenModel
-from .training_data import Text, TrainingData
+from .training_data import FitText, TrainingData
 
 #: Extra loss on tokens that the tokenizer never puts after the last one. Each that is written wastes a step.
 _MERGED_PENALTY = 5.0
@@ -27,7 +27,7 @@ _TINY = 1e-20
 
 
 class Kind(IntEnum):
-    """Where a text is from. The corpus's trigrams know nothing of the last two."""
+    """Says where a text is from. The corpus's trigrams know nothing of the last two kinds."""
 
     CORPUS = 0
     CORPUS_CHAT = 1
@@ -156,7 +156,7 @@ class Targets:
     def _tensor(self, values: object, dtype: torch.dtype | None = None) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=self._model.device)
 
-    def positions(self, texts: list[Text], kind: Kind) -> Positions:
+    def positions(self, texts: list[FitText], kind: Kind) -> Positions:
         """Runs the model on the texts, with the input rows that it has now."""
         read = self._model.read([text.ids[:-1] for text in texts]).to(self._model.dtype)
         places = [(row, at) for row, text in enumerate(texts) for at in range(text.given, len(text.ids))]
@@ -219,7 +219,10 @@ class Targets:
         return values.new_zeros(len(values), self._old + 1).index_add(1, self.groups, values)
 
     def _allowed(self, batch: Positions) -> Tensor:
-        """The base's own chats allow every token, so that a cautious " of" can go on with " the"."""
+        """Says which tokens may follow at each place.
+
+        The base's own chats allow every token, so that a cautious " of" can go on with " the".
+        """
         allowed, last = np.tile(self._present, (len(batch.last), 1)), batch.last.tolist()
         for at in (batch.kind != Kind.OWN_CHAT).nonzero()[:, 0].tolist():
             allowed[at, self._merged.never_after(last[at])] = False

@@ -15,7 +15,7 @@ from .guard import Rehearsal
 from .input_rows import InputTrainer
 from .output_rows import OutputTrainer, StateSpace, trainable_rows
 from .targets import Kind, Positions, Targets, joined
-from .training_data import Text, TrainingData
+from .training_data import FitText, TrainingData
 
 #: The share of the time for reading, and the share of the remainder for collecting.
 _READING, _COLLECTING = 0.38, 0.6
@@ -35,7 +35,7 @@ class Training:
     def __init__(
         self, model: FrozenModel, data: TrainingData, rehearsal: Rehearsal, end: float, progress: Progress
     ) -> None:
-        """`end` is the time by which `run` returns."""
+        """Prepares the training, whose `run` returns by the time `end`."""
         self._model, self._data, self._rehearsal, self._progress = model, data, rehearsal, progress
         self._began, self._end = time.monotonic(), end
         # A processor gains nothing from a larger batch, and learns more from more steps.
@@ -51,7 +51,7 @@ class Training:
         trainable = trainable_rows(model, self._data)
 
         def first_outputs(space: StateSpace) -> Tensor:
-            """A row starts as that of its first old token, with its share of that token's uses as a bias."""
+            """Starts each output row as its first old token's, biased by its share of that token's uses."""
             rows = model.start.outputs[targets.groups[:-1]]
             return rows + trainable * targets.shares[:-1, None].log() * space.bias
 
@@ -124,13 +124,13 @@ class Training:
         """Returns a sample of the states that the base has when it reads in its own tokens."""
         tokens = self._data.tokens
         rows = tokens.spelled([text.ids for text in islice(self._windows, 2 * self._batch)])[0]
-        texts = [Text(row[: 2 * _WINDOW], len(tokens.opening)) for row in rows]
+        texts = [FitText(row[: 2 * _WINDOW], len(tokens.opening)) for row in rows]
         return joined([self._positions(texts, Kind.CORPUS), *self._rehearsed()])
 
     def _rehearsed(self) -> list[Positions]:
         return [self._positions(texts, kind) for kind, texts in self._rehearsal.texts.items() if texts]
 
-    def _positions(self, texts: list[Text], kind: Kind) -> Positions:
+    def _positions(self, texts: list[FitText], kind: Kind) -> Positions:
         texts = sorted(texts, key=lambda text: len(text.ids))
         batches = (texts[at : at + self._batch] for at in range(0, len(texts), self._batch))
         return joined([self._targets.positions(batch, kind) for batch in batches])

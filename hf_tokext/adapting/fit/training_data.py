@@ -29,7 +29,7 @@ _MEMORY_PER_CHARACTER = 200
 _SNIPPET, _SNIPPETS, _CANDIDATES = 5, 6, 3
 
 
-class Text(NamedTuple):
+class FitText(NamedTuple):
     """A row of ids whose first `given` are a prompt, which is read but not predicted."""
 
     ids: list[int]
@@ -43,8 +43,8 @@ class Text(NamedTuple):
 class TextPair(NamedTuple):
     """One text in the tokens of each vocabulary, and the number of bytes after its prompt."""
 
-    old: Text
-    new: Text
+    old: FitText
+    new: FitText
     bytes: int
 
     @property
@@ -96,10 +96,10 @@ class TokenIds:
         return ids if ids[: len(self.opening)] == self.opening else self.opening + ids
 
     def pair(self, text: str, prompt: str = "") -> TextPair:
-        def encoded(new: bool) -> Text:
+        def encoded(new: bool) -> FitText:
             whole = self.prompt(prompt + text, new=new) if prompt else None
             ids = whole or self.opening + self.encode([text], new=new)[0]
-            return Text(ids, min(len(self.prompt(prompt, new=new)), len(ids)))
+            return FitText(ids, min(len(self.prompt(prompt, new=new)), len(ids)))
 
         return TextPair(encoded(False), encoded(True), len(text.encode()))
 
@@ -172,12 +172,12 @@ class TrainingData:
             size += sum(map(len, batch))
             yield from chain.from_iterable(self.tokens.encode(batch, new=True))
 
-    def windows(self, length: int) -> Iterator[Text]:
+    def windows(self, length: int) -> Iterator[FitText]:
         """Yields the text in rows of `length` tokens, and starts again at its end."""
         opening = self.tokens.opening
         while True:
             for start in range(0, len(self.ids), length):
-                yield Text(opening + self.ids[start : start + length].tolist(), len(opening))
+                yield FitText(opening + self.ids[start : start + length].tolist(), len(opening))
 
     def every_token(self) -> list[list[int]]:
         """Returns rows that have each new token of the text, after a token that comes before it there."""
@@ -186,7 +186,7 @@ class TrainingData:
         ids, length = self.ids[places[:, None] + [-1, 0]].ravel().tolist(), _SNIPPET * _SNIPPETS
         return [self.tokens.opening + ids[start : start + length] for start in range(0, len(ids), length)]
 
-    def snippets(self, rows: int) -> list[Text]:
+    def snippets(self, rows: int) -> list[FitText]:
         """Returns rows of short snippets around new tokens."""
         tokens = self.chance.choice(len(self._shares), (rows * _SNIPPETS, 1), p=self._shares)
         choices = self.chance.integers(self._uses[tokens], size=(len(tokens), _CANDIDATES))
@@ -195,7 +195,7 @@ class TrainingData:
         ids = self.ids[starts[..., None] + np.arange(_SNIPPET)]
         densest = ids[np.arange(len(ids)), self._is_new[ids].sum(-1).argmax(1)]
         opening = self.tokens.opening
-        return [Text(opening + row, len(opening)) for row in densest.reshape(rows, -1).tolist()]
+        return [FitText(opening + row, len(opening)) for row in densest.reshape(rows, -1).tolist()]
 
 
 def _opening(vocabulary: Vocabulary) -> list[int]:

@@ -18,7 +18,7 @@ _BATCH_CHARACTERS = 4096
 
 
 def contexts(text: Text) -> np.ndarray:
-    """Four keys for each character: its kind, itself, and its pair with each neighbour."""
+    """Returns four keys for each character: its kind, itself, and its pair with each neighbour."""
     here = text.folded
     columns = [(text.kinds,), (here,), (shifted(here, -1), here), (here, shifted(here, 1))]
     return np.stack([mixed(np.full(len(text), slot), *each) for slot, each in enumerate(columns)], axis=1)
@@ -34,7 +34,7 @@ class Window(NamedTuple):
 
 
 def windows(text: Text) -> list[Window]:
-    """Shortest first, so that neighbours need little padding."""
+    """Lists the windows to score, shortest first, so that neighbours need little padding."""
     edges = np.flatnonzero(np.diff(text.blank, prepend=True, append=True)).reshape(-1, 2)
     found = [
         Window(max(first - MARGIN, start), first, min(first + WINDOW, end), min(first + WINDOW + MARGIN, end))
@@ -84,7 +84,7 @@ class Reading:
         self.offsets = np.flatnonzero(np.append(leads, True))
 
     def scores(self, network: Any, batch: list[Window], noise: Any = None) -> tuple[np.ndarray, Any]:
-        """The places of the characters that these windows tag, and their scores. `noise` is for training."""
+        """Returns the places that these windows tag, and their scores. `noise` is for training."""
         torch = package("torch")
 
         def tensor(array: np.ndarray) -> Any:

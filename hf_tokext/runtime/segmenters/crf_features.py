@@ -14,7 +14,7 @@ from .text_arrays import BLANK, HAN, NUMERAL, Text, mixed, package, shifted
 
 
 def features(text: Text, lexicon: Lexicon, *, jieba: bool) -> Iterator[tuple[str, np.ndarray]]:
-    """Each template's name, and its key at each character. No window is wider than the gap between texts."""
+    """Yields each template's name, and its key at each character. No window spans two texts."""
     reach = _Reach(text, lexicon)
     templates = {**_characters(text), **_known_words(text, reach)}
     if jieba:
@@ -76,7 +76,7 @@ def _known_words(text: Text, reach: _Reach) -> dict[str, tuple[np.ndarray, ...]]
 
 
 def _jieba(text: Text, lexicon: Lexicon, reach: _Reach) -> dict[str, tuple[np.ndarray, ...]]:
-    """jieba follows another convention, but has a far larger dictionary than any treebank."""
+    """Gives features from jieba, which follows another convention but has a far larger dictionary."""
     library, string, here = package("rjieba"), text.string, text.folded
     words, parts_of_speech = zip(*library.tag(string))
     # jieba joins \r to a following \n, which may belong to the separator between texts.
@@ -126,7 +126,7 @@ def _jieba(text: Text, lexicon: Lexicon, reach: _Reach) -> dict[str, tuple[np.nd
 
 
 def _listed(text: Text, size: int) -> np.ndarray:
-    """Whether the `size` characters from each place on are Han, and a word of jieba's dictionary."""
+    """Says whether the `size` characters from each place on are Han, and a word of jieba's dictionary."""
     found = np.all(_around((text.kinds == HAN) | (text.kinds == NUMERAL), *range(size)), axis=0)
     string, has = text.string, package("rjieba").has_word
     found[found] = [has(string[i : i + size]) for i in np.flatnonzero(found).tolist()]

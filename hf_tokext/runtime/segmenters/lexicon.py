@@ -53,7 +53,7 @@ class Lexicon:
         return edges[order], reached, words[reached]
 
     def matches(self, text: Text) -> Matches:
-        """Every occurrence of every word. All places walk down the trie together, a level at a time."""
+        """Finds every occurrence of every word. All places walk down the trie together, level by level."""
         edges, reached, words = self._trie
         points = np.append(text.points.astype(np.int64), ord("\n"))
         start, node = np.arange(len(text)), np.zeros(len(text), np.int64)
@@ -149,7 +149,7 @@ def _backward(found: Matches, size: int) -> np.ndarray:
 
 
 def _walk_back(back: list[int]) -> np.ndarray:
-    """`back[i]` is the start of the word whose last unit is i."""
+    """Traces the words back from the end. `back[i]` is the start of the word whose last unit is i."""
     chosen, place = bytearray(len(back)), len(back)
     while place:
         place = back[place - 1]
@@ -158,7 +158,7 @@ def _walk_back(back: list[int]) -> np.ndarray:
 
 
 def _better(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
-    """Where the two directions differ, prefers fewer words, then fewer single characters, then backward."""
+    """Chooses between the directions: fewer words, then fewer single characters, then backward."""
     stretch = np.cumsum(forward & backward) - 1
 
     def excess(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ _BARRED = -(1 << 30)
 
 
 def viterbi(text: Text, scores: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Word starts on the Viterbi path. `scores` are the emissions, and `steps` the transitions."""
+    """Returns word starts on the Viterbi path. `scores` are the emissions, and `steps` the transitions."""
     must = text.must | text.blank
     never = (text.never | text.unbroken) & ~must
     ends, goes_on = shifted(must, 1, True), shifted(never, 1)

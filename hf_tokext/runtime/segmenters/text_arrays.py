@@ -48,7 +48,7 @@ def code_points(text: str) -> np.ndarray:
 
 
 def shifted(values: np.ndarray, by: int, edge: int = 0) -> np.ndarray:
-    """The array shifted, so that each position holds the value `by` positions further on."""
+    """Returns the array shifted, so that each position holds the value `by` positions further on."""
     result = np.full_like(values, edge)
     if by > 0:
         result[:-by] = values[by:]
@@ -58,7 +58,7 @@ def shifted(values: np.ndarray, by: int, edge: int = 0) -> np.ndarray:
 
 
 def mixed(*columns: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each row."""
+    """Returns a 64-bit hash of each row."""
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         keys += column.astype(np.uint64, copy=False) + np.uint64(1)
@@ -68,7 +68,7 @@ def mixed(*columns: np.ndarray) -> np.ndarray:
 
 
 def rows_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Where each key is in the sorted array `known`, counted from 1. An unknown key gets 0."""
+    """Returns where each key is in the sorted array `known`, counted from 1. An unknown key gets 0."""
     if not len(known):
         return np.zeros(len(keys), np.int64)
     places = np.minimum(np.searchsorted(known, keys), len(known) - 1)

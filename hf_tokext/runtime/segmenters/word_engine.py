@@ -16,7 +16,7 @@ BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def pack(controls: Sequence[str], words: Sequence[str], segmenter: bytes) -> bytes:
-    """The model file. Ids go to the control tokens, the 256 bytes and the words, in that order."""
+    """Returns the model file. Ids go to the control tokens, the 256 bytes and the words, in that order."""
     pieces = json.dumps({"controls": controls, "words": words}, ensure_ascii=False).encode()
     file = io.BytesIO()
     np.savez_compressed(
@@ -75,5 +75,5 @@ class WordEngine:
 
 
 def fallback(word: str, known: Container[str]) -> Sequence[str]:
-    """The parts of a word that is not known."""
+    """Returns the parts of a word that is not known."""
     return (" ", word[1:]) if word[0] == " " and word[1:] in known else word

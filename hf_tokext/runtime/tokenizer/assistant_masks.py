@@ -18,7 +18,7 @@ _CONTEXT = 64
 
 
 def with_assistant_masks(tokenizer: Any, apply: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """The result of `apply_chat_template` with `options`. `apply` is transformers' own, on the chats."""
+    """Runs `apply`, transformers' own `apply_chat_template`, and adds the masks of the answers."""
     options = {**options, "return_assistant_tokens_mask": False}
     if not (options.pop("return_dict", True) and options.pop("tokenize", True)):
         raise ValueError("return_assistant_tokens_mask needs return_dict=True and tokenize=True.")
@@ -61,7 +61,7 @@ def with_assistant_masks(tokenizer: Any, apply: Callable[..., Any], options: dic
 
 
 def _mask(tokenizer: Any, parts: list[str]) -> list[int]:
-    """1 for each token that overlaps a generation block. The blocks are the odd-numbered `parts`.
+    """Marks each token that overlaps a generation block. The blocks are the odd-numbered `parts`.
 
     Offsets are counted in decoded bytes, so they include what the model's normalisation adds or folds.
     """

@@ -220,13 +220,13 @@ class CallMixin(TokensMixin):
             encoding.pad(width, direction=side, pad_id=pad_id, pad_token=self.pad_token)
 
     def _ids_around_text(self) -> tuple[list[int], list[int]]:
-        """The ids before and after one text."""
+        """Returns the ids before and after one text."""
         single = self._templates()[0]
         cut = single.index("$A")
         return self.convert_tokens_to_ids(single[:cut]), self.convert_tokens_to_ids(single[cut + 1 :])
 
     def _mask_ids(self) -> set[int]:
-        """The ids of the mask tokens, if this family adds no [gMASK] to a text that already has a mask."""
+        """Returns the mask tokens' ids, if this family adds no [gMASK] to a text that has a mask."""
         return set(self.convert_tokens_to_ids(["[MASK]", "[gMASK]"])) if self._settings.keeps_masks else set()
 
     def _template(self, first: list[int], paired: bool) -> list[str]:
@@ -238,7 +238,7 @@ class CallMixin(TokensMixin):
         return template
 
     def _layout(self, first: list[int], second: list[int] | None) -> tuple[list[int], list[int], list[int]]:
-        """The ids with their special tokens, the special tokens mask, and the token type ids."""
+        """Returns the ids with their special tokens, the special tokens mask, and the token type ids."""
         template = self._template(first, second is not None)
         zeros = len(template) if second is None else first_part(self._template(first, False), template)
         ids: list[int] = []

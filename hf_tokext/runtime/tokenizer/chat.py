@@ -42,7 +42,7 @@ def as_builtins(value: Any) -> Any:
 
 class ChatMixin(CallMixin):
     def apply_chat_template(self, conversation: Any, *args: Any, **options: Any) -> Any:
-        """As in transformers, but when this call tokenizes, no message can spell a control token."""
+        """Works as in transformers, but when this call tokenizes, no message can spell a control token."""
         if len(args) > len(_CHAT_ARGUMENTS):
             raise TypeError("Pass the options after tokenize by name.")
         options.update(zip(_CHAT_ARGUMENTS, args))
@@ -77,7 +77,7 @@ class ChatMixin(CallMixin):
         return found.id
 
     def get_prefix_tokens(self) -> list[int]:
-        """The ids that go before a text."""
+        """Returns the ids that go before a text."""
         return self._ids_around_text()[0]
 
     def build_prompt(self, query: str, history: Iterable[tuple[str, str]] | None = None) -> str:

@@ -20,7 +20,7 @@ if __package__:
 
 
 def library_token(token: AddedToken) -> Any:
-    """tokenizers 0.13 has no `special` flag."""
+    """Builds the library's AddedToken. That of tokenizers 0.13 has no `special` flag."""
     flags = token.entry()
     if not hasattr(tokenizers.AddedToken, "special"):
         del flags["special"]
@@ -28,7 +28,10 @@ def library_token(token: AddedToken) -> Any:
 
 
 def extra_special_tokens(tokenizer: Any) -> list[str]:
-    """transformers 5 renamed the list, and in 4.57 the new name is a dict of something else."""
+    """Returns the special tokens that have no role.
+
+    transformers 5 renamed the list, and in 4.57 the new name is a dict of something else.
+    """
     return list(getattr(tokenizer, _extra_name(tokenizer), None) or [])
 
 
@@ -43,7 +46,7 @@ def _extra_name(tokenizer: Any) -> str:
 
 
 def ignored_flags(needs: list[str], unigram: bool) -> list[str]:
-    """Old tokenizers reads a model flag that it does not know without a warning, and gives other ids."""
+    """Lists the model flags that an old tokenizers ignores without a warning, giving other ids."""
     model: dict[str, Any] = {"type": "BPE", "vocab": {"a": 0}, "merges": []}
     if unigram:
         model = {"type": "Unigram", "vocab": [["a", 0.0]], "unk_id": 0}
@@ -53,23 +56,23 @@ def ignored_flags(needs: list[str], unigram: bool) -> list[str]:
 
 
 def can_split_special_tokens() -> bool:
-    """tokenizers 0.13 always cuts them out of the text."""
+    """Says whether control tokens can be kept as text. tokenizers 0.13 always cuts them out."""
     return hasattr(tokenizers.Tokenizer, "encode_special_tokens")
 
 
 def has_prefix_schemes() -> bool:
-    """In tokenizers 0.13, a prefix goes after every control token or nowhere."""
+    """Says whether only the first text can get a prefix. tokenizers 0.13 gives it to all or none."""
     return hasattr(tokenizers.pre_tokenizers.Metaspace, "prepend_scheme")
 
 
 def fast_batch(tokenizer: Any, rows: list[Any], truncation: str, **options: Any) -> Any:
-    """The stock encoding of a batch. transformers 4's public calls would come back to our overrides."""
+    """Encodes a batch as the stock class does. transformers 4's public calls would reach our overrides."""
     encode = getattr(tokenizer, "_batch_encode_plus", None) or tokenizer._encode_plus
     return encode(rows, truncation_strategy=TruncationStrategy(truncation), **options)
 
 
 class ChatFallback:
-    """transformers 4.33 has no chat templates. This class comes last in the bases, so newer ones hide it."""
+    """Gives transformers 4.33 chat templates. It comes last in the bases, so newer versions hide it."""
 
     chat_template: Any = None
 
@@ -107,7 +110,7 @@ class ChatFallback:
 
 
 def without_generation_tags(template: str, mark: str = "") -> str:
-    """The template in plain Jinja, with `mark` where the tags of transformers' `generation` blocks were."""
+    """Returns the template in plain Jinja, with `mark` in place of transformers' `generation` tags."""
     tag = r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})"
     # Each end of the replacement is a tag with the old one's sign, so the same whitespace is trimmed.
     return re.sub(tag, rf"\1 \2with %}}{mark}{{% with %}}{{% endwith \3", template)
@@ -127,19 +130,19 @@ def _compile(source: str) -> Any:
 class FastBridges:
     @classmethod
     def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
-        """transformers 5 otherwise withholds tokenizer.json from a class with its own __init__."""
+        """Passes the files on as they are. transformers 5 would withhold tokenizer.json from our class."""
         return kwargs
 
     @classmethod
     def _patch_mistral_regex(cls, tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """For any large vocabulary, transformers looks the model up and may warn of a Mistral fault."""
+        """Skips transformers' lookup of a large vocabulary's model, and its warning of a Mistral fault."""
         return tokenizer
 
     def update_post_processor(self) -> None:
-        """transformers 5 would replace the whole template with its own bos and eos."""
+        """Keeps the template, which transformers 5 would replace with its own bos and eos."""
 
 
 def lengths(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:
-    """The padding, truncation and length that the options mean. Only a private method knows."""
+    """Resolves the options to padding, truncation and length, which only a private method can do."""
     padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(**options)
     return padding.value, truncation.value, max_length

@@ -25,7 +25,7 @@ class Decoder(dict):
         hidden: Iterable[int],
         native: Callable[[Sequence[int]], bytes] | None = None,
     ) -> None:
-        """`native` is faster than the table, and raises for an id that is none of the engine's pieces."""
+        """Builds the decoder. `native` is faster than the table, but raises for an id outside its pieces."""
         self._piece = piece
         self._size = size
         self._settings = settings
@@ -48,7 +48,7 @@ class Decoder(dict):
             self._native = None
 
     def _is_piece(self, index: int) -> bool:
-        """False for a gap in tiktoken's ranks, which an added word leaves when pieces come after it."""
+        """Says whether the engine has this id. An added word can leave a gap in tiktoken's ranks."""
         try:
             self._piece(index)
         except KeyError:

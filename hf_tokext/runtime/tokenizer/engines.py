@@ -38,8 +38,12 @@ _LONGEST_MEAN_WORD = 12
 MAX_WHITESPACE_RUN = 500_000
 
 
+class TooMuchWhitespace(ValueError):
+    """A text has a longer run of whitespace than tiktoken can split."""
+
+
 def to_text(raw: bytes) -> str:
-    """How a byte-level vocabulary spells these bytes."""
+    """Returns how a byte-level vocabulary spells these bytes."""
     return raw.decode("latin-1").translate(_SPELL)
 
 
@@ -56,7 +60,7 @@ def image(index: int) -> str:
 
 
 def placeholders(max_blank: int) -> dict[str, str]:
-    """Whitespace and the piece that stands for it, in the order of replacement."""
+    """Returns whitespace and the piece that stands for it, in the order of replacement."""
     if not max_blank:
         return {}
     return {"\n": NEWLINE, "\t": TAB, **{" " * length: blank(length) for length in range(max_blank, 1, -1)}}
@@ -72,7 +76,7 @@ def write_placeholders(text: str, max_blank: int) -> str:
 
 
 def glued_characters(pieces: Iterable[str]) -> str:
-    """The spaces, and every character that some piece joins to a space after it."""
+    """Returns the spaces, and every character that some piece joins to a space after it."""
     inner = (piece for piece in pieces if SPACE in piece[1:])
     before = {character for piece in inner for character in re.findall(f"(?s)(.)(?={SPACE})", piece)}
     return "".join(sorted({" ", SPACE, *before}))
@@ -148,7 +152,7 @@ class SentencePieceEngine:
         return glued_characters(map(plain.id_to_piece, ids))
 
     def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
-        """`verbatim` neither adds a space at the start nor trims any."""
+        """Encodes plain texts. With `verbatim`, it neither adds a space at the start nor trims any."""
         if self._max_blank:
             texts = [write_placeholders(text, self._max_blank) for text in texts]
         elif not verbatim and _has_many_words(texts, self.one_thread) and self.glued:
@@ -197,7 +201,7 @@ class TiktokenEngine:
     def encode(self, texts: list[str], *, verbatim: bool = False) -> list[list[int]]:
         for text in texts:
             if len(text) > MAX_WHITESPACE_RUN and re.search(rf"(?<!\s)\s{{{MAX_WHITESPACE_RUN + 1}}}", text):
-                raise ValueError(
+                raise TooMuchWhitespace(
                     f"A text has over {MAX_WHITESPACE_RUN:,} whitespace characters in a row. Shorten it."
                 )
         if self._nfc:

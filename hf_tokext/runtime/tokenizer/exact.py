@@ -81,7 +81,7 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
         return len(self) - before
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
-        """An id outside the vocabulary gives None, as in the fast class."""
+        """Returns the token of each id, or None for one outside the vocabulary, as the fast class does."""
         ids = untensored(ids)
         if isinstance(ids, int):
             return self.convert_ids_to_tokens([ids])[0]
@@ -98,7 +98,7 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
         return self.convert_ids_to_tokens(self.encode(text, **{"add_special_tokens": False, **options}))
 
     def _ids(self, texts: list[Any], words: bool, controls: bool) -> list[list[int]]:
-        """Each of `texts` is a string, or a list of words, of tokens or of ids."""
+        """Returns the ids of `texts`, each of which is a string, or a list of words, tokens or ids."""
         if "splitter" not in self._cache:
             self._cache["splitter"] = Splitter(self._engine, self._settings, self._added.values())
         splitter = self._cache["splitter"]
@@ -167,7 +167,7 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
         return {"input_ids": rows, **columns}, None
 
     def _with_special_tokens(self, rows: list[list[int]]) -> list[list[int]]:
-        """`build_inputs_with_special_tokens` for a whole batch, in place."""
+        """Does what `build_inputs_with_special_tokens` does, for a whole batch and in place."""
         before, after = self._ids_around_text()
         masks = self._mask_ids()
         for ids in rows:
@@ -181,7 +181,7 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
     def _truncated(
         self, first: list[int], second: list[int] | None, excess: int, strategy: str, stride: int
     ) -> tuple[list[int], list[int] | None, list[int]]:
-        """What is kept of both texts, and what overflows. Pairs are cut as tokenizers cuts them."""
+        """Returns what is kept of both texts, and what overflows. Pairs are cut as tokenizers cuts them."""
         if not excess:
             return first, second, []
         keep = [len(first), len(second or ())]

@@ -27,7 +27,7 @@ def _called_by_xgrammar() -> bool:
 
 class GrammarMixin(CallMixin):
     def __getattr__(self, name: str) -> Any:
-        """xgrammar tells the kind of a class that is not fast by the engine that it finds in it."""
+        """Exposes the engine, by which xgrammar tells the kind of a class that is not fast."""
         if name in ("sp_model", "tokenizer") and not self.is_fast:
             if name == "sp_model" and self._settings.marks_spaces:
                 return self._engine.native

@@ -88,7 +88,7 @@ def sparing_words(normalizer: dict[str, Any], words: Iterable[str], *, alone: bo
 
 
 def with_template(old: Mapping[str, Any] | None, template: dict[str, Any]) -> dict[str, Any]:
-    """A post-processor that adds the tokens of `template`, and trims offsets as `old` did."""
+    """Returns a post-processor that adds the tokens of `template`, and trims offsets as `old` did."""
     kept = [step for step in _steps_of(old, "processors") if step["type"] == "ByteLevel"]
     return {"type": "Sequence", "processors": [*kept, template]} if kept else template
 
@@ -164,6 +164,6 @@ def portable_json(backend: Any) -> str:
 
 
 def portable_merges(merges: Any) -> list[Any]:
-    """tokenizers 0.13 reads merges only as "a b", which cannot hold a piece with a space in it."""
+    """Spells merges as "a b", the only form that tokenizers 0.13 reads, unless a piece has a space."""
     lines = list(map(" ".join, merges))
     return lines if "".join(lines).count(" ") == len(lines) else list(merges)

@@ -20,7 +20,7 @@ def context_length(ids: list[int], sop: int) -> int:
 
 
 def positions_2d(ids: list[int], sop: int, masks: Sequence[int]) -> np.ndarray:
-    """[2, length]. Generated tokens take the position of the first of `masks` that is in the ids."""
+    """Returns positions as [2, length]. Generated tokens take that of the first of `masks` in the ids."""
     context = context_length(ids, sop)
     positions = np.zeros((2, len(ids)), dtype=np.int64)
     positions[0] = np.arange(len(ids))
@@ -32,7 +32,7 @@ def positions_2d(ids: list[int], sop: int, masks: Sequence[int]) -> np.ndarray:
 
 
 def forbidden_mask(length: int, context: int) -> np.ndarray:
-    """[1, length, length], True where attention is forbidden: all see the context, and the rest is causal."""
+    """Returns [1, length, length], True where attention is barred. Only the context is bidirectional."""
     _refuse_huge_mask(length)
     places = np.arange(length)
     return (places > np.maximum(places, context - 1)[:, None])[None]
@@ -47,7 +47,7 @@ def _refuse_huge_mask(length: int) -> None:
 
 
 def pad_columns(columns: dict[str, Any], width: int, side: str, pad_id: int, pad_type_id: int = 0) -> None:
-    """Pad the rows of the columns that run along the tokens, in place. Longer rows stay as they are."""
+    """Pads the rows of the columns that run along the tokens, in place. Longer rows stay as they are."""
     if side not in ("left", "right"):
         raise ValueError(f"padding_side is {side!r}. Use 'left' or 'right'.")
     fillers = {

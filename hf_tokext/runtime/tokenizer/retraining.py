@@ -103,7 +103,7 @@ class RetrainingMixin(TokensMixin):
         return tokenizer
 
     def _fast_class(self) -> Any:
-        """The fast class from the same file as this one, since saving copies that file."""
+        """Returns the fast class from the same file as this one, since saving copies that file."""
         modules = (sys.modules.get(cls.__module__) for cls in type(self).__mro__)
         return next(
             module.GLMTokenizerFast for module in modules if module and hasattr(module, "GLMTokenizerFast")
@@ -119,7 +119,7 @@ def _trained(
     length: int | None,
     options: dict[str, Any],
 ) -> dict[str, Any]:
-    """The tokenizer.json with a new model. The trainers know nothing of byte fallback, so it is put back."""
+    """Trains a new model into tokenizer.json, and restores byte fallback, which the trainers drop."""
     old, options = document["model"], dict(options)
     unigram, fallback = old["type"] == "Unigram", _BYTE_PIECES * bool(old.get("byte_fallback"))
     unknown = old["vocab"][old["unk_id"]][0] if old.get("unk_id") is not None else old.get("unk_token")

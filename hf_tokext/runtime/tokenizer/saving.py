@@ -18,7 +18,7 @@ OVERRULING_FILES = ("added_tokens.json", "special_tokens_map.json", "chat_templa
 
 
 def held_code(folder: Path) -> list[Path]:
-    """Our code in a folder whose config is ours. In release 0.1.0, the first file imported the others."""
+    """Lists our code in a folder with our config. In release 0.1.0, one file imported the others."""
     try:
         settings = json.loads((folder / CONFIG_FILE).read_bytes())[CONFIG_KEY]
         entry = folder / f"{WORD_ENTRY if settings['engine'] == 'words' else ENTRY}.py"
@@ -29,7 +29,7 @@ def held_code(folder: Path) -> list[Path]:
 
 
 def token_config(added: Iterable[AddedToken], roles: Mapping[str, str]) -> dict[str, Any]:
-    """The special and added tokens, in the one spelling that every version reads."""
+    """Returns the special and added tokens, in the one spelling that every version reads."""
     tokens = sorted(added)
     extra = [token.text for token in tokens if token.special and token.text not in roles.values()]
     entries = {str(token.id): token.entry() for token in tokens}
@@ -37,7 +37,7 @@ def token_config(added: Iterable[AddedToken], roles: Mapping[str, str]) -> dict[
 
 
 def named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
-    """The special tokens with names of the model's own, such as image_token, however a version holds them."""
+    """Returns the special tokens with names of their own, such as image_token, on any version."""
     found = {name: value for name, value in config.items() if name.endswith("_token") and name not in ROLES}
     if isinstance(config.get("extra_special_tokens"), dict):
         found.update(config["extra_special_tokens"])

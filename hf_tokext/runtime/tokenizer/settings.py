@@ -33,7 +33,7 @@ class AddedToken(NamedTuple):
 
     @classmethod
     def read(cls, index: int | str, entry: Any) -> AddedToken:
-        """From a JSON entry, or from the object that transformers makes of one."""
+        """Makes a token from a JSON entry, or from the object that transformers makes of one."""
         flags = entry if isinstance(entry, dict) else entry.__getstate__()
         return cls(int(index), flags["content"], *(bool(flags.get(name)) for name in cls._fields[2:]))
 
@@ -123,7 +123,7 @@ class ClassSettings:
 
 
 def plain_templates(bos: str | None, eos: str | None) -> tuple[list[str], list[str]]:
-    """LLaMA's layout for one text and for a pair: the same ends around each text."""
+    """Returns LLaMA's layout for one text and for a pair: the same ends around each text."""
     first, second = ([part for part in (bos, text, eos) if part] for text in ("$A", "$B"))
     return first, first + second
 
@@ -131,7 +131,7 @@ def plain_templates(bos: str | None, eos: str | None) -> tuple[list[str], list[s
 def with_end(
     single: list[str], pair: list[str], token: str, *, last: bool, wanted: bool
 ) -> tuple[list[str], list[str]]:
-    """The two templates with `token` added to or taken from their start, or with `last` their end."""
+    """Returns the two templates with `token` added to or taken from their start, or with `last` their end."""
 
     def changed(template: list[str]) -> list[str]:
         rest = template[::-1] if last else template
@@ -150,5 +150,5 @@ def with_end(
 
 
 def first_part(single: Sequence[str], pair: Sequence[str]) -> int:
-    """How many steps of a template have the token type 0."""
+    """Returns how many steps of a template have the token type 0."""
     return min(len(single), pair.index("$B")) if "$B" in pair else len(single)

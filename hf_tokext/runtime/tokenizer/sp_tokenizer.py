@@ -12,7 +12,7 @@ from .settings import AddedToken
 
 
 def model_proto_class() -> Any:
-    """The protobuf message of a SentencePiece model file."""
+    """Returns the protobuf message of a SentencePiece model file."""
     try:
         return import_module("sentencepiece.sentencepiece_model_pb2").ModelProto
     except Exception:
@@ -144,7 +144,7 @@ class ModelTokenizer:
         self._is_built = True
 
     def encode(self, s: str, bos: bool = False, eos: bool = False, **options: Any) -> list[int]:
-        """The ids of plain text. With any of transformers' `options`, the outer tokenizer encodes it."""
+        """Encodes plain text. With any of transformers' `options`, the outer tokenizer does so."""
         if options:
             return self._owner.encode(s, **options)
         return [self.bos_id] * bos + self.sp_model.encode(s) + [self.eos_id] * eos
@@ -164,7 +164,7 @@ class ModelTokenizer:
         return getattr(self._owner, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A library that sets `padding_side`, for example, means the outer tokenizer's."""
+        """Passes a setting such as `padding_side` on to the outer tokenizer, for which it is meant."""
         if "_is_built" in vars(self):
             setattr(self._owner, name, value)
         else:

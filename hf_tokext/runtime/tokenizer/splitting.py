@@ -35,7 +35,7 @@ class _Finder:
 
 
 class Splitter:
-    """Text after a control token is encoded separately, and so can get SentencePiece's dummy prefix.
+    """Cuts added tokens out of text. What follows one is encoded alone, and may get a dummy prefix.
 
     An ordinary added token is different: no space is added or removed around it.
     """
@@ -55,7 +55,7 @@ class Splitter:
         self._words = _Finder(words) if words else None
 
     def encode(self, texts: list[str], *, controls: bool = True) -> list[list[int]]:
-        """The ids of each text, in one native call. Without `controls`, their spellings stay text."""
+        """Returns the ids of each text, in one native call. Without `controls`, their spellings stay text."""
         search = self._controls.pattern.search
         always_cut = self._words or self._scheme == "never"
         cut = {
@@ -127,7 +127,7 @@ class Splitter:
 
 
 def keep_as_text(value: Any, controls: Iterable[str]) -> Any:
-    """A copy of nested messages in which no string spells a control token."""
+    """Returns a copy of nested messages in which no string spells a control token."""
     start = re.compile("(?=" + ("|".join(map(re.escape, controls)) or "(?!)") + ").", re.DOTALL)
 
     def broken(item: object) -> object:

@@ -47,7 +47,7 @@ def _control_member(text: str, as_id: bool) -> property:
 
 
 def _end_flag(role: str, *, last: bool) -> property:
-    """Whether the token of this role starts, or with `last` ends, every text."""
+    """Says whether the token of this role starts, or with `last` ends, every text."""
 
     def get(self: TokensMixin) -> bool:
         return self._templates()[0][-last] == self.special_tokens_map.get(role)
@@ -137,20 +137,20 @@ class TokensMixin(Members):
         self._cache = _Cache()
 
     def _finish_loading(self, config: dict[str, Any]) -> None:
-        """What is left to do after transformers' constructor."""
+        """Does what is left to do after transformers' constructor."""
         self.chat_template = self.chat_template or config.get("chat_template")
         for name, wanted in self._ends.items():
             setattr(self, name, wanted)
 
     def _templates(self) -> tuple[list[str], list[str]]:
-        """The tokens around one text, and around a pair."""
+        """Returns the tokens around one text, and around a pair."""
         return self._settings.single, self._settings.pair
 
     def _set_templates(self, single: list[str], pair: list[str]) -> None:
         self._settings = replace(self._settings, single=single, pair=pair)
 
     def __getattr__(self, name: str) -> Any:
-        """The family's own members, and named tokens on the versions of transformers that ignore them."""
+        """Finds the family's own members, and named tokens on versions of transformers that ignore them."""
         try:
             return super().__getattr__(name)  # type: ignore[misc]
         except AttributeError:
@@ -163,7 +163,7 @@ class TokensMixin(Members):
             raise AttributeError(f"{type(self).__name__} has no attribute {name}") from None
 
     def _glm_member(self, name: str) -> Any:
-        """The members of the original ChatGLM classes. Their names are too common to give every tokenizer."""
+        """Finds a member of the original ChatGLM classes. Other families must not get such common names."""
         settings = self._settings
         if name == "name":
             return "GLM4Tokenizer" if settings.byte_level else "GLMTokenizer"
@@ -215,7 +215,7 @@ class TokensMixin(Members):
         set_extra_special_tokens(self, extra_special_tokens(self) + extra)
 
     def add_special_tokens(self, *arguments: Any, **options: Any) -> int:
-        """transformers would drop from its lists the control tokens that these replace. They stay special."""
+        """Adds control tokens. Those that they replace stay special, which transformers would undo."""
         count = super().add_special_tokens(*arguments, **options)  # type: ignore[misc]
         self._list_as_special(self._added.values())
         return count
@@ -247,7 +247,7 @@ class TokensMixin(Members):
         clean_up_tokenization_spaces: bool | None = None,
         **ignored: Any,
     ) -> Any:
-        """With no flag, control tokens are kept or dropped as the model's own chat() expects."""
+        """Decodes ids. With no flag, control tokens are kept or dropped as the model's own chat() expects."""
         ids = untensored(token_ids["input_ids"] if isinstance(token_ids, Mapping) else token_ids)
         ids = [ids] if isinstance(ids, int) else ids
         if len(ids) and isinstance(untensored(ids[0]), (list, tuple)):
@@ -296,7 +296,7 @@ class TokensMixin(Members):
         return self.decode([index for index in ids if index is not None], skip_special_tokens=False)
 
     def _convert_id_to_token(self, index: int) -> str | None:
-        """Stop strings in `generate` use it."""
+        """Returns the token of an id. Stop strings in `generate` call this."""
         return self.convert_ids_to_tokens(int(index))
 
     @property
@@ -332,7 +332,7 @@ class TokensMixin(Members):
         return saved
 
     def _config(self, added: Iterable[AddedToken], renamed: Mapping[str, str]) -> dict[str, Any]:
-        """The config without its class. `renamed` gives special tokens other texts."""
+        """Returns the config without its class. `renamed` gives special tokens other texts."""
         config = {name: getattr(self, name) for name in _SAVED if getattr(self, name, None) is not None}
         if isinstance(config.get("chat_template"), dict):
             config["chat_template"] = [{"name": k, "template": v} for k, v in config["chat_template"].items()]
@@ -355,7 +355,7 @@ class TokensMixin(Members):
         return (str(path),)
 
     def _code(self) -> dict[str, bytes]:
-        """The code to save, by file name. In a folder, all modules have been joined into this one file."""
+        """Returns the code to save, by file name. In a folder, all modules are joined into this file."""
         return {Path(__file__).name: Path(__file__).read_bytes()}
 
     def _files(self) -> dict[str, bytes]:

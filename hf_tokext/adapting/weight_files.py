@@ -14,9 +14,10 @@ from ..checkpoints.weights import SAFE, find_shards, read_weights, reading, unpi
 from ..progress import Progress
 
 
-class Checkpoint:
+class WeightFiles:
+    """Reads and rewrites the weights in `folder`. Messages call the model `shown`."""
+
     def __init__(self, folder: Path, shown: str) -> None:
-        """`shown` is the model as the user knows it."""
         self.folder, self.shown = folder, shown
         self.files = find_shards(folder, shown)
         self.weights = weights = read_weights(self.files)
@@ -37,7 +38,7 @@ class Checkpoint:
         progress: Progress,
         whole: Mapping[str, torch.Tensor],
     ) -> None:
-        """As safetensors, shard for shard, with each tensor in `edits` passed through its function.
+        """Writes safetensors, shard for shard, and passes each tensor in `edits` through its function.
 
         A tensor in `whole` replaces the one of its name, or else goes into the last shard.
         """
@@ -84,7 +85,7 @@ def _rewrite(
 
 
 def _unshared(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """A pickle can hold views, and one tensor under two names. safetensors cannot."""
+    """Copies the views and shared tensors of a pickle, which safetensors cannot hold."""
     seen = set()
     for name, tensor in tensors.items():
         storage = tensor.untyped_storage().data_ptr()
