@@ -1,20 +1,70 @@
 """Reproduce, train and extend LLM tokenizers. The names in `__all__` are the whole public API."""
 
-import lazy_loader
+from importlib import import_module
 
 __version__ = "0.2.0"
 
-# __init__.pyi lists the names. Each is imported on first use, since transformers is slow to import.
-_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# A name is imported on first use, since transformers is slow to import and torch is optional.
+# __init__.pyi has the same names for type checkers and editors.
+_NAMES = {
+    "adapting.adapt": ["Adaptation", "adapt"],
+    "adapting.fit.fitting": ["Fit"],
+    "adapting.fit.guard": ["Harm"],
+    "adapting.generation_metrics": ["Writing"],
+    "collators.chat": ["ChatCollator"],
+    "collators.infilling": ["InfillingCollator"],
+    "collators.lora": ["add_lora"],
+    "corpus": ["Corpus"],
+    "corpus.rows": ["Counts"],
+    "encoding.array_encoder": ["ArrayEncoder"],
+    "encoding.encode": ["Encoded", "encode"],
+    "errors": ["TokextError"],
+    "evaluation.evaluate": ["evaluate"],
+    "exporting.export": ["Export", "export"],
+    "extending.comparison": ["Comparison"],
+    "extending.extend": ["Extension", "extend"],
+    "extending.merge": ["Merge", "merge"],
+    "folders.check": ["check"],
+    "folders.classes": ["GLMTokenizer", "GLMTokenizerFast"],
+    "folders.diff": ["Cut", "Diff", "diff"],
+    "folders.edit": ["Edit", "edit"],
+    "folders.findings": ["Finding", "Report"],
+    "folders.staging": ["Folder"],
+    "folders.views": ["Entry", "Tokenization", "show", "vocab"],
+    "folders.write": ["convert"],
+    "growing.dynamic": ["DynamicVocabulary", "Statistics", "TokenDetails"],
+    "growing.grow": ["Growth", "grow"],
+    "growing.state": ["Update", "Usage"],
+    "hub.push": ["Pushed", "push"],
+    "pruning.prune": ["Pruning", "prune"],
+    "pruning.usage": ["Agreement"],
+    "routing": ["Routed", "Router", "route"],
+    "runtime.segmenters.segmenter": ["Segmenter"],
+    "runtime.tokenizer.sp_tokenizer": ["SPTokenizer"],
+    "segmentation.labelled": ["WordScores"],
+    "segmentation.loading": ["load_segmenter"],
+    "segmentation.neural": ["Epoch"],
+    "segmentation.segment": ["Segmentation", "segment"],
+    "segmentation.train": ["TrainedSegmenter", "train_segmenter"],
+    "training.train": ["Trained", "train"],
+    "tuning.search": ["Candidate", "Weights"],
+    "tuning.tune": ["Tuning", "tune"],
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> object:
-    value = _load(name)
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = getattr(import_module(f".{_MODULES[name]}", __name__), name)
     if not isinstance(value, type):
-        from .arguments import checked
-
-        value = checked(value)
+        value = import_module(".arguments", __name__).checked(value)
         # Pickle finds a function by its module and name.
         value.__module__ = __name__
     globals()[name] = value
     return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -68,7 +68,7 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
 
 def _keywords(function: Callable[..., Any]) -> dict[str, Keyword]:
     """Returns the keyword for each flag that stands for a parameter of `function`."""
-    keywords = {}
+    keywords: dict[str, Keyword] = {}
     for name, hint in _hints(function).items():
         flag, options = name.replace("_", "-"), _options(hint)
         if bool in options:

@@ -46,7 +46,8 @@ class TokextError(Exception):
         text = self.message
         for found in reversed(list(_FLAG.finditer(text))):
             if keyword := self._keywords.get(found["flag"]):
-                value, end = keyword.value, found.end()
+                value: str | bool | None = keyword.value
+                end = found.end()
                 if value is None and _is_value(found["word"], found["end"], keyword):
                     value, end = found["word"], found.end("word")
                 text = f"{text[: found.start()]}`{_argument(keyword, value)}`{text[end:]}"

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from itertools import chain
 from typing import Annotated, Any, TextIO
 
 import typer
@@ -14,10 +15,10 @@ from .. import __version__
 from ..errors import TokextError
 from ..text import printable
 from . import corpora, inspecting, making, models, resizing
-from .runner import CorpusListCommand
+from .runner import Command, CorpusListCommand
 
 #: The commands by job, the main ones first.
-GROUPS: dict[str, list[Callable[..., None]]] = {
+GROUPS: dict[str, list[Any]] = {
     "Make a tokenizer": [making.convert, making.extend, making.edit, making.train],
     "Give it to a model": [models.adapt, models.export, models.push],
     "Look at it": [inspecting.show, inspecting.check, inspecting.diff, inspecting.evaluate, inspecting.vocab],
@@ -26,7 +27,7 @@ GROUPS: dict[str, list[Callable[..., None]]] = {
 }
 
 
-def _name(command: Callable[..., None]) -> str:
+def _name(command: Command) -> str:
     return command.__name__.replace("_", "-")
 
 
@@ -49,10 +50,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (command for commands in GROUPS.values() for command in commands):
-    app.command(_name(_command), cls=making.EditCommand if _command is making.edit else CorpusListCommand)(
-        _command
-    )
+for _command in chain.from_iterable(GROUPS.values()):
+    _parser = making.EditCommand if _command is making.edit else CorpusListCommand
+    app.command(_name(_command), cls=_parser)(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -233,7 +233,7 @@ def choose_columns(
         listed = ", ".join(repr(str(path)[:40]) for path in islice(paths, 30)) or "none"
         raise TokextError(
             f"{place}: {missing or 'cannot tell which column holds the text'}. "
-            f"Pass --text-column with one of: {listed}. Repeat it to read several."
+            f"Pass --text-column with one of: {listed}. Give several to join them."
         )
     counts.note_columns(str(name) for name in columns if wanted or name in names)
     return tuple(dict.fromkeys(columns))

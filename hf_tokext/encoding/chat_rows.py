@@ -114,7 +114,7 @@ class ChatEncoder:
         """Returns the columns of these chats' rows, and counts in `tally` what the user should know."""
         if self._conflict:
             raise TokextError(
-                f"the corpus holds chats, and {self._conflict}. Leave that flag out, or pass --no-chat to "
+                f"the corpus holds chats, and {self._conflict}. Leave that out, or pass --no-chat to "
                 "encode their text with no roles and no labels."
             )
         labeller, rows = self._labeller, []

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_tokext import TokextError, adapt, check, prune, show, train
-from hf_tokext.adapting import checkpoint
+from hf_tokext.adapting import weight_files
 from hf_tokext.folders.read import read_vocabulary
 from tests.adapting.checkpoints import (
     chatglm,
@@ -314,7 +314,7 @@ def test_a_disk_that_fills_up_leaves_the_old_output(model, extended, tmp_path, m
         file.write_bytes(b"half")
         raise error
 
-    monkeypatch.setattr(checkpoint, "save_file", fill)
+    monkeypatch.setattr(weight_files, "save_file", fill)
     with pytest.raises(TokextError, match="No space left"):
         adapt(model, extended, tmp_path / "out", pad_to_multiple_of=64, overwrite=True)
     assert snapshot(tmp_path / "out") == before and len(list(tmp_path.iterdir())) == 2

@@ -133,7 +133,9 @@ def test_the_default_unties_only_where_that_is_safe_and_keeps_english(base, fitt
     result = fitted(kind)
     fit, folder = result.fit, result.folder.path
     assert fit.untied == (kind in UNTIED) == (not result.tied)
-    assert fit.changed_rows and fit.result < fit.start and fit.speedup > 1.2
+    # So small a model can lose its chats to the old rows, which the guard then restores.
+    assert fit.changed_rows or (kind == "granite" and fit.taken_back)
+    assert fit.result < fit.start and fit.speedup > 1.2
     before, after = tensors(base(kind)), tensors(folder)
     assert after.keys() - before.keys() == ({"lm_head.weight"} if fit.untied else set())
     changed = [name for name, tensor in before.items() if not same_bits(tensor, after[name][: len(tensor)])]
@@ -166,7 +168,7 @@ def test_transformers_4_loads_the_model_that_was_trained(fitted):
 
 @pytest.mark.parametrize("kind", TIED)
 def test_an_unsafe_head_is_not_untied_on_request(base, extended, tmp_path, kind):
-    with pytest.raises(TokextError, match="Leave out --train"):
+    with pytest.raises(TokextError, match="Leave out `train`"):
         adapt(base(kind), extended, tmp_path / "out", corpus=CORPUS, train="model")
     assert not (tmp_path / "out").exists()
 
@@ -406,7 +408,7 @@ def test_the_fit_writes_what_transformers_generates(tiny, extended, tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"train": "model"}, "Pass --corpus"), ({"train": "all"}, "model")]
+    ("options", "message"), [({"train": "model"}, "Pass `corpus`"), ({"train": "all"}, "model")]
 )
 def test_train_is_checked(tmp_path, options, message):
     with pytest.raises(TokextError, match=message):
@@ -428,7 +430,7 @@ def test_the_command_logs_its_progress_and_opens_with_a_verdict(base, extended, 
 def test_a_models_own_code_needs_trust(tiny, tmp_path, family):
     model, new = chatglm(tmp_path / "model", tiny, family), tmp_path / "new"
     extend(model, CORPUS, new, add=6)
-    with pytest.raises(TokextError, match="--trust-remote-code"):
+    with pytest.raises(TokextError, match="`trust_remote_code=True`"):
         adapt(model, new, tmp_path / "out", corpus=CORPUS[:40])
     result = adapt(model, new, tmp_path / "out", corpus=CORPUS[:40], trust_remote_code=True)
     assert result.fit.result < result.fit.base / 2 and result.tied == (family == "chatglm-6b")

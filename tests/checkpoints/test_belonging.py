@@ -102,7 +102,7 @@ def test_pushing_into_a_models_repo_keeps_its_logits_or_changes_nothing(name, or
 def test_an_adapted_folder_goes_into_a_models_repo_only_with_its_weights(original, adapted, tmp_path):
     with loopback_hub(tmp_path) as hub:
         hub.add("me/m", snapshot(original))
-        with pytest.raises(TokextError, match="Pass --with-model"):
+        with pytest.raises(TokextError, match="Pass `with_model=True`"):
             push(adapted, "me/m")
         assert "model.safetensors" in push(adapted, "me/m", with_model=True).replaced
         assert torch.equal(old_logits("me/m"), old_logits(original))

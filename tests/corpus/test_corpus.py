@@ -128,7 +128,7 @@ def test_words(tmp_path):
 
 
 def test_batches_can_refuse_a_long_document():
-    with pytest.raises(TokextError, match=r"row 2: a document of over 1 MB.*--skip-bad"):
+    with pytest.raises(TokextError, match=r"row 2: a document of over 1 MB.*skip_bad=True"):
         list(Corpus(["a", "中" * 400_000]).batches(max_bytes=1e6))
     corpus = Corpus(["a", "中" * 400_000], skip_bad=True)
     assert list(corpus.batches(max_bytes=1e6)) == [["a"]]

@@ -122,16 +122,16 @@ def test_quotes_in_a_tsv_that_quotes_nothing(read):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.txt", b"ok\n" * 9999 + "中文".encode("gbk"), "a.txt, line 10000: not UTF-8.*--encoding gb18030"),
-        ("a.txt", "text".encode("utf-16"), "line 1: not UTF-8.*--encoding utf-16"),
+        ("a.txt", b"ok\n" * 9999 + "中文".encode("gbk"), 'a.txt, line 10000: not UTF-8.*encoding="gb18030"'),
+        ("a.txt", "text".encode("utf-16"), 'line 1: not UTF-8.*encoding="utf-16"'),
         ("a.txt", "text\n".encode("utf-16-le"), "line 1: not UTF-8.*utf-16-le"),
         ("a.csv", "text\na\n中文".encode("gbk"), "line 3: not UTF-8"),
         ("a.json", '[\n"a",\n"中文"]'.encode("gbk"), "line 3: not UTF-8"),
-        ("a.jsonl", '{"text": "a"}\n\n{"text": "b}\n', "a.jsonl, line 3: broken JSON.*--skip-bad"),
+        ("a.jsonl", '{"text": "a"}\n\n{"text": "b}\n', "a.jsonl, line 3: broken JSON.*skip_bad=True"),
         ("a.jsonl", '{"text": "a\n{"text": "b"}\n', "a.jsonl, line 1: broken JSON"),
         ("a.json", '\n[\n\n"a",\n\n"b" "c"]', "a.json, line 6: broken JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": "\\ud83d"}', "line 2: half of a surrogate pair"),
-        ("a.jsonl", '{"q": "a", "r": "b", "n": 1}', "--text-column with one of: 'q', 'r', 'n'"),
+        ("a.jsonl", '{"q": "a", "r": "b", "n": 1}', "text_column=.* with one of: 'q', 'r', 'n'"),
         ("a.csv", "text\na\nb, c\n", "line 3: 2 fields under a header of 1"),
         ("a.csv", 'n,text\n1,a\n2,"open\n3,b\n', "line 3: bad quoting"),
         ("a.csv", "My export\n\nn,body\n1,a\n", "delete any title"),
@@ -200,7 +200,7 @@ def test_a_tree_of_source_code(tmp_path):
     assert list(corpus) == ["x\n\ty\n", '{"a": 1}']
     assert corpus.counts[0].skipped == {"files not UTF-8": 1}
     (tmp_path / "package.json").unlink()
-    with pytest.raises(TokextError, match="--documents file"):
+    with pytest.raises(TokextError, match='documents="file"'):
         list(Corpus(tmp_path))
 
 

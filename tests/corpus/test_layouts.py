@@ -215,7 +215,7 @@ def test_the_flag_can_be_repeated(cli, file):
     ("given", "stored"), [(None, None), ("a", "a"), (["a"], "a"), (("a", "b"), ["a", "b"])]
 )
 def test_one_column_is_stored_as_a_string(given, stored):
-    assert Division(Corpus(["x"], text_column=given)).identity()["text_column"] == stored
+    assert Division(Corpus([{"a": "x", "b": "y"}], text_column=given)).identity()["text_column"] == stored
 
 
 def test_a_data_folder_of_llama_factory(file, tmp_path):
@@ -267,7 +267,7 @@ def test_the_summary_shows_what_was_taken_as_the_header(file, capsys, text, opti
 def test_utf16_is_named_even_where_the_first_line_has_no_ascii(file, name, order):
     path = file(name, "\ufeff你好\n世界\n".encode(f"utf-16-{order}"))
     for reader in (iter, lambda corpus: Division(corpus).texts()):
-        with pytest.raises(TokextError, match=r"line 1: .*pass --encoding utf-16"):
+        with pytest.raises(TokextError, match=r"line 1: .*pass .*encoding=.utf-16"):
             list(reader(Corpus(path)))
 
 

@@ -63,7 +63,7 @@ def test_a_column_needs_an_input_with_records(tmp_path, cli, tiny):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.write(plain, "a.txt")
     for source in (plain, ["a"], iter(["a"]), tmp_path / "a.zip"):
-        with pytest.raises(TokextError, match=r"--text-column body: .* neither JSON nor a table"):
+        with pytest.raises(TokextError, match=r"text_column=.body.*: .* neither JSON nor a table"):
             list(Corpus(source, text_column="body"))
     assert list(Corpus(plain, records, text_column="body")) == ["a", "b", "c"]
     command = ["evaluate", tiny("llama"), "--text-column", "body", "--corpus", plain]

@@ -134,7 +134,7 @@ def test_terms_given_in_python_are_never_split():
 
 
 def test_other_encodings_and_workbooks_are_named(file):
-    with pytest.raises(TokextError, match="pass --encoding utf-16"):
+    with pytest.raises(TokextError, match=r"pass .*encoding=.utf-16"):
         read_words(file("版权\n", encoding="utf-16"))
     assert read_words(file("术语\t释义\r\n版权\t权利\r\n", encoding="utf-16"), encoding="utf-16") == ["版权"]
     with pytest.raises(TokextError, match=r"\.xlsx files are not supported\. Save it as CSV"):

@@ -26,7 +26,7 @@ def test_every_engine_gives_the_ids_of_the_exact_class(kind, tiny, texts):
     for engine in [None, *engines(tiny(kind))]:
         encoder = ArrayEncoder(tiny(kind), engine=engine)
         assert encoder(texts).to_pylist() == expected, engine
-        assert not encoder._chooser.rejected
+        assert not encoder.chooser.rejected
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -138,7 +138,7 @@ def test_fastokens_normalizes_as_the_exact_class_does(tiny, texts, tmp_path):
     texts = [*texts, "e\u0301", "\U00011935\U00011930", "a\u1df6\u0334\u0323"]
     encoder = ArrayEncoder(source)
     assert encoder(texts).to_pylist() == ArrayEncoder(source, engine="exact")(texts).to_pylist()
-    assert list(encoder._chooser.used) == ["fastokens"]
+    assert list(encoder.chooser.used) == ["fastokens"]
 
 
 def test_an_engine_that_fails_the_traps_never_runs(tiny):

@@ -78,13 +78,13 @@ def test_a_control_token_in_a_message_is_counted_or_allowed(source, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"pack": 8}, "--pack would cut"),
+        ({"pack": 8}, "`pack` would cut"),
         ({"format": "megatron"}, "cannot hold their labels"),
-        ({"eos": True}, "--eos"),
+        ({"eos": True}, "`eos=True`"),
     ],
 )
 def test_what_cannot_hold_chats_says_so(options, message, source, tmp_path):
-    with pytest.raises(TokextError, match=f"{message}.*--no-chat"):
+    with pytest.raises(TokextError, match=f"{message}.*`chat=False`"):
         encode(source, CHATS, tmp_path, **options)
     assert encode(source, CHATS, tmp_path, chat=False, **options).tokens
 

@@ -146,8 +146,8 @@ def test_streams_and_mixes(tiny, corpus, texts, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"workers": 0}, "--workers 0"),
-        ({"pack": 0}, "--pack 0"),
+        ({"workers": 0}, "`workers=0`"),
+        ({"pack": 0}, "`pack=0`"),
         ({"separator": "<none>"}, "no such token"),
         ({"separator": "</s>", "eos": True}, "one of them"),
         ({"pack": 10**6}, "has only"),

@@ -198,7 +198,7 @@ def test_tokenizers_that_are_not_ours(tiny, tmp_path):
     (folder / "tokenizer_config.json").write_text(
         json.dumps({"auto_map": {"AutoTokenizer": ["own.OwnTokenizer", None]}})
     )
-    with pytest.raises(TokextError, match="--trust-remote-code"):
+    with pytest.raises(TokextError, match="`trust_remote_code=True`"):
         evaluate(folder, ["a"])
     assert evaluate(folder, ["a 你"], trust_remote_code=True)[0]["tokens"] == 5
 

@@ -15,7 +15,7 @@ def ambiguous(shared):
 
 def test_one_family_goes_to_the_tokenizers_that_need_it(ambiguous, tiny):
     sources = [tiny("llama"), ambiguous]
-    with pytest.raises(TokextError, match=r"tokenizer\.model: .*--family chatglm3-6b"):
+    with pytest.raises(TokextError, match=r'tokenizer\.model: .*`family="chatglm3-6b"`'):
         evaluate(sources, TEXT)
     llama, glm = evaluate(sources, TEXT, family="chatglm3-6b")
     assert glm["vocabulary_size"] == 64798 and llama["vocabulary_size"] < 5000

@@ -184,7 +184,7 @@ def test_a_fine_tuned_model_is_refused(kind, name, change, adapted, base, tmp_pa
         weight += torch.randn_like(weight) * change * weight.float().square().mean().sqrt()
         return {}
 
-    with pytest.raises(TokextError, match=r"in 1 of 19 tensors, such as blk\.1\..*--llama-cpp"):
+    with pytest.raises(TokextError, match=r"in 1 of 19 tensors, such as blk\.1\..*`llama_cpp`"):
         export(edited(adapted, tmp_path / "model", train), file, base_gguf=base(kind))
     assert not file.exists()
 
@@ -342,7 +342,7 @@ def test_only_our_own_file_is_replaced(adapted, base, tmp_path):
     folder = shutil.copytree(adapted, tmp_path / "model")
     ours, theirs, derived = (folder / f"{name}.gguf" for name in ("ours", "theirs", "derived"))
     first = export(folder, ours, base_gguf=base("BF16")).path.read_bytes()
-    with pytest.raises(TokextError, match="--overwrite"):
+    with pytest.raises(TokextError, match="`overwrite=True`"):
         export(folder, ours)
     with pytest.raises(TokextError, match="is an input"):
         export(folder, ours, base_gguf=ours, overwrite=True)

@@ -189,7 +189,7 @@ def test_grow_keeps_the_boundaries_of_its_first_run(tiny, tmp_path):
         assert has_phrases(read_vocabulary(tmp_path / name))
     assert read_vocabulary(tmp_path / "from-base").pieces == read_vocabulary(tmp_path / "from-last").pieces
     assert_extends(tmp_path / "first", tmp_path / "from-last", protected=ascii_noise(), texts=documents(9))
-    with pytest.raises(TokextError, match="was started with --boundaries phrases"):
+    with pytest.raises(TokextError, match='was started with `boundaries="phrases"`'):
         grow(base, documents(3), tmp_path / "other", boundaries="words", **options)
 
 
@@ -201,7 +201,7 @@ def test_tune_and_the_cluster_count_give_what_extend_gives(tiny, tmp_path):
     CountStep(base, tmp_path / "counts", corpus=corpus, boundaries="phrases").run()
     counted = extend(base, tmp_path / "counts", tmp_path / "counted", add=50, boundaries="phrases")
     assert counted.pieces == direct.pieces
-    with pytest.raises(TokextError, match="--boundaries and --protect of the count"):
+    with pytest.raises(TokextError, match="`boundaries` and `protect` of the count"):
         extend(base, tmp_path / "counts", tmp_path / "narrow", add=50)
     tune(corpus, tmp_path / "tuned", base=base, sizes=[50], boundaries="phrases", alpha=0)
     assert (

@@ -118,10 +118,10 @@ def test_a_term_that_the_pre_tokenizer_cuts_is_reported(tiny, mixed, tmp_path):
 
 
 def test_a_small_corpus_says_how_many_it_can_give(tiny, mixed, tmp_path):
-    with pytest.raises(TokextError, match=r"Pass --add (\d+) or less") as error:
+    with pytest.raises(TokextError, match=r"Pass `add=(\d+)` or less") as error:
         extend(tiny("llama"), mixed(1, count=10), tmp_path / "out", add=5000)
     assert not (tmp_path / "out").exists()
-    most = int(str(error.value).split("Pass --add ")[1].split()[0])
+    most = int(error.value.message.split("Pass --add ")[1].split()[0])
     assert len(extend(tiny("llama"), mixed(1, count=10), tmp_path / "out", add=most).pieces) == most
 
 
@@ -129,7 +129,7 @@ def test_a_small_corpus_says_how_many_it_can_give(tiny, mixed, tmp_path):
     ("options", "message"),
     [
         ({"add": 0}, "1 or more"),
-        ({"add": 2, "words": ["阿司匹林"]}, "--words alone need 8 pieces"),
+        ({"add": 2, "words": ["阿司匹林"]}, "`words` alone need 8 pieces"),
         ({"add": 9, "words": ["</s>"]}, "collides with the base's control token </s>"),
         ({"add": 9, "words": ["长" * 101]}, "one term on each line"),
         ({"add": 9, "protect": "asci"}, "asci"),

@@ -196,7 +196,7 @@ def test_the_command_names_the_steps_and_obeys_an_explicit_protection(tiny, cli,
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({}, "or --words FILE"),
+        ({}, "or `words=FILE`"),
         ({"words": ["zq"], "add": 5}, "need a corpus"),
         ({"words": ["the"]}, "one token already"),
         ({"words": ["zq"], "boundaries": "lines"}, "choose base, words or phrases"),

@@ -188,7 +188,7 @@ def test_only_the_same_result_replaces_that_of_a_killed_run(first, second, root)
     last = kills(root, first)[-1]
     finished = tree(root)
     plant(root, last)
-    with pytest.raises(TokextError, match="--overwrite"):
+    with pytest.raises(TokextError, match="`overwrite=True`"):
         second()
     assert tree(root) == finished
 

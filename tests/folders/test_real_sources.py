@@ -65,7 +65,7 @@ def test_ranks_match_their_tokenizer_json(shared, real, on_stack, ranks, twin):
 
 
 def test_ranks_do_not_take_another_familys_pattern(shared):
-    with pytest.raises(TokextError, match="Pass --family qwen"):
+    with pytest.raises(TokextError, match='Pass `family="qwen"`'):
         vocab(shared / "vocab/qwen-ranks/qwen.tiktoken", family="glm-4-9b-chat")
 
 

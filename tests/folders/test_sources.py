@@ -159,6 +159,6 @@ def test_unknown_ranks_get_no_family_and_the_advice_works(tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(b"".join(lines))
     with pytest.raises(TokextError, match=r"tokenizer\.json") as error:
         vocab(tmp_path)
-    assert "--family FILE.json" in str(error.value)
+    assert '`family="FILE.json"`' in str(error.value)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     assert show(tmp_path, SAMPLE)[0].ids == tokenizer.encode(SAMPLE).ids

@@ -39,7 +39,7 @@ def test_the_class_that_autotokenizer_gets(tiny, tmp_path, name, wanted, chosen)
 
 def test_replacing_needs_overwrite_and_leaves_nothing_stale(tiny, converted, tmp_path):
     target = shutil.copytree(converted("chatglm3-6b"), tmp_path / "out")
-    with pytest.raises(TokextError, match="--overwrite"):
+    with pytest.raises(TokextError, match="`overwrite=True`"):
         convert(tiny("llama"), target)
     convert(tiny("llama"), target, overwrite=True)
     assert snapshot(target) == snapshot(converted("llama")) and os.listdir(tmp_path) == ["out"]
@@ -83,7 +83,7 @@ def test_a_rerun_finishes_an_interrupted_repair(checkpoint, tmp_path, monkeypatc
 
 def test_a_kill_between_the_renames_of_a_swap_is_undone(tiny, converted, tmp_path):
     shutil.copytree(converted("chatglm3-6b"), tmp_path / ".hf-tokext-old-out")
-    with pytest.raises(TokextError, match="--overwrite"):
+    with pytest.raises(TokextError, match="`overwrite=True`"):
         convert(tiny("llama"), tmp_path / "out")
     assert snapshot(tmp_path / "out") == snapshot(converted("chatglm3-6b"))
 

@@ -49,9 +49,9 @@ def quoting(pieces, secrets):
 
 def largest(command, *arguments, size, **options):
     """Runs a command with the most pieces that the corpus can give, which is the worst case."""
-    with pytest.raises(TokextError, match=r"Pass --[a-z-]+ \d+ or less") as error:
+    with pytest.raises(TokextError, match=rf"Pass `{size}=\d+` or less") as error:
         command(*arguments, **{size: 20_000}, **options)
-    most = int(str(error.value).split(" or less")[0].split()[-1])
+    most = int(error.value.message.split(" or less")[0].split()[-1])
     return command(*arguments, **{size: most}, **options)
 
 
@@ -204,7 +204,7 @@ def test_a_review_never_goes_into_the_folder_or_over_another_file(tiny, tmp_path
     ):
         with pytest.raises(TokextError, match=message):
             extend(tiny("llama"), CHINESE, tmp_path / "out", add=5, review=review)
-    with pytest.raises(TokextError, match="--exclude"):
+    with pytest.raises(TokextError, match="`exclude`"):
         extend(tiny("llama"), CHINESE, tmp_path / "out", add=50, words=["菜市场"], exclude=["市场"])
     assert list(tmp_path.iterdir()) == [notes] and notes.read_text() == "mine"
 

@@ -14,7 +14,7 @@ def most_removable(base, tmp_path):
     with pytest.raises(TokextError, match="must stay") as error:
         prune(base, TEXT, tmp_path / "refused", remove=100_000)
     assert not (tmp_path / "refused").exists()
-    return int(str(error.value).split("Pass --remove ")[1].split()[0])
+    return int(str(error.value).split("Pass `remove=")[1].split("`")[0])
 
 
 @pytest.mark.parametrize("share", [0.5, 1])

@@ -40,7 +40,7 @@ def unknowns(folder, texts):
 def fewest(source, corpus, tmp_path):
     with pytest.raises(TokextError, match="must stay") as error:
         prune(source, corpus, tmp_path / "refused", to=1)
-    return int(str(error.value).split("Pass --to ")[1].split()[0])
+    return int(str(error.value).split("Pass `to=")[1].split("`")[0])
 
 
 def test_every_size_is_exact_and_adds_no_unknown(source, tmp_path):

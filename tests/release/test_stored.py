@@ -64,7 +64,7 @@ def test_a_folder_is_converted_in_place(release, name, take, cli):
 def test_overwriting_a_folder_leaves_only_the_users_files_of_it(release, name, take):
     take(folder := f"folders/{name}", LLAMA)
     Path(folder, "notes.txt").write_bytes(b"mine")
-    with pytest.raises(hf_tokext.TokextError, match="--overwrite"):
+    with pytest.raises(hf_tokext.TokextError, match="`overwrite=True`"):
         hf_tokext.convert(LLAMA, folder)
     hf_tokext.convert(LLAMA, folder, overwrite=True)
     hf_tokext.convert(LLAMA, "fresh")
@@ -249,6 +249,6 @@ def test_an_exported_file_is_a_base_and_is_known_as_ours(release, take):
     take("exports", "folders/adapted")
     assert hf_tokext.export("folders/adapted", "new.gguf", base_gguf="exports/model.gguf").replaced
     for file in ("exports/model.gguf", "exports/vocabulary.gguf"):
-        with pytest.raises(hf_tokext.TokextError, match="--overwrite"):
+        with pytest.raises(hf_tokext.TokextError, match="`overwrite=True`"):
             hf_tokext.export("folders/adapted", file)
         hf_tokext.export("folders/adapted", file, overwrite=True)

@@ -45,7 +45,7 @@ def test_extend_learns_only_within_words(name, raw, tiny, trained, tmp_path):
     plain = hf_tokext.extend(tiny(name), raw, tmp_path / "a", add=150, evidence=False)
     with pytest.raises(TokextError, match=r"can give \d\d new") as caught:
         hf_tokext.extend(tiny(name), raw, tmp_path / "b", add=999, segmenter=cut)
-    most = int(str(caught.value).split()[6])
+    most = int(caught.value.message.split()[6])
     within = hf_tokext.extend(tiny(name), raw, tmp_path / "b", add=most, segmenter=cut)
     assert straddling(plain.pieces, raw, cut)
     assert not straddling(within.pieces, raw, cut)
@@ -133,9 +133,9 @@ def test_a_word_folder_names_the_package_that_it_needs(raw, cli, tmp_path, monke
     ("options", "message"),
     [
         ({"algorithm": "word", "segmenter": list}, "cannot hold a function"),
-        ({"algorithm": "word", "segmenter": "rule", "vocab_size": 9999}, r"--vocab-size \d+ or less"),
-        ({"algorithm": "word", "segmenter": "rule", "vocab_size": 100}, "--vocab-size 260 or more"),
-        ({"algorithm": "char", "segmenter": "rule"}, "char has no --segmenter"),
+        ({"algorithm": "word", "segmenter": "rule", "vocab_size": 9999}, r"`vocab_size=\d+` or less"),
+        ({"algorithm": "word", "segmenter": "rule", "vocab_size": 100}, "`vocab_size=260` or more"),
+        ({"algorithm": "char", "segmenter": "rule"}, "char has no `segmenter`"),
         ({"segmenter": "nowhere"}, "no such method or folder"),
     ],
 )

@@ -144,7 +144,7 @@ def test_bos_and_eos_are_added_only_on_request(trained):
 def test_a_minimum_frequency(trained):
     corpus = ["ab ab ab cd"]
     assert "c" not in trained(corpus, algorithm="char", min_frequency=2).get_vocab()
-    with pytest.raises(TokextError, match="--vocab-size 261 or less, or a lower --min-frequency"):
+    with pytest.raises(TokextError, match="`vocab_size=261` or less, or a lower `min_frequency`"):
         trained(corpus, algorithm="byte-bpe", min_frequency=2, vocab_size=263)
 
 
@@ -168,13 +168,13 @@ def test_a_wrong_size_names_one_that_works(trained, algorithm, options):
     alphabet = [chr(0x4E00 + offset) for offset in range(500)]
     corpus = ["".join(alphabet), *("".join(draw.choices(alphabet[:20], k=9)) + " ab abc" for _ in range(50))]
     for size, step in [(100, -1), (50_000, 1)][: 1 if algorithm == "char" else 2]:
-        with pytest.raises(TokextError, match=f"--vocab-size {size} is") as error:
+        with pytest.raises(TokextError, match=f"`vocab_size={size}` is") as error:
             trained(corpus, algorithm=algorithm, vocab_size=size, **options)
-        advised = int(re.search(r"Pass --vocab-size (\d+)", str(error.value))[1])
+        advised = int(re.search(r"Pass `vocab_size=(\d+)", str(error.value))[1])
         assert len(trained(corpus, algorithm=algorithm, vocab_size=advised, **options)) == advised
         bound = int(bare[1]) if (bare := re.search(r"from (\d+)", str(error.value))) else advised
         assert len(trained(corpus, algorithm=algorithm, vocab_size=bound, **options)) == bound
-        with pytest.raises(TokextError, match="Pass --vocab-size"):
+        with pytest.raises(TokextError, match="Pass `vocab_size="):
             trained(corpus, algorithm=algorithm, vocab_size=bound + step, **options)
 
 
@@ -194,10 +194,10 @@ def test_the_same_inputs_give_the_same_bytes(sample, tmp_path, algorithm):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"vocab_size": None}, "Pass --vocab-size N, or a --language"),
+        ({"vocab_size": None}, "Pass `vocab_size=N`, or a `language`"),
         ({"vocab_size": 10**9}, "from 1 to 1,000,000"),
         ({"algorithm": "morph"}, "choose bpe"),
-        ({"min_frequency": 2}, "bpe has no --min-frequency"),
+        ({"min_frequency": 2}, "bpe has no `min_frequency`"),
         ({"character_coverage": 0.9}, "from 0.98 to 1"),
         ({"preset": "glm", "algorithm": "byte-bpe"}, "needs SentencePiece"),
         ({"preset": "glm", "special_tokens": ["eos=<e>"]}, "fixes the roles"),
@@ -208,7 +208,7 @@ def test_the_same_inputs_give_the_same_bytes(sample, tmp_path, algorithm):
         ({"words": ["term\t12"]}, "holds a tab"),
         ({"words": ["x" * 101]}, "over 100 characters"),
         ({"words": ["é"], "algorithm": "byte-bpe"}, "spells other bytes"),
-        ({"words": ["a", "b"]}, "nothing but special tokens and --words"),
+        ({"words": ["a", "b"]}, "nothing but special tokens and `words`"),
     ],
     ids=str,
 )
@@ -221,7 +221,7 @@ def test_bad_settings_write_nothing(tmp_path, options, message):
 @pytest.mark.parametrize("algorithm", [*LOSSLESS, "wordpiece", "word"])
 def test_ids_that_the_evidence_cannot_fill_are_spare(trained, algorithm):
     tokenizer = trained(algorithm=algorithm, vocab_size=2600, evidence=True, reserve=2, words=["Zorkmid"])
-    filled = int(re.search(r"Pass --vocab-size (\d+)", " ".join(trained.result.notes))[1])
+    filled = int(re.search(r"Pass `vocab_size=(\d+)", " ".join(trained.result.notes))[1])
     spare = [token for token in tokenizer.all_special_tokens if token.startswith("<|reserved_")]
     assert len(tokenizer) == 2600 and len(spare) == 2600 - filled + 2 and len(ids(tokenizer, "Zorkmid")) == 1
 

@@ -89,7 +89,7 @@ def test_with_a_base_it_chooses_the_addition(tiny, tmp_path):
         (SAMPLES, {"sizes": [10]}, "No size suits"),
         (SAMPLES, {"alpha": -1}, "0 or more"),
         (SAMPLES, {"algorithms": ["x"]}, "no algorithm"),
-        (SAMPLES, {"protect": "none"}, "Pass --base"),
+        (SAMPLES, {"protect": "none"}, "Pass `base`"),
     ],
 )
 def test_refusals(tmp_path, corpus, options, message):

@@ -61,7 +61,7 @@ def trainable_rows(model: FrozenModel, data: TrainingData) -> Tensor:
     losing = (inside > _LEAST_LOSS * (inside + data.counts)) & tokens.in_new & (model.scope is not Scope.ROWS)
     if model.tied:
         # The model reads a tied row too, and must go on reading English as it did.
-        losing[losing] = [not tokens.decode([index]).isascii() for index in np.flatnonzero(losing)]
+        losing[losing] = [not tokens.decode([index]).isascii() for index in np.flatnonzero(losing).tolist()]
     return torch.from_numpy(losing | ~tokens.in_old)[tokens.fitted, None].float().to(model.device)
 
 
