@@ -19,7 +19,8 @@ from hf_tokext import Corpus, TokextError, adapt, extend
 from hf_tokext.adapting.fit import guard, training, training_data
 from hf_tokext.adapting.fit.frozen_model import FrozenModel, Rows
 from hf_tokext.adapting.fit.input_rows import InputTrainer
-from hf_tokext.adapting.fit.targets import Kind, MergedPairs, Targets, Trigrams
+from hf_tokext.adapting.fit.output_rows import StateSpace, trainable_rows
+from hf_tokext.adapting.fit.targets import Kind, MergedPairs, Targets, Trigrams, joined
 from hf_tokext.adapting.fit.training_data import FitText, TokenIds, TrainingData, sample_passages
 from hf_tokext.adapting.layout import Scope, find_layout
 from hf_tokext.adapting.matching import match
@@ -36,6 +37,7 @@ from tests.support import stacks
 WORDS = ["白山", "黄海", "河日", "流入", "天人", "好学"]
 CHANCE = random.Random(0)
 CORPUS = ["".join(CHANCE.choices(WORDS, [9, 5, 3, 2, 1, 1], k=20)) for _ in range(60)]
+SPACED = [" ".join(CHANCE.choices(WORDS, k=20)) for _ in range(60)]
 ENGLISH = [line[:300] for line in (CONFIGS / "samples/en.txt").read_text("utf-8").splitlines()]
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
@@ -56,6 +58,12 @@ OPTIONS = {
 @pytest.fixture(scope="module")
 def extended(tiny, tmp_path_factory):
     return extend(tiny("llama"), CORPUS, tmp_path_factory.mktemp("extended"), add=8).folder.path
+
+
+@pytest.fixture(scope="module")
+def spaced(tiny, tmp_path_factory):
+    """A tokenizer whose new tokens take the uses of the space, which English needs too."""
+    return extend(tiny("llama"), SPACED, tmp_path_factory.mktemp("spaced"), add=12).folder.path
 
 
 @pytest.fixture(scope="module")
@@ -256,6 +264,39 @@ def test_a_fit_that_harms_english_is_taken_back_in_part(base, extended, tmp_path
     assert "taken back" in " ".join(result.notes) and result.fit.result < result.fit.start
 
 
+def test_a_harmful_ascii_row_goes_back_and_the_other_old_rows_keep_their_fit(base, spaced):
+    model, data = frozen(base("llama"), spaced, SPACED)
+    tokens, rehearsal = data.tokens, guard.rehearse(model, data, 4)
+    protector, targets = guard.Guard(model, rehearsal, tokens), Targets(model, data)
+    samples = [targets.positions(texts, kind) for kind, texts in rehearsal.texts.items() if texts]
+    space = StateSpace(model, joined(samples))
+    old = tokens.is_ascii[tokens.fitted[: tokens.old_count]]
+    assert old.any() and not old.all()
+    outputs = model.start.outputs.clone()
+    outputs[: len(old)] *= torch.tensor(np.where(old, -20, 1.01)).float()[:, None]
+    kept = protector.protect(Rows(model.start.inputs, outputs), space).rows.outputs
+    assert ((kept == model.start.outputs).all(1)[: len(old)].numpy() == old).all()
+
+
+def test_an_ascii_row_is_trained_only_if_ascii_tokens_take_its_uses(tiny, base, spaced, tmp_path):
+    def trained_ascii(tokenizer, corpus):
+        model, data = frozen(base("llama"), tokenizer, corpus)
+        is_ascii = data.tokens.is_ascii[data.tokens.fitted[: data.tokens.old_count]]
+        return trainable_rows(model, data)[: len(is_ascii), 0][is_ascii].tolist()
+
+    assert trained_ascii(spaced, SPACED) == [0]
+    english = extend(tiny("llama"), ENGLISH, tmp_path / "english", add=8, protect="none").folder.path
+    assert 1 in trained_ascii(english, ENGLISH)
+
+
+def test_new_tokens_get_a_bonus_for_their_length_only_in_a_new_language(base, extended):
+    model, data = frozen(base("llama"), extended)
+    bonus, old = Targets(model, data).bonus, data.tokens.old_count
+    by_length = bonus[old:][data.tokens.lengths[data.tokens.fitted[old:]].argsort()]
+    assert not bonus[:old].any() and 0 < by_length[0] < by_length[-1]
+    assert not Targets(*frozen(base("llama"), extended, ENGLISH + CORPUS[:2])).bonus.any()
+
+
 def test_nothing_is_written_if_no_retreat_spares_english(base, extended, tmp_path, monkeypatch):
     spoil(monkeypatch, lambda rows, space: torch.cat([rows[:-8], rows[-8:] + 20 * space.english_bias]))
     monkeypatch.setattr(guard, "_RETREATS", guard._RETREATS[:2])
@@ -310,13 +351,13 @@ def test_it_stops_at_the_deadline(base, extended, tmp_path, monkeypatch):
     assert 170 < next(ticks) < 200
 
 
-def frozen(folder, extended):
+def frozen(folder, extended, corpus=CORPUS):
     old, new = read_vocabulary(folder), read_vocabulary(extended)
     checkpoint, matching = WeightFiles(folder, ""), match(old, new, {})
     layout = find_layout(checkpoint, json.loads((folder / "config.json").read_text()), len(old))
     tokens, start = TokenIds(old, new, matching), by_rules(checkpoint, layout, matching, *start_rules(layout))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    return FrozenModel(model, layout, tokens, start, Scope.MODEL), TrainingData(CORPUS, tokens, np.inf)
+    return FrozenModel(model, layout, tokens, start, Scope.MODEL), TrainingData(corpus, tokens, np.inf)
 
 
 @pytest.mark.parametrize("kind", ["granite", "gemma2", "cohere"])

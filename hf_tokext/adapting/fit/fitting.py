@@ -144,7 +144,7 @@ def _fit(
     affordable = old_tokens if model.caches else old_tokens // _REREADING_COST
     rehearsal = rehearse(model, data, max(affordable // 120, 4))
     began, prompts = time.monotonic(), min(max(affordable // 300, 4), _MOST_PROMPTS)
-    guard, before = Guard(model, rehearsal, tokens.old_count), score()
+    guard, before = Guard(model, rehearsal, tokens), score()
     base_steps = math.ceil(STEPS * min(max(gain, 1), _MOST_LENGTHENING))
     base_samples = _continuations(model, data, prompts, base_steps, new=False)
     # Measuring the result will take about as long.

@@ -7,6 +7,7 @@ Hooks take the states that a fit needs and stop the model there, which works wha
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -68,7 +69,9 @@ class FrozenModel:
         self.caches = type(model).__module__.startswith("transformers.")
         #: How many tokens it has read.
         self.tokens_read = 0
-        self._mixed = self._embedding.weight.dtype != self.dtype
+        # A float32 model multiplies in the faster type, and keeps its states in its own.
+        mixed = self._embedding.weight.dtype != self.dtype
+        self._precision: Any = partial(torch.autocast, self.device.type, self.dtype) if mixed else nullcontext
         for module in self._layers.modules():
             if type(module).__name__ in ("Linear", "Conv1D"):
                 module.to(self.dtype)
@@ -148,9 +151,7 @@ class FrozenModel:
 
     def joint_logit(self, states: Tensor, ids: Tensor) -> Tensor:
         """Returns the logit of all these tokens together."""
-        outputs = (
-            states @ self._head.weight[block].T + self._bias[block] for block in ids.split(_LOGIT_BLOCK)
-        )
+        outputs = (states @ self._head.weight[part].T + self._bias[part] for part in ids.split(_LOGIT_BLOCK))
         return torch.stack([self.logits(output.float()).logsumexp(-1) for output in outputs]).logsumexp(0)
 
     def bits(self, text: FitText, *, new: bool) -> float:
@@ -217,10 +218,6 @@ class FrozenModel:
         attention = sdpa_kernel(SDPBackend.MATH) if slow else nullcontext()
         with torch.enable_grad(), self._embedding.register_forward_hook(detach), attention:
             yield leaves
-
-    def _precision(self) -> Any:
-        """Returns the context in which a float32 model multiplies in a faster type, and keeps its states."""
-        return torch.autocast(self.device.type, self.dtype) if self._mixed else nullcontext()
 
     def _run(self, rows: Sequence[Sequence[int]]) -> Any:
         self.tokens_read += sum(map(len, rows))

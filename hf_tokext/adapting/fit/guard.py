@@ -10,6 +10,7 @@ from itertools import cycle, islice, pairwise
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from ...errors import TokextError
 from ...files.reading import CONFIGS, read_json
@@ -28,8 +29,10 @@ _SENTENCE = re.compile(r"[^\n。！？.!?؟।]{4,100}[。！？.!?؟।]?")
 _LIMIT, _AIM = 0.01, 0.005
 #: The new tokenizer counts as changing a kind of text if it replaces more than this share of its tokens.
 _MOST_REPLACED = 0.01
-#: Each is how far new logits are lowered in English, and the shares of the fit that old and new rows keep.
-_RETREATS = [(0, 1, 1), (2, 1, 1), (5, 1, 1), (8, 0.6, 1), (8, 0, 1), (8, 0, 0.5), (8, 0, 0), (0, 0, 0)]
+#: Each is how far new logits are lowered in English, and the share of the fit that old and new rows keep.
+#: Old rows have two shares: those of ASCII tokens, which English uses, are the first to go back.
+_RETREATS = ((0, 1, 1, 1), (2, 1, 1, 1), (5, 1, 1, 1), (5, 0, 1, 1), (8, 0, 0.6, 1), (8, 0, 0, 1),
+             (8, 0, 0, 0.5), (8, 0, 0, 0), (0, 0, 0, 0))  # fmt: skip
 
 
 class Rehearsal(NamedTuple):
@@ -124,16 +127,18 @@ class Guarded(NamedTuple):
 
 
 class Guard:
-    def __init__(self, model: FrozenModel, rehearsal: Rehearsal, old_count: int) -> None:
+    def __init__(self, model: FrozenModel, rehearsal: Rehearsal, tokens: TokenIds) -> None:
         """Scores the base, so `model` must still have its own rows."""
-        self._model, self._old = model, old_count
+        self._model, self._old = model, tokens.old_count
+        self._is_ascii = torch.from_numpy(tokens.is_ascii[tokens.fitted[: self._old], None]).to(model.device)
         kinds = rehearsal.english, rehearsal.chats
         self._kinds = [[(pair, model.bits(pair.old, new=False)) for pair in pairs] for pairs in kinds]
 
     def protect(self, rows: Rows, space: StateSpace) -> Guarded:
         """Returns as much of the fit as does no harm, and leaves the model with those rows."""
-        for step, (lowering, old_share, new_share) in enumerate(_RETREATS):
-            kept = self._retreated(rows, space, lowering, old_share, new_share) if step else rows
+        for step, (lowering, ascii_share, old_share, new_share) in enumerate(_RETREATS):
+            old_shares = torch.where(self._is_ascii, ascii_share, old_share)
+            kept = self._retreated(rows, space, lowering, old_shares, new_share) if step else rows
             self._model.set_rows(kept)
             english, chats = map(self._harm, self._kinds)
             most = _AIM if old_share else _LIMIT
@@ -144,15 +149,13 @@ class Guard:
             "the fit is taken back. Give it more --minutes, or leave out --corpus and fine-tune."
         )
 
-    def _retreated(
-        self, rows: Rows, space: StateSpace, lowering: float, old_share: float, new_share: float
-    ) -> Rows:
+    def _retreated(self, rows: Rows, space: StateSpace, lowering: float, old: Tensor, new: float) -> Rows:
         model, start = self._model, self._model.start.outputs[: self._old]
-        change = (rows.outputs[: self._old] - start) * old_share
+        change = (rows.outputs[: self._old] - start) * old
         # The old rows' mean logits in English go back to the base's, which costs the corpus little.
-        old = start + change - (change @ space.english_mean).outer(space.english_bias)
-        new = model.mean_output.lerp(rows.outputs[self._old :], new_share)
-        outputs = torch.cat([old, new - lowering * space.english_bias])
+        old_rows = start + change - (change @ space.english_mean).outer(space.english_bias)
+        new_rows = model.mean_output.lerp(rows.outputs[self._old :], new)
+        outputs = torch.cat([old_rows, new_rows - lowering * space.english_bias])
         return Rows(outputs if model.tied else rows.inputs, outputs)
 
     def _harm(self, texts: list[tuple[TextPair, float]]) -> Harm | None:

@@ -31,9 +31,7 @@ class InputTrainer:
         self._old = old = data.tokens.old_count
         self._momentum = torch.zeros_like(model.start.inputs[old:])
         self._visits = self._momentum.new_zeros(len(self._momentum), 1)
-        ends = [
-            normalize(model.start.inputs[data.tokens.parts_at(end)] - model.mean_input) for end in (0, -1)
-        ]
+        ends = [normalize(model.start.inputs[data.tokens.parts_at(at)] - model.mean_input) for at in (0, -1)]
         self._features = (torch.cat(ends, dim=1) / math.sqrt(2)).to(model.dtype)
 
     def from_states(self, inputs: Tensor, batch_size: int) -> Tensor:

@@ -45,10 +45,9 @@ class StateSpace:
         loudness = values / (values + values[-math.ceil(len(values) * _HEAD_SHARE)] + 1e-6 * values[-1])
         #: Keeps the directions in which states vary little. A tied row can use them for reading.
         self.quiet = axes * (1 - loudness) @ axes.T
+        lengths = ((loudness if model.tied else 1) / (values + 2 * floor)).sqrt()
         #: A basis in which a step changes the logits as much in one direction as in another.
-        self.basis = (
-            axes * ((loudness if model.tied else 1) / (values + 2 * floor)).sqrt() / model.logit_scale
-        )
+        self.basis = axes * lengths / model.logit_scale
         # The largest direction is the states' mean. Along it a row has its bias, which has far to go.
         self.basis[:, -1] *= 4
 
@@ -57,11 +56,10 @@ def trainable_rows(model: FrozenModel, data: TrainingData) -> Tensor:
     """Returns a column with 1 for each new token, and for each old one that gives up its uses to new ones."""
     tokens, inside = data.tokens, np.zeros(data.tokens.size)
     for index, parts in tokens.spellings.items():
-        np.add.at(inside, list(parts), data.counts[index])
+        # English needs its ASCII rows. So only an ASCII token takes their uses, and none in a tied model.
+        takes_ascii = tokens.is_ascii[index] and not model.tied
+        np.add.at(inside, list(parts), data.counts[index] * (takes_ascii | ~tokens.is_ascii[list(parts)]))
     losing = (inside > _LEAST_LOSS * (inside + data.counts)) & tokens.in_new & (model.scope is not Scope.ROWS)
-    if model.tied:
-        # The model reads a tied row too, and must go on reading English as it did.
-        losing[losing] = [not tokens.decode([index]).isascii() for index in np.flatnonzero(losing).tolist()]
     return torch.from_numpy(losing | ~tokens.in_old)[tokens.fitted, None].float().to(model.device)
 
 

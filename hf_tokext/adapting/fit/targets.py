@@ -21,6 +21,9 @@ _MERGED_PENALTY = 5.0
 #: A wrong " of the" spoils an answer, where a needless " of" costs one step. So in the base's own chats, this
 #: share of a new token's target goes to its first old token, and greedy search takes it only when it is sure.
 _CAUTION = 0.4
+#: Sampling at a low temperature picks shorter tokens than the corpus has. So in a language that is new to the
+#: base, a new token's logit gains the first for each mean token length that it has, up to the second.
+_LENGTH_BONUS, _MOST_BONUS = 0.3, 0.75
 #: The language of an answer is settled by so many tokens.
 OPENING_TOKENS = 3
 _TINY = 1e-20
@@ -81,9 +84,8 @@ class Trigrams:
     def predict(self, before_last: Tensor, last: Tensor) -> Tensor:
         """Returns a row of probabilities for each pair of ids."""
         result = self._unigrams.repeat(len(last), 1)
-        for context, (keys, discounted) in zip(
-            (last, before_last * self._size + last), self._tables, strict=True
-        ):
+        contexts = last, before_last * self._size + last
+        for context, (keys, discounted) in zip(contexts, self._tables, strict=True):
             start, end = (torch.searchsorted(keys, (context + step) * self._width) for step in (0, 1))
             rows = torch.repeat_interleave(end - start)
             entries = torch.arange(len(rows), device=rows.device) + (end - (end - start).cumsum(0))[rows]
@@ -150,6 +152,9 @@ class Targets:
         self._trigrams, self._merged = Trigrams(data.ids, tokens.places, model.device), MergedPairs(data)
         #: Whether the corpus is mostly written in new tokens, as a language is that the base had few for.
         self._new_language = bool(data.counts[tokens.first :].sum() > len(data.ids) / 2)
+        lengths = tokens.lengths / np.average(tokens.lengths, weights=data.counts)
+        bonus = np.minimum(_LENGTH_BONUS * lengths, _MOST_BONUS)
+        self.bonus = self._tensor((bonus * ~tokens.in_old * self._new_language)[tokens.fitted], torch.float32)
         #: The trigrams' share of the target on the corpus. The base has the remainder.
         self.trigram_weight = 0.5
 

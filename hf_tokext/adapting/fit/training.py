@@ -43,7 +43,6 @@ class Training:
         self._rounds = _TIED_ROUNDS if model.tied else 1
         self._targets, self._reader = Targets(model, data), InputTrainer(model, data)
         self._windows = data.windows(_WINDOW)
-        self._random = torch.Generator().manual_seed(0)
 
     def run(self, inputs: Tensor) -> tuple[Rows, StateSpace]:
         """Trains from these input rows."""
@@ -55,6 +54,7 @@ class Training:
             rows = model.start.outputs[targets.groups[:-1]]
             return rows + trainable * targets.shares[:-1, None].log() * space.bias
 
+        held_out = [pair.new for pair in self._data.held_out[-3 * self._batch :]]
         outputs, room = None, None
         if model.tied:
             space = self._space(self._in_old_tokens())
@@ -68,7 +68,6 @@ class Training:
             deadline = now + (self._end - now) / (self._rounds - turn)
             self._read(inputs, room, now + (deadline - now) * _READING, turn)
             model.set_inputs(inputs)
-            held_out = [pair.new for pair in self._data.held_out[-3 * self._batch :]]
             targets.weigh_teachers(self._positions(held_out, Kind.CORPUS))
             for part, positions in enumerate(self._collections(deadline), 1):
                 space = self._space(positions)
@@ -78,8 +77,8 @@ class Training:
                 outputs = trainer.result(positions)
                 inputs = outputs if model.tied else inputs
                 model.set_inputs(inputs)
-        assert outputs is not None
-        return Rows(inputs, outputs), space
+        outputs = outputs + targets.bonus.outer(space.bias - space.english_bias)
+        return Rows(outputs if model.tied else inputs, outputs), space
 
     def _steps(self, deadline: float, most: int) -> Iterator[float]:
         """Yields the share of the job that is done, by the clock or by `most`, for at least one step."""
@@ -144,7 +143,7 @@ class Training:
                 if count := int(chosen.sum()):
                     parts.append(chosen.nonzero()[:, 0].repeat(math.ceil(share * len(kinds) / count)))
         order = torch.cat(parts)
-        return order[torch.randperm(len(order), generator=self._random)].to(self._model.device)
+        return order[self._data.chance.permutation(len(order))].to(self._model.device)
 
     def _space(self, positions: Positions) -> StateSpace:
         sample = self._epoch(positions)[: 16 * positions.states.shape[1]]

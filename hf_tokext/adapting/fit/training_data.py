@@ -65,6 +65,8 @@ class TokenIds:
         self.in_new = np.isin(np.arange(self.size), self._from_new)
         new_meanings = meanings(new)
         self._meanings = meanings(old) + [new_meanings[index] for index in matching.spellings]
+        self.lengths = np.array([len(each) for each in self._meanings])
+        self.is_ascii = np.array([each.isascii() for each in self._meanings])
         self.controls = control_ids(old) | set(self._from_new[list(control_ids(new))].tolist())
         #: The old ids that spell each new token. A new control token is left out, and so out of the fit.
         self.spellings = {
