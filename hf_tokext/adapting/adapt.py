@@ -40,7 +40,7 @@ from .model_config import (
     with_whisper_class,
 )
 from .tables import base_multiple, new_row_count, new_sizes, parameters, table_edits
-from .verdict import figure_lines, verdict_lines
+from .verdict import figure_lines, fit_notes, verdict_lines
 from .weight_files import WeightFiles
 
 _DEFAULT_MINUTES = 10.0
@@ -222,7 +222,7 @@ def adapt(
         rows,
         layout.tied and not untied,
         fitted.fit,
-        (*notes, *fitted.notes),
+        (*notes, *fit_notes(fitted, scope)),
         parameters(checkpoint, layout),
         _parameters(checkpoint, layout, rows, untied),
         _file_bytes(checkpoint.files),

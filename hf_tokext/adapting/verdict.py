@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from ..summaries import format_bytes, table_lines
-from .fit.fitting import Fit
+from .fit.fitting import Fit, FittedTensors
+from .generation_metrics import wastes_new_tokens
+from .layout import Scope
 
 #: The verdict's thresholds, for the largest rise in bits per byte.
 _NEEDS_NOTHING, _NEEDS_TUNING = 0.02, 0.15
@@ -31,6 +33,8 @@ def verdict_lines(fit: Fit) -> Iterator[str]:
         yield "More --minutes will narrow the gap, and a fine-tune is the way to close it."
     else:
         yield "By these measures it needs neither more --minutes nor a fine-tune."
+    if fit.chats and fit.chats.guarded:
+        yield "Its answers in the corpus's language were not scored. Read some before you serve it."
     yield ""
 
 
@@ -53,3 +57,17 @@ def figure_lines(fit: Fit) -> Iterator[str]:
     yield f"After {fit.writing.prompt!r}:"
     for name, writing in models.items():
         yield f"  {name:<8}{writing.sample!r}"
+
+
+def fit_notes(fitted: FittedTensors, scope: Scope) -> Iterator[str]:
+    if not (fit := fitted.fit):
+        return
+    if not fitted.whole_corpus:
+        yield "There was time to read only the start of the corpus. Shuffle it if it is sorted."
+    if fit.discarded:
+        yield "The fit did not beat its start, which was kept. Give it more text or more --minutes."
+    if fit.taken_back:
+        yield "Part of the fit was taken back, since it harmed English or the base's chats."
+    if wastes_new_tokens(fit.base_writing, fit.writing, fit.tokenizer_gain):
+        cure = "Leave out --train rows." if scope is Scope.ROWS else "Give it more --minutes, or fine-tune."
+        yield f"The model makes little use of its new tokens. {cure}"

@@ -19,8 +19,8 @@ from hf_tokext import Corpus, TokextError, adapt, extend
 from hf_tokext.adapting.fit import guard, training, training_data
 from hf_tokext.adapting.fit.frozen_model import FrozenModel, Rows
 from hf_tokext.adapting.fit.input_rows import InputTrainer
-from hf_tokext.adapting.fit.output_rows import StateSpace, trainable_rows
-from hf_tokext.adapting.fit.targets import Kind, MergedPairs, Targets, Trigrams, joined
+from hf_tokext.adapting.fit.output_rows import StateSpace, copying, trainable_rows
+from hf_tokext.adapting.fit.targets import Kind, MergedPairs, Positions, Targets, Trigrams, joined
 from hf_tokext.adapting.fit.training_data import FitText, TokenIds, TrainingData, sample_passages
 from hf_tokext.adapting.layout import Scope, find_layout
 from hf_tokext.adapting.matching import match
@@ -295,6 +295,21 @@ def test_new_tokens_get_a_bonus_for_their_length_only_in_a_new_language(base, ex
     by_length = bonus[old:][data.tokens.lengths[data.tokens.fitted[old:]].argsort()]
     assert not bonus[:old].any() and 0 < by_length[0] < by_length[-1]
     assert not Targets(*frozen(base("llama"), extended, ENGLISH + CORPUS[:2])).bonus.any()
+
+
+def test_copying_favours_the_tokens_whose_trace_is_in_the_state(base, extended):
+    model, data = frozen(base("llama"), extended)
+    torch.manual_seed(0)
+    old, inputs = data.tokens.old_count, torch.randn_like(model.start.inputs)
+    # Each stretch repeats one new token, and its states carry that token's row, turned and with noise.
+    following = torch.randint(old, len(inputs), (80,)).repeat_interleave(100)
+    states = inputs[following] @ torch.randn(32, 32) + 3 * torch.randn(len(following), 32) + 5
+    zeros = torch.zeros_like(following)
+    positions = Positions(states, zeros, zeros, zeros, following, zeros, zeros)
+    change = copying(model, inputs, old, positions, StateSpace(model, positions._replace(kind=following % 3)))
+    logits = states @ change[old:].T
+    assert not change[:old].any() and logits.square().mean() == pytest.approx(1, abs=0.1)
+    assert (logits.argmax(1) + old == following).float().mean() > 0.9
 
 
 def test_nothing_is_written_if_no_retreat_spares_english(base, extended, tmp_path, monkeypatch):

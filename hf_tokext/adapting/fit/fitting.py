@@ -15,7 +15,7 @@ from ...corpus import Corpus
 from ...errors import TokextError, one_line
 from ...progress import Progress
 from ...vocabulary import Vocabulary
-from ..generation_metrics import STEPS, TEMPERATURE, TOP_P, Continuation, Writing, measure, wastes_new_tokens
+from ..generation_metrics import STEPS, TEMPERATURE, TOP_P, Continuation, Writing, measure
 from ..layout import Layout, Scope
 from ..matching import Matching
 from ..rows import INPUT, as_stored, by_rules, rebuilt, start_rows, start_rules
@@ -78,7 +78,8 @@ class FittedTensors:
     new_rows: dict[str, Tensor] = field(default_factory=dict)
     #: The whole head by its name or names, if it was untied or its old rows changed.
     head: dict[str, Tensor] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    #: Whether there was time to read the corpus to its end.
+    whole_corpus: bool = True
 
 
 def fit_tensors(
@@ -120,7 +121,7 @@ def fit_tensors(
         matrix = checkpoint.tensor(layout.output or layout.inputs[0]).clone()
         matrix[tokens.fitted[:old][changed.numpy()]] = trained.outputs[:old].cpu()[changed].to(matrix.dtype)
         head = {name: rebuilt(matrix, matching, made.outputs.to(matrix.dtype), rows) for name in head_names}
-    return FittedTensors(fit, as_stored(made, checkpoint, layout), head, tuple(_notes(fit, scope, whole)))
+    return FittedTensors(fit, as_stored(made, checkpoint, layout), head, whole)
 
 
 @torch.no_grad()
@@ -146,7 +147,7 @@ def _fit(
     began, prompts = time.monotonic(), min(max(affordable // 300, 4), _MOST_PROMPTS)
     guard, before = Guard(model, rehearsal, tokens), score()
     base_steps = math.ceil(STEPS * min(max(gain, 1), _MOST_LENGTHENING))
-    base_samples = _continuations(model, data, prompts, base_steps, new=False)
+    base_samples = _samples(model, data, prompts, base_steps, new=False)
     # Measuring the result will take about as long.
     training = Training(model, data, rehearsal, deadline - (time.monotonic() - began), progress)
     trained, space = training.run(inputs)
@@ -156,7 +157,7 @@ def _fit(
     guarded, after = guard.protect(model.start if discarded else trained, space), score()
     if not discarded and after.sum() >= before.sum():
         discarded, guarded, after = True, guard.protect(model.start, space), score()
-    samples = _continuations(model, data, prompts, STEPS, new=True)
+    samples = _samples(model, data, prompts, STEPS, new=True)
     deviations = after - np.array(base) * after.sum() / sum(base)
     return guarded.rows, Fit(
         base=sum(base) / size,
@@ -178,9 +179,7 @@ def _fit(
     )
 
 
-def _continuations(
-    model: FrozenModel, data: TrainingData, count: int, steps: int, *, new: bool
-) -> list[Continuation]:
+def _samples(model: FrozenModel, data: TrainingData, count: int, steps: int, new: bool) -> list[Continuation]:
     """Samples after the starts of held-out texts, cut between two new tokens and between two characters."""
     tokens = data.tokens
     prompts = [text.new.ids[text.new.given :][:_PROMPT_TOKENS] for text in data.held_out[:count]]
@@ -191,18 +190,6 @@ def _continuations(
     written = model.write(rows, steps, new=new, temperature=TEMPERATURE, top_p=TOP_P)
     parts = ([tokens.decode([index]) for index in tokens.until_control(ids)] for ids in written)
     return list(map(Continuation, (tokens.decode(ids).decode(errors="ignore") for ids in prompts), parts))
-
-
-def _notes(fit: Fit, scope: Scope, whole: bool) -> Iterator[str]:
-    if not whole:
-        yield "There was time to read only the start of the corpus. Shuffle it if it is sorted."
-    if fit.discarded:
-        yield "The fit did not beat its start, which was kept. Give it more text or more --minutes."
-    if fit.taken_back:
-        yield "Part of the fit was taken back, since it harmed English or the base's chats."
-    if wastes_new_tokens(fit.base_writing, fit.writing, fit.tokenizer_gain):
-        cure = "Leave out --train rows." if scope is Scope.ROWS else "Give it more --minutes, or fine-tune."
-        yield f"The model makes little use of its new tokens. {cure}"
 
 
 def _load(checkpoint: WeightFiles, config: dict[str, Any], layout: Layout, trust_remote_code: bool) -> Any:
@@ -217,13 +204,10 @@ def _load(checkpoint: WeightFiles, config: dict[str, Any], layout: Layout, trust
     # ChatGLM-6B registers its language model as AutoModel only.
     bare = trust_remote_code and "AutoModel" in own and "AutoModelForCausalLM" not in own
     device, dtype = fastest_hardware()
-    if checkpoint.tensor(layout.inputs[0]).dtype == torch.float32:
-        dtype = torch.float32
+    dtype = torch.float32 if checkpoint.tensor(layout.inputs[0]).dtype == torch.float32 else dtype
     with _running(checkpoint.shown):
         loader = transformers.AutoModel if bare else transformers.AutoModelForCausalLM
-        model = loader.from_pretrained(
-            str(checkpoint.folder), dtype=dtype, trust_remote_code=trust_remote_code
-        )
+        model = loader.from_pretrained(checkpoint.folder, dtype=dtype, trust_remote_code=trust_remote_code)
         # ChatGLM's code makes its layers in the config's type, whatever it is asked for.
         if any(parameter.dtype != dtype for parameter in model.parameters()):
             model.to(dtype)

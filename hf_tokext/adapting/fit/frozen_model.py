@@ -103,10 +103,7 @@ class FrozenModel:
         small, large = 1e-2, 1e6
 
         def logit(value: float) -> float:
-            def replace(module: nn.Module, arguments: Any, output: Tensor) -> Tensor:
-                return torch.full_like(output, value, dtype=torch.float32)
-
-            with self._head.register_forward_hook(replace):
+            with self._head.register_forward_hook(lambda _, __, out: torch.full_like(out.float(), value)):
                 return float(self._run([[*self._tokens.opening, 1]]).logits.flatten()[0])
 
         scale, highest = logit(small) / small, logit(large)
@@ -127,14 +124,10 @@ class FrozenModel:
             states = arguments if output is None else output
             raise _Stop(states if isinstance(states, Tensor) else states[0])
 
-        if layers is None:
-            hook = self._head.register_forward_pre_hook(stop)
-        elif layers == 0:
-            hook = self._layers[0].register_forward_pre_hook(stop)
-        else:
-            hook = self._layers[layers - 1].register_forward_hook(stop)
+        # With no layer to stop after, it stops before the first or before the head.
+        stop_before = (self._head if layers is None else self._layers[0]).register_forward_pre_hook
         try:
-            with hook:
+            with self._layers[layers - 1].register_forward_hook(stop) if layers else stop_before(stop):
                 self._run(rows)
         except _Stop as stopped:
             return stopped.args[0].transpose(0, 1) if self._sequence_first else stopped.args[0]

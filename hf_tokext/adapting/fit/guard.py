@@ -65,12 +65,9 @@ def rehearse(model: FrozenModel, data: TrainingData, count: int) -> Rehearsal:
     texts = {kind: [pair.new for pair in each if pair.scorable] for kind, each in pairs.items()}
     rows = [FitText(ids[: given + OPENING_TOKENS - 1], given) for _, (ids, given), _ in corpus_chats]
     rows += [text for kind in (Kind.ENGLISH, Kind.OWN_CHAT) for text in texts[kind]]
-    return Rehearsal(
-        texts,
-        [row for row in rows if not tokens.spellings.keys().isdisjoint(row.ids)],
-        [pair for pair in passages[::2] if pair.scorable],
-        [pair for pair in chats[: len(measured)] if pair.scorable],
-    )
+    rows = [row for row in rows if not tokens.spellings.keys().isdisjoint(row.ids)]
+    unseen = ([pair for pair in each if pair.scorable] for each in (passages[::2], chats[: len(measured)]))
+    return Rehearsal(texts, rows, *unseen)
 
 
 def _continued(model: FrozenModel, tokens: TokenIds, starts: list[tuple[str, str]]) -> list[TextPair]:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from ..layout import Scope
 from .frozen_model import FrozenModel
@@ -20,6 +21,8 @@ _LEAST_LOSS = 0.1
 _RATE, _USUAL_STEPS = 0.07, 160
 #: Where the base is the only teacher, a group that was seen so many times keeps half of what it learned.
 _HALF_TRUSTED = 150
+#: A state's context is the tokens from so far to so near before it.
+_FAR, _NEAR = 30, 3
 
 
 class StateSpace:
@@ -61,6 +64,27 @@ def trainable_rows(model: FrozenModel, data: TrainingData) -> Tensor:
         np.add.at(inside, list(parts), data.counts[index] * (takes_ascii | ~tokens.is_ascii[list(parts)]))
     losing = (inside > _LEAST_LOSS * (inside + data.counts)) & tokens.in_new & (model.scope is not Scope.ROWS)
     return torch.from_numpy(losing | ~tokens.in_old)[tokens.fitted, None].float().to(model.device)
+
+
+def copying(model: FrozenModel, inputs: Tensor, old: int, corpus: Positions, space: StateSpace) -> Tensor:
+    """Returns a change of the output rows that makes a new token likelier where the context has it.
+
+    The base takes up the words of a request, and a row that saw few places has not learned to. So a ridge
+    regression finds the trace that an input row leaves in later states. The logits get a spread of 1.
+    """
+    features = normalize(inputs[old:])
+    features = pad(features - features.mean(0), (0, 0, old, 1))
+    gram, cross = inputs.new_zeros(2, inputs.shape[1], len(space.basis))
+    for states, following in zip(corpus.states.split(4096), corpus.following.split(4096), strict=True):
+        sums = pad(features[following], (0, 0, _FAR + 1, 0)).cumsum(0)
+        context = sums[_FAR - _NEAR : -_NEAR - 1] - sums[: -_FAR - 1]
+        context -= context.mean(0)
+        gram, cross = gram + context.T @ context, cross + context.T @ states.float()
+    gram.diagonal().add_(2 * gram.diagonal().mean() + 1e-9)
+    change = features[:-1] @ gram.cpu().inverse().to(gram) @ cross @ space.basis @ space.basis.T
+    sample = corpus.states[:: len(corpus.states) // 4096 + 1].float() * model.logit_scale
+    change -= (change @ sample.mean(0)).outer(space.bias)
+    return change / ((sample @ change[old:].T).square().mean().sqrt() + 1e-9)
 
 
 class OutputTrainer:

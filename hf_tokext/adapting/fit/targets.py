@@ -183,6 +183,10 @@ class Targets:
             weight = float((weight * trigrams / torch.lerp(base, trigrams, weight)).mean())
         self.trigram_weight = weight
 
+    def surprise(self, batch: Positions, rows: Tensor) -> float:
+        """Returns the cross-entropy of the tokens that really came."""
+        return float(torch.nn.functional.cross_entropy(self._logits(batch, rows), batch.following))
+
     def loss(self, batch: Positions, rows: Tensor) -> Tensor:
         """Returns the mean loss of these output rows, in three parts.
 

@@ -13,7 +13,7 @@ from ...progress import Progress
 from .frozen_model import FrozenModel, Rows
 from .guard import Rehearsal
 from .input_rows import InputTrainer
-from .output_rows import OutputTrainer, StateSpace, trainable_rows
+from .output_rows import OutputTrainer, StateSpace, copying, trainable_rows
 from .targets import Kind, Positions, Targets, joined
 from .training_data import FitText, TrainingData
 
@@ -68,7 +68,7 @@ class Training:
             deadline = now + (self._end - now) / (self._rounds - turn)
             self._read(inputs, room, now + (deadline - now) * _READING, turn)
             model.set_inputs(inputs)
-            targets.weigh_teachers(self._positions(held_out, Kind.CORPUS))
+            targets.weigh_teachers(unseen := self._positions(held_out, Kind.CORPUS))
             for part, positions in enumerate(self._collections(deadline), 1):
                 space = self._space(positions)
                 outputs = first_outputs(space) if outputs is None else outputs
@@ -77,6 +77,10 @@ class Training:
                 outputs = trainer.result(positions)
                 inputs = outputs if model.tied else inputs
                 model.set_inputs(inputs)
+        corpus = positions.take(positions.kind == Kind.CORPUS)
+        change = copying(model, inputs, self._data.tokens.old_count, corpus, space)
+        choices = (outputs + spread / 10 * change for spread in range(6))
+        outputs = min(choices, key=lambda rows: targets.surprise(unseen, rows))
         outputs = outputs + targets.bonus.outer(space.bias - space.english_bias)
         return Rows(outputs if model.tied else inputs, outputs), space
 

@@ -68,12 +68,9 @@ class TokenIds:
         self.lengths = np.array([len(each) for each in self._meanings])
         self.is_ascii = np.array([each.isascii() for each in self._meanings])
         self.controls = control_ids(old) | set(self._from_new[list(control_ids(new))].tolist())
+        numbered = enumerate(matching.spellings.values(), self.first)
         #: The old ids that spell each new token. A new control token is left out, and so out of the fit.
-        self.spellings = {
-            index: parts or (0,)
-            for index, parts in enumerate(matching.spellings.values(), self.first)
-            if index not in self.controls
-        }
+        self.spellings = {index: parts or (0,) for index, parts in numbered if index not in self.controls}
         parts = sorted(set(chain.from_iterable(self.spellings.values())))
         #: The ids whose rows may change: `old_count` old tokens that spell new ones, and then the new ones.
         self.fitted, self.old_count = np.array([*parts, *self.spellings], dtype=np.int64), len(parts)
@@ -155,9 +152,7 @@ class TrainingData:
         self._is_new = np.isin(np.arange(tokens.size), list(tokens.spellings))
         places = np.flatnonzero(self._is_new[self.ids])
         if not len(places) or len(self.ids) < 2 * _SNIPPET:
-            raise TokextError(
-                "--corpus uses none of the new tokens. Pass text like that which they came from."
-            )
+            raise TokextError("--corpus uses none of the new tokens. Pass the text that they came from.")
         self._places = places[np.argsort(self.ids[places], kind="stable")]
         self._uses = self.counts * self._is_new
         self._offsets = np.cumsum(self._uses) - self._uses
