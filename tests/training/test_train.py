@@ -221,7 +221,7 @@ def test_bad_settings_write_nothing(tmp_path, options, message):
 @pytest.mark.parametrize("algorithm", [*LOSSLESS, "wordpiece", "word"])
 def test_ids_that_the_evidence_cannot_fill_are_spare(trained, algorithm):
     tokenizer = trained(algorithm=algorithm, vocab_size=2600, evidence=True, reserve=2, words=["Zorkmid"])
-    filled = int(re.search(r"Pass `vocab_size=(\d+)", " ".join(trained.result.notes))[1])
+    filled = int(re.search(r"Pass --vocab-size (\d+)", " ".join(trained.result.notes))[1])
     spare = [token for token in tokenizer.all_special_tokens if token.startswith("<|reserved_")]
     assert len(tokenizer) == 2600 and len(spare) == 2600 - filled + 2 and len(ids(tokenizer, "Zorkmid")) == 1
 
