@@ -31,6 +31,8 @@ def verdict_lines(fit: Fit) -> Iterator[str]:
         yield "Fine-tune it before use. More --minutes narrow a gap of this size, but will not close it."
     elif worst > _NEEDS_NOTHING:
         yield "More --minutes will narrow the gap, and a fine-tune is the way to close it."
+    elif loss + 2 * fit.error > _NEEDS_NOTHING or fit.held_out_bytes < _ENOUGH_BYTES:
+        yield "Too little text was scored to rule out a loss. More --minutes or a larger corpus score more."
     else:
         yield "By these measures it needs neither more --minutes nor a fine-tune."
     if fit.chats and fit.chats.guarded:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 from unittest import mock
@@ -25,6 +26,7 @@ from hf_tokext.adapting.fit.training_data import FitText, TokenIds, TrainingData
 from hf_tokext.adapting.layout import Scope, find_layout
 from hf_tokext.adapting.matching import match
 from hf_tokext.adapting.rows import by_rules, start_rules
+from hf_tokext.adapting.verdict import verdict_lines
 from hf_tokext.adapting.weight_files import WeightFiles
 from hf_tokext.files.reading import CONFIGS
 from hf_tokext.folders.read import read_vocabulary
@@ -469,6 +471,22 @@ def test_the_fit_writes_what_transformers_generates(tiny, extended, tmp_path, mo
 def test_train_is_checked(tmp_path, options, message):
     with pytest.raises(TokextError, match=message):
         adapt("model", "tokenizer", tmp_path / "out", **options)
+
+
+@pytest.mark.parametrize(
+    ("result", "error", "size", "advice"),
+    [
+        (1.01, 0.004, 9000, "needs neither"),
+        (1.01, 0.05, 9000, "Too little text"),
+        (1.01, 0.0, 500, "Too little text"),
+        (0.85, 0.05, 9000, "needs neither"),
+        (1.1, 0.05, 500, "will narrow the gap"),
+        (1.3, 0.01, 9000, "Fine-tune it before use"),
+    ],
+)
+def test_the_verdict_clears_a_model_only_beyond_the_error(fitted, result, error, size, advice):
+    fit = replace(fitted("llama").fit, base=1.0, result=result, error=error, held_out_bytes=size)
+    assert advice in " ".join(verdict_lines(fit))
 
 
 def test_the_command_logs_its_progress_and_opens_with_a_verdict(base, extended, tmp_path, cli):
