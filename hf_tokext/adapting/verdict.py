@@ -9,7 +9,7 @@ from .layout import Scope
 
 #: The verdict's thresholds, for the largest rise in bits per byte.
 _NEEDS_NOTHING, _NEEDS_TUNING = 0.02, 0.15
-#: On less held-out text than this, the second decimal of bits per byte is chance.
+#: On less held-out text than this, the second decimal of bits per byte is chance, and so is a small loss.
 _ENOUGH_BYTES = 5000
 
 
@@ -19,9 +19,9 @@ def _change(loss: float, decimals: int = 0) -> str:
 
 
 def verdict_lines(fit: Fit) -> Iterator[str]:
-    loss = fit.result / fit.base - 1
+    loss, margin = fit.result / fit.base - 1, 2 * fit.error
     yield f"The model writes {fit.speedup:.1f} times as much text in a step as its base. It predicts"
-    yield f"  text like the corpus: {_change(loss)}, give or take {max(2 * fit.error, 0.01):.0%}"
+    yield f"  text like the corpus: {_change(loss)}, give or take {max(margin, 0.01):.0%}"
     harms = {name: harm for name, harm in (("English", fit.english), ("its own chats", fit.chats)) if harm}
     for name, harm in harms.items():
         cause = "" if harm.guarded else ", where the new tokenizer itself cuts the text differently"
@@ -31,7 +31,7 @@ def verdict_lines(fit: Fit) -> Iterator[str]:
         yield "Fine-tune it before use. More --minutes narrow a gap of this size, but will not close it."
     elif worst > _NEEDS_NOTHING:
         yield "More --minutes will narrow the gap, and a fine-tune is the way to close it."
-    elif loss + 2 * fit.error > _NEEDS_NOTHING or fit.held_out_bytes < _ENOUGH_BYTES:
+    elif loss + margin > _NEEDS_NOTHING or fit.held_out_bytes < _ENOUGH_BYTES:
         yield "Too little text was scored to rule out a loss. More --minutes or a larger corpus score more."
     else:
         yield "By these measures it needs neither more --minutes nor a fine-tune."
