@@ -33,6 +33,7 @@ TEXTS = [
     " if x:\n\tprint('龘 café 🙂')    # 中文 and English  ",
 ]
 CHAT = [{"role": "user", "content": "你好"}]
+TERMS = ["菜市场", "okra"]
 CHAT_LINES = [f"{when}{who}去菜市场{why}。" for when in "早晚" for who in "你我他" for why in ("看", "买")]
 
 #: The options of the outputs in `encoded/`, which also has a plain one for each folder.
@@ -128,3 +129,8 @@ def written(output):
         ]
     assert data, f"{output} holds no ids"
     return sha256(b"".join(data)).hexdigest()
+
+
+def labelled(output):
+    """The ids and the labels of an output of `encode`."""
+    return pyarrow.parquet.read_table(sorted(Path(output).glob("*.parquet"))).to_pydict()

@@ -144,6 +144,7 @@ def write_folders(scratch):
     transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(scratch / "model")
     shutil.copytree(LLAMA, scratch / "model", dirs_exist_ok=True)
     hf_tokext.adapt(scratch / "model", "folders/extended", "folders/adapted")
+    assert "hf_tokext" in json.loads(Path("folders/adapted/config.json").read_bytes())
 
     answers = {}
     for path in sorted(Path("folders").iterdir()):
@@ -236,13 +237,44 @@ def write_tasks(scratch):
 
 
 def write_models(scratch):
-    """A model with spare rows, and copies of it whose tokenizer was changed in place."""
-    for name in ("base", "extended", "pruned"):
+    """A model with spare rows, and a copy of it whose tokenizer was extended in place."""
+    for name in ("base", "extended"):
         shutil.copytree(scratch / "model", f"models/{name}")
     hf_tokext.extend(
         "models/extended", CHINESE[:4] * 2, "models/extended", add=20, overwrite=True, evidence=False
     )
-    hf_tokext.prune("models/pruned", BASE, "models/pruned", remove=40, overwrite=True)
+
+
+def write_terms():
+    """Terms that became pieces, which the folder lists so that `prune` keeps them."""
+    hf_tokext.extend(LLAMA, None, "terms", words=examples.TERMS)
+    return json.loads(Path("terms/tokenizer_config.json").read_bytes())["term_pieces"]
+
+
+def write_family_file(scratch):
+    """A user's description of tiktoken ranks that no shipped family has."""
+    Path("family").mkdir()
+    shutil.copy(scratch / "glm-4-9b-chat/tokenizer.model", "family/ranks.tiktoken")
+    family = {
+        "pattern": r" ?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+|\s+",
+        "controls": ["<|begin|>", "<|end|>", ["<|reserved_{}|>", 0, 4]],
+        "roles": {"bos_token": "<|begin|>", "eos_token": "<|end|>"},
+        "single": ["<|begin|>", "$A"],
+        "pair": ["<|begin|>", "$A", "<|end|>", "$B"],
+        "nfc": True,
+        "config": {"chat_template": "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}"},
+    }
+    Path("family/mine.json").write_text(json.dumps(family))
+    folder = hf_tokext.convert("family/ranks.tiktoken", scratch / "family", family="family/mine.json").path
+    return {"shown": examples.shown(folder), "loaded": examples.loaded(folder)}
+
+
+def write_labelled():
+    """Chats, whose shards have labels."""
+    chats = ([*examples.CHAT, {"role": "assistant", "content": text}] for text in TEXTS[:2])
+    Path("chats.jsonl").write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+    hf_tokext.encode("folders/chatglm3-6b", "chats.jsonl", "labelled", workers=1)
+    return examples.labelled("labelled")
 
 
 def write_exports():
@@ -315,6 +347,9 @@ def main():
             "unfinished": write_unfinished(scratch),
             "tasks": write_tasks(scratch),
             "killed": write_killed(),
+            "terms": write_terms(),
+            "family": write_family_file(scratch),
+            "labelled": write_labelled(),
         }
         write_models(scratch)
         write_exports()

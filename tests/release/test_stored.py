@@ -12,6 +12,8 @@ from tests.release.examples import RELEASES, ROUTED, TEXTS, pieces, plain
 ANSWERS = {release: examples.answers(release) for release in RELEASES}
 LLAMA = "folders/sentencepiece-bpe"
 WORDS = ("word", "word-jieba")
+#: The last release that pruned a model's tokenizer in place.
+PRUNED_IN_PLACE = "0.1.0-19b959a"
 
 every_release = pytest.mark.parametrize("release", RELEASES)
 
@@ -215,8 +217,9 @@ def test_a_killed_extension_in_place_is_finished_and_not_applied_twice(release, 
     assert Path(killed, "folder/notes.txt").read_text() == "mine"
 
 
-@releases_with("killed")
-@pytest.mark.parametrize("name", ["extended", "pruned"])
+@pytest.mark.parametrize(
+    ("release", "name"), [*((release, "extended") for release in RELEASES[1:]), (PRUNED_IN_PLACE, "pruned")]
+)
 def test_a_model_whose_tokenizer_was_changed_in_place_is_adapted(release, name, take):
     from safetensors.torch import load_file
 
@@ -234,7 +237,7 @@ def test_a_model_whose_tokenizer_was_changed_in_place_is_adapted(release, name, 
     assert hf_tokext.check("out").ok
 
 
-@releases_with("killed")
+@pytest.mark.parametrize("release", [PRUNED_IN_PLACE])
 def test_a_model_that_was_pruned_in_place_takes_only_its_base_back(release, take):
     take("models/base", folder := "models/pruned")
     # A conversion would delete the map, which is all that tells which rows the tokens have.
@@ -252,3 +255,41 @@ def test_an_exported_file_is_a_base_and_is_known_as_ours(release, take):
         with pytest.raises(hf_tokext.TokextError, match="`overwrite=True`"):
             hf_tokext.export("folders/adapted", file)
         hf_tokext.export("folders/adapted", file, overwrite=True)
+
+
+@releases_with("terms")
+def test_terms_that_are_pieces_survive_pruning(release, take):
+    take("terms")
+    hf_tokext.prune("terms", ["a"], "pruned", unused=True)
+    listed = ANSWERS[release]["terms"]
+    assert listed and {*listed} <= {*pieces("pruned")}
+
+
+@releases_with("family")
+def test_a_users_family_file_gives_the_same_tokenizer(release, take):
+    take("family")
+    hf_tokext.convert("family/ranks.tiktoken", "out", family="family/mine.json")
+    assert {"shown": examples.shown("out"), "loaded": examples.loaded("out")} == ANSWERS[release]["family"]
+
+
+@releases_with("labelled")
+def test_shards_with_labels_are_recognised_and_new_ones_have_their_rows(release, take):
+    take(folder := "folders/chatglm3-6b", "labelled")
+    before = contents("labelled")
+    assert hf_tokext.encode(folder, "chats.jsonl", "labelled", workers=1).engines == {}
+    assert contents("labelled") == before
+    hf_tokext.encode(folder, "chats.jsonl", "again", workers=1)
+    assert examples.labelled("again") == ANSWERS[release]["labelled"]
+    assert "labels" in ANSWERS[release]["labelled"]
+
+
+@releases_with("terms")
+def test_the_records_of_a_models_vocabulary_are_still_believed(release, take):
+    take(adapted := "folders/adapted", extended := "models/extended", other := LLAMA)
+    assert "weights" in json.loads(Path(extended, "hf_tokext.json").read_bytes())
+    assert not hf_tokext.check(extended).ok
+    assert hf_tokext.check(adapted).ok
+    # Only the record in config.json can tell that this tokenizer is not the model's.
+    for path in Path(other).glob("*token*"):
+        Path(adapted, path.name).write_bytes(path.read_bytes())
+    assert not hf_tokext.check(adapted).ok
