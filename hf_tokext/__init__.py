@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # A name is imported on first use, since transformers is slow to import and torch is optional.
 # __init__.pyi has the same names for type checkers and editors.
