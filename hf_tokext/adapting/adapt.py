@@ -97,6 +97,7 @@ def adapt(
     output: str | os.PathLike[str],
     *,
     corpus: CorpusLike | None = None,
+    for_training: bool = False,
     minutes: float | None = None,
     train: Literal["auto", "rows", "model"] = "auto",
     pad_to_multiple_of: int | None = None,
@@ -112,6 +113,7 @@ def adapt(
         tokenizer: The new tokenizer: a folder, a model file or a Hub id.
         output: The folder to write, which may not be one of the sources.
         corpus: Text to fit the new rows to. The model is run only if this is given.
+        for_training: The result is a start for your own training, and need not answer as its base does.
         minutes: The time for that fit. The default is 10.
         train: What the fit may change. "rows" is the new rows alone. "model" also unties the head and changes
             the output rows of old tokens that new ones replace, so that the model writes with its new tokens.

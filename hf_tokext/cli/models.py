@@ -29,6 +29,9 @@ def adapt(
     corpus: Annotated[
         list[str] | None, option("CORPUS...", f"Fit the new rows to this text. {CORPUS_HELP}", "--corpus")
     ] = None,
+    for_training: Annotated[
+        bool, switch("--for-training", "Write a start for your own training, which need not answer well.")
+    ] = False,
     minutes: Annotated[float | None, option("M", "The time for fitting. Default: 10.")] = None,
     train: Annotated[
         Literal["auto", "rows", "model"],
