@@ -96,6 +96,7 @@ def test_chats_and_text_are_not_mixed(order, source, corpus, tmp_path):
 
 
 def test_a_bad_chat_is_named_or_counted(source, tmp_path):
+    source = edit(source, tmp_path / "without-calls", chat_template="qwen").folder.path
     call = chat("Weather?", "")
     call["messages"][1]["tool_calls"] = [{"name": "weather"}]
     corpus = write(tmp_path / "c.jsonl", [CHATS[0], chat("No answer"), call])
