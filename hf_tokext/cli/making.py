@@ -1,5 +1,7 @@
 """The commands that make a tokenizer."""
 
+import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +19,7 @@ from .options import (
     Evidence,
     Exclude,
     Family,
+    Markers,
     Output,
     Overwrite,
     Protect,
@@ -107,10 +110,7 @@ def edit(
             "--special-token",
         ),
     ] = None,
-    tokens: Annotated[
-        list[str] | None,
-        option("TOKEN", "Add a marker such as <think>, which decoding keeps. Repeat it.", "--token"),
-    ] = None,
+    tokens: Markers = None,
     token_file: Annotated[
         Path | None, option("FILE", "Control tokens, one a line, each with any description after a tab.")
     ] = None,
@@ -161,6 +161,7 @@ def train(
             "[ROLE=]TOKEN", "One more control token, or one for a role, as in eos=<|end|>.", "--special-token"
         ),
     ] = None,
+    tokens: Markers = None,
     reserve: Annotated[int | None, option("N", "Keep N ids spare, as <|reserved_0|> and so on.")] = None,
     add_bos: Annotated[
         bool | None, switch("--add-bos/--no-add-bos", "Start every encoded text with bos.")
@@ -202,4 +203,6 @@ def train(
     """Train a new tokenizer on any corpus."""
     from ..training.train import train
 
-    run(train)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *place, **more: print(f"Note: {message}", file=sys.stderr)
+        run(train)

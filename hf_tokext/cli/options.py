@@ -55,6 +55,11 @@ Words = Annotated[
     option("FILE", "Terms that each become one token: one on a line, or a column of a .csv file."),
 ]
 
+Markers = Annotated[
+    list[str] | None,
+    option("TOKEN", "Add a marker such as <think>, which decoding keeps. Repeat it.", "--token"),
+]
+
 DEFAULT_ENCODING = "utf-8-sig"
 
 Base = Annotated[str, typer.Argument(metavar="BASE", help=SOURCE_HELP)]

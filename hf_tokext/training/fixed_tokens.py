@@ -1,4 +1,4 @@
-"""The tokens that are given rather than learned: control tokens, spare ids, placeholders and words."""
+"""The tokens that are given, not learned: control tokens, spare ids, placeholders, markers and words."""
 
 import re
 from collections import Counter
@@ -31,6 +31,7 @@ _SPACED = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{K
 @dataclass(frozen=True)
 class Fixed:
     controls: tuple[str, ...]
+    #: The markers and the terms. Both are cut out of a text before the model sees it, and are decoded.
     words: tuple[str, ...]
     conventions: Conventions
     max_blank: int = 0
@@ -54,11 +55,14 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
     if family and named:
         raise TokextError(f"--preset {settings.family} fixes the roles. Pass --special-token without ROLE=.")
     roles |= named
+    # A preset's marker stays one, since a control token in a message is encoded as its spelling.
+    markers = tuple(dict.fromkeys(settings.tokens))
+    others = [text for text in others if text not in markers]
     reserved = islice(reserved_names(), settings.reserve)
     controls = tuple(dict.fromkeys([*roles.values(), *family.get("controls", ()), *others, *reserved]))
     config = {}
     if settings.chat_template:
-        template = checked_template(settings.chat_template, controls, roles)
+        template = checked_template(settings.chat_template, controls, roles, markers)
         config["chat_template"] = template.text
         # Generation must stop where the template ends an answer.
         if template.end_of_answer and "eos_token" not in named:
@@ -67,11 +71,16 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
     fixed = Fixed(controls, (), conventions, family.get("behaviour", {}).get("max_blank", 0))
     if taken := set(controls) & set(fixed.placeholders):
         raise TokextError(f"--special-token {min(taken)}: with this --preset that stands for whitespace.")
+    for marker in markers:
+        _check_spelling(marker, f"--token {marker!r}")
+        if fault := _fault(marker, fixed):
+            raise TokextError(f"--token {marker!r} {fault}. Choose another name.")
+    words = [word for word in words if word not in markers]
     _check_words(words, fixed)
     # A word in a sentence has a space before it, which would otherwise cost a token of its own.
     marks_spaces = settings.algorithm in (*SENTENCEPIECE, "byte-bpe")
     spaced = [f" {word}" for word in words if marks_spaces and _SPACED.match(word)]
-    return replace(fixed, words=(*words, *spaced))
+    return replace(fixed, words=(*markers, *words, *spaced))
 
 
 def with_kept(fixed: Fixed, settings: TrainingSettings, matches: Counter[str], evidence: Evidence) -> Fixed:
@@ -106,11 +115,13 @@ def _special_tokens(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:
             named.setdefault(role, text)
         else:
             others.append(text := entry)
-        if len(text) < 2 or _BYTE.search(text) or SPACE in text or " " in text or not text.isprintable():
-            raise TokextError(
-                f"--special-token {entry!r}: write two or more characters and no space, as in <sep>."
-            )
+        _check_spelling(text, f"--special-token {entry!r}")
     return named, others
+
+
+def _check_spelling(text: str, place: str) -> None:
+    if len(text) < 2 or _BYTE.search(text) or SPACE in text or " " in text or not text.isprintable():
+        raise TokextError(f"{place}: write two or more characters and no space, as in <sep>.")
 
 
 def _conventions(settings: TrainingSettings, roles: dict[str, str]) -> Conventions:

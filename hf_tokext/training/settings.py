@@ -28,6 +28,8 @@ class TrainingSettings:
     documents: Literal["line", "paragraph", "file"] | None = None
     #: Each is TEXT or ROLE=TEXT.
     special_tokens: tuple[str, ...] = ()
+    #: Markers such as <think>, which are never split and which decoding keeps.
+    tokens: tuple[str, ...] = ()
     reserve: int = 0
     add_bos: bool = False
     add_eos: bool = False
@@ -59,7 +61,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(
         ("add_bos", "add_eos", "split_digits", "leading_space", "evidence"), (bool, "true or false")
     ),
-    **dict.fromkeys(("special_tokens", "rules", "keep"), (list | tuple, "a list of strings")),
+    **dict.fromkeys(("special_tokens", "tokens", "rules", "keep"), (list | tuple, "a list of strings")),
 }
 #: Settings that only some algorithms have. For the others, a preset's value is ignored and a flag is refused.
 _ONLY_FOR = {
@@ -72,7 +74,7 @@ _ONLY_FOR = {
 
 
 def flag(name: str) -> str:
-    return "--special-token" if name == "special_tokens" else "--" + name.replace("_", "-")
+    return "--" + name.replace("_", "-")
 
 
 def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str, Any]) -> TrainingSettings:
@@ -80,11 +82,14 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
     given = {name: value for name, value in flags.items() if value is not None}
     layers = [_read("language", language), _read("domain", domain), _read("preset", preset), given]
     _check_types(given, "")
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        for name, value in layer.items():
-            merged[name] = (*value, *merged.get(name, ())) if isinstance(value, list | tuple) else value
+    if both := {*given.get("tokens", ())} & {*given.get("special_tokens", ())}:
+        raise TokextError(f"{min(both)} is both a --token and a --special-token. Pass it as one of them.")
+    merged = _merged(layers)
     algorithm = merged.get("algorithm", TrainingSettings.algorithm)
+    if algorithm == "byte-bpe" and merged.get("chat_template"):
+        # Rules would become the split pattern, and llama.cpp runs only the patterns that it knows by name.
+        layers[0].pop("rules", None)
+        merged = _merged(layers)
     if algorithm not in get_args(Algorithm):
         raise TokextError(
             f"there is no algorithm {algorithm!r}. Choose from {', '.join(get_args(Algorithm))}."
@@ -99,6 +104,33 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
     settings = TrainingSettings(**merged)
     _check_values(settings)
     return settings
+
+
+def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            merged[name] = (*value, *merged.get(name, ())) if isinstance(value, list | tuple) else value
+    return merged
+
+
+def own_files(*names: Preset) -> list[str]:
+    """Returns the user's files among presets and templates. A folder that has a preset's name is none."""
+    paths = (os.path.expanduser(name) for name in names if name)
+    return list(filter(os.path.isfile, paths))
+
+
+def export_obstacle(settings: TrainingSettings) -> str | None:
+    """Says why llama.cpp will not run the tokenizer, and which settings it would run."""
+    if settings.algorithm == "wordpiece":
+        return (
+            "its WordPiece cannot split digits. Leave out --split-digits" if settings.split_digits else None
+        )
+    if settings.algorithm not in ("bpe", "byte-bpe"):
+        return f"it lacks this kind of {settings.algorithm}. It runs --algorithm byte-bpe or bpe"
+    if settings.algorithm == "byte-bpe" and settings.rules:
+        return "a preset's rules become a split pattern that it does not know. It runs --algorithm bpe"
+    return None
 
 
 def changed(settings: TrainingSettings) -> dict[str, Any]:

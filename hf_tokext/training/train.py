@@ -1,6 +1,7 @@
 """From a corpus to a checked tokenizer folder."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -22,7 +23,16 @@ from .fixed_tokens import fixed_tokens, reserved_names, with_kept
 from .passages import PassageCutter, passages
 from .pipeline_models import learn_pipeline
 from .sentencepiece_models import learn_sentencepiece
-from .settings import SENTENCEPIECE, Algorithm, Preset, TrainingSettings, changed, resolve
+from .settings import (
+    SENTENCEPIECE,
+    Algorithm,
+    Preset,
+    TrainingSettings,
+    changed,
+    export_obstacle,
+    own_files,
+    resolve,
+)
 from .word_model import learn_words
 
 #: These keep training under 3 GB of memory and within minutes; scripts/benchmarks/train.py measures it.
@@ -68,6 +78,7 @@ def train(
     words: Words | None = None,
     segmenter: SegmenterLike | None = None,
     special_tokens: Sequence[str] | None = None,
+    tokens: Sequence[str] | None = None,
     reserve: int | None = None,
     add_bos: bool | None = None,
     add_eos: bool | None = None,
@@ -96,10 +107,12 @@ def train(
         words: Terms that each become one token, or a file of them.
         segmenter: Learn pieces only within the words that this finds; see `load_segmenter`.
         special_tokens: More control tokens, each as TOKEN or ROLE=TOKEN.
+        tokens: Markers such as <think>, which are never split and survive `skip_special_tokens`.
         reserve: How many ids to keep spare, as <|reserved_0|> and so on.
         add_bos, add_eos: Put that token before, or after, every encoded text.
         chat_template: A Jinja file, or the name of a shipped template such as "chatml". Each <|marker|> that
-            it writes must be among `special_tokens`.
+            it writes must be among `special_tokens` or `tokens`. If llama.cpp could not run the result, a
+            warning says so before the corpus is read.
         alphabet: Characters that get a token, however rare.
         character_coverage: The share of the text whose characters get a token.
         max_piece_length, min_frequency: The most characters in a piece, and the fewest occurrences.
@@ -121,7 +134,9 @@ def train(
     flags = {name: value for name, value in locals().items() if name in TrainingSettings.__annotations__}
     settings = resolve(language, domain, preset, flags)
     texts = as_corpus(corpus, documents=settings.documents)
-    inputs = [texts, words, exclude, chat_template, preset, language, domain]
+    if settings.chat_template and (obstacle := export_obstacle(settings)):
+        warnings.warn(f"llama.cpp will not run this tokenizer: {obstacle}.", stacklevel=3)
+    inputs = [texts, words, exclude, *own_files(settings.chat_template, preset, language, domain)]
     with TokenizerOutput(output, "train", overwrite=overwrite, inputs=inputs) as target:
         loaded_segmenter = _open_segmenter(segmenter, settings.algorithm, auto_class)
         terms = read_words(words)

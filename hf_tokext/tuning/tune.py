@@ -21,7 +21,7 @@ from ..folders.write import TokenizerOutput
 from ..learning.evidence import Evidence
 from ..progress import Progress, as_progress, silent
 from ..summaries import FolderResult, note_lines, table_lines
-from ..training.settings import Preset, resolve
+from ..training.settings import Preset, own_files, resolve
 from .search import ALGORITHMS, Architecture, Candidate, Search, Weights, rule_of_thumb
 
 SIZES = (2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)
@@ -133,7 +133,7 @@ def tune(
         )
     texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
     protected = ProtectedText.parse("ascii" if protect is None else protect)
-    inputs = [texts, *protected.corpora, exclude, language, domain]
+    inputs = [texts, *protected.corpora, exclude, *own_files(language, domain)]
     with TokenizerOutput(
         output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
     ) as target:

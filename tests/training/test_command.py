@@ -83,3 +83,16 @@ def test_the_recipes_go_from_a_hub_dataset_to_a_hub_repo(script, sample, tmp_pat
         assert f"1,000 tokens, from {len(sample) - 20} documents" in out
         assert "','" in script("push_to_hub.py", tmp_path / "out", "me/tok").splitlines()[-1]
         assert hub.repos["me/tok"].private
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train --language en -o en --vocab-size 400",
+        "train --preset chatml -o chatml --vocab-size 400",
+        "tune --domain legal -o legal --algorithm bpe --size 400",
+    ],
+)
+def test_a_presets_name_is_not_taken_for_the_folder_of_that_name(cli, tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    assert [cli(*line.split(), SAMPLES / "en.txt", "--overwrite").code for _ in range(2)] == [0, 0]

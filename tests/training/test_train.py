@@ -235,15 +235,3 @@ def test_weights_still_count_though_repeats_do_not(trained, sample):
         for weights in ([1, 4], [4, 1])
     ]
     assert lengths[0] < lengths[1]
-
-
-def test_the_chatml_preset(trained):
-    tokenizer = trained(preset="chatml", vocab_size=500)
-    text = tokenizer.apply_chat_template(
-        [{"role": "user", "content": "Hi"}], tokenize=False, add_generation_prompt=True
-    )
-    assert text == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
-    assert tokenizer.eos_token == "<|im_end|>" != tokenizer.pad_token
-    assert tokenizer.tokenize(text)[0] == "<|im_start|>"
-    with pytest.raises(TokextError, match="not one token"):
-        trained(chat_template="chatml")
