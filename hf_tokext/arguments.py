@@ -40,16 +40,8 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
     """
     signature = inspect.signature(function)
 
-    @contextmanager
-    def naming_keywords() -> Iterator[None]:
-        try:
-            yield
-        except TokextError as error:
-            name_keywords(error, _keywords(function))
-            raise
-
     def iterate(items: Iterator[Any]) -> Any:
-        with naming_keywords():
+        with naming_keywords(function):
             yield from items
 
     @wraps(function)
@@ -59,11 +51,27 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
             parameter = signature.parameters[name]
             if name in hints and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 bound.arguments[name] = _accepted(name, _as_paths(value), hints[name])
-        with naming_keywords():
+        with naming_keywords(function):
             result = function(*bound.args, **bound.kwargs)
         return iterate(result) if inspect.isgenerator(result) else result
 
     return call
+
+
+@contextmanager
+def naming_keywords(function: Callable[..., Any]) -> Iterator[None]:
+    """Makes the errors that pass name the keywords of `function`, and not the command's flags."""
+    try:
+        yield
+    except TokextError as error:
+        name_keywords(error, _keywords(inspect.unwrap(function)))
+        raise
+
+
+def with_keywords(text: str, function: Callable[..., Any]) -> str:
+    """Rewrites the flags in a note as the keywords of `function`."""
+    name_keywords(error := TokextError(text), _keywords(function))
+    return str(error)
 
 
 def _keywords(function: Callable[..., Any]) -> dict[str, Keyword]:

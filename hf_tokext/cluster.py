@@ -1,9 +1,11 @@
 """Steps for datatrove's executors. Each task reads the tokenizer itself, unless a loaded one was passed."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from .arguments import naming_keywords, with_keywords
 from .corpus import Corpus, CorpusLike, as_corpus
 from .corpus.partition import Division
 from .encoding.encode import EncodeSettings, Run
@@ -85,7 +87,7 @@ class EncodeStep(_TextStep):
         tokenizer, output: The tokenizer and the output folder, which every task must be able to reach.
         corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
         format, pack, special_tokens, eos, parse_control_tokens: As for `encode`.
-        chat, separator, engine, family: Likewise.
+        chat, separator, allow_control_tokens, chosen, engine, family: Likewise.
 
     Example:
         >>> from hf_tokext.cluster import EncodeStep
@@ -108,23 +110,27 @@ class EncodeStep(_TextStep):
         parse_control_tokens: bool = False,
         chat: bool = True,
         separator: str | None = None,
+        allow_control_tokens: Sequence[str] = (),
+        chosen: bool = False,
         engine: str | None = None,
         family: str | None = None,
     ) -> None:
-        super().__init__(tokenizer, output, corpus, family)
-        self.settings = EncodeSettings(
-            format, pack, special_tokens, eos, parse_control_tokens, chat, separator
-        )
+        with naming_keywords(EncodeStep.__init__):
+            super().__init__(tokenizer, output, corpus, family)
+            allowed = tuple(allow_control_tokens)
+            self.settings = EncodeSettings(
+                format, pack, special_tokens, eos, parse_control_tokens, chat, separator, allowed, chosen
+            )
         self.engine = engine
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
-        output = task_output(self.output, rank, world_size, self.corpus)
-        run = Run(self._vocabulary(), self.settings, self.engine, workers=1, partial=True)
-        corpus, task, tasks = self._share(data, rank, world_size)
-        with self.track_time("task"):
+        with naming_keywords(EncodeStep.__init__), self.track_time("task"):
+            output = task_output(self.output, rank, world_size, self.corpus)
+            run = Run(self._vocabulary(), self.settings, self.engine, workers=1, partial=True)
+            corpus, task, tasks = self._share(data, rank, world_size)
             done = run.write(corpus, output, overwrite=False, task=task, tasks=tasks)
         for note in done.notes:
-            logger.info(note)
+            logger.info(with_keywords(note, EncodeStep.__init__))
         self.stat_update("documents", value=done.documents, unit="task")
         self.stat_update("tokens", value=done.tokens, unit="task")
 
@@ -145,7 +151,9 @@ class GatherStep(_Step):
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
         if rank == 0:
-            self.stat_update("tokens", value=gather(self.output).tokens, unit="task")
+            # Its errors concern the options that the tasks were given.
+            with naming_keywords(EncodeStep.__init__):
+                self.stat_update("tokens", value=gather(self.output).tokens, unit="task")
 
 
 class CountStep(_TextStep):

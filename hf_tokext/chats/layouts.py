@@ -1,89 +1,223 @@
-"""Turns the usual layouts of instruction data into a list of messages."""
+"""Reads a record's columns into one chat, whichever layout they have."""
 
-import json
-import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ..corpus.records import ANSWERS, CONVERSATIONS, PROMPTS, decoded_cell, folded, is_message
+from ..corpus.records import (
+    ANSWERS,
+    CHOSEN,
+    CONVERSATIONS,
+    MEDIA_COLUMNS,
+    PROMPTS,
+    REASONING,
+    REJECTED,
+    VERDICTS,
+    decoded_cell,
+    folded,
+    is_message,
+)
 from ..errors import TokextError
+from .chat import MAX_MESSAGES, Chat, Message, refuse_long
+from .messages import answer, as_json, filled, is_on, read_messages, read_tools, text_of
 
-Message = dict[str, Any]
-
-#: ShareGPT's speakers. Any other keeps its name.
-_ROLES = {
-    "human": "user",
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
-    "observation": "tool",
+_SYSTEM = ("system", "system_prompt")
+_TOOLS = ("tools", "functions")
+#: A prompt and an answer are plain text, as in TRL, unless the record also has one of these columns.
+_OF_CHATS = ("instruction", "response", "history", *_SYSTEM, *_TOOLS, *REASONING, *CHOSEN)
+#: The arguments of `apply_chat_template`, and the names that it gives every template.
+_RESERVED = {
+    *("chat_template", "conversation", "messages", "add_generation_prompt", "continue_final_message"),
+    *("tokenize", "tokenizer_kwargs", "sanitize_control_tokens", "padding", "truncation", "max_length"),
+    *("raise_exception", "strftime_now", "namespace", "dict", "range"),
 }
 
 
-class Chat(NamedTuple):
-    """A conversation, of which the first `context` messages get no loss."""
-
-    messages: list[Message]
-    #: The template's other variables, such as `tools` and `enable_thinking`.
-    variables: dict[str, Any]
-    context: int = 0
-
-    def answers(self) -> list[int]:
-        """Returns the places of the messages to learn from."""
-        learned = range(max(self.context, 1), len(self.messages))
-        return [at for at in learned if self.messages[at]["role"] == "assistant"]
+class Barred(TokextError):
+    """The record says that none of its answers is to be trained on. That is no fault."""
 
 
-def filled(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Drops the fields that a table gives every row because another has them: None, or NaN in pandas."""
-    return {k: v for k, v in row.items() if v is not None and not (isinstance(v, float) and math.isnan(v))}
+class Record:
+    """A record's cells, by their folded names. It remembers which have been read."""
+
+    def __init__(self, cells: Mapping[Any, Any]) -> None:
+        self.cells = {folded(name): value for name, value in filled(cells).items()}
+        self._unread = {
+            folded(name): str(name) for name in cells if not _is_blank(self.cells.get(folded(name), ""))
+        }
+
+    def find(self, names: Sequence[str]) -> str | None:
+        """Returns the first of these columns that is neither empty nor read."""
+        return next(filter(self._unread.__contains__, names), None)
+
+    def peek(self, names: Sequence[str]) -> Any:
+        """Returns the value of that column, or None. A CSV file holds a list as a string."""
+        name = self.find(names)
+        return _plain(decoded_cell(name, self.cells[name])) if name else None
+
+    def take(self, names: Sequence[str]) -> Any:
+        value = self.peek(names)
+        self._unread.pop(self.find(names) or "", None)
+        return value
+
+    def unused(self) -> list[str]:
+        return list(self._unread.values())
 
 
-def read_chat(row: Mapping[str, Any]) -> Chat | None:
-    """Returns the chat in a row, or None if it holds none. `row` has folded names and no empty cells."""
-    context: list[Any] = []
-    prompt, answer = _cell(row, PROMPTS), _cell(row, ANSWERS)
-    if (turns := _cell(row, CONVERSATIONS)) is None:
-        if answer is None:
-            return None
-        if "instruction" in row:
-            turns = _alpaca(row, answer)
-        elif isinstance(prompt, list) and all(map(is_message, prompt)):
-            context, turns = prompt, [_said("assistant", answer)] if isinstance(answer, str) else answer
-            turns = [turns] if is_message(turns) else turns
-        else:
-            return None
-    if not isinstance(turns, list) or not all(map(is_message, turns)):
-        raise TokextError(
-            'messages must be a list such as [{"role": "user", "content": "Hi"}, ...] or '
-            '[{"from": "human", "value": "Hi"}, ...].'
-        )
-    messages = [{"content": ""} | _message(filled(turn)) for turn in (*context, *turns)]
-    system = _cell(row, ("system", "system_prompt"))
-    if system and not any(message.get("role") == "system" for message in messages):
-        messages.insert(0, _said("system", system))
-    chat = Chat(messages, _variables(row), len(messages) - len(turns))
-    if not chat.answers():
-        roles = ", ".join(str(message["role"]) for message in messages[:6]) or "none"
-        raise TokextError(
-            f"a conversation has no assistant message to learn from (its roles: {roles}). "
-            "Drop it, or rename the role."
-        )
-    return chat
+def read_chat(record: Record, *, chosen: bool = False) -> Chat | None:
+    """Returns the chat in a record, or None if it holds none. With `chosen`, it reads preference data."""
+    has_turns, has_answer = record.find(CONVERSATIONS), record.find((*CHOSEN, *ANSWERS))
+    if not has_turns and not record.find(CHOSEN) and not (has_answer and record.find(PROMPTS)):
+        if record.find(["instruction"]) and not record.cells.keys().isdisjoint(ANSWERS):
+            raise TokextError("an instruction has no answer. Mend it.")
+        return None
+    _refuse_barred(record)
+    is_preference = record.find((*CHOSEN, *REJECTED))
+    if is_preference and not chosen:
+        raise TokextError("this is preference data. To train on its chosen answers alone, pass --chosen.")
+    if not (has_turns or _is_chat(record)):
+        return None
+    while media := record.find(MEDIA_COLUMNS):
+        if record.take([media]) not in ([], "[]"):
+            raise TokextError(f"a chat has the column {media}, and a row holds only text. Remove it.")
+    variables = _variables(record)
+    tools = read_tools(record.take(_TOOLS) or variables.get("tools") or [])
+    variables.pop("tools", None)
+    messages = _preferred(record, tools) if record.find(CHOSEN) else _conversation(record, tools)
+    if not (messages and messages[0].role == "system") and (system := record.take(_SYSTEM)):
+        messages.insert(0, Message("system", text_of(system, "the system prompt")))
+    _refuse_unfit(messages)
+    return Chat(messages, tools, variables)
 
 
-def _variables(row: Mapping[str, Any]) -> dict[str, Any]:
-    tools, variables = _plain(row.get("tools")), _plain(row.get("chat_template_kwargs", {}))
-    try:
-        tools = json.loads(tools) if tools and isinstance(tools, str) else tools
-    except ValueError as error:
-        raise TokextError(f"a row's tools are not JSON ({error}). Pass a list of schemas.") from None
+def _is_chat(record: Record) -> bool:
+    """Tells a prompt and an answer that go into the chat template from those that are plain text."""
+    if record.find(_OF_CHATS) or "history" in record.cells:
+        return True
+    return _are_messages(record.peek(PROMPTS)) or _are_messages(record.peek(ANSWERS))
+
+
+def _refuse_barred(record: Record) -> None:
+    """Reads KTO's verdict, or the weight of a whole record. A label of any other kind is only a column."""
+    for name in filter(record.cells.__contains__, VERDICTS):
+        value = record.peek([name])
+        if name == "label" and folded(value) in ("0", "0.0"):
+            raise TokextError(
+                "label is 0, which could be a class or bar the answer. Write false, or rename the column."
+            )
+        is_verdict = value is not None and (name != "label" or folded(value) in ("true", "false"))
+        if is_verdict and not is_on(name, record.take([name])):
+            raise Barred(f"its {name} bars the answer")
+
+
+def _conversation(record: Record, tools: list[dict[str, Any]]) -> list[Message]:
+    """Joins the history, the list of messages, the prompt and the answer, as far as the record has them."""
+    messages = _history(record.take(["history"]) or [], tools)
+    if record.find(CONVERSATIONS):
+        messages += read_messages(record.take(CONVERSATIONS), tools)
+    if not record.find(ANSWERS):
+        return messages
+    asked = _with_prompt(record, messages, tools)
+    # Beside a finished conversation, an answer with no new question is a copy or a reference.
+    if messages and asked is messages and messages[-1].role == "assistant":
+        return messages
+    return asked + _answers(record, ANSWERS, tools)
+
+
+def _preferred(record: Record, tools: list[dict[str, Any]]) -> list[Message]:
+    """Makes the chat of a preference record. Only what follows the last question is trained on."""
+    messages = _history(record.take(["history"]) or [], tools)
+    turns = read_messages(record.take(CONVERSATIONS) or [], tools)
+    preferred = _answers(record, CHOSEN, tools)
+    if any(message.role == "user" for message in preferred):
+        # The chosen side is a whole conversation, which other columns may repeat in part.
+        messages += preferred if preferred[: len(turns)] == turns else turns + preferred
+        asked = _with_prompt(record, [], tools)
+        said = {message.text for message in messages}
+        messages = messages if all(message.text in said for message in asked) else asked + messages
+    else:
+        messages += turns[: -len(preferred)] if turns[-len(preferred) :] == preferred else turns
+        messages = _with_prompt(record, messages, tools) + preferred
+    last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
+    return _as_context(messages[:last]) + messages[last:]
+
+
+def _with_prompt(record: Record, messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
+    """Adds the record's prompt to the messages. If they hold it already, it returns them as they are."""
+    if (prompt := record.peek(PROMPTS)) is None:
+        return messages
+    if _are_messages(prompt):
+        asked = _as_context(read_messages(prompt if isinstance(prompt, list) else [prompt], tools))
+    else:
+        asked = [Message("user", text_of(prompt, "the prompt"))]
+    if all(any(new.text.strip() in old.text for old in messages) for new in asked):
+        return messages
+    record.take(PROMPTS)
+    for name in ("input", "context"):
+        if (more := record.take([name])) is not None:
+            asked[-1] = asked[-1]._replace(text=f"{asked[-1].text}\n{text_of(more, f'the {name}')}")
+    return messages + asked
+
+
+def _answers(record: Record, names: Sequence[str], tools: list[dict[str, Any]]) -> list[Message]:
+    value = record.take(names)
+    if _are_messages(value):
+        return read_messages(value if isinstance(value, list) else [value], tools)
+    return [answer(text_of(value, "the answer"), text_of(record.take(REASONING) or "", "the reasoning"))]
+
+
+def _history(history: Any, tools: list[dict[str, Any]]) -> list[Message]:
+    if _are_messages(history):
+        return read_messages(history, tools)
+    if not isinstance(history, list) or not all(isinstance(p, list) and len(p) == 2 for p in history):
+        raise TokextError('history must be a list of pairs such as [["Hi", "Hello"], ...].')
+    pairs = ([text_of(text, "a text of the history") for text in pair] for pair in history)
+    return [message for question, reply in pairs for message in (Message("user", question), answer(reply))]
+
+
+def _variables(record: Record) -> dict[str, Any]:
+    variables = as_json(record.take(["chat_template_kwargs"]) or {}, "chat_template_kwargs")
     if not isinstance(variables, dict):
-        raise TokextError('chat_template_kwargs must be a mapping such as {"enable_thinking": False}.')
-    return {"tools": tools or None} | filled(variables)
+        raise TokextError('chat_template_kwargs must be a mapping such as {"enable_thinking": false}.')
+    for name in variables:
+        if name in _RESERVED or name.startswith("return_") or name.endswith(("_token", "_tokens")):
+            raise TokextError(
+                f"chat_template_kwargs sets {name[:40]!r}, but a record may only give the template data. "
+                "Remove that key."
+            )
+    return filled(variables)
+
+
+def _refuse_unfit(messages: list[Message]) -> None:
+    if len(messages) > MAX_MESSAGES:
+        raise TokextError(f"a chat of over {MAX_MESSAGES:,} messages. Split it into shorter ones.")
+    refuse_long(sum(len(message.text) + len(message.reasoning) for message in messages))
+    if not any(message.role == "assistant" for message in messages[1:]):
+        roles = ", ".join(message.role for message in messages[:6]) or "none"
+        raise TokextError(f"a conversation has no assistant message to learn from (its roles: {roles}).")
+    if messages[0].trained:
+        # Nothing prompts a greeting that opens the chat.
+        messages[0] = messages[0]._replace(trained=False)
+    if not (trained := [message for message in messages if message.trained]):
+        raise Barred("it bars every answer")
+    if not all(message.text.strip() or message.calls_a_tool for message in trained):
+        raise TokextError("an answer is empty, and would teach the model to say nothing. Fill it.")
+
+
+def _as_context(messages: list[Message]) -> list[Message]:
+    return [message._replace(trained=False) for message in messages]
+
+
+def _are_messages(value: Any) -> bool:
+    return is_message(value[0] if isinstance(value, list) and value else value)
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
 
 
 def _plain(value: Any) -> Any:
     """Makes lists and dictionaries of the arrays and objects that pandas and API clients give."""
-    if isinstance(value, str):
+    if _is_json(value):
         return value
     # This imports transformers, for which a corpus of plain text should not wait.
     from ..runtime.tokenizer.chat import as_builtins
@@ -91,38 +225,11 @@ def _plain(value: Any) -> Any:
     return as_builtins(value)
 
 
-def _cell(row: Mapping[str, Any], names: tuple[str, ...]) -> Any:
-    """Reads the first of these columns that the row has. A CSV file holds a list as a string."""
-    return next((_plain(decoded_cell(name, row[name])) for name in names if name in row), None)
-
-
-def _said(role: str, content: Any) -> Message:
-    return {"role": role, "content": content}
-
-
-def _alpaca(row: Mapping[str, Any], answer: Any) -> list[Message]:
-    history = _cell(row, ("history",)) or []
-    if not isinstance(history, list) or not all(
-        isinstance(pair, list) and len(pair) == 2 for pair in history
-    ):
-        raise TokextError('history must be a list of pairs such as [["Hi", "Hello"], ...].')
-    question = "\n".join(str(part) for name in ("instruction", "input", "context") if (part := row.get(name)))
-    pairs = [*history, (question, str(answer) if isinstance(answer, int | float) else answer)]
-    return [
-        _said(role, text) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)
-    ]
-
-
-def _message(turn: Message) -> Message:
-    if "role" in turn:
-        return turn
-    speaker, value = folded(turn.get("from")), turn.get("value", "")
-    role = _ROLES.get(speaker, speaker)
-    if speaker != "function_call":
-        return _said(role, value)
-    try:
-        calls = json.loads(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise TokextError(f"a function_call turn is not JSON ({error}). Mend it, or drop the row.") from None
-    calls = calls if isinstance(calls, list) else [calls]
-    return {"role": role, "tool_calls": [{"type": "function", "function": call} for call in calls]}
+def _is_json(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict or kind is list:
+        for item in value.values() if kind is dict else value:
+            if type(item) is not str and not _is_json(item):
+                return False
+        return True
+    return value is None or kind in (str, bool, int, float)

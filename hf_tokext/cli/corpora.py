@@ -54,7 +54,8 @@ def encode(
     separator: Annotated[
         str | None,
         option(
-            "TOKEN", "End each document with this token. With --pack, the default is the tokenizer's own."
+            "TOKEN",
+            "End each document with this token. With --pack or megatron, the default is the tokenizer's own.",
         ),
     ] = None,
     no_chat: Annotated[
@@ -68,6 +69,7 @@ def encode(
             "--allow-control-token",
         ),
     ] = None,
+    chosen: Annotated[bool, switch("--chosen", "Train on the chosen side of preference data.")] = False,
     engine: Annotated[
         str | None,
         option(

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..chats.labels import IGNORED, Row, has_2d_positions
+from ..chats.labels import Row, has_2d_positions
+from ..chats.offsets import IGNORED
 from ..errors import TokextError
 from ..runtime.tokenizer.model_inputs import context_length, forbidden_mask, pad_columns, positions_2d
 

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from ..arguments import checked
-from ..chats.labels import IGNORED, Row
+from ..chats.labels import Row
+from ..chats.offsets import IGNORED
 from ..errors import TokextError
 from ..runtime.tokenizer.model_inputs import untensored
 from .batches import Batcher, unknown_columns

@@ -6,9 +6,8 @@ Arrow parses a block. If the block holds anything unusual, the ordinary row read
 import codecs
 import io
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +31,8 @@ BLOCK_BYTES = 1 << 20
 class Batch(NamedTuple):
     texts: pa.LargeStringArray
     skipped: Counter[str]
+    #: The number of each text's row, for the block's `place`. Arrow's own parsers give none.
+    numbers: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Ready:
 
     source: int
     batch: Batch
+    part: Part
 
     @property
     def size(self) -> int:
@@ -47,6 +49,9 @@ class Ready:
 
     def read(self) -> Batch:
         return self.batch
+
+    def place(self, number: int) -> str:
+        return self.part.place(number)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class Lines:
                 rows = ((number, self.read_record(parse_line(line), self.columns)) for number, line in rows)
             else:
                 rows = text_rows(rows, None)
-            return _filter_rows(rows, self.rules, partial(self._place, start))
+            return _filter_rows(rows, self.rules, self.place)
 
     def _load(self) -> tuple[int, bytes]:
         with self.path.open("rb") as file:
@@ -103,9 +108,9 @@ class Lines:
         except pa.ArrowException:
             return None
 
-    def _place(self, start: int, number: int) -> str:
-        """Names line `number` of the block that begins at byte `start`."""
-        count, last = 0, b""
+    def place(self, number: int) -> str:
+        """Names line `number` of the block."""
+        start, count, last = self._load()[0] if self.data is None else self.start, 0, b""
         with decompressed(self.path) as file:
             while start and (data := file.read(min(start, BLOCK_BYTES))):
                 count += data.count(b"\n") + data.count(b"\r") - (last + data).count(b"\r\n")
@@ -134,9 +139,10 @@ class RowGroup:
                 texts = table[0].cast(pa.large_string()).combine_chunks()
                 texts.validate(full=True)
             rows = batch_rows(table.to_batches(256), self.columns, self.read_record)
-            return _filter_column(texts, self.rules) or _filter_rows(
-                rows, self.rules, lambda number: f"{self.path}, row {self.rows_before + number}"
-            )
+            return _filter_column(texts, self.rules) or _filter_rows(rows, self.rules, self.place)
+
+    def place(self, number: int) -> str:
+        return f"{self.path}, row {self.rows_before + number}"
 
 
 Block = Ready | Lines | RowGroup
@@ -149,20 +155,22 @@ def _is_plain(columns: tuple[str, ...]) -> bool:
 
 def ready_blocks(source: int, part: Part, rules: RowFilter) -> Iterator[Ready]:
     while len((batch := _filter_rows(part.rows, rules, part.place, BLOCK_BYTES)).texts) or batch.skipped:
-        yield Ready(source, batch)
+        # The block may be sent to a worker, and the reader cannot go with it.
+        yield Ready(source, batch, part._replace(rows=iter(())))
 
 
 def _filter_rows(
     rows: Iterable[Row], rules: RowFilter, place: Callable[[int], str], enough: int = 0
 ) -> Batch:
     """Returns the documents among `rows`. With `enough`, it stops after that many bytes."""
-    texts, total, skipped = [], 0, Counter[str]()
+    texts, numbers, total, skipped = [], [], 0, Counter[str]()
     for row in rows:
         if size := rules.measure(row, skipped, place):
             texts.append(str(row[1]).encode())
+            numbers.append(row[0])
             if 0 < enough <= (total := total + size):
                 break
-    return Batch(pa.array(texts, pa.large_binary()).view(pa.large_string()), skipped)
+    return Batch(pa.array(texts, pa.large_binary()).view(pa.large_string()), skipped, numbers)
 
 
 def _filter_column(texts: Any, rules: RowFilter) -> Batch | None:

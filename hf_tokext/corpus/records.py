@@ -11,16 +11,25 @@ from ..errors import TokextError
 from .rows import NO_TEXT, NOT_TEXT, PEEK, Counts, Options, Row, Unused, peek
 
 CONVERSATIONS = ("conversations", "conversation", "messages")
-PREFERENCES = ("chosen", "chosen_messages", "rejected", "rejected_messages")
+CHOSEN = ("chosen", "chosen_messages")
+REJECTED = ("rejected", "rejected_messages", "rejected_response")
+PREFERENCES = (*CHOSEN, *REJECTED[:2])
+REASONING = ("reasoning_content", "reasoning", "thinking")
+#: Each of these can bar a record's answers from training.
+VERDICTS = ("label", "kto_tag", "weight", "loss")
+MEDIA_COLUMNS = ("image", "images", "video", "videos", "audio", "audios")
+#: Columns that are never read as text, but change how a chat is encoded.
+CHAT_COLUMNS = frozenset(
+    ("chat_template_kwargs", "functions", *REJECTED, *REASONING, *VERDICTS, *MEDIA_COLUMNS)
+)
 _LISTS = (*CONVERSATIONS, "history", "paragraphs")
 #: Columns in which a string may be a serialised list, as it must in a CSV file.
 ENCODED = (*_LISTS, *PREFERENCES, "prompt", "completion", "tools")
 
-_REASONING = ("reasoning_content", "reasoning", "thinking")
 _CONTENT = ("content", "value", "text", "parts")
 # Firefly and XTuner keep both sides of a turn in one mapping.
 _TURN = ("system", "human", "user", "input", "assistant", "output")
-_MESSAGE_KEYS = frozenset((*_CONTENT, *_REASONING, "type", "tool_calls", "assistant", "output"))
+_MESSAGE_KEYS = frozenset((*_CONTENT, *REASONING, "type", "tool_calls", "assistant", "output"))
 _MEDIA = ("image", "video", "audio")
 _SERIALISED_LIST = re.compile(r"""\s*\[\s*(\]\s*$|[\[{('"]|array\()""")
 _SERIALISED_MESSAGE = re.compile(r"""\s*\[?\s*\{\s*['"](role|content|from|value)['"]\s*:""")
@@ -53,9 +62,30 @@ def cell(value: Any, path: str) -> Any:
 
 
 def top_columns(paths: Sequence[str], names: Collection[str]) -> list[str]:
-    """Picks the table's columns that `paths` start from, and those with a chat template's options."""
-    tops = [*(path if path in names else path.partition(".")[0] for path in paths), "chat_template_kwargs"]
+    """Picks the table's columns that `paths` start from, and for a dialogue, its `CHAT_COLUMNS`."""
+    tops = [path if path in names else path.partition(".")[0] for path in paths]
+    if any(folded(path) in _DIALOGUE for path in paths):
+        tops += [name for name in names if folded(name) in CHAT_COLUMNS]
     return [name for name in dict.fromkeys(tops) if name in names]
+
+
+def table_records(table: Any) -> list[dict[str, Any]]:
+    """Returns the rows of an Arrow table as `datasets` does, with the values of its JSON type parsed."""
+    records: list[dict[str, Any]] = table.to_pylist()
+    for field in table.schema:
+        for record in records if "arrow.json" in str(field.type) else ():
+            record[field.name] = _with_json_parsed(record[field.name], field.type)
+    return records
+
+
+def _with_json_parsed(value: Any, kind: Any) -> Any:
+    if isinstance(value, str) and getattr(kind, "extension_name", None) == "arrow.json":
+        return _parsed(value)
+    if isinstance(value, dict):
+        return {name: _with_json_parsed(item, kind.field(name).type) for name, item in value.items()}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_with_json_parsed(item, kind.value_type) for item in value]
+    return value
 
 
 def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
@@ -116,7 +146,7 @@ def _texts(value: Any, *, in_list: bool = False) -> Iterator[str]:
 def _message_texts(message: Mapping[str, Any]) -> Iterator[str]:
     if str(message.get("type")).startswith(_MEDIA):
         return
-    yield from _first(message, _REASONING)
+    yield from _first(message, REASONING)
     yield from _first(message, _CONTENT) or _texts([*map(message.get, _TURN)])
     calls = _listed(message.get("tool_calls")) or message.get("function_call") or []
     yield from map(_call_text, [message] if message.get("type") == "tool_use" else _as_list(calls))
@@ -142,15 +172,15 @@ def _call_text(call: Any) -> str:
 
 
 def _as_json(value: Any) -> str:
-    return json.dumps(_without_nulls(value), ensure_ascii=False, default=str)
+    return json.dumps(without_nulls(value), ensure_ascii=False, default=str)
 
 
-def _without_nulls(value: Any) -> Any:
+def without_nulls(value: Any) -> Any:
     """Drops the null keys that Arrow gives a mapping for the other mappings in its column."""
     value = _listed(value)
     if isinstance(value, Mapping):
-        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list | tuple) else value
+        return {str(key): without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _listed(value: Any) -> Any:
@@ -236,6 +266,8 @@ def choose_columns(
             f"Pass --text-column with one of: {listed}. Give several to join them."
         )
     counts.note_columns(str(name) for name in columns if wanted or name in names)
+    read = top_columns([str(name) for name in columns], [str(name) for name in names])
+    counts.unread = list(dict.fromkeys([*counts.unread, *(str(n) for n in names if str(n) not in read)]))
     return tuple(dict.fromkeys(columns))
 
 

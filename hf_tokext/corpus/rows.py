@@ -91,6 +91,7 @@ class Counts:
         skipped: The rows that were left out, by their reason.
         repeats, cut_short: The copies that its weight added, and whether `max_documents` stopped it.
         columns, headers: The columns that were read, and the header of each CSV file ("" for none).
+        unread: The other columns of the first records.
     """
 
     name: str
@@ -101,6 +102,7 @@ class Counts:
     cut_short: bool = False
     columns: list[str] = field(default_factory=list)
     headers: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
 
     def note_columns(self, names: Iterable[str]) -> None:
         """Adds to `columns`.

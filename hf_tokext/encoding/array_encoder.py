@@ -19,7 +19,7 @@ from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, add_affixes, as_numpy, make_texts, rows_from_lists
 from .engines import open_engines
-from .fallback import Chooser, Finder, list_engine, token_finder, with_fallback
+from .fallback import Chooser, Engine, Finder, list_engine, token_finder, with_fallback
 from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, DocumentCutter
 
 #: About the most text that an engine is given in one call.
@@ -83,20 +83,20 @@ class ArrayEncoder:
         Args:
             texts: Strings, or an Arrow array of strings.
         """
-        try:
-            return self._encode(_as_texts(texts))
-        except TooMuchWhitespace as error:
-            raise TokextError(str(error)) from None
+        return self._encode(_as_texts(texts))
 
-    def _encode(self, texts: Texts) -> Rows:
+    def _encode(self, texts: Texts, special_tokens: bool = True) -> Rows:
         data, offsets = as_numpy(texts)
         batches = []
-        for first, last in _batch_ranges(offsets):
-            if last - first == 1 and offsets[last] - offsets[first] > 2 * PART_BYTES:
-                rows = self._encode_long(data[offsets[first] : offsets[last]])
-            else:
-                rows = self.chooser.encode(texts[first:last])
-            batches.append(self._special_tokens.add(rows))
+        try:
+            for first, last in _batch_ranges(offsets):
+                if last - first == 1 and offsets[last] - offsets[first] > 2 * PART_BYTES:
+                    rows = self._encode_long(data[offsets[first] : offsets[last]])
+                else:
+                    rows = self.chooser.encode(texts[first:last])
+                batches.append(self._special_tokens.add(rows) if special_tokens else rows)
+        except TooMuchWhitespace as error:
+            raise TokextError(str(error)) from None
         return batches[0] if len(batches) == 1 else pa.concat_arrays([rows_from_lists([]), *batches])
 
     def _encode_long(self, data: np.ndarray) -> Rows:
@@ -106,6 +106,11 @@ class ArrayEncoder:
         for part, dropped in self._cutter.parts(data) if self._cutter else [(data, 0)]:
             ids += as_numpy(self.chooser.encode(make_texts(part, np.array([0, len(part)]))))[0][dropped:].data
         return Rows.from_arrays([0, len(ids) // 4], np.frombuffer(ids, np.int32))
+
+
+def without_special_tokens(encoder: ArrayEncoder) -> Engine:
+    """Returns the encoder's engines as a function that puts nothing around a text."""
+    return partial(ArrayEncoder._encode, encoder, special_tokens=False)
 
 
 def too_long(vocabulary: Vocabulary) -> str:

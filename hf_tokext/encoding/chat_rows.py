@@ -3,55 +3,65 @@
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..chats.answers import Passage
+from ..chats.chat import Chat
 from ..chats.labels import Labeller
-from ..chats.layouts import Chat, filled, read_chat
-from ..corpus.records import ANSWERS, folded, is_message, record_text
+from ..chats.layouts import Barred, Record, read_chat
+from ..corpus.records import CHAT_COLUMNS, CONVERSATIONS, cell, folded, is_message, record_text
 from ..corpus.rows import Unused
 from ..errors import TokextError
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import Vocabulary
-from .arrays import Texts, rows_from_lists
+from .arrays import Rows, Texts, rows_from_buffers
+from .chat_engine import ChatEngine
+from .fallback import Engine
 
 #: A chat travels as a document of this mark and its JSON, so that it is counted and hashed as text is.
 _MARK = f"\0{BREAK}"
-_BROKEN = "broken chats"
 _OR_TEXT = "Or pass --skip-bad to leave it out, or --no-chat to encode plain text."
 MIXED = (
     "the corpus holds both chats and plain text, and only chats get a labels column. "
-    "Encode each kind into a folder of its own, or pass --no-chat and --overwrite."
+    "Encode each kind into a new folder of its own, or all into a new one with --no-chat."
 )
+_LISTED_COLUMNS = 20
+
+_as_json = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, separators=(",", ":"), default=str
+).encode
 
 
-def chat_or_text(record: Any, columns: Sequence[str]) -> str | Unused:
+def chat_or_text(record: Any, columns: Sequence[str], *, chosen: bool) -> str | Unused:
     """Reads a record as `record_text` does, unless it is a chat."""
-    row = {"messages": record}
-    if isinstance(record, Mapping):
-        row = {folded(name): record.get(name) for name in (*columns, "chat_template_kwargs")}
-    cells = filled(row)
-    # A list of messages is a chat under any name, where it is all that was asked for.
-    if len(columns) <= 1:
-        cell = next(iter(row.values()))
-        if isinstance(cell, list) and cell and all(map(is_message, cell)):
-            cells["messages"] = cell
-        elif not isinstance(record, Mapping):
+    row = record if isinstance(record, Mapping) else {}
+    cells = {name: row[name] for name in row if name in columns or folded(name) in CHAT_COLUMNS}
+    others = [
+        str(name) for name in row if name not in cells and not any(c.startswith(f"{name}.") for c in columns)
+    ]
+    if len(columns) <= 1 or not row:
+        # A list of messages is a chat under any name, where it is all that was asked for.
+        only = cell(row, columns[0]) if row and columns else record
+        if isinstance(only, list) and only and all(map(is_message, only)):
+            cells = {name: cells[name] for name in cells if name not in columns} | {"messages": only}
+        elif not row or folded(columns[0]) not in CONVERSATIONS:
             return record_text(record, columns)
     try:
-        chat = read_chat(cells)
+        chat = read_chat(given := Record(cells), chosen=chosen)
+    except Barred:
+        return Unused("whose answers are barred from training")
     except TokextError as error:
-        return Unused(_BROKEN, f"{error.message} {_OR_TEXT}")
-    if chat:
-        return _MARK + json.dumps(chat, ensure_ascii=False, default=str)
-    if "instruction" in cells and not row.keys().isdisjoint(ANSWERS):
-        return Unused(_BROKEN, f"an instruction has no answer. Mend it. {_OR_TEXT}")
-    return record_text(record, columns)
+        return Unused("broken chats", f"{error.message} {_OR_TEXT}")
+    except RecursionError:
+        return Unused("broken chats", f"a chat is nested too deeply. Mend it. {_OR_TEXT}")
+    if chat is None:
+        return record_text(record, columns)
+    return _MARK + _as_json([*chat.packed(), given.unused() + others])
 
 
 def count_chats(texts: Texts) -> int:
@@ -67,16 +77,20 @@ class Tally:
     refused: int = 0
     #: The documents in which a control token stayed text, by the first such token of each.
     spelled: Counter[str] = field(default_factory=Counter)
-    #: The chats of which the template left something out, by that part.
+    #: The chats of which something was left out on purpose, by the words that say what.
     omitted: Counter[str] = field(default_factory=Counter)
+    #: The columns that are in no row, by their name.
+    unused: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Tally") -> None:
         self.chats += other.chats
         self.refused += other.refused
         self.spelled.update(other.spelled)
         self.omitted.update(other.omitted)
+        self.unused.update(other.unused)
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, unread: Iterable[str]) -> Iterator[str]:
+        """Says what is not in the rows. `unread` are the columns that the corpus's readers passed over."""
         if self.spelled:
             token = self.spelled.most_common(1)[0][0]
             kind, cure = "documents", "--parse-control-tokens"
@@ -86,23 +100,34 @@ class Tally:
                 f"In {self.spelled.total():,} of the {kind}, a control token such as {token} stayed plain "
                 f"text. To make it one token, pass {cure}."
             )
-        for part, count in self.omitted.items():
-            yield f"In {count:,} of the chats, the template leaves out {part}."
+        for omission, count in self.omitted.items():
+            yield f"In {count:,} of the chats, {omission}."
         if self.refused:
             yield f"The template refused {self.refused:,} of the chats, which were left out."
+        if self.chats and (unused := list(dict.fromkeys([*unread, *self.unused]))):
+            names = ", ".join(repr(name[:40]) for name in unused[:_LISTED_COLUMNS])
+            more = f" and {len(unused) - _LISTED_COLUMNS:,} more" if unused[_LISTED_COLUMNS:] else ""
+            yield f"These columns were not used: {names}{more}. To train on one, move it into a message."
 
 
 class ChatEncoder:
     """Labels chats with the code of `ChatCollator`. It loads transformers only when it meets one.
 
-    Messages may hold the `allowed` control tokens. A `conflict` says why the run's settings take no chats.
+    `plain` encodes text without control tokens. Messages may hold the `allowed` control tokens. A `conflict`
+    says why the run's settings take no chats.
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, allowed: Sequence[str], conflict: str | None, *, skip_bad: bool
+        self,
+        vocabulary: Vocabulary,
+        plain: Engine,
+        allowed: Sequence[str],
+        conflict: str | None,
+        *,
+        skip_bad: bool,
     ) -> None:
-        self._vocabulary, self._allowed, self._conflict = vocabulary, allowed, conflict
-        self._skip_bad = skip_bad
+        self._vocabulary, self._plain, self._allowed = vocabulary, plain, allowed
+        self._conflict, self._skip_bad = conflict, skip_bad
 
     @cached_property
     def _labeller(self) -> Labeller:
@@ -110,27 +135,34 @@ class ChatEncoder:
 
         return Labeller(exact_tokenizer(self._vocabulary), self._allowed)
 
-    def __call__(self, texts: Texts, tally: Tally) -> dict[str, pa.Array]:
+    @cached_property
+    def _engine(self) -> ChatEngine:
+        return ChatEngine(self._labeller.tokens, self._plain)
+
+    def __call__(self, texts: Texts, place: Callable[[int], str], tally: Tally) -> dict[str, Rows]:
         """Returns the columns of these chats' rows, and counts in `tally` what the user should know."""
         if self._conflict:
             raise TokextError(
                 f"the corpus holds chats, and {self._conflict}. Leave that out, or pass --no-chat to "
                 "encode their text with no roles and no labels."
             )
-        labeller, rows = self._labeller, []
-        for text in texts.to_pylist():
-            chat = Chat(*json.loads(text.removeprefix(_MARK)))
+        labeller, passages = self._labeller, list[Passage]()
+        for index, text in enumerate(texts.to_pylist()):
+            *packed, unused = json.loads(text.removeprefix(_MARK))
             try:
-                labelled = labeller.chat(chat)
+                rendered = labeller.render(Chat.unpacked(packed))
             except TokextError as error:
                 if not self._skip_bad:
-                    opening = next(m["content"] for m in chat.messages if m["role"] != "system")
-                    place = f"the chat that starts with {str(opening)[:40]!r}"
-                    raise TokextError(f"{place}: {error.message} {_OR_TEXT}") from None
+                    raise TokextError(f"{place(index)}: {error.message} {_OR_TEXT}") from None
                 tally.refused += 1
                 continue
-            rows += labelled.rows
-            tally.omitted.update(labelled.omitted)
-            tally.spelled.update(labelled.spelled[:1])
-        ids, labels = [row.ids for row in rows], [row.labels for row in rows]
-        return {"input_ids": rows_from_lists(ids), "labels": rows_from_lists(labels)}
+            passages += rendered.passages
+            if rendered.omitted or rendered.spelled or unused:
+                tally.omitted.update(rendered.omitted)
+                tally.spelled.update(rendered.spelled[:1])
+                tally.unused.update(unused)
+        rows = list(labeller.rows(passages, self._engine))
+        return {
+            "input_ids": rows_from_buffers([ids for ids, _ in rows]),
+            "labels": rows_from_buffers([labels for _, labels in rows]),
+        }

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
@@ -21,9 +22,9 @@ from ..progress import Progress, as_progress, silent
 from ..runtime.tokenizer.json_parts import load_part
 from ..summaries import WrittenResult, format_bytes, note_lines, plural
 from ..vocabulary import Vocabulary, runtime_settings
-from .array_encoder import ArrayEncoder, too_long
+from .array_encoder import ArrayEncoder, too_long, without_special_tokens
 from .chat_rows import MIXED, ChatEncoder, Tally, chat_or_text
-from .id_files import assemble, id_type
+from .id_files import assemble, id_type, parquet_batches, rows_digest
 from .long_documents import MAX_WHOLE_BYTES
 from .output import FORMAT, EncodeOutput
 from .pool import lean_memory, map_in_order, refuse_unguarded_import, usable_cores
@@ -34,7 +35,7 @@ MAX_PACK = 1 << 24
 TOTALS = ("documents", "rows", "tokens", "dropped_tokens")
 _DOCUMENT_ENDS = ("<|endoftext|>", "<|end_of_text|>")
 #: The first releases had none of these settings. They encoded chats as text, and chose no separator.
-_LATER_SETTINGS = ("chat", "separator", "allow_control_tokens")
+_LATER_SETTINGS = ("chat", "separator", "allow_control_tokens", "chosen")
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class EncodeSettings:
     chat: bool = True
     separator: str | None = None
     allow_control_tokens: tuple[str, ...] = ()
+    chosen: bool = False
 
     def __post_init__(self) -> None:
         if self.format not in ("parquet", "megatron"):
@@ -104,7 +106,9 @@ class EncodeSettings:
     def resolved(self, vocabulary: Vocabulary) -> "EncodeSettings":
         """Fills in the defaults that depend on the tokenizer."""
         chat = self.chat and bool(vocabulary.conventions.config.get("chat_template"))
-        is_open = self.pack and self.special_tokens and not self.eos and self.separator is None
+        # Megatron joins the documents when it trains, as `pack` does here.
+        joins = self.pack or self.format == "megatron"
+        is_open = joins and self.special_tokens and not self.eos and self.separator is None
         # Tokens around each text, such as LLaMA's <s>, separate the documents already.
         if not is_open or _surrounds_texts(vocabulary):
             return replace(self, chat=chat)
@@ -113,7 +117,7 @@ class EncodeSettings:
         choices = (*_DOCUMENT_ENDS, roles.get("eos_token"), roles.get("sep_token"), roles.get("bos_token"))
         if not (separator := next((text for text in choices if text in controls), None)):
             raise TokextError(
-                "--pack: this tokenizer has no eos token to separate documents with. Pass --separator TOKEN, "
+                "this tokenizer has no eos token to separate documents with. Pass --separator TOKEN, "
                 "or --no-special-tokens to run them together."
             )
         return replace(self, chat=chat, separator=separator)
@@ -135,7 +139,8 @@ class EncodeSettings:
             [vocabulary.conventions.config.get("chat_template"), vocabulary.conventions.roles], sort_keys=True
         )
         chat = self.chat and sha256(template.encode()).hexdigest()[:16]
-        return {**vars(self), "chat": chat, "allow_control_tokens": list(self.allow_control_tokens)}
+        stored = {**vars(self), "chat": chat, "allow_control_tokens": list(self.allow_control_tokens)}
+        return {name: value for name, value in stored.items() if name != "chosen" or value}
 
 
 def _surrounds_texts(vocabulary: Vocabulary) -> bool:
@@ -160,7 +165,7 @@ class Run:
         """Encodes the corpus, or one task's share of it, and goes on from any work that `output` holds."""
         with output.locked(), lean_memory():
             earlier = [] if overwrite else output.earlier_jobs()
-            settings, stored, notes = self._settings(earlier)
+            settings, stored, notes = self._settings(earlier, output)
             division = self._divide(corpus, settings, task, tasks)
             self.progress("Loading the engines", 0, None)
             writer = self._writer(settings, output.stage, skip_bad=division.rules.skip_bad)
@@ -170,7 +175,7 @@ class Run:
                 "reading": {**division.identity(), "skip_bad": division.rules.skip_bad},
             }
             if manifest := output.begin(job, overwrite=overwrite):
-                self._verify_finished(division, output, manifest)
+                self._verify_finished(division, output, writer, manifest)
                 return result(
                     output, manifest, {}, ["This output was finished already, and is intact.", *notes]
                 )
@@ -182,28 +187,42 @@ class Run:
         engines = sum((Counter(shard.engines) for shard in shards), Counter[str]())
         return result(output, manifest, engines, [*shard_notes, *notes, *self._text_notes(corpus, tally)])
 
-    def _settings(self, earlier: list[dict[str, Any]]) -> tuple[EncodeSettings, dict[str, Any], list[str]]:
+    def _settings(
+        self, earlier: list[dict[str, Any]], output: EncodeOutput
+    ) -> tuple[EncodeSettings, dict[str, Any], list[str]]:
         """Returns the settings to run with, those to store, and any note on them.
 
         Work that an earlier release began keeps that release's defaults, so that it can be finished.
         """
-        asked = self.settings
-        is_old = earlier and earlier[0]["settings"].keys().isdisjoint(_LATER_SETTINGS)
-        if not is_old or asked.separator or asked.allow_control_tokens:
-            settings = asked.resolved(self.vocabulary)
-            return settings, settings.stored(self.vocabulary), []
-        note = (
-            "An earlier release began this output, so chats in it are plain text, and --pack added no "
-            "separator. Pass --overwrite to encode it anew."
-        )
-        differs = asked.pack or (asked.chat and self.vocabulary.conventions.config.get("chat_template"))
-        stored = {name: value for name, value in vars(asked).items() if name not in _LATER_SETTINGS}
-        return replace(asked, chat=False), stored, [note] if differs else []
+        asked, began = self.settings, earlier[0]["settings"] if earlier else None
+
+        def note(consequence: str) -> str:
+            return f"An earlier release began this output, so {consequence}. To redo it, {output.start_anew}."
+
+        if (
+            began
+            and began.keys().isdisjoint(_LATER_SETTINGS)
+            and not (asked.separator or asked.allow_control_tokens or asked.chosen)
+        ):
+            joins = asked.pack or asked.format == "megatron"
+            differs = joins or (asked.chat and self.vocabulary.conventions.config.get("chat_template"))
+            stored = {name: value for name, value in vars(asked).items() if name not in _LATER_SETTINGS}
+            notes = [note("chats in it are plain text, and no separator was added")]
+            return replace(asked, chat=False), stored, notes if differs else []
+        settings, notes = asked.resolved(self.vocabulary), []
+        unseparated = replace(settings, separator=asked.separator)
+        if settings != unseparated and began == unseparated.stored(self.vocabulary):
+            settings, notes = unseparated, [note("nothing separates its documents")]
+        return settings, settings.stored(self.vocabulary), notes
 
     def _divide(self, corpus: Corpus, settings: EncodeSettings, task: int, tasks: int) -> Division:
         whole = not self.vocabulary.model.is_bpe
         limit = (MAX_WHOLE_BYTES, too_long(self.vocabulary)) if whole else None
-        corpus = with_options(corpus, read_record=chat_or_text) if settings.chat else corpus
+        corpus = (
+            with_options(corpus, read_record=partial(chat_or_text, chosen=settings.chosen))
+            if settings.chat
+            else corpus
+        )
         return Division(corpus, limit=limit, task=task, tasks=tasks)
 
     def _tokenizer(self, earlier: list[dict[str, Any]]) -> dict[str, Any]:
@@ -229,7 +248,13 @@ class Run:
             engine=self.engine,
         )
         allowed = ["*"] if parses else settings.allow_control_tokens
-        chats = ChatEncoder(vocabulary, allowed, settings.conflict_with_chats(), skip_bad=skip_bad)
+        chats = ChatEncoder(
+            vocabulary,
+            without_special_tokens(encoder),
+            allowed,
+            settings.conflict_with_chats(),
+            skip_bad=skip_bad,
+        )
         kept_as_text = [token.text for token in vocabulary.added if token.special and not parses]
         raw_type = id_type(len(vocabulary)) if settings.format == "megatron" or settings.pack else None
         return ShardWriter(encoder, chats if settings.chat else None, kept_as_text, stage, raw_type)
@@ -270,7 +295,14 @@ class Run:
         return manifest
 
     def _text_notes(self, corpus: Corpus, tally: Tally) -> Iterator[str]:
-        yield from tally.notes()
+        unread = [name for counts in corpus.counts for name in counts.unread]
+        yield from tally.notes(unread)
+        if (
+            self.settings.chat
+            and (name := next((n for n in unread if folded(n) in CONVERSATIONS), None))
+            and not tally.chats
+        ):
+            yield f"The column {name!r} was not used. To encode chats, pass --text-column {name}."
         if self.settings.allow_control_tokens and not tally.chats:
             yield "--allow-control-token had no effect, since it is for chats."
         columns = {folded(name) for counts in corpus.counts for name in counts.columns}
@@ -293,14 +325,13 @@ class Run:
             if suspect and division.rereadable:
                 shards = self._encode_all(division, output, writer)
                 continue
-            outcome = "None of its ids were kept."
+            dropped = f"{', '.join(sorted(rejected))} differed from the exact class, and was dropped"
             if suspect:
-                outcome = (
-                    f"It had encoded {suspect:,} shards of a stream. To be sure of those, encode a file."
+                raise TokextError(
+                    f"{dropped}. It had encoded {plural(suspect, 'shard')} of a stream, which cannot be read "
+                    "twice. Run the same command again, and another engine will encode those."
                 )
-            notes.append(
-                f"{', '.join(sorted(rejected))} differed from the exact class, and was dropped. {outcome}"
-            )
+            notes.append(f"{dropped}. None of its ids were kept.")
             break
         return shards, notes
 
@@ -322,13 +353,23 @@ class Run:
         self._count(division, (shard.read for shard in shards))
         return shards
 
-    def _verify_finished(self, division: Division, output: EncodeOutput, manifest: Mapping[str, Any]) -> None:
+    def _verify_finished(
+        self, division: Division, output: EncodeOutput, writer: ShardWriter, manifest: Mapping[str, Any]
+    ) -> None:
         self.progress("Checking the finished output", 0, None)
         reads = list(map_in_order(hash_text, zip(grouped(division, division.size)), self.workers))
-        if joined_digest(read.digest for read in reads) != manifest["corpus"]["digest"]:
+        is_same = joined_digest(read.digest for read in reads) == manifest["corpus"]["digest"]
+        if not is_same and not (manifest.get("chats") and division.rereadable):
             raise output.conflict("a finished output of another corpus")
-        self._count(division, reads)
         output.refuse_damage(manifest)
+        if not is_same:
+            # Chats that an earlier release read have another hash, so their rows decide.
+            shards = grouped(division, division.size)
+            batches = (batch for blocks in shards for batch in writer.columns(ShardText(), blocks, Tally()))
+            stored = parquet_batches(output.path / file["name"] for file in manifest["files"])
+            if rows_digest(batches) != rows_digest(stored):
+                raise output.conflict("chats with other rows, from another corpus or an earlier release")
+        self._count(division, reads)
 
     def _count(self, division: Division, reads: Iterable[ShardText]) -> None:
         for read in reads:
@@ -377,6 +418,7 @@ def encode(
     chat: bool = True,
     separator: str | None = None,
     allow_control_tokens: Sequence[str] = (),
+    chosen: bool = False,
     engine: str | None = None,
     family: str | None = None,
     overwrite: bool = False,
@@ -393,10 +435,11 @@ def encode(
         format: "parquet" shards with an `input_ids` column, or a "megatron" pair of .bin and .idx.
         workers: How many cores to use. The default is all of them.
         pack: Join the documents, and cut them into rows of this many tokens.
-        separator: The token to end each document with. With `pack`, the default is the tokenizer's own end of
-            a document, unless it puts tokens around each text already.
+        separator: The token to end each document with. With `pack` or "megatron", the default is the
+            tokenizer's own end of a document, unless it puts tokens around each text already.
         chat: With False, a chat is encoded as the text of its messages, with no roles and no labels.
         allow_control_tokens: The control tokens that a chat's messages may hold, as for `ChatCollator`.
+        chosen: Whether to train on the chosen side of preference data, which is otherwise refused.
         special_tokens, eos, parse_control_tokens, engine, family: As for `ArrayEncoder`.
         overwrite: Whether to start anew, and replace an earlier output.
         progress: True for a bar, or a function to call with the stage, the work done and the total.
@@ -410,7 +453,15 @@ def encode(
     if workers is not None and workers < 1:
         raise TokextError(f"--workers {workers}: pass 1 or more.")
     settings = EncodeSettings(
-        format, pack, special_tokens, eos, parse_control_tokens, chat, separator, tuple(allow_control_tokens)
+        format,
+        pack,
+        special_tokens,
+        eos,
+        parse_control_tokens,
+        chat,
+        separator,
+        tuple(allow_control_tokens),
+        chosen,
     )
     refuse_unguarded_import()
     corpus = as_corpus(corpus)

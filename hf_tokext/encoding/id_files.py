@@ -1,5 +1,6 @@
 """The files that hold ids: Parquet, Megatron's pair, and the raw parts from which rows are packed."""
 
+import hashlib
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -71,6 +72,22 @@ def write_parquet(path: Path, batches: Iterable[Mapping[str, Rows]]) -> Written:
                 writer.write_table(pa.table(list(batch.values()), schema=schema))
                 rows, tokens = rows + len(ids), tokens + len(as_numpy(ids)[0])
     return _describe(path, rows, tokens)
+
+
+def parquet_batches(paths: Iterable[Path]) -> Iterator[dict[str, Rows]]:
+    for path in paths:
+        with pq.ParquetFile(path) as file:
+            for batch in file.iter_batches(256):
+                yield dict(zip(batch.schema.names, batch.columns, strict=True))
+
+
+def rows_digest(batches: Iterable[Mapping[str, Rows]]) -> str:
+    """Hashes every row's columns, however the rows are cut into batches."""
+    digest = hashlib.sha256()
+    for batch in batches:
+        for row in zip(*(column.to_pylist() for column in batch.values()), strict=True):
+            digest.update(repr(row).encode())
+    return digest.hexdigest()
 
 
 def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> Written:

@@ -31,7 +31,14 @@ _SHARD_NAMES = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tok
 
 
 class EncodeOutput:
-    def __init__(self, path: str | os.PathLike[str], inputs: Iterable[object] = ()) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        inputs: Iterable[object] = (),
+        start_anew: str = "pass --overwrite",
+    ) -> None:
+        #: What the user can do to discard this output, as part of a sentence.
+        self.start_anew = start_anew
         # `begin` decides whether an earlier output may be replaced, since the same job may resume it.
         self._folder = FolderOutput(
             path, "encode", "an output", _own_files, overwrite=True, names=[MANIFEST], inputs=inputs
@@ -101,12 +108,12 @@ class EncodeOutput:
         for file in manifest["files"]:
             if not is_intact(self.path / file["name"], file["sha256"]):
                 raise TokextError(
-                    f"{self.name}: {file['name']} is missing or has changed. Pass --overwrite to encode anew."
+                    f"{self.name}: {file['name']} is missing or has changed. To redo it, {self.start_anew}."
                 )
 
     def conflict(self, what: str) -> TokextError:
         return TokextError(
-            f"{self.name}: holds {what}. Choose another -o, or pass --overwrite to start anew."
+            f"{self.name}: holds {what}. Choose another -o, or {self.start_anew} to start anew."
         )
 
     def finish(self, manifest: Mapping[str, Any], staged: list[Path]) -> None:

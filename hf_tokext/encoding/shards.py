@@ -1,22 +1,22 @@
 """A shard is a sequence of blocks. One worker encodes it, writes it, and records that it is finished."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
 from xxhash import xxh3_128
 
-from ..chats.labels import Spellings
-from ..corpus.blocks import Block
+from ..chats.tokens import Spellings
+from ..corpus.blocks import Batch, Block
 from ..errors import TokextError
 from ..files.reading import read_json
 from ..files.transaction import write_file
 from ..runtime.tokenizer.saving import config_bytes
 from .array_encoder import ArrayEncoder
-from .arrays import Rows, Texts, as_numpy
+from .arrays import Rows, as_numpy
 from .chat_rows import MIXED, ChatEncoder, Tally, count_chats
 from .fallback import Finder, token_finder
 from .id_files import Written, is_intact, write_parquet, write_raw
@@ -55,22 +55,22 @@ class ShardText:
     def documents(self) -> int:
         return sum(documents for _, documents, _, _ in self.counts)
 
-    def texts(self, blocks: list[Block]) -> Iterator[Texts]:
+    def batches(self, blocks: list[Block]) -> Iterator[tuple[Block, Batch]]:
         digest = xxh3_128()
         for block in blocks:
-            texts, skipped = block.read()
+            texts, skipped, _ = batch = block.read()
             data, offsets = as_numpy(texts)
             digest.update(offsets.data)
             digest.update(data.data)
             self.counts.append((block.source, len(texts), len(data), skipped))
             self.size += block.size
-            yield texts
+            yield block, batch
         self.digest = digest.hexdigest()
 
 
 def hash_text(blocks: list[Block]) -> ShardText:
     read = ShardText()
-    for _ in read.texts(blocks):
+    for _ in read.batches(blocks):
         pass
     return read
 
@@ -89,6 +89,10 @@ class Shard:
 
 class CorpusChanged(TokextError):
     """The corpus has changed since a finished shard was encoded."""
+
+
+def _place(block: Block, numbers: Sequence[int], index: int) -> str:
+    return block.place(numbers[index])
 
 
 def rejected_engines(stage: Path) -> set[str]:
@@ -118,10 +122,11 @@ class ShardWriter:
         path, record_file = self._stage / f"{index:06d}.part", self._stage / f"{index:06d}.json"
         if record := read_json(record_file):
             read, written = hash_text(blocks), Written(**record["written"])
-            if read.digest != record["text"]:
+            tally, is_same = Tally(**record.get("tally", {})), read.digest == record["text"]
+            # Chats that an earlier release read have another hash, and may have had other rows.
+            if not is_same and not tally.chats:
                 raise CorpusChanged
-            if rejected.isdisjoint(record["engines"]) and is_intact(path, written.sha256):
-                tally = Tally(**record.get("tally", {}))
+            if is_same and rejected.isdisjoint(record["engines"]) and is_intact(path, written.sha256):
                 return Shard(path, read, written, record["engines"], tally, reused=True)
         shard = self._write(path, blocks)
         while not rejected.isdisjoint(shard.engines):
@@ -137,20 +142,23 @@ class ShardWriter:
         used = self._encoder.chooser.used
         used.clear()
         read, tally = ShardText(), Tally()
-        batches = self._columns(read, blocks, tally)
+        batches = self.columns(read, blocks, tally)
         if self._raw_type:
             written = write_raw(path, (batch["input_ids"] for batch in batches), self._raw_type)
         else:
             written = write_parquet(path, batches)
         return Shard(path, read, written, dict(used), tally, reused=False)
 
-    def _columns(self, read: ShardText, blocks: list[Block], tally: Tally) -> Iterator[dict[str, Rows]]:
-        for texts in filter(len, read.texts(blocks)):
+    def columns(self, read: ShardText, blocks: list[Block], tally: Tally) -> Iterator[dict[str, Rows]]:
+        """Yields the rows of each block, and notes what it met in `read` and `tally`."""
+        for block, (texts, _, numbers) in read.batches(blocks):
+            if not len(texts):
+                continue
             tally.chats += count_chats(texts) if self._chats else 0
             if tally.chats not in (0, read.documents):
                 raise TokextError(MIXED)
             if self._chats and tally.chats:
-                yield self._chats(texts, tally)
+                yield self._chats(texts, partial(_place, block, numbers), tally)
                 continue
             find, spellings = self._control_finders
             for text in texts.filter(find(texts)).to_pylist() if self._kept_as_text else ():

@@ -17,11 +17,11 @@ def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: o
     whole.refuse_other_shards()
     if whole.finished():
         raise TokextError(f"{output}: holds a finished output. Delete it, or choose another folder.")
-    return EncodeOutput(whole.stage / _task_name(task, tasks))
+    return EncodeOutput(whole.stage / _task_name(task, tasks), start_anew=f"delete {whole.stage}")
 
 
 def gather(path: str | os.PathLike[str]) -> Encoded:
-    output = EncodeOutput(path)
+    output = EncodeOutput(path, start_anew="delete it and run every task")
     with output.locked():
         manifest = output.finished()
         if manifest is not None:

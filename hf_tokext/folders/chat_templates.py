@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
@@ -23,6 +23,18 @@ _OTHER_CHATS = (
     [{"role": "system", "content": _QUESTION}, _ASKED],
     *([_ASKED, _ANSWERED, {"role": role, "content": _QUESTION}] for role in ("tool", "observation")),
 )
+SAMPLE_TOOL: dict[str, Any] = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "description": "Tells the weather.",
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"type": "string", "description": "A name."}},
+            "required": ["city"],
+        },
+    },
+}
 _MARKER = re.compile(r"<[|｜][^\s<>|｜'\"{}]+[|｜]>")
 _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
 # These are the two ways in which templates build a marker from a role: '<|' + role + '|>' and <|{{ role }}|>.
@@ -69,8 +81,39 @@ def checked_template(
         flags = shlex.join(part for marker in split[:_LISTED] for part in ("--special-token", marker))
         more = f", and so on for {', '.join(split[_LISTED:])}" if split[_LISTED:] else ""
         raise TokextError(f"{place}: it writes {split[0]}, which is not one token. Add {flags}{more}.")
-    ending = texts[0].rpartition(_ANSWER)[2].lstrip()
-    return CheckedTemplate(template, max(filter(ending.startswith, controls), key=len, default=None))
+    last, prompt = texts[0].rpartition(_ANSWER)[2], texts[1].rpartition(_QUESTION)[2]
+    followed = texts[2].rpartition(_ANSWER)[2].partition(_QUESTION)[0]
+    return CheckedTemplate(template, stop_token(last, followed, prompt, controls, roles.get("eos_token")))
+
+
+def stop_token(
+    last: str, followed: str, prompt: str, controls: Collection[str], eos: str | None
+) -> str | None:
+    """Finds the control token at which generation stops, or gives None if the template writes none.
+
+    Args:
+        last: What the template writes after an answer that ends the chat.
+        followed: What it writes between an answer and the next message.
+        prompt: What it writes after a question, to prompt the answer.
+        controls, eos: The tokenizer's control tokens, and its eos token.
+    """
+    present = sorted((token for token in controls if token.strip() and token in last), key=len, reverse=True)
+    found = list(re.finditer("|".join(map(re.escape, present)) or "(?!)", last))
+    shared = shared_length(last, followed)
+    # The answer's own tokens come whether or not a message follows. Those before the last close inner parts.
+    own = [match[0] for match in found if match.end() <= shared]
+    if eos in own:
+        return eos
+    if len(own) > 1 and last[shared:].strip() and last[shared:] in prompt:
+        # This template always prompts another answer, with the token that opens every turn.
+        own.pop()
+    return own[-1] if own else next((match[0] for match in found), None)
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Returns the length of the start that two texts, or two lists of ids, have in common."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def _read_template(source: str | os.PathLike[str]) -> str:
@@ -104,11 +147,15 @@ def rendered(template: str, chat: list[dict[str, str]], roles: Mapping[str, str]
     from transformers.utils.chat_template_utils import render_jinja_template
 
     options: dict[str, Any] = {"add_generation_prompt": chat[-1]["role"] != "assistant", **roles}
-    try:
-        return str(render_jinja_template([chat], chat_template=template, **options)[0][0])
-    except Exception as error:  # A template is a program, so it can raise anything.
-        line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
-        raise TokextError(f"it does not render ({error}{line})") from None
+    as_parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in chat]
+    errors = []
+    # Some templates need a list of tools, and those of multimodal models need the content in parts.
+    for messages, tools in ((chat, None), (chat, [SAMPLE_TOOL]), (as_parts, None)):
+        try:
+            return str(render_jinja_template([messages], tools, chat_template=template, **options)[0][0])
+        except Exception as error:  # A template is a program, so it can raise anything.
+            errors.append(f"{error}, line {error.lineno}" if hasattr(error, "lineno") else str(error))
+    raise TokextError(f"it does not render ({errors[0]})")
 
 
 def _renderings(template: str, roles: Mapping[str, str]) -> list[str]:

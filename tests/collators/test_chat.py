@@ -238,12 +238,14 @@ def test_chats_need_a_template(glm):
 def test_a_template_that_moves_the_system_prompt_labels_no_question(stock):
     """Like Mistral's later templates, it puts the system prompt only into a question that comes last."""
     stock.chat_template = (
-        "{% for m in messages[1:] %}{% if m.role == 'user' %}[INST]"
-        "{{ messages[0].content if loop.last }}{{ m.content }}[/INST]\n"
+        "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[INST]"
+        "{{ messages[0].content if loop.last and messages[0].role == 'system' }}{{ m.content }}[/INST]\n"
         "{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
     )
     example = {"messages": [{"role": "system", "content": "Be brief."}, *TWO_TURNS["messages"]]}
-    assert learned(stock, ChatCollator(stock)([example])) == [["我是助手</s>", "很好</s>"]]
+    batch = ChatCollator(stock)([example])
+    assert learned(stock, batch) == [["我是助手</s>", "很好</s>"]]
+    assert "[INST]Be brief.\n\n你是谁[/INST]" in stock.decode(batch["input_ids"][0])
 
 
 def test_a_template_that_writes_the_question_after_the_answer_is_refused(stock):

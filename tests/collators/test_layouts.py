@@ -73,10 +73,10 @@ def test_sharegpts_function_calls_become_tool_calls(converted):
         ({"conversations": ["你好", "很好"]}, "must be a list such as"),
         ({"conversations": '[{"from": "human"'}, "must be a list such as"),
         ({"conversations": [SHAREGPT[1], {"from": "function_call", "value": "{"}]}, "not JSON"),
-        ({"conversations": [SHAREGPT[1], {"from": "robot", "value": "好"}]}, "user, robot"),
+        ({"conversations": [SHAREGPT[1], {"from": "robot", "value": "好"}]}, "the role 'robot'"),
         (ALPACA | {"history": ["你好"]}, "list of pairs"),
         ({"instruction": "你好"}, "instruction and output"),
-        ({"prompt": MESSAGES[:3], "completion": []}, "no assistant message"),
+        ({"prompt": MESSAGES[:3], "completion": []}, "an answer is empty"),
     ],
 )
 def test_a_broken_row_is_explained(tokenizer, row, message):

@@ -9,7 +9,7 @@ import warnings
 from collections import deque
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from unittest.mock import Mock
 
@@ -18,12 +18,13 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset
-from jinja2 import TemplateError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import hf_tokext
 from hf_tokext import ChatCollator, Corpus, TokextError
+from hf_tokext.folders.chat_templates import shared_length
+from tests.chats.support import Chats, Sample
 from tests.conftest import missing
 from tests.support.folders import load_tokenizer
 
@@ -104,88 +105,74 @@ def conversation(chance):
         words.insert(chance.randrange(4), f"{letter}{chance.randrange(10**6):06}")
         return "".join(words)
 
-    messages = [{"role": "system", "content": text("Q")}] if chance.random() < 0.3 else []
-    for _ in range(chance.randint(1, 3)):
-        messages.append({"role": "user", "content": text("Q")})
-        if chance.random() < 0.15:
-            calls = [CALL] * chance.randint(1, 2)
-            messages.append(answer(chance.choice(["", text("A")]), tool_calls=calls))
-            messages += [{"role": "tool", "content": text("Q")} for _ in calls]
-        elif chance.random() < 0.15:
-            messages += [answer(text("A"), metadata="run"), {"role": "observation", "content": text("Q")}]
-        thought = f"<think>\n{text('A')}\n</think>\n\n"
-        kinds = [
-            answer(text("A")),
-            answer(thought + text("A")),
-            answer(text("A"), reasoning_content=text("A")),
-        ]
-        messages.append(chance.choice(kinds))
-    return messages, TOOLS if chance.random() < 0.2 else None
+    rounds = range(chance.randint(1, 4))
+    return [each for _ in rounds for each in ({"role": "user", "content": text("Q")}, answer(text("A")))]
 
 
-@pytest.mark.filterwarnings("ignore:The chat template leaves out")
 @pytest.mark.parametrize("name", STOPS)
-def test_random_chats_have_the_templates_ids_and_only_the_answers_are_learned(load, name):
-    tokenizer, chance, checked = load(name), random.Random(name), 0
-    collator = ChatCollator(tokenizer)
+def test_plain_chats_have_the_templates_ids_and_each_answer_follows_its_prompt(load, name):
+    tokenizer, chance = load(name), random.Random(name)
     stop = tokenizer.convert_tokens_to_ids(STOPS[name]) if STOPS[name] else None
-    for _ in range(60):
-        messages, tools = conversation(chance)
-        columns = {"messages": [messages], "tools": [tools]}
-        turns = [messages[: at + 1] for at, message in enumerate(messages) if message["role"] == "assistant"]
-        try:
-            rendered = tokenizer.apply_chat_template(turns, tools=tools, return_dict=False)
-        except TemplateError:
-            with pytest.raises(TokextError, match=r"template (refuses|leaves out the tool_calls)"):
-                collator.encode(columns)
-            continue
-        if name != "qwen3" and any("tool_calls" in message for message in messages):
-            with pytest.raises(TokextError, match="leaves out the tool_calls"):
-                collator.encode(columns)
-            continue
-        rows = list(zip(*collator.encode(columns).values(), strict=True))
-        found = []
-        for ids, labels in rows:
-            for on, run in groupby(range(len(ids)), lambda at, labels=labels: labels[at] != -100):
-                start, *_, end = (places := list(run))[:1] + places
-                if on:
-                    found.append((start, ids[:start] + labels[start : end + 1]))
-                    assert labels[start:end] == ids[start:end]
-        assert len(found) == len(turns)
-        for turn, expected in zip(turns, rendered, strict=True):
-            body = expected[: len(expected) - expected[::-1].index(stop) - 1] if stop else expected
-            [(start, ids)] = [(start, ids) for start, ids in found if ids[:-1] == body]
-            assert ids[-1] == stop if stop else ids[-1] in tokenizer.all_special_ids
-            prompt = tokenizer.apply_chat_template(
-                turn[:-1], tools=tools, add_generation_prompt=True, return_dict=False
+    collator, apply = ChatCollator(tokenizer), partial(tokenizer.apply_chat_template, return_dict=False)
+    for _ in range(30):
+        messages = conversation(chance)
+        rows = list(zip(*collator.encode({"messages": [messages]}).values(), strict=True))
+        places = range(1, len(messages), 2)
+        for (ids, _), last in zip(
+            rows, places if name.startswith("chatglm-6b") else places[-1:], strict=True
+        ):
+            expected = apply(messages[: last + 1])
+            assert ids[:-1] == (
+                expected[: len(expected) - expected[::-1].index(stop) - 1] if stop else expected
             )
+        found = [
+            (ids, labels, list(run))
+            for ids, labels in rows
+            for on, run in groupby(range(len(ids)), lambda at, labels=labels: labels[at] != -100)
+            if on
+        ]
+        for at, (ids, labels, (start, *_, end)) in zip(places, found, strict=True):
+            assert labels[start:end] == ids[start:end]
+            assert labels[end] == stop if stop else labels[end] in tokenizer.all_special_ids
+            prompt = apply(messages[:at], add_generation_prompt=True)
             # The answer's first characters may merge with the prompt's last tokens.
-            assert ids[:start] == prompt[:start] and len(prompt) - 2 <= start <= len(prompt)
-            text = tokenizer.decode(ids[start:])
-            assert not re.search(r"Q\d", text) and all(
-                word in text for word in re.findall(r"A\d{6}", turn[-1]["content"])
+            assert start == shared_length(prompt, ids) and len(prompt) - 2 <= start
+            text, content = tokenizer.decode(ids[start:end]), messages[at]["content"]
+            assert not re.search(r"Q\d", text) and not re.search(r"\[Round", text)
+            assert (
+                tokenizer.decode(tokenizer.encode(content.strip(), add_special_tokens=False)).strip() in text
             )
-        checked += 1
-    assert checked >= 15
 
 
-@pytest.mark.filterwarnings("ignore:The chat template leaves out", "ignore:A message spells")
+@pytest.mark.parametrize("name", STOPS)
+def test_random_chats_in_every_layout_are_whole_or_refused(load, name):
+    chats, chance, refused = Chats(load(name)), random.Random(name), 0
+    for layout in Sample.LAYOUTS:
+        for plain in (True, False, False, False):
+            sample = Sample(chance, layout, plain=plain)
+            try:
+                sample.check(chats(sample.record, chosen=True))
+            except TokextError:
+                assert not plain
+                refused += 1
+    assert not refused or name != "qwen3"
+
+
+@pytest.mark.filterwarnings("ignore:In some chats", "ignore:A message spells")
 @pytest.mark.parametrize("name", ENCODED)
 def test_encode_writes_the_collators_rows(load, name, shared, tmp_path, monkeypatch):
     # Hunyuan's template writes the time of day.
-    clock = Mock(now=lambda: datetime(2026, 1, 1))
-    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
+    monkeypatch.setattr("hf_tokext.chats.rendering.datetime", Mock(now=lambda: datetime(2026, 1, 1)))
     tokenizer, chance = load(name), random.Random(name)
-    collator, records, expected = ChatCollator(tokenizer, max_length=10**6), [], []
-    spelling = [{"role": "user", "content": f"a{tokenizer.eos_token}b"}, answer("c")]
-    for messages, tools in [(spelling, None), *(conversation(chance) for _ in range(20))]:
-        records.append({"messages": messages, "tools": tools})
+    collator, expected = ChatCollator(tokenizer, max_length=10**6, chosen=True), []
+    records = [{"messages": [{"role": "user", "content": f"a{tokenizer.eos_token}b"}, answer("c")]}]
+    records += [Sample(chance, layout).record for layout in Sample.LAYOUTS * 4]
+    for record in records:
         with suppress(TokextError):
-            expected += zip(
-                *collator.encode({"messages": [messages], "tools": [tools]}).values(), strict=True
-            )
+            expected += zip(*collator.encode({k: [v] for k, v in record.items()}).values(), strict=True)
     source, corpus = name if name == SMOL else shared / "vocab" / name, Corpus(records, skip_bad=True)
-    [file] = hf_tokext.encode(source, corpus, tmp_path, engine="exact").files
+    engine = None if os.environ.get("HF_TOKEXT_ALL_SOURCES") else "exact"
+    [file] = hf_tokext.encode(source, corpus, tmp_path, chosen=True, engine=engine).files
     assert len(expected) > 5 and list(zip(*pq.read_table(file).to_pydict().values(), strict=True)) == expected
 
 
@@ -221,9 +208,7 @@ def test_tool_calls_are_learned_and_their_results_are_not(load, tmp_path):
     ]
     rows = encode(tokenizer, messages, tools=TOOLS)
     call = '<tool_call>\n{"name": "weather", "arguments": {"city": "北京"}}\n</tool_call>'
-    assert learned(tokenizer, rows) == [
-        f"<think>\n\n</think>\n\n{text}<|im_end|>" for text in (call, "Sunny.")
-    ]
+    assert learned(tokenizer, rows) == [f"{call}<|im_end|>", "<think>\n\n</think>\n\nSunny.<|im_end|>"]
     assert all("<tools>" in tokenizer.decode(ids) for ids, _ in rows)
 
     table = [{"messages": messages, "tools": TOOLS}]
@@ -243,23 +228,59 @@ def test_template_variables_reach_the_prompt(load):
 
 
 @pytest.mark.parametrize("content", [None, "", "Let me look."])
-@pytest.mark.parametrize("name", ["llama3", "glm-4-9b-chat"])
-def test_tool_calls_that_the_template_leaves_out_are_refused(load, name, content):
+def test_tool_calls_that_the_template_leaves_out_are_refused(load, content):
     for call in ({"tool_calls": [CALL]}, {"function_call": CALL["function"]}):
-        with pytest.raises(TokextError, match=r"leaves out the tool_calls of messages\[1\]"):
-            encode(load(name), [QUESTION, answer(content, **call)])
+        with pytest.raises(TokextError, match="leaves out the call of the tool 'weather'"):
+            encode(load("llama3"), [QUESTION, answer(content, **call)])
 
 
-def test_other_omissions_are_reported(load):
-    with pytest.warns(UserWarning, match="leaves out tools"):
+def test_so_are_other_parts(load):
+    with pytest.raises(TokextError, match="leaves out the list of tools"):
         encode(load("llama3"), [QUESTION, answer("Sunny.")], tools=TOOLS)
-    with pytest.warns(UserWarning, match="leaves out an answer's reasoning_content"):
+    with pytest.raises(TokextError, match="leaves out the reasoning 'hm'"):
         encode(load("llama3"), [QUESTION, answer("Sunny.", reasoning_content="hm")])
-    with pytest.raises(TokextError, match=r"leaves out messages\[1\]"):
+    with pytest.raises(TokextError, match="an answer is empty"):
         encode(load("glm-4-9b-chat"), [QUESTION, answer("")])
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         encode(load("qwen3"), [QUESTION, answer("Sunny.", reasoning_content="hm")], tools=TOOLS)
+
+
+def test_the_reasoning_of_earlier_turns_is_counted_and_the_chat_is_one_row(load):
+    turns = [QUESTION, answer("Sunny.", reasoning_content="hm")]
+    with pytest.warns(UserWarning, match="leaves out the reasoning of earlier turns"):
+        rows = encode(load("qwen3"), turns * 2)
+    assert len(rows) == 1
+    assert learned(load("qwen3"), rows) == ["Sunny.<|im_end|>", "<think>\nhm\n</think>\n\nSunny.<|im_end|>"]
+
+
+GLM_CALLS = {
+    "glm-4-9b-chat": 'weather\n{"city": "北京"}<|observation|>',
+    "chatglm3-6b": "weather\n ```python\ntool_call(city='北京')\n```<|observation|>",
+}
+
+
+@pytest.mark.parametrize("name", GLM_CALLS)
+def test_a_call_ends_at_glms_observation_in_every_layout(load, name):
+    chats, call = Chats(load(name)), json.dumps(CALL["function"])
+    said = {"human": "Weather?", "function_call": call, "observation": "晴", "gpt": "Sunny."}
+    made = {"role": "tool", "name": "weather", "parameters": {"city": "北京"}, "observation": "晴"}
+    sharegpt, chatglm3 = (
+        chats({"conversations": turns, "tools": TOOLS})
+        for turns in ([{"from": k, "value": v} for k, v in said.items()], [QUESTION, made, answer("Sunny.")])
+    )
+    assert sharegpt == chatglm3 and sharegpt.learned[0].strip() == GLM_CALLS[name]
+    [(ids, labels)], observation = sharegpt.rows, chats.tokenizer.convert_tokens_to_ids("<|observation|>")
+    assert labels[ids.index(observation)] == observation and "<|tool|>" not in sharegpt.text
+    assert '"name": "weather"' in sharegpt.text.partition("<|user|>")[0]
+    assert chats([QUESTION, answer("", tool_calls=[CALL])]).rows[0][1][-1] == observation
+
+
+def test_chatglm2s_own_layout_has_rounds_and_labels(load):
+    tokenizer, history = load("chatglm2-6b"), [["你是谁", "我是助手"]]
+    encoded = Chats(tokenizer)({"prompt": "天气好吗", "response": "很好", "history": history})
+    prompt = tokenizer.encode(tokenizer.build_prompt("天气好吗", history))
+    assert encoded.rows[0][0][: len(prompt)] == prompt and encoded.learned == ["我是助手</s>", "很好</s>"]
 
 
 @pytest.mark.parametrize("name", STOPS)

@@ -1,7 +1,9 @@
 import json
 import os
 import pickle
+import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -132,3 +134,22 @@ def test_the_slurm_scripts_do_the_job(tiny, corpus, texts, tmp_path, monkeypatch
     for script, task in ((encoding, "1"), (encoding, "0"), (gathering, "0")):
         subprocess.run(["bash", script], env={**os.environ, "SLURM_ARRAY_TASK_ID": task}, check=True)
     assert rows(tmp_path / "out") == exact_ids(tiny("llama"), texts)
+
+
+def test_a_steps_errors_advise_what_works_there(tiny, texts, corpus, tmp_path):
+    source, out = tiny("chatglm3-6b"), tmp_path / "out"
+    with pytest.raises(TokextError, match="`pack=0`"):
+        EncodeStep(source, out, pack=0)
+    EncodeStep(source, out, corpus=corpus).run()
+    with pytest.raises(TokextError, match=r"or delete .* to start anew") as raised:
+        EncodeStep(source, out, corpus=corpus, eos=True).run()
+    assert "overwrite" not in str(raised.value) and " -o" not in str(raised.value)
+    shutil.rmtree(re.search("delete (.*) to start", str(raised.value))[1])
+
+    preferred = tmp_path / "preferred.jsonl"
+    preferred.write_text(json.dumps({"prompt": "Q", "chosen": "<|user|>", "rejected": "b"}))
+    with pytest.raises(TokextError, match=r"`chosen=True`.*`chat=False`"):
+        EncodeStep(source, out, corpus=preferred).run()
+    EncodeStep(source, out, corpus=preferred, chosen=True, allow_control_tokens=["<|user|>"]).run()
+    GatherStep(out).run()
+    assert rows(out)[0].count(exact_ids(source, ["<|user|>"], split_special_tokens=False)[0][-1]) == 2

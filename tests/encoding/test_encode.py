@@ -104,6 +104,9 @@ def test_megatron_files_are_those_that_datatrove_writes(pack, wide, tiny, corpus
     expected = rows(encode(source, corpus, tmp_path / "parquet", pack=pack).path)
     assert (max(map(max, expected)) > 65_535) == wide
     assert pack or expected == exact_ids(source, texts)
+    if not pack:
+        # Megatron joins its documents, so each ends with <|endoftext|>, as packed ones do.
+        expected = [[*row, 0] for row in expected]
 
     theirs = MegatronTokenizedFile(str(tmp_path / "theirs"), "tokens", token_size=4 if wide else 2)
     for row in expected:

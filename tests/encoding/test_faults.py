@@ -109,6 +109,17 @@ def test_packing_that_an_earlier_release_began_goes_on_without_a_separator(tiny,
     assert encode(source, corpus, out, pack=50, overwrite=True).separator == "<|endoftext|>"
 
 
+def test_megatron_files_of_an_earlier_release_stay_without_a_separator(tiny, corpus, tmp_path):
+    source, out = tiny("byte-bpe"), tmp_path / "out"
+    encode(source, corpus, out, format="megatron", special_tokens=False, workers=1)
+    manifest = json.loads((out / "manifest.json").read_bytes())
+    manifest["settings"]["special_tokens"] = True
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    finished, earlier, *_ = encode(source, corpus, out, format="megatron", workers=1).notes
+    assert "finished already" in finished and "nothing separates its documents" in earlier
+    assert encode(source, corpus, out, format="megatron", overwrite=True).separator == "<|endoftext|>"
+
+
 def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
     write = shards.ShardWriter._write
     with monkeypatch.context() as patch, pytest.raises(TokextError, match="a worker died"):
@@ -184,7 +195,10 @@ def test_two_runs_on_one_folder(unfinished, tiny, corpus):
         encode(tiny("llama"), corpus, unfinished)
 
 
-def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(tiny, texts, tmp_path, small_shards, monkeypatch):
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(
+    is_stream, tiny, tmp_path, small_shards, monkeypatch
+):
     def open_engines(exact, wanted):
         return {"liar": list_engine(lambda batch: exact.encode([text.replace("late", "") for text in batch]))}
 
@@ -197,6 +211,12 @@ def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(tiny, texts, tmp_path
         monkeypatch.setattr(fallback, "CHECK_SHARE", 1000 * bool(done))
 
     corpus = write_jsonl(tmp_path / "corpus.jsonl", texts)
-    result = encode(tiny("llama"), corpus, tmp_path / "out", workers=1, progress=progress)
+    if is_stream:
+        with pytest.raises(TokextError, match=r"liar differed.*of a stream"):
+            encode(tiny("llama"), iter(texts), tmp_path / "out", workers=1, progress=progress)
+        assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
+    result = encode(
+        tiny("llama"), iter(texts) if is_stream else corpus, tmp_path / "out", workers=1, progress=progress
+    )
     assert rows(result.path) == exact_ids(tiny("llama"), texts)
-    assert "liar differed from the exact class" in result.notes[0]
+    assert "liar differed from the exact class" in result.notes[-1]

@@ -1,0 +1,235 @@
+"""Gives a chat to a template in the form that the template takes, which small sample chats reveal."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import count
+from typing import Any, Literal, NamedTuple
+
+from ..corpus.records import REASONING
+from ..errors import TokextError
+from ..folders.chat_templates import SAMPLE_TOOL
+from .chat import Call, Chat, Message, Role
+from .parts import NONCE, Rendering, frame_of, framed, located
+from .rendering import Program
+
+SYSTEM = Message("system", "Be brief.")
+QUESTION = Message("user", "Is it warm?")
+ANSWER = Message("assistant", "It is.")
+CALL = Message("assistant", "", calls=(Call("weather", {"city": "Wuhan"}),))
+RESULT = Message("tool", "Sunny")
+#: Mistral's templates take only ids of this length.
+_SHORT_ID = 9
+_MAX_FRAMES = 256
+_SPACING = ("", "\n", "\n", "\n\n")
+#: Splits </think> while a template runs, so that it does not cut off the reasoning before it.
+_SHIELD = f"{NONCE}s"
+REASONED = ANSWER._replace(reasoning="The sun is out.")
+#: A template that expects a string prints an object whole. One that has closed the reasoning takes no more.
+_GARBLED = re.compile(
+    rf"""\{{'city'|\{{'type'|"type": "thinking"|</think>\s*<think>\s*{REASONED.reasoning}"""
+)
+
+
+class Form(NamedTuple):
+    """How a template takes each kind of part. The defaults are those of transformers."""
+
+    content_as_parts: bool = False
+    no_tools: tuple[()] | None = None
+    #: Whether the system prompt goes into the first question, since the template drops it.
+    system_in_question: bool = False
+    #: With "heading" and "python", a call is a message under the tool's name, as in GLM-4 and ChatGLM3.
+    calls: Literal["object", "string", "heading", "python"] = "object"
+    content_beside_calls: Literal[""] | None = ""
+    renumbers_calls: bool = False
+    result_role: str = "tool"
+    tools: Literal["variable", "system", "system as JSON"] = "variable"
+    #: "text" is between <think> tags. So is "shielded", for a template that would cut it from there, as R1's.
+    reasoning: Literal["field", "part", "text", "shielded", "none"] = "field"
+
+
+class Dialect:
+    """One template, with one set of `variables`. `tokens` are the tokenizer's added tokens."""
+
+    def __init__(self, program: Program, variables: Mapping[str, Any], tokens: Collection[str]) -> None:
+        self._program, self._variables = program, dict(variables)
+        self._form, self._frame = Form(), lru_cache(_MAX_FRAMES)(self._sampled_frame)
+        self.takes_tools = self.takes_calls = False
+        plain = [QUESTION, ANSWER]
+        self._choose(plain, *({"content_as_parts": a, "no_tools": b} for a in (0, 1) for b in (None, ())))
+        # A template that raises on a system prompt means to have none, and the chat is refused.
+        if (sample := self.sample([SYSTEM, *plain])) and sample.lost:
+            self._choose([SYSTEM, *plain], {"system_in_question": True})
+        self._learn_tools(tokens)
+        self._learn_reasoning("<think>" in tokens or "think>" in program.source)
+
+    def adapted(self, chat: Chat) -> Chat:
+        """Turns GLM's calls into ordinary ones, unless the template takes them as they are."""
+        if self._form.calls in ("heading", "python") or not any(m.heading for m in chat.messages):
+            return chat
+        return chat._replace(messages=list(map(_with_call_for_heading, chat.messages)))
+
+    def render(self, chat: Chat) -> Rendering:
+        """Renders a chat and locates its parts. Plain chats with the same roles share one frame."""
+        text, roles = self._text(chat), tuple([message.role for message in chat.messages if message.is_plain])
+        if len(roles) == len(chat.messages) and not chat.tools and (frame := self._frame(roles)):
+            return framed(chat, text, frame) or located(chat, text, self._text)
+        return located(chat, text, self._text)
+
+    def _sampled_frame(self, roles: tuple[Role, ...]) -> list[str] | None:
+        sample = self.sample([Message(role, "Hello") for role in roles])
+        return frame_of(sample, len(roles)) if sample else None
+
+    def sample(self, messages: list[Message], *, prompting: bool = False) -> Rendering | None:
+        """Renders messages that were made up for a comparison, or gives None if the template refuses them."""
+        has_tools = self.takes_tools and any(message.calls for message in messages)
+        chat = Chat(messages, [SAMPLE_TOOL] * has_tools, self._variables)
+        with suppress(TokextError):
+            return located(chat, self._text(chat, prompting), partial(self._text, prompting=prompting))
+        return None
+
+    def _choose(self, messages: list[Message], *changes: dict[str, Any]) -> str | None:
+        """Keeps the first change of form with which the template writes every part, and returns that text."""
+        before = self._form
+        for change in changes:
+            self._form = before._replace(**change)
+            sample = self.sample(messages)
+            if sample and not sample.lost and not _GARBLED.search(sample.text):
+                return sample.text
+        self._form = before
+        return None
+
+    def _learn_tools(self, tokens: Collection[str]) -> None:
+        calling = [QUESTION, CALL]
+        # ChatGLM3 writes its calls in Python. GLM-4, which has the same roles, writes JSON.
+        glm = {"calls": "heading" if "<|endoftext|>" in tokens else "python"}
+        for where in ("system", "variable") if self._choose(calling, glm) else ("variable", "system as JSON"):
+            self._form = self._form._replace(tools=where)  # type: ignore[arg-type]
+            with suppress(TokextError):
+                if not self.render(Chat([QUESTION, ANSWER], [SAMPLE_TOOL], self._variables)).lost:
+                    self.takes_tools = True
+                    break
+        forms = (
+            {"calls": calls, "content_beside_calls": content}
+            for content in ("", None)
+            for calls in ("object", "string")
+        )
+        if text := self._choose(calling, {}, *forms):
+            self.takes_calls, before = True, self._form
+            # Some templates write an empty answer after the calls, unless the content is None.
+            if len(self._choose(calling, {"content_beside_calls": None}) or text) >= len(text):
+                self._form = before
+            named = CALL._replace(calls=[CALL.calls[0]._replace(id="call_of_the_weather")])
+            self._choose([QUESTION, named], {}, {"renumbers_calls": True})
+        roles = ("observation", "tool") if "<|observation|>" in tokens else ("tool", "observation")
+        asked = calling if self.takes_calls else [QUESTION, ANSWER]
+        self._choose([*asked, RESULT, ANSWER], *({"result_role": role} for role in roles))
+
+    def _learn_reasoning(self, knows_tags: bool) -> None:
+        forms = ["field", "part", *["text", "shielded"] * knows_tags]
+        if (
+            not self._choose([QUESTION, REASONED], *({"reasoning": form} for form in forms))
+            and not knows_tags
+        ):
+            self._form = self._form._replace(reasoning="none")
+
+    def _text(self, chat: Chat, prompting: bool = False) -> str:
+        form, messages = self._form, list(self._messages(chat.messages))
+        # ChatGLM3 reads bare schemas.
+        tools: Any = [t.get("function", t) if form.calls == "python" else _wrapped(t) for t in chat.tools]
+        if form.system_in_question and [m["role"] for m in messages[:2]] == ["system", "user"]:
+            messages[:2] = [
+                messages[1] | {"content": f"{messages[0]['content']}\n\n{messages[1]['content']}"}
+            ]
+        if tools and form.tools != "variable":
+            if messages[0]["role"] != "system":
+                messages.insert(0, {"role": "system", "content": ""})
+            messages[0]["tools"], tools = tools if form.tools == "system" else _json(tools), None
+        for message in messages if form.content_as_parts else ():
+            if isinstance(message["content"], str):
+                message["content"] = [{"type": "text", "text": message["content"]}]
+        given = {"messages": messages, "tools": tools or form.no_tools, "add_generation_prompt": prompting}
+        text = self._program(chat.variables | given)
+        return text.replace(_SHIELD, "") if form.reasoning == "shielded" else text
+
+    def _messages(self, messages: list[Message]) -> Iterator[dict[str, Any]]:
+        """Yields the template's messages. A call without an id gets one, and results follow in order."""
+        numbers, ids = count(1), dict[str, str]()
+        for message in messages:
+            if message.role != "tool" and message.is_plain:
+                yield {"role": message.role, "content": message.text}
+                continue
+            fields: dict[str, Any] = {"role": message.role, "content": message.text}
+            fields |= {
+                key: text for key, text in (("name", message.name), ("metadata", message.heading)) if text
+            }
+            if message.role == "tool":
+                key = message.call_id if message.call_id in ids else next(iter(ids), "")
+                call_id = ids.pop(key, message.call_id)
+                yield (
+                    fields | {"role": self._form.result_role} | ({"tool_call_id": call_id} if call_id else {})
+                )
+                continue
+            fields |= self._reasoned(message, is_last=message is messages[-1])
+            if self._form.calls in ("heading", "python"):
+                yield from [fields] if fields["content"] or not message.calls else []
+                yield from map(self._call_under_heading, message.calls)
+                continue
+            if message.calls:
+                ids, fields["tool_calls"] = {}, []
+                fields["content"] = fields["content"] or self._form.content_beside_calls
+            for name, arguments, given in message.calls:
+                fits = len(given) == _SHORT_ID if self._form.renumbers_calls else given
+                new = given if fits else f"call{next(numbers):05d}"
+                ids[given or new] = new
+                function = {
+                    "name": name,
+                    "arguments": _json(arguments) if self._form.calls == "string" else arguments,
+                }
+                fields["tool_calls"].append({"id": new, "type": "function", "function": function})
+            yield fields
+
+    def _reasoned(self, message: Message, is_last: bool) -> dict[str, Any]:
+        """Returns the fields that hold a message's reasoning."""
+        form = self._form.reasoning
+        if not (message.reasoning or message.spacing):
+            return {}
+        # Tags that the record wrote into its text stay there, unless the template has a better place.
+        if form in ("text", "shielded") or (message.spacing and form == "none"):
+            before, after_open, before_close, after = message.spacing or _SPACING
+            close = f"</{_SHIELD}think>" if form == "shielded" and is_last else "</think>"
+            thought = f"{before}<think>{after_open}{message.reasoning}{before_close}{close}{after}"
+            return {"content": thought + message.text}
+        if form == "part":
+            thinking = {"type": "thinking", "thinking": message.reasoning}
+            return {"content": [thinking, {"type": "text", "text": message.text}]}
+        return dict.fromkeys(REASONING, message.reasoning)
+
+    def _call_under_heading(self, call: Call) -> dict[str, Any]:
+        content = _json(call.arguments)
+        if self._form.calls == "python":
+            keywords = ", ".join(f"{key}={value!r}" for key, value in call.arguments.items())
+            content = f"```python\ntool_call({keywords})\n```"
+        return {"role": "assistant", "metadata": call.name, "content": content}
+
+
+def _with_call_for_heading(message: Message) -> Message:
+    if message.role == "assistant" and message.heading:
+        with suppress(ValueError, RecursionError):
+            if isinstance(arguments := json.loads(message.text), dict):
+                calls = (Call(message.heading, arguments), *message.calls)
+                return message._replace(text="", heading="", calls=calls)
+    return message
+
+
+def _wrapped(tool: dict[str, Any]) -> dict[str, Any]:
+    """Gives the bare schema of a function the wrapper that OpenAI and transformers put around it."""
+    if "name" not in tool or "function" in tool or tool.get("type", "function") != "function":
+        return tool
+    return {"type": "function", "function": {key: value for key, value in tool.items() if key != "type"}}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,224 @@
+"""Reads the messages of OpenAI, TRL, ShareGPT, ms-swift, ChatGLM3 and GLM-4 into one form."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..corpus.records import REASONING, folded, without_nulls
+from ..errors import TokextError
+from .chat import Call, Message, Role
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model"), "assistant"),
+    **dict.fromkeys(("tool", "tool_response", "observation", "function", "ipython"), "tool"),
+}
+#: In ShareGPT and ms-swift, the content of these roles is a tool call as JSON.
+_CALLERS = ("function_call", "tool_call")
+_TEXTS = ("content", "value", "text", "refusal")
+_TEXT_PARTS = ("text", "input_text", "output_text")
+#: Each of these says whether an answer is trained on.
+SWITCHES = ("weight", "loss", "loss_scale")
+_ANY_ROLE = ("role", "from", "name", "metadata", *_TEXTS, *SWITCHES)
+_KEYS = {
+    "system": {*_ANY_ROLE, "tools"},
+    "user": {*_ANY_ROLE},
+    "assistant": {*_ANY_ROLE, *REASONING, "tool_calls", "function_call"},
+    "tool": {*_ANY_ROLE, "tool_call_id", "parameters", "observation"},
+}
+_NO_LIST = (
+    'messages must be a list such as [{"role": "user", "content": "Hi"}, ...] or '
+    '[{"from": "human", "value": "Hi"}, ...].'
+)
+_THOUGHT = re.compile(r"(\s*)<think>(.*?)</think>(\s*)", re.DOTALL)
+
+
+def filled(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Drops the fields that a table gives every row because another has them: None, or NaN in pandas."""
+    return {k: v for k, v in row.items() if v is not None and not (isinstance(v, float) and math.isnan(v))}
+
+
+def is_on(name: str, value: Any) -> bool:
+    """Reads a field that says whether to train on an answer. A CSV file holds it as a string."""
+    word = folded(value)
+    if word not in ("true", "1", "1.0", "false", "0", "0.0", ""):
+        raise TokextError(
+            f"{name} is {str(value)[:40]!r}, but an answer either has labels or has none. Write 1 or 0."
+        )
+    return word not in ("false", "0", "0.0")
+
+
+def as_json(value: Any, what: str) -> Any:
+    """Parses a value that the record holds as a string. In any other, it drops the nulls that Arrow adds."""
+    if not isinstance(value, str):
+        return without_nulls(value)
+    try:
+        return json.loads(value, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise TokextError(f"{what} is not JSON ({error}). Mend it.") from None
+
+
+def read_tools(value: Any) -> list[dict[str, Any]]:
+    tools = as_json(value, "the list of tools") or []
+    tools = [as_json(t, "a tool") if isinstance(t, str) else t for t in _as_list(tools)]
+    if not all(isinstance(tool, dict) for tool in tools):
+        raise TokextError('tools must be a list of schemas such as [{"name": "weather", ...}, ...].')
+    return tools
+
+
+def read_messages(turns: Any, tools: list[dict[str, Any]]) -> list[Message]:
+    """Reads a list of messages. The tools that GLM keeps in a system message are added to `tools`."""
+    if not isinstance(turns, list):
+        raise TokextError(_NO_LIST)
+    messages: list[Message] = []
+    for turn in turns:
+        # Most messages are only a role and a text, and the checks below would take most of their time.
+        if type(turn) is dict and len(turn) == 2 and type(text := turn.get("content")) is str:
+            if (role := turn.get("role")) == "user":
+                messages.append(Message("user", text))
+                continue
+            if role == "assistant":
+                messages.append(answer(text))
+                continue
+        _add(messages, _fields(turn), tools)
+    return messages
+
+
+def answer(text: str, reasoning: str = "", trained: bool = True) -> Message:
+    """Makes an answer, whose text may start with its reasoning between <think> and </think>."""
+    if reasoning or "</think>" not in text or not (thought := _THOUGHT.match(text)):
+        return Message("assistant", text, trained, reasoning)
+    inside = thought[2].lstrip()
+    reasoning = inside.rstrip()
+    spacing = (thought[1], thought[2].removesuffix(inside), inside[len(reasoning) :], thought[3])
+    return Message("assistant", text[thought.end() :], trained, reasoning, spacing)
+
+
+def text_of(value: Any, what: str) -> str:
+    """Returns a text, a number as text, or the joined text of OpenAI's content parts."""
+    if isinstance(value, list):
+        return "".join(map(_part_text, value))
+    if type(value) in (int, float) or isinstance(value, str):
+        return str(value)
+    raise TokextError(f"{what} is {type(value).__name__}, not text. Write it as a string.")
+
+
+def _fields(turn: Any) -> dict[str, Any]:
+    fields = {folded(key): value for key, value in filled(turn).items()} if isinstance(turn, dict) else {}
+    if fields.keys().isdisjoint(("role", "from")):
+        raise TokextError(_NO_LIST)
+    return fields
+
+
+def _add(messages: list[Message], fields: dict[str, Any], tools: list[dict[str, Any]]) -> None:
+    speaker = folded(fields.get("role", fields.get("from")))
+    role = "assistant" if speaker in _CALLERS else _ROLES.get(speaker)
+    if role is None:
+        raise TokextError(
+            f"a message has the role {speaker[:40]!r}. Rename it to system, user, assistant or tool."
+        )
+    if unknown := [key for key in fields if key not in _KEYS[role] and fields[key] not in ("", [], {})]:
+        raise TokextError(
+            f"a {speaker} message has the key {unknown[0][:40]!r}, which would be lost. "
+            "Remove it, or move its text to the content."
+        )
+    content = _only(fields, _TEXTS)
+    name, heading = (text_of(fields.get(key, ""), f"a message's {key}") for key in ("name", "metadata"))
+    trained = all(is_on(key, fields[key]) for key in SWITCHES if key in fields)
+    if speaker in _CALLERS:
+        _add_calls(messages, _answer(fields | {"tool_calls": content}, "", trained))
+    elif role == "assistant":
+        messages.append(_answer(fields, content, trained)._replace(name=name, heading=heading))
+    elif role == "tool":
+        if "parameters" in fields or "observation" in fields:
+            # ChatGLM3 keeps a call and its result in one message.
+            call = _call({"name": name, "arguments": fields.get("parameters", {})})
+            _add_calls(messages, Message("assistant", "", trained, calls=(call,)))
+            content = _only(fields, (*_TEXTS, "observation"))
+        call_id = str(fields.get("tool_call_id", ""))
+        messages.append(Message(role, _result_text(content), call_id=call_id, name=name, heading=heading))
+    else:
+        tools += (own := read_tools(fields.get("tools") or []))
+        if (text := text_of(content, "a message's content")) or not own:
+            messages.append(Message(role, text, name=name, heading=heading))
+
+
+def _only(fields: Mapping[str, Any], keys: Iterable[str]) -> Any:
+    """Returns the value that any of these synonyms has. Some exports fill in two of them."""
+    given = [key for key in keys if fields.get(key, "") != ""]
+    if other := next((key for key in given if fields[key] != fields[given[0]]), None):
+        raise TokextError(f"a message has both {given[0]} and {other}, which differ. Keep one.")
+    return fields[given[0]] if given else ""
+
+
+def _answer(fields: Mapping[str, Any], content: Any, trained: bool) -> Message:
+    reasoning = text_of(_only(fields, REASONING), "an answer's reasoning")
+    if isinstance(content, list):
+        thoughts = [part for part in content if isinstance(part, dict) and part.get("type") in REASONING]
+        reasoning += "".join(str(_only(filled(part), (*REASONING, "text"))) for part in thoughts)
+        content = [part for part in content if part not in thoughts]
+    given = (fields[key] for key in ("tool_calls", "function_call") if fields.get(key))
+    calls = tuple(_call(call) for each in given for call in _as_list(_parsed(each)))
+    return answer(text_of(content, "a message's content"), reasoning, trained)._replace(calls=calls)
+
+
+def _add_calls(messages: list[Message], caller: Message) -> None:
+    """Adds a message that is only calls. They belong to the answer before it, if there is one."""
+    last = messages[-1] if messages else None
+    if not caller.calls:
+        raise TokextError("a message with the role of a tool call holds none. Mend it.")
+    if last and (last.role, last.trained, last.heading, caller.reasoning) == (
+        caller.role,
+        caller.trained,
+        "",
+        "",
+    ):
+        messages[-1] = last._replace(calls=(*last.calls, *caller.calls))
+    else:
+        messages.append(caller)
+
+
+def _call(value: Any) -> Call:
+    outer = filled(value) if isinstance(value := _parsed(value), dict) else {}
+    inner = filled(outer["function"]) if isinstance(outer.get("function"), dict) else {}
+    fields = {key: item for key, item in outer.items() if not (inner and key == "function")} | inner
+    arguments = as_json(_only(fields, ("arguments", "parameters")) or {}, "a tool call's arguments")
+    if unknown := fields.keys() - {"name", "arguments", "parameters", "id", "type", "index"}:
+        raise TokextError(f"a tool call has the key {min(unknown)[:40]!r}, which would be lost. Remove it.")
+    if not (isinstance(fields.get("name"), str) and fields["name"].strip() and isinstance(arguments, dict)):
+        raise TokextError('a tool call must be such as {"name": "weather", "arguments": {"city": "Xi\'an"}}.')
+    return Call(fields["name"], arguments, str(fields.get("id", "")))
+
+
+def _parsed(call: Any) -> Any:
+    return as_json(call, "a tool call") if isinstance(call, str) else call
+
+
+def _result_text(content: Any) -> str:
+    is_parts = isinstance(content, list) and content and all(map(_is_part, content))
+    if isinstance(content, str) or is_parts:
+        return text_of(content, "a tool's result")
+    return json.dumps(without_nulls(content), ensure_ascii=False, default=str)
+
+
+def _is_part(item: Any) -> bool:
+    return isinstance(item, dict) and str(item.get("type")).endswith(("text", "image", "image_url", "audio"))
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, dict):
+        raise TokextError("a text is given as a list of several. Join them, or make a record of each.")
+    fields = filled(part)
+    kind = str(fields.pop("type", next(iter(fields), "unknown")))
+    if kind not in _TEXT_PARTS or not isinstance(fields.get("text"), str):
+        raise TokextError(
+            f"a message has a part of the type {kind[:40]!r}, and a row holds only text. Remove the part."
+        )
+    return str(fields["text"])
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,103 @@
+"""Turns the characters of answers into their tokens, for any tokenizer, since many give no offsets.
+
+The number of tokens before a character is found by encoding the text up to it. To keep that linear, the text
+starts at the last control token, whose place is known, or else a little before the previous character.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..folders.chat_templates import shared_length
+from .answers import Passage
+from .tokens import any_of
+
+#: The label of a token that gets no loss.
+IGNORED = -100
+#: So many characters before a place decide how the text after it is cut into tokens.
+_CONTEXT = 64
+#: A window is trusted if so many of its tokens before the previous place are those that were found there.
+_COMPARED = 4
+
+Encode = Callable[[list[str]], list[np.ndarray]]
+
+
+class _Window(NamedTuple):
+    """The `text` that leads up to `place`, from the control token at `anchor`, after so many `tokens`."""
+
+    place: int
+    anchor: int
+    tokens: int
+    text: str
+    #: If `text` starts later than the anchor: its part up to the previous place.
+    overlap: str | None
+
+
+class Offsets:
+    """Encodes passages, and labels them. `anchors` are the control tokens that stand in them."""
+
+    def __init__(self, anchors: Collection[str], ids: Mapping[str, int]) -> None:
+        self._ids, self._find = ids, any_of(anchors).finditer
+        self._is_anchor = np.zeros(max(ids.values()) + 2, bool)
+        self._is_anchor[[ids[token] for token in anchors]] = True
+
+    def rows(self, passages: list[Passage], encode: Encode) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields the ids and the labels of each passage. The engine is called twice for all of them."""
+        rows = encode([passage.text for passage in passages])
+        windows = [list(self._windows(passage, ids)) for passage, ids in zip(passages, rows, strict=True)]
+        texts = list({text: None for each in windows for window in each for text in window[3:] if text})
+        known = {"": [], **{text: ids.tolist() for text, ids in zip(texts, encode(texts), strict=True)}}
+        for passage, ids, each in zip(passages, rows, windows, strict=True):
+            labels = np.full(len(ids), IGNORED, np.int32)
+            counts = self._counts(passage.text, ids, each, known, encode)
+            for span, (settled, _), (_, end) in zip(passage.spans, counts, counts, strict=True):
+                # Nothing predicts a row's first token.
+                start, end = max(settled, 1), min(end, len(ids) - 1)
+                labels[start:end] = ids[start:end]
+                labels[end] = self._ids[span.stop]
+            yield ids, labels
+
+    def _windows(self, passage: Passage, ids: np.ndarray) -> Iterator[_Window]:
+        text, matches = passage.text, list(self._find(passage.text))
+        counts = np.flatnonzero(self._is_anchor.take(ids, mode="clip"))
+        starts = [0, *(match.start() for match in matches)]
+        # A tokenizer may not match a control token everywhere, and then none can serve.
+        if ids[counts].tolist() != [self._ids[match[0]] for match in matches]:
+            starts = [0]
+        before, previous = [0, *counts.tolist()], 0
+        for place in (place for span in passage.spans for place in span[:2]):
+            nearest = bisect_right(starts, place) - 1
+            anchor = starts[nearest]
+            if (start := previous - _CONTEXT) > anchor:
+                yield _Window(place, anchor, before[nearest], text[start:place], text[start:previous])
+            else:
+                yield _Window(place, anchor, before[nearest], text[anchor:place], None)
+            previous = place
+
+    def _counts(
+        self,
+        text: str,
+        ids: np.ndarray,
+        windows: list[_Window],
+        known: Mapping[str, list[int]],
+        encode: Encode,
+    ) -> Iterator[tuple[int, int]]:
+        """Yields for each place how many tokens lie wholly before it, and how many reach up to it."""
+        row, total, tail = ids.tolist(), 0, list[int]()
+        for window in windows:
+            overlap = known[window.overlap or ""]
+            if window.overlap is None:
+                tail = known[window.text]
+                total = window.tokens + len(tail)
+            elif overlap[-_COMPARED:] == tail[-_COMPARED:]:
+                total += len(known[window.text]) - len(overlap)
+                # The window's first tokens lack their context.
+                tail = known[window.text][max(len(overlap) - _COMPARED, 0) :]
+            else:
+                # In a long run of one character, the cuts depend on more context than the window has.
+                tail = encode([text[window.anchor : window.place]])[0].tolist()
+                total = window.tokens + len(tail)
+            own = row[total - len(tail) : total]
+            yield total if own == tail else total - len(tail) + shared_length(own, tail), total

@@ -1,0 +1,55 @@
+"""Runs a chat template in transformers' own sandbox, without the copies that `apply_chat_template` makes."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from ..errors import TokextError, one_line
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+class Program:
+    """A compiled template. `constants` are the variables of every rendering, such as `eos_token`."""
+
+    def __init__(self, source: str, constants: Mapping[str, Any]) -> None:
+        from transformers.utils.chat_template_utils import _compile_jinja_template
+
+        self.source = source
+        try:
+            self._template = _faster(_compile_jinja_template("").environment).from_string(source)
+        except Exception as error:  # Jinja compiles to Python, whose compiler has errors of its own.
+            raise TokextError(f"the chat template does not compile ({one_line(error)}). Mend it.") from None
+        # Some templates write the time, which must not change between two renderings of one chat.
+        self._constants = {**constants, "documents": None, "strftime_now": datetime.now().strftime}
+
+    def __call__(self, variables: Mapping[str, Any]) -> str:
+        try:
+            return str(self._template.render({**self._constants, **variables}))
+        except Exception as error:  # A template is a program, so it can raise anything.
+            raise TokextError(
+                f"the chat template refuses the chat ({one_line(error)}). Mend one of them."
+            ) from None
+
+
+def _faster(sandbox: Any) -> Any:
+    """Copies a sandbox, with shortcuts in the look-ups that take most of a rendering's time."""
+    copy, verdicts = sandbox.overlay(), dict[tuple[type, str], bool]()
+    checked_attribute = copy.getattr
+
+    def attribute(value: Any, name: str) -> Any:
+        # For `message.role`, Jinja would first try the attribute, and catch the error.
+        if type(value) is dict and name not in _DICT_ATTRIBUTES:
+            return value[name] if name in value else copy.undefined(obj=value, name=name)
+        if verdicts.get((type(value), name)) and type(found := getattr(value, name, None)) in (bool, int):
+            return found
+        return checked_attribute(value, name)
+
+    def is_safe(value: Any, name: str, found: Any) -> bool:
+        # The verdict depends only on the type and the name.
+        if (key := (type(value), name)) not in verdicts:
+            verdicts[key] = sandbox.is_safe_attribute(value, name, found)
+        return verdicts[key]
+
+    copy.getattr, copy.is_safe_attribute = attribute, is_safe
+    return copy
