@@ -87,11 +87,8 @@ class Answers:
             refuse_long(size := size + len(rendering.text.encode()))
             lost = set(rendering.lost)
             missing = [p for p in missing if p.at > last or p in lost] if passages else rendering.lost
-            if any(
-                message.name and message.name not in rendering.text
-                for message in messages
-                if message.role != "tool"
-            ):
+            names = {message.name for message in messages if message.role != "tool"}
+            if not all(name in rendering.text for name in names):
                 omitted.add(_NAME)
             if own := [part for part in rendering.lost if part.at == last]:
                 raise _left_out(own[0])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import count
+from itertools import count, product
 from typing import Any, Literal, NamedTuple
 
 from ..corpus.records import REASONING
@@ -29,7 +29,7 @@ _SHIELD = f"{NONCE}s"
 REASONED = ANSWER._replace(reasoning="The sun is out.")
 #: A template that expects a string prints an object whole. One that has closed the reasoning takes no more.
 _GARBLED = re.compile(
-    rf"""\{{'city'|\{{'type'|"type": "thinking"|</think>\s*<think>\s*{REASONED.reasoning}"""
+    rf"""\{{'city': 'W|\[\{{'type': 'text'|"type": "thinking"|</think>\s*<think>\s*{REASONED.reasoning}"""
 )
 
 
@@ -56,9 +56,10 @@ class Dialect:
     def __init__(self, program: Program, variables: Mapping[str, Any], tokens: Collection[str]) -> None:
         self._program, self._variables = program, dict(variables)
         self._form, self._frame = Form(), lru_cache(_MAX_FRAMES)(self._sampled_frame)
-        self.takes_tools = self.takes_calls = False
+        self._takes_tools = self.takes_calls = False
         plain = [QUESTION, ANSWER]
-        self._choose(plain, *({"content_as_parts": a, "no_tools": b} for a in (0, 1) for b in (None, ())))
+        bases = product((False, True), (None, ()))
+        self._choose(plain, *({"content_as_parts": parts, "no_tools": tools} for parts, tools in bases))
         # A template that raises on a system prompt means to have none, and the chat is refused.
         if (sample := self.sample([SYSTEM, *plain])) and sample.lost:
             self._choose([SYSTEM, *plain], {"system_in_question": True})
@@ -82,41 +83,35 @@ class Dialect:
         sample = self.sample([Message(role, "Hello") for role in roles])
         return frame_of(sample, len(roles)) if sample else None
 
-    def sample(self, messages: list[Message], *, prompting: bool = False) -> Rendering | None:
+    def sample(
+        self, messages: list[Message], *, prompting: bool = False, tools: bool = False
+    ) -> Rendering | None:
         """Renders messages that were made up for a comparison, or gives None if the template refuses them."""
-        has_tools = self.takes_tools and any(message.calls for message in messages)
-        chat = Chat(messages, [SAMPLE_TOOL] * has_tools, self._variables)
+        tools |= self._takes_tools and any(message.calls for message in messages)
+        chat = Chat(messages, [SAMPLE_TOOL] * tools, self._variables)
         with suppress(TokextError):
             return located(chat, self._text(chat, prompting), partial(self._text, prompting=prompting))
         return None
 
-    def _choose(self, messages: list[Message], *changes: dict[str, Any]) -> str | None:
+    def _choose(self, messages: list[Message], *changes: dict[str, Any], tools: bool = False) -> str | None:
         """Keeps the first change of form with which the template writes every part, and returns that text."""
         before = self._form
         for change in changes:
             self._form = before._replace(**change)
-            sample = self.sample(messages)
+            sample = self.sample(messages, tools=tools)
             if sample and not sample.lost and not _GARBLED.search(sample.text):
                 return sample.text
         self._form = before
         return None
 
     def _learn_tools(self, tokens: Collection[str]) -> None:
-        calling = [QUESTION, CALL]
+        plain, calling = [QUESTION, ANSWER], [QUESTION, CALL]
         # ChatGLM3 writes its calls in Python. GLM-4, which has the same roles, writes JSON.
-        glm = {"calls": "heading" if "<|endoftext|>" in tokens else "python"}
-        for where in ("system", "variable") if self._choose(calling, glm) else ("variable", "system as JSON"):
-            self._form = self._form._replace(tools=where)  # type: ignore[arg-type]
-            with suppress(TokextError):
-                if not self.render(Chat([QUESTION, ANSWER], [SAMPLE_TOOL], self._variables)).lost:
-                    self.takes_tools = True
-                    break
-        forms = (
-            {"calls": calls, "content_beside_calls": content}
-            for content in ("", None)
-            for calls in ("object", "string")
-        )
-        if text := self._choose(calling, {}, *forms):
+        is_glm = self._choose(calling, {"calls": "heading" if "<|endoftext|>" in tokens else "python"})
+        places = ("system", "variable") if is_glm else ("variable", "system as JSON")
+        self._takes_tools = bool(self._choose(plain, *({"tools": place} for place in places), tools=True))
+        forms = product(("", None), ("object", "string"))
+        if text := self._choose(calling, {}, *({"content_beside_calls": a, "calls": b} for a, b in forms)):
             self.takes_calls, before = True, self._form
             # Some templates write an empty answer after the calls, unless the content is None.
             if len(self._choose(calling, {"content_beside_calls": None}) or text) >= len(text):
@@ -124,15 +119,13 @@ class Dialect:
             named = CALL._replace(calls=[CALL.calls[0]._replace(id="call_of_the_weather")])
             self._choose([QUESTION, named], {}, {"renumbers_calls": True})
         roles = ("observation", "tool") if "<|observation|>" in tokens else ("tool", "observation")
-        asked = calling if self.takes_calls else [QUESTION, ANSWER]
+        asked = calling if self.takes_calls else plain
         self._choose([*asked, RESULT, ANSWER], *({"result_role": role} for role in roles))
 
     def _learn_reasoning(self, knows_tags: bool) -> None:
         forms = ["field", "part", *["text", "shielded"] * knows_tags]
-        if (
-            not self._choose([QUESTION, REASONED], *({"reasoning": form} for form in forms))
-            and not knows_tags
-        ):
+        holds = self._choose([QUESTION, REASONED], *({"reasoning": form} for form in forms))
+        if not holds and not knows_tags:
             self._form = self._form._replace(reasoning="none")
 
     def _text(self, chat: Chat, prompting: bool = False) -> str:
@@ -140,9 +133,8 @@ class Dialect:
         # ChatGLM3 reads bare schemas.
         tools: Any = [t.get("function", t) if form.calls == "python" else _wrapped(t) for t in chat.tools]
         if form.system_in_question and [m["role"] for m in messages[:2]] == ["system", "user"]:
-            messages[:2] = [
-                messages[1] | {"content": f"{messages[0]['content']}\n\n{messages[1]['content']}"}
-            ]
+            system = messages.pop(0)
+            messages[0]["content"] = f"{system['content']}\n\n{messages[0]['content']}"
         if tools and form.tools != "variable":
             if messages[0]["role"] != "system":
                 messages.insert(0, {"role": "system", "content": ""})
@@ -158,38 +150,36 @@ class Dialect:
         """Yields the template's messages. A call without an id gets one, and results follow in order."""
         numbers, ids = count(1), dict[str, str]()
         for message in messages:
-            if message.role != "tool" and message.is_plain:
-                yield {"role": message.role, "content": message.text}
-                continue
             fields: dict[str, Any] = {"role": message.role, "content": message.text}
-            fields |= {
-                key: text for key, text in (("name", message.name), ("metadata", message.heading)) if text
-            }
             if message.role == "tool":
-                key = message.call_id if message.call_id in ids else next(iter(ids), "")
-                call_id = ids.pop(key, message.call_id)
-                yield (
-                    fields | {"role": self._form.result_role} | ({"tool_call_id": call_id} if call_id else {})
-                )
+                known = message.call_id if message.call_id in ids else next(iter(ids), "")
+                fields |= _given(role=self._form.result_role, tool_call_id=ids.pop(known, message.call_id))
+            if message.is_plain:
+                yield fields
                 continue
+            fields |= _given(name=message.name, metadata=message.heading)
             fields |= self._reasoned(message, is_last=message is messages[-1])
-            if self._form.calls in ("heading", "python"):
-                yield from [fields] if fields["content"] or not message.calls else []
+            if message.calls and self._form.calls in ("heading", "python"):
+                yield from [fields] if fields["content"] else []
                 yield from map(self._call_under_heading, message.calls)
                 continue
             if message.calls:
-                ids, fields["tool_calls"] = {}, []
-                fields["content"] = fields["content"] or self._form.content_beside_calls
-            for name, arguments, given in message.calls:
-                fits = len(given) == _SHORT_ID if self._form.renumbers_calls else given
-                new = given if fits else f"call{next(numbers):05d}"
-                ids[given or new] = new
-                function = {
-                    "name": name,
-                    "arguments": _json(arguments) if self._form.calls == "string" else arguments,
+                calls = [self._call(call, numbers) for call in message.calls]
+                ids = {old.id or new["id"]: new["id"] for old, new in zip(message.calls, calls, strict=True)}
+                fields |= {
+                    "content": fields["content"] or self._form.content_beside_calls,
+                    "tool_calls": calls,
                 }
-                fields["tool_calls"].append({"id": new, "type": "function", "function": function})
             yield fields
+
+    def _call(self, call: Call, numbers: Iterator[int]) -> dict[str, Any]:
+        keeps_id = len(call.id) == _SHORT_ID if self._form.renumbers_calls else call.id
+        arguments = _json(call.arguments) if self._form.calls == "string" else call.arguments
+        return {
+            "id": call.id if keeps_id else f"call{next(numbers):05d}",
+            "type": "function",
+            "function": {"name": call.name, "arguments": arguments},
+        }
 
     def _reasoned(self, message: Message, is_last: bool) -> dict[str, Any]:
         """Returns the fields that hold a message's reasoning."""
@@ -229,6 +219,10 @@ def _wrapped(tool: dict[str, Any]) -> dict[str, Any]:
     if "name" not in tool or "function" in tool or tool.get("type", "function") != "function":
         return tool
     return {"type": "function", "function": {key: value for key, value in tool.items() if key != "type"}}
+
+
+def _given(**fields: str) -> dict[str, str]:
+    return {key: text for key, text in fields.items() if text}
 
 
 def _json(value: Any) -> str:

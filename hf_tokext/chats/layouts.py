@@ -12,18 +12,21 @@ from ..corpus.records import (
     REASONING,
     REJECTED,
     VERDICTS,
+    as_list,
     decoded_cell,
     folded,
     is_message,
 )
 from ..errors import TokextError
 from .chat import MAX_MESSAGES, Chat, Message, refuse_long
-from .messages import answer, as_json, filled, is_on, read_messages, read_tools, text_of
+from .messages import OFF, ON, answer, as_json, filled, read_messages, read_tools, text_of
 
 _SYSTEM = ("system", "system_prompt")
 _TOOLS = ("tools", "functions")
-#: A prompt and an answer are plain text, as in TRL, unless the record also has one of these columns.
-_OF_CHATS = ("instruction", "response", "history", *_SYSTEM, *_TOOLS, *REASONING, *CHOSEN)
+#: A prompt and an answer are plain text, as in TRL, unless the record has `response` or one of these.
+_OF_CHATS = ("instruction", "history", *_SYSTEM, *_TOOLS, *REASONING)
+#: A shorter prompt may stand inside a message by chance.
+_MIN_QUOTED = 20
 #: The arguments of `apply_chat_template`, and the names that it gives every template.
 _RESERVED = {
     *("chat_template", "conversation", "messages", "add_generation_prompt", "continue_final_message"),
@@ -40,10 +43,10 @@ class Record:
     """A record's cells, by their folded names. It remembers which have been read."""
 
     def __init__(self, cells: Mapping[Any, Any]) -> None:
+        #: Each column as the record spells it, the empty ones too.
+        self.names = {folded(name): str(name) for name in cells}
         self.cells = {folded(name): value for name, value in filled(cells).items()}
-        self._unread = {
-            folded(name): str(name) for name in cells if not _is_blank(self.cells.get(folded(name), ""))
-        }
+        self._unread = {name: None for name, value in self.cells.items() if not _is_blank(value)}
 
     def find(self, names: Sequence[str]) -> str | None:
         """Returns the first of these columns that is neither empty nor read."""
@@ -60,22 +63,16 @@ class Record:
         return value
 
     def unused(self) -> list[str]:
-        return list(self._unread.values())
+        return [self.names[name] for name in self._unread]
 
 
 def read_chat(record: Record, *, chosen: bool = False) -> Chat | None:
     """Returns the chat in a record, or None if it holds none. With `chosen`, it reads preference data."""
-    has_turns, has_answer = record.find(CONVERSATIONS), record.find((*CHOSEN, *ANSWERS))
-    if not has_turns and not record.find(CHOSEN) and not (has_answer and record.find(PROMPTS)):
-        if record.find(["instruction"]) and not record.cells.keys().isdisjoint(ANSWERS):
-            raise TokextError("an instruction has no answer. Mend it.")
+    if not _holds_chat(record):
         return None
     _refuse_barred(record)
-    is_preference = record.find((*CHOSEN, *REJECTED))
-    if is_preference and not chosen:
+    if record.find((*CHOSEN, *REJECTED)) and not chosen:
         raise TokextError("this is preference data. To train on its chosen answers alone, pass --chosen.")
-    if not (has_turns or _is_chat(record)):
-        return None
     while media := record.find(MEDIA_COLUMNS):
         if record.take([media]) not in ([], "[]"):
             raise TokextError(f"a chat has the column {media}, and a row holds only text. Remove it.")
@@ -89,83 +86,97 @@ def read_chat(record: Record, *, chosen: bool = False) -> Chat | None:
     return Chat(messages, tools, variables)
 
 
-def _is_chat(record: Record) -> bool:
-    """Tells a prompt and an answer that go into the chat template from those that are plain text."""
-    if record.find(_OF_CHATS) or "history" in record.cells:
+def _holds_chat(record: Record) -> bool:
+    """Tells what goes into the chat template from plain text, as TRL's prompt and completion are."""
+    if record.find((*CONVERSATIONS, *CHOSEN)):
         return True
-    return _are_messages(record.peek(PROMPTS)) or _are_messages(record.peek(ANSWERS))
+    if not record.find(PROMPTS):
+        return False
+    is_chat = record.find(_OF_CHATS) or "response" in record.names or _are_messages(record.peek(PROMPTS))
+    if is_chat and not record.find(ANSWERS):
+        raise TokextError("a prompt has no answer. A record needs both, as with instruction and output.")
+    if is_chat or _are_messages(record.peek(ANSWERS)):
+        return True
+    if record.find(["completion"]):
+        # KTO's rows may be plain text too.
+        _refuse_barred(record)
+    return False
 
 
 def _refuse_barred(record: Record) -> None:
-    """Reads KTO's verdict, or the weight of a whole record. A label of any other kind is only a column."""
+    """Reads KTO's verdict, or the weight of a whole record. Any other value makes it an unused column."""
     for name in filter(record.cells.__contains__, VERDICTS):
-        value = record.peek([name])
-        if name == "label" and folded(value) in ("0", "0.0"):
+        if (word := folded(record.cells[name])) not in (*ON, *OFF):
+            continue
+        if name == "label" and word.startswith("0"):
             raise TokextError(
                 "label is 0, which could be a class or bar the answer. Write false, or rename the column."
             )
-        is_verdict = value is not None and (name != "label" or folded(value) in ("true", "false"))
-        if is_verdict and not is_on(name, record.take([name])):
+        if word in OFF:
             raise Barred(f"its {name} bars the answer")
+        record.take([name])
 
 
 def _conversation(record: Record, tools: list[dict[str, Any]]) -> list[Message]:
     """Joins the history, the list of messages, the prompt and the answer, as far as the record has them."""
-    messages = _history(record.take(["history"]) or [], tools)
-    if record.find(CONVERSATIONS):
-        messages += read_messages(record.take(CONVERSATIONS), tools)
+    history = _history(record, tools)
+    turns = read_messages(record.take(CONVERSATIONS), tools) if record.find(CONVERSATIONS) else []
     if not record.find(ANSWERS):
-        return messages
-    asked = _with_prompt(record, messages, tools)
+        return history + turns
+    asked = _prompt(record, turns, tools)
     # Beside a finished conversation, an answer with no new question is a copy or a reference.
-    if messages and asked is messages and messages[-1].role == "assistant":
-        return messages
-    return asked + _answers(record, ANSWERS, tools)
+    if turns and turns[-1].role == "assistant" and not asked:
+        return history + turns
+    return history + turns + asked + _answers(record, ANSWERS, tools)
 
 
 def _preferred(record: Record, tools: list[dict[str, Any]]) -> list[Message]:
     """Makes the chat of a preference record. Only what follows the last question is trained on."""
-    messages = _history(record.take(["history"]) or [], tools)
+    history = _history(record, tools)
     turns = read_messages(record.take(CONVERSATIONS) or [], tools)
     preferred = _answers(record, CHOSEN, tools)
     if any(message.role == "user" for message in preferred):
-        # The chosen side is a whole conversation, which other columns may repeat in part.
-        messages += preferred if preferred[: len(turns)] == turns else turns + preferred
-        asked = _with_prompt(record, [], tools)
-        said = {message.text for message in messages}
-        messages = messages if all(message.text in said for message in asked) else asked + messages
+        # The chosen side is a whole conversation, which other columns may repeat.
+        turns = preferred if preferred[: len(turns)] == turns else turns + preferred
+        messages = history + _prompt(record, turns, tools) + turns
     else:
-        messages += turns[: -len(preferred)] if turns[-len(preferred) :] == preferred else turns
-        messages = _with_prompt(record, messages, tools) + preferred
+        turns = turns[: -len(preferred)] if turns[-len(preferred) :] == preferred else turns
+        messages = history + turns + _prompt(record, turns, tools) + preferred
     last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
     return _as_context(messages[:last]) + messages[last:]
 
 
-def _with_prompt(record: Record, messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
-    """Adds the record's prompt to the messages. If they hold it already, it returns them as they are."""
+def _prompt(record: Record, turns: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
+    """Reads the record's prompt, unless it only repeats some of its `turns`, as in many datasets."""
     if (prompt := record.peek(PROMPTS)) is None:
-        return messages
+        return []
     if _are_messages(prompt):
-        asked = _as_context(read_messages(prompt if isinstance(prompt, list) else [prompt], tools))
+        asked = _as_context(read_messages(as_list(prompt), tools))
     else:
         asked = [Message("user", text_of(prompt, "the prompt"))]
-    if all(any(new.text.strip() in old.text for old in messages) for new in asked):
-        return messages
+    if turns and all(any(_repeats(new.text, old.text) for old in turns) for new in asked):
+        return []
     record.take(PROMPTS)
     for name in ("input", "context"):
         if (more := record.take([name])) is not None:
             asked[-1] = asked[-1]._replace(text=f"{asked[-1].text}\n{text_of(more, f'the {name}')}")
-    return messages + asked
+    return asked
+
+
+def _repeats(prompt: str, text: str) -> bool:
+    prompt = prompt.strip()
+    return prompt in text if len(prompt) >= _MIN_QUOTED else prompt == text.strip()
 
 
 def _answers(record: Record, names: Sequence[str], tools: list[dict[str, Any]]) -> list[Message]:
     value = record.take(names)
     if _are_messages(value):
-        return read_messages(value if isinstance(value, list) else [value], tools)
+        return read_messages(as_list(value), tools)
     return [answer(text_of(value, "the answer"), text_of(record.take(REASONING) or "", "the reasoning"))]
 
 
-def _history(history: Any, tools: list[dict[str, Any]]) -> list[Message]:
+def _history(record: Record, tools: list[dict[str, Any]]) -> list[Message]:
+    history = record.take(["history"]) or []
     if _are_messages(history):
         return read_messages(history, tools)
     if not isinstance(history, list) or not all(isinstance(p, list) and len(p) == 2 for p in history):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..corpus.records import REASONING, folded, without_nulls
+from ..corpus.records import REASONING, as_list, folded, without_nulls
 from ..errors import TokextError
 from .chat import Call, Message, Role
 
@@ -21,8 +21,10 @@ _CALLERS = ("function_call", "tool_call")
 _TEXTS = ("content", "value", "text", "refusal")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 #: Each of these says whether an answer is trained on.
-SWITCHES = ("weight", "loss", "loss_scale")
-_ANY_ROLE = ("role", "from", "name", "metadata", *_TEXTS, *SWITCHES)
+_SWITCHES = ("weight", "loss", "loss_scale")
+#: What a switch may hold, as text, since a CSV file has nothing else.
+ON, OFF = ("true", "1", "1.0"), ("false", "0", "0.0")
+_ANY_ROLE = ("role", "from", "name", "metadata", *_TEXTS, *_SWITCHES)
 _KEYS = {
     "system": {*_ANY_ROLE, "tools"},
     "user": {*_ANY_ROLE},
@@ -41,14 +43,12 @@ def filled(row: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in row.items() if v is not None and not (isinstance(v, float) and math.isnan(v))}
 
 
-def is_on(name: str, value: Any) -> bool:
-    """Reads a field that says whether to train on an answer. A CSV file holds it as a string."""
-    word = folded(value)
-    if word not in ("true", "1", "1.0", "false", "0", "0.0", ""):
+def _is_on(name: str, value: Any) -> bool:
+    if (word := folded(value)) not in (*ON, *OFF, ""):
         raise TokextError(
             f"{name} is {str(value)[:40]!r}, but an answer either has labels or has none. Write 1 or 0."
         )
-    return word not in ("false", "0", "0.0")
+    return word not in OFF
 
 
 def as_json(value: Any, what: str) -> Any:
@@ -63,7 +63,7 @@ def as_json(value: Any, what: str) -> Any:
 
 def read_tools(value: Any) -> list[dict[str, Any]]:
     tools = as_json(value, "the list of tools") or []
-    tools = [as_json(t, "a tool") if isinstance(t, str) else t for t in _as_list(tools)]
+    tools = [as_json(t, "a tool") if isinstance(t, str) else t for t in as_list(tools)]
     if not all(isinstance(tool, dict) for tool in tools):
         raise TokextError('tools must be a list of schemas such as [{"name": "weather", ...}, ...].')
     return tools
@@ -127,7 +127,7 @@ def _add(messages: list[Message], fields: dict[str, Any], tools: list[dict[str, 
         )
     content = _only(fields, _TEXTS)
     name, heading = (text_of(fields.get(key, ""), f"a message's {key}") for key in ("name", "metadata"))
-    trained = all(is_on(key, fields[key]) for key in SWITCHES if key in fields)
+    trained = all(_is_on(key, fields[key]) for key in _SWITCHES if key in fields)
     if speaker in _CALLERS:
         _add_calls(messages, _answer(fields | {"tool_calls": content}, "", trained))
     elif role == "assistant":
@@ -161,7 +161,7 @@ def _answer(fields: Mapping[str, Any], content: Any, trained: bool) -> Message:
         reasoning += "".join(str(_only(filled(part), (*REASONING, "text"))) for part in thoughts)
         content = [part for part in content if part not in thoughts]
     given = (fields[key] for key in ("tool_calls", "function_call") if fields.get(key))
-    calls = tuple(_call(call) for each in given for call in _as_list(_parsed(each)))
+    calls = tuple(_call(call) for each in given for call in as_list(_parsed(each)))
     return answer(text_of(content, "a message's content"), reasoning, trained)._replace(calls=calls)
 
 
@@ -218,7 +218,3 @@ def _part_text(part: Any) -> str:
             f"a message has a part of the type {kind[:40]!r}, and a row holds only text. Remove the part."
         )
     return str(fields["text"])
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

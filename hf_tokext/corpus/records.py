@@ -149,7 +149,7 @@ def _message_texts(message: Mapping[str, Any]) -> Iterator[str]:
     yield from _first(message, REASONING)
     yield from _first(message, _CONTENT) or _texts([*map(message.get, _TURN)])
     calls = _listed(message.get("tool_calls")) or message.get("function_call") or []
-    yield from map(_call_text, [message] if message.get("type") == "tool_use" else _as_list(calls))
+    yield from map(_call_text, [message] if message.get("type") == "tool_use" else as_list(calls))
 
 
 def _first(message: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
@@ -188,7 +188,7 @@ def _listed(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -202,7 +202,7 @@ def decoded_cell(name: str, value: Any) -> Any:
         parsed = _parsed(value)
         return value if isinstance(parsed, Unused) else parsed
     # An answer may itself be JSON, so nothing but messages is unpacked.
-    if _SERIALISED_MESSAGE.match(value) and all(map(is_message, _as_list(parsed := _parsed(value)))):
+    if _SERIALISED_MESSAGE.match(value) and all(map(is_message, as_list(parsed := _parsed(value)))):
         return parsed
     return value
 

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import pyarrow.compute as pc
@@ -14,7 +14,17 @@ from ..chats.answers import Passage
 from ..chats.chat import Chat
 from ..chats.labels import Labeller
 from ..chats.layouts import Barred, Record, read_chat
-from ..corpus.records import CHAT_COLUMNS, CONVERSATIONS, cell, folded, is_message, record_text
+from ..corpus.records import (
+    ANSWERS,
+    CHAT_COLUMNS,
+    CHOSEN,
+    CONVERSATIONS,
+    cell,
+    folded,
+    is_message,
+    record_text,
+    top_columns,
+)
 from ..corpus.rows import Unused
 from ..errors import TokextError
 from ..runtime.tokenizer.settings import BREAK
@@ -39,18 +49,17 @@ _as_json = json.JSONEncoder(
 
 def chat_or_text(record: Any, columns: Sequence[str], *, chosen: bool) -> str | Unused:
     """Reads a record as `record_text` does, unless it is a chat."""
-    row = record if isinstance(record, Mapping) else {}
-    cells = {name: row[name] for name in row if name in columns or folded(name) in CHAT_COLUMNS}
-    others = [
-        str(name) for name in row if name not in cells and not any(c.startswith(f"{name}.") for c in columns)
-    ]
-    if len(columns) <= 1 or not row:
-        # A list of messages is a chat under any name, where it is all that was asked for.
-        only = cell(row, columns[0]) if row and columns else record
-        if isinstance(only, list) and only and all(map(is_message, only)):
-            cells = {name: cells[name] for name in cells if name not in columns} | {"messages": only}
-        elif not row or folded(columns[0]) not in CONVERSATIONS:
-            return record_text(record, columns)
+    row = record if isinstance(record, Mapping) and columns else {}
+    only = cell(row, columns[0]) if row and len(columns) == 1 else record
+    # A list of messages is a chat under any name, where it is all that was asked for.
+    is_list = isinstance(only, list) and only and all(map(is_message, only))
+    if not is_list and not (row and _may_be_chats(tuple(columns))):
+        return record_text(record, columns)
+    cells = {
+        name: row[name] for name in row if (name in columns and not is_list) or folded(name) in CHAT_COLUMNS
+    }
+    others = [str(name) for name in row if name not in cells and name not in top_columns(columns, [name])]
+    cells |= {"messages": only} if is_list else {}
     try:
         chat = read_chat(given := Record(cells), chosen=chosen)
     except Barred:
@@ -62,6 +71,14 @@ def chat_or_text(record: Any, columns: Sequence[str], *, chosen: bool) -> str | 
     if chat is None:
         return record_text(record, columns)
     return _MARK + _as_json([*chat.packed(), given.unused() + others])
+
+
+@lru_cache
+def _may_be_chats(columns: tuple[str, ...]) -> bool:
+    names = {*map(folded, columns)}
+    return not names.isdisjoint(CONVERSATIONS) or (
+        len(names) > 1 and not names.isdisjoint((*ANSWERS, *CHOSEN))
+    )
 
 
 def count_chats(texts: Texts) -> int:

@@ -108,6 +108,11 @@ def test_a_response_follows_the_turns(record):
     assert on(QWEN)(record | {"response": "A2"}).learned == ["A1<|im_end|>", "A2<|im_end|>"]
 
 
+def test_a_question_may_repeat_one_of_the_history():
+    record = {"history": [["Go on.", "A1"]], "prompt": "Go on.", "response": "A2", "loss": 1.7}
+    assert on(QWEN)(record).learned == ["A1<|im_end|>", "A2<|im_end|>"]
+
+
 @pytest.mark.parametrize(
     ("name", "learned"),
     [
@@ -207,6 +212,7 @@ def test_a_name_that_the_template_leaves_out_is_counted():
         ([user("Q"), assistant("", tool_calls=[{"name": "f", "arguments": "{"}])], "arguments is not JSON"),
         ([user("Q"), assistant("", tool_calls=[{"name": "f", "args": {"a": 1}}])], "the key 'args'"),
         ([user("Q"), assistant("print(1)", metadata="interpreter")], "leaves out the metadata"),
+        ({"prompt": "Q", "response": None}, "a prompt has no answer"),
         ({"messages": CHAT, "label": 0}, "could be a class"),
         ({"messages": CHAT, "tools": ["weather"]}, "a tool is not JSON"),
         ({"instruction": "Q", "output": ["A", "B"]}, "a list of several"),

@@ -112,7 +112,7 @@ def test_a_bad_chat_is_named_or_counted(source, tmp_path, small_shards):
     with pytest.raises(TokextError, match="the list, row 2: "):
         encode(source, [CHATS[0], calling], tmp_path / "list")
     result = encode(source, Corpus(corpus, skip_bad=True), tmp_path / "out")
-    assert result.documents == 20 and "refused 1 of the chats" in result.notes[0]
+    assert result.documents == 20 and "refused 1 of the chats" in result.notes[-1]
 
 
 @pytest.fixture(scope="module")
@@ -206,7 +206,7 @@ def test_chats_that_an_earlier_release_gave_other_rows_are_not_passed_as_finishe
     with monkeypatch.context() as earlier:
         # It read them in another form, and trained on answers with no weight.
         earlier.setattr(chat_rows, "_as_json", json.dumps)
-        earlier.setattr(messages, "is_on", lambda name, value: True)
+        earlier.setattr(messages, "_is_on", lambda name, value: True)
         barred = [{"messages": [user("Q"), assistant("A", weight=0), user("Q"), assistant("B")]}]
         for name, records in (("same", CHATS[:2]), ("other", barred)):
             encode(source, records, tmp_path / name)
