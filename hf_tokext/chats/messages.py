@@ -109,7 +109,7 @@ def text_of(value: Any, what: str) -> str:
 def _fields(turn: Any) -> dict[str, Any]:
     fields = {folded(key): value for key, value in filled(turn).items()} if isinstance(turn, dict) else {}
     if fields.keys().isdisjoint(("role", "from")):
-        raise TokextError(_NO_LIST)
+        raise TokextError(f"a message has no role: {_NO_LIST}")
     return fields
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from types import BuiltinMethodType
 from typing import Any
 
 from ..errors import TokextError, one_line
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+#: The keywords that Jinja itself adds to a call.
+_SCOPES = {"_loop_vars", "_block_vars"}
 
 
 class Program:
@@ -20,6 +23,8 @@ class Program:
             self._template = _faster(_compile_jinja_template("").environment).from_string(source)
         except Exception as error:  # Jinja compiles to Python, whose compiler has errors of its own.
             raise TokextError(f"the chat template does not compile ({one_line(error)}). Mend it.") from None
+        # Every rendering copies these, which is slow for Jinja's ChainMap.
+        self._template.globals = dict(self._template.globals)
         # Some templates write the time, which must not change between two renderings of one chat.
         self._constants = {**constants, "documents": None, "strftime_now": datetime.now().strftime}
 
@@ -51,5 +56,15 @@ def _faster(sandbox: Any) -> Any:
             verdicts[key] = sandbox.is_safe_attribute(value, name, found)
         return verdicts[key]
 
-    copy.getattr, copy.is_safe_attribute = attribute, is_safe
+    def call(context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Such as `content.startswith`. The sandbox has vetted the method, and has wrapped `format`.
+        if (
+            type(function) is BuiltinMethodType
+            and type(function.__self__) is str
+            and kwargs.keys() <= _SCOPES
+        ):
+            return function(*args)
+        return sandbox.call(context, function, *args, **kwargs)
+
+    copy.getattr, copy.is_safe_attribute, copy.call = attribute, is_safe, call
     return copy

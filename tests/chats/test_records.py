@@ -243,7 +243,12 @@ def test_text_in_any_field_stays_text():
 
 
 def test_a_template_stays_in_its_sandbox():
-    for escape in ("messages[0].__class__.__mro__", "messages.append(1)", "messages[0].update(a=1)"):
+    for escape in (
+        "messages[0].__class__.__mro__",
+        "messages.append(1)",
+        "messages[0].update(a=1)",
+        "'{0.__class__.__mro__}'.format(1)",
+    ):
         with pytest.raises(TokextError, match="unsafe"):
             Chats(f"{{{{ {escape} }}}}")(CHAT)
 
