@@ -29,7 +29,7 @@ _SHIELD = f"{NONCE}s"
 REASONED = ANSWER._replace(reasoning="The sun is out.")
 #: A template that expects a string prints an object whole. One that has closed the reasoning takes no more.
 _GARBLED = re.compile(
-    rf"""\{{'city': 'W|\[\{{'type': 'text'|"type": "thinking"|</think>\s*<think>\s*{REASONED.reasoning}"""
+    rf"""\{{'city': 'W|type.: .(text|thinking).,|</think>\s*<think>\s*{REASONED.reasoning}"""
 )
 
 

@@ -265,5 +265,6 @@ class Sample:
         """Each word is in a row, and exactly the words of trained answers have labels, once each."""
         written = set(WORD.findall(encoded.text))
         assert written <= self.words and self.words - written <= self.earlier_reasoning
+        assert not re.search("""['"](thinking|text)['"]: ['"]""", encoded.text), "a list of parts was printed"
         assert (written != self.words) == any("reasoning" in each for each in encoded.omitted)
         assert sorted(WORD.findall("".join(encoded.learned))) == sorted(self.trained & written)

@@ -118,6 +118,7 @@ def test_a_question_may_repeat_one_of_the_history():
     [
         ("trl/qwen3", "<think>\nT\n</think>\n\nA<|im_end|>"),
         ("trl/qwen3_instruct_2507", None),
+        ("trl/gemma", None),
         ("trl/deepseek_r1_distill", "T\n</think>\n\nA<｜end▁of▁sentence｜>"),
         ("trl/mistral_large_4", "[THINK]T[/THINK]A</s>"),
     ],
@@ -131,7 +132,9 @@ def test_reasoning_is_learned_wherever_the_record_has_it(name, learned):
             with pytest.raises(TokextError, match="leaves out the reasoning 'T'"):
                 on(name)(record)
     inline = "<think>\nT\n</think>\n\nA"
-    assert on(name)([user("Q"), assistant(inline)]).learned == [learned or f"{inline}<|im_end|>"]
+    assert on(name)([user("Q"), assistant(inline)]).learned == [
+        learned or inline + on(name)(CHAT).learned[0].removeprefix("A1")
+    ]
 
 
 @pytest.mark.parametrize("name", [QWEN, "trl/qwen3_5_think"])

@@ -20,7 +20,7 @@ def finetune(tmp_path, monkeypatch):
 
     def run(model, rows, *options):
         extend(model, ["黄海白山河日流入，白山黄海流入河日。"] * 9, tmp_path / "new", add=4)
-        adapt(model, tmp_path / "new", tmp_path / "adapted")
+        adapt(model, tmp_path / "new", tmp_path / "adapted", for_training=True)
         (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
         arguments = [
             tmp_path / "adapted",
@@ -34,7 +34,7 @@ def finetune(tmp_path, monkeypatch):
         ]
         result = runpy.run_path(str(SCRIPT))["main"]([*map(str, arguments), *options])
         assert result["after"] < result["before"] and result["drift"] < 1e-4 and check(tmp_path / "tuned").ok
-        return tensors(tmp_path / "adapted"), tensors(tmp_path / "tuned")
+        return tensors(tmp_path / "adapted", for_training=True), tensors(tmp_path / "tuned")
 
     return run
 
