@@ -19,6 +19,7 @@ from .options import (
     Evidence,
     Exclude,
     Family,
+    ListColumn,
     Markers,
     Output,
     Overwrite,
@@ -70,6 +71,7 @@ def extend(
     segmenter: Segmenter = None,
     evidence: Evidence = True,
     exclude: Exclude = None,
+    list_column: ListColumn = None,
     review: Annotated[
         Path | None, option("FILE", "Write a table of the new pieces, with their uses and an example each.")
     ] = None,
@@ -191,6 +193,7 @@ def train(
     ] = None,
     evidence: Evidence = None,
     exclude: Exclude = None,
+    list_column: ListColumn = None,
     sample_mb: Annotated[
         float | None, option("MB", "Learn from at most this much text. Default: what fits in 3 GB of memory.")
     ] = None,

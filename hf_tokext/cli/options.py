@@ -49,7 +49,7 @@ CORPUS_HELP = (
 
 Corpora = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=CORPUS_HELP)]
 CorpusOption = Annotated[list[str], option("CORPUS...", CORPUS_HELP, "--corpus")]
-Encoding = Annotated[str, option("NAME", "The files' encoding, such as gb18030 or utf-16.")]
+Encoding = Annotated[str, option("NAME", "The corpus's encoding, such as gb18030 or utf-16.")]
 Words = Annotated[
     Path | None,
     option("FILE", "Terms that each become one token: one on a line, or a column of a .csv file."),
@@ -85,6 +85,10 @@ Evidence = Annotated[
     ),
 ]
 Exclude = Annotated[Path | None, option("FILE", "Strings that no new piece may hold, one on each line.")]
+ListColumn = Annotated[
+    str | None,
+    option("NAME|N", "The column to read where a list is a table: its header, or its number if it has none."),
+]
 Eval = Annotated[
     str | None, option("CORPUS", "Held-out text, on which to count tokens before and after.", "--eval")
 ]

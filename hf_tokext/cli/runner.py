@@ -122,8 +122,7 @@ class Runner:
         return with_peers(Corpus(*sources, **self._reading | changes), self.opened)
 
     def _converted(self, name: str, value: Any) -> Any:
-        """Opens the corpora and lists that a flag names. The same name means the same in every command."""
-        encoding = self._flags["encoding"]
+        """Opens what a flag names. The same name means the same in every command."""
         # --weight and --max-documents apply only to the main corpus.
         whole = partial(self.read, weights=None, max_documents=None)
         match name:
@@ -137,14 +136,10 @@ class Runner:
                 from ..extending.rules import MODES, ProtectedText
 
                 return ProtectedText.parse([each if each in MODES else whole(each) for each in value])
-            case "words" | "exclude":
+            case "dictionary":
                 from ..corpus import read_words
 
-                return read_words(value, encoding=encoding, flag=f"--{name}")
-            case "dictionary":
-                from ..corpus.terms import read_terms
-
-                terms = read_terms(value, encoding, "--dictionary")
+                terms = read_words(value, flag="--dictionary")
                 for note in terms.notes:
                     print(printable(note), file=sys.stderr)
                 return terms

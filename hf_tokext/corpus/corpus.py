@@ -187,7 +187,7 @@ class Corpus:
                 scale = min(size.bytes / weight for size, weight in zip(sizes, self._weights, strict=True))
             for index, (counts, size) in enumerate(zip(self.counts, sizes, strict=True)):
                 counts.skipped, counts.cut_short = size.skipped, size.cut_short
-                counts.columns, counts.headers = size.columns, size.headers
+                counts.columns, counts.headers, counts.unread = size.columns, size.headers, size.unread
                 if self._sources[index].once:
                     texts: Iterator[str] = (pickle.load(spool) for _ in range(size.documents))
                 else:

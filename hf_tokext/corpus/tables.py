@@ -9,7 +9,16 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from ..errors import TokextError
-from .records import KNOWN, choose_columns, find_column, folded, is_number, record_rows, top_columns
+from .records import (
+    KNOWN,
+    choose_columns,
+    find_column,
+    folded,
+    is_number,
+    record_rows,
+    table_records,
+    top_columns,
+)
 from .rows import BLANK, PEEK, Counts, Options, RecordReader, Row, Unused, is_filled, peek
 
 #: A row's line number and its cells.
@@ -167,7 +176,7 @@ def parquet_columns(place: str, file: Any, wanted: Sequence[str], counts: Counts
 
 def batch_rows(batches: Iterable[Any], columns: Sequence[str], read_record: RecordReader) -> Iterator[Row]:
     tables = (batch.select(top_columns(columns, batch.schema.names)) for batch in batches)
-    return enumerate((read_record(record, columns) for table in tables for record in table.to_pylist()), 1)
+    return enumerate((read_record(record, columns) for table in tables for record in table_records(table)), 1)
 
 
 def _columns(

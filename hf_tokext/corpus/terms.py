@@ -1,4 +1,4 @@
-"""Lists of terms: one on a line, in a table's column, or with counts and tags as jieba keeps them."""
+"""The one reader of lists: terms, excluded strings, control tokens and a segmenter's dictionary."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import TokextError
-from .records import is_number
+from .records import folded, is_number
 from .rows import BLANK, Unused
 from .tables import SEPARATORS, TITLE_LINES, find_header, read_table
 from .text import file_lines
@@ -19,20 +19,23 @@ Words = str | os.PathLike[str] | Iterable[str]
 _Row = tuple[int, list[str]]
 _Item = TypeVar("_Item")
 
-#: The most terms that can become tokens, and the most words of a segmenter's dictionary.
-MAX_TERMS, MAX_DICTIONARY_WORDS = 100_000, 2_000_000
+#: The most terms that can become tokens or be excluded.
+MAX_TERMS = 100_000
 #: A longer term, in characters, is a sentence in the wrong file.
 MAX_TERM = 100
+#: The lists whose format says what follows the first column, each with the most lines that it may have.
+_FORMATS = {"--dictionary": 2_000_000, "--token-file": 1_000_000}
 #: No list of names such as "Windows 10" has this many different ones that all end in a number.
 _LONG_LIST = 100
-_HEADERS = {"term", "terms", "word", "words", "piece", "text", "词", "词语", "词条", "词汇", "术语"}
-_TOTALS = {"total", "合计", "总计"}
+_HEADERS = ["term", "terms", "word", "words", "piece", "token", "tokens", "text"]
+_HEADERS += ["词", "词语", "词条", "词汇", "术语"]
 _COUNT = re.compile(r"[0-9][0-9,]{0,18}(\.[0-9]+([eE]\+?[01]?[0-9])?)?")
 # The parts of speech of jieba and ICTCLAS.
 _TAG = r"[a-z]g?|n[rstzxwl][a-z]{0,2}|v[dniqfxl]|a[dnl]|u[djlvz]|r[rzy]|mq|df|eng|PER|LOC|ORG|TIME"
 _JIEBA = re.compile(rf"(?P<term>.{{1,{MAX_TERM}}}?)(?: +(?P<count>[0-9]{{1,15}}))?(?: +(?P<tag>{_TAG}))?")
 _HAN = re.compile("[\u3400-\u9fff]$")
-_CSV_ROW = re.compile(r'^".+"$|^".+"[,;]|[^\d\s][,;] ?\d+([,;]\w*)?$')
+_CSV_ROW = re.compile(r'^".+"$|^".+"[,;]|[^\d\s][,;] ?\d+([,;]\w*)?$|^\d+[,;] ?[^\d\s]')
+_SEVERAL_TOKENS = re.compile(r"""[>\]].*[<\[]|(?<![<|])[,;，；、]|^[\[{]["']""")
 
 
 class Terms(list[str]):
@@ -57,55 +60,54 @@ class Terms(list[str]):
         return (f"{self._path} gave {len(self):,} terms. Of its lines: {counted}.",) if counted else ()
 
 
-def read_words(words: Words | None, *, encoding: str = "utf-8-sig", flag: str = "--words") -> Terms:
+def read_words(words: Words | None, *, flag: str = "--words", column: str | None = None) -> Terms:
     """The distinct terms, in order, without the spaces around them.
 
     Args:
-        words: A file of terms, or the terms themselves.
-        encoding: The file's encoding.
-        flag: The option that named them, for messages.
+        words: A file of terms, which is read by the rules in docs/corpora.md, or the terms themselves.
+        flag: The option that named them.
+        column: The header of a table's column of terms, or that column's number if there is no header.
     """
     if isinstance(words, Terms):
         return words
-    if isinstance(words, str | os.PathLike):
-        return read_terms(words, encoding, flag)
-    given = _limited(flag, filter(None, map(str.strip, () if words is None else words)), MAX_TERMS)
-    return Terms({_checked(flag, term): 1 for term in given}, None, Counter())
-
-
-def read_terms(path: str | os.PathLike[str], encoding: str, flag: str) -> Terms:
-    """Reads a file of terms by the rules in docs/corpora.md."""
-    place, altered, is_dictionary = f"{flag} {path}", Counter[str](), flag == "--dictionary"
-    separator = SEPARATORS.get(Path(path).suffix.lower()[1:])
-    found = _rows(path, encoding, place, separator, altered)
-    rows = _limited(place, found, MAX_DICTIONARY_WORDS if is_dictionary else MAX_TERMS)
-    rows, column = _without_header(rows, altered, is_table=bool(separator))
-    if (
-        rows[2:]
-        and rows[-1][1][0].casefold() in _TOTALS
-        and sum(_count(c[1:]) for _, c in rows[:-1]) == _count(rows[-1][1][1:])
-    ):
-        altered["left out as a total"] += 1
-        rows.pop()
-    if not separator:
-        rows = _split_jieba_lines(place, rows, is_dictionary)
+    if not isinstance(words, str | os.PathLike):
+        given = _limited(flag, filter(None, map(str.strip, () if words is None else words)), MAX_TERMS)
+        return Terms({_checked(flag, term): 1 for term in given}, None, Counter())
     counts: dict[str, int] = {}
-    for number, cells in rows:
-        term, rest = "".join(cells[column : column + 1]), cells[column + 1 :]
-        if not term or term in counts:
-            altered["left out as repeats" if term else "left out with no term"] += 1
-        elif any(rest) or any(cells[:column]):
+    altered = Counter[str]()
+    for _, (term, *rest) in _entries(words, flag, column, altered):
+        if term in counts:
+            altered["left out as repeats"] += 1
+        elif any(rest):
             altered["read without a count, tag or other column"] += 1
-        if term:
-            counts[_checked(f"{place}, line {number}", term)] = counts.get(term, 0) + _count(rest)
-    if not counts:
-        raise TokextError(f"{place}: the file is empty. Put one term on each line.")
-    if all(map(is_number, counts)) and any(cells[1:] and not is_number(cells[1]) for _, cells in rows):
-        raise TokextError(
-            f"{place}, line {rows[0][0]}: the first column holds only numbers. "
-            "Put the terms first, or write `term` above their column."
-        )
-    return Terms(counts, Path(os.path.expanduser(path)), altered)
+        count = next(filter(None, map(_COUNT.match, rest)), ["1"])[0]
+        counts[term] = counts.get(term, 0) + round(float(count.replace(",", "")))
+    return Terms(counts, Path(os.path.expanduser(words)), altered)
+
+
+def read_tokens(path: str | os.PathLike[str], column: str | None = None) -> dict[str, str]:
+    """Reads each control token of a file with its description, which is empty where the line has none."""
+    described: dict[str, str] = {}
+    for number, (token, *rest) in _entries(path, "--token-file", column, Counter()):
+        if fault := control_token_fault(token):
+            raise TokextError(
+                f"--token-file {path}, line {number}: {token[:40]!r} {fault}. "
+                "Write one token such as <|audio_0|> on each line, and any description after a tab."
+            )
+        description = " ".join(cell for cell in rest if cell and not is_number(cell))
+        described[token] = description or described.get(token, "")
+    return described
+
+
+def control_token_fault(text: str) -> str | None:
+    """Says why a text cannot be a new control token."""
+    if _SEVERAL_TOKENS.search(text):
+        return "looks like a list, not one token"
+    if " " in text or not text.isprintable():
+        return "holds a space or a character that does not print"
+    if text.isalpha() or is_number(text) or len(text) == 1:
+        return "is plain text or a number, which decoding would then drop"
+    return None
 
 
 def _limited(place: str, items: Iterable[_Item], limit: int) -> list[_Item]:
@@ -121,18 +123,47 @@ def _checked(place: str, term: str) -> str:
     return term
 
 
-def _count(cells: list[str]) -> int:
-    found = next(filter(None, map(_COUNT.match, cells)), None)
-    return round(float(found[0].replace(",", ""))) if found else 1
+def _entries(
+    path: str | os.PathLike[str], flag: str, column: str | None, altered: Counter[str]
+) -> Iterator[_Row]:
+    """Yields each row that has a term, with the term as its first cell."""
+    place, names, index = f"{flag} {path}", [folded(column or "term"), *_HEADERS], 0
+    separator = SEPARATORS.get(Path(path).suffix.lower()[1:], "\t" if flag == "--token-file" else None)
+    rows = _limited(place, _rows(path, place, separator, names, altered), _FORMATS.get(flag, MAX_TERMS))
+    at = find_header([(number, "\t".join(cells)) for number, cells in rows[:TITLE_LINES]], names) or 0
+    header = [folded(cell) for cell in rows[at][1]] if rows[at + 1 :] else []
+    # In a plain list, `term` is a term like any other, unless it stands above lines that all have columns.
+    is_table = separator or (names[0] in header and column) or all(len(cells) > 1 for _, cells in rows[at:])
+    if is_table and not any(map(is_number, header)) and (known := [name for name in names if name in header]):
+        altered["left out as a header"] += at + 1
+        rows, index = rows[at + 1 :], header.index(known[0])
+    elif column and re.fullmatch("[1-9][0-9]?", column):
+        index = int(column) - 1
+    elif not separator and (split := _jieba_rows(place, rows, flag == "--dictionary")):
+        rows = split
+    elif rows:
+        _require_first_column(place, flag, rows, is_table=bool(separator))
+    filled = [(number, cells) for number, cells in rows if any(cells[index : index + 1])]
+    if not filled:
+        cause = f"column {index + 1} is empty" if rows else "the file is empty"
+        raise TokextError(f"{place}: {cause}. Put one term on each line.")
+    if _is_numbering(rows, index) and any(not is_number(cell) for cell in rows[-1][1] if cell):
+        raise TokextError(
+            f"{place}, line {rows[-1][0]}: column {index + 1} holds only numbers. "
+            "Delete any title, and write `term` above the column to read."
+        )
+    altered += Counter({"left out with no term": len(rows) - len(filled)})
+    for number, cells in filled:
+        yield number, [_checked(f"{place}, line {number}", cells[index]), *cells[index + 1 :], *cells[:index]]
 
 
 def _rows(
-    path: str | os.PathLike[str], encoding: str, place: str, separator: str | None, altered: Counter[str]
+    path: str | os.PathLike[str], place: str, separator: str | None, names: list[str], altered: Counter[str]
 ) -> Iterator[_Row]:
     """Yields the rows that are neither blank, nor a comment, nor a table's title."""
-    lines = file_lines(path, encoding, place)
+    lines = file_lines(path, None, place)
     plain = ((number, line.lstrip().split("\t") if line.strip() else BLANK) for number, line in lines)
-    for number, cells in read_table(lines, separator, _HEADERS) if separator else plain:
+    for number, cells in read_table(lines, separator, names) if separator else plain:
         if not isinstance(cells, Unused) and not cells[0].startswith(("# ", "```")):
             yield number, [cell.strip() for cell in cells]
         elif not isinstance(cells, Unused):
@@ -143,36 +174,40 @@ def _rows(
             altered[f"left out {cells.reason}"] += 1
 
 
-def _without_header(rows: list[_Row], altered: Counter[str], *, is_table: bool) -> tuple[list[_Row], int]:
-    """Returns the rows below a header that names the column of terms, and that column's index."""
-    head = [(number, "\t".join(cells)) for number, cells in rows[:TITLE_LINES]]
-    if (at := find_header(head, _HEADERS)) is None:
-        return rows, 0
-    names = [cell.casefold() for cell in rows[at][1]]
-    # In a plain list, `term` is a term like any other, unless it stands above lines that all have columns.
-    has_columns = is_table or all(len(cells) > 1 for _, cells in rows[at:])
-    if not has_columns or _HEADERS.isdisjoint(names) or any(map(is_number, names)) or not rows[at + 1 :]:
-        return rows, 0
-    altered["left out as a header"] += at + 1
-    return rows[at + 1 :], next(index for index, name in enumerate(names) if name in _HEADERS)
+def _require_first_column(place: str, flag: str, rows: list[_Row], *, is_table: bool) -> None:
+    """Asks which column to read, unless it is plainly the first, and there is plainly no header."""
+    (number, first), others = rows[0], [cell for _, cells in rows for cell in cells[1:] if cell]
+    if flag in _FORMATS:
+        is_plain = flag == "--dictionary" or not re.fullmatch(r"[\w ]*", first[0])
+    else:
+        # A row with a count is no header.
+        is_plain = any(first[1:]) and all(map(_COUNT.match, others)) if others else not is_table
+    if not is_plain:
+        guess = int(any(first[1:]) and _is_numbering(rows, 0))
+        raise TokextError(
+            f"{place}, line {number}: which column is the list, and is {' | '.join(first)[:60]!r} a header? "
+            f"If it is, name the column, as in --list-column {first[guess][:40]!r}. "
+            f"If not, give the column's number, as in --list-column '{guess + 1}'."
+        )
 
 
-def _split_jieba_lines(place: str, rows: list[_Row], is_dictionary: bool) -> list[_Row]:
+def _is_numbering(rows: list[_Row], index: int) -> bool:
+    """Says whether a column only numbers the rows, or is empty, below a possible header."""
+    return all(is_number("".join(cells[index : index + 1]) or "0") for _, cells in rows[1:] or rows)
+
+
+def _jieba_rows(place: str, rows: list[_Row], is_dictionary: bool) -> list[_Row] | None:
     """Splits the lines of a plain list as TERM [COUNT] [TAG], if the file plainly is jieba's.
 
     "波音 747" and "云计算 5" have one shape, so a file that could be either is refused.
     """
-    if rows[2:] and len(rows[0][1]) == 1 and all(len(cells) > 1 for _, cells in rows[1:]):
-        raise TokextError(
-            f"{place}, line {rows[0][0]}: only this line has no tab. "
-            "Delete it if it is a title, or put a tab after it."
-        )
+    whole = "name the file .tsv" if is_dictionary else "pass --list-column '1'"
     tails: dict[int, re.Match[str]] = {}
     for number, cells in rows:
         if _CSV_ROW.search(cells[0][: 3 * MAX_TERM]) and (len(cells) == 1 or cells[0][0] == '"'):
             raise TokextError(
                 f"{place}, line {number}: {cells[0][:40]!r} looks like a row of a table. If it is one, "
-                "name the file .csv or .tsv. If it is one term, quote it in a .csv file."
+                f"name the file .csv or .tsv. If it is one term, {whole}."
             )
         match = _JIEBA.fullmatch(cells[0]) if len(cells) == 1 else None
         if match and (match["count"] or (match["tag"] and _HAN.search(match["term"]))):
@@ -188,6 +223,6 @@ def _split_jieba_lines(place: str, rows: list[_Row], is_dictionary: bool) -> lis
         line, term = tails[number][0], tails[number]["term"]
         raise TokextError(
             f"{place}, line {number}: cannot tell whether the term is {line!r} or {term!r}. If each line is "
-            "one term, name the file .tsv. If not, put a tab between each term and what follows it."
+            f"one term, {whole}. If not, put a tab between each term and what follows it."
         )
-    return rows
+    return None

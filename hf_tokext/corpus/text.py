@@ -56,15 +56,20 @@ def read_lines(stream: IO[bytes], encoding: str) -> Iterator[Row]:
             reader.detach()
 
 
-def file_lines(path: str | os.PathLike[str], encoding: str, place: str) -> Iterator[tuple[int, str]]:
-    """Yields the lines of a file in which every line must be readable. `place` is its name in messages."""
+def file_lines(path: str | os.PathLike[str], encoding: str | None, place: str) -> Iterator[tuple[int, str]]:
+    """Yields the lines of a file in which every line must be readable. `place` is its name in messages.
+
+    With no `encoding` to choose, the file is UTF-8, or UTF-16 with a byte-order mark.
+    """
     if refusal := unsupported(path):
         raise TokextError(f"{place}: {refusal.fault}")
     try:
         with open(os.path.expanduser(path), "rb") as stream:
-            for number, line in read_lines(stream, text_encoding(encoding)):
+            marked = "utf-16" if stream.peek().startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8"
+            for number, line in read_lines(stream, text_encoding(encoding or marked)):
                 if isinstance(line, Unused):
-                    raise TokextError(f"{place}, line {number}: {line.fault}")
+                    fault = line.fault if encoding else "not UTF-8. Save it as UTF-8, or as CSV UTF-8."
+                    raise TokextError(f"{place}, line {number}: {fault}")
                 yield number, line
     except OSError as error:
         raise TokextError(f"{place}: {error.strerror}. Pass a text file.") from None

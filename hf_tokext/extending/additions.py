@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Iterator
+from copy import copy
 from itertools import islice, pairwise, takewhile
 
 import numpy as np
@@ -138,7 +139,9 @@ class _Trial:
     def __init__(
         self, base: Vocabulary, rules: Rules, training: list[str], held_out: list[str], pieces: int
     ) -> None:
-        self._base, self._rules, self._training, self._held_out = base, rules, training, held_out
+        self._base, self._rules, self._training, self._held_out = base, copy(rules), training, held_out
+        # What a trial sets aside must not replace the figure for the whole corpus.
+        self._rules.evidence = copy(rules.evidence)
         self.pieces = pieces
 
     def tokens(self, symbols: Symbols) -> int:

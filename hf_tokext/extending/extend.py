@@ -18,7 +18,8 @@ from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
 from ..learning.counting import SymbolCounts, count, spelled
 from ..learning.editors import open_extender
-from ..learning.evidence import SEPARATOR, Evidence
+from ..learning.evidence import Evidence
+from ..learning.screen import SEPARATOR
 from ..progress import Progress, as_progress, silent
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import SegmenterLike, load_segmenter
@@ -105,6 +106,7 @@ def extend(
     segmenter: SegmenterLike | None = None,
     evidence: bool = True,
     exclude: Words | None = None,
+    list_column: str | None = None,
     review: str | os.PathLike[str] | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
@@ -130,6 +132,7 @@ def extend(
         segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
         evidence: False lets repeats, e-mail addresses, keys and long numbers give pieces.
         exclude: Strings that no new piece may hold, or a file of them.
+        list_column: The column to read where a list is a table: its header, or its number if it has none.
         review: A TSV file to write, with a row for each new piece. It quotes the corpus.
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
@@ -164,7 +167,8 @@ def extend(
             notes = ("Terms need no --boundaries on this base, so its split pattern stays.",)
         widening = widen(old, boundaries, keep_ascii=protected.ascii)
         open_extender(widening.vocabulary, "extend")
-        terms, excluded = read_words(words), read_words(exclude, flag="--exclude")
+        terms = read_words(words, column=list_column)
+        excluded = read_words(exclude, flag="--exclude", column=list_column)
         word_segmenter = None if segmenter is None else load_segmenter(segmenter)
         held_out = read_held_out(eval_corpus)
         rules = Rules(
@@ -193,8 +197,9 @@ def extend(
                 new, for_words, rules, sample, progress, hint=boundaries == "base" and not segmenter
             )
             learning.read(texts, word_segmenter, reviewed=table is not None)
-            new, *others = learning.worthwhile() if add is None else [learning.exactly(add)]
-            notes += learning.notes
+            with rules.evidence.explaining():
+                new, *others = learning.worthwhile() if add is None else [learning.exactly(add)]
+            notes = (*rules.evidence.notes(), *notes, *learning.notes)
 
         comparison = compare(old, new, held_out, sample)
         compared = held_out or [sample.texts]
@@ -272,15 +277,17 @@ class _Learning:
         self.notes: tuple[str, ...] = ()
 
     def read(self, corpus: Corpus, segmenter: Segmenter | None, *, reviewed: bool) -> None:
+        evidence = self._rules.evidence
         if stored := counts_folder(corpus):
             if segmenter:
                 raise TokextError(
                     f"{stored}: these counts mark no words. Leave out --segmenter, or pass the text."
                 )
             self._counts, self.notes = read_counts(stored, self._start, corpus, self._sample)
-            self.reviewed.add(self._spelled(self._counts) if reviewed else ())
+            if reviewed or not evidence.bars_something:
+                self.reviewed.add(text for text in evidence.watch(self._spelled(self._counts)) if reviewed)
         else:
-            texts = corpus.read(self._progress, repeats=not self._rules.evidence.independent)
+            texts = evidence.watch(corpus.read(self._progress, repeats=not evidence.independent))
             texts = self._sample.watch(self.reviewed.watch(texts) if reviewed else texts)
             self._counts = count(self._symbols, texts, segmenter)
         shares = {"pieces were learned from": self._counts.share, "review counts": self.reviewed.share}
@@ -301,10 +308,11 @@ class _Learning:
         learn_pieces(
             self._model, self._rules, self._symbols, self._counts, add - self._for_words, self._progress
         )
+        self._rules.evidence.require_text()
         self._try_wider_boundaries(add)
         if (found := self._for_words + len(self._model.new)) < add:
             cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
-            if self._rules.evidence.independent:
+            if self._rules.evidence.independent and not self._rules.evidence.notes():
                 cure += " --no-evidence also learns from repeats, which may quote private text."
             raise TokextError(
                 " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *self.notes])
@@ -315,6 +323,7 @@ class _Learning:
         """Returns the vocabulary with the pieces worth adding, and with half and twice as many."""
         model = self._model
         best = learn_worthwhile_pieces(model, self._rules, self._symbols, self._counts, self._progress)
+        self._rules.evidence.require_text()
         self._try_wider_boundaries(best)
         if not best and not self._for_words:
             cause = (

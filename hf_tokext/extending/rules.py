@@ -139,6 +139,8 @@ _PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
 _CROSSES_WORDS = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
 # The same with combining marks and line breaks, for wider boundaries.
 _LEAVES_WORD = regex.compile(r"\S\s|[^\S ]\S|\p{P}[\p{L}\p{M}]|[\p{L}\p{M}]\p{P}")
+# Chinese has no spaces, but these two particles nearly always follow the end of a word.
+_JOINS_PARTICLE = regex.compile(r"\p{Han}[的了]|[的了]\p{Han}")
 _BROKEN = re.compile("[\udc80-\udcff]")
 
 
@@ -234,7 +236,8 @@ class Rules:
             return PieceClass.FORBIDDEN
         if self.evidence.bars(text) or (self._within_words and _LEAVES_WORD.search(text)):
             return PieceClass.FORBIDDEN
-        return PieceClass.CROSSES_WORDS if self._crosses.search(text) else PieceClass.WITHIN_WORD
+        crosses = self._crosses.search(text) or _JOINS_PARTICLE.search(text)
+        return PieceClass.CROSSES_WORDS if crosses else PieceClass.WITHIN_WORD
 
 
 def reserved_texts(vocabulary: Vocabulary) -> list[str]:

@@ -105,6 +105,7 @@ class DynamicVocabulary:
         protect: The text that keeps its ids, as for `extend`.
         segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
         evidence, exclude: What a new piece must rest on and may not hold, as for `extend`.
+        list_column: The column to read where a list is a table: its header, or its number if it has none.
         family: A name from tokenizer_configs/families, where the files do not tell which it is.
 
     Example:
@@ -129,6 +130,7 @@ class DynamicVocabulary:
         segmenter: SegmenterLike | None = None,
         evidence: bool = True,
         exclude: Words | None = None,
+        list_column: str | None = None,
         family: str | None = None,
     ) -> None:
         if not 0 <= update_at <= 1:
@@ -167,8 +169,7 @@ class DynamicVocabulary:
             )
         widening = widen(self._base, self._state.boundaries, keep_ascii=self._state.splits_ascii_as_base)
         self._base = widening.vocabulary
-        #: Notes about the boundaries, which only a state's first run shows.
-        self.notes = () if stored else widening.notes
+        self._boundary_notes = () if stored else widening.notes
         if widening.changed and not stored:
             self._state.current = fingerprint(self._base)
         self._meter = Meter(self._state.grown(self._base))
@@ -185,12 +186,17 @@ class DynamicVocabulary:
             widening.base,
             protected,
             widening=widening,
-            evidence=Evidence(evidence, read_words(exclude, flag="--exclude")),
+            evidence=Evidence(evidence, read_words(exclude, flag="--exclude", column=list_column)),
         )
         self._policy = Policy(max_size, min_count, evict, rules, cut)
         self._update_at = update_at
         self._proposal: tuple[Meter, float] | None = None
         self._lock = threading.RLock()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Notes on text that was no evidence and, in a state's first run, on the boundaries."""
+        return (*self._policy.rules.evidence.notes(), *self._boundary_notes)
 
     def _was_cut_short(self, base: Source) -> bool:
         """Says whether a run wrote `base` from this very state, and stopped before saving the state."""
@@ -241,8 +247,10 @@ class DynamicVocabulary:
             progress: True for a bar, or a function to call with the stage, the work done and the total.
         """
         progress = as_progress(progress)
-        repeats = not self._policy.rules.evidence.independent
-        for batch in blocks(as_corpus(corpus).read(progress, "Watching", repeats=repeats)):
+        evidence = self._policy.rules.evidence
+        texts = as_corpus(corpus).read(progress, "Watching", repeats=not evidence.independent)
+        # The excluded strings are a standing veto, which a later batch need not hold.
+        for batch in blocks(texts if self._state.total.characters else evidence.watch(texts)):
             self.encode(batch)
 
     def saving(self, *, progress: Progress | bool = silent) -> float:
@@ -377,6 +385,7 @@ class DynamicVocabulary:
             (texts[index], int(distances[index])) for index in np.lexsort((-uses, distances))[: max(count, 0)]
         ]
 
+    @checked
     def write(
         self,
         output: str | os.PathLike[str],

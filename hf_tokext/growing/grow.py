@@ -81,6 +81,7 @@ def grow(
     segmenter: SegmenterLike | None = None,
     evidence: bool = True,
     exclude: Words | None = None,
+    list_column: str | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
@@ -94,7 +95,7 @@ def grow(
         output: The folder to write.
         state: The file that carries the history between runs. A failure leaves it as it was.
         max_size, update_at, min_count, evict: As for `DynamicVocabulary`.
-        boundaries, protect, segmenter, evidence, exclude, family: Likewise.
+        boundaries, protect, segmenter, evidence, exclude, list_column, family: Likewise.
         auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
         overwrite: Whether a tokenizer that is in `output` may be replaced.
         progress: True for a bar, or a function to call with the stage, the work done and the total.
@@ -122,6 +123,7 @@ def grow(
             segmenter=segmenter,
             evidence=evidence,
             exclude=exclude,
+            list_column=list_column,
             family=family,
         )
         vocabulary.watch(corpus, progress=progress)

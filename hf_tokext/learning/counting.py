@@ -15,9 +15,10 @@ from typing import Protocol
 import numpy as np
 
 from ..runtime.segmenters.segmenter import Segmenter, spaces_first
-from .evidence import SEPARATOR, Evidence, Screen
+from .evidence import Evidence
 from .learner import Material
 from .pairs import GAP, Ints
+from .screen import SEPARATOR, Screen
 
 #: No piece can cross this place.
 BREAK = -1
@@ -161,13 +162,9 @@ def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Materia
 
     Repeats are screened out here and not while counting, since the tasks of a cluster cannot see each other.
     """
-    screen, parts = Screen(), [np.array([END], np.int32)]
+    screen, parts = evidence.screen(), [np.array([END], np.int32)]
     for symbols in counts.batches():
-        if evidence.independent:
-            raw, ends = spelled(symbols, base)
-            rejected = np.insert(np.cumsum(screen.rejected(raw)), 0, 0)[ends]
-            symbols = np.where((np.diff(rejected, prepend=0) > 0) & (symbols != END), BREAK, symbols)
-        parts.append(_without_lone_tokens(symbols, base.size))
+        parts.append(_without_lone_tokens(_screened(symbols, base, screen) if screen else symbols, base.size))
     symbols = np.concatenate(parts)
     del parts, screen
 
@@ -180,6 +177,16 @@ def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Materia
     savings = [character_saving(text) if symbol >= base.size else 0 for symbol, text in texts.items()]
     documents = np.cumsum(symbols == END, dtype=np.int32)
     return Material(numbers[symbols], ["", *texts.values()], np.array([0.0, *savings]), documents)
+
+
+def _screened(symbols: Ints, base: Base, screen: Screen) -> Ints:
+    """Keeps the tokens that lie within one of the screen's parts, and puts a BREAK between parts."""
+    raw, ends = spelled(symbols, base)
+    characters = np.cumsum(np.frombuffer(raw, np.uint8) & 0xC0 != 0x80) - 1
+    parts = screen.parts(raw.decode(errors="surrogateescape"))[characters]
+    first, last = parts[np.insert(ends[:-1], 0, 0)], parts[ends - 1]
+    symbols = np.where((symbols >= 0) & ((first != last) | (first == 0)), BREAK, symbols)
+    return np.insert(symbols, np.flatnonzero(last[:-1] != first[1:]) + 1, BREAK)
 
 
 def character_saving(character: str) -> float:

@@ -29,7 +29,7 @@ DELAY_FROM = 8 * UNIT
 
 
 class PieceClass(IntEnum):
-    """Whether a piece may be learned, and whether it crosses a space or punctuation.
+    """Whether a piece may be learned, and whether it crosses from one word into another.
 
     Frequent merges that cross are delayed, so that whole words form first. Merged early, they would take the
     first or last character of many words, and each of those would then need a second piece.
@@ -75,6 +75,7 @@ def learn(
     classify: Callable[[str], PieceClass],
     contexts: Callable[[str], int],
     *,
+    recurs: Callable[[str], bool] | None = None,
     min_count: int = MIN_CONTEXTS,
     min_score: float = 0,
 ) -> Iterator[Learned]:
@@ -83,26 +84,22 @@ def learn(
     Args:
         material: What to learn from.
         classify, contexts: Given a piece's text, they say whether it is allowed and how often it must occur.
+        recurs: Says whether a piece whose pair occurs too rarely has evidence elsewhere in the corpus.
         min_count: How often any piece must occur. Rarer pairs are not even indexed, which saves memory.
         min_score: Learning ends when no pair reaches this score.
     """
     texts = list(material.texts)
     pairs = Pairs(material.cells, material.savings > 0, material.weights, min_count)
-    scores = _PairScores(pairs, material, min_count)
-
-    def judge(left: int, right: int) -> tuple[PieceClass, int]:
-        text = texts[left] + texts[right]
-        return classify(text), contexts(text)
-
+    scores = _PairScores(pairs, material, texts, min_count)
     threshold, floor = FIRST_THRESHOLD, int(min_score * UNIT)
     while threshold and pairs.symbols < pairs.max_symbols:
-        chosen = scores.reaching(threshold, judge)
+        chosen = scores.reaching(threshold, classify, contexts)
         if not len(chosen):
             threshold = max(int(threshold * STEP), floor) if threshold > floor else 0
             continue
         places = pairs.find(chosen)
         mergeable = pairs.mergeable(chosen, places)
-        score = scores.update(chosen, mergeable)
+        score = scores.update(chosen, mergeable, recurs)
         left, right = pairs.left[chosen], pairs.right[chosen]
 
         order = np.lexsort((right, left, -score))
@@ -124,8 +121,8 @@ class _PairScores:
     Scores only fall as merging goes on, so a pair is scored again only when its bound reaches the threshold.
     """
 
-    def __init__(self, pairs: Pairs, material: Material, min_count: int) -> None:
-        self._pairs, self._material, self._min_count = pairs, material, min_count
+    def __init__(self, pairs: Pairs, material: Material, texts: list[str], min_count: int) -> None:
+        self._pairs, self._material, self._texts, self._min_count = pairs, material, texts, min_count
         self._bounds = np.zeros(0)
         self._classes, self._contexts = np.zeros(0, np.int8), np.zeros(0, np.int32)
         self._count = 0
@@ -138,7 +135,13 @@ class _PairScores:
         saving[alone] = self._material.savings[self._pairs.left[chosen[alone]]]
         return saving
 
-    def reaching(self, threshold: int, judge: Callable[[int, int], tuple[PieceClass, int]]) -> Ints:
+    def _spelled(self, chosen: Ints) -> list[str]:
+        sides = zip(self._pairs.left[chosen].tolist(), self._pairs.right[chosen].tolist(), strict=True)
+        return [self._texts[left] + self._texts[right] for left, right in sides]
+
+    def reaching(
+        self, threshold: int, classify: Callable[[str], PieceClass], contexts: Callable[[str], int]
+    ) -> Ints:
         """Returns the allowed pairs whose bound reaches the threshold."""
         pairs = self._pairs
         for array in (self._bounds, self._classes, self._contexts):
@@ -153,13 +156,13 @@ class _PairScores:
         else:
             chosen = np.flatnonzero(self._bounds >= threshold)
         if len(fresh := chosen[self._classes[chosen] == 0]):
-            verdicts = map(judge, pairs.left[fresh].tolist(), pairs.right[fresh].tolist())
+            verdicts = ((classify(text), contexts(text)) for text in self._spelled(fresh))
             self._classes[fresh], self._contexts[fresh] = zip(*verdicts, strict=True)
             self._bounds[fresh[self._classes[fresh] == PieceClass.FORBIDDEN]] = 0
         self._threshold, self._chosen = threshold, chosen[self._bounds[chosen] >= threshold]
         return self._chosen
 
-    def update(self, chosen: Ints, places: Places) -> np.ndarray:
+    def update(self, chosen: Ints, places: Places, recurs: Callable[[str], bool] | None) -> np.ndarray:
         """Scores the pairs from the places where they would be merged now."""
         documents, weights = self._material.documents, self._material.weights
         uses = np.bincount(places.pair, None if weights is None else weights[places.left], len(chosen))
@@ -168,6 +171,8 @@ class _PairScores:
             starts, repeats = runs(places.pair << 32 | documents[places.left])
             damped = np.rint(np.arange(repeats.max(initial=0) + 1) ** DAMPING * UNIT)
             score = np.bincount(places.pair[starts], damped[repeats], len(chosen))
+        if recurs and len(rare := chosen[(uses > 0) & (uses < self._contexts[chosen])]):
+            self._contexts[rare[list(map(recurs, self._spelled(rare)))]] = 1
         score = score * self._saving(chosen) * (uses >= self._contexts[chosen].clip(self._min_count))
         delayed = (self._classes[chosen] == PieceClass.CROSSES_WORDS) & (score > DELAY_FROM)
         score[delayed] = np.rint(DELAY_FROM * (score[delayed] / DELAY_FROM) ** DELAY_POWER)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .counting import blocks
-from .evidence import Screen
 from .learner import Material
 from .pairs import GAP
+from .screen import Screen
 
 #: Holding a distinct word takes as much memory as this many more characters of it would.
 _WORD_OVERHEAD = 3
@@ -47,13 +47,13 @@ class WordCounter:
         self._bytes, self._characters = 0.0, 0
 
     def count(
-        self, passages: Iterable[str], cut: Callable[[list[str]], Iterable[str]], *, screened: bool
+        self, passages: Iterable[str], cut: Callable[[list[str]], Iterable[str]], screen: Screen | None
     ) -> None:
-        """Counts the words into which `cut` turns each batch of passages, `screened` or as it is."""
-        screen, batches = Screen(), blocks(self._sampled(passages))
+        """Counts the words into which `cut` turns each batch of passages, after any `screen`."""
+        batches = blocks(self._sampled(passages))
         while batch := [text for block in islice(batches, _BLOCKS_A_BATCH) for text in block]:
             known = len(self.words)
-            self.words.update(cut(screen.passages(batch) if screened else batch))
+            self.words.update(cut(screen.passages(batch) if screen else batch))
             self._characters += _size(islice(reversed(self.words), len(self.words) - known))
             self._bytes += len("".join(batch).encode())
             while self._characters > self._limits.distinct_characters:

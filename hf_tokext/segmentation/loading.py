@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..corpus.terms import Terms, read_terms
+from ..corpus.terms import Terms, read_words
 from ..errors import TokextError
 from ..files.reading import read_bytes
 from ..formats.word_model import require_packages, segmenter_faults
@@ -19,10 +19,10 @@ from ..runtime.segmenters.text_arrays import Text
 Dictionary = str | os.PathLike[str] | Mapping[str, int] | Iterable[str]
 
 
-def read_dictionary(dictionary: Dictionary, *, encoding: str = "utf-8-sig") -> dict[str, int]:
+def read_dictionary(dictionary: Dictionary) -> dict[str, int]:
     """Returns each word with its count, which is 1 where none is given."""
     if isinstance(dictionary, str | os.PathLike):
-        dictionary = read_terms(dictionary, encoding, "--dictionary")
+        dictionary = read_words(dictionary, flag="--dictionary")
     if isinstance(dictionary, Terms):
         return dictionary.counts
     counts = dict(dictionary) if isinstance(dictionary, Mapping) else dict.fromkeys(dictionary, 1)

@@ -49,7 +49,7 @@ def segment(
         model: A folder from `train_segmenter`.
         dictionary, matching: As for `load_segmenter`.
         gold: A labelled file to score the words against.
-        encoding: The encoding of the files `dictionary` and `gold`.
+        encoding: The encoding of the file `gold`.
         progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
@@ -58,7 +58,7 @@ def segment(
     """
     progress = as_progress(progress)
     if dictionary is not None:
-        dictionary = read_dictionary(dictionary, encoding=encoding)
+        dictionary = read_dictionary(dictionary)
     if model is not None:
         segmenter = load_segmenter(Path(model), dictionary=dictionary, matching=matching)
         if method not in (None, segmenter.method):

@@ -78,7 +78,7 @@ def train_segmenter(
         dictionary, matching: As for `load_segmenter`. Both are stored in the model.
         jieba: Give "crf" features from jieba, which knows only Chinese.
         epochs, seed: The passes over the text (16 by default) and the random seed of "neural".
-        encoding: The encoding of the files.
+        encoding: The encoding of the labelled files.
         overwrite: Replace a segmenter that `output` already holds.
         progress: True for a bar, or a function to call with the stage, the work done and the total.
 
@@ -100,7 +100,7 @@ def train_segmenter(
     with target:
         sentences = [each.words for each in read_labelled(labelled, encoding=encoding)]
         gold = [] if dev is None else [each.words for each in read_labelled(dev, encoding=encoding)]
-        counts = {} if dictionary is None else read_dictionary(dictionary, encoding=encoding)
+        counts = {} if dictionary is None else read_dictionary(dictionary)
         if method == "neural" and not gold:
             if len(sentences) < HELD_OUT:
                 raise TokextError(f"{labelled}: too few sentences to hold some out. Pass --dev FILE.")

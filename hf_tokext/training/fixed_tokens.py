@@ -8,6 +8,7 @@ from itertools import count, islice
 
 import regex
 
+from ..corpus.terms import control_token_fault
 from ..errors import TokextError
 from ..folders.chat_templates import checked_template
 from ..folders.families import families
@@ -116,6 +117,9 @@ def _special_tokens(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         else:
             others.append(text := entry)
         _check_spelling(text, f"--special-token {entry!r}")
+        # A new vocabulary may reserve a word, such as UNK.
+        if not text.isalpha() and (fault := control_token_fault(text)):
+            raise TokextError(f"--special-token {entry!r} {fault}. Pass one token such as <sep> at a time.")
     return named, others
 
 

@@ -37,7 +37,8 @@ def character_pieces(
     savings = dict.fromkeys(required, 0.0)
     if settings.character_coverage is None:
         savings = {c: character_saving(c) for c in counts if allowed(c) and not evidence.bars(c)} | savings
-    yield from (piece.text for piece in _learn(as_material(words, savings), settings, evidence, allowed))
+    learned = _learner(words, settings, evidence, allowed)(as_material(words, savings))
+    yield from (piece.text for piece in learned)
     yield from (character for character, _ in counts.most_common() if character in savings)
 
 
@@ -60,8 +61,8 @@ def byte_merges(
             raw = waiting.pop()
             yield raw[:-1], raw[-1:]
 
-    material = as_material(words, {character: float(not character.isascii()) for character in counts})
-    for piece in _learn(material, settings, evidence):
+    savings = {character: float(not character.isascii()) for character in counts}
+    for piece in _learner(words, settings, evidence)(as_material(words, savings)):
         yield from steps_that_save(piece.score)
         if piece.right:
             yield piece.left.encode(), piece.right.encode()
@@ -72,20 +73,22 @@ def word_pieces(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, alphabet: list[str]
 ) -> Iterator[str]:
     """Returns WordPiece's pieces, best first. One that starts a word has a space before it."""
+    learner = _learner(words, settings, evidence)
     material = as_material(words, dict.fromkeys(alphabet, 0.0))
     cells = material.cells
     cells[1:][(cells[:-1] == GAP) & (cells[1:] != GAP)] += len(alphabet)
     texts = [*material.texts, *(f" {character}" for character in alphabet)]
     marked = material._replace(texts=texts, savings=np.zeros(len(texts)))
-    return (piece.text for piece in _learn(marked, settings, evidence))
+    return (piece.text for piece in learner(marked))
 
 
-def _learn(
-    material: Material,
+def _learner(
+    words: Counter[str],
     settings: TrainingSettings,
     evidence: Evidence,
     allowed: Callable[[str], bool] = lambda piece: True,
-) -> Iterator[Learned]:
+) -> Callable[[Material], Iterator[Learned]]:
+    """Sets the learner up for these words. Call it before `as_material` empties them."""
     longest = settings.max_piece_length or math.inf
 
     def classify(piece: str) -> PieceClass:
@@ -94,8 +97,9 @@ def _learn(
             return PieceClass.FORBIDDEN
         return PieceClass.WITHIN_WORD
 
-    min_count = max(settings.min_frequency, evidence.contexts(""))
-    return learn(material, classify, evidence.contexts, min_count=min_count)
+    recurs = evidence.recurring(words)
+    min_count = max(settings.min_frequency, 1 if recurs else evidence.contexts(""))
+    return lambda material: learn(material, classify, evidence.contexts, recurs=recurs, min_count=min_count)
 
 
 def covering(counts: Counter[str], settings: TrainingSettings, evidence: Evidence) -> list[str]:

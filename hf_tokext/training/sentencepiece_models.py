@@ -99,6 +99,7 @@ def _unigram(
     # The trainer looks for repeats across rows too, so equal rows must not be neighbours.
     random.Random(0).shuffle(rows)
     size = max(room, 1) + int(room * _SURPLUS) * evidence.independent
+    recurs = evidence.recurring(words)
     while True:
         model = _train_unigram(rows, settings, coverage, size)
         pieces = ModelProto.FromString(model).pieces[_META:]
@@ -107,7 +108,7 @@ def _unigram(
         for index, piece in enumerate(pieces):
             text = piece.piece.translate(_SHOW)
             supported = not uses or len(text) == 1 or uses[index] >= evidence.contexts(text)
-            if supported and not evidence.bars(text):
+            if (supported or (recurs and recurs(text))) and not evidence.bars(text):
                 learned[text] = piece.score
         lowest = min(learned.values(), default=0.0)
         for character in forced:

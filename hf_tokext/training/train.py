@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,7 +20,7 @@ from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter
 from ..summaries import format_bytes
 from ..vocabulary import SPACE, Vocabulary
-from .fixed_tokens import fixed_tokens, reserved_names, with_kept
+from .fixed_tokens import Fixed, fixed_tokens, reserved_names, with_kept
 from .passages import PassageCutter, passages
 from .pipeline_models import learn_pipeline
 from .sentencepiece_models import learn_sentencepiece
@@ -91,6 +92,7 @@ def train(
     leading_space: bool | None = None,
     evidence: bool | None = None,
     exclude: Words | None = None,
+    list_column: str | None = None,
     sample_mb: float | None = None,
     seed: int | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
@@ -120,6 +122,7 @@ def train(
         leading_space: Encode a text as if a space came before it, as LLaMA does.
         evidence: False lets repeats, e-mail addresses, keys and long numbers give pieces.
         exclude: Strings that no piece may hold, or a file of them.
+        list_column: The column to read where a list is a table: its header, or its number if it has none.
         sample_mb, seed: The most text to learn from, and the seed of that sample.
         auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
         overwrite: Replace a tokenizer that `output` already holds.
@@ -139,8 +142,8 @@ def train(
     inputs = [texts, words, exclude, *own_files(settings.chat_template, preset, language, domain)]
     with TokenizerOutput(output, "train", overwrite=overwrite, inputs=inputs) as target:
         loaded_segmenter = _open_segmenter(segmenter, settings.algorithm, auto_class)
-        terms = read_words(words)
-        excluded = read_words(exclude, flag="--exclude")
+        terms = read_words(words, column=list_column)
+        excluded = read_words(exclude, flag="--exclude", column=list_column)
         rules = Evidence(settings.evidence, excluded)
         rules.check_terms(terms)
         # A row for a piece without evidence would hardly be trained, so a spare id loses the model nothing.
@@ -158,7 +161,13 @@ def train(
             corpus=texts.summary() | ({"sampled": round(share, 6)} if share < 1 else {}),
             auto_class=auto_class,
         )
-    notes = [*folder.notes, *terms.notes, *excluded.notes, _LOSSY_NOTES.get(settings.algorithm)]
+    notes = [
+        *rules.notes(),
+        *folder.notes,
+        *terms.notes,
+        *excluded.notes,
+        _LOSSY_NOTES.get(settings.algorithm),
+    ]
     spare = len(vocabulary.ids.keys() & islice(reserved_names(), len(vocabulary))) - settings.reserve
     if spare > 0:
         notes.append(
@@ -207,7 +216,7 @@ def learn(
     if settings.algorithm == "word" and not segmenter:
         raise TokextError("word needs a segmenter, which only train takes. Choose another --algorithm.")
     fixed = replace(fixed_tokens(settings, terms), most_spare=most_spare)
-    documents: Iterable[str] = corpus.read(progress, repeats=not evidence.independent)
+    documents: Iterable[str] = evidence.watch(corpus.read(progress, repeats=not evidence.independent))
     if settings.leading_space:
         documents = (f" {document}" for document in documents)
     if settings.algorithm in SENTENCEPIECE:
@@ -219,29 +228,39 @@ def learn(
     counter = WordCounter(_limits(settings, segmenter), settings.seed)
     cutter = PassageCutter(settings, fixed, segmenter)
     # A single character quotes nothing, and char must see them all.
-    screened = evidence.independent and settings.algorithm != "char"
-    counter.count(passages(documents, _PASSAGE), cutter, screened=screened)
+    screen = evidence.screen() if settings.algorithm != "char" else None
+    counter.count(passages(documents, _PASSAGE), cutter, screen)
+    del screen
     words, fixed = counter.words, with_kept(fixed, settings, cutter.matches, evidence)
     for text in sorted(cutter.matches.keys() - set(fixed.words)):
         words.update(dict.fromkeys(cutter.words(text), round(cutter.matches[text] * counter.share) or 1))
-    if not any(word.strip(" \t\r\n\0▅") for word in words):
-        raise TokextError(
-            "the corpus holds nothing but special tokens and --words, or e-mail addresses, keys and long "
-            "numbers. Add text to learn from."
-        )
-
-    progress(f"Training {settings.algorithm}", 0, None)
-    if segmenter and settings.algorithm == "word":
-        return learn_words(words, settings, fixed, evidence, segmenter), counter.share
-    if settings.algorithm not in SENTENCEPIECE:
+    if settings.algorithm == "wordpiece":
         # WordPiece has no bytes to fall back on, so it keeps the characters of the keys and numbers too.
         kept = "".join(sorted(c for c in characters if "!" <= c <= "~" and not evidence.bars(c)))
         settings = replace(settings, alphabet=settings.alphabet + kept)
-        return learn_pipeline(words, settings, fixed, evidence), counter.share
+    progress(f"Training {settings.algorithm}", 0, None)
+    with evidence.explaining():
+        evidence.require_text()
+        return _from_words(words, settings, fixed, evidence, segmenter), counter.share
+
+
+def _from_words(
+    words: Counter[str],
+    settings: TrainingSettings,
+    fixed: Fixed,
+    evidence: Evidence,
+    segmenter: Segmenter | None,
+) -> Vocabulary:
+    if not any(word.strip(" \t\r\n\0▅") for word in words):
+        raise TokextError("the corpus holds nothing but special tokens and --words. Add text to learn from.")
+    if segmenter and settings.algorithm == "word":
+        return learn_words(words, settings, fixed, evidence, segmenter)
+    if settings.algorithm not in SENTENCEPIECE:
+        return learn_pipeline(words, settings, fixed, evidence)
     if segmenter and not settings.rules:
         # With any rule set, each word is taken whole, and is not split at whitespace or between scripts.
         settings = replace(settings, rules=(r"[\s\S]+",))
-    return learn_sentencepiece(words, settings, fixed, evidence), counter.share
+    return learn_sentencepiece(words, settings, fixed, evidence)
 
 
 def _limits(settings: TrainingSettings, segmenter: Segmenter | None) -> Limits:

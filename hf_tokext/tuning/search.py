@@ -118,7 +118,8 @@ class Search:
         self.exhausted = False
         # A held-out text is encoded whole for each candidate, so a longer one is searched in parts.
         sample = Sampler(_SAMPLE_BYTES, size=lambda text: max(len(text.encode()), _ROW_BYTES))
-        sample.add(passages(corpus.read(progress, repeats=not evidence.independent), _HELD_OUT_CHARACTERS))
+        documents = evidence.watch(corpus.read(progress, repeats=not evidence.independent))
+        sample.add(passages(documents, _HELD_OUT_CHARACTERS))
         texts, share = sample.texts, sample.share
         self.notes = [f"The search used an even sample of {share:.1%} of the corpus."] if share < 1 else []
         if len(texts) < _FEW_DOCUMENTS:
@@ -221,6 +222,8 @@ class Search:
         additions = additions or list(_ADDITIONS)
         counts = count(symbols, self._training)
         learn_pieces(model, rules, symbols, counts, additions[-1], self._progress, min_score=least)
+        with self._evidence.explaining():
+            self._evidence.require_text()
         if (most := len(model.new)) < additions[-1]:
             self.exhausted = True
             kind = " with evidence enough to train a row" if least else ""

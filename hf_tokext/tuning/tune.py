@@ -91,6 +91,7 @@ def tune(
     protect: CorpusLike | None = None,
     evidence: bool = True,
     exclude: Words | None = None,
+    list_column: str | None = None,
     family: str | None = None,
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
@@ -108,6 +109,7 @@ def tune(
         language, domain: Presets, as for `train`.
         boundaries, protect, family: With `base`, as for `extend`.
         evidence, exclude: What a piece must rest on and may not hold, as for `train` and `extend`.
+        list_column: The column to read where a list is a table: its header, or its number if it has none.
         auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
         overwrite: Replace a tokenizer that `output` already holds.
         progress: True for a bar, or a function to call with the stage, the work done and the total.
@@ -138,7 +140,7 @@ def tune(
         output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
     ) as target:
         old = None if base is None else read_vocabulary(base, family=family)
-        rules = Evidence(evidence, read_words(exclude, flag="--exclude"))
+        rules = Evidence(evidence, read_words(exclude, flag="--exclude", column=list_column))
         search = Search(texts, architecture, hidden_size, given, (language, domain), rules, progress)
         usual_size = rule_of_thumb(hidden_size)
         boundary_notes: tuple[str, ...] = ()
@@ -180,7 +182,7 @@ def tune(
             auto_class=auto_class,
             extra_files={CURVE_FILE: picture.encode()},
         )
-    notes, curve = search.notes, curves[best.algorithm]
+    notes, curve = [*rules.notes(), *search.notes], curves[best.algorithm]
     if len(curve) > 1 and best.size == curve[-1][0] and not search.exhausted:
         notes.append(_AT_THE_EDGE)
     if old:

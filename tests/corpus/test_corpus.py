@@ -119,7 +119,7 @@ def test_bad_options(file, options, message):
 def test_words(tmp_path):
     (tmp_path / "words.csv").write_bytes("\ufeff机器学习\r\n\r\n New York \r\n机器学习".encode())
     assert (
-        read_words(tmp_path / "words.csv")
+        read_words(tmp_path / "words.csv", column="1")
         == read_words(["机器学习", "New York", ""])
         == ["机器学习", "New York"]
     )

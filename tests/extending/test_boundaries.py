@@ -138,9 +138,9 @@ def test_every_engine_of_encode_follows_the_new_pattern(wide, step, tmp_path):
 def test_words_keeps_sentencepiece_pieces_within_words(tiny, tmp_path):
     crossing = regex.compile(r".▁|[\p{L}\p{M}]\p{P}|\p{P}\p{L}")
     for boundaries in ("words", "phrases"):
-        result = extend(tiny("llama"), documents(1), tmp_path / boundaries, add=70, boundaries=boundaries)
+        result = extend(tiny("llama"), documents(1), tmp_path / boundaries, add=80, boundaries=boundaries)
         assert any(map(crossing.search, result.pieces)) == (boundaries == "phrases")
-    assert "changes nothing" in result.notes[0]
+    assert "changes nothing" in " ".join(result.notes)
 
 
 def test_ascii_and_a_file_are_both_protected(tiny, cli, tmp_path):
@@ -181,7 +181,7 @@ def test_the_summary_says_when_wider_boundaries_would_save_clearly_more(tiny, tm
 def test_grow_keeps_the_boundaries_of_its_first_run(tiny, tmp_path):
     base, options = tiny("byte-bpe"), {"state": tmp_path / "state.json", "max_size": 900, "min_count": 2}
     first = grow(base, documents(1), tmp_path / "first", boundaries="phrases", **options)
-    assert "will not run there" in first.notes[0]
+    assert "will not run there" in first.notes[-1]
     stored = options["state"].read_bytes()
     for name, start in (("from-base", base), ("from-last", tmp_path / "first")):
         options["state"].write_bytes(stored)

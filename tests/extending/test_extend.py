@@ -37,11 +37,16 @@ def test_a_protected_corpus_keeps_its_ids_and_other_ascii_need_not(base, mixed, 
 
 def test_protection_holds_where_a_control_token_cuts_the_text(tiny, tmp_path):
     extend(
-        tiny("llama"), ["黄a", "b黄", "龘c", "d龘"], tmp_path, add=1, protect=["a</s>黄"], auto_class="fast"
+        tiny("llama"),
+        ["黄甲", "乙黄", "龘丙", "丁龘"],
+        tmp_path,
+        add=1,
+        protect=["a</s>黄"],
+        auto_class="fast",
     )
     assert show(tmp_path, "a</s>黄")[0].ids == show(tiny("llama"), "a</s>黄")[0].ids
     with pytest.raises(TokextError, match="can give 1 new"):
-        extend(tiny("llama"), ["黄a", "b黄", "龘c", "d龘"], tmp_path / "all", add=3, protect=["a</s>黄"])
+        extend(tiny("llama"), ["黄甲", "乙黄", "龘丙", "丁龘"], tmp_path / "all", add=3, protect=["a</s>黄"])
 
 
 def test_without_protection_text_still_round_trips(base, mixed, tmp_path):

@@ -164,3 +164,11 @@ def test_a_save_never_undoes_anothers(make, batch, tmp_path):
     with pytest.raises(TokextError, match="another run has saved"):
         second.save()
     assert make(9, state=tmp_path / "state").statistics() == first.statistics()
+
+
+def test_write_advises_its_own_keyword(tiny, tmp_path):
+    vocabulary = DynamicVocabulary(tiny("llama"), max_size=900)
+    vocabulary.write(tmp_path)
+    with pytest.raises(TokextError, match="Pass `overwrite=True`"):
+        vocabulary.write(tmp_path)
+    vocabulary.write(tmp_path, overwrite=True)

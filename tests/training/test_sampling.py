@@ -17,7 +17,7 @@ def numbered(count):
 
 def counted(texts, limits, seed=0):
     counter = WordCounter(limits, seed)
-    counter.count(texts, lambda batch: " ".join(batch).split(), screened=False)
+    counter.count(texts, lambda batch: " ".join(batch).split(), None)
     return counter.words, counter.share
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import tokenizers
+from transformers import PreTrainedTokenizerFast
 
 from .compat import library_token
 from .engines import SPACE, to_text
@@ -23,12 +24,6 @@ from .saving import named_tokens
 from .settings import CONFIG_KEY, ROLES, AddedToken
 from .tokens import TokensMixin
 
-_TRAINERS = {
-    "BPE": "BpeTrainer",
-    "Unigram": "UnigramTrainer",
-    "WordPiece": "WordPieceTrainer",
-    "WordLevel": "WordLevelTrainer",
-}
 _BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 #: Unigram matches every piece in text. At this score, spelling a control or byte piece out always wins.
 _NEVER_MATCHED = -10_000.0
@@ -45,6 +40,9 @@ class RetrainingMixin(TokensMixin):
         **options: Any,
     ) -> Any:
         """Trains a GLMTokenizerFast with new ids, which has no model file. Added words are left out.
+
+        This is transformers' trainer, whose pieces can quote a record that repeats, or a phone number.
+        For private text, use `hf-tokext train`, which has rules of evidence.
 
         Args:
             text_iterator: Texts, or lists of texts.
@@ -119,31 +117,21 @@ def _trained(
     length: int | None,
     options: dict[str, Any],
 ) -> dict[str, Any]:
-    """Trains a new model into tokenizer.json, and restores byte fallback, which the trainers drop."""
+    """Trains as a stock tokenizer does, and restores byte fallback, which the trainers drop."""
     old, options = document["model"], dict(options)
     unigram, fallback = old["type"] == "Unigram", _BYTE_PIECES * bool(old.get("byte_fallback"))
-    unknown = old["vocab"][old["unk_id"]][0] if old.get("unk_id") is not None else old.get("unk_token")
-    unknown = renamed.get(unknown, unknown)
     reserved = {*fallback, *(token.text for token in controls)}
     if unigram:
-        blank = {"type": "Unigram", "vocab": [[unknown or "<unk>", 0.0]], "unk_id": 0}
         # An unknown character scores lowest of all, so a reserved piece that held one would be matched.
-        options = {"unk_token": unknown, "initial_alphabet": sorted(set("".join(reserved))), **options}
-    else:
-        blank = {**old, "vocab": {}, "merges": [], "unk_token": unknown, "ignore_merges": False}
-        affixes = {
-            name: old[name] for name in ("continuing_subword_prefix", "end_of_word_suffix") if old.get(name)
-        }
-        options = {**affixes, **options}
+        options.setdefault("initial_alphabet", sorted(set("".join(reserved))))
+    # transformers 4.33 overlooks a ByteLevel step inside a sequence.
     if '"ByteLevel"' in json.dumps(document["pre_tokenizer"]):
         options["initial_alphabet"] = list(to_text(bytes(range(256))))
-    backend = tokenizers.Tokenizer.from_str(
-        json.dumps({**document, "model": blank, "added_tokens": [], "post_processor": None})
-    )
-    trainer = getattr(tokenizers.trainers, _TRAINERS[old["type"]])(
-        vocab_size=max(size - len(fallback), 0), special_tokens=list(map(library_token, controls)), **options
-    )
-    backend.train_from_iterator(texts, trainer, length)
+    bare = dict(document, model={**old, "ignore_merges": False}, added_tokens=[], post_processor=None)
+    stock = PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer.from_str(json.dumps(bare)))
+    backend = stock.train_new_from_iterator(
+        texts, max(size - len(fallback), 0), length, list(map(library_token, controls)), renamed, **options
+    ).backend_tokenizer
     trained = json.loads(backend.to_str())
     model = trained["model"]
     if unigram:
