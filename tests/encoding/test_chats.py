@@ -136,7 +136,7 @@ def test_every_layout_is_whole_from_json_parquet_and_datasets(layout, with_tools
         )
     dataset = load_dataset("json", data_files=str(tmp_path / "c.jsonl"), cache_dir=tmp_path, split="train")
     dataset.to_parquet(tmp_path / "c.parquet")
-    for name, corpus in (("b", dataset), ("c", tmp_path / "c.parquet"))[:1]:
+    for name, corpus in (("b", dataset), ("c", tmp_path / "c.parquet")):
         assert table(encode(with_tools, corpus, tmp_path / name, chosen=True).path) == found
 
 
