@@ -1,7 +1,7 @@
 """What the ids of a vocabulary mean, and how two vocabularies line up by that meaning."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -12,6 +12,9 @@ from .vocabulary import SPACE, PieceType, Vocabulary
 _MARKER = re.compile(r"<.+>|\[.+\]")
 #: BERT and Gemma keep their reserved tokens among the ordinary pieces.
 _RESERVED = ("[unused", "<unused")
+#: The key of tokenizer_config.json under which `edit --rename` records each token's first name. It is kept
+#: there because transformers saves it again.
+RENAMED = "renamed_tokens"
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,8 @@ class Alignment:
     """How the tokens of a second vocabulary differ from those of a first.
 
     `moved` pairs the two ids of each token that both have at different ids. `added` are ids of the second
-    alone, and `lost` ids of the first alone. `renamed` are the ids of control tokens that changed only in
-    name.
+    alone, and `lost` ids of the first alone. `renamed` are the ids of the tokens to which `edit --rename`
+    gave another name.
     """
 
     moved: tuple[tuple[int, int], ...]
@@ -39,18 +42,30 @@ def align(first: Vocabulary, second: Vocabulary) -> Alignment:
     kinds = {(each.byte_level, each.model.is_wordpiece) for each in (first, second)}
     # Across kinds of vocabulary a spelling can mislead: "é" is a letter in one and a byte in another.
     spell = meanings if len(kinds) > 1 else _texts
-    return align_tokens(spell(first), spell(second), control_ids(first) & control_ids(second))
+    old, new = first_names(first), first_names(second)
+    ids = {*(first.ids[text] for text in old), *(second.ids[text] for text in new)}
+    names = {
+        i: (first.entries[i].text, second.entries[i].text) for i in ids if i < min(len(first), len(second))
+    }
+    renamed = {i for i, (a, b) in names.items() if {a, old.get(a, a)} & {b, new.get(b, b)}}
+    return align_tokens(spell(first), spell(second), renamed)
+
+
+def first_names(vocabulary: Vocabulary) -> Mapping[str, str]:
+    """Returns the name that each renamed token had at first, by its present name."""
+    names = vocabulary.conventions.config.get(RENAMED) or {}
+    return {text: first for text, first in names.items() if text in vocabulary.ids}
 
 
 def align_tokens(
-    first: Sequence[Hashable], second: Sequence[Hashable], controls: Collection[int] = ()
+    first: Sequence[Hashable], second: Sequence[Hashable], renamed: Collection[int] = ()
 ) -> Alignment:
-    """Aligns two lists of tokens. `controls` are the ids at which both have a control token."""
+    """Aligns two lists of tokens. At the `renamed` ids, two names may stand for one token."""
     same = {index for index, pair in enumerate(zip(first, second, strict=False)) if pair[0] == pair[1]}
     old, new = ({token: i for i, token in enumerate(each) if i not in same} for each in (first, second))
     lost = {index for index, token in enumerate(first) if index not in same and token not in new}
     added = {index for index, token in enumerate(second) if index not in same and token not in old}
-    renamed = (lost & added).intersection(controls)
+    renamed = (lost & added).intersection(renamed)
     moved = sorted((index, new[token]) for token, index in old.items() if token in new)
     return Alignment(
         tuple(moved), *(tuple(sorted(ids)) for ids in (added - renamed, lost - renamed, renamed))

@@ -59,11 +59,6 @@ class Obstacle(Enum):
     PREFIX = "tokenizers 0.13 puts a space after every control token"
     WHOLE_WORDS = "tokenizers 0.13 cannot take whole words as tiktoken does"
 
-    @property
-    def holds_today(self) -> bool:
-        """Whether it holds on transformers 4.57 and 5, and not only on 4.33."""
-        return self not in (Obstacle.INNER_WORDS, Obstacle.PREFIX, Obstacle.WHOLE_WORDS)
-
 
 class Model(ABC):
     """What a vocabulary holds besides its pieces. Each kind is a frozen dataclass in a module of formats/.
@@ -243,10 +238,10 @@ class Conventions:
     #: source loads without trust_remote_code, "tokenizer_class" names its class.
     config: Mapping[str, Any] = field(default_factory=dict)
     behaviour: Behaviour = field(default_factory=lambda: Behaviour())
+    #: The chat template of a multimodal model's processor, where that has a file of its own for it.
+    processor_template: str | None = None
     #: What the reader could not carry over from the source, or had to assume. The writer reports it.
     notes: tuple[str, ...] = field(default=(), compare=False)
-    #: False if transformers 4.33 could not load the source either. Notes about that version are then omitted.
-    read_by_4_33: bool = field(default=True, compare=False)
     origin: Origin | None = field(default=None, compare=False, repr=False)
 
 
@@ -279,10 +274,16 @@ class Vocabulary:
     def byte_level(self) -> bool:
         return self.model.byte_level
 
-    @property
+    @cached_property
     def obstacle(self) -> Obstacle | None:
         """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
         return self.model.why_inexact(self)
+
+    @property
+    def inexact(self) -> Obstacle | None:
+        """The obstacle, if it holds on transformers 4.57 and 5, and not only on 4.33."""
+        obstacle = self.obstacle
+        return None if obstacle in (Obstacle.INNER_WORDS, Obstacle.PREFIX, Obstacle.WHOLE_WORDS) else obstacle
 
     def model_bytes(self) -> bytes:
         """Returns the content of the file that decides the ids."""

@@ -161,7 +161,7 @@ def adapt(
         _require_space(target.path, output, checkpoint, layout, rows, untie)
 
         renumbering = Renumbering(matching, old, new, layout.rows, new_sizes(checkpoint, layout, rows))
-        companions = source.files(renumbering)
+        companions = source.files(renumbering, new)
         files, copied = target.claim(companions)
         if config:
             record = vocabulary_record(new) | {"layers_sha256": layers_digest(checkpoint.weights)}

@@ -31,7 +31,9 @@ from ..errors import TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json, read_json
 from ..folders.locate import Source, is_loaded, locate, source_name
+from ..folders.processors import inherited_template, renamed_settings
 from ..runtime.tokenizer.saving import config_bytes
+from ..vocabulary import Vocabulary
 from .model_config import Renumbering
 from .weight_files import WeightFiles
 
@@ -83,13 +85,15 @@ class ModelFolder:
         if self._on_hub:
             fetch(self.shown, wanted, ignored, deciding, commit_of(self.root))
 
-    def files(self, renumbering: Renumbering) -> dict[str, bytes]:
+    def files(self, renumbering: Renumbering, new: Vocabulary) -> dict[str, bytes]:
         """Returns the files to write besides the weights, the tokenizer and the model's two configs."""
-        files = {}
+        files, renamed = {}, renamed_settings(self.path, new)
+        if not new.conventions.processor_template:
+            files.update(inherited_template(self.path, new))
         for name, path in self._copied().items():
-            files[name] = path.read_bytes()
+            files[name] = config_bytes(renamed[name]) if name in renamed else path.read_bytes()
             if name.endswith(("processor_config.json", f"/{MODEL_CONFIG_FILE}")):
-                document = read_json(path)
+                document = renamed.get(name) or read_json(path)
                 if (renumbered := renumbering.config(document, name)) != document:
                     files[name] = config_bytes(renumbered)
         if self._modules:

@@ -58,14 +58,14 @@ def match(old: Vocabulary, new: Vocabulary, renamed: Mapping[str, str] = {}) -> 
 def _match_controls(
     old: Vocabulary, new: Vocabulary, controls: set[int], renamed: Mapping[str, str]
 ) -> dict[int, int]:
-    """Returns the old id of each control token that has one: by a rename, its name, its place or its role."""
+    """Returns the old id of each control token that has one: by a rename, its name or its role."""
     alignment, old_roles = align(old, new), old.conventions.roles
     # eos comes first where one old token had several roles, since generation must still stop.
     roles = sorted(new.conventions.roles.items(), key=lambda item: item[0] != "eos_token")
     candidates = [
         *((new.ids.get(name), old.ids.get(was)) for name, was in renamed.items() if name not in old.ids),
         *((index, old.ids.get(new.entries[index].text)) for index in controls),
-        *((index, index) for index in alignment.renamed if alignment.keeps_ids),
+        *((index, index) for index in alignment.renamed),
         *((new.ids[text], old.ids.get(old_roles.get(role, ""))) for role, text in roles),
     ]
     found: dict[int, int] = {}

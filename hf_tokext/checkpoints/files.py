@@ -20,6 +20,8 @@ PROVENANCE_FILE = "hf_tokext.json"
 ID_MAP_FILE = "id_map.json"
 CURVE_FILE = "tuning.svg"
 TEMPLATE_FOLDER = "additional_chat_templates"
+PROCESSOR_TEMPLATE_FILE = "chat_template.json"
+PROCESSOR_FILES = "*processor_config.json"
 MODEL_CONFIG_FILE = "config.json"
 GENERATION_FILE = "generation_config.json"
 ADAPTER_FILE = "adapter_config.json"
@@ -39,12 +41,12 @@ _CLASS_MODELS = ("spiece.model", "sentencepiece.bpe.model", "spm.model", "senten
 TOKENIZER_FILES = frozenset(
     {CONFIG_FILE, JSON_FILE, MODEL_FILE, PROVENANCE_FILE, ID_MAP_FILE, *CODE_FILES, *OVERRULING_FILES}
     | {CURVE_FILE, "vocab.json", "merges.txt", "vocab.txt", WORDS_FILE, *WORD_CODE_FILES}
-    | {*_CLASS_MODELS}
+    | {*_CLASS_MODELS, PROCESSOR_TEMPLATE_FILE}
 )
 LICENCES = ("*LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
 #: The settings of a model's processor and of sentence-transformers.
 COMPANIONS = (
-    *("*processor_config.json", "audio_tokenizer_config.json", "chat_template.json", "normalizer.json"),
+    *(PROCESSOR_FILES, "audio_tokenizer_config.json", "normalizer.json"),
     *("sentence_*_config.json", "config_sentence_transformers.json"),
 )
 
@@ -73,6 +75,8 @@ def tokenizer_files(folder: Path) -> list[Path]:
         if path.name in _CLASS_MODELS:
             named = config.get("tokenizer_class")
             return path.name in _class_files(str(named)) if named else has_older
+        if path.name == PROCESSOR_TEMPLATE_FILE:
+            return bool(config) and "chat_template" in peek_json(path)
         if path.name == PROVENANCE_FILE:
             return "command" in provenance
         if path.suffix == ".py":
@@ -120,7 +124,7 @@ def model_files(folder: Path) -> list[Path]:
     """Returns the weights, their configs, and the code that those name or import."""
     config, files = peek_json(folder / MODEL_CONFIG_FILE), weight_files(folder)
     if files or "model_type" in config:
-        configs = matching(folder, [MODEL_CONFIG_FILE, GENERATION_FILE, ADAPTER_FILE, COMPANIONS[0]])
+        configs = matching(folder, [MODEL_CONFIG_FILE, GENERATION_FILE, ADAPTER_FILE, PROCESSOR_FILES])
         files += [*configs, *(path for file in configs for path in _code(folder, peek_json(file)))]
     return sorted(set(files))
 

@@ -1,6 +1,6 @@
 """Which vocabulary a model's weights were trained for.
 
-Three records tell, each of format 1. `adapt` writes one into config.json, where it survives a fine-tune. An
+Three records tell. `adapt` writes one into config.json, where it survives a fine-tune. An
 extension writes one into hf_tokext.json, which holds until the spare rows are trained. And id_map.json tells
 which rows belong to the tokens of a pruned tokenizer that lies beside the old weights.
 """
@@ -16,7 +16,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ..alignment import control_ids, truncated
+from ..alignment import control_ids, first_names, truncated
 from ..errors import TokextError
 from ..files.reading import peek_json
 from ..vocabulary import Piece, PieceType, Vocabulary
@@ -42,9 +42,8 @@ from .weights import (
 
 #: The keys of the records in config.json and in hf_tokext.json.
 RECORD, KNOWN = "hf_tokext", "weights"
-FORMAT = 1
-#: config.json names at most so many control tokens, those with a role or in the chat template first.
-_NAMED_CONTROLS = 64
+#: The formats of those two records. In format 1, config.json named only some of the control tokens.
+RECORD_FORMAT, KNOWN_FORMAT = 2, 1
 _EXTENSIONS = ("extend", "merge", "grow", "tune")
 _NOT_COMPUTED = re.compile(
     r"token|vocab|dtype|version|name|cache|drop|tie_|architectures|auto_map|initiali|^_"
@@ -57,16 +56,13 @@ class Mismatch(TokextError):
 
 def vocabulary_record(vocabulary: Vocabulary) -> dict[str, Any]:
     """Returns what `adapt` stores in config.json, so that the weights recognise their vocabulary."""
-    conventions = vocabulary.conventions
-    used = json.dumps([conventions.roles, conventions.config.get("chat_template")], ensure_ascii=False)
-    texts = {index: vocabulary.entries[index].text for index in sorted(control_ids(vocabulary))}
-    named = sorted(texts, key=lambda index: texts[index] not in used)[:_NAMED_CONTROLS]
+    controls = control_ids(vocabulary)
     return {
-        "format": FORMAT,
+        "format": RECORD_FORMAT,
         "tokens": len(vocabulary),
-        "sha256": _digest(vocabulary, len(vocabulary), texts.keys()),
-        "unhashed": id_ranges(texts),
-        "controls": {texts[index]: index for index in sorted(named)},
+        "sha256": _digest(vocabulary, len(vocabulary), controls),
+        "unhashed": id_ranges(controls),
+        "names_sha256": _name_digests(vocabulary, controls),
     }
 
 
@@ -91,6 +87,13 @@ def _digest(vocabulary: Vocabulary, count: int, controls: Collection[int]) -> st
     """Hashes the first `count` tokens but for the names of `controls`. Models store the result."""
     texts = [None if i in controls else piece.text for i, piece in enumerate(vocabulary.entries[:count])]
     return sha256(json.dumps(texts).encode()).hexdigest()
+
+
+def _name_digests(vocabulary: Vocabulary, controls: Collection[int]) -> list[str]:
+    """Hashes the names of `controls` as they are, and as they were before any `edit --rename`."""
+    now, first = [vocabulary.entries[index].text for index in sorted(controls)], first_names(vocabulary)
+    before = [first.get(text, text) for text in now]
+    return sorted({sha256(json.dumps(names).encode()).hexdigest() for names in (now, before)})
 
 
 class Checkpoint:
@@ -135,9 +138,9 @@ class Checkpoint:
     @property
     def record(self) -> dict[str, Any]:
         """What `adapt` stored in config.json, if anything."""
-        return _versioned(
-            self.config.get(RECORD), MODEL_CONFIG_FILE, {"tokens", "sha256", "unhashed", "controls"}
-        )
+        keys = {"tokens", "sha256", "unhashed"}
+        formats = {1: {*keys, "controls"}, RECORD_FORMAT: {*keys, "names_sha256"}}
+        return _versioned(self.config.get(RECORD), MODEL_CONFIG_FILE, formats)
 
     def base(self) -> "Checkpoint | None":
         """Returns a peft adapter's base model, if it is a local folder or in the Hub's cache."""
@@ -160,11 +163,15 @@ class Checkpoint:
         if not record or record["tokens"] > len(vocabulary):
             return False
         controls = {index for start, stop in record["unhashed"] for index in range(start, stop)}
-        if _digest(vocabulary, record["tokens"], controls) != record["sha256"] or controls - control_ids(
-            vocabulary
-        ):
+        if _digest(vocabulary, record["tokens"], controls) != record["sha256"]:
             return False
-        return all(vocabulary.ids.get(text, index) == index for text, index in record["controls"].items())
+        if "names_sha256" in record:
+            return not {*record["names_sha256"]}.isdisjoint(_name_digests(vocabulary, controls))
+        renamed = {vocabulary.ids[text] for text in first_names(vocabulary)}
+        return controls <= control_ids(vocabulary) and all(
+            vocabulary.entries[index].text == text or (index in renamed and text not in vocabulary.ids)
+            for text, index in record["controls"].items()
+        )
 
     def recorded_part(self, vocabulary: Vocabulary) -> Vocabulary:
         """Returns the tokens that `adapt` recorded, of a vocabulary that the weights recognise."""
@@ -192,7 +199,7 @@ class Checkpoint:
     def extension_record(self, trained: Vocabulary) -> dict[str, Any]:
         """Returns the record by which an extension of `trained` says which tokens these weights know."""
         return {
-            "format": FORMAT,
+            "format": KNOWN_FORMAT,
             "tokens": len(trained),
             "roles": dict(trained.conventions.roles),
             "rows": self.rows,
@@ -209,7 +216,8 @@ class Checkpoint:
 
     def _extension_record(self, vocabulary: Vocabulary) -> dict[str, Any]:
         provenance = peek_json(self.folder / PROVENANCE_FILE)
-        if known := _versioned(provenance.get(KNOWN), PROVENANCE_FILE, {"tokens", "rows", "spare_sha256"}):
+        formats = {KNOWN_FORMAT: {"tokens", "rows", "spare_sha256"}}
+        if known := _versioned(provenance.get(KNOWN), PROVENANCE_FILE, formats):
             now = self._spare_digest(known["tokens"])
             is_untrained = None in (now, known["spare_sha256"]) or now == known["spare_sha256"]
             return known if known["rows"] == self.rows and is_untrained else {}
@@ -258,9 +266,14 @@ class Checkpoint:
             )
 
 
-def _versioned(record: Any, file: str, keys: set[str]) -> dict[str, Any]:
+def _versioned(record: Any, file: str, formats: dict[int, set[str]]) -> dict[str, Any]:
+    """Returns a stored record, if it has the keys that `formats` gives for its format."""
     if record is None:
         return {}
-    if not isinstance(record, dict) or record.get("format") != FORMAT or not keys <= record.keys():
-        raise TokextError(f"{file}: its record of the weights is not of format {FORMAT}. Upgrade hf-tokext.")
-    return record
+    keys = (
+        isinstance(record, dict) and isinstance(record.get("format"), int) and formats.get(record["format"])
+    )
+    if not keys or not keys <= record.keys():
+        known = " or ".join(map(str, formats))
+        raise TokextError(f"{file}: its record of the weights is not of format {known}. Upgrade hf-tokext.")
+    return dict(record)

@@ -6,17 +6,27 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints.files import MODEL_CONFIG_FILE, TEMPLATE_FOLDER, tokenizer_files
+from ..alignment import RENAMED
+from ..checkpoints.files import MODEL_CONFIG_FILE, PROCESSOR_TEMPLATE_FILE, TEMPLATE_FOLDER, tokenizer_files
 from ..errors import TokextError
-from ..files.reading import read_json, read_text
+from ..files.reading import peek_json, read_json, read_text
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.pipeline import listed_tokens, template_of
 from ..runtime.tokenizer.json_parts import template_processor, with_template
-from ..runtime.tokenizer.saving import ENTRY, named_tokens
-from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, ROLES, plain_templates
+from ..runtime.tokenizer.saving import ENTRY, TEMPLATE_FILE, named_tokens
+from ..runtime.tokenizer.settings import (
+    CONFIG_FILE,
+    CONFIG_KEY,
+    JSON_FILE,
+    ROLES,
+    TOKENS_KEY,
+    TRUST_GUARD,
+    plain_templates,
+)
 from ..vocabulary import AddedToken, Origin, Vocabulary, steps
 from .families import control_tokens, families
 from .portability import code_slots, needs_trust
+from .provenance import recorded_renames
 from .source_classes import GENERIC_CLASSES, SourceClass, class_name, class_named
 
 VOCAB_TEXT = "vocab.txt"
@@ -40,6 +50,8 @@ _COMMON: dict[str, Any] = {
     "response_template": dict,
     "chat_control_tokens": list,
     "processor_class": str,
+    "errors": str,
+    RENAMED: dict,
 }
 #: The reader turns these into the vocabulary itself, and the writer sets those that the folder needs.
 _HONOURED = {
@@ -49,7 +61,7 @@ _HONOURED = {
 }
 #: These say how the source was stored or loaded, and some hold local paths.
 _RECORDS = {
-    *(CONFIG_KEY, "tokenizer_class", "added_tokens_decoder"),
+    *(CONFIG_KEY, "tokenizer_class", TOKENS_KEY, *TRUST_GUARD),
     *("name_or_path", "_name_or_path", "__type", "_commit_hash", "backend", "is_local", "local_files_only"),
     *("files_loaded", VERSIONED_JSON, "from_slow", "use_fast", "vocab_size", "max_len"),
     *("trust_remote_code", "token", "use_auth_token", "cache_dir", "revision", "subfolder"),
@@ -69,25 +81,36 @@ class Configs:
     added: dict[str, Any] = field(default_factory=dict)
     #: Whether transformers 5 finds a tokenizer.json in the folder.
     has_json: bool = True
+    processor_template: str | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Configs":
         config = read_json(folder / CONFIG_FILE)
         added, has_json = {}, (folder / JSON_FILE).exists() and not config.get(VERSIONED_JSON)
-        # transformers reads the two older files only where the config does not list the tokens itself.
-        if "added_tokens_decoder" not in config:
-            config.update(read_json(folder / "special_tokens_map.json"))
-            added = read_json(folder / "added_tokens.json")
         # A re-save by the stock class keeps our config entry, but not our code or model file, so ignore it.
-        if code_slots(config) and not needs_trust(config) and not (folder / f"{ENTRY}.py").exists():
+        has_code = code_slots(config) and (folder / f"{ENTRY}.py").exists()
+        if "auto_map" in config and not (needs_trust(config) or has_code):
             config.pop(CONFIG_KEY, None)
+        if isinstance(stored := config.get(CONFIG_KEY), dict) and TOKENS_KEY in stored:
+            config[TOKENS_KEY] = stored.pop(TOKENS_KEY)
+        # transformers reads the two older files only where the config does not list the tokens itself.
+        if TOKENS_KEY not in config:
+            older = read_json(folder / "special_tokens_map.json")
+            config.update((key, value) for key, value in older.items() if key != "auto_map")
+            added = read_json(folder / "added_tokens.json")
         paths = {path.stem: path for path in sorted(folder.glob(f"{TEMPLATE_FOLDER}/*.jinja"))}
-        if (folder / "chat_template.jinja").is_file():
-            paths = {"default": folder / "chat_template.jinja", **paths}
+        if (folder / TEMPLATE_FILE).is_file():
+            paths = {"default": folder / TEMPLATE_FILE, **paths}
         templates = [{"name": name, "template": read_text(path)} for name, path in paths.items()]
         if templates:
             config["chat_template"] = templates[0]["template"] if [*paths] == ["default"] else templates
-        return cls(config, read_json(folder / MODEL_CONFIG_FILE), added, has_json)
+        if names := recorded_renames(folder):
+            config.setdefault(RENAMED, names)
+        found = (peek_json(folder / name) for name in ("processor_config.json", PROCESSOR_TEMPLATE_FILE))
+        own = next(
+            (each["chat_template"] for each in found if isinstance(each.get("chat_template"), str)), None
+        )
+        return cls(config, read_json(folder / MODEL_CONFIG_FILE), added, has_json, own)
 
     @property
     def source_class(self) -> SourceClass:
@@ -104,7 +127,7 @@ class Configs:
         return CONFIG_KEY not in self.tokenizer and needs_trust(self.tokenizer)
 
     def declared_tokens(self) -> list[AddedToken]:
-        entries = self.tokenizer.get("added_tokens_decoder") or {}
+        entries = self.tokenizer.get(TOKENS_KEY) or {}
         older = [AddedToken(int(index), text, False, True) for text, index in self.added.items()]
         return older + [AddedToken.read(index, entry) for index, entry in entries.items()]
 
@@ -181,7 +204,13 @@ def with_configs(
             f"The source's own class, {next(filter(None, code_slots(config)), '')}, was not run. "
             "Whatever it does beyond its files and its config is not carried over."
         )
-    conventions = replace(conventions, roles=roles, config=_repaired(vocabulary, carried), notes=tuple(notes))
+    conventions = replace(
+        conventions,
+        roles=roles,
+        config=_repaired(vocabulary, carried),
+        processor_template=configs.processor_template,
+        notes=tuple(notes),
+    )
     vocabulary = replace(vocabulary, conventions=conventions)
     if not (conventions.family or CONFIG_KEY in config):
         vocabulary = _with_class_options(vocabulary, config, source, document)

@@ -14,7 +14,7 @@ from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder
-from ..formats.exactness import probes
+from ..formats.exactness import control_probes, probes
 from ..formats.llama_cpp import split_patterns
 from ..formats.tokenizer_json import collector_paused, with_old_keys
 from ..progress import Progress, as_progress, silent
@@ -24,19 +24,10 @@ from ..vocabulary import SPACE, Vocabulary, steps
 from .families import FamilyNeeded
 from .locate import Source, source_name
 from .read import read_vocabulary
+from .records import Record, describe, differences
+from .source_classes import class_named
 from .weights import adapt_command
 
-#: The entries of tokenizer_config.json that change what a model is fed, with what their absence means.
-_OPTIONS = {
-    "chat_template": None,
-    "padding_side": "right",
-    "truncation_side": "right",
-    "model_max_length": None,
-    "split_special_tokens": False,
-    "clean_up_tokenization_spaces": False,
-}
-#: transformers writes a huge number where there is no limit.
-_NO_LIMIT = 10**12
 _PROBED_PIECES = 2000
 _CONTEXT_TOKENS = 4
 
@@ -175,7 +166,9 @@ def diff(
         samples = [(CONFIGS / "samples" / name).read_text("utf-8") for name in ("zh.txt", "en.txt")]
         added = [second.readable(index).replace(SPACE, " ") for index in alignment.added[:_PROBED_PIECES]]
         cuts.compare([*"\n".join(samples).splitlines(), *added, *probes(second, most_pieces=_PROBED_PIECES)])
-    settings = {name: (x, y) for name, x, y in _settings(first, second, cuts.encoders, alignment) if x != y}
+        cuts.compare_beside_controls()
+    settings = {name: (x, y) for name, x, y in differences(_record(first), _record(second))}
+    settings |= {name: (x, y) for name, x, y in _model_settings(first, second, alignment) if x != y}
 
     verdict: Any = "settings" if settings or alignment.renamed or cuts.first else "same"
     if alignment.added or not alignment.keeps_ids:
@@ -237,7 +230,7 @@ class _Cuts:
     """Compares the bytes of each token, since vocabularies with other ids can still cut a text alike."""
 
     def __init__(self, first: Vocabulary, second: Vocabulary) -> None:
-        self.encoders = Encoder(first, controls=False), Encoder(second, controls=False)
+        self.encoders = [Encoder(first, controls=False), Encoder(second, controls=False)]
         self._meanings = meaning_of(first), meaning_of(second)
         self.first: Cut | None = None
         self.documents = self.differing = 0
@@ -252,6 +245,11 @@ class _Cuts:
                 self.differing += 1
                 self.first = self.first or self._around_difference(rows, a, b)
 
+    def compare_beside_controls(self) -> None:
+        first, second = (control_probes(encoder.vocabulary) for encoder in self.encoders)
+        self.encoders = [Encoder(e.vocabulary, controls=True, backend=e.backend) for e in self.encoders]
+        self.compare([text for text in first if text in second])
+
     def _around_difference(self, rows: Iterable[list[int]], a: list[bytes], b: list[bytes]) -> Cut:
         place = common_start(a, b)
         start = max(place - _CONTEXT_TOKENS, 0)
@@ -265,17 +263,21 @@ class _Cuts:
         return Cut(b"".join(a[start : start + len(pieces[0])]).decode(errors="ignore"), *pieces)
 
 
-def _settings(
-    first: Vocabulary, second: Vocabulary, encoders: tuple[Encoder, Encoder], alignment: Alignment
+def _record(vocabulary: Vocabulary) -> Record:
+    """Adds to the files' record what a class makes of them, which counts where both name that class."""
+    record, origin = describe(vocabulary), vocabulary.conventions.origin
+    named = class_named(vocabulary.conventions.config.get("tokenizer_class"))
+    if origin and (built := named.built_on_5(origin.config)):
+        for part in ("normalizer", "pre_tokenizer"):
+            record[f"{part} of {named.name} on transformers 5"] = _described(built[part])
+    return record
+
+
+def _model_settings(
+    first: Vocabulary, second: Vocabulary, alignment: Alignment
 ) -> Iterator[tuple[str, Any, Any]]:
-    """Yields each setting's name and its two values."""
+    """Yields the name and the two values of each setting of the models and their added tokens."""
     both = first, second
-    for role in sorted({*first.conventions.roles, *second.conventions.roles}):
-        yield role, first.conventions.roles.get(role), second.conventions.roles.get(role)
-    for name in _OPTIONS:
-        yield name, _option(first, name), _option(second, name)
-    around = [[" ".join(map(e.vocabulary.readable, ids)) for ids in e.ends()] for e in encoders]
-    yield "around a text", " TEXT ".join(around[0]).strip(), " TEXT ".join(around[1]).strip()
     if first.byte_level and second.byte_level:
         yield "split pattern", split_patterns(first), split_patterns(second)
     # Other kinds of file describe these in other terms, and there the test texts show a difference.
@@ -292,11 +294,6 @@ def _settings(
     for index in sorted(flags[0].keys() & flags[1].keys()):
         for flag in ("special", "lstrip", "rstrip", "single_word"):
             yield f"{flag} of {second.readable(index)}", flags[0][index][flag], flags[1][index][flag]
-
-
-def _option(vocabulary: Vocabulary, name: str) -> Any:
-    value = vocabulary.conventions.config.get(name, _OPTIONS[name])
-    return None if name == "model_max_length" and value and value >= _NO_LIMIT else value
 
 
 def _described(part: Mapping[str, Any] | None) -> str | None:

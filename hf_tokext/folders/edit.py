@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from ..alignment import RENAMED, first_names
 from ..errors import TokextError
 from ..files.reading import read_text
 from ..formats.added_tokens import with_controls, with_tokens
@@ -109,7 +110,8 @@ def edit(
     # The file may also describe a marker, which then stays one.
     kinds = dict.fromkeys(controls, True) | dict.fromkeys(described, True) | dict.fromkeys(tokens, False)
 
-    inputs = [token_file, chat_template]
+    is_file = chat_template and os.path.isfile(os.path.expanduser(chat_template))
+    inputs = [token_file, chat_template if is_file else None]
     with TokenizerOutput(output, "edit", overwrite=overwrite, sources=[source], inputs=inputs) as target:
         path = locate(source)
         base = read_located(path, source_name(source), family=family, words=False)
@@ -123,7 +125,9 @@ def edit(
                 {**vocabulary.conventions.roles, **roles},
                 _whole_tokens(vocabulary),
             )
-            vocabulary = _with_template(vocabulary, template.text)
+            vocabulary = _with_template(
+                vocabulary, template.text, for_processor=bool(base.conventions.processor_template)
+            )
             if template.end_of_answer not in (None, vocabulary.conventions.roles.get("eos_token")):
                 roles.setdefault("eos_token", str(template.end_of_answer))
         vocabulary = _with_roles(vocabulary, roles)
@@ -222,6 +226,10 @@ def _with_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> Vocabulary:
     _check_names(vocabulary, names)
     conventions, whole = vocabulary.conventions, _whole_tokens(vocabulary)
     config = _substituted(conventions.config, names)
+    config[RENAMED] = {
+        **{text: first for text, first in first_names(vocabulary).items() if text not in names},
+        **{new: first_names(vocabulary).get(old, old) for old, new in names.items()},
+    }
     template = conventions.config.get("chat_template")
     if isinstance(template, str):
         config["chat_template"] = renamed_template(template, names, conventions.roles)
@@ -230,6 +238,9 @@ def _with_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> Vocabulary:
             {**entry, "template": renamed_template(entry["template"], names, conventions.roles)}
             for entry in template
         ]
+    if conventions.processor_template:
+        own = renamed_template(conventions.processor_template, names, conventions.roles)
+        conventions = replace(conventions, processor_template=own)
     if "response_template" in config:
         config["response_template"] = _substituted(conventions.config["response_template"], names, True)
     behaviour = _substituted(conventions.behaviour, names)
@@ -345,12 +356,17 @@ def _check_demoted(vocabulary: Vocabulary, texts: set[str]) -> None:
         raise TokextError(f"--token {min(needed)}: that control token has a role, so it must stay one.")
 
 
-def _with_template(vocabulary: Vocabulary, template: str | None) -> Vocabulary:
+def _with_template(
+    vocabulary: Vocabulary, template: str | None, *, for_processor: bool = False
+) -> Vocabulary:
     """Sets or removes the chat template, and drops the settings that described the old one."""
     old = ("chat_template", "response_template", "chat_control_tokens")
     config = {key: value for key, value in vocabulary.conventions.config.items() if key not in old}
     config |= {"chat_template": template} if template else {}
-    return replace(vocabulary, conventions=replace(vocabulary.conventions, config=config))
+    conventions = replace(
+        vocabulary.conventions, config=config, processor_template=template if for_processor else None
+    )
+    return replace(vocabulary, conventions=conventions)
 
 
 def _with_roles(vocabulary: Vocabulary, roles: Mapping[str, str]) -> Vocabulary:

@@ -221,7 +221,7 @@ def with_family(vocabulary: Vocabulary, name: str, names: Mapping[int, str] | No
         config["chat_template"] = (CONFIGS / "chat_templates" / family["chat_template"]).read_text("utf-8")
     layouts = tuple(family["single"]), tuple(family["pair"])
     notes = (family["note"],) if "note" in family else ()
-    conventions = Conventions(name, family["roles"], *layouts, config, behaviour, notes)
+    conventions = Conventions(name, family["roles"], *layouts, config, behaviour, notes=notes)
     around = sorted({*family["single"], *family["pair"]} - {"$A", "$B"})
     vocabulary = with_images(replace(vocabulary, conventions=conventions), behaviour)
     return with_controls(vocabulary, [*controls, *family["roles"].values(), *around], f"the family {name}")

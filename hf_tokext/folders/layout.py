@@ -10,11 +10,18 @@ from typing import Any
 from .. import runtime
 from ..formats.pipeline import templates
 from ..formats.tokenizer_json import tokenizer_json
-from ..runtime.tokenizer.saving import ENTRY, WORD_ENTRY, class_config, config_bytes, token_config
-from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, ROLES
+from ..runtime.tokenizer.saving import (
+    ENTRY,
+    WORD_ENTRY,
+    class_config,
+    config_bytes,
+    token_config,
+    with_optional_code,
+)
+from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, ROLES, TRUST_GUARD
 from ..vocabulary import AddedToken, Origin, Vocabulary, runtime_settings
-from .configs import VERSIONED_JSON, special_tokens, stamp
-from .source_classes import class_named, class_on_5
+from .configs import special_tokens, stamp
+from .source_classes import class_named
 
 STOCK = "stock"
 #: The table of spellings that Whisper's class reads. It does not depend on the vocabulary.
@@ -38,6 +45,10 @@ class Plan:
     #: Whether the config spells out what the source's class assumes, since another class may load the folder.
     states_defaults: bool = True
 
+    @property
+    def keeps_class(self) -> bool:
+        return bool(class_named(self.stock_class).name)
+
 
 class Change:
     """What was asked for: the difference between the vocabulary that was read and the one to write."""
@@ -46,9 +57,6 @@ class Change:
         base = origin.vocabulary
         self.origin, self.base, self.new = origin, base, new
         self.source = class_named(base.conventions.config["tokenizer_class"])
-        self.source_on_5 = class_on_5(
-            self.source.name or None, origin.model_type, has_code="auto_map" in origin.config
-        )
         #: The source's folder, as long as it holds what was read there.
         self.folder = origin.folder if origin.folder and stamp(origin.folder) == origin.stamp else None
         self.keeps_tokens = (base.pieces, base.model, base.added) == (new.pieces, new.model, new.added)
@@ -57,19 +65,10 @@ class Change:
         self.tokens = [token for token in new.added if token not in old_tokens]
         named = ((base.entries[token.id].text, token.text) for token in self.tokens if token.id < len(base))
         self.renamed = {old: text for old, text in named if old not in new.ids and text not in base.ids}
-        self.keys = _differing(base.conventions.config, new.conventions.config)
-        self.roles = _differing(base.conventions.roles, new.conventions.roles)
-
-    @property
-    def keeps_steps(self) -> bool:
-        """Whether text is normalised, cut and decoded as it was, and the model has the same options."""
-
-        def steps_of(vocabulary: Vocabulary) -> list[Any]:
-            model, parts = vocabulary.model, vocabulary.model.pipeline
-            chosen = [parts.get(name) for name in ("normalizer", "pre_tokenizer", "decoder")]
-            return [*chosen, model.dummy_prefix, model.byte_fallback, model.needed_flags()]
-
-        return steps_of(self.base) == steps_of(self.new)
+        old, roles = base.conventions.roles, new.conventions.roles
+        #: The roles that have another token, and their old and new tokens.
+        self.roles = {role for role in {*old, *roles} if old.get(role) != roles.get(role)}
+        self.role_tokens = {each[role] for each in (old, roles) for role in self.roles & each.keys()}
 
     def new_controls(self) -> list[str]:
         old = {self.renamed.get(token.text, token.text) for token in self.base.added if token.special}
@@ -90,10 +89,6 @@ class Change:
             for token in self.new.added
         )
         return self.new if added == self.new.added else replace(self.new, added=added)
-
-
-def _differing(old: Any, new: Any) -> set[str]:
-    return {key for key in {*old, *new} if old.get(key) != new.get(key)}
 
 
 def change_of(vocabulary: Vocabulary) -> Change | None:
@@ -120,24 +115,31 @@ def folder_files(vocabulary: Vocabulary, plan: Plan, *, with_json: bool = True) 
     if model.file_name != JSON_FILE:
         files[model.file_name] = vocabulary.model_bytes()
     config = _config(vocabulary, plan, change)
-    older: dict[str, bytes] = {}
     if change and stock.name:
-        copied = _class_files(change)
-        files.update(copied)
-        models = [name for name in stock.files if name.endswith(".model")]
-        if models and models[0] not in files:
-            # With this key, transformers 4.57 would build the tokenizer from the file that is missing.
-            config.pop("add_prefix_space", None)
-        elif (models or copied) and not change.origin.has_json:
-            # A class that the source left to read its own files must read those here too.
-            older = {} if has_code or copied else _hide_json_from_5(vocabulary, config)
-            with_json = bool(older)
+        # transformers 5 misreads some such files, and a tokenizer.json would pass that on to 4.57.
+        needs_all = stock.builds_by_version and not change.origin.has_json and not has_code
+        files.update(copied := _class_files(change, needs_all))
+        with_json = not (needs_all and copied)
     if with_json and "fast" in model.classes:
         files[JSON_FILE] = tokenizer_json(vocabulary, for_our_code=has_code).encode()
     # The class in Python, which a name without "Fast" offers on transformers 4, needs its own files.
-    if "4.57" in stock.fast_versions and not (stock.files and files.keys() >= set(stock.files)):
+    if stock.name and not (stock.files and files.keys() >= set(stock.files)):
         config["tokenizer_class"] = f"{stock.name}Fast"
-    return {**files, **older, CONFIG_FILE: config_bytes(dict(sorted(config.items())))}
+    if has_code and plan.stock_class:
+        files.update(with_optional_code(config, len(vocabulary.pieces)))
+    return {**files, CONFIG_FILE: config_bytes(dict(sorted(config.items())))}
+
+
+def class_options(vocabulary: Vocabulary, change: Change | None) -> dict[str, Any]:
+    """Returns the keys of the source's config that a folder passes on to the source's class."""
+    options = {**(change.origin.config if change else {}), **vocabulary.conventions.config}
+    files = class_named(options.get("tokenizer_class")).files
+    if any(name.endswith(".model") for name in files) and (
+        MODEL_FILE in files or not change or change.origin.has_json or not change.keeps_tokens
+    ):
+        # With this key, transformers 4.57 would ignore tokenizer.json and convert the model file anew.
+        options.pop("add_prefix_space", None)
+    return options
 
 
 def _config(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[str, Any]:
@@ -146,12 +148,14 @@ def _config(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[s
     config = {"clean_up_tokenization_spaces": False, **stated_defaults(vocabulary, plan, change)}
     if change and stock.name:
         skipped = {*_REWRITTEN, *change.base.conventions.config}
-        config.update((key, value) for key, value in change.origin.config.items() if key not in skipped)
+        config.update(item for item in class_options(vocabulary, change).items() if item[0] not in skipped)
     elif conventions.behaviour.get("prefix_scheme") == "first":
         config["legacy"] = False
     config.update(conventions.config)
     if plan.auto_class != STOCK:
         config.update(class_config(runtime_settings(vocabulary), fast=plan.auto_class == "fast"))
+    if plan == Plan("exact") and (vocabulary.inexact or not conventions.family):
+        config.update(TRUST_GUARD)
     if plan.stock_class:
         config["tokenizer_class"] = plan.stock_class
     if stock.adds_bos is not None:
@@ -182,8 +186,11 @@ def stated_defaults(vocabulary: Vocabulary, plan: Plan, change: Change | None) -
         keys.update(item for item in change.base.conventions.roles.items() if item[0] in assumed)
     # transformers 4.57 overwrites the pre-tokenizer's flag with the config's.
     cutter = vocabulary.model.pipeline.get("pre_tokenizer") or {}
-    is_kept = change and class_named(plan.stock_class).name
-    if cutter.get("type") == "ByteLevel" and cutter.get("add_prefix_space") and not is_kept:
+    if (
+        cutter.get("type") == "ByteLevel"
+        and cutter.get("add_prefix_space")
+        and not (change and plan.keeps_class)
+    ):
         keys["add_prefix_space"] = True
     return {key: value for key, value in keys.items() if not change or key not in change.origin.config}
 
@@ -213,44 +220,12 @@ def _listed_tokens(change: Change, controls: list[str], plan: Plan) -> list[str]
     return [*(text for text in renamed if text in known and text not in new), *new]
 
 
-def _class_files(change: Change) -> dict[str, bytes]:
-    """Returns the source's files that its class still needs, as long as they hold the vocabulary.
-
-    Load options need its SentencePiece model. Where it has no tokenizer.json, each version needs them all.
-    """
-    needs_all = change.source.builds_by_version and not change.origin.has_json
+def _class_files(change: Change, needs_all: bool) -> dict[str, bytes]:
+    """Returns the source's files for its class, while they fit. Load options need a SentencePiece model."""
     names = [name for name in change.source.files if needs_all or name.endswith(".model")]
     names = [name for name in names if name not in (MODEL_FILE, SPELLINGS_FILE)]
     paths = [change.folder / name for name in names] if change.folder and change.keeps_tokens else []
     return {path.name: path.read_bytes() for path in paths if path.is_file()}
-
-
-def _hide_json_from_5(vocabulary: Vocabulary, config: dict[str, Any]) -> dict[str, bytes]:
-    """Changes `config` so that transformers 5 reads the model file, and returns the files that this needs.
-
-    Where version 5 finds a tokenizer.json, it discards the config's add_bos_token, and add_eos_token=True
-    then replaces BOS. So the config names another file for that version, which does not exist. A folder that
-    is saved again has only a tokenizer.json and must not inherit that name, so special_tokens_map.json clears
-    it after it has been used. transformers reads that file only if the config lists no added tokens, which
-    therefore go to added_tokens.json. If their flags cannot be expressed there, nothing is changed.
-    """
-    if config.get("add_prefix_space", True) is None:
-        return {}  # With this value, transformers 4.57 makes another tokenizer of the model file than we do.
-    roles = set(vocabulary.conventions.roles.values())
-    listed = {*roles, *config.get(_LIST_KEY, ())}
-    if any(
-        token != AddedToken(token.id, token.text) or token.text not in listed for token in vocabulary.added
-    ):
-        return {}
-    del config["added_tokens_decoder"]
-    config[VERSIONED_JSON] = ["tokenizer.5.0.0.json"]
-    files = {"special_tokens_map.json": config_bytes({VERSIONED_JSON: []})}
-    size = len(vocabulary.pieces)
-    if added := {
-        token.text: token.id for token in vocabulary.added if token.id >= size or token.text not in roles
-    }:
-        files["added_tokens.json"] = config_bytes(added)
-    return files
 
 
 def code_files(engine: str) -> dict[str, bytes]:

@@ -8,13 +8,12 @@ from .. import __version__
 from ..checkpoints.files import PROVENANCE_FILE
 from ..checkpoints.model import KNOWN
 from ..errors import TokextError
-from ..files.reading import read_json
+from ..files.reading import peek_json, read_json
 from ..formats.fingerprint import fingerprint
 from ..runtime.tokenizer.saving import config_bytes
 from ..vocabulary import Vocabulary
 
 FORMAT = 1
-READ_BY_4_33 = "read_by_4_33"
 
 
 def provenance_bytes(
@@ -30,8 +29,6 @@ def provenance_bytes(
         "tokens": len(base),
         "family": base.conventions.family,
     }
-    if base and described and not base.conventions.read_by_4_33:
-        described[READ_BY_4_33] = False
     record = {"command": command, "base": described, "settings": dict(settings or {}), "corpus": corpus}
     known = {KNOWN: weights} if weights else {}
     return config_bytes({"format": FORMAT, "version": __version__, **record, **known})
@@ -52,3 +49,10 @@ def recorded_edits(folder: Path) -> dict[str, Any]:
     record = read_provenance(folder)
     settings = record.get("settings", {}) if record and record["command"] != "adapt" else {}
     return {key: settings[key] for key in ("descriptions", "renamed") if settings.get(key)}
+
+
+def recorded_renames(folder: Path) -> dict[str, str]:
+    """Returns the first name of each renamed token. Release 0.2.0 recorded those only in this file."""
+    settings = peek_json(folder / PROVENANCE_FILE).get("settings") or {}
+    adapted = (settings.get("tokenizer") or {}).get("settings") or {}
+    return settings.get("renamed") or adapted.get("renamed") or {}

@@ -5,12 +5,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints.files import PROVENANCE_FILE
 from ..checkpoints.weights import declared_rows
 from ..errors import TokextError
-from ..files.reading import peek_json, read_bytes, read_json
+from ..files.reading import read_bytes, read_json
 from ..formats.pipeline import as_pipeline, parse_pipeline
-from ..formats.ranks import GAP, TEKKEN_FILE, is_ranks
+from ..formats.ranks import GAP, TEKKEN_FILE, is_ranks, with_extra_ranks
 from ..formats.readers import READABLE, blamed_on, kind_named, read_model_file
 from ..formats.tokenizer_json import collector_paused
 from ..runtime.tokenizer.settings import (
@@ -34,8 +33,6 @@ from .families import (
     with_images,
 )
 from .locate import Source, locate, source_name
-from .portability import is_beyond_4_33
-from .provenance import READ_BY_4_33
 from .source_classes import GENERIC_CLASSES
 from .vocab_files import VOCAB_JSON, is_class_file, read_class_files, read_vocab_files, refuse_python_class
 
@@ -92,18 +89,7 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
             raise TokextError(
                 f"no piece or token has id {vocabulary.pieces.index(GAP)}. Restore {CONFIG_FILE}."
             )
-        if _is_new(path, configs, document if own_document or not is_json else vocabulary.model.pipeline):
-            vocabulary = replace(vocabulary, conventions=replace(vocabulary.conventions, read_by_4_33=False))
     return vocabulary
-
-
-def _is_new(path: Path, configs: Configs, document: Any) -> bool:
-    """Says whether the source is too new for transformers 4.33. Our folders inherit the answer."""
-    if record := peek_json(path / PROVENANCE_FILE):
-        return isinstance(record.get("base"), dict) and record["base"].get(READ_BY_4_33) is False
-    versions = configs.source_class.versions
-    is_new_class = bool(versions) and "4.33" not in versions
-    return CONFIG_KEY not in configs.tokenizer and (is_new_class or is_beyond_4_33(document))
 
 
 def _read_vocab_files(file: Path, configs: Configs) -> tuple[Vocabulary, dict[str, Any], Configs]:
@@ -221,5 +207,14 @@ def _with_recognised(model: Vocabulary, path: Path, configs: Configs, family: st
             f"{CONFIG_FILE} has {configs.tokenizer['num_image_tokens']} image tokens, but the model file is "
             f"{name}'s, with {images}. Use the files of one release."
         )
-    refuse_other_size(model, vocabulary, declared_rows(configs.model))
+    if extra := configs.tokenizer.get("extra_vocab_file"):
+        file = path / Path(extra).name
+        if not (vocabulary.byte_level and file.is_file()):
+            raise TokextError(
+                f"{CONFIG_FILE} names the extra_vocab_file {file.name}. Put those tiktoken ranks beside it."
+            )
+        with blamed_on(file.name):
+            vocabulary = with_extra_ranks(vocabulary, read_bytes(file))
+    else:
+        refuse_other_size(model, vocabulary, declared_rows(configs.model))
     return as_pipeline(vocabulary) if families()[name].get("stock") else vocabulary

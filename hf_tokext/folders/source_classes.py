@@ -1,24 +1,18 @@
-"""The tokenizer classes of transformers: loading a folder with one, and what they do on the other versions.
+"""What the tokenizer classes of transformers do with a folder's files, on versions 4.57 and 5.
 
-The installed version is asked directly. What the others do is in tokenizer_configs/source_classes.json, which
-tests/folders/derive_classes.py derives from them.
+It is all in tokenizer_configs/source_classes.json, which tests/folders/derive_classes.py derives from them.
 """
 
-import copy
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from ..checkpoints.files import MODEL_CONFIG_FILE
-from ..files.reading import CONFIGS, peek_json
+from ..files.reading import CONFIGS
 from ..formats.exactness import cuts_alike
-from ..formats.ranks import TEKKEN_FILE
 from ..runtime.tokenizer.settings import MODEL_FILE
-from ..vocabulary import Vocabulary, steps
+from ..vocabulary import Vocabulary
 
 #: The class that takes tokenizer.json as it is. transformers 5 has a second name for it, which 4 lacks.
 GENERIC_CLASS = "PreTrainedTokenizerFast"
@@ -31,6 +25,8 @@ ROBERTA = ("RobertaTokenizer", "BartTokenizer")
 QWEN = ("Qwen2Tokenizer", "Qwen3_5Tokenizer")
 GPT2 = ("GPT2Tokenizer", "GPTNeoXTokenizer")
 CLIP = "CLIPTokenizer"
+#: The argument by which transformers 5 passes a source's character map to a class.
+_CHARSMAP = "_spm_precompiled_charsmap"
 
 
 @dataclass(frozen=True)
@@ -48,9 +44,12 @@ class SourceClass:
     adds_bos: bool | None = None
     #: Whether it fills in additional_special_tokens where the config has none.
     lists_tokens: bool = False
-    #: The kind of model that it builds on transformers 5, which takes only the pieces, merges and template
-    #: from tokenizer.json. For a byte-level model, also the steps. It is empty if the file is taken as it is.
-    builds: Mapping[str, Any] = field(default_factory=dict)
+    #: Its choice of languages and its own methods, which the generic class lacks.
+    extras: tuple[str, ...] = ()
+    #: On transformers 5 most classes take only the pieces, merges and template from tokenizer.json, and build
+    #: the rest. These are the options that they heed in that, and the pipeline for each set of options.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    pipelines: Mapping[str, str] = field(default_factory=dict)
     #: The special tokens that it assumes on transformers 5.
     roles_on_5: Mapping[str, str] = field(default_factory=dict)
     #: The versions of transformers that have it, and those of them in which it runs on tokenizers.
@@ -76,20 +75,32 @@ class SourceClass:
         """Whether only transformers can read its files. Each version then makes its own tokenizer of them."""
         return self.has_own_files and self.name not in (*BERT, *ROBERTA, *QWEN, *GPT2, CLIP)
 
+    @property
+    def makes_frame(self) -> bool:
+        """Whether the class, and not the files, may decide the tokens around a text, as NLLB's does."""
+        return bool(self.name) and self.adds_bos is None
+
+    @property
+    def has_languages(self) -> bool:
+        return not {"src_lang", "language"}.isdisjoint(self.extras)
+
+    def built_on_5(self, config: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        """Returns the parts of tokenizer.json that transformers 5 builds, or None if it takes the file's."""
+        changed = (
+            f"{name}={config[name]}"
+            for name, usual in self.options.items()
+            if config.get(name) not in (None, usual)
+        )
+        number = self.pipelines.get(" ".join(changed), self.pipelines.get(""))
+        return _table()["5"]["pipelines"].get(number)
+
     def misreads_on_5(self, vocabulary: Vocabulary, config: Mapping[str, Any]) -> bool:
-        """Says whether transformers 5 builds another kind of model, or other byte-level steps."""
-        model = vocabulary.model
-        if not self.builds.get("model"):
+        """Says whether transformers 5 builds a tokenizer with other ids than the vocabulary's."""
+        if not self.pipelines:
             return False
-        if self.builds["model"].lower() != model.algorithm:
-            return True
-        if not (model.byte_level and "pre_tokenizer" in self.builds):
-            return model.byte_level or "pre_tokenizer" in self.builds
-        built = copy.deepcopy(self.builds)
-        for step in steps(built["pre_tokenizer"]):
-            if step["type"] == "ByteLevel" and config.get("add_prefix_space") is not None:
-                step["add_prefix_space"] = config["add_prefix_space"]
-        return bool(model.needed_flags()) or not cuts_alike(model.pipeline, built)
+        parts = vocabulary.model.pipeline or vocabulary.model.json_parts(vocabulary)
+        has_charsmap = '"Precompiled"' in json.dumps(parts["normalizer"])
+        return not cuts_alike(parts, self.built_on_5({**config, _CHARSMAP: has_charsmap}) or parts)
 
 
 @cache
@@ -107,8 +118,9 @@ def class_named(name: object) -> SourceClass:
     on_4, on_5 = (_table()[version]["classes"].get(name, {}) for version in ("4.57", "5"))
     return SourceClass(
         name,
-        **{**on_4, "files": tuple(on_4.get("files", ()))},
-        builds=on_5.get("builds", {}),
+        **{**on_4, **{key: tuple(on_4.get(key, ())) for key in ("files", "extras")}},
+        options=on_5.get("options", {}),
+        pipelines=on_5.get("pipelines", {}),
         roles_on_5=on_5.get("roles", {}),
         versions=frozenset(version for version, part in _table().items() if name in part["classes"]),
         fast_versions=frozenset(version for version, on in (("4.57", on_4), ("5", on_5)) if "roles" in on),
@@ -122,75 +134,7 @@ def class_name(tokenizer_config: Mapping[str, Any], model_config: Mapping[str, A
     return name if isinstance(name, str) else None
 
 
-def class_on_5(name: object, model_type: object, *, has_code: bool) -> SourceClass:
-    """Returns the class that AutoTokenizer takes on transformers 5 without trust.
-
-    Some values of the model's `model_type` overrule the `name` in the tokenizer's config, unless that config
-    also names code.
-    """
-    return class_named(name if has_code else _table()["5"]["model_types"].get(str(model_type), name))
-
-
-def is_version_4() -> bool:
-    import transformers
-
-    return str(transformers.__version__).startswith("4.")
-
-
-def load_stock_class(folder: Path, name: object, model: Path | None, **options: Any) -> Any:
-    """Loads a folder as AutoTokenizer does for a user who does not trust its code.
-
-    Args:
-        folder: Where the tokenizer's files are.
-        name: The class that its config names. With None, AutoTokenizer finds that out.
-        model: The folder of the config.json that lies beside those files, or that will.
-        options: Load options, such as add_eos_token.
-    """
-    import transformers
-
-    options.update(trust_remote_code=False, local_files_only=True)
-    if not is_version_4() and (folder / TEKKEN_FILE).exists():
-        name, options["mistral_format"] = None, False
-    model_type = model and peek_json(model / MODEL_CONFIG_FILE).get("model_type")
-    source, version = class_named(name), "4.57" if is_version_4() else "5"
-    with _quiet():
-        if isinstance(model_type, str):
-            options["config"] = transformers.PretrainedConfig.from_dict({"model_type": model_type})
-            # A config that needs code, or that transformers rejects, is not the tokenizer's fault.
-            with suppress(Exception):
-                options["config"] = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
-        # Only model_type can overrule a name, and AutoTokenizer takes seconds to import.
-        elif name == GENERIC_CLASS:
-            return transformers.PreTrainedTokenizerFast.from_pretrained(str(folder), **options)
-        elif version in source.fast_versions and (cls := _fast_class(source.name)):
-            return cls.from_pretrained(str(folder), **options)
-        return transformers.AutoTokenizer.from_pretrained(str(folder), **options)
-
-
-def _fast_class(name: str) -> Any:
-    import transformers
-
-    return getattr(transformers, f"{name}Fast" if is_version_4() else name, None)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Holds back what transformers says about a source's config, which is advice for those who load it."""
-    from transformers.utils import logging
-
-    logger = logging.get_logger()
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
-def class_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
-    """Encodes texts with a loaded class, which adds no token and matches every control token."""
-    options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
-    try:
-        return tokenizer(texts, **options)["input_ids"]
-    except Exception:  # LayoutLM's classes, for example, take only words with their boxes.
-        return [tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+def imposed_on_5(model_type: object) -> SourceClass | None:
+    """Returns the class that transformers 5 takes for this model_type, unless the tokenizer names code."""
+    name = _table()["5"]["model_types"].get(str(model_type))
+    return class_named(name) if name else None

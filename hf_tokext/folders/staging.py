@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 
 from ..checkpoints.files import MODEL_CONFIG_FILE
@@ -13,10 +12,10 @@ from ..formats.tokenizer_json import collector_paused
 from ..summaries import WrittenResult, note_lines
 from ..vocabulary import Vocabulary
 from .configs import notes_on_lost_keys
-from .findings import Finding
-from .gate import AS_SOURCE, Gate
-from .layout import SPELLINGS_FILE, STOCK, Change, Plan, change_of, folder_files
-from .source_classes import GENERIC_CLASS, class_named, class_on_5
+from .gate import pass_gate
+from .layout import SPELLINGS_FILE, STOCK, Change, Plan, change_of, class_options, folder_files
+from .processors import require_processor_template, template_files
+from .source_classes import GENERIC_CLASS, class_named, imposed_on_5
 
 _CLASS_NAMES = {
     "stock": "transformers' own fast class",
@@ -53,77 +52,43 @@ class Folder(WrittenResult):
         yield f"Load it with AutoTokenizer.from_pretrained({str(self.path)!r}{trust})"
 
 
-class _Portability(IntEnum):
-    """How well a plan serves on the versions of transformers that are not installed. Lower is better."""
+def choose_plan(
+    vocabulary: Vocabulary, change: Change | None, wanted: str | None, model_type: object
+) -> Plan:
+    """Chooses the classes. The trained ids come first, then the source's behaviour, then needing no trust.
 
-    GOOD = 0
-    #: The class has a fault there that another would avoid. It is tried only if no other passes the gate.
-    FAULTY = 1
-    #: The class would undo the change that was asked for.
-    DEFEATS_CHANGE = 2
-
-
-def _own_class(vocabulary: Vocabulary, wanted: str | None) -> str:
-    """Names the class of ours that the vocabulary needs or the user wants, or else "stock"."""
+    It asks the table of classes and not the installed transformers, so every version writes the same folder.
+    """
     if wanted not in (None, "exact", "fast"):
         raise TokextError(f"there is no class {wanted!r}. Pass --auto-class exact or --auto-class fast.")
-    classes = vocabulary.model.classes
+    conventions, classes, obstacle = vocabulary.conventions, vocabulary.model.classes, vocabulary.obstacle
     if wanted or "fast" not in classes:
-        return wanted if wanted in classes else classes[0]
-    if vocabulary.obstacle:
-        return "exact"
-    return "fast" if vocabulary.conventions.family or vocabulary.conventions.behaviour else STOCK
+        return Plan(wanted if wanted in classes else classes[0])
+    own = "exact" if obstacle else "fast"
+    if vocabulary.inexact or conventions.family or conventions.behaviour.keys() - {"prefix_scheme"}:
+        return Plan(own)
 
-
-def _plans(
-    vocabulary: Vocabulary, change: Change | None, wanted: str | None, model_type: object
-) -> list[Plan]:
-    """Returns the plans to try, best first. The first that passes the gate is written."""
-    own, conventions = _own_class(vocabulary, wanted), vocabulary.conventions
-    if wanted or own == "word" or conventions.family or conventions.behaviour.keys() - {"prefix_scheme"}:
-        return [Plan(own)]
     name = conventions.config.get("tokenizer_class")
-    source, obstacle = class_named(name), vocabulary.obstacle
-    plans = []
-    if source.versions:
-        on_5 = class_on_5(name, model_type, has_code=False)
-        stock = Plan(STOCK, name, states_defaults=not change or on_5 != change.source_on_5)
-        plans += [stock] if own == STOCK else [Plan(own, name), stock]
-    if own == STOCK:
-        # Our code obeys the load options that the generic class ignores, and keeps model_type from choosing
-        # the class on transformers 5.
-        wants_code = source.adds_bos is not None or (change and "auto_map" in change.origin.config)
-        generic = [Plan(STOCK, GENERIC_CLASS), Plan("fast", GENERIC_CLASS)]
-        plans += generic[::-1] if wants_code else generic if model_type else generic[:1]
-    elif name or not (obstacle and obstacle.holds_today):
-        plans.append(Plan(own, GENERIC_CLASS))
-    if own != STOCK and not name:
-        plans.append(Plan(own))
-    fits = {plan: _portability(plan, vocabulary, change, model_type) for plan in plans}
-    return sorted((plan for plan in plans if fits[plan] < _Portability.DEFEATS_CHANGE), key=fits.__getitem__)
-
-
-def _portability(
-    plan: Plan, vocabulary: Vocabulary, change: Change | None, model_type: object
-) -> _Portability:
-    """Judges a plan by the table of classes, so that every version of transformers writes the same folder."""
-    named = class_named(plan.stock_class)
-    on_5 = class_on_5(plan.stock_class, model_type, has_code=plan.auto_class != STOCK)
-    is_as_source = bool(change and on_5 == change.source_on_5)
-    if on_5.misreads_on_5(vocabulary, change.origin.config if change else {}):
-        return (
-            _Portability.FAULTY
-            if change and change.keeps_steps and is_as_source
-            else _Portability.DEFEATS_CHANGE
-        )
-    if change and on_5.builds and not vocabulary.byte_level:
-        # LLaMA's class puts a space after every added token, and so would put one inside a sentence.
-        adds_words = vocabulary.model.dummy_prefix and vocabulary.words() - change.base.words()
-        if adds_words or not change.keeps_steps:
-            return _Portability.DEFEATS_CHANGE
-        if not is_as_source:
-            return _Portability.FAULTY
-    return _Portability.FAULTY if named.name and "4.57" not in named.fast_versions else _Portability.GOOD
+    source, options = class_named(name), class_options(vocabulary, change)
+    assumed = {**source.roles_on_5, **source.roles}.items()
+    # A token that the class adds on load would move behind new pieces, or take the id of one.
+    adds_tokens = any(role not in options and text not in vocabulary.ids for role, text in assumed)
+    is_kept = (
+        "4.57" in source.fast_versions
+        and not source.misreads_on_5(vocabulary, options)
+        and not (adds_tokens and change and not change.keeps_tokens)
+    )
+    imposed = imposed_on_5(model_type or (change and change.origin.model_type))
+    has_code = (
+        # tokenizers 0.13 needs the exact class.
+        obstacle
+        # Naming code keeps model_type from choosing the class on transformers 5.
+        or (imposed and imposed.misreads_on_5(vocabulary, options))
+        # Our code obeys the load options that the generic class ignores.
+        or (not is_kept and (source.adds_bos is not None or (change and "auto_map" in change.origin.config)))
+    )
+    is_alone = is_kept and not has_code and imposed in (None, source)
+    return Plan(own if has_code else STOCK, name if is_kept else GENERIC_CLASS, states_defaults=not is_alone)
 
 
 @collector_paused()
@@ -147,33 +112,19 @@ def stage_tokenizer(
             (folder for folder in (stage, output.path) if (folder / MODEL_CONFIG_FILE).is_file()), None
         )
         model_type = model and peek_json(model / MODEL_CONFIG_FILE).get("model_type")
-        files: dict[str, bytes] = {}
-        faults: list[Finding] = []
-        for plan in _plans(vocabulary, change, auto_class, model_type):
-            for name in files:
-                (stage / name).unlink()
-            files = folder_files(vocabulary, plan)
-            with output.staging(files):
-                findings = list(Gate(stage, vocabulary, output.name, model, plan, change).promises())
-            failed = [finding for finding in findings if finding.status == "fail"]
-            faults += failed
-            # The source's class is left for a change that it would defeat, and not to get round a difference.
-            is_final = (
-                change
-                and change.keeps_tokens
-                and plan.auto_class == STOCK
-                and class_named(plan.stock_class).name
-            )
-            if not failed or (is_final and failed[0].promise == AS_SOURCE):
-                break
-        if failed:
-            raise TokextError(f"{output.name}: not written, since it failed its check. {faults[0].message}")
+        plan = choose_plan(vocabulary, change, auto_class, model_type)
+        homes = [stage, output.path]
+        with output.staging(folder_files(vocabulary, plan) | template_files(vocabulary, homes)):
+            try:
+                notes = pass_gate(stage, vocabulary, model, plan, change)
+                require_processor_template(vocabulary, homes)
+            except TokextError as error:
+                fault = f"{output.name}: not written, since it failed its check. {error.message}"
+                raise TokextError(fault) from None
     conventions = vocabulary.conventions
-    notes = [*conventions.notes, *(finding.message for finding in findings if finding.status == "note")]
-    notes += _notes_on_class(vocabulary, plan, change)
-    needs_trust = plan.stock_class is None
+    notes = [*conventions.notes, *notes, *(_losses(change) if change and not plan.keeps_class else ())]
     return Folder(
-        output.shown, len(vocabulary), conventions.family, plan.auto_class, tuple(notes), needs_trust
+        output.shown, len(vocabulary), conventions.family, plan.auto_class, tuple(notes), not plan.stock_class
     )
 
 
@@ -186,17 +137,11 @@ def _spellings(change: Change | None, target: Path) -> dict[str, bytes]:
     return {SPELLINGS_FILE: path.read_bytes()} if path and is_needed else {}
 
 
-def _notes_on_class(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> Iterator[str]:
-    """Says what a folder lacks because it does not name its source's class."""
-    source = class_named(vocabulary.conventions.config.get("tokenizer_class"))
-    if class_named(plan.stock_class).name:
-        return
-    yield from notes_on_lost_keys(change.origin.class_keys if change else ())
-    if source.versions and plan.stock_class:
-        options = "can no longer be changed when loading"
-        if plan.auto_class != STOCK:
-            options = "such as add_eos_token need trust_remote_code=True"
+def _losses(change: Change) -> Iterator[str]:
+    """Says what the user must now do without, since the folder does not name its source's class."""
+    yield from notes_on_lost_keys(change.origin.class_keys)
+    if extras := change.source.extras:
         yield (
-            f"The folder does not name {source.name}, which would not give its ids on every version of "
-            f"transformers. That class's settings are built in, and its load options {options}."
+            f"The folder does not name {change.source.name}, and so lacks its {', '.join(extras)}. If you "
+            "use those, do their work in your own code, as by writing a language's token into the text."
         )

@@ -14,7 +14,8 @@ from ..formats.tokenizer_json import split_step
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, AddedToken
 from ..vocabulary import steps, to_text
 from .configs import BERT_KEYS, VOCAB_TEXT, Configs, token_text
-from .source_classes import BERT, CLIP, GPT2, QWEN, ROBERTA, SourceClass, class_named, load_stock_class
+from .loading import load_class
+from .source_classes import BERT, CLIP, GPT2, QWEN, ROBERTA, SourceClass, class_named
 
 VOCAB_JSON, MERGES_FILE = "vocab.json", "merges.txt"
 #: The sizes by which a vocab.json is recognised without a config.
@@ -45,7 +46,7 @@ def read_class_files(path: Path, configs: Configs) -> tuple[dict[str, Any], Sour
     if found := read_vocab_files(path, configs):
         return found
     try:
-        tokenizer = load_stock_class(path.parent, configs.class_name, path.parent)
+        tokenizer = load_class(path.parent, configs.class_name)
         return json.loads(tokenizer.backend_tokenizer.to_str()), source
     except Exception as error:  # whatever a foreign class raises
         raise TokextError(
@@ -150,8 +151,9 @@ def _bpe(
     if source.name in ROBERTA:
         flags = {"trim_offsets": True, "add_prefix_space": False}
         parts["post_processor"] = {"type": "RobertaProcessing", **_ends(vocab, roles), **flags}
+    built = source.built_on_5({}) or {}
     if source.name == CLIP:
-        parts.update({name: source.builds[name] for name in ("normalizer", "pre_tokenizer", "decoder")})
+        parts.update({name: built[name] for name in ("normalizer", "pre_tokenizer", "decoder")})
         parts["model"].update(
             unk_token=roles["unk_token"], continuing_subword_prefix="", end_of_word_suffix="</w>"
         )
@@ -163,7 +165,7 @@ def _bpe(
             "add_prefix_space": False,
         }
     if source.name in QWEN:
-        built = next(steps(source.builds["pre_tokenizer"]))
-        cutters = [split_step(pattern or built["pattern"]["Regex"]), {**_BYTE_LEVEL, "use_regex": False}]
+        pattern = pattern or next(steps(built["pre_tokenizer"]))["pattern"]["Regex"]
+        cutters = [split_step(pattern), {**_BYTE_LEVEL, "use_regex": False}]
         parts.update(normalizer={"type": "NFC"}, pre_tokenizer={"type": "Sequence", "pretokenizers": cutters})
     return parts

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..alignment import align, describe_change
-from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
+from ..checkpoints.files import GENERATION_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE
 from ..checkpoints.model import Checkpoint, Mismatch
-from ..checkpoints.weights import declared_rows
+from ..checkpoints.weights import declared_rows, text_section
 from ..errors import TokextError
 from ..files.reading import peek_json
 from ..formats.fingerprint import fingerprint
@@ -71,7 +71,22 @@ def model_fault(model: Checkpoint, vocabulary: Vocabulary, shown: str) -> str | 
             f"the others have only spare rows. Give them rows with {cure}. If you trained them since, delete "
             f"{PROVENANCE_FILE}."
         )
-    return None
+    fault = stop_fault(model, trained, vocabulary)
+    return fault and f"{fault} Make them agree with {cure}."
+
+
+def stop_fault(model: Checkpoint, trained: Vocabulary, new: Vocabulary) -> str | None:
+    """Reports an old token that has become eos, if the model's configs do not end a text with it."""
+    eos = new.conventions.roles.get("eos_token")
+    before = trained.ids.get(trained.conventions.roles.get("eos_token", ""))
+    if eos is None or new.ids[eos] == before or new.ids[eos] >= len(trained):
+        return None
+    generation = peek_json(model.folder / GENERATION_FILE)
+    stops = (generation or text_section(model.config)).get("eos_token_id")
+    if stops is None or new.ids[eos] in (stops if isinstance(stops, list) else [stops]):
+        return None
+    file = GENERATION_FILE if generation else MODEL_CONFIG_FILE
+    return f"the tokenizer ends a text with {eos}, id {new.ids[eos]}, and {file} stops at {stops}."
 
 
 def _base_fault(adapter: Checkpoint, base: Checkpoint, vocabulary: Vocabulary) -> str | None:

@@ -15,10 +15,11 @@ from ..files.output import FileOutput, FolderOutput
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
 from .locate import Source
+from .processors import renamed_settings
 from .provenance import provenance_bytes, recorded_edits
 from .read import read_vocabulary
 from .staging import Folder, stage_tokenizer
-from .weights import adapt_command, beside, outranking_fault, trained_vocabulary
+from .weights import adapt_command, beside, outranking_fault, stop_fault, trained_vocabulary
 
 
 class TokenizerOutput(FolderOutput):
@@ -85,6 +86,8 @@ class TokenizerOutput(FolderOutput):
                 trained = trained_vocabulary(model, vocabulary, base)
             except Mismatch as mismatch:
                 raise self._beside_weights(mismatch) from None
+            if fault := stop_fault(model, trained, vocabulary):
+                raise self._beside_weights(fault)
         elif base and self._source and (model := Checkpoint(self._source)).has_weights:
             with suppress(Mismatch):
                 trained = model.trained_for(base)
@@ -110,6 +113,8 @@ class TokenizerOutput(FolderOutput):
         """Stages, checks and publishes the folder. `base`, `settings` and `corpus` are its provenance."""
         if fault := outranking_fault(self.path, vocabulary):
             raise TokextError(f"{self.name}: not written, since {fault}. Write to another folder.")
+        if stale := renamed_settings(self.path, vocabulary):
+            raise self._beside_weights(f"{min(stale)} has the old name of a renamed token.")
         settings = {**(recorded_edits(self._source) if self._source else {}), **(settings or {})}
         weights = self._weights_record(vocabulary, base)
         provenance = provenance_bytes(self.command, base, settings, corpus, weights)

@@ -52,7 +52,7 @@ class Encoder:
             if controls is not None:
                 self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
         elif backend is not None:
-            return
+            backend.encode_special_tokens = not controls
         elif controls is None:
             self.backend = load_backend(tokenizer_json(replace(vocabulary, added=())))
         else:

@@ -1,6 +1,7 @@
 """What a vocabulary's engines can produce: why tokenizers differs, test texts, and unreachable pieces."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ _HARD_TEXTS = (
     " leading space",
     "trailing space ",
     "\n",
+    "École, ``quoted'' Words",
     "if x:\n    y = 1\n\t\treturn  z\r\n\n",
     "a , b ! philosophy, sopping",
     "他人的意见不适用于这里，（１２３）号文件除外。",
@@ -22,31 +24,48 @@ _HARD_TEXTS = (
     "<0x41> a▁b \x00",
     *(f"a{' ' * length}b{' ' * length}中" for length in (*range(2, 36), 80, 81, 161)),
 )
-_PIECES_PER_PROBE = 50
+_PIECES_PER_PROBE, _PROBED_WORDS = 50, 20
+#: CLIP's pattern may list its control tokens, which are cut out of a text before the pattern sees it.
+_CONTROL_CHOICE = re.compile(r"<\\\|\w+\\\|>\|")
+_MODEL_FLAGS = ("type", "byte_fallback", "ignore_merges", "end_of_word_suffix")
 
 
 def control_probes(vocabulary: Vocabulary) -> list[str]:
-    """Returns text before and after the control tokens that have roles, and the last few."""
+    """Returns text before and after the tokens that have roles, and the last few of each other kind."""
     controls = [token.text for token in vocabulary.added if token.special]
-    chosen = dict.fromkeys([*vocabulary.conventions.roles.values(), *controls[-3:]])
+    words = [token.text for token in vocabulary.added if not token.special]
+    chosen = dict.fromkeys([*vocabulary.conventions.roles.values(), *controls[-3:], *words[-_PROBED_WORDS:]])
     return [form.replace("*", text) for text in chosen for form in ("*a", "a* b *", "a*\n你*")]
 
 
-def cuts_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Says whether two tokenizer.json files cut text into the same words, and decode those alike."""
+def cuts_alike(held: Mapping[str, Any], built: Mapping[str, Any]) -> bool:
+    """Says whether two tokenizer.json files have the same kind of model, and give it the same words.
+
+    A Precompiled step of `built` stands for the character map of `held`.
+    """
+    charsmap = next((step for step in steps(held["normalizer"]) if step["type"] == "Precompiled"), None)
 
     def seen(parts: Mapping[str, Any]) -> list[Any]:
-        chosen = {name: parts.get(name) for name in ("normalizer", "pre_tokenizer", "decoder")}
-        backend = load_backend(json.dumps({**chosen, "model": {"type": "BPE", "vocab": {}, "merges": []}}))
-        # No set of texts shows every difference between two patterns.
-        results = [step["pattern"] for step in steps(chosen["pre_tokenizer"]) if "pattern" in step]
-        for text in _HARD_TEXTS:
-            text = backend.normalizer.normalize_str(text) if backend.normalizer else text
-            words = [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
-            results.append((words, backend.decoder and backend.decoder.decode(words)))
+        normalizers = [charsmap if s["type"] == "Precompiled" else s for s in steps(parts["normalizer"])]
+        document = {
+            "normalizer": {"type": "Sequence", "normalizers": normalizers},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps(parts["pre_tokenizer"])]},
+            "model": {"type": "BPE", "vocab": {}, "merges": []},
+        }
+        backend = load_backend(json.dumps(document))
+        results = [parts["model"].get(flag) or None for flag in _MODEL_FLAGS]
+        # These texts cannot show every difference between two patterns, or any after a control token.
+        for step in steps(parts["pre_tokenizer"]):
+            if pattern := step.get("pattern", {}).get("Regex"):
+                results.append(_CONTROL_CHOICE.sub("", pattern))
+            results += ["first"] if step.get("prepend_scheme") == "first" else []
+        for text in map(backend.normalizer.normalize_str, _HARD_TEXTS):
+            results.append([word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)])
         return results
 
-    return seen(first) == seen(second)
+    # Some classes take the unknown token to be at one id, wherever it is.
+    unknown = built["model"].get("unk_id", held["model"].get("unk_id"))
+    return unknown == held["model"].get("unk_id") and seen(held) == seen(built)
 
 
 def probes(vocabulary: Vocabulary, *, most_pieces: int, first_id: int = 0) -> list[str]:

@@ -93,25 +93,40 @@ def is_ranks(data: bytes) -> bool:
     return re.match(rb"(\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=* \d+\s", data[:200]) is not None
 
 
-def parse_ranks(data: bytes) -> Vocabulary:
-    """Reads tiktoken's ranks. The file holds no split pattern, so a family or a config supplies it."""
+def _ranked_pieces(data: bytes, first: int = 0) -> dict[int, Piece]:
     by_rank: dict[int, Piece] = {}
     for number, line in enumerate(data.decode("utf-8-sig", "replace").splitlines(), start=1):
         if not line.strip():
             continue
         try:
             spelled, rank = line.split()
-            if int(rank) in by_rank or not 0 <= int(rank) <= number + _MAX_GAPS:
+            if int(rank) in by_rank or not 0 <= int(rank) <= first + number + _MAX_GAPS:
                 raise ValueError
             by_rank[int(rank)] = Piece(to_text(b64decode(spelled, validate=True)))
         except ValueError:
             raise TokextError(
                 f"line {number} is not a piece and its rank. Download the file again."
             ) from None
+    return by_rank
+
+
+def parse_ranks(data: bytes) -> Vocabulary:
+    """Reads tiktoken's ranks. The file holds no split pattern, so a family or a config supplies it."""
+    by_rank = _ranked_pieces(data)
     texts = {piece.text for piece in by_rank.values()}
     if len(texts) < len(by_rank) or any(to_text(bytes([byte])) not in texts for byte in range(256)):
         raise TokextError("the ranks repeat a piece or lack a single byte. Download the file again.")
     return Vocabulary(tuple(by_rank.get(rank, GAP) for rank in range(max(by_rank) + 1)), RanksModel(""))
+
+
+def with_extra_ranks(vocabulary: Vocabulary, data: bytes) -> Vocabulary:
+    """Appends the ranks of Qwen's extra_vocab_file. Its class skips a piece or an id that is taken."""
+    size = len(vocabulary)
+    found = sorted(_ranked_pieces(data, size).items())
+    extra = {rank: piece for rank, piece in found if rank >= size and piece.text not in vocabulary.ids}
+    if [*extra] != [*range(size, size + len(extra))] or len({*extra.values()}) < len(extra):
+        raise TokextError(f"its new ranks must run from {size} on, with no gap and no piece twice. Mend it.")
+    return vocabulary.with_pieces(extra.values())
 
 
 TEKKEN_FILE = "tekken.json"

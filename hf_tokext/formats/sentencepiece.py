@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor
 
 from ..errors import TokextError
 from ..runtime.tokenizer.engines import NUL_PIECE, SentencePieceEngine, placeholders
-from ..runtime.tokenizer.json_parts import sparing_words, with_prefix_scheme
+from ..runtime.tokenizer.json_parts import sparing_words, stripping_words, with_prefix_scheme
 from ..runtime.tokenizer.settings import plain_templates
 from ..runtime.tokenizer.sp_tokenizer import model_proto_class
 from ..vocabulary import (
@@ -241,7 +241,7 @@ def _json_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, Any]:
         core = {"type": "Unigram", "unk_id": unknown, "vocab": scores, "byte_fallback": model.byte_fallback}
         splitter = _unknown_splitter(vocabulary)
     decoder = {"type": "Sequence", "decoders": decoders}
-    parts = {
+    parts: dict[str, Any] = {
         "normalizer": normalizer,
         "pre_tokenizer": splitter,
         "decoder": decoder,
@@ -251,6 +251,7 @@ def _json_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, Any]:
     if "prefix_scheme" in behaviour:
         parts = with_prefix_scheme(parts, behaviour["prefix_scheme"])
         parts["pre_tokenizer"] = with_old_keys(parts["pre_tokenizer"])
+    parts["normalizer"] = stripping_words(parts["normalizer"], vocabulary.added)
     return parts
 
 

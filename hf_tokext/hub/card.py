@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ..files.reading import CONFIGS, read_json
-from ..folders.portability import code_slots
+from ..folders.portability import needs_trust
 from ..folders.provenance import read_provenance
 from ..folders.read import read_vocabulary
 from ..formats.encoder import Encoder
@@ -16,7 +16,7 @@ _LISTED = 20
 
 def model_card(folder: Path, repo: str) -> str:
     vocabulary = read_vocabulary(folder, words=True)
-    trust = ", trust_remote_code=True" if code_slots(read_json(folder / CONFIG_FILE)) else ""
+    trust = ", trust_remote_code=True" if needs_trust(read_json(folder / CONFIG_FILE)) else ""
     controls = [_code(token.text) for token in vocabulary.added if token.special]
     more = f" and {len(controls) - _LISTED:,} more" if len(controls) > _LISTED else ""
     facts = {

@@ -20,6 +20,8 @@ from ..checkpoints.files import (
     LICENCES,
     MODEL_CONFIG_FILE,
     MODULES_FILE,
+    PROCESSOR_FILES,
+    PROCESSOR_TEMPLATE_FILE,
     TEMPLATE_FOLDER,
     TOKENIZER_FILES,
     foreign_tokenizer_files,
@@ -41,6 +43,7 @@ from ..folders.read import read_vocabulary
 from ..folders.weights import MODEL, adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
 from ..formats.ranks import TEKKEN_FILE
 from ..progress import Progress, as_progress, silent
+from ..runtime.tokenizer.saving import TEMPLATE_FILE
 from ..runtime.tokenizer.settings import CONFIG_FILE
 from ..summaries import Result, note_lines
 from ..vocabulary import Vocabulary
@@ -319,10 +322,17 @@ class _Outcome:
         return {tensor: shape for name in present for tensor, shape in self.remote.shapes(name).items()}
 
     def _template_fault(self, new: Vocabulary) -> str | None:
-        files = matching(self.mirror, ["chat_template.jinja", f"{TEMPLATE_FOLDER}/*.jinja"])
+        files = matching(self.mirror, [TEMPLATE_FILE, f"{TEMPLATE_FOLDER}/*.jinja"])
         has_one = peek_json(self.mirror / CONFIG_FILE).get("chat_template") or any(
             f.read_bytes() for f in files
         )
+        processor_files = {TEMPLATE_FILE, PROCESSOR_TEMPLATE_FILE}
+        has_processor = matching(self.mirror, [PROCESSOR_FILES]) and processor_files.intersection(self.stale)
+        if has_processor and processor_files.isdisjoint(self.files):
+            return (
+                "the repo's processor would lose its chat template. Copy the repo's "
+                f"{has_processor.pop()} into {self.shown}."
+            )
         if has_one and not new.conventions.config.get("chat_template"):
             return (
                 "the repo would lose its chat template, which the folder lacks. Give the folder one with "

@@ -104,7 +104,9 @@ def generate(shared: Path, scratch: Path, checkout: Path, length: int = 16) -> N
     original = ModelFolder(SMOLLM2).path
     zh = hf_tokext.Corpus(shared / "corpus/zh/train.jsonl", max_documents=5000)
     hf_tokext.extend(original, zh, scratch / "tokenizer", add=4000)
-    folder = hf_tokext.adapt(original, scratch / "tokenizer", scratch / "model").folder.path
+    folder = hf_tokext.adapt(
+        original, scratch / "tokenizer", scratch / "model", for_training=True
+    ).folder.path
     files = {"--llama-cpp": hf_tokext.export(folder, scratch / "converted.gguf", llama_cpp=checkout).path}
     run(sys.executable, checkout / "convert_hf_to_gguf.py", original, "--outfile", scratch / "BF16.gguf")
     for kind in ("BF16", "Q8_0", "Q4_K_M"):

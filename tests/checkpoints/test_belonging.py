@@ -53,7 +53,7 @@ def model(original, tmp_path):
 @pytest.fixture
 def adapted(model, tmp_path):
     return adapt(
-        model, with_pieces(model, tmp_path / "new", "白河", "黄山"), tmp_path / "adapted"
+        model, with_pieces(model, tmp_path / "new", "白河", "黄山"), tmp_path / "adapted", for_training=True
     ).folder.path
 
 
@@ -79,9 +79,12 @@ def test_writing_into_a_models_folder_keeps_its_logits_or_changes_nothing(name, 
     # Adapting it to itself gives what a separate folder gives.
     added = len(read_vocabulary(model)) - len(read_vocabulary(original))
     assert ("only spare rows" in failures(model)) == bool(added) == (name not in ("convert", "rename"))
-    assert adapt(model, model, tmp_path / "itself").added == added
-    adapt(original, model, tmp_path / "separate")
-    assert torch.equal(tensors(tmp_path / "itself")[EMBED], tensors(tmp_path / "separate")[EMBED])
+    assert adapt(model, model, tmp_path / "itself", for_training=True).added == added
+    adapt(original, model, tmp_path / "separate", for_training=True)
+    assert torch.equal(
+        tensors(tmp_path / "itself", for_training=True)[EMBED],
+        tensors(tmp_path / "separate", for_training=True)[EMBED],
+    )
     assert snapshot(tmp_path / "itself")["config.json"] == snapshot(tmp_path / "separate")["config.json"]
 
 
@@ -159,7 +162,7 @@ def test_the_record_survives_a_fine_tune_and_tokens_that_the_user_appends(model,
     convert(out, out, overwrite=True)
     assert check(out).ok
     shutil.copy(model / "tokenizer.model", out)
-    for name in ("tokenizer.json", "tokenizer_config.json", "hf_tokext.json"):
+    for name in ("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "hf_tokext.json"):
         (out / name).unlink()
     assert "adapted to another vocabulary" in failures(out)
 
@@ -191,13 +194,58 @@ def converter(folder):
     return folder
 
 
-def test_a_renamed_control_token_is_no_mismatch_and_two_that_swap_are(adapted):
+def with_swapped_names(folder, first, second):
+    for file in ("tokenizer.json", "tokenizer_config.json", "added_tokens.json"):
+        text = (folder / file).read_text("utf-8")
+        (folder / file).write_text(
+            text.replace(first, "\0").replace(second, first).replace("\0", second), "utf-8"
+        )
+
+
+def test_the_weights_know_the_name_of_every_control_token_unless_edit_renamed_it(model, tmp_path):
+    edit(model, tmp_path / "new", special_tokens=[f"<|audio_{n}|>" for n in range(200)])
+    adapted = adapt(model, tmp_path / "new", tmp_path / "adapted").folder.path
+    for old, new in (("</s>", "<|end|>"), ("<|end|>", "<|stop|>")):
+        edit(adapted, adapted, rename={old: new}, overwrite=True)
+    (adapted / "hf_tokext.json").unlink()  # as after a fine-tune
+    assert check(adapted).ok and diff(tmp_path / "new", adapted).renamed == {2: ("</s>", "<|stop|>")}
+    with_swapped_names(adapted, "<|audio_150|>", "<|audio_199|>")
+    assert "another vocabulary" in failures(adapted)
+
+
+def test_a_record_of_format_1_still_holds(adapted):
+    record = json.loads((adapted / "config.json").read_text())["hf_tokext"]
+    del record["names_sha256"]
+    edit_json(adapted / "config.json", hf_tokext=record | {"format": 1, "controls": {"<s>": 1, "</s>": 2}})
     edit(adapted, adapted, rename={"</s>": "<|end|>"}, overwrite=True)
     assert check(adapted).ok
-    config = json.loads((adapted / "config.json").read_text())
-    config["hf_tokext"]["controls"] |= {"<s>": 2}
-    edit_json(adapted / "config.json", **config)
+    edit_json(adapted / "config.json", hf_tokext=record | {"format": 1, "controls": {"<s>": 2}})
     assert "another vocabulary" in failures(adapted)
+
+
+def test_another_token_at_an_id_is_no_rename(tiny, tmp_path):
+    sql, tool = (
+        edit(tiny("llama"), tmp_path / name, tokens=[f"<{name}>"]).folder.path for name in ("sql", "tool")
+    )
+    model = llama(tmp_path / "m", sql)
+    result = diff(model, tool)
+    assert (result.verdict, result.renamed, result.serves) == ("incompatible", {}, False)
+    with pytest.raises(TokextError, match="id 560 is '<sql>', and becomes '<tool>'"):
+        convert(tool, model, overwrite=True)
+    adapt(model, tool, tmp_path / "out", for_training=True)
+    assert not torch.equal(tensors(tmp_path / "out")[EMBED][560], tensors(model)[EMBED][560])
+
+
+def test_an_old_token_becomes_eos_only_together_with_the_models_configs(model, tmp_path):
+    before = snapshot(model)
+    with pytest.raises(TokextError, match=r"generation_config\.json stops at 2"):
+        edit(model, model, special_tokens=["eos=<s>"], overwrite=True)
+    assert snapshot(model) == before
+    edit(model, tmp_path / "new", special_tokens=["eos=<s>"])
+    out = adapt(model, tmp_path / "new", tmp_path / "out").folder.path
+    assert check(out).ok and 1 in json.loads((out / "generation_config.json").read_text())["eos_token_id"]
+    shutil.copytree(tmp_path / "new", model, dirs_exist_ok=True)
+    assert "stops at 2" in failures(model)
 
 
 def test_an_adapter_is_compared_with_its_base(model, adapted, tmp_path):

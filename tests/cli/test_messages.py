@@ -118,9 +118,8 @@ def test_the_advice_for_a_folder_that_was_not_written_works(cli, tiny, tmp_path,
 
     monkeypatch.setattr(staging, "folder_files", without_merges)
     command = ["convert", tiny("llama"), "-o", tmp_path / "out"]
-    _, advice = cli(*command).err.split("Run the same command with ")
-    run = cli(*command, *advice.rstrip(".\n").split())
-    assert run.code == 0 and "Note: tokenizer.json and the model file differ" in run.out
+    advice = cli(*command).err.split("Convert the source with ")[1].partition(",")[0]
+    assert cli(*command, *advice.split()).code == 0
     loaded = hf_tokext.GLMTokenizer.from_pretrained(tmp_path / "out")
     assert loaded.encode("hello world", add_special_tokens=False) == show(tiny("llama"), "hello world")[0].ids
 

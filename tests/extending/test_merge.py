@@ -43,7 +43,7 @@ def test_new_scores_are_distinct_and_rank_after_the_base(tiny, donor, tmp_path):
     new = scores[result.first_id :]
     assert new == sorted(set(new), reverse=True)
     assert new[0] < min(scores[: result.first_id])
-    assert result.folder.auto_class == "stock"
+    assert not result.folder.needs_trust
 
 
 def test_protection_can_be_lifted_or_moved(tiny, donor, tmp_path):

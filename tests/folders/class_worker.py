@@ -123,7 +123,15 @@ def observe(name, folder, is_converted, is_pruned):
     texts = (
         PLAIN
         if is_pruned
-        else [*PLAIN, *SPACED, *(f"a{each} red" for each in tokenizer.all_special_tokens[:2])]
+        else [
+            *PLAIN,
+            *SPACED,
+            *(
+                f"a{each} red"
+                for each in (tokenizer.unk_token, tokenizer.sep_token or tokenizer.eos_token)
+                if each
+            ),
+        ]
     )
     texts = texts if is_converted or is_pruned else [text for text in texts if text.isascii()]
     layout = "boxes" in inspect.signature(tokenizer.__call__).parameters
@@ -141,8 +149,17 @@ def observe(name, folder, is_converted, is_pruned):
         rows = [tokenizer.backend_tokenizer.encode(text).ids for text in texts]
         return tokenizer.batch_decode(rows, skip_special_tokens=skip)
 
+    def special_tokens():
+        """Code Llama's gap marker is no token of the model, and goes with its class."""
+        named = {
+            key: value if isinstance(value, str) else sorted({*value})
+            for key, value in tokenizer.special_tokens_map.items()
+            if key != "fill_token"
+        }
+        return [named, sorted({*tokenizer.all_special_tokens} - {"<FILL_ME>"})]
+
     def with_options(options):
-        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
+        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=True, **options)
         rows = texts[:3] if is_converted else ["red"]
         seen = [attempt(call, loaded, rows), attempt(lambda: call(loaded, rows, text_target=rows))]
         if is_pruned:  # An option can cut the text into pieces that are gone.
@@ -150,7 +167,11 @@ def observe(name, folder, is_converted, is_pruned):
         return seen
 
     pair = {"text_pair": [PLAIN[1]], "return_token_type_ids": True}
+    tokenizer.backend_tokenizer.no_padding()
     observers = {
+        "cuts": lambda: [
+            tokenizer.backend_tokenizer.encode(each, add_special_tokens=False).tokens for each in texts
+        ],
         "ids": lambda: call(tokenizer, texts),
         "padding": lambda: [
             tokenizer.padding_side,
@@ -161,7 +182,7 @@ def observe(name, folder, is_converted, is_pruned):
         "targets": lambda: call(tokenizer, PLAIN[:1], text_target=PLAIN[1:2]),
         "input names": lambda: [tokenizer.model_input_names, tokenizer.model_max_length],
         "decoding": lambda: [decoded(False), decoded(True)],
-        "special tokens": lambda: [tokenizer.special_tokens_map, sorted({*tokenizer.all_special_tokens})],
+        "special tokens": special_tokens,
         "chat": lambda: tokenizer.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False),
     }
     seen = {aspect: attempt(observer) for aspect, observer in observers.items()}

@@ -1,15 +1,24 @@
-"""Derives tokenizer_configs/source_classes.json from the three versions of transformers.
+"""Derives tokenizer_configs/source_classes.json from transformers 4.57 and 5.
 
 `python -m tests.folders.derive_classes` rewrites the file. Each version runs this script for its own part.
 """
 
 import inspect
+import io
+import itertools
 import json
 import subprocess
 import sys
 
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 GENERIC = ("TokenizersBackend", "PythonBackend", "PreTrainedTokenizerFast", "MistralCommonBackend")
+SPARE = 200
+CHARSMAP = "_spm_precompiled_charsmap"
+#: Any class may define these methods. They do no more than encoding and saving, which every folder can do.
+COMMON_METHODS = {
+    *("update_post_processor", "build_inputs_with_special_tokens", "create_token_type_ids_from_sequences"),
+    *("get_special_tokens_mask", "save_vocabulary"),
+}
 
 
 def class_names(transformers):
@@ -34,8 +43,16 @@ def roles(cls):
     return {role: text for role, text in defaults(cls).items() if role in ROLES and isinstance(text, str)}
 
 
-def on_4_33(transformers):
-    return {"classes": class_names(transformers)}
+def extras(cls):
+    """What a folder loses with the class: its choice of languages, and methods that the generic one lacks."""
+    from transformers import PreTrainedTokenizerFast
+
+    methods = {name for name, member in vars(cls).items() if inspect.isfunction(member) and name[0] != "_"}
+    options = [
+        name for name in ("src_lang", "tgt_lang", "language", "task", "fill_token") if name in defaults(cls)
+    ]
+    options += ["pad_token_type_id"] if "_pad_token_type_id" in inspect.getsource(cls) else []
+    return options + sorted(methods - COMMON_METHODS - {*dir(PreTrainedTokenizerFast)})
 
 
 def on_4_57(transformers):
@@ -54,6 +71,8 @@ def on_4_57(transformers):
                 entry["adds_bos"] = arguments["add_bos_token"]
             if "additional_special_tokens" in arguments:
                 entry["lists_tokens"] = True
+            if extras(fast):
+                entry["extras"] = extras(fast)
         classes[name] = entry
     types = {kind: (fast or slow or "") for kind, (slow, fast) in TOKENIZER_MAPPING_NAMES.items()}
     types = {kind: name.removesuffix("Fast") for kind, name in types.items() if name not in ("", *GENERIC)}
@@ -63,32 +82,74 @@ def on_4_57(transformers):
 def on_5(transformers):
     from transformers.models.auto import tokenization_auto as auto
 
-    classes = {}
+    classes, pipelines, charsmap = {}, [], some_charsmap()
     for name in sorted({*class_names(transformers), *sys.argv[2:]}):
         cls = auto.tokenizer_class_from_name(name)
         if not (isinstance(cls, type) and issubclass(cls, transformers.TokenizersBackend)):
             continue
         entry = classes[name] = {"roles": roles(cls)}
         if cls is not transformers.TokenizersBackend and "__init__" in vars(cls):
-            entry["builds"] = built_by(cls)
+            entry.update(built_by(cls, charsmap, pipelines))
     types = {}
     for kind, name in auto.TOKENIZER_MAPPING_NAMES.items():
         if name in GENERIC:
             types[kind] = "PreTrainedTokenizerFast"
         elif name and kind in auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS:
             types[kind] = name
-    return {"classes": classes, "model_types": dict(sorted(types.items()))}
+    numbered = {str(number): parts for number, parts in enumerate(pipelines)}
+    return {"classes": classes, "pipelines": numbered, "model_types": dict(sorted(types.items()))}
 
 
-def built_by(cls):
-    """The kind of model, and for a byte-level one its steps. Other steps depend on too many options."""
+def some_charsmap():
+    import sentencepiece
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    file, options = io.BytesIO(), {"vocab_size": 6, "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(["a b"]), model_writer=file, **options)
+    return ModelProto.FromString(file.getvalue()).normalizer_spec.precompiled_charsmap
+
+
+def built_by(cls, charsmap, pipelines):
+    """The options that change the class's pipeline, and the number in `pipelines` for each set of them."""
+
+    def build(options):
+        options = {**options, CHARSMAP: charsmap} if options.get(CHARSMAP) else options
+        built = json.loads(cls(**pieces, **options).backend_tokenizer.to_str())
+        flags = ("type", "byte_fallback", "ignore_merges", "end_of_word_suffix")
+        parts = {name: built[name] for name in ("normalizer", "pre_tokenizer", "decoder")}
+        parts["model"] = {flag: built["model"][flag] for flag in flags if built["model"].get(flag)}
+        if built["model"].get("unk_id", SPARE) < SPARE:  # The class has not looked the token up.
+            parts["model"]["unk_id"] = built["model"]["unk_id"]
+        return json.loads(json.dumps(parts), object_hook=without_charsmap)
+
+    texts = dict.fromkeys([*map(str, range(SPARE)), *roles(cls).values()])
+    pieces = (
+        {"vocab": [(text, 0.0) for text in texts]} if getattr(cls.model, "__name__", "") == "Unigram" else {}
+    )
     try:
-        built = json.loads(cls().backend_tokenizer.to_str())
+        plain = build({})
     except Exception:  # The class needs files or a package.
-        return {"model": getattr(cls.model, "__name__", None)}
-    steps = {name: built[name] for name in ("normalizer", "pre_tokenizer", "decoder")}
-    is_byte_level = '"ByteLevel"' in json.dumps(built["pre_tokenizer"])
-    return {"model": built["model"]["type"], **(steps if is_byte_level else {})}
+        return {}
+    flags = {name: each for name, each in defaults(cls).items() if isinstance(each, bool)}
+    flags |= {
+        name: None for name in ("add_prefix_space", "strip_accents") if defaults(cls).get(name, 0) is None
+    }
+    options = {
+        name: default
+        for name, default in {**flags, CHARSMAP: False}.items()
+        if any(build({name: value}) != plain for value in {True, False} - {default})
+    }
+    numbers = {}
+    for values in itertools.product(*(dict.fromkeys([each, True, False]) for each in options.values())):
+        changed = {name: value for name, value in zip(options, values) if value != options[name]}  # noqa: B905
+        if (parts := build(changed)) not in pipelines:
+            pipelines.append(parts)
+        numbers[" ".join(f"{name}={value}" for name, value in changed.items())] = str(pipelines.index(parts))
+    return {"options": options, "pipelines": numbers}
+
+
+def without_charsmap(step):
+    return {"type": "Precompiled"} if step.get("type") == "Precompiled" else step
 
 
 def derive():
@@ -98,7 +159,7 @@ def derive():
         command = [stacks.python(stack), "-I", __file__, part, *names]
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
-    table = {"4.33": run("t433", "on_4_33"), "4.57": run("t457", "on_4_57")}
+    table = {"4.57": run("t457", "on_4_57")}
     return {**table, "5": run("t5", "on_5", *table["4.57"]["classes"])}
 
 

@@ -43,7 +43,7 @@ def test_a_merged_model_beside_an_older_json_fails_and_convert_cures_it(copy, cl
 
 def test_a_resave_by_transformers_is_not_portable_until_converted(converted, tmp_path):
     AutoTokenizer.from_pretrained(converted("llama")).save_pretrained(tmp_path)
-    assert "which transformers 4.57 cannot read" in said(tmp_path, "fail")
+    assert "transformers 4 has no class" in said(tmp_path, "fail")
     convert(tmp_path, tmp_path, overwrite=True)
     assert check(tmp_path).ok
     assert AutoTokenizer.from_pretrained(tmp_path).encode(" a") == AutoTokenizer.from_pretrained(

@@ -12,11 +12,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from sentencepiece import SentencePieceProcessor
 
 from hf_tokext import TokextError, check, convert, extend, prune
 from hf_tokext.files.reading import CONFIGS
+from hf_tokext.text import common_start
 from tests.folders import derive_classes
-from tests.folders.class_worker import PLAIN
+from tests.folders.class_worker import PLAIN, SPACED
 from tests.support import stacks
 
 ALL = bool(os.environ.get("HF_TOKEXT_ALL_SOURCES"))
@@ -40,9 +42,20 @@ COMMANDS = {
 }
 
 
+#: What a folder cannot do without its class, with the word by which the note says so.
+NOTED = {"targets": "tgt_lang", "padding": "pad_token_type_id"}
+
+
+def extras_of(name):
+    return TABLE["4.57"]["classes"][f"{name}Tokenizer"].get("extras", ())
+
+
 def run(stack, jobs, scratch):
     command = [stacks.python(stack), "-I", Path(__file__).with_name("class_worker.py")]
-    subprocess.run(command, input=json.dumps(jobs, default=str), cwd=scratch, text=True, check=True)
+    environment = {**os.environ, "HF_MODULES_CACHE": str(scratch / f"modules-{stack}")}
+    subprocess.run(
+        command, input=json.dumps(jobs, default=str), cwd=scratch, env=environment, text=True, check=True
+    )
     return json.loads((scratch / "results.json").read_bytes())
 
 
@@ -64,13 +77,37 @@ def sources(scratch):
 def follow_advice(message, source, command):
     """The gate's refusal advises passing one file alone. Other refusals say that a command does not apply."""
     if "would not behave as its source" not in message:
-        return "refused" if command == "convert" else "does not apply"
-    file = next(
-        name for name in ("tokenizer.json", "tokenizer.model") if f"{name} " in message.rpartition(". ")[2]
-    )
-    saved = source if (source / file).exists() else Path(str(source).removesuffix("-older"))
-    COMMANDS[command](saved / file, f"{source}-{command}-advised")
+        return "refused" if command == "convert" or "failed its check" in message else "does not apply"
+    saved = Path(str(source).removesuffix("-older"))
+    COMMANDS[command](saved / "tokenizer.json", f"{source}-{command}-advised")
     return "refused"
+
+
+def first_difference(old, new, key):
+    first, second = (str(each if isinstance(each, str) else each.get(key)) for each in (old, new))
+    start = max(common_start(first, second) - 30, 0)
+    return first[start : start + 100], "|", second[start : start + 100]
+
+
+def differing_aspects(old, new, on_both, name, command, is_left):
+    """Where the two versions disagree on the source, the folder may follow either."""
+    if isinstance(old, str):
+        return []  # This version cannot load the source.
+    if isinstance(new, str):
+        return ["loading"]
+    differing = []
+    for key, value in old.items():
+        if key.startswith("option"):
+            # The generic class has no options, and our code beside it has LLaMA's. An option that needs the
+            # source's SentencePiece model raises, where that no longer fits.
+            is_lost = is_left and not ("Llama" in name and "os_token" in key)
+            if is_lost or (command != "convert" and new.get(key) == "raises"):
+                continue
+        elif is_left and NOTED.get(key) in extras_of(name):
+            continue
+        if value != "raises" and all(new.get(key) != each.get(key) for each in on_both):
+            differing.append(key)
+    return differing
 
 
 @pytest.mark.usefixtures("on_stack")
@@ -82,44 +119,49 @@ def test_each_class_behaves_as_its_source_or_is_refused(tmp_path):
                 continue
             output = Path(f"{source}-{command}")
             try:
-                write(source, output)
+                result = write(source, output)
             except TokextError as error:
                 print(name, form, command, error)
-                assert command != "convert" or name not in NEVER_REFUSED.split()
-                outcomes[name, form, command] = follow_advice(str(error), source, command)
-                continue
-            outcomes[name, form, command] = "same" if check(output).ok else "fails check"
-            written.append((name, form, command, source, output))
-
-    for stack in ("t457", "t5"):
-        jobs = [
-            ["observe", name, folder, command == "convert", command == "prune"]
-            for name, _, command, *folders in written
-            for folder in folders
-        ]
-        results = run(stack, jobs, tmp_path)
-        for (name, form, command, *_), old, new in zip(written, results[::2], results[1::2], strict=True):
-            if isinstance(old, str):
-                continue  # This version cannot load the source.
-            differing = [
-                key for key in old if isinstance(new, str) or old[key] not in ("raises", new.get(key))
-            ]
-            # An option that needs the source's SentencePiece model raises, where that no longer fits.
-            differing = [
-                key
-                for key in differing
-                if command == "convert"
-                or isinstance(new, str)
-                or new.get(key) != "raises"
-                or not key.startswith("option")
-            ]
-            if differing:
-                outcomes[name, form, command] = f"differs on {stack}"
-                seen = (
-                    f"{each if isinstance(each, str) else each.get(differing[0])}"[:300]
-                    for each in (old, new)
+                is_fault = command == "convert" and name in NEVER_REFUSED.split()
+                outcomes[name, form, command] = (
+                    "fails" if is_fault else follow_advice(str(error), source, command)
                 )
-                print(name, form, command, stack, differing, *seen)
+                continue
+            is_left = (
+                '"tokenizer_class": "PreTrainedTokenizerFast"'
+                in (output / "tokenizer_config.json").read_text()
+            )
+            outcome = "same, as the generic class" if is_left else "same"
+            outcomes[name, form, command] = outcome if check(output).ok else "fails check"
+            # What only the source's class can do is lost with it, and the user is told.
+            extras = extras_of(name) if is_left else ()
+            assert all(each in str(result) for each in extras)
+            written.append((name, form, command, is_left, source, output))
+
+    jobs = [
+        ["observe", name, folder, command == "convert", command == "prune"]
+        for name, _, command, _, *folders in written
+        for folder in folders
+    ]
+    on_4, on_5 = (run(stack, jobs, tmp_path) for stack in ("t457", "t5"))
+    for place, (name, form, command, is_left, source, output) in enumerate(written):
+        (old_4, new_4), (old_5, new_5) = (each[2 * place : 2 * place + 2] for each in (on_4, on_5))
+        sources_seen = [each for each in (old_4, old_5) if not isinstance(each, str)]
+        if name == "Llama" and form != "saved" and command != "prune":
+            # Neither version's class cuts as the model file does, so SentencePiece is the judge.
+            texts = [text for text in [*PLAIN, *SPACED] if command == "convert" or text.isascii()]
+            assert new_4["cuts"][: len(texts)] == SentencePieceProcessor(
+                str(source / "tokenizer.model")
+            ).encode(texts, out_type=str)
+            sources_seen.append({key: new_4[key] for key in ("cuts", "ids", "decoding")})
+        for stack, old, new in (("t457", old_4, new_4), ("t5", old_5, new_5)):
+            if differing := differing_aspects(old, new, sources_seen, name, command, is_left):
+                outcomes[name, form, command] = f"differs on {stack}"
+                print(name, form, command, stack, differing, *first_difference(old, new, differing[0]))
+        has_one_answer = (output / "tokenizer.json").exists() and str not in (type(new_4), type(new_5))
+        if has_one_answer and new_4["cuts"] != new_5["cuts"]:
+            print(name, form, command, *first_difference(new_4, new_5, "cuts"))
+            outcomes[name, form, command] = "differs between the versions"
     for line in sorted(Counter((*case[1:], outcome) for case, outcome in outcomes.items()).items()):
         print(*line)
     assert not {case: result for case, result in outcomes.items() if result.startswith(("differs", "fails"))}

@@ -4,11 +4,10 @@ import json
 import shutil
 
 import pytest
-from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, check, convert, extend, show
-from hf_tokext.folders import staging
+from hf_tokext.folders import gate, staging
 from tests.support.tiny import byte_bpe
 
 OPTIONS = [{}, {"add_eos_token": True}, {"add_bos_token": False}, {"add_prefix_space": False}]
@@ -32,23 +31,16 @@ def byte_level(folder, special_tokens, **config):
 def test_llama_pads_on_the_left_and_obeys_its_load_options(tiny, converted, on_stack, tmp_path):
     extend(tiny("llama"), ["龘靐齉爩"] * 20, tmp_path, add=3, evidence=False)
     folders = [tiny("llama"), converted("llama"), tmp_path]
-    expected, *ours = ([batch(folder, **options) for options in OPTIONS] for folder in folders)
-    assert ours == [expected] * 2
+    expected = [batch(folders[0], **options) for options in OPTIONS]
+    for folder in folders[1:]:
+        assert [batch(folder, trust_remote_code=True, **options) for options in OPTIONS] == expected
+        assert [batch(folder, **options) for options in OPTIONS[:2]] == expected[:2]
     assert expected[0]["attention_mask"][0][0] == 0
     bos, *_, eos = expected[1]["input_ids"][1]
     assert (bos, eos) == (1, 2)
     jobs = [{"folder": folder, "texts": ["a"], "options": each} for folder in folders for each in OPTIONS]
     framed = [tuple(result["framed"]) for result in on_stack("t457", jobs)]
     assert framed == framed[:4] * 3 and len(set(framed)) == 4
-
-
-def test_a_folder_that_hides_its_json_from_5_can_be_saved_again(converted, tmp_path):
-    folder = converted("llama")
-    assert (
-        Tokenizer.from_file(str(folder / "tokenizer.json")).encode(" a").ids[1:] == show(folder, " a")[0].ids
-    )
-    load(folder).save_pretrained(tmp_path)
-    assert not (tmp_path / "tokenizer.model").exists() and batch(tmp_path) == batch(folder)
 
 
 def test_beside_a_model_type_that_takes_the_generic_class_the_trained_ids_stay(tiny, tmp_path):
@@ -64,7 +56,7 @@ def test_a_class_that_transformers_5_would_misbuild_is_left_with_its_settings(on
     config = {"tokenizer_class": "LlamaTokenizerFast", "add_bos_token": True, "unk_token": None}
     source = byte_level(tmp_path / "source", ["<s>", "</s>", "<|unlisted|>"], **config)
     folder = convert(source, tmp_path / "out")
-    assert not folder.needs_trust and "does not name LlamaTokenizer" in " ".join(folder.notes)
+    assert not folder.needs_trust and not folder.notes
     tok = load(folder.path)
     assert (tok.padding_side, tok.encode("a")[0], sorted(tok.all_special_ids)) == ("left", 0, [0, 1])
     jobs = [
@@ -102,8 +94,8 @@ def test_control_tokens_that_the_source_does_not_list_stay_unlisted(name, tmp_pa
         ({"model_input_names": ["input_ids"]}, "model_input_names"),
         ({"chat_template": "x"}, "chat_template"),
         ({"pad_token": "<|endoftext|>"}, "pad_token"),
-        ({"additional_special_tokens": ["a"]}, "all_special_tokens"),
-        ({"add_prefix_space": True}, "the tokens of"),
+        ({"additional_special_tokens": ["a"]}, "the ids of"),
+        ({"add_prefix_space": True}, "the ids of"),
     ],
 )
 def test_a_difference_that_was_not_asked_for_stops_the_write(tiny, tmp_path, monkeypatch, keys, aspect):
@@ -115,21 +107,24 @@ def test_a_difference_that_was_not_asked_for_stops_the_write(tiny, tmp_path, mon
         return {**made, "tokenizer_config.json": json.dumps(config).encode()}
 
     monkeypatch.setattr(staging, "folder_files", with_keys)
-    with pytest.raises(TokextError, match=f"would not behave as its source in {aspect}"):
+    with pytest.raises(TokextError, match=f"(would not behave as its source in|such as) {aspect}"):
         convert(tiny("byte-bpe"), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
-def test_a_load_option_that_would_change_stops_the_write(tiny, tmp_path, monkeypatch):
-    files = staging.folder_files
-
-    def with_visible_json(vocabulary, plan):
-        made = files(vocabulary, staging.Plan("stock", "LlamaTokenizer"))
-        return {**made, "tokenizer_config.json": made["tokenizer_config.json"].replace(b"5.0.0", b"9.0.0")}
-
-    monkeypatch.setattr(staging, "folder_files", with_visible_json)
-    with pytest.raises(TokextError, match="in loading with add_eos_token=True"):
-        convert(tiny("llama"), tmp_path / "out")
+def test_a_load_option_that_would_change_stops_the_write(tmp_path, monkeypatch):
+    tokens = ["<|endoftext|>", "<|startoftranscript|>", "<|en|>", "<|zh|>", "<|translate|>", "<|transcribe|>"]
+    source = byte_level(
+        tmp_path / "source", [*tokens, "<|notimestamps|>"], tokenizer_class="WhisperTokenizer"
+    )
+    assert convert(source, tmp_path / "plain").auto_class == "stock"
+    monkeypatch.setattr(
+        gate,
+        "load_class",
+        lambda folder, name, **options: load(folder, **options if folder == source else {}),
+    )
+    with pytest.raises(TokextError, match="in loading with language, task"):
+        convert(source, tmp_path / "out")
 
 
 def test_a_bare_vocab_txt_is_lowercased_unless_it_is_clearly_cased(tmp_path):

@@ -120,7 +120,7 @@ def test_a_model_cut_at_any_place_is_refused(copy):
         ("llama", {"added_tokens_decoder": ["<x>"]}, "wrong form"),
         ("llama", {"padding_side": "up"}, "'left' or 'right'"),
         ("llama", {"tokenizer_class": "ChatGLM4Tokenizer"}, "the model file is not"),
-        ("llama", {"glm": {"format": 3}}, "Upgrade hf-tokext"),
+        ("llama", {"glm": {"format": 4}}, "Upgrade hf-tokext"),
         ("chatglm-6b-early", {"num_image_tokens": 0}, "--family|image tokens|rows"),
         ("chatglm2-6b", {"name_or_path": "mine"}, "--family chatglm2-6b or --family chatglm3-6b"),
     ],

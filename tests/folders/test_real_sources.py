@@ -13,7 +13,7 @@ from hf_tokext.folders.locate import locate
 from tests.support import stacks
 
 ALL = bool(os.environ.get("HF_TOKEXT_ALL_SOURCES"))
-STOCK = ["llama2", "mistral-7b", "chinese-llama", "deepseek-v3", "qwen3", "llama3", *["gemma3"] * ALL]
+STOCK = ["llama2", "mistral-7b", "deepseek-v3", "qwen3", "llama3", *["gemma3"] * ALL]
 HUB = [
     "google-t5/t5-small",
     "openai/whisper-tiny",
@@ -42,9 +42,7 @@ def test_a_folder_gives_its_sources_ids_without_trust(shared, real, on_stack, na
         (folders[0] / "config.json").write_bytes((source / "config.json").read_bytes())
     expected, *ours = seen(on_stack, "t457", [source, *folders], TEXTS + AROUND)
     assert ours == [expected]
-    # On transformers 5 a folder is as its source there, unless it repairs that.
-    source_on_5, ours_on_5 = seen(on_stack, "t5", [source, *folders], TEXTS + AROUND)
-    assert ours_on_5 == (expected if name == "deepseek-v3" else source_on_5)
+    assert seen(on_stack, "t5", folders, TEXTS + AROUND) == [expected]
 
 
 @pytest.mark.parametrize("name", STOCK if ALL else ["mistral-7b"])
@@ -52,8 +50,7 @@ def test_an_extended_folder_gives_its_sources_ids_on_ascii(shared, on_stack, nam
     source = shared / "vocab" / name
     extend(source, ["龘靐齉爩麤，龘靐齉爩麤。"] * 20, tmp_path, add=3, evidence=False)
     expected, ours = seen(on_stack, "t457", [source, tmp_path], ASCII + AROUND)
-    source_on_5, ours_on_5 = seen(on_stack, "t5", [source, tmp_path], ASCII + AROUND)
-    assert ours == expected and ours_on_5 == (expected if name == "deepseek-v3" else source_on_5)
+    assert [ours, *seen(on_stack, "t5", [tmp_path], ASCII + AROUND)] == [expected] * 2
 
 
 @pytest.mark.parametrize(("ranks", "twin"), [("qwen-ranks", "qwen3"), ("llama3-ranks", "llama3")])

@@ -23,9 +23,9 @@ for folder in sys.argv[1:]:
 
 
 @pytest.mark.usefixtures("on_stack")
-def test_a_folder_written_on_4_57_keeps_its_ids_on_5(tiny, converted, tmp_path):
+def test_a_folder_written_on_4_57_keeps_its_ids_on_5(tiny, tmp_path):
     plain, split, qwen2 = (tmp_path / "on 4" / name for name in ("plain", "split", "qwen2"))
-    for folder, source in ((plain, tiny("byte-bpe")), (split, tiny("byte-bpe")), (qwen2, converted("llama"))):
+    for folder, source in ((plain, tiny("byte-bpe")), (split, tiny("byte-bpe")), (qwen2, tiny("llama"))):
         shutil.copytree(source, folder)
     backend = Tokenizer.from_file(str(split / "tokenizer.json"))
     backend.pre_tokenizer = pre_tokenizers.Sequence(

@@ -73,13 +73,12 @@ def test_keys_are_carried_over_or_named(copy, tmp_path):
     }
     folder = convert(copy("llama", sp_model_kwargs={"alpha": 0.1}, **keys), tmp_path / "out")
     config = json.loads((folder.path / "tokenizer_config.json").read_bytes())
-    assert keys.keys() - config.keys() == {"name_or_path"} and config["sp_model_kwargs"] == {"alpha": 0.1}
-    assert "sp_model_kwargs" in " ".join(convert(folder.path, tmp_path / "ours", auto_class="fast").notes)
+    assert keys.keys() - config.keys() == {"name_or_path"} and "sp_model_kwargs" in " ".join(folder.notes)
     assert untrusted(folder.path).image_token == "<unk>"
 
 
-def test_a_model_type_that_overrules_the_class_is_found_and_cured(converted, tmp_path):
-    folder = shutil.copytree(converted("llama"), tmp_path / "model")
+def test_a_model_type_that_overrules_the_class_is_found_and_cured(tiny, tmp_path):
+    folder = convert(tiny("llama") / "tokenizer.model", tmp_path / "model").path
     (folder / "config.json").write_text(json.dumps({"model_type": "qwen2"}))
     expected = show(folder, SAMPLE)[0].ids
     assert untrusted(folder).encode(SAMPLE, add_special_tokens=False) != expected and not check(folder).ok

@@ -20,7 +20,7 @@ def snapshot(folder):
 @pytest.mark.parametrize(
     ("name", "wanted", "chosen"),
     [
-        ("llama", None, "stock"),
+        ("llama", None, "fast"),
         ("llama", "exact", "exact"),
         ("byte-bpe", None, "stock"),
         ("byte-bpe", "exact", "fast"),

@@ -40,6 +40,11 @@ def test_a_folder_opens_and_passes_its_check(release, name, take, cli):
     assert examples.shown(folder) == expected["shown"]
     assert examples.loaded(folder) == expected["loaded"]
     run = cli("check", folder)
+    if "It loads without trust" in run.out:
+        # These releases let the classic merge load with other ids. The command that check prints mends that.
+        assert name == "merged" and run.code == 1
+        cli(*run.out.partition("Run: hf-tokext ")[2].splitlines()[0].split())
+        run = cli("check", folder)
     assert run.code == 0, run
 
 

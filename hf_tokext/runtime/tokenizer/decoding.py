@@ -89,15 +89,15 @@ class Decoder(dict):
             self._spaced.add(index)
         return self._whitespace.get(piece, piece.replace(SPACE, " ")).encode()
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def decode(self, ids: Sequence[int], errors: str = "replace") -> str:
         raw = self._bytes(ids)
         if raw[:1] == b" " and self._trims:
             raw = raw[self._dummy_spaces(ids) :]
         try:
             return raw.decode()
         except UnicodeDecodeError:
-            if self._settings.byte_level:
-                return raw.decode(errors="replace")
+            if self._settings.byte_level or errors != "replace":
+                return raw.decode(errors=errors)
             # SentencePiece writes U+FFFD for each invalid byte; Python would write one for a whole sequence.
             return _STRAY_BYTE.sub("\ufffd", raw.decode(errors="surrogateescape"))
 

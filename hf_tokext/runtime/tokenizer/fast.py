@@ -215,9 +215,9 @@ class GLMTokenizerFast(
             )
         return super()._layout(first, second)
 
-    def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
+    def _decode_rows(self, rows: list[list[int]], skip: bool | None, errors: str) -> list[str]:
         if not self._settings.json_only:
-            return super()._decode_rows(rows, skip)
+            return super()._decode_rows(rows, skip, errors)
         known, hidden = range(len(self)), {*self._hidden_ids(None)} if skip is None else ()
         rows = [[index for index in ids if index in known and index not in hidden] for ids in rows]
         return self._tokenizer.decode_batch(rows, skip_special_tokens=bool(skip))

@@ -9,12 +9,23 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, ROLES, AddedToken, ClassSettings
+from .settings import (
+    CONFIG_FILE,
+    CONFIG_KEY,
+    JSON_FILE,
+    MODEL_FILE,
+    ROLES,
+    TOKENS_KEY,
+    AddedToken,
+    ClassSettings,
+    plain_templates,
+)
 
 ENTRY = "tokenization_glm"
 WORD_ENTRY = "tokenization_word"
+TEMPLATE_FILE = "chat_template.jinja"
 #: What other savers leave behind. transformers would let them overrule our config.
-OVERRULING_FILES = ("added_tokens.json", "special_tokens_map.json", "chat_template.jinja")
+OVERRULING_FILES = ("added_tokens.json", "special_tokens_map.json", TEMPLATE_FILE)
 
 
 def held_code(folder: Path) -> list[Path]:
@@ -33,7 +44,7 @@ def token_config(added: Iterable[AddedToken], roles: Mapping[str, str]) -> dict[
     tokens = sorted(added)
     extra = [token.text for token in tokens if token.special and token.text not in roles.values()]
     entries = {str(token.id): token.entry() for token in tokens}
-    return {**roles, "additional_special_tokens": extra, "added_tokens_decoder": entries}
+    return {**roles, "additional_special_tokens": extra, TOKENS_KEY: entries}
 
 
 def named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
@@ -61,13 +72,40 @@ def class_config(settings: ClassSettings, *, fast: bool) -> dict[str, Any]:
     }
 
 
+def with_optional_code(config: dict[str, Any], pieces: int) -> dict[str, bytes]:
+    """Changes the config of a folder that a stock class can load too, and returns the files that this needs.
+
+    That class saves auto_map again, but not the code, and what it saved would not load with trust. So
+    special_tokens_map.json blanks the entry for it. transformers reads that file only if the config has no
+    table of added tokens, which therefore moves into our own entry. llama.cpp's converter finds the tokens
+    that follow the model's `pieces` in added_tokens.json.
+    """
+    entries, stored, bos = config.pop(TOKENS_KEY), config[CONFIG_KEY], config.get("bos_token")
+    config[CONFIG_KEY] = {**stored, "format": 3, TOKENS_KEY: entries}
+    overrides: dict[str, Any] = {"auto_map": {}}
+    # transformers 5 discards this key of the config, and its generic class would then let add_eos_token=True
+    # take BOS away.
+    is_generic = config["tokenizer_class"] == "PreTrainedTokenizerFast"
+    if is_generic and bos and (stored["single"], stored["pair"]) == plain_templates(bos, None):
+        overrides["add_bos_token"] = True
+    files = {"special_tokens_map.json": config_bytes(overrides)}
+    if later := {entry["content"]: int(index) for index, entry in entries.items() if int(index) >= pieces}:
+        files["added_tokens.json"] = config_bytes(later)
+    return files
+
+
 def config_bytes(config: Mapping[str, Any]) -> bytes:
     return (json.dumps(config, ensure_ascii=False, indent=2) + "\n").encode()
 
 
 def save_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) -> tuple[str, ...]:
     folder.mkdir(parents=True, exist_ok=True)
-    stale = [*OVERRULING_FILES, *(path.name for path in held_code(folder) if path.name not in files)]
+    # A processor reads its chat template only from this file, so one that is there is kept up to date.
+    if (folder / TEMPLATE_FILE).is_file() and isinstance(config.get("chat_template"), str):
+        files = {**files, TEMPLATE_FILE: config["chat_template"].encode()}
+    stale = [
+        name for name in (*OVERRULING_FILES, *(path.name for path in held_code(folder))) if name not in files
+    ]
     if JSON_FILE not in files and not _holds_same_tokens(folder, files.get(MODEL_FILE), config):
         stale.append(JSON_FILE)
     files = {**files, CONFIG_FILE: config_bytes(config)}
@@ -84,7 +122,7 @@ def save_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) ->
 def _holds_same_tokens(folder: Path, model: bytes | None, config: dict[str, Any]) -> bool:
     try:
         old = json.loads((folder / CONFIG_FILE).read_bytes())
-        same = all(old.get(key) == config[key] for key in (CONFIG_KEY, "added_tokens_decoder"))
+        same = all(old.get(key) == config[key] for key in (CONFIG_KEY, TOKENS_KEY))
         return same and (folder / MODEL_FILE).read_bytes() == model
     except (OSError, ValueError):
         return False

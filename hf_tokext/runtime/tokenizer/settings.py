@@ -9,6 +9,11 @@ from typing import Any, NamedTuple
 #: Format 2 added these settings. A folder that uses none of them is still written as format 1.
 _FORMAT_2 = ("prefix_scheme", "nfc", "members")
 CONFIG_KEY = "glm"
+#: The config's table of added tokens. Format 3 keeps it under CONFIG_KEY; `with_optional_code` says why.
+TOKENS_KEY = "added_tokens_decoder"
+#: Beside some config.json files, transformers 5 takes its generic class where it may not run our code.
+#: That class alone reads this entry, and stops with these words, where it would give other ids.
+TRUST_GUARD = {"tokenizer_padding": {"direction": "this tokenizer needs trust_remote_code=True"}}
 CONFIG_FILE = "tokenizer_config.json"
 MODEL_FILE = "tokenizer.model"
 JSON_FILE = "tokenizer.json"
@@ -96,9 +101,9 @@ class ClassSettings:
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> ClassSettings:
-        if stored.get("format") not in (1, 2):
+        if stored.get("format") not in (1, 2, 3):
             raise ValueError(
-                f"{CONFIG_FILE} has format {stored.get('format')}, and this code reads 1 and 2. "
+                f"{CONFIG_FILE} has format {stored.get('format')}, and this code reads 1 to 3. "
                 "Upgrade hf-tokext, or load the folder through AutoTokenizer."
             )
         return cls(**{known.name: stored[known.name] for known in fields(cls) if known.name in stored})

@@ -4,34 +4,59 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .engines import SPACE, SentencePieceEngine, TiktokenEngine
 from .settings import BREAK, AddedToken, ClassSettings
 
 
-class _Finder:
-    """Finds the leftmost token, and the longest there, as tokenizers does."""
+class TokenFinder:
+    """Finds added tokens in text as tokenizers does: the leftmost, and the longest there.
 
-    def __init__(self, tokens: dict[str, AddedToken]) -> None:
+    Args:
+        tokens: Each token, by the spelling to look for.
+    """
+
+    def __init__(self, tokens: Mapping[str, AddedToken]) -> None:
         self._tokens = tokens
-        spellings = [
-            rf"(?<!\w){re.escape(text)}(?!\w)" if tokens[text].single_word else re.escape(text)
-            for text in sorted(tokens, key=len, reverse=True)
-        ]
-        self.pattern = re.compile("|".join(spellings) or r"\A(?!)")
+        # One pattern of all spellings would try each in turn, which is too slow for a long list of terms.
+        lengths = defaultdict(set)
+        for text in tokens:
+            lengths[text[0]].add(len(text))
+        self._lengths = {first: sorted(found, reverse=True) for first, found in lengths.items()}
+        self._next_start = re.compile(f"[{re.escape(''.join(lengths))}]" if lengths else r"\A(?!)").search
+
+    def find(self, text: str) -> Iterator[tuple[int, int, AddedToken]]:
+        """Yields the start and the end of each token in the text, and the token."""
+        end = 0
+        while match := self._next_start(text, end):
+            start, end = match.span()
+            for length in self._lengths[match[0]]:
+                spelling = text[start : start + length]
+                if token := self._tokens.get(spelling):
+                    end = start + len(spelling)
+                    neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
+                    if not (token.single_word and any(map(_is_word_character, neighbours))):
+                        yield start, end, token
+                    break
 
     def split(self, text: str) -> Iterator[str | int]:
-        start, strip = 0, False
-        for match in self.pattern.finditer(text):
-            token = self._tokens[match[0]]
-            before = text[start : match.start()]
-            before = before.lstrip() if strip else before
+        """Yields the text between the tokens, without the spaces that those strip, and their ids."""
+        done, strip = 0, False
+        for start, end, token in self.find(text):
+            before = text[done:start].lstrip() if strip else text[done:start]
             yield before.rstrip() if token.lstrip else before
             yield token.id
-            start, strip = match.end(), token.rstrip
-        yield text[start:].lstrip() if strip else text[start:]
+            done, strip = end, token.rstrip
+        yield text[done:].lstrip() if strip else text[done:]
+
+
+def _is_word_character(character: str) -> bool:
+    """Follows tokenizers. Python's own patterns leave out the combining marks and the joiners."""
+    category = unicodedata.category(character)
+    return category[0] in "LM" or category in ("Nd", "Nl", "Pc") or character in "\u200c\u200d"
 
 
 class Splitter:
@@ -51,17 +76,17 @@ class Splitter:
         self._scheme = settings.prefix_scheme if settings.dummy_prefix else "always"
         tokens = list(added)
         words = {self._spaced(token.text): token for token in tokens if not token.special}
-        self._controls = _Finder({token.text: token for token in tokens if token.special})
-        self._words = _Finder(words) if words else None
+        self._controls = TokenFinder({token.text: token for token in tokens if token.special})
+        self._words = TokenFinder(words) if words else None
 
     def encode(self, texts: list[str], *, controls: bool = True) -> list[list[int]]:
         """Returns the ids of each text, in one native call. Without `controls`, their spellings stay text."""
-        search = self._controls.pattern.search
+        find = self._controls.find
         always_cut = self._words or self._scheme == "never"
         cut = {
             row: list(self._parts(text, controls))
             for row, text in enumerate(texts)
-            if always_cut or BREAK in text or (controls and search(text))
+            if always_cut or BREAK in text or (controls and any(find(text)))
         }
         if not cut:
             return self._engine.encode(texts)
@@ -107,10 +132,10 @@ class Splitter:
         spaced = self._spaced(text)
         if self._settings.collapses_spaces:
             spaced = re.sub(r"\A (?! )|(?<! ) \Z", "", spaced)
-        first = self._words.pattern.match(spaced)
+        start, end, _ = next(self._words.find(spaced), (None, None, None))
         # A text that starts with an added word gets no dummy prefix, unless that word starts with a space and
         # more text follows. Decoding drops one leading space, which must then be the dummy.
-        dummy = self._settings.dummy_prefix and not (first and (spaced[0] != " " or first[0] == spaced))
+        dummy = self._settings.dummy_prefix and not (start == 0 and (spaced[0] != " " or end == len(spaced)))
         parts = list(self._words.split(" " * dummy + spaced))
         if dummy and parts[0]:
             # As a plain space it would be counted into a <|blank_N|>.

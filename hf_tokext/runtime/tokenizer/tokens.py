@@ -13,8 +13,17 @@ from .compat import extra_special_tokens, library_token, set_extra_special_token
 from .decoding import Decoder
 from .engines import to_text
 from .model_inputs import untensored
-from .saving import class_config, named_tokens, save_files, token_config
-from .settings import CONFIG_FILE, CONFIG_KEY, ROLES, AddedToken, ClassSettings, with_end
+from .saving import class_config, named_tokens, save_files, token_config, with_optional_code
+from .settings import (
+    CONFIG_FILE,
+    CONFIG_KEY,
+    ROLES,
+    TOKENS_KEY,
+    TRUST_GUARD,
+    AddedToken,
+    ClassSettings,
+    with_end,
+)
 from .sp_tokenizer import ModelTokenizer, SPTokenizer
 
 _SAVED = (
@@ -34,7 +43,7 @@ _REWRITTEN = (
     *_END_FLAGS,
     *ROLES,
     *(CONFIG_KEY, "tokenizer_class", "auto_map"),
-    *("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"),
+    *(TOKENS_KEY, "additional_special_tokens", "extra_special_tokens"),
 )
 
 
@@ -106,16 +115,27 @@ class TokensMixin(Members):
     end_token, end_token_id = _control_member("</s>", False), _control_member("</s>", True)
     add_bos_token, add_eos_token = _end_flag("bos_token", last=False), _end_flag("eos_token", last=True)
 
+    @classmethod
+    def _from_pretrained(cls, files: dict[str, Any], *arguments: Any, **options: Any) -> Any:
+        """Ignores the two files that are for stock classes. transformers 4.33 would add tokens twice."""
+        files = {**files, "added_tokens_file": None, "special_tokens_map_file": None}
+        return super()._from_pretrained(files, *arguments, **options)  # type: ignore[misc]
+
     def _configure(self, vocab_file: str | None, config: dict[str, Any]) -> None:
         """Takes our entries out of `config`, before transformers' constructor sees it."""
         if CONFIG_KEY not in config:
             raise ValueError("These files are not converted yet. Run: hf-tokext convert SOURCE -o DIR")
-        settings = ClassSettings.read(config.pop(CONFIG_KEY))
+        own = config.pop(CONFIG_KEY)
+        settings = ClassSettings.read(own)
+        for name in TRUST_GUARD:
+            config.pop(name, None)
         if not settings.json_only:
             settings = settings.with_prefix_options(
                 config.pop("add_prefix_space", None), config.pop("legacy", None)
             )
         self._settings = settings
+        #: What decoding does with part of a character, as in `bytes.decode` and Qwen's own class.
+        self.errors = config.pop("errors", None) or "replace"
         self._ends = {name: config.pop(name) for name in _END_FLAGS if name in config}
         # Read from the file, since the constructor's arguments can also hold local paths and a Hub token.
         file = vocab_file or config.get("tokenizer_file")
@@ -123,6 +143,7 @@ class TokensMixin(Members):
         path = self._folder and self._folder / CONFIG_FILE
         stored = json.loads(path.read_bytes()) if path and path.is_file() else {}
         self._named = named_tokens(stored)
+        self._stock_class = stored.get("tokenizer_class") if TOKENS_KEY in own else None
         rewritten = {
             *_REWRITTEN,
             *self._named,
@@ -131,7 +152,7 @@ class TokensMixin(Members):
         self._carried = {name: value for name, value in stored.items() if name not in rewritten}
         # Kept in memory, so that a save works after the folder is gone.
         self._model = Path(vocab_file).read_bytes() if vocab_file and not settings.json_only else None
-        entries = config.pop("added_tokens_decoder", {})
+        entries = own.get(TOKENS_KEY, config.pop(TOKENS_KEY, {}))
         tokens = (AddedToken.read(index, entry) for index, entry in entries.items())
         self._added = {token.text: token for token in tokens}
         self._cache = _Cache()
@@ -245,20 +266,21 @@ class TokensMixin(Members):
         token_ids: Any,
         skip_special_tokens: bool | None = None,
         clean_up_tokenization_spaces: bool | None = None,
-        **ignored: Any,
+        **options: Any,
     ) -> Any:
         """Decodes ids. With no flag, control tokens are kept or dropped as the model's own chat() expects."""
         ids = untensored(token_ids["input_ids"] if isinstance(token_ids, Mapping) else token_ids)
         ids = [ids] if isinstance(ids, int) else ids
         if len(ids) and isinstance(untensored(ids[0]), (list, tuple)):
-            return self.batch_decode(ids, skip_special_tokens, clean_up_tokenization_spaces)
-        return self.batch_decode([ids], skip_special_tokens, clean_up_tokenization_spaces)[0]
+            return self.batch_decode(ids, skip_special_tokens, clean_up_tokenization_spaces, **options)
+        return self.batch_decode([ids], skip_special_tokens, clean_up_tokenization_spaces, **options)[0]
 
     def batch_decode(
         self,
         sequences: Any,
         skip_special_tokens: bool | None = None,
         clean_up_tokenization_spaces: bool | None = None,
+        errors: str | None = None,
         **ignored: Any,
     ) -> list[str]:
         rows = ([row] if isinstance(row, int) else row for row in map(untensored, untensored(sequences)))
@@ -266,7 +288,7 @@ class TokensMixin(Members):
         ids = [
             row if not row or type(row[0]) is int is type(row[-1]) else list(map(int, row)) for row in rows
         ]
-        texts = self._decode_rows(ids, skip_special_tokens)
+        texts = self._decode_rows(ids, skip_special_tokens, errors or self.errors)
         if clean_up_tokenization_spaces is None:
             clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
         return list(map(self.clean_up_tokenization, texts)) if clean_up_tokenization_spaces else texts
@@ -287,8 +309,9 @@ class TokensMixin(Members):
             self._cache[key] = Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
         return self._cache[key]
 
-    def _decode_rows(self, rows: list[list[int]], skip: bool | None) -> list[str]:
-        return list(map(self._decoder(skip).decode, rows))
+    def _decode_rows(self, rows: list[list[int]], skip: bool | None, errors: str) -> list[str]:
+        decode = self._decoder(skip).decode
+        return [decode(ids, errors) for ids in rows]
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         # vLLM passes "" for an id outside the vocabulary, which a model with spare rows can write.
@@ -326,7 +349,12 @@ class TokensMixin(Members):
         # A special token that was set by assignment, as in `tok.pad_token = ...`, has no id yet.
         self.add_tokens(self.all_special_tokens, special_tokens=True)
         config = {**class_config(self._settings, fast=self.is_fast), **self._config(self._added.values(), {})}
-        saved = save_files(Path(save_directory), {**self._code(), **self._files()}, config)
+        files = {**self._code(), **self._files()}
+        # A folder that needed no trust needs none once it is saved, as long as it has a tokenizer.json.
+        if self._stock_class and self.is_fast:
+            config["tokenizer_class"] = self._stock_class
+            files.update(with_optional_code(config, self.vocab_size))
+        saved = save_files(Path(save_directory), files, config)
         if push_to_hub:
             self.push_to_hub(options.pop("repo_id", Path(save_directory).name), **options)
         return saved

@@ -1,0 +1,157 @@
+"""Records of what a tokenizer does. The writer's gate, `check` and `diff` compare two of them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from ..formats.pipeline import templates
+from ..runtime.tokenizer.settings import ROLES
+from ..text import common_start
+from ..vocabulary import Vocabulary
+from .source_classes import class_named
+
+#: What was seen, by a phrase that names it, such as "padding_side" or "the ids of 'a b'".
+Record = dict[str, Any]
+
+SIZE, FRAME, PAIR_FRAME, TARGET = "the number of tokens", "around a text", "around a pair", "around a target"
+ADDED_ON_LOAD, DECODING = "the tokens that its class adds", "decoding"
+#: The settings that change what a model is fed, with what their absence from a config means.
+_SETTINGS = {
+    "chat_template": None,
+    "response_template": None,
+    "padding_side": "right",
+    "truncation_side": "right",
+    "model_max_length": None,
+    "split_special_tokens": False,
+    "clean_up_tokenization_spaces": False,
+}
+#: transformers writes a huge number where there is no limit.
+_NO_LIMIT = 10**12
+PLAIN_TEXTS = ["a", "a b c d e", "a , b !", "Hello École, 你好 a"]
+
+
+class Difference(NamedTuple):
+    aspect: str
+    first: Any
+    second: Any
+
+    def __str__(self) -> str:
+        is_long = isinstance(self.first, list) and isinstance(self.second, list) and len(self.first) > 8
+        start = common_start(self.first, self.second) if is_long else 0
+        first, second = (repr(value[start:] if start else value)[:100] for value in self[1:])
+        return f"{self.aspect[:70]}: {second}, not {first}"
+
+
+def differences(first: Record, second: Record) -> list[Difference]:
+    """Compares every aspect that both records have."""
+    return [
+        Difference(key, value, second[key]) for key, value in first.items() if second.get(key, value) != value
+    ]
+
+
+def ids_record(texts: Iterable[str], rows: Iterable[list[int]]) -> Record:
+    return {f"the ids of {text!r}": ids for text, ids in zip(texts, rows, strict=True)}
+
+
+def describe(vocabulary: Vocabulary) -> Record:
+    """Returns what a vocabulary's files say about its roles, its settings and the tokens around a text."""
+    conventions = vocabulary.conventions
+    config = {
+        **_SETTINGS,
+        **class_named(conventions.config.get("tokenizer_class")).settings,
+        **conventions.config,
+    }
+    return {
+        **{role: conventions.roles.get(role) for role in ROLES},
+        **{name: _setting(name, config[name]) for name in _SETTINGS},
+        **dict(zip((FRAME, PAIR_FRAME), map(" ".join, templates(vocabulary)), strict=True)),
+    }
+
+
+def observe(tokenizer: Any, vocabulary: Vocabulary, texts: list[str]) -> Record:
+    """Returns what a tokenizer of transformers does: the aspects of `describe`, its ids, and more.
+
+    Args:
+        tokenizer: The loaded tokenizer.
+        vocabulary: What it should hold.
+        texts: The texts whose ids to record.
+    """
+    size, listed = len(vocabulary), set(tokenizer.all_special_tokens)
+    beyond = {tokenizer.convert_ids_to_tokens(index): index for index in range(size, len(tokenizer))}
+    # Code Llama's gap marker is never fed to a model.
+    beyond.pop(getattr(tokenizer, "fill_token", None), None)
+    return {
+        SIZE: min(len(tokenizer), size),
+        ADDED_ON_LOAD: beyond,
+        **{f"the id of {t.text!r}": tokenizer.convert_tokens_to_ids(t.text) for t in vocabulary.added},
+        **ids_record(texts, class_ids(tokenizer, texts) if texts else []),
+        **{role: tokenizer.special_tokens_map.get(role) for role in ROLES},
+        **{
+            name: _setting(name, getattr(tokenizer, name, None)) for name in (*_SETTINGS, "model_input_names")
+        },
+        **{listed_aspect(token.text): token.text in listed for token in vocabulary.added},
+        **frames(tokenizer),
+        **dict(_decodings(tokenizer)),
+    }
+
+
+def token_record(vocabulary: Vocabulary) -> Record:
+    """Returns the aspects of `observe` that say which tokens there are, as the vocabulary has them."""
+    return {SIZE: len(vocabulary), **{f"the id of {token.text!r}": token.id for token in vocabulary.added}}
+
+
+def listed_aspect(text: str) -> str:
+    return f"all_special_tokens holding {text!r}"
+
+
+def frames(tokenizer: Any) -> Record:
+    """Returns the tokens that a tokenizer puts around a text, a pair and a target, and a pair's type ids."""
+    record: Record = {}
+    for aspect, names in {
+        FRAME: ["text"],
+        PAIR_FRAME: ["text", "text_pair"],
+        TARGET: ["text_target"],
+    }.items():
+        arguments = dict.fromkeys(names, PLAIN_TEXTS[-1])
+        try:
+            inputs = tokenizer(**arguments, return_special_tokens_mask=True, return_token_type_ids=True)
+        except Exception:  # LayoutLM's classes, for example, take only words with their boxes.
+            continue
+        # Both texts of a pair are the same, so each has half of the tokens that were not added.
+        is_added = inputs["special_tokens_mask"]
+        places = iter(["$A"] * (is_added.count(0) // len(arguments)))
+        tokens = zip(tokenizer.convert_ids_to_tokens(inputs["input_ids"]), is_added, strict=True)
+        runs = groupby(str(token) if added else next(places, "$B") for token, added in tokens)
+        parts = [part for key, run in runs for part in ([key] if key in ("$A", "$B") else run)]
+        record[aspect] = " ".join(parts)
+        record[f"the type ids of {record[aspect]}"] = [kind for kind, _ in groupby(inputs["token_type_ids"])]
+    return record
+
+
+def _decodings(tokenizer: Any) -> Iterator[tuple[str, str]]:
+    """Names each decoding by its tokens, so that two tokenizers are compared only where they cut alike."""
+    for ids in class_ids(tokenizer, PLAIN_TEXTS):
+        if tokenizer.unk_token_id not in ids:
+            text = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+            yield f"{DECODING} {tokenizer.convert_ids_to_tokens(ids)}", text
+
+
+def _setting(name: str, value: Any) -> Any:
+    if name == "model_max_length" and value and value >= _NO_LIMIT:
+        return None
+    if name == "chat_template" and isinstance(value, list):
+        return {each["name"]: each["template"] for each in value}
+    return value.removeprefix("\ufeff") if isinstance(value, str) else value
+
+
+def class_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    """Encodes texts with a loaded class, which adds no token and matches every control token."""
+    options = {
+        "add_special_tokens": False,
+        "split_special_tokens": False,
+        "verbose": False,
+    }
+    try:
+        return tokenizer(texts, **options)["input_ids"]
+    except Exception:  # As in `frames`.
+        return [tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
