@@ -25,8 +25,7 @@ class Algorithm:
     spell: Callable[[str], str] = str
     #: Whether the folder composes text to NFC, which llama.cpp leaves to its caller.
     needs_nfc: bool = False
-    #: Symbols that llama.cpp reads in its own way. A note names them, and they are taken out of compared
-    #: texts.
+    #: Symbols that llama.cpp reads in its own way, in every model. A note names them.
     reserved: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
@@ -62,7 +61,7 @@ def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
         shown = f" {' then '.join(map(repr, patterns))}" if patterns else ""
         raise TokextError(
             f"llama.cpp knows split patterns only by name, and has none for this one{shown}. Extend the base "
-            f"with --boundaries base, or train with --algorithm bpe or without a preset. "
+            f"with --boundaries base, or train with --algorithm bpe or --preset chatml. "
             f"{_ELSEWHERE} as it is."
         )
     merges = vocabulary.model.merges or _derived_merges(vocabulary)
@@ -76,7 +75,7 @@ def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
     if reserved:
         notes.append(
             f"With the pattern {known.name}, llama.cpp does not take ~ for a symbol, in any model, so a text "
-            "that holds one can get other ids there. It was left out of the comparison."
+            "that holds one can get other ids there."
         )
     return Algorithm(
         {"model": "gpt2", "pre": known.name, "merges": listed},

@@ -5,13 +5,12 @@ import string
 import subprocess
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
+from ..alignment import meaning_of
 from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..formats.exactness import probes
-from ..text import common_start
 from ..vocabulary import SPACE, PieceType
 from .algorithms import Algorithm
 from .tokenizer_metadata import TokenizerMetadata
@@ -21,34 +20,24 @@ _PROBED_PIECES, _PROBED_TOKENS = 4000, 300
 _AROUND_SYMBOLS = ("*", "a*b * c", "好的** */data", "1*2 *.\n*\n", "(*) *好")
 # llama.cpp's time grows with the square of the number of control tokens in a prompt.
 _TEXTS_IN_A_RUN = 4000
+#: Two lists of ids are in step again where so many agree. That place is sought among the next few tokens.
+_AGREEING, _FARTHEST = 3, 200
 
 
-class _AddedTerms:
-    """Added terms. Where two overlap in a text, tokenizers takes the left one, and llama.cpp the longer."""
-
-    def __init__(self, terms: set[str]) -> None:
-        self._terms = terms
-        self._starts = {term[:end] for term in terms for end in range(1, len(term))}
-        self.can_overlap = any(term[at:] in self._starts for term in terms for at in range(1, len(term)))
-
-    def apart(self, text: str) -> str:
-        """Returns the text with a line break after each term that another one overlaps."""
-        cuts, end = [0], 0
-        for start in range(len(text)):
-            longest = self._longest_end(text, start)
-            if start >= end:
-                end = longest
-            elif longest > end > cuts[-1]:
-                cuts.append(end)
-        return "\n".join(text[a:b] for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True))
-
-    def _longest_end(self, text: str, start: int) -> int:
-        longest = 0
-        for stop in range(start + 1, len(text) + 1):
-            longest = stop if text[start:stop] in self._terms else longest
-            if text[start:stop] not in self._starts:
-                break
-        return longest
+def differing_spans(ours: list[int], theirs: list[int]) -> Iterator[tuple[slice, slice]]:
+    """Yields each place at which two tokenizations of one text differ, as a slice of each."""
+    a = b = 0
+    while a < len(ours) or b < len(theirs):
+        if a < len(ours) and b < len(theirs) and ours[a] == theirs[b]:
+            a, b = a + 1, b + 1
+            continue
+        skips = (
+            (a + count, b + total - count) for total in range(1, _FARTHEST) for count in range(total + 1)
+        )
+        in_step = ((x, y) for x, y in skips if ours[x : x + _AGREEING] == theirs[y : y + _AGREEING])
+        ends = next(in_step, (len(ours), len(theirs)))
+        yield slice(a, ends[0]), slice(b, ends[1])
+        a, b = ends
 
 
 class LlamaComparison:
@@ -66,11 +55,13 @@ class LlamaComparison:
         added = [t for t in encoder.vocabulary.added if t.id < len(types) and types[t.id] != PieceType.NORMAL]
         self._added = [token for token in added if token.text not in metadata.inexact_tokens]
         self._separator = next((t for t in self._added if types[t.id] == PieceType.CONTROL), None)
-        words = (token.text for token in added if not token.special)
-        self.terms = _AddedTerms({text for text in words if text.strip()[:1] not in ("", "<", SPACE)})
+        self._terms = {token.id for token in added if not token.special}
+        self._meaning = meaning_of(encoder.vocabulary)
         self.texts = self.tokens = 0
-        #: How many texts had to be composed to NFC for llama.cpp.
-        self.composed = 0
+        #: The places where two terms overlap and llama.cpp takes the other. tokenizers takes the left one.
+        self.overlaps = 0
+        #: The texts that get other ids because they are not in NFC, or hold a symbol that llama.cpp misreads.
+        self.uncomposed = self.misread = 0
 
     def compare_probes(self) -> None:
         """Compares the texts of `check`, and each ASCII symbol and added token among words and spaces."""
@@ -79,12 +70,10 @@ class LlamaComparison:
         texts = [text for text in texts if not any(token in text for token in self._metadata.inexact_tokens)]
         sample = self._added[:: len(self._added) // _PROBED_TOKENS + 1]
         self.compare([*texts, *(f"a{token.text}b {token.text}\n中" for token in sample)])
-        self.composed = 0
+        self.overlaps = self.uncomposed = self.misread = 0
 
     def compare(self, texts: list[str]) -> None:
-        left_out = dict.fromkeys(map(ord, self._algorithm.reserved))
-        texts = [text.translate(left_out) for text in texts]
-        texts = list(map(self.terms.apart, texts)) if self.terms.can_overlap else texts
+        """Compares texts as they are. It counts the differences of a known cause, and raises for others."""
         for start in range(0, len(texts), _TEXTS_IN_A_RUN):
             self._compare_in_one_run(texts[start : start + _TEXTS_IN_A_RUN])
         self.texts += len(texts)
@@ -92,17 +81,40 @@ class LlamaComparison:
     def _compare_in_one_run(self, texts: list[str]) -> None:
         glue, between = (self._separator.text, [self._separator.id]) if self._separator else ("", [])
         texts = texts if self._separator else ["\n".join(texts)]
-        rows = self._encoder.encode(texts)
-        if self._algorithm.needs_nfc:
-            self.composed += sum(not unicodedata.is_normalized("NFC", text) for text in texts)
-            texts = [unicodedata.normalize("NFC", text) for text in texts]
         before, after = self._metadata.ends
         found = self._run("".join(text + glue for text in texts))
-        # llama-tokenize appends the closing token only if it also prepends an opening one.
-        rows = [before, *(row + between for row in rows), after if before else []]
-        if found != list(chain.from_iterable(rows)):
-            raise self._difference(rows, found)
         self.tokens += len(found) - len(between) * len(texts)
+        rows = [row + between for row in self._encoder.encode(texts)]
+        # llama-tokenize appends the closing token only if it also prepends an opening one.
+        rows[0] = before + rows[0]
+        rows[-1] += after if before else []
+        separators = (place + 1 for place, index in enumerate(found) if [index] == between)
+        start = 0
+        for text, ours in zip(texts, rows, strict=True):
+            ends = [next(separators, len(found)) for index in ours if [index] == between]
+            end = len(found) if ours is rows[-1] else ends[-1]
+            if ours != found[start:end]:
+                self._explain(text, ours, found[start:end])
+            start = end
+
+    def _explain(self, text: str, ours: list[int], theirs: list[int]) -> None:
+        if self._algorithm.needs_nfc and not unicodedata.is_normalized("NFC", text):
+            self.uncomposed += 1
+            return
+        is_misread = False
+        for a, b in differing_spans(ours, theirs):
+            nearby = b"".join(map(self._meaning, ours[max(a.start - 1, 0) : a.stop + 1])).decode(
+                errors="ignore"
+            )
+            terms = [[index for index in ids if index in self._terms] for ids in (ours[a], theirs[b])]
+            if all(terms) and terms[0] != terms[1]:
+                self.overlaps += 1
+            elif any(symbol in (text if symbol == SPACE else nearby) for symbol in self._algorithm.reserved):
+                is_misread = True
+            else:
+                start = max(a.start - 2, 0), max(b.start - 2, 0)
+                raise self._difference(ours[start[0] : a.start + 4], theirs[start[1] : b.start + 4])
+        self.misread += is_misread
 
     def _run(self, prompt: str) -> list[int]:
         command = [self._program, "--model", str(self._file), "--stdin", "--ids", "--no-escape"]
@@ -117,10 +129,8 @@ class LlamaComparison:
             f"{self._program} failed on the new file ({cause}), so nothing was written. Update llama.cpp."
         )
 
-    def _difference(self, rows: list[list[int]], found: list[int]) -> TokextError:
-        wanted = list(chain.from_iterable(rows))
-        place = common_start(wanted, found)
-        ours, theirs = ([*self._spelled(ids[max(place - 2, 0) : place + 4])] for ids in (wanted, found))
+    def _difference(self, wanted: list[int], found: list[int]) -> TokextError:
+        ours, theirs = [*self._spelled(wanted)], [*self._spelled(found)]
         advice = " ".join(self._algorithm.notes)
         return TokextError(
             f"llama.cpp gives other ids than the folder, so nothing was written. The folder cuts {ours}, and "

@@ -40,6 +40,8 @@ class Export(WrittenResult):
     notes: tuple[str, ...]
     #: The size of the file.
     bytes: int
+    #: The places in the corpus where two terms overlap, and llama.cpp takes the other one.
+    overlaps: int = 0
 
     def _summary(self) -> Iterator[str]:
         if not self.tensors:
@@ -53,7 +55,8 @@ class Export(WrittenResult):
             yield f"Rebuilt {' and '.join(self.replaced)}, and copied the base's {copied}."
         if self.compared_texts:
             compared = f"{plural(self.compared_texts, 'text')} of {plural(self.compared_tokens, 'token')}"
-            yield f"llama-tokenize gives the folder's ids on {compared}."
+            but = f", but for {plural(self.overlaps, 'place')} where terms overlap" if self.overlaps else ""
+            yield f"llama-tokenize gives the folder's ids on {compared}{but}."
         yield from note_lines(self.notes)
         content = plural(self.tensors, "tensor") if self.tensors else "no weights"
         kind = f"{self.algorithm}, pre-tokenizer {self.pre_tokenizer}"
@@ -125,22 +128,23 @@ def export(
         target.complete_mark()
 
         notes, compared = [*written.tokenizer.notes, *written.notes], (0, 0)
-        composed = 0
+        uncomposed = overlaps = 0
         if program := shutil.which(PROGRAM):
             progress("Comparing the ids", 0, None)
             comparison = LlamaComparison(program, stage, encoder, written.tokenizer, algorithm)
             comparison.compare_probes()
             for batch in texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ():
                 comparison.compare(batch)
-            compared, composed = (comparison.texts, comparison.tokens), comparison.composed
-            if comparison.terms.can_overlap:
+            uncomposed, overlaps = comparison.uncomposed, comparison.overlaps
+            compared = comparison.texts - uncomposed - comparison.misread, comparison.tokens
+            if count := comparison.misread:
                 notes.append(
-                    "Where two terms overlap, llama.cpp can choose the other. That was not compared."
+                    f"{algorithm.reserved[0]} gives other ids in {count:,} of the corpus's documents."
                 )
         else:
             notes.append(f"The file was not compared with the folder: {PROGRAM} is not on the path.")
         if algorithm.needs_nfc:
-            notes.append(_about_nfc(composed))
+            notes.append(_about_nfc(uncomposed))
         target.publish()
     get = written.tokenizer.get
     names = get("model"), get("pre")
@@ -153,6 +157,7 @@ def export(
         *compared,
         tuple(notes),
         bytes=target.shown.stat().st_size,
+        overlaps=overlaps,
     )
 
 
@@ -167,7 +172,7 @@ def _require_own_weights(model: Checkpoint, vocabulary: Vocabulary, shown: str, 
         raise TokextError(fault)
 
 
-def _about_nfc(composed: int) -> str:
+def _about_nfc(uncomposed: int) -> str:
     note = "The folder composes text to Unicode's NFC, and llama.cpp does not, for the base model either."
-    found = f" The corpus has other text in {composed:,} of its documents, which were compared in NFC."
-    return f"{note}{found if composed else ''} Compose prompts before you send them."
+    found = f" The corpus gets other ids there in {uncomposed:,} of its documents."
+    return f"{note}{found if uncomposed else ''} Compose prompts before you send them."

@@ -113,7 +113,7 @@ def write_by_converter(
     ):
         raise TokextError(
             "the converter left out its head, so the file would answer with the input rows. "
-            "Adapt the model without --train model, or serve it with transformers."
+            "Update the checkout of llama.cpp, or serve the model with transformers or vLLM."
         )
     return WrittenGguf(tokenizer, len(tensors))
 

@@ -70,8 +70,8 @@ def require_same_model(
     is_exact = not unknown and all(tensor.type.name in FLOATS for tensor in tensors)
     if recorded and not is_exact and recorded != layers_digest(model.weights):
         raise TokextError(
-            f"its layers have changed since adapt wrote them, and {base.path} is too coarse to show whether "
-            "it has that fine-tune. Pass --llama-cpp instead."
+            f"adapt or a fine-tune has changed its layers, and {base.path} is too coarse to show whether "
+            "it has that change. Pass --llama-cpp instead."
         )
     for name in _changed_settings(base, model):
         raise TokextError(f"{name}, and the file would keep the value of {base.path}. {_CONVERT}")

@@ -98,6 +98,13 @@ def tokenizer_metadata(
         entries |= {"suppress_tokens": moved} if moved else {}
 
     inexact = _inexact_tokens(vocabulary, algorithm)
+    if words := inexact.intersection(token.text for token in vocabulary.added if not token.special):
+        raise TokextError(
+            f"llama.cpp would cut the text beside {min(words)!r} otherwise than the folder does: it has no "
+            "rule for whole words or letter case, and after an added token it repeats a text's leading "
+            "space. Make a marker a control token with `hf-tokext edit --special-token`, add the terms of "
+            "an earlier release to their base again, or serve this model with transformers or vLLM."
+        )
     if inexact:
         notes.append(
             f"llama.cpp treats the characters beside {len(inexact):,} of the added tokens, such as "

@@ -196,7 +196,7 @@ def merge_safely(base: Vocabulary, donor: Vocabulary, rules: Rules) -> tuple[Voc
 
 
 def _refuse_collisions(base: Vocabulary, donor: Vocabulary, source: Source) -> None:
-    controls = set(reserved_texts(base))
+    controls = set(reserved_texts(base)) - {token.text for token in base.added if not token.special}
     for piece in donor.pieces:
         if piece.type == PieceType.NORMAL and piece.text in controls:
             raise TokextError(

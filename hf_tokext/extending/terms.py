@@ -6,22 +6,24 @@ docs/terms.md gives the reasons for each choice.
 import random
 import re
 import unicodedata
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import regex
-import tokenizers
 
+from ..alignment import meaning_of
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus
 from ..corpus.terms import Terms
 from ..errors import TokextError
 from ..files.reading import CONFIGS
-from ..formats.encoder import Encoder, flat
+from ..formats.encoder import Encoder
 from ..learning.editors import BpeEditor, Editor, from_marked, open_extender
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER
+from ..runtime.tokenizer.splitting import TokenFinder
 from ..vocabulary import SPACE, AddedToken, PieceType, Vocabulary
 from .boundaries import has_phrases
 from .merge import reach
@@ -32,6 +34,8 @@ from .symbols import Symbols, open_symbols
 TERM_PIECES = "term_pieces"
 #: A term of fewer characters is likely to occur inside unrelated words.
 _SHORT = 5
+#: A word that starts more of the base's words than this, as "c" and "art" do, cannot end an added token.
+_MOST_LONGER_WORDS = 20
 #: tokenizers finds added tokens in two passes. A term of this many bytes goes into the first, so that it wins
 #: over a shorter one that overlaps it from the left, as it does in llama.cpp.
 _FIRST_PASS_BYTES = 10
@@ -39,10 +43,13 @@ _FIRST_PASS_BYTES = 10
 _SHARED = 12
 _BATCH, _TRIALS = 5_000, 2_000
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
-_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _MARK = regex.compile(r"\p{M}")
 _CONTROL_LIKE = re.compile(r"<[|｜].*[|｜]>|</?[A-Za-z][\w-]*>|\[/?g?[A-Z][A-Z_]{2,}\d*\]")
 _BROKEN_CHARACTER = re.compile(r"\\x[89a-f][0-9a-f]")
+_CUTS_WORDS = (
+    "would cut the many longer words that start like its last one; with a corpus and --boundaries phrases, "
+    "merges can form it"
+)
 _USE_EDIT = "looks like a control token; hf-tokext edit adds one, with --special-token or --token"
 
 #: One word, as the base's tokens.
@@ -73,23 +80,41 @@ class AddedTerms:
         raise TokextError("--words: nothing to add, since every term is one token already.")
 
     def notes(self, new: Vocabulary, texts: list[str]) -> tuple[str, ...]:
-        """Lines for the summary, with how often `new` keeps the merged terms whole in `texts`."""
+        """Lines for the summary, with how often `new` breaks up the merged terms in `texts`."""
         if not self.merged:
             return self.remarks
-        words = [token for token in self.vocabulary.added if not token.special]
-        words += [AddedToken(0, term, False, single_word=not _is_unspaced(term)) for term in self.merged]
-        where, found = "in the text", _occurrences(words, texts)
-        if self.merged.keys().isdisjoint(found):
-            texts = _trial_sentences(list(self.merged))
-            where, found = "in sample sentences (--eval measures your own text)", _occurrences(words, texts)
-        uses = Counter(flat(Encoder(new, controls=False).encode(texts)).tolist())
-        whole = sum(min(found[term], sum(uses[index] for index in ids)) for term, ids in self.merged.items())
-        total = sum(found[term] for term in self.merged)
+        where, (broken, total) = "in the text", self._broken(new, texts)
+        if not total:
+            where = "in sample sentences (--eval measures your own text)"
+            broken, total = self._broken(new, _trial_sentences(list(self.merged)))
+        if not broken:
+            return self.remarks
         return (
             *self.remarks,
-            f"{len(self.merged):,} of the terms are ordinary pieces, which a neighbour can break up. "
-            f"{whole / max(total, 1):.1%} of their {total:,} occurrences {where} are one token.",
+            f"{len(self.merged):,} of the terms are ordinary pieces, and a neighbour breaks up "
+            f"{broken / total:.1%} of their {total:,} occurrences {where}. Where that matters, list the term "
+            "together with its neighbour too.",
         )
+
+    def _broken(self, new: Vocabulary, texts: list[str]) -> tuple[int, int]:
+        """Counts the merged terms that a token boundary cuts in `texts`, and all their occurrences.
+
+        One that lies inside a longer token is not broken. The text is searched as its tokens spell it.
+        """
+        meaning = meaning_of(new)
+        sought = {token.text: token for token in self.vocabulary.added if not token.special}
+        for term, ids in self.merged.items():
+            spelling = meaning(min(ids)).decode(errors="surrogateescape").strip() or term
+            sought[spelling] = AddedToken(-1, spelling, False, single_word=not _is_unspaced(term))
+        find, broken, total = TokenFinder(sought).find, 0, 0
+        for ids_of_text in Encoder(new, controls=False).encode(texts):
+            parts = list(map(meaning, ids_of_text))
+            cuts, text = set(accumulate(map(len, parts))), b"".join(parts).decode(errors="surrogateescape")
+            offsets = [0, *accumulate(len(each.encode(errors="surrogateescape")) for each in text)]
+            for start, end in ((start, end) for start, end, token in find(text) if token.id < 0):
+                broken += not cuts.isdisjoint(range(offsets[start] + 1, offsets[end]))
+                total += 1
+        return broken, total
 
 
 def with_terms(
@@ -111,10 +136,12 @@ def with_terms(
     refused |= {term: "holds part of a character" for term in listed if _BROKEN_CHARACTER.search(term)}
     symbols = open_symbols(base)
     listed = [term for term in listed if term not in refused]
-    forms = dict(zip(listed, _forms(base, symbols, listed, alone), strict=True))
+    forms = dict(zip(listed, _forms(base, symbols, listed), strict=True))
     planner = _Planner(base, symbols)
     tokens = {term: found for term in listed if (found := planner.added_tokens(term, forms[term]))}
     forms = {term: found for term, found in forms.items() if term not in tokens}
+    refused |= {term: _CUTS_WORDS for term in tokens if planner.cuts_words(tokens[term][0])}
+    tokens = {term: found for term, found in tokens.items() if term not in refused}
     refused |= _take_protected(tokens, rules, protected)
 
     new, steps, merged = base, [], {}
@@ -132,18 +159,7 @@ def with_terms(
         config = {**new.conventions.config, TERM_PIECES: sorted(pieces)}
         new = replace(new, conventions=replace(new.conventions, config=config)) if pieces else new
     new = _with_added(new, [token for found in tokens.values() for token in found])
-    remarks = terms.notes
-    if known := [term for term in tokens if base.byte_level and term in planner.known]:
-        remarks += (
-            f"{len(known):,} of the terms, such as {known[0]!r}, were pieces of the base, which did not form "
-            "them everywhere. They have new ids, and adapt gives those the old rows.",
-        )
-    if guarded := [term for term, found in tokens.items() if found[0].single_word]:
-        remarks += (
-            f"{len(guarded):,} of the terms, such as {guarded[0]!r}, could be part of a longer word, so they "
-            "are one token only where no letter, digit or Chinese character touches them.",
-        )
-    return AddedTerms(base, new, refused, tuple(steps), merged, remarks)
+    return AddedTerms(base, new, refused, tuple(steps), merged, terms.notes)
 
 
 def _is_unspaced(term: str) -> bool:
@@ -179,47 +195,49 @@ class _Planner:
         return sorted(f" {text}" if self._is_wordpiece else text.replace(SPACE, " ") for text in texts)
 
     @cached_property
-    def known(self) -> set[str]:
-        return set(self._pieces)
-
-    @cached_property
     def _all_pieces(self) -> str:
         return "\n".join(self._pieces)
 
     def added_tokens(self, term: str, forms: list[Form]) -> list[AddedToken]:
-        """Returns a term's added tokens, without ids, or None if the model's own pieces must form it."""
+        """Returns a term's added tokens, without ids, or none if the model's own pieces must form it."""
         if not self._can_add or (forms and self._is_wordpiece):
             return []
         if self._base.byte_level and not term.isascii() and " " not in term and max(term) <= LAST_BYTE_LETTER:
             # The decoder would read the é of "fiancée" as the byte that it stands for in a piece.
             return []
-        if _is_unspaced(term):
-            if len(term) == 1 and term in self.known:
-                return []
-            whole_word = False
-        elif forms and " " not in term:
-            # Merges never cut through a token of the base, as the added token "art" would through "party".
-            if len(term) < _SHORT or (len(forms[0]) <= 3 and term in self._all_pieces):
-                return []
-            # A vowel sign that follows must not be cut from the term's last letter.
-            whole_word = bool(_MARK.search(term))
-        else:
-            whole_word = self._starts_longer_words(term)
-        # With a space before it, a term takes that space along, unless it must be checked to be a whole word.
-        spaced = term[0].isalpha() and not (_UNSPACED.match(term) or whole_word or self._is_wordpiece)
+        if forms and self._suits_merges(term, forms[0]):
+            return []
+        lowercases = any(step.get("lowercase") for step in self._base.model.steps("normalizer"))
+        if lowercases and term.lower() != term.upper():
+            # WordPiece would take the rest of a word that was cut for a word of its own.
+            return [AddedToken(0, term.lower(), False, normalized=True, single_word=True)]
+        # With a space before it, a term takes that space along.
+        spaced = term[0].isalpha() and not (_UNSPACED.match(term) or self._is_wordpiece)
         second_pass = self._base.byte_level and len(term.encode()) < _FIRST_PASS_BYTES
-        texts = [f" {term}", term] if spaced else [term]
-        return [AddedToken(0, text, False, second_pass, single_word=whole_word) for text in texts]
+        return [
+            AddedToken(0, text, False, second_pass) for text in ([f" {term}", term] if spaced else [term])
+        ]
 
-    def _starts_longer_words(self, term: str) -> bool:
-        """Says whether a term that the base splits is likely to be the start of a longer word."""
-        if len(term) < _SHORT or _LETTERS.fullmatch(term):
-            return term[-1].isalnum() or bool(_LETTERS.match(term[-1]))
-        last = " " + term.rpartition(" ")[2]
-        last = last.lower() if self._is_wordpiece else last
-        after = bisect_right(self._pieces, last)
-        is_start = any(piece.startswith(last) for piece in self._pieces[after : after + 1])
-        return last[1:].isalpha() and (is_start or len(last[1:]) < _SHORT)
+    def _suits_merges(self, term: str, tokens: Form) -> bool:
+        """Says whether the term is a token already, or an added token would cut longer words.
+
+        Merges never cut through a token of the base, as the added token "art" would through "party".
+        """
+        if len(tokens) == 1 or ((len(tokens) <= 3 or _is_unspaced(term)) and term in self._all_pieces):
+            return True
+        # A vowel sign that follows must not be cut from the term's last letter.
+        return not _is_unspaced(term) and " " not in term and (len(term) < _SHORT or bool(_MARK.search(term)))
+
+    def cuts_words(self, token: AddedToken) -> bool:
+        """Says whether a phrase would cut everyday words, as "vitamin c" would "vitamin complex".
+
+        No engine may guard against that, since llama.cpp has no rule for whole words.
+        """
+        _, space, last = token.text.strip().rpartition(" ")
+        if token.single_word or not (space and last.isalpha() and last.islower()) or _is_unspaced(last):
+            return False
+        first, end = (bisect_left(self._pieces, f" {last}{rest}") for rest in ("\0", "\U0010ffff"))
+        return end - first > _MOST_LONGER_WORDS
 
 
 def _with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
@@ -232,24 +250,22 @@ def _with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
     return replace(base, added=tuple(sorted(added.values()))) if tokens else base
 
 
-def _occurrences(tokens: Iterable[AddedToken], texts: list[str]) -> Counter[str]:
-    """Counts how often tokenizers would cut each token out of `texts`, with or without a space."""
-    finder = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
-    finder.add_tokens([tokenizers.AddedToken(**token.entry()) for token in tokens])
-    found = finder.encode_batch_fast(texts, add_special_tokens=False)
-    return Counter(finder.id_to_token(index).lstrip() for each in found for index in each.ids if index)
-
-
 def _take_protected(
     tokens: dict[str, list[AddedToken]], rules: Rules, corpora: Sequence[Corpus]
 ) -> dict[str, str]:
     """Removes from `tokens` the terms that would change protected text, and returns the reason for each."""
     refused = {term: Refusal.ASCII.value for term in tokens if rules.protects_ascii and term.isascii()}
+    owners = {token.text: term for term, found in tokens.items() for token in found}
+    sought = {token.text: token for term in tokens.keys() - refused for token in tokens[term]}
+    is_folded, finder = any(token.single_word for token in sought.values()), TokenFinder(sought)
     for corpus in corpora if tokens else ():
         for batch in corpus.batches(max_bytes=MAX_DOCUMENT_BYTES):
+            texts = [text.lower() for text in batch] if is_folded else batch
             # A term that is refused may have hidden a shorter one.
-            while found := _occurrences((t for term in tokens.keys() - refused for t in tokens[term]), batch):
+            while found := {owners[token.text] for text in texts for *_, token in finder.find(text)}:
                 refused |= dict.fromkeys(found, Refusal.PROTECTED.value)
+                sought = {text: token for text, token in sought.items() if owners[text] not in found}
+                finder = TokenFinder(sought)
     for term in refused:
         del tokens[term]
     return refused
@@ -313,7 +329,7 @@ def _shared_first(rules: Rules, forms: dict[str, list[Form]]) -> Callable[[str],
     return lambda step: (rules.straddles_character(step), -shared[step], len(step))
 
 
-def _forms(base: Vocabulary, symbols: Symbols, terms: list[str], alone: bool) -> Iterator[list[Form]]:
+def _forms(base: Vocabulary, symbols: Symbols, terms: list[str]) -> Iterator[list[Form]]:
     """Finds each term's base tokens inside a sentence and alone. A term of several words gets none."""
     phrases = has_phrases(base)
     for start in range(0, len(terms), _BATCH):
@@ -325,14 +341,11 @@ def _forms(base: Vocabulary, symbols: Symbols, terms: list[str], alone: bool) ->
             elif bare[0][0].startswith(SPACE):
                 # The model puts a space before each text, which a term lacks in an unspaced script.
                 first, *rest = bare[0]
-                yield [[*first[1:], *rest], *bare] if _is_unspaced(term) and (first[1:] or rest) else bare
+                yield [[*first[1:], *rest]] if _is_unspaced(term) and (first[1:] or rest) else bare
             elif phrases and len(spaced) > 1 and spaced[1:] != bare and not _is_unspaced(term):
                 # After a space, its first word is one that joins no phrase.
                 yield []
-            elif len(spaced) != 1 or spaced == bare:
+            elif len(spaced) != 1 or spaced == bare or _is_unspaced(term):
                 yield bare
-            elif not _is_unspaced(term):
-                yield [*spaced, *bare]
             else:
-                # A byte-level base may merge the space with the term's first byte.
-                yield [*bare, *spaced] if alone and len(spaced[0][0]) > 1 else bare
+                yield [*spaced, *bare]

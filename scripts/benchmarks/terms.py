@@ -1,15 +1,12 @@
-"""The figures of docs/terms.md: how often frequent law terms are one token, and how often llama.cpp agrees.
+"""The figures of docs/terms.md: how often frequent law terms are whole, and how often llama.cpp agrees.
 
 Usage: python scripts/benchmarks/terms.py BASE TRAIN TEST, with llama-tokenize on the PATH.
 """
 
-import json
 import re
-import subprocess
 import sys
 import tempfile
 from collections import Counter
-from itertools import accumulate
 from pathlib import Path
 
 import rjieba
@@ -18,38 +15,20 @@ from tokenizers import Tokenizer
 import hf_tokext
 
 
-def spans(ids: list[int], sizes: dict[int, int]) -> set[tuple[int, int]]:
-    """Each token as its id and the byte at which it ends."""
-    return set(zip(ids, accumulate(sizes[index] for index in ids), strict=True))
-
-
 def measure(base: str, terms: list[str], text: str, folder: Path) -> None:
     result = hf_tokext.extend(base, output=folder / "out", words=terms)
-    tokenizer = Tokenizer.from_file(str(folder / "out/tokenizer.json"))
-    encoding = tokenizer.encode(text, add_special_tokens=False)
-    found = {match.span() for match in re.finditer("|".join(sorted(terms, key=len, reverse=True)), text)}
-    whole = len(found & set(encoding.offsets))
+    old, new = (Tokenizer.from_file(str(Path(path, "tokenizer.json"))) for path in (base, folder / "out"))
+    fresh = {term for term in terms if len(old.encode(term, add_special_tokens=False)) > 1}
+    encoding = new.encode(text, add_special_tokens=False)
+    cuts = {start for start, _ in encoding.offsets}
+    matches = re.finditer("|".join(sorted(fresh, key=len, reverse=True)), text)
+    whole = [cuts.isdisjoint(range(match.start() + 1, match.end())) for match in matches]
+    overlaps = hf_tokext.export(folder / "out", folder / "out.gguf", corpus=[text]).overlaps
+    print(f"{len(fresh)} new terms, {len(result.pieces)} ids")
+    print(f"  {sum(whole) / len(whole):.2%} of their {len(whole):,} occurrences are whole")
     print(
-        f"{len(terms)} terms, {len(result.pieces)} ids: {whole / len(found):.2%} of {len(found):,} are whole"
+        f"  {len(old.encode(text)):,} -> {len(encoding):,} tokens; llama.cpp differs at {overlaps} overlaps"
     )
-
-    hf_tokext.export(folder / "out", folder / "out.gguf")
-    command = [
-        "llama-tokenize",
-        "-m",
-        str(folder / "out.gguf"),
-        "--stdin",
-        "--ids",
-        "--no-escape",
-        "--no-bos",
-    ]
-    theirs = json.loads(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
-    sizes = {index: len(piece) for piece, index in tokenizer.get_vocab().items()}
-    sizes |= {
-        index: len(token.content.encode()) for index, token in tokenizer.get_added_tokens_decoder().items()
-    }
-    other = spans(encoding.ids, sizes) - spans(theirs, sizes)
-    print(f"  llama.cpp differs on {len(other):,} of {len(encoding.ids):,} tokens")
 
 
 def main(base: str, train: str, test: str) -> None:

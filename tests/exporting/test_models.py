@@ -61,7 +61,7 @@ def base(original, llama_cpp):
 def adapted(original):
     hf_tokext.extend(original, NEW_TEXT, original.with_name("tokenizer"), add=30, evidence=False)
     return hf_tokext.adapt(
-        original, original.with_name("tokenizer"), original.with_name("adapted")
+        original, original.with_name("tokenizer"), original.with_name("adapted"), for_training=True
     ).folder.path
 
 
@@ -197,7 +197,7 @@ def test_a_fine_tune_that_no_stored_weight_shows_is_known_from_the_record(adapte
     model = transformers.AutoModelForCausalLM.from_pretrained(adapted)
     model.save_pretrained(resaved := shutil.copytree(adapted, tmp_path / "resaved"))
     export(resaved, file, base_gguf=base("Q4_K_M"))
-    with pytest.raises(TokextError, match="layers have changed since adapt"):
+    with pytest.raises(TokextError, match="a fine-tune has changed its layers"):
         export(edited(resaved, tmp_path / "model", train), file, base_gguf=base("Q4_K_M"), overwrite=True)
 
 

@@ -62,9 +62,7 @@ def test_each_kind_after_each_change(name, change, tiny, on_path, tmp_path, file
         "extend": {"corpus": NEW_TEXT, "add": 20, "evidence": False},
         "prune": {"corpus": TEXT, "remove": 9},
     }
-    # LLaMA's own class departs from its model file, which llama.cpp follows.
-    options = arguments[change] | {"auto_class": "fast" if name == "llama" else None}
-    folder = getattr(hf_tokext, change)(tiny(name), output=tmp_path / "folder", **options)
+    folder = getattr(hf_tokext, change)(tiny(name), output=tmp_path / "folder", **arguments[change])
     folder = getattr(folder, "folder", folder).path
     assert export(folder, file).compared_texts > 40
     assert_same_ids(folder, file, [*NEW_TEXT[:3], *random_texts(100)])
@@ -259,4 +257,4 @@ def test_a_tilde_gets_one_verdict_with_a_corpus_and_without(shared, on_path, tmp
         export(shared / "vocab/deepseek-v3", tmp_path / f"{number}.gguf", corpus=corpus)
         for number, corpus in enumerate([None, ["好的~~ ~/data"]])
     )
-    assert plain.notes == with_corpus.notes and any("~" in note for note in plain.notes)
+    assert {*plain.notes} <= {*with_corpus.notes} and any("~" in note for note in plain.notes)

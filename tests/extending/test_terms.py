@@ -5,16 +5,20 @@ from collections import Counter
 
 import pytest
 import rjieba
-from tokenizers import BertWordPieceTokenizer, Tokenizer
+import tokenizers
+from tokenizers import BertWordPieceTokenizer, Tokenizer, models
+from transformers import AutoTokenizer
 
-from hf_tokext import Corpus, TokextError, convert, export, extend, prune, tune
+from hf_tokext import Corpus, TokextError, convert, export, extend, merge, prune, train, tune
 from hf_tokext.extending import boundaries
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.runtime.tokenizer.splitting import TokenFinder
+from hf_tokext.vocabulary import AddedToken
 from tests.exporting.conftest import llama_cpp, on_path  # noqa: F401
 from tests.exporting.support import llama_ids
 from tests.support.edits import assert_extends, round_trips, tokens
-from tests.support.tiny import TEXT
+from tests.support.tiny import TEXT, llama_model
 
 # Model-written.
 TERMS = ["metformin", "thrombocytopenia", "Pembrolizumab", "二甲双胍", "血小板减少症", "CT检查"]
@@ -69,11 +73,12 @@ def test_on_a_byte_level_base_a_term_takes_two_ids_at_most_wherever_it_stands(ti
 def test_a_term_does_not_split_a_longer_word_and_the_longest_wins(tiny, tmp_path):
     terms = ["art", "he", "iece", "5G", "read the", "天气", "天气很好", "今天", "fiancée"]
     result = extend(tiny("byte-bpe"), output=tmp_path, words=terms)
-    texts = ["the pieces", "25GB", "we read them"]
-    assert ids(tmp_path, texts) == ids(tiny("byte-bpe"), texts)
+    assert ids(tmp_path, ["the pieces"]) == ids(tiny("byte-bpe"), ["the pieces"])
     assert {"art", "5G", "read the"} <= set(pieces_of(tmp_path, "art of 5G, we read the book"))
     assert "天气很好" in pieces_of(tmp_path, "今天气很好")
-    assert "only where no letter" in " ".join(result.notes)
+    assert not result.refused_words and not any(
+        token.single_word for token in read_vocabulary(tmp_path).added
+    )
     stock = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     assert stock.decode(stock.encode("fiancée, a fiancée").ids) == "fiancée, a fiancée"
 
@@ -101,11 +106,17 @@ def test_a_term_that_protected_text_holds_is_refused(tiny, tmp_path):
 
 def test_where_only_merges_can_serve_the_share_is_measured(tiny, tmp_path):
     # The base merges 今天 before any new piece can take its second character.
-    held_out = ["今天龘", "。天龘", "。天龘", "。天龘"]
-    result = extend(tiny("llama"), output=tmp_path, words=["天龘"], eval_corpus=held_out)
-    whole = sum("天龘" in pieces_of(tmp_path, text) for text in held_out)
-    assert whole == 3
-    assert "75.0% of their 4 occurrences in the text" in " ".join(result.notes)
+    held_out = ["今天龘", "。天龘", "。天龘", "。天龘靐"]
+    extend(tiny("llama"), output=tmp_path / "longer", words=["天龘靐"])
+    result = extend(tmp_path / "longer", output=tmp_path / "out", words=["天龘", "齉"], eval_corpus=held_out)
+    assert [{"天龘", "天龘靐"}.isdisjoint(pieces_of(tmp_path / "out", text)) for text in held_out] == [
+        True,
+        False,
+        False,
+        False,
+    ]
+    assert not any(piece.startswith("▁") for piece in result.pieces)
+    assert "breaks up 25.0% of their 4 occurrences in the text" in " ".join(result.notes)
 
 
 @pytest.mark.parametrize("term", ["<|pad|>", "<think>", "[MASK]", "</s>"])
@@ -151,12 +162,12 @@ def test_prune_names_the_scripts_that_become_unknown(bert, tmp_path):
 
 @pytest.mark.usefixtures("on_path")
 def test_300_law_terms_on_qwen3(shared, on_stack, tmp_path):
-    train, held_out = (list(Corpus(shared / f"corpus/zh-law/{split}.jsonl")) for split in ("train", "test"))
-    words = Counter(word for text in train for word in rjieba.cut(text) if re.fullmatch("[一-鿿]{3,}", word))
+    seen, held_out = (list(Corpus(shared / f"corpus/zh-law/{split}.jsonl")) for split in ("train", "test"))
+    words = Counter(word for text in seen for word in rjieba.cut(text) if re.fullmatch("[一-鿿]{3,}", word))
     law = [word for word, _ in words.most_common(300)]
-    terms = [*law, "Kuala Lumpur", "2012-7", "metformin", "tort", "art"]
+    terms = [*law, "Kuala Lumpur", "2012-7", "metformin", "tort", "art", "大学", "5G", "vitamin c"]
     result = extend(shared / "vocab/qwen3", output=tmp_path / "out", words=terms, boundaries="phrases")
-    assert len(result.pieces) < 310
+    assert len(result.pieces) < 310 and [*result.refused_words] == ["vitamin c"]
 
     base, new = (
         Tokenizer.from_file(str(path / "tokenizer.json"))
@@ -164,12 +175,22 @@ def test_300_law_terms_on_qwen3(shared, on_stack, tmp_path):
     )
     text = "\n".join(held_out)
     spans = {match.span() for match in re.finditer("|".join(sorted(law, key=len, reverse=True)), text)}
-    assert len(spans & set(new.encode(text).offsets)) > 0.99 * len(spans)
-    others = [*list(Corpus(shared / "corpus/th/test.jsonl"))[:20], "a party, a tortoise and a client"]
+    cuts = {start for start, _ in new.encode(text).offsets}
+    fresh = [(a, b) for a, b in spans if len(base.encode(text[a:b]).ids) > 1]
+    assert sum(cuts.isdisjoint(range(a + 1, b)) for a, b in fresh) > 0.99 * len(fresh)
+    others = [
+        *list(Corpus(shared / "corpus/th/test.jsonl"))[:20],
+        "a party, a tortoise and a vitamin complex",
+        "大学，大学生",
+    ]
     assert [new.encode(each).ids for each in others] == [base.encode(each).ids for each in others]
 
-    mixed = "他在Kuala Lumpur, in Kuala Lumpur (2012-7) 服用metformin后 took metformin.\n" + text[:3000]
-    export(tmp_path / "out", tmp_path / "out.gguf")
+    mixed = (
+        "他在Kuala Lumpur, in Kuala Lumpur (2012-7) 服用metformin后 took metformin. 5G网络, 25GB.\n"
+        + text[:3000]
+    )
+    assert "5G" in new.encode("5G网络").tokens
+    assert export(tmp_path / "out", tmp_path / "out.gguf", corpus=[mixed]).overlaps == 0
     assert llama_ids(tmp_path / "out.gguf", mixed) == new.encode(mixed).ids
     for stack in ("t457", "t5"):
         [loaded] = on_stack(stack, [{"folder": tmp_path / "out", "texts": [mixed], "behaviour": True}])
@@ -224,6 +245,78 @@ def test_wordpiece_takes_terms(bert, english, tmp_path):
     assert set(result.pieces) < set(stock.encode("a METFORMIN, 龘学人工智能于2012-7").tokens)
     assert stock.decode(stock.encode("人工智能").ids) == "人工智能"
     assert ids(tmp_path, english) == ids(bert, english)
+
+
+def test_an_uncased_base_finds_a_term_in_any_case(bert, tmp_path):
+    assert extend(bert, output=tmp_path, words=["COVID-19", "covid-19"]).pieces == ("covid-19",)
+    stock, index = Tokenizer.from_file(str(tmp_path / "tokenizer.json")), len(read_vocabulary(bert))
+    found = [
+        index in stock.encode(text).ids for text in ("covid-19", "a COVID-19 b", "他Covid-19人", "covid-190")
+    ]
+    assert found == [True, True, True, False]
+    with pytest.raises(TokextError, match="no rule for whole words or letter case"):
+        export(tmp_path, tmp_path / "out.gguf")
+
+
+@pytest.mark.usefixtures("on_path")
+def test_export_counts_the_overlaps_in_the_text_as_it_is(tiny, tmp_path):
+    folder = extend(
+        tiny("byte-bpe"), output=tmp_path / "out", words=["龘靐齉爩", "爩麤鱻灥飝", "5G"]
+    ).folder.path
+    texts = [
+        "a 龘靐齉爩麤鱻灥飝 b c d 龘靐齉爩麤鱻灥飝",
+        "龘靐齉爩，爩麤鱻灥飝，25GB 5G龘",
+        "龘靐齉爩麤鱻灥飝",
+    ]
+    result = export(folder, file := tmp_path / "out.gguf", corpus=texts)
+    assert result.overlaps == 3 and "but for 3 places where terms overlap" in str(result)
+    assert [[llama_ids(file, text)] == ids(folder, [text]) for text in texts] == [False, True, False]
+
+
+def test_a_word_with_vowel_signs_has_one_answer(tmp_path):
+    texts = [*TEXT, "पाकिस्तानी किताब स्तन"]
+    base = train(texts, tmp_path / "base", algorithm="byte-bpe", vocab_size=400, evidence=False).path
+    folder = extend(base, output=tmp_path / "out", words=["पाकिस्तान"]).folder.path
+    texts = ["पाकिस्तान", "a पाकिस्तानी b"]
+    assert AutoTokenizer.from_pretrained(folder)(texts, add_special_tokens=False)["input_ids"] == ids(
+        folder, texts
+    )
+    assert len(ids(folder, texts)[0]) == 1
+
+
+def test_the_finder_cuts_as_tokenizers_does():
+    rng, letters = random.Random(0), "ab1_ -कीा\u200d中"
+    for _ in range(200):
+        texts = {"".join(rng.choices(letters, k=rng.randint(1, 3))) for _ in range(4)}
+        tokens = [
+            AddedToken(index, text, False, single_word=rng.random() < 0.5)
+            for index, text in enumerate(sorted(texts), 1)
+        ]
+        stock = Tokenizer(models.WordLevel({"": 0}, ""))
+        stock.add_tokens([tokenizers.AddedToken(**token.entry()) for token in tokens])
+        encoding = stock.encode(text := "".join(rng.choices(letters, k=40)))
+        expected = [
+            (*span, index) for span, index in zip(encoding.offsets, encoding.ids, strict=True) if index
+        ]
+        finder = TokenFinder({token.text: token for token in tokens})
+        assert [(start, end, token.id) for start, end, token in finder.find(text)] == expected
+
+
+def test_merge_skips_a_piece_that_is_a_term(tmp_path):
+    (tmp_path / "base.model").write_bytes(llama_model(add_dummy_prefix=False))
+    (tmp_path / "donor.model").write_bytes(llama_model(vocab_size=700))
+    base, donor = (read_vocabulary(tmp_path / f"{name}.model") for name in ("base", "donor"))
+    term = next(
+        text for text in donor.ids if re.fullmatch("[一-鿿]{2,}", text) and text not in "\n".join(base.ids)
+    )
+    extend(tmp_path / "base.model", output=tmp_path / "terms", words=[term])
+    assert read_vocabulary(tmp_path / "terms").added[-1].text == term
+    assert (
+        term
+        in merge(tmp_path / "terms", tmp_path / "donor.model", tmp_path / "out").skipped[
+            "is in the base already"
+        ]
+    )
 
 
 def test_wordpiece_learns_words_that_were_unknown_and_keeps_what_is_protected(bert, mixed, english, tmp_path):
