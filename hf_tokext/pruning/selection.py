@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..extending.terms import TERM_PIECES
+from ..formats.encoder import Encoder, flat
 from ..formats.exactness import unreachable
 from ..learning.editors import BpeEditor
 from ..vocabulary import SPACE, Vocabulary
+from .template_text import template_texts
 from .usage import Characters, Counts, PieceUses, script
 
 Floats = NDArray[np.float64]
@@ -160,10 +162,14 @@ class Selection:
 
     @cached_property
     def terms(self) -> Mask:
-        """The pieces that `extend --words` made, and those that they are merged from."""
-        listed = set(self._base.conventions.config.get(TERM_PIECES, ()))
-        is_term = np.array([piece.text in listed for piece in self._base.entries])
-        return self._handed_down(is_term) > 0 if listed else is_term
+        """The pieces that `extend --words` made or the chat template writes, with their parts."""
+        base, is_term = self._base, np.zeros(len(self._base), bool)
+        is_term[
+            [base.ids[text] for text in base.conventions.config.get(TERM_PIECES, ()) if text in base.ids]
+        ] = True
+        if texts := template_texts(base):
+            is_term[flat(Encoder(base, controls=True).encode(texts))] = True
+        return self._handed_down(is_term) > 0 if is_term.any() else is_term
 
     def _tiers(self, usage: PieceUses) -> tuple[Mask, Mask, Mask]:
         """Returns masks of the ids: what must stay, what the corpus needs, and its scripts' characters."""

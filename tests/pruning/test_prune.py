@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from tokenizers import Tokenizer, processors
@@ -47,10 +48,9 @@ def test_unused_pieces_go_first_and_leave_the_cuts_alone(base, tmp_path):
 
 @pytest.mark.parametrize(("common", "rare"), [("蜘蛛", "龘靐"), ("龘靐", "蜘蛛")])
 def test_the_last_piece_is_the_one_that_saves_most(tiny, tmp_path, common, rare):
-    base = extend(tiny("llama"), TEXT, tmp_path / "base", add=8, words=["蜘蛛", "龘靐"]).folder.path
+    base = extend(tiny("llama"), TEXT, tmp_path / "base", add=6, words=["蜘蛛", "龘靐"]).folder.path
     # Without the list of terms, these are pieces like any other.
     edit_json(base / "tokenizer_config.json", term_pieces=[])
-    # The common word is used only through the piece with a space before it, which hands those uses down.
     prune(base, [common] * 20 + [f"!{rare}"] * 5, tmp_path / "out", remove=most_removable(base, tmp_path) - 1)
     kept = read_vocabulary(tmp_path / "out").ids
     assert common in kept
@@ -76,3 +76,16 @@ def test_the_command_names_the_map(cli, tiny, tmp_path):
     assert run.code == 0
     assert "Removed 20 pieces" in run.out
     assert "id_map.json" in run.out
+
+
+@pytest.mark.parametrize("goal", [{"unused": True}, {"to": 330}, {"remove": 120}])
+def test_the_pieces_of_the_chat_template_stay(tiny, tmp_path, goal):
+    source = shutil.copytree(tiny("byte-bpe"), tmp_path / "source")
+    template = (
+        "{% if documents %}philosophy{% endif %}"
+        "{% for m in messages %}{{ m.role + ' answer' }}<|endoftext|>{{ m.content }}{% endfor %}"
+    )
+    edit_json(source / "tokenizer_config.json", chat_template=template)
+    result = prune(source, ["1 2 3 + 4"] * 3, tmp_path / "out", **goal)
+    texts = ["philosophy", "assistant answer", "user answer", "system answer"]
+    assert ids(tmp_path / "out", texts) == [[result.old_to_new[i] for i in row] for row in ids(source, texts)]
