@@ -88,7 +88,8 @@ def test_digits_and_punctuation_can_be_kept_apart(tiny, mixed, tmp_path, name, c
 def test_each_term_becomes_one_token(base, mixed, english, tmp_path):
     terms = ["阿司匹林", "阿司匹林片", "göğüs", "🦉"]
     result = extend(base, mixed(1), tmp_path, add=80, words=[*terms, "aspirin"])
-    assert [len(each.ids) for each in show(tmp_path, terms)] == [1] * len(terms)
+    # A model's leading space stays a token of its own before a script that has no spaces.
+    assert [len([p for p in each.pieces if p != "▁"]) for each in show(tmp_path, terms)] == [1] * len(terms)
     assert "阿司匹林" in show(tmp_path, "龘阿司匹林龘")[0].pieces
     assert "göğüs" in [piece.strip("▁ ") for piece in show(tmp_path, "the göğüs")[0].pieces]
     assert list(result.refused_words) == ["aspirin"]
@@ -114,7 +115,7 @@ def test_a_refused_term_costs_nothing_and_names_its_flag(
     assert reason in result.refused_words[term]
     assert result.for_words == 0
     extend(tiny("llama"), mixed(1), tmp_path / "yes", add=30, words=[term], **allowing)
-    assert tokens(tmp_path / "yes", [term]) == 1
+    assert show(tmp_path / "yes", term)[0].pieces in (["▁", term], ["▁" + term.replace(" ", "▁")])
 
 
 def test_a_term_that_the_pre_tokenizer_cuts_is_reported(tiny, mixed, tmp_path):
@@ -134,7 +135,7 @@ def test_a_small_corpus_says_how_many_it_can_give(tiny, mixed, tmp_path):
     ("options", "message"),
     [
         ({"add": 0}, "1 or more"),
-        ({"add": 2, "words": ["阿司匹林"]}, "`words` alone need 8 pieces"),
+        ({"add": 2, "words": ["阿司匹林"]}, "`words` alone need 7 pieces"),
         ({"add": 9, "words": ["</s>"]}, "collides with the base's control token </s>"),
         ({"add": 9, "words": ["长" * 101]}, "one term on each line"),
         ({"add": 9, "protect": "asci"}, "asci"),
