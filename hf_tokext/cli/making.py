@@ -116,6 +116,7 @@ def edit(
     token_file: Annotated[
         Path | None, option("FILE", "Control tokens, one a line, each with any description after a tab.")
     ] = None,
+    list_column: ListColumn = None,
     rename: Annotated[
         list[str] | None,
         option("OLD NEW", "Rename a token. Its id stays, and its roles and the template follow. Repeat it."),

@@ -1,7 +1,5 @@
 """Adds and renames control tokens and markers, and sets roles and the chat template. No old id moves."""
 
-import csv
-import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..alignment import RENAMED, first_names
+from ..corpus.terms import control_token_fault, read_tokens
 from ..errors import TokextError
-from ..files.reading import read_text
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.encoder import Encoder
 from ..formats.sentencepiece import ModelProto, SentencePieceModel
@@ -27,13 +25,11 @@ from .read import read_located
 from .staging import Folder
 from .write import TokenizerOutput
 
-MAX_TOKENS = 1_000_000
 MAX_TOKEN_LENGTH = 100
 
 _ROLE = re.compile(r"([A-Za-z_]+)=(.*)", re.DOTALL)
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 _TAG = re.compile(r"<.+>|\[.+\]")
-_OTHER_SEPARATOR = re.compile(r"[>\]]\s*[,;]")
 #: The GLM classes find these by name, to lay out texts and to compute positions.
 _GLM_NAMES = ("[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>", "</s>")
 
@@ -70,6 +66,7 @@ def edit(
     special_tokens: Sequence[str] = (),
     tokens: Sequence[str] = (),
     token_file: str | os.PathLike[str] | None = None,
+    list_column: str | None = None,
     rename: Mapping[str, str] | None = None,
     chat_template: str | os.PathLike[str] | None = None,
     family: str | None = None,
@@ -86,6 +83,7 @@ def edit(
         special_tokens: Control tokens, each as TOKEN or ROLE=TOKEN. One that exists keeps its id.
         tokens: Markers such as <think>, which are never split and survive `skip_special_tokens`.
         token_file: A file with a control token on each line, and perhaps its description after a tab.
+        list_column: The column to read where that file is a table: its header, or its number if it has none.
         rename: The new text of each token to rename. Its roles and the chat template follow.
         chat_template: A Jinja file, or the name of a shipped template such as "chatml". The control token
             with which it ends an answer becomes eos, unless `special_tokens` names one.
@@ -106,7 +104,7 @@ def edit(
     names = dict(rename or {})
     if both := {*tokens} & {*controls}:
         raise TokextError(f"{min(both)} is both a --token and a --special-token. Pass it as one of them.")
-    described = _read_token_file(token_file) if token_file else {}
+    described = read_tokens(token_file, list_column) if token_file else {}
     # The file may also describe a marker, which then stays one.
     kinds = dict.fromkeys(controls, True) | dict.fromkeys(described, True) | dict.fromkeys(tokens, False)
 
@@ -154,38 +152,12 @@ def parse_special_tokens(entries: Iterable[str]) -> tuple[dict[str, str], list[s
     return roles, texts
 
 
-def _read_token_file(path: str | os.PathLike[str]) -> dict[str, str]:
-    """Reads each token with its description, which is empty where the line has none."""
-    rows = csv.reader(io.StringIO(read_text(Path(os.path.expanduser(path)))), delimiter="\t", strict=True)
-    described: dict[str, str] = {}
-    try:
-        for row in rows:
-            text, *rest = [cell.strip() for cell in row if cell.strip()] or [""]
-            if not text or (not described and text.lower() in ("token", "tokens")):
-                continue
-            if fault := _spelling_fault(text, True) or (_OTHER_SEPARATOR.search(text) and "has no tab"):
-                raise csv.Error(f"{text[:40]!r} {fault}")
-            if len(described) == MAX_TOKENS:
-                raise TokextError(f"--token-file {path}: it has over {MAX_TOKENS:,} tokens. Pass fewer.")
-            described[text] = " ".join(rest) or described.get(text, "")
-    except csv.Error as error:
-        raise TokextError(
-            f"--token-file {path}, line {rows.line_num}: {error}. "
-            "Write one token such as <|audio_0|> on each line, and any description after a tab."
-        ) from None
-    if not described:
-        raise TokextError(f"--token-file {path}: it holds no token. Write one on each line.")
-    return described
-
-
 def _spelling_fault(text: str, is_control: bool) -> str | None:
     if not 0 < len(text) <= MAX_TOKEN_LENGTH:
         return f"must have 1 to {MAX_TOKEN_LENGTH} characters"
     if " " in text or not text.isprintable():
         return "holds a space or a character that does not print"
-    if is_control and (text.isalpha() or len(text) == 1):
-        return "is plain text, which decoding would then drop"
-    return None
+    return control_token_fault(text) if is_control else None
 
 
 def _check_new(vocabulary: Vocabulary, text: str, is_control: bool) -> None:

@@ -176,7 +176,7 @@ def test_a_token_file_is_read_as_a_spreadsheet_saves_it(tiny, tmp_path):
     assert settings(tmp_path / "out")["descriptions"] == {"<|a|>": 'a "dog", barking', "<c>": "猫"}
 
 
-@pytest.mark.parametrize("line", ["<|a|>,dog", "<|a|> a dog", "控制符", '<|a|>\t"open'])
+@pytest.mark.parametrize("line", ["<|a|>,dog", "<|a|> a dog", "控制符", "32000\t<|a|>", '["<|a|>","<|b|>"]'])
 def test_a_line_that_is_no_token_is_named(line, tiny, tmp_path):
     (tmp_path / "t.tsv").write_text(f"<|ok|>\n{line}\n", "utf-8")
     with pytest.raises(TokextError, match=r"t\.tsv, line 2"):
