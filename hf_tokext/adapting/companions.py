@@ -81,6 +81,10 @@ class ModelFolder:
         # Few models have this file, so it is confirmed last: an error should name missing weights first.
         self._fetch([MODEL_CONFIG_FILE, MODULES_FILE], "*/*", [[MODULES_FILE]])
 
+    def fetch(self, names: list[str]) -> None:
+        """Downloads these further files of a model on the Hub, where it has them."""
+        self._fetch([MODEL_CONFIG_FILE, *names], "*/*", [])
+
     def _fetch(self, wanted: list[str], ignored: str, deciding: list[list[str]]) -> None:
         if self._on_hub:
             fetch(self.shown, wanted, ignored, deciding, commit_of(self.root))

@@ -25,6 +25,7 @@ PROCESSOR_FILES = "*processor_config.json"
 MODEL_CONFIG_FILE = "config.json"
 GENERATION_FILE = "generation_config.json"
 ADAPTER_FILE = "adapter_config.json"
+FIT_FILE = "hf_tokext_fit.npz"
 MODULES_FILE = "modules.json"
 INDEX = ".index.json"
 
@@ -125,6 +126,7 @@ def model_files(folder: Path) -> list[Path]:
     config, files = peek_json(folder / MODEL_CONFIG_FILE), weight_files(folder)
     if files or "model_type" in config:
         configs = matching(folder, [MODEL_CONFIG_FILE, GENERATION_FILE, ADAPTER_FILE, PROCESSOR_FILES])
+        files += matching(folder, [FIT_FILE])
         files += [*configs, *(path for file in configs for path in _code(folder, peek_json(file)))]
     return sorted(set(files))
 
