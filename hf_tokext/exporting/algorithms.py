@@ -71,15 +71,21 @@ def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
     listed = [f"{left} {right}" for left, right in merges] or ["\0 \0"]
     notes = [f"With the pattern {known.name}, {known.caution}."] if known.caution else []
     # llama.cpp's own list of the ASCII symbols, which stands in for this class, lacks the tilde.
-    reserved = ("~",) if any(r"\p{S}" in split for split in known.splits) else ()
+    reserved: tuple[str, ...] = ("~",) if any(r"\p{S}" in split for split in known.splits) else ()
     if reserved:
         notes.append(
             f"With the pattern {known.name}, llama.cpp does not take ~ for a symbol, in any model, so a text "
             "that holds one can get other ids there."
         )
+    if "</s>" in vocabulary.ids and all(token.text != "</s>" for token in vocabulary.added):
+        reserved += ("</s>",)
+        notes.append(
+            "llama.cpp takes the ordinary piece </s> for a control token, in the base model too. Keep it out "
+            "of prompts."
+        )
     return Algorithm(
         {"model": "gpt2", "pre": known.name, "merges": listed},
-        needs_nfc=bool(normalizers),
+        needs_nfc=bool(normalizers or vocabulary.conventions.behaviour.get("nfc")),
         reserved=reserved,
         notes=notes,
     )

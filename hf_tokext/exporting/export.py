@@ -138,9 +138,8 @@ def export(
             uncomposed, overlaps = comparison.uncomposed, comparison.overlaps
             compared = comparison.texts - uncomposed - comparison.misread, comparison.tokens
             if count := comparison.misread:
-                notes.append(
-                    f"{algorithm.reserved[0]} gives other ids in {count:,} of the corpus's documents."
-                )
+                symbols = " or ".join(algorithm.reserved)
+                notes.append(f"{symbols} gives other ids in {count:,} of the corpus's documents.")
         else:
             notes.append(f"The file was not compared with the folder: {PROGRAM} is not on the path.")
         if algorithm.needs_nfc:

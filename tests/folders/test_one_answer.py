@@ -80,7 +80,7 @@ def random_texts(folder):
 
 
 def llama_cpp_agrees(folder, texts, encode):
-    """None if export refuses the folder. llama.cpp leaves composing to NFC to its caller, for any model."""
+    """None if export refuses the folder. The prompt follows export's notes on llama.cpp's own faults."""
     try:
         notes = tokext.export(folder, file := folder.with_suffix(".gguf")).notes
     except TokextError as error:
@@ -88,6 +88,7 @@ def llama_cpp_agrees(folder, texts, encode):
         return None
     prompt = read_vocabulary(folder).conventions.roles["eos_token"].join(texts)
     prompt = unicodedata.normalize("NFC", prompt) if "NFC" in str(notes) else prompt
+    prompt = prompt.replace("</s>", "") if "ordinary piece </s>" in str(notes) else prompt
     return llama_ids(file, prompt, "--no-bos") == encode([prompt])[0].as_py()
 
 
