@@ -8,9 +8,8 @@ __version__ = "0.3.0"
 # __init__.pyi has the same names for type checkers and editors.
 _NAMES = {
     "adapting.adapt": ["Adaptation", "adapt"],
-    "adapting.fit.fitting": ["Fit"],
-    "adapting.fit.guard": ["Harm"],
-    "adapting.generation_metrics": ["Writing"],
+    "adapting.comparison.results": ["Answer", "Measure", "ModelComparison"],
+    "adapting.fitting": ["Fit", "FitFailed"],
     "collators.chat": ["ChatCollator"],
     "collators.infilling": ["InfillingCollator"],
     "collators.lora": ["add_lora"],

@@ -1,6 +1,5 @@
 """Giving a model the rows of another vocabulary."""
 
-import json
 import math
 import os
 import shutil
@@ -16,7 +15,7 @@ from ..checkpoints.weights import layers_digest
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..folders.locate import Source, locate
+from ..folders.locate import Source, locate, source_name
 from ..folders.portability import code_slots, needs_trust
 from ..folders.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..folders.read import read_vocabulary
@@ -28,8 +27,13 @@ from ..summaries import FolderResult, note_lines
 from ..vocabulary import Vocabulary
 from .companions import ModelFolder, ModelOutput
 from .control_rows import ControlRows
-from .fit.fitting import Fit, FittedTensors, fit_tensors
-from .layout import Layout, Scope, choose_scope, find_layout
+from .distilling.merging import Change
+from .distilling.new_tokens import find_new_tokens
+from .distilling.rounds import Job
+from .distilling.settings import Settings
+from .distilling.state import kept_path
+from .fitting import Fit, Fitting
+from .layout import Layout, choose_scope, find_layout
 from .matching import Matching, match
 from .model_config import (
     Renumbering,
@@ -39,11 +43,11 @@ from .model_config import (
     untied_config,
     with_whisper_class,
 )
-from .tables import base_multiple, new_row_count, new_sizes, parameters, table_edits
-from .verdict import figure_lines, fit_notes, verdict_lines
+from .network import Runtime, choose_device
+from .speaker import both_tokens
+from .tables import base_multiple, new_row_count, new_sizes, parameters, write_weights
 from .weight_files import WeightFiles
 
-_DEFAULT_MINUTES = 10.0
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
 
 
@@ -59,7 +63,7 @@ class Adaptation(FolderResult):
     old_rows: int
     rows: int
     tied: bool
-    #: None without a corpus, or with no new row to fit.
+    #: None where the model was not run.
     fit: Fit | None
     notes: tuple[str, ...]
     #: The model's parameters and the bytes of its weight files, before and after.
@@ -74,17 +78,17 @@ class Adaptation(FolderResult):
 
     def _summary(self) -> Iterator[str]:
         if self.fit:
-            yield from verdict_lines(self.fit)
+            yield from self.fit.comparison.lines()
+            yield ""
         head = "tied to the head" if self.tied else "not tied"
         yield f"Tokens: {self.kept:,} kept, {self.added:,} new, {self.dropped:,} dropped."
         yield f"Embedding rows, {head}: {self.old_rows:,} before, {self.rows:,} now."
         yield f"Parameters: {self.old_parameters:,} before, {self.parameters:,} now."
         yield f"Weights: {self.old_bytes / 1e6:,.1f} MB before, {self.bytes / 1e6:,.1f} MB now."
         if self.fit:
-            yield from figure_lines(self.fit)
-        elif self.added > self.controls:
-            better = "--corpus makes" if self.causal else "Fine-tuning makes"
-            yield f"The new rows start from the old tokens that spell them. {better} them much better."
+            yield from self.fit.lines()
+        if self.added > self.controls and not (self.fit and self.fit.comparison.passed):
+            yield "This is a start for training. Fine-tune it before use: add_lora trains the new rows too."
         if self.controls:
             yield "New control tokens start improbable. Fine-tune to teach them: add_lora trains their rows."
         yield from note_lines(self.notes)
@@ -99,6 +103,9 @@ def adapt(
     corpus: CorpusLike | None = None,
     for_training: bool = False,
     minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
     train: Literal["auto", "rows", "model"] = "auto",
     pad_to_multiple_of: int | None = None,
     trust_remote_code: bool = False,
@@ -106,31 +113,38 @@ def adapt(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Adaptation:
-    """Write `model` with `tokenizer` and a row for each of its tokens. Its layers stay as they are.
+    """Write `model` with `tokenizer`, and a row for each of its tokens.
+
+    A causal language model is trained on new terms and pieces until it answers as its base does. If it does
+    not, nothing is written, and the fit is kept for a rerun.
 
     Args:
         model: A model's folder or Hub id, with the tokenizer that it was trained with.
         tokenizer: The new tokenizer: a folder, a model file or a Hub id.
         output: The folder to write, which may not be one of the sources.
-        corpus: Text to fit the new rows to. The model is run only if this is given.
-        for_training: The result is a start for your own training, and need not answer as its base does.
-        minutes: The time for that fit. The default is 10.
-        train: What the fit may change. "rows" is the new rows alone. "model" also unties the head and changes
-            the output rows of old tokens that new ones replace, so that the model writes with its new tokens.
-            "auto" is "model" where every engine keeps an untied head, and else changes those rows tied.
+        corpus: Text with the new tokens. Learned pieces need it, and terms do not.
+        for_training: Write a start for your own training, which need not answer as its base does. The model
+            is not run if there is no corpus, or if an earlier run kept a fit, which is then written.
+        minutes: The most time for this run's fit. By default it runs until it passes or stops gaining.
+        steps: The most steps of training, counting those of a kept fit.
+        seed: Chooses the order of the text and the LoRA's start.
+        device: Where the model runs, such as "cpu", "cuda:1" or "mps". By default, a GPU if there is one.
+        train: What the fit may change. "rows" is the new rows alone. "auto" also changes the layers where
+            rows do not pass, and the rows of old tokens that learned pieces replace, in a head that is untied
+            if every engine keeps that. "model" insists on such a head.
         pad_to_multiple_of: Add spare rows up to a multiple of this. By default the rows stay a multiple of
             what the model's are, such as 128.
         trust_remote_code: Allow the fit to run the model's own code.
         family: The family of the model's own tokenizer, where its files do not tell.
-        overwrite: Replace a model that `output` already holds.
+        overwrite: Replace a model that `output` already holds, and a kept fit of another job.
         progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
-        >>> hf_tokext.adapt("model", "other", "out").added > 0
+        >>> hf_tokext.adapt("model", "other", "out", for_training=True).added > 0
         True
     """
     progress = as_progress(progress)
-    _check_options(corpus, minutes, train, pad_to_multiple_of)
+    _check_options(minutes, steps, seed, pad_to_multiple_of)
     texts = None if corpus is None else as_corpus(corpus)
     target = ModelOutput(output, overwrite, sources=[model, tokenizer], inputs=[texts])
     with target:
@@ -138,7 +152,7 @@ def adapt(
         new = read_vocabulary(tokenizer_path)
         source = ModelFolder(model)
         checkpoint = WeightFiles(source.path, source.shown)
-        deadline = time.monotonic() + 60 * (minutes or _DEFAULT_MINUTES)
+        deadline = time.monotonic() + 60 * (minutes or math.inf)
         config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
         refuse_fixed_ids(config, source.shown)
         old = _own_vocabulary(checkpoint, family)
@@ -147,9 +161,29 @@ def adapt(
         new, edits = _with_length_limit(new, old), recorded_edits(tokenizer_path)
         matching = match(old, new, edits.get("renamed", {}))
         controls = ControlRows(old, new, matching, edits, checkpoint, layout)
-        has_pieces = bool(matching.spellings.keys() - controls.started)
-        fits = texts is not None and has_pieces
-        scope = choose_scope(train, config, layout, source.shown) if fits else Scope.ROWS
+        tokens = find_new_tokens(new, matching)
+        runs = bool(tokens.spellings) and (texts is not None or (layout.causal and not for_training))
+        if runs and tokens.pieces and texts is None:
+            raise TokextError(
+                f"{source_name(tokenizer)}: has {len(tokens.pieces):,} learned pieces, which the model "
+                "must be trained on before it can use them. Pass --corpus with the text that they came from. "
+                "For a start for your own training, pass --for-training instead."
+            )
+        fitting = None
+        if runs or (tokens.spellings and for_training and kept_path(target.path).exists()):
+            scope = choose_scope(train, config, layout, source.shown, bool(tokens.pieces))
+            job = Job(
+                checkpoint, layout, matching, tokens, both_tokens(old, new, matching), scope, Settings(seed)
+            )
+            fitting = Fitting(job, target.path, overwrite)
+            if runs := runs and not (for_training and fitting.state.step):
+                runtime = Runtime(choose_device(device), trust_remote_code)
+                runtime.require_runnable(checkpoint, layout)
+            fitting = fitting if runs or fitting.state.step else None
+        if train == "model" and not fitting and texts is None:
+            raise TokextError(
+                "--train model is for a fit, and none is run here. Pass --corpus, or leave it out."
+            )
         multiple = pad_to_multiple_of or (
             1 if has_timestamps(config) else base_multiple(layout.rows, len(old))
         )
@@ -157,8 +191,8 @@ def adapt(
         if has_timestamps(config):
             refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
             new = with_whisper_class(new)
-        untie = scope is Scope.MODEL and layout.tied
-        _require_space(target.path, output, checkpoint, layout, rows, untie)
+        untied = bool(fitting and layout.tied and not job.tied)
+        _require_space(target.path, output, checkpoint, layout, rows, untied)
 
         renumbering = Renumbering(matching, old, new, layout.rows, new_sizes(checkpoint, layout, rows))
         companions = source.files(renumbering, new)
@@ -166,7 +200,7 @@ def adapt(
         if config:
             record = vocabulary_record(new) | {"layers_sha256": layers_digest(checkpoint.weights)}
             written = renumbering.model_config(config, MODEL_CONFIG_FILE) | {RECORD: record}
-            files[MODEL_CONFIG_FILE] = config_bytes(written)
+            files[MODEL_CONFIG_FILE] = config_bytes(untied_config(written) if untied else written)
         if generation:
             files[GENERATION_FILE] = config_bytes(renumbering.generation_config(generation, GENERATION_FILE))
         notes = [*renumbering.notes, *_cautions(old, new, matching, controls, tokenizer_path)]
@@ -180,39 +214,40 @@ def adapt(
             "copied": copied,
             "config": settings_digests(config),
         }
-        fitted = FittedTensors()
-        if texts is not None and not has_pieces:
-            notes.append("No new token stands for text, so the corpus was not read.")
-        elif texts is not None:
-            fitted = fit_tensors(
-                checkpoint,
-                config,
-                layout,
-                (old, new),
-                matching,
-                texts,
-                rows=rows,
-                scope=scope,
-                deadline=deadline,
-                trust_remote_code=trust_remote_code,
-                progress=progress,
-            )
-            settings |= {"minutes": minutes or _DEFAULT_MINUTES, "train": scope.value}
-        untied = bool(fitted.fit and fitted.fit.untied)
-        if untied:
-            files[MODEL_CONFIG_FILE] = config_bytes(untied_config(json.loads(files[MODEL_CONFIG_FILE])))
-
-        summary = texts.summary() if texts is not None and fitted.fit else None
-        provenance = {PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}
         # The tokenizer is checked beside the model's config, which can decide its class.
+        provenance = {PROVENANCE_FILE: provenance_bytes("adapt", old, settings, None)}
         folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files | provenance)
-        with target.staging({}) as stage:
-            whole = {name: controls.start(table, scores=True) for name, table in fitted.head.items()}
-            checkpoint.write(
-                stage, table_edits(layout, matching, controls, rows, fitted.new_rows), progress, whole
+
+        def write(change: Change | None) -> Path:
+            with target.staging({}) as stage:
+                write_weights(checkpoint, layout, matching, controls, rows, change, untied, stage, progress)
+            return stage
+
+        fit = None
+        if fitting and runs:
+            fit, stop = fitting.run(
+                texts, runtime, write, deadline=deadline, steps=steps or math.inf, progress=progress
             )
+            if not (fit.comparison.passed or for_training):
+                raise fitting.refusal(fit, stop)
+        else:
+            write(fitting.change() if fitting else None)
+        if fitting:
+            notes += fitting.notes(fit)
+            settings |= {
+                "train": scope.value,
+                "steps": fitting.state.step,
+                "seed": seed,
+                "passed": bool(fit and fit.comparison.passed),
+            }
+        elif texts is not None:
+            notes.append("No new token stands for text, so the corpus was not read.")
+        summary = texts.summary() if texts is not None and fit else None
+        with target.staging({PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}) as stage:
             size = _file_bytes(weight_files(stage))
         target.publish(CONFIG_FILE)
+        if fitting:
+            fitting.kept.remove()
     added = len(matching.spellings)
     dropped = matching.old_size - len(matching.new_ids)
     return Adaptation(
@@ -223,8 +258,8 @@ def adapt(
         layout.rows,
         rows,
         layout.tied and not untied,
-        fitted.fit,
-        (*notes, *fit_notes(fitted, scope)),
+        fit,
+        tuple(notes),
         parameters(checkpoint, layout),
         _parameters(checkpoint, layout, rows, untied),
         _file_bytes(checkpoint.files),
@@ -234,11 +269,11 @@ def adapt(
     )
 
 
-def _check_options(corpus: object, minutes: float | None, train: str, multiple: int | None) -> None:
-    if train == "model" and corpus is None:
-        raise TokextError("--train model needs text to train on. Pass --corpus too.")
-    if minutes is not None and corpus is None:
-        raise TokextError("--minutes is the time for fitting to a corpus. Pass --corpus too, or neither.")
+def _check_options(minutes: float | None, steps: int | None, seed: int, multiple: int | None) -> None:
+    if steps is not None and steps < 1:
+        raise TokextError(f"--steps {steps}: pass 1 or more.")
+    if not 0 <= seed < 2**63:
+        raise TokextError(f"--seed {seed}: pass 0 or more, up to 18 digits.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise TokextError(f"--minutes {minutes}: pass a number above 0.")
     if multiple is not None and multiple < 1:

@@ -6,7 +6,7 @@ refused, since a model that keeps it at the old size would not load.
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Literal, NamedTuple
 
@@ -62,6 +62,12 @@ class Layout:
     def input_rows(self) -> int:
         """Mllama reads a few more tokens than it can write."""
         return self.rows + max(table.extra for table in self.tables)
+
+    def with_own_head(self, name: str) -> "Layout":
+        """Returns the layout of the same tied model once its head is the tensor `name`."""
+        tables = (*(table for table in self.tables if table.name != name), Table(name, "head", 0, 0))
+        inputs = tuple(each for each in self.inputs if each != name)
+        return replace(self, inputs=inputs, output=name, tied=False, tables=tables)
 
     @property
     def further(self) -> list[Table]:
@@ -163,19 +169,28 @@ def _widths(config: Mapping[str, Any]) -> set[int]:
     return widths
 
 
+#: The way on that every refusal of a fit names.
+FOR_TRAINING = (
+    "For a start for your own training, which does not run the model, pass --for-training and no --corpus."
+)
+
+
 class Scope(str, Enum):
     """What a fit may change beside the rows of new tokens."""
 
     #: Nothing.
     ROWS = "rows"
-    #: The output rows of old tokens, in a head that is untied if need be.
+    #: The layers, and the output rows of old tokens, in a head that is untied if need be.
     MODEL = "model"
-    #: The rows of old tokens, in the one matrix of a model that stays tied.
+    #: The layers, and the rows of old tokens in the one matrix of a model that stays tied.
     TIED = "tied"
 
 
-def choose_scope(train: str, config: dict[str, Any], layout: Layout, shown: str) -> Scope:
-    """Returns the widest safe scope that `train` allows. Refuses a model that cannot be fitted."""
+def choose_scope(train: str, config: dict[str, Any], layout: Layout, shown: str, has_pieces: bool) -> Scope:
+    """Returns the widest safe scope that `train` allows. Refuses a model that cannot be fitted.
+
+    Terms alone, with no learned pieces, need no head of their own, since their old spelling stays in use.
+    """
     if not layout.causal:
         raise TokextError(
             f"{shown}: --corpus fits new rows by predicting the next token, and this is a masked model, an "
@@ -183,21 +198,21 @@ def choose_scope(train: str, config: dict[str, Any], layout: Layout, shown: str)
         )
     if layout.input_rows > layout.rows:
         raise TokextError(
-            f"{shown}: --corpus needs an output row for each input row, and this model has fewer. "
-            "Leave out --corpus, and fine-tune the result."
+            f"{shown}: a fit needs an output row for each input row, and this model has fewer. {FOR_TRAINING}"
         )
     if further := [table.name for table in layout.further]:
         raise TokextError(
-            f"{shown}: --corpus fits one embedding matrix and one head, and {further[0]} has a row for each "
-            "token too. Leave out --corpus, and fine-tune the result."
+            f"{shown}: a fit trains one embedding matrix and one head, and {further[0]} has a row for each "
+            f"token too. {FOR_TRAINING}"
         )
     if not (layout.tied or layout.output):
-        raise TokextError(f"{shown}: has no head to predict tokens with. Leave out --corpus.")
+        raise TokextError(f"{shown}: has no head to predict tokens with. {FOR_TRAINING}")
     if train == "rows":
         return Scope.ROWS
     known = read_json(CONFIGS / "untied_heads.json")
     stock = known["embedding"] in layout.inputs and not config.get("auto_map")
-    if not layout.tied or (stock and config.get("model_type") in known["model_types"]):
+    may_untie = stock and config.get("model_type") in known["model_types"]
+    if not layout.tied or (may_untie and (has_pieces or train == "model")):
         return Scope.MODEL
     if train == "model":
         raise TokextError(

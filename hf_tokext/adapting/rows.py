@@ -6,7 +6,6 @@ import torch
 
 from .layout import Layout
 from .matching import Matching
-from .weight_files import WeightFiles
 
 
 class RowRule(NamedTuple):
@@ -17,14 +16,6 @@ class RowRule(NamedTuple):
     mean: float
     #: Below 1, new rows move toward each other. Their differences are partly noise, which logits amplify.
     spread: float = 1.0
-
-
-class NewRows(NamedTuple):
-    """Input and output rows in float32, one for each new token, in the order of their ids."""
-
-    inputs: torch.Tensor
-    outputs: torch.Tensor
-    bias: torch.Tensor | None
 
 
 # Input rows lean on a spelling's last token, where a model has read the word, and output rows on its first.
@@ -58,26 +49,6 @@ def start_rows(matrix: torch.Tensor, matching: Matching, rule: RowRule) -> torch
             row += rule.first * parts[0] + rule.last * parts[-1] + rule.mean * parts.mean(0)
     rows.lerp_(rows.mean(0), 1 - rule.spread)
     return rows.reshape(len(rows), *matrix.shape[1:])
-
-
-def by_rules(
-    checkpoint: WeightFiles, layout: Layout, matching: Matching, inputs: RowRule, outputs: RowRule
-) -> NewRows:
-    return NewRows(
-        start_rows(checkpoint.tensor(layout.inputs[0]), matching, inputs),
-        start_rows(checkpoint.tensor(layout.output or layout.inputs[0]), matching, outputs),
-        start_rows(checkpoint.tensor(layout.bias), matching, outputs) if layout.bias else None,
-    )
-
-
-def as_stored(rows: NewRows, checkpoint: WeightFiles, layout: Layout) -> dict[str, torch.Tensor]:
-    """Returns the new rows for each tensor of the checkpoint, in that tensor's dtype."""
-    pairs = [
-        *((name, rows.inputs) for name in layout.inputs),
-        (layout.output, rows.outputs),
-        (layout.bias, rows.bias),
-    ]
-    return {name: made.to(checkpoint.tensor(name).dtype) for name, made in pairs if name and made is not None}
 
 
 def row_count(old_rows: int, matching: Matching, multiple: int) -> int:

@@ -1,22 +1,23 @@
 """The new length and content of every tensor that has an entry for each token."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import torch
 
+from ..progress import Progress
 from .control_rows import ControlRows
+from .distilling.merging import Change
 from .layout import Layout, Table
 from .matching import Matching
 from .rows import RowRule, mean_row, rebuilt, row_count, start_rows, start_rules
-from .weight_files import WeightFiles
+from .weight_files import Edit, WeightFiles
 
 #: No hardware gains from a larger multiple.
 _LARGEST_MULTIPLE = 128
-
-Edit = Callable[[torch.Tensor], torch.Tensor]
 
 
 def base_multiple(rows: int, tokens: int) -> int:
@@ -43,10 +44,31 @@ def new_sizes(checkpoint: WeightFiles, layout: Layout, rows: int) -> dict[int, i
     return sizes | {layout.rows: rows}
 
 
-def table_edits(
-    layout: Layout, matching: Matching, controls: ControlRows, rows: int, made: Mapping[str, torch.Tensor]
+def write_weights(
+    checkpoint: WeightFiles,
+    layout: Layout,
+    matching: Matching,
+    controls: ControlRows,
+    rows: int,
+    change: Change | None,
+    untied: bool,
+    folder: Path,
+    progress: Progress,
+) -> None:
+    """Writes the weights into `folder`, with tables of `rows` rows and with a fit's `change`, if any."""
+    source = layout.inputs[0]
+    layout = layout.with_own_head(change.head_name) if change and untied else layout
+    edits = _table_edits(layout, matching, controls, rows, change.table_edits(layout) if change else {})
+    head = (
+        {layout.output: edits[layout.output](checkpoint.tensor(source))} if untied and layout.output else {}
+    )
+    checkpoint.write(folder, edits | (change.layer_edits() if change else {}), progress, head)
+
+
+def _table_edits(
+    layout: Layout, matching: Matching, controls: ControlRows, rows: int, fitted: Mapping[str, Edit]
 ) -> dict[str, Edit]:
-    """Returns the function that resizes each table. New rows come from `made`, or else from a rule."""
+    """Returns the function that resizes each table. New rows come from a rule, which `fitted` may overrule."""
     inputs, outputs = start_rules(layout)
     return {
         table.name: partial(
@@ -54,8 +76,8 @@ def table_edits(
             table=table,
             matching=matching,
             rows=rows + table.extra,
-            made=made.get(table.name),
             rule=inputs if table.role == "input" else outputs,
+            fitted=fitted.get(table.name),
             finish=partial(controls.start, scores=table.role != "input" or layout.tied),
         )
         for table in layout.tables
@@ -67,16 +89,15 @@ def _resized(
     table: Table,
     matching: Matching,
     rows: int,
-    made: torch.Tensor | None,
     rule: RowRule,
+    fitted: Edit | None,
     finish: Edit,
 ) -> torch.Tensor:
     matrix = covering(tensor.movedim(table.axis, 0), matching.old_size)
-    if made is None:
-        made = start_rows(matrix, matching, rule).to(matrix.dtype)
-    return (
-        finish(rebuilt(matrix, matching, made, rows)[:rows].contiguous()).movedim(0, table.axis).contiguous()
-    )
+    matrix = rebuilt(matrix, matching, start_rows(matrix, matching, rule).to(matrix.dtype), rows)[
+        :rows
+    ].contiguous()
+    return finish(fitted(matrix) if fitted else matrix).movedim(0, table.axis).contiguous()
 
 
 def covering(matrix: torch.Tensor, tokens: int) -> torch.Tensor:

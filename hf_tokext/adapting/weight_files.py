@@ -13,6 +13,8 @@ from ..checkpoints.files import INDEX
 from ..checkpoints.weights import SAFE, find_shards, read_weights, reading, unpickled
 from ..progress import Progress
 
+Edit = Callable[[torch.Tensor], torch.Tensor]
+
 
 class WeightFiles:
     """Reads and rewrites the weights in `folder`. Messages call the model `shown`."""
@@ -34,7 +36,7 @@ class WeightFiles:
     def write(
         self,
         target: Path,
-        edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]],
+        edits: Mapping[str, Edit],
         progress: Progress,
         whole: Mapping[str, torch.Tensor],
     ) -> None:
@@ -60,7 +62,7 @@ class WeightFiles:
 def _rewrite(
     file: Path,
     target: Path,
-    edits: Mapping[str, Callable[[torch.Tensor], torch.Tensor]],
+    edits: Mapping[str, Edit],
     whole: Mapping[str, torch.Tensor],
 ) -> dict[str, tuple[int, int]]:
     """Returns each tensor's elements and bytes. Files are mapped, so only what is touched takes memory."""

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from ..text import printable
 from .options import (
     CORPUS_HELP,
     Family,
@@ -27,16 +28,24 @@ def adapt(
     tokenizer: Tokenizer,
     output: Output,
     corpus: Annotated[
-        list[str] | None, option("CORPUS...", f"Fit the new rows to this text. {CORPUS_HELP}", "--corpus")
+        list[str] | None, option("CORPUS...", f"Text to learn the new tokens from. {CORPUS_HELP}", "--corpus")
     ] = None,
     for_training: Annotated[
         bool, switch("--for-training", "Write a start for your own training, which need not answer well.")
     ] = False,
-    minutes: Annotated[float | None, option("M", "The time for fitting. Default: 10.")] = None,
+    minutes: Annotated[
+        float | None, option("M", "Stop fitting after M minutes. Default: when it passes or stops gaining.")
+    ] = None,
+    steps: Annotated[int | None, option("N", "Stop fitting after N steps.")] = None,
+    seed: Annotated[int, option("N", "Chooses the order of the text. Default: 0.")] = 0,
+    device: Annotated[
+        str | None, option("NAME", "Such as cpu, cuda:1 or mps. Default: a GPU if there is one.")
+    ] = None,
     train: Annotated[
         Literal["auto", "rows", "model"],
         option(
-            "auto|rows|model", "What the fit changes: the most that is safe, only new rows, or the head too."
+            "auto|rows|model",
+            "What the fit may change: all that is safe, only new rows, or all with an untied head.",
         ),
     ] = "auto",
     pad_to_multiple_of: Annotated[
@@ -50,10 +59,17 @@ def adapt(
 ) -> None:
     """Write a model with a new tokenizer, and an embedding row for each of its tokens."""
     from ..adapting.adapt import adapt
+    from ..adapting.fitting import FitFailed
 
-    logged = {"progress": progress_lines()} if corpus and not sys.stderr.isatty() else {}
-    verdict, gap, figures = str(run.result(adapt, **logged)).rpartition("\n\n")
-    # The verdict comes before what was read, since it is what the user has waited for.
+    logged = (
+        {"progress": progress_lines()} if (corpus or not for_training) and not sys.stderr.isatty() else {}
+    )
+    try:
+        verdict, gap, figures = str(run.result(adapt, **logged)).rpartition("\n\n")
+    except FitFailed as error:
+        print(*map(printable, error.fit.comparison.lines()), sep="\n", flush=True)
+        raise
+    # The comparison comes before what was read, since it is what the user has waited for.
     print(verdict, end=gap)
     print_corpus(*run.opened)
     print(figures)

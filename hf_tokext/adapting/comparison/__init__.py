@@ -1,0 +1,1 @@
+"""Runs a base and its adapted model, and compares the text that they write."""

@@ -1,0 +1,60 @@
+"""Sorts the new tokens that stand for text into terms and learned pieces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...alignment import control_ids, meaning_of
+from ...extending.terms import TERM_PIECES
+from ...vocabulary import Vocabulary
+from ..matching import Matching
+
+
+@dataclass(frozen=True)
+class NewTokens:
+    #: The old ids that spell each of them, by its new id.
+    spellings: dict[int, tuple[int, ...]]
+    terms: list[str]
+    #: The ids of the terms, and of the steps by which merges reach them. All others are learned pieces.
+    of_terms: set[int]
+    #: The new id of each old token that is kept.
+    kept: dict[int, int]
+
+    @cached_property
+    def pieces(self) -> list[int]:
+        return [index for index in self.spellings if index not in self.of_terms]
+
+    @cached_property
+    def firsts(self) -> list[int]:
+        """The old ids of the kept tokens with which new ones begin."""
+        return sorted({parts[0] for parts in self.spellings.values()} & self.kept.keys())
+
+    @cached_property
+    def columns(self) -> list[int]:
+        """The new ids for which the student has rows of its own: `firsts`, and the new tokens."""
+        return [*(self.kept[index] for index in self.firsts), *self.spellings]
+
+    def yielding(self, old: Sequence[bytes], new: Sequence[bytes]) -> list[bool]:
+        """Says which of `firsts` must give up uses to learned pieces. The arguments are the ids' meanings.
+
+        English needs the rows of ASCII tokens, such as the space, so those yield only to ASCII pieces.
+        """
+        pairs = ((self.spellings[index][0], index) for index in self.pieces)
+        yielding = {first for first, index in pairs if new[index].isascii() or not old[first].isascii()}
+        return [first in yielding for first in self.firsts]
+
+
+def find_new_tokens(new: Vocabulary, matching: Matching) -> NewTokens:
+    controls, meaning = control_ids(new), meaning_of(new)
+    spellings = {index: parts or (0,) for index, parts in matching.spellings.items() if index not in controls}
+    listed = {token.id for token in new.added} | {
+        new.ids.get(text) for text in new.conventions.config.get(TERM_PIECES, ())
+    }
+    texts = {index: meaning(index).decode(errors="ignore").strip() for index in spellings if index in listed}
+    texts = {index: text for index, text in texts.items() if text}
+    terms = sorted({*texts.values()})
+    # Terms come before learned pieces, so a later token that a term happens to contain is no step.
+    last = max(texts, default=-1)
+    joined = "".join(f" {term}\0" for term in terms).encode()
+    of_terms = {index for index in spellings if index in texts or (index < last and meaning(index) in joined)}
+    return NewTokens(spellings, terms, of_terms, matching.new_ids)

@@ -1,0 +1,136 @@
+"""The student: the frozen base, with trained rows and a LoRA laid over it by hooks.
+
+Without the hooks, the same weights are the teacher, so a fit needs the memory of one model.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag, normalize
+
+from ..matching import Matching
+from ..network import Network
+from .new_tokens import NewTokens
+
+
+class Weights(NamedTuple):
+    """What the student has in place of the base's weights. Rows are those of `NewTokens.columns`."""
+
+    inputs: Tensor
+    outputs: Tensor
+    bias: Tensor
+    #: For each linear module by name, the LoRA's two factors, [outputs, rank] and [rank, inputs].
+    lora: dict[str, tuple[Tensor, Tensor]]
+
+
+def damping(sample: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Finds the directions in which the rows of `sample` vary most, for `damped` to level them.
+
+    A few such directions dominate a transformer's states. Updates along them change every position, in every
+    language, and so force a low learning rate. Returns them, and the size of an entry once they are level.
+    """
+    lengths = sample.norm(dim=1, keepdim=True)
+    sample = sample * (2 * lengths.median() / lengths).clamp(max=1).nan_to_num(0)
+    _, sizes, directions = torch.svd_lowrank(sample, q=max(min(count, *(n // 4 for n in sample.shape)), 1))
+    directions = directions * (1 - sizes[-1] / sizes).nan_to_num(0).sqrt()
+    return directions, damped(sample, directions).square().mean().sqrt().clamp(min=1e-8)
+
+
+def damped(rows: Tensor, directions: Tensor) -> Tensor:
+    return rows - rows @ directions @ directions.T
+
+
+def student_weights(tensors: Mapping[str, Tensor]) -> Weights:
+    """Adds the trained changes to the start. `starts.py` makes these tensors."""
+
+    def change(name: str) -> Tensor:
+        """A token's own change, plus the mean of shared ones, one for each old token that spells it."""
+        return tensors[name] + embedding_bag(
+            tensors["parts"], tensors[f"{name}.parts"], tensors["offsets"], mode="mean"
+        )
+
+    inputs, directions = tensors["start.inputs"], tensors["head.directions"]
+    if "tied" in tensors:
+        inputs = outputs = inputs + tensors["unit.inputs"] * damped(change("tied"), directions)
+    else:
+        inputs = inputs + tensors["unit.inputs"] * change("inputs")
+        outputs = damped(change("outputs") + tensors["features"] @ tensors["map"], directions)
+        outputs = tensors["start.outputs"] + tensors["unit.outputs"] * outputs
+    lora = {
+        name: (
+            tensors[f"{name}.up"] * tensors[f"{name}.unit"],
+            damped(tensors[f"{name}.down"], tensors[f"{name}.directions"]),
+        )
+        for name in (key.removesuffix(".up") for key in tensors if key.endswith(".up"))
+    }
+    return Weights(inputs, outputs, tensors["bias"], lora)
+
+
+class Student:
+    """Runs the network on new ids, with other weights."""
+
+    def __init__(self, network: Network, matching: Matching, new: NewTokens) -> None:
+        self.network = network
+        on_device = partial(torch.tensor, device=network.device)
+        self.columns = on_device(new.columns)
+        self._sources = on_device([source or 0 for source in matching.sources])
+        self._places = torch.full_like(self._sources, -1)
+        self._places[self.columns] = torch.arange(len(self.columns), device=network.device)
+        self._unfitted = [index for index in matching.spellings if index not in new.spellings]
+        # Gemma multiplies a row on its way out of the embedding module.
+        some = self._sources[:64]
+        self._multiplier = (
+            network.embedding(some).float().norm() / network.embedding.weight[some].float().norm()
+        )
+        self.linears = {
+            name: module
+            for name, module in network.layers.named_modules()
+            if type(module).__name__ in ("Linear", "Conv1D")
+        }
+
+    @contextmanager
+    def active(self, weights: Weights) -> Iterator[None]:
+        """Makes the network read new ids, with these weights."""
+        places: list[Tensor] = []
+
+        def to_old_ids(module: nn.Module, arguments: Sequence[Tensor]) -> Tensor:
+            places.append(self._places[arguments[0]])
+            return self._sources[arguments[0]]
+
+        def with_rows(module: nn.Module, arguments: Any, output: Tensor) -> Tensor:
+            fitted = (found := places.pop()) >= 0
+            rows = weights.inputs[found[fitted]] * self._multiplier
+            if rows.requires_grad:
+                rows.register_hook(_clipped)
+            return output.index_put((fitted,), rows.to(output.dtype))
+
+        def with_lora(up: Tensor, down: Tensor, module: nn.Module, arguments: Any, output: Tensor) -> Tensor:
+            return output + (arguments[0].float() @ down.T @ up.T).to(output.dtype)
+
+        with ExitStack() as hooks:
+            hooks.enter_context(self.network.embedding.register_forward_pre_hook(to_old_ids))
+            hooks.enter_context(self.network.embedding.register_forward_hook(with_rows))
+            for name, factors in weights.lora.items():
+                hooks.enter_context(self.linears[name].register_forward_hook(partial(with_lora, *factors)))
+            yield
+
+    def column_logits(self, weights: Weights, states: Tensor) -> Tensor:
+        return self.network.scaled(states @ weights.outputs.T + weights.bias)
+
+    def logits(self, weights: Weights, states: Tensor) -> Tensor:
+        """Returns the logits of all new ids. New control tokens are left out of the fit."""
+        logits = self.network.logits(states)[:, self._sources]
+        logits[:, self.columns] = self.column_logits(weights, states)
+        logits[:, self._unfitted] = -math.inf
+        return logits
+
+
+def _clipped(gradients: Tensor) -> Tensor:
+    """Cuts the gradient of each occurrence to twice the median's length. They differ a thousandfold."""
+    lengths = gradients.norm(dim=1, keepdim=True)
+    return normalize(gradients) * lengths.clamp(max=2 * lengths.median()) if len(lengths) else gradients

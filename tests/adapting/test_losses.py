@@ -1,0 +1,52 @@
+"""The loss across vocabularies, against probabilities that are worked out by hand."""
+
+import pytest
+import torch
+
+from hf_tokext.adapting.distilling.losses import Trie
+from hf_tokext.adapting.distilling.new_tokens import NewTokens, find_new_tokens
+from hf_tokext.adapting.matching import Matching, match
+from hf_tokext.folders.read import read_vocabulary
+
+#: Four old tokens, and two new ones.
+SPELLINGS = {4: (0, 1), 5: (0, 1, 2)}
+
+
+def loss(student, teacher, ids, terms):
+    """`student` has the probabilities of all six tokens at the first position. Later positions are left out."""
+    matching = Matching((0, 1, 2, 3, None, None), SPELLINGS, 4)
+    trie = Trie(matching, NewTokens(SPELLINGS, [], terms, matching.new_ids), torch.device("cpu"))
+    choices, others = trie.teach(teacher.log(), ids)
+    logits = student.log()[None]
+    among_others, joint = trie.other_loss(logits, others[:1])
+    forks = int((choices.position == 0).sum())
+    first = type(choices)(
+        *(each[:forks] for each in choices[:3]), *(each[choices.fork < forks] for each in choices[3:])
+    )
+    return float(among_others + trie.fork_loss(torch.cat([logits[:, [0, 4, 5]], joint[:, None]], 1), first))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_loss_is_zero_exactly_where_the_student_gives_the_teachers_text(seed):
+    teacher = torch.rand(4, 4, generator=torch.Generator().manual_seed(seed)).add(0.2).softmax(1)
+    first, second, third = teacher[0, 0], teacher[1, 1], teacher[2, 2]
+    whole = torch.tensor(
+        [first * (1 - second), *teacher[0, 1:], first * second * (1 - third), first * second * third]
+    )
+    spelled = torch.tensor([*teacher[0], 1e-12, 1e-12])
+    too_often = torch.tensor([1e-12, *teacher[0, 1:], 1e-12, first])
+    for terms in (set(), {4, 5}):
+        assert loss(whole, teacher, [3, 5], terms) == pytest.approx(0, abs=1e-5) or terms
+        assert loss(too_often, teacher, [3, 5], terms) > 1
+        assert loss(whole.roll(1), teacher, [3, 5], terms) > 0.01
+    # A term may be spelled out, and a learned piece may not.
+    assert loss(spelled, teacher[:3], [3, 4], {4, 5}) < loss(spelled, teacher[:3], [3, 4], set()) - 1
+
+
+def test_terms_and_their_steps_are_told_from_learned_pieces(tiny, with_terms, extended):
+    old = read_vocabulary(tiny("llama"))
+    terms, pieces = (
+        find_new_tokens(new, match(old, new)) for new in map(read_vocabulary, (with_terms, extended))
+    )
+    assert terms.terms == ["okra", "riverside"] and not terms.pieces
+    assert not pieces.terms and len(pieces.pieces) == 8
