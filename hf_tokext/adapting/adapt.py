@@ -27,9 +27,8 @@ from ..summaries import FolderResult, note_lines
 from ..vocabulary import Vocabulary
 from .companions import ModelFolder, ModelOutput
 from .control_rows import ControlRows
+from .distilling.job import Job, find_new_tokens
 from .distilling.merging import Change
-from .distilling.new_tokens import find_new_tokens
-from .distilling.rounds import Job
 from .distilling.settings import Settings
 from .distilling.state import kept_path
 from .fitting import Fit, Fitting
@@ -172,9 +171,7 @@ def adapt(
         fitting = None
         if runs or (tokens.spellings and for_training and kept_path(target.path).exists()):
             scope = choose_scope(train, config, layout, source.shown, bool(tokens.pieces))
-            job = Job(
-                checkpoint, layout, matching, tokens, both_tokens(old, new, matching), scope, Settings(seed)
-            )
+            job = Job(checkpoint, layout, tokens, both_tokens(old, new, matching), scope, Settings(seed))
             fitting = Fitting(job, target.path, overwrite)
             if runs := runs and not (for_training and fitting.state.step):
                 runtime = Runtime(choose_device(device), trust_remote_code)

@@ -14,8 +14,9 @@ from ..files.reading import read_json
 from ..progress import Progress
 from .comparison.examination import Examination, scored_text
 from .comparison.results import Measure, ModelComparison
+from .distilling.job import Job
 from .distilling.merging import Change
-from .distilling.rounds import Job, Rounds, Stop
+from .distilling.rounds import Rounds, Stop
 from .distilling.state import KeptFit, State
 from .distilling.trainer import averaged
 from .layout import Scope, find_layout

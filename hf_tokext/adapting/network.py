@@ -153,6 +153,8 @@ class Network:
         self.model = model
         self.embedding = _module(model, layout.inputs[0]) or model.get_input_embeddings()
         self.head = _module(model, layout.output) or model.get_output_embeddings()
+        #: The name under which a checkpoint stores an untied head.
+        self.head_name = next(f"{name}.weight" for name, each in model.named_modules() if each is self.head)
         stacks = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
         self.layers = max(stacks, key=lambda stack: sum(each.numel() for each in stack.parameters()))
         self.device = self.head.weight.device
@@ -161,7 +163,7 @@ class Network:
         takes_cache = "cache" in inspect.signature(model.forward).parameters
         self._cache_name = "cache" if takes_cache else "past_key_values"
         self._probe = [*opening, 5, 6, 7]
-        self._scale, self._cap = self._measure_logit_function()
+        self.logit_scale, self._cap = self._measure_logit_function()
         # ChatGLM keeps its states as [position, row, width].
         self._positions_first = self._caches = False
         self._positions_first = len(self.read([self._probe])[-1]) > 1
@@ -202,7 +204,7 @@ class Network:
 
     def scaled(self, scores: Tensor) -> Tensor:
         """Does to the head's output what the model does."""
-        scores = scores if self._scale == 1 else scores * self._scale
+        scores = scores if self.logit_scale == 1 else scores * self.logit_scale
         return scores if self._cap is None else self._cap * torch.tanh(scores / self._cap)
 
     def read(

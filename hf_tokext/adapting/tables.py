@@ -68,7 +68,7 @@ def write_weights(
 def _table_edits(
     layout: Layout, matching: Matching, controls: ControlRows, rows: int, fitted: Mapping[str, Edit]
 ) -> dict[str, Edit]:
-    """Returns the function that resizes each table. New rows come from a rule, which `fitted` may overrule."""
+    """Returns the function that resizes each table. New rows come from a rule, and then from `fitted`."""
     inputs, outputs = start_rules(layout)
     return {
         table.name: partial(

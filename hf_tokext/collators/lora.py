@@ -24,7 +24,7 @@ def add_lora(model: Any, **options: Any) -> Any:
 
     Example:
         >>> from transformers import AutoModelForCausalLM
-        >>> folder = hf_tokext.adapt("model", "other", "out").folder.path
+        >>> folder = hf_tokext.adapt("model", "other", "out", for_training=True).folder.path
         >>> model = hf_tokext.add_lora(AutoModelForCausalLM.from_pretrained(folder), r=16)
     """
     require("peft", extra="peft", purpose="LoRA")

@@ -61,7 +61,7 @@ def main() -> None:
         sizes = [file.stat().st_size for file in model.glob("*.safetensors")]
         print(f"{sum(sizes) / 1e9:.2f} GB in {len(sizes)} shards of at most {max(sizes) / 1e6:.0f} MB")
 
-        ours = measure(ADAPT, "adapt", model, vocab / "chinese-llama", "-o", output)
+        ours = measure(ADAPT, "adapt", model, vocab / "chinese-llama", "--for-training", "-o", output)
         print(f"Rows after adapt: {json.loads((output / 'config.json').read_text())['vocab_size']:,}")
         shutil.rmtree(output)
         peer = measure(RESIZE, model, output)

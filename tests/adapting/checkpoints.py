@@ -2,16 +2,20 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from hf_tokext import adapt
 from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.vocabulary import Piece
 from tests.support.folders import write_folder
 
+#: `adapt` as it makes a start for training, without running the model.
+resize = partial(adapt, for_training=True)
 WIDTH = 16
 CHATGLM_CODE = Path(__file__).with_name("tiny_chatglm.py")
 

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 import transformers
 
-from hf_tokext.adapting.distilling.new_tokens import find_new_tokens
-from hf_tokext.adapting.distilling.rounds import Job
+from hf_tokext.adapting.distilling.job import Job, find_new_tokens
 from hf_tokext.adapting.distilling.settings import Settings
 from hf_tokext.adapting.layout import Scope, find_layout
 from hf_tokext.adapting.matching import match
@@ -55,7 +54,7 @@ def job_for(model, tokenizer, scope=Scope.MODEL):
     checkpoint, matching = WeightFiles(model, "model"), match(old, new, {})
     layout = find_layout(checkpoint, json.loads((model / "config.json").read_text()), len(old))
     tokens = both_tokens(old, new, matching)
-    return Job(checkpoint, layout, matching, find_new_tokens(new, matching), tokens, scope, Settings())
+    return Job(checkpoint, layout, find_new_tokens(new, matching), tokens, scope, Settings())
 
 
 @contextmanager

@@ -12,13 +12,14 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_tokext import TokextError, adapt, check, prune, show, train
+from hf_tokext import TokextError, check, prune, show, train
 from hf_tokext.adapting import weight_files
 from hf_tokext.folders.read import read_vocabulary
 from tests.adapting.checkpoints import (
     chatglm,
     edit_json,
     llama,
+    resize,
     same_bits,
     saved,
     snapshot,
@@ -68,7 +69,7 @@ def generates(folder):
 def test_kept_rows_and_other_tensors_are_bit_identical(tiny, extended, tmp_path, tied, dtype, shard_size):
     model = llama(tmp_path / "model", tiny("llama"), tied=tied, dtype=dtype, shard_size=shard_size)
     source, out = snapshot(model), tmp_path / "out"
-    result = adapt(model, extended, out)
+    result = resize(model, extended, out)
     size = len(read_vocabulary(model))
     assert (result.kept, result.added, result.dropped, result.rows, result.tied) == (
         size,
@@ -87,7 +88,7 @@ def test_kept_rows_and_other_tensors_are_bit_identical(tiny, extended, tmp_path,
 
 
 def test_input_rows_lean_to_the_last_token_and_output_rows_to_the_first(model, extended, tmp_path):
-    adapt(model, extended, tmp_path / "out")
+    resize(model, extended, tmp_path / "out")
     after, ids = tensors(tmp_path / "out"), read_vocabulary(extended).ids
     for name, nearer in ((EMBED, "河"), (HEAD, "白")):
         distances = (tensors(model)[name] - after[name][ids["白河"]]).norm(dim=1)
@@ -96,7 +97,7 @@ def test_input_rows_lean_to_the_last_token_and_output_rows_to_the_first(model, e
 
 def test_an_id_that_was_given_to_another_piece_gets_a_new_row(tiny, extended, tmp_path):
     model = llama(tmp_path / "model", extended)
-    result = adapt(
+    result = resize(
         model, with_pieces(tiny("llama"), tmp_path / "new", *NEW[:2], "山海", *NEW[3:]), tmp_path / "out"
     )
     changed = (tensors(model)[EMBED] != tensors(tmp_path / "out")[EMBED]).any(1).nonzero().flatten()
@@ -106,14 +107,14 @@ def test_an_id_that_was_given_to_another_piece_gets_a_new_row(tiny, extended, tm
 def test_spare_rows_are_used_and_nothing_shrinks(tiny, extended, tmp_path):
     model = llama(tmp_path / "model", tiny("llama"), spare=28)
     size, out = len(read_vocabulary(model)), tmp_path / "out"
-    assert adapt(model, extended, out).rows == size + 28
+    assert resize(model, extended, out).rows == size + 28
     for name in (EMBED, HEAD):
         changed = (tensors(model)[name] != tensors(out)[name]).any(1).nonzero().flatten()
         assert changed.tolist() == list(range(size, size + 5))
 
 
 def test_padding_to_a_multiple_adds_mean_rows(model, extended, tmp_path, cli):
-    run = cli("adapt", model, extended, "-o", tmp_path / "out", "--pad-to-multiple-of", 128)
+    run = cli("adapt", model, extended, "--for-training", "-o", tmp_path / "out", "--pad-to-multiple-of", 128)
     head = tensors(tmp_path / "out")[HEAD]
     assert run.code == 0 and "5 new" in run.out and len(head) == 640 and generates(tmp_path / "out")
     torch.testing.assert_close(head[-1], tensors(model)[HEAD].mean(0))
@@ -125,7 +126,7 @@ def test_chatglm_grows_without_running_its_code(tiny, tmp_path, family):
     (model / "modeling_chatglm.py").write_text("raise SystemExit('ran')")
     (model / "MODEL_LICENSE").write_text("terms")
     pieces = ["Ġzz"] if family == "glm-4-9b-chat" else ["白河"]
-    result = adapt(model, with_pieces(model, tmp_path / "new", *pieces), out, pad_to_multiple_of=1000)
+    result = resize(model, with_pieces(model, tmp_path / "new", *pieces), out, pad_to_multiple_of=1000)
     grown = {name for name, tensor in tensors(out).items() if len(tensor) == result.rows}
     assert (
         len(grown) == 2 and result.rows > result.old_rows and result.tied == family.startswith("chatglm-6b")
@@ -150,7 +151,7 @@ def test_bin_files_become_safetensors(tiny, extended, tmp_path, shards, archive)
         torch.save(part, model / file, _use_new_zipfile_serialization=archive)
     if shards > 1:
         (model / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": homes}))
-    result = adapt(model, extended, tmp_path / "out")
+    result = resize(model, extended, tmp_path / "out")
     after = tensors(tmp_path / "out")
     assert_kept(state, after, result.kept, {EMBED, HEAD})
     assert result.tied and same_bits(after[EMBED], after[HEAD]) and generates(tmp_path / "out")
@@ -164,7 +165,7 @@ def test_a_head_bias_grows_too(tiny, extended, tmp_path):
     phi = transformers.PhiForCausalLM(config)
     torch.nn.init.normal_(phi.lm_head.bias)
     model = saved(phi, tmp_path / "model", tiny("llama"))
-    adapt(model, extended, tmp_path / "out")
+    resize(model, extended, tmp_path / "out")
     assert_kept(tensors(model), tensors(tmp_path / "out"), size, {EMBED, HEAD, "lm_head.bias"})
     assert generates(tmp_path / "out")
 
@@ -180,7 +181,7 @@ def test_rows_and_config_ids_follow_the_map_from_prune(tiny, tmp_path):
         "top_k": eop,
     }
     (model / "generation_config.json").write_text(json.dumps(generation))
-    result = adapt(model, pruned.folder.path, out, pad_to_multiple_of=1)
+    result = resize(model, pruned.folder.path, out, pad_to_multiple_of=1)
     assert (result.added, result.dropped, result.rows) == (0, 40, pruned.folder.size)
     kept = [old for old, new in enumerate(pruned.old_to_new) if new is not None]
     for name in ("transformer.embedding.word_embeddings.weight", "transformer.output_layer.weight"):
@@ -193,11 +194,11 @@ def test_rows_and_config_ids_follow_the_map_from_prune(tiny, tmp_path):
 
 def test_a_map_for_another_base_is_reported(tiny, model, tmp_path):
     pruned = prune(tiny("byte-bpe"), TEXT[:2], tmp_path / "pruned", remove=10).folder.path
-    assert any("another base" in note for note in adapt(model, pruned, tmp_path / "out").notes)
+    assert any("another base" in note for note in resize(model, pruned, tmp_path / "out").notes)
 
 
 def test_moving_to_an_unrelated_tokenizer(tiny, model, tmp_path):
-    result = adapt(model, tiny("byte-bpe"), tmp_path / "out")
+    result = resize(model, tiny("byte-bpe"), tmp_path / "out")
     old, new = read_vocabulary(model).ids, read_vocabulary(tiny("byte-bpe")).ids
     before, after = tensors(model)[EMBED], tensors(tmp_path / "out")[EMBED]
     for ours, theirs in (("▁the", "Ġthe"), ("<0xE9>", "é"), ("</s>", "<|endoftext|>"), ("a", "a")):
@@ -215,18 +216,18 @@ def test_the_fix_that_check_names_for_a_tokenizer_that_outgrew_its_model(model, 
         and f"{size} tokens and the model {size - 5} rows" in run.out
         and "hf-tokext adapt" in run.out
     )
-    assert adapt(model, model, tmp_path / "out").added == 5
+    assert resize(model, model, tmp_path / "out").added == 5
     assert check(tmp_path / "out").ok and generates(tmp_path / "out")
 
 
 def test_overwrite_leaves_no_stale_weights(tiny, model, extended, tmp_path):
     out = tmp_path / "out"
-    adapt(model, extended, out)
+    resize(model, extended, out)
     (out / "notes.txt").write_text("mine")
     sharded = llama(tmp_path / "sharded", tiny("llama"), shard_size="20KB", dtype=torch.float16)
     with pytest.raises(TokextError, match="already holds a model"):
-        adapt(sharded, extended, out)
-    adapt(sharded, extended, out, overwrite=True)
+        resize(sharded, extended, out)
+    resize(sharded, extended, out, overwrite=True)
     assert not (out / "model.safetensors").exists() and (out / "notes.txt").exists()
     assert tensors(out)[EMBED].dtype == torch.float16 and generates(out)
 
@@ -234,7 +235,7 @@ def test_overwrite_leaves_no_stale_weights(tiny, model, extended, tmp_path):
 def test_a_hub_model_is_fetched_in_one_format(model, extended, tmp_path):
     with loopback_hub(tmp_path / "hub") as hub:
         hub.add("me/model", snapshot(model) | {"pytorch_model.bin": b"unwanted"})
-        adapt("me/model", extended, tmp_path / "out")
+        resize("me/model", extended, tmp_path / "out")
         assert not any("/resolve/" in str(entry) and ".bin" in str(entry) for entry in hub.log)
     assert generates(tmp_path / "out") and (tmp_path / "out/generation_config.json").exists()
 
@@ -276,7 +277,7 @@ FAULTS = {
 def test_a_bad_model_gets_one_line_and_nothing_is_written(model, extended, tmp_path, cli, message):
     FAULTS[message](model)
     source = snapshot(model)
-    run = cli("adapt", model, extended, "-o", tmp_path / "out")
+    run = cli("adapt", model, extended, "--for-training", "-o", tmp_path / "out")
     assert run.code == 1 and message in run.err.splitlines()[-1]
     assert list(tmp_path.iterdir()) == [model] and snapshot(model) == source
 
@@ -284,30 +285,30 @@ def test_a_bad_model_gets_one_line_and_nothing_is_written(model, extended, tmp_p
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--minutes", 1], "Pass --corpus too"),
+        (["--train", "model"], "none is run here"),
         (["--pad-to-multiple-of", 0], "1 or more"),
         (["a.txt"], "unexpected extra argument"),
     ],
 )
 def test_bad_options(model, extended, tmp_path, cli, options, message):
-    assert message in cli("adapt", model, extended, "-o", tmp_path / "out", *options).err
+    assert message in cli("adapt", model, extended, "--for-training", "-o", tmp_path / "out", *options).err
 
 
 def test_the_source_is_never_the_output(model, extended, tmp_path):
     (tmp_path / "link").symlink_to(model)
     with pytest.raises(TokextError, match="also a source"):
-        adapt(model, extended, tmp_path / "link", overwrite=True)
+        resize(model, extended, tmp_path / "link", overwrite=True)
 
 
 def test_a_full_disk_is_seen_beforehand(model, extended, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     with pytest.raises(TokextError, match="MB free"):
-        adapt(model, extended, tmp_path / "out")
+        resize(model, extended, tmp_path / "out")
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), SafetensorError("No space left")])
 def test_a_disk_that_fills_up_leaves_the_old_output(model, extended, tmp_path, monkeypatch, error):
-    adapt(model, extended, tmp_path / "out")
+    resize(model, extended, tmp_path / "out")
     before = snapshot(tmp_path / "out")
 
     def fill(tensors, file, metadata):
@@ -316,7 +317,7 @@ def test_a_disk_that_fills_up_leaves_the_old_output(model, extended, tmp_path, m
 
     monkeypatch.setattr(weight_files, "save_file", fill)
     with pytest.raises(TokextError, match="No space left"):
-        adapt(model, extended, tmp_path / "out", pad_to_multiple_of=64, overwrite=True)
+        resize(model, extended, tmp_path / "out", pad_to_multiple_of=64, overwrite=True)
     assert snapshot(tmp_path / "out") == before and len(list(tmp_path.iterdir())) == 2
 
 
@@ -334,7 +335,7 @@ def test_a_qwen2_model_keeps_the_ids_of_a_trained_tokenizer(tiny, on_stack, tmp_
     config = transformers.Qwen2Config(vocab_size=len(read_vocabulary(tiny("byte-bpe"))), **sizes, **heads)
     source = saved(transformers.Qwen2ForCausalLM(config), tmp_path / "model", tiny("byte-bpe"))
     train(TEXT, tmp_path / "new", vocab_size=500, evidence=False)
-    adapt(source, tmp_path / "new", out := tmp_path / "out")
+    resize(source, tmp_path / "new", out := tmp_path / "out")
     text = "good morning 早上好"
     expected = show(tmp_path / "new", text)[0].ids
     for trust in (False, True):
@@ -349,7 +350,7 @@ def test_a_qwen2_model_keeps_the_ids_of_a_trained_tokenizer(tiny, on_stack, tmp_
 def test_a_loaded_object_is_taken_as_the_tokenizer_but_not_as_the_model(model, extended, tmp_path):
     tok = AutoTokenizer.from_pretrained(extended)
     with pytest.raises(TokextError, match="is a tokenizer, not a model"):
-        adapt(tok, extended, tmp_path / "out")
+        resize(tok, extended, tmp_path / "out")
     with pytest.raises(TokextError, match=r"not LlamaForCausalLM\. Save"):
-        adapt(AutoModelForCausalLM.from_pretrained(model), extended, tmp_path / "out")
-    assert adapt(model, tok, tmp_path / "out").added == len(NEW)
+        resize(AutoModelForCausalLM.from_pretrained(model), extended, tmp_path / "out")
+    assert resize(model, tok, tmp_path / "out").added == len(NEW)

@@ -160,7 +160,9 @@ def test_an_extended_model_keeps_its_logits_and_reads_the_new_token(name, tmp_pa
     base = read_vocabulary(source)
     wider = base.with_pieces([Piece("riverthe", -5.0)])
     wider = replace(wider, added=(*wider.added, AddedToken(len(base), "riverthe", False, True)))
-    result = adapt(source, write_folder(wider, tmp_path / "wider", command="extend").path, out)
+    result = adapt(
+        source, write_folder(wider, tmp_path / "wider", command="extend").path, out, for_training=True
+    )
     extended, expected = load(model, out), logits(model, source)
     torch.testing.assert_close(logits(extended, out)[:, : expected.shape[1]], expected)
     assert result.added == 1 and logits(extended, out, "riverthe").shape[1] == len(base) + 1
@@ -228,7 +230,7 @@ def test_rows_stay_a_multiple_of_what_the_base_had(spare, added, asked, rows, ti
     model = hf.Qwen3ForCausalLM(hf.Qwen3Config(**sizes))
     model.save_pretrained(source := with_pieces(tiny("llama"), tmp_path / "model"))
     wider = with_pieces(source, tmp_path / "wider", *(chr(0x9F00 + index) for index in range(added)))
-    assert adapt(source, wider, tmp_path / "out", pad_to_multiple_of=asked).rows == rows
+    assert adapt(source, wider, tmp_path / "out", pad_to_multiple_of=asked, for_training=True).rows == rows
     assert logits(load(model, tmp_path / "out"), tmp_path / "out").shape[1] == rows
 
 

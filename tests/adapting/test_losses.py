@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from hf_tokext.adapting.distilling.job import NewTokens, find_new_tokens
 from hf_tokext.adapting.distilling.losses import Trie
-from hf_tokext.adapting.distilling.new_tokens import NewTokens, find_new_tokens
 from hf_tokext.adapting.matching import Matching, match
 from hf_tokext.folders.read import read_vocabulary
 
@@ -13,9 +13,9 @@ SPELLINGS = {4: (0, 1), 5: (0, 1, 2)}
 
 
 def loss(student, teacher, ids, terms):
-    """`student` has the probabilities of all six tokens at the first position. Later positions are left out."""
+    """`student` has the probabilities of all six tokens at the first position, which alone is scored."""
     matching = Matching((0, 1, 2, 3, None, None), SPELLINGS, 4)
-    trie = Trie(matching, NewTokens(SPELLINGS, [], terms, matching.new_ids), torch.device("cpu"))
+    trie = Trie(NewTokens(SPELLINGS, [], terms, matching), torch.device("cpu"))
     choices, others = trie.teach(teacher.log(), ids)
     logits = student.log()[None]
     among_others, joint = trie.other_loss(logits, others[:1])
@@ -35,8 +35,9 @@ def test_the_loss_is_zero_exactly_where_the_student_gives_the_teachers_text(seed
     )
     spelled = torch.tensor([*teacher[0], 1e-12, 1e-12])
     too_often = torch.tensor([1e-12, *teacher[0, 1:], 1e-12, first])
+    assert loss(whole, teacher, [3, 5], set()) == pytest.approx(0, abs=1e-5)
+    assert loss(spelled, teacher, [3, 5], {4, 5}) == pytest.approx(0, abs=1e-5)
     for terms in (set(), {4, 5}):
-        assert loss(whole, teacher, [3, 5], terms) == pytest.approx(0, abs=1e-5) or terms
         assert loss(too_often, teacher, [3, 5], terms) > 1
         assert loss(whole.roll(1), teacher, [3, 5], terms) > 0.01
     # A term may be spelled out, and a learned piece may not.

@@ -3,9 +3,9 @@ import torch
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_tokext import ChatCollator, TokextError, adapt, add_lora, extend
+from hf_tokext import ChatCollator, TokextError, add_lora, extend
 from hf_tokext.folders.edit import edit
-from tests.adapting.checkpoints import llama, same_bits, tensors
+from tests.adapting.checkpoints import llama, resize, same_bits, tensors
 from tests.collators.test_chat import CHATML, learned
 
 
@@ -15,7 +15,7 @@ def test_the_trl_recipe_trains_the_new_rows_on_answers_only(tiny, tmp_path, tied
 
     base, adapted = llama(tmp_path / "model", tiny("llama"), tied=tied), tmp_path / "adapted"
     extend(base, ["黄海白山河日流入，白山黄海流入河日。"] * 9, tmp_path / "new", add=4)
-    adapt(base, tmp_path / "new", adapted)
+    resize(base, tmp_path / "new", adapted)
     model = AutoModelForCausalLM.from_pretrained(adapted)
     tokenizer = AutoTokenizer.from_pretrained(adapted, chat_template=CHATML)
     collator = ChatCollator(tokenizer)
@@ -52,7 +52,7 @@ def test_the_trl_recipe_trains_the_new_rows_on_answers_only(tiny, tmp_path, tied
 def test_whole_tables_are_trained_and_merged_or_the_reason_is_given(option, tied, tiny, tmp_path):
     base = llama(tmp_path / "model", tiny("llama"), tied=tied)
     edit(base, tmp_path / "new", tokens=["<think>"])
-    adapt(base, tmp_path / "new", adapted := tmp_path / "adapted")
+    resize(base, tmp_path / "new", adapted := tmp_path / "adapted")
     model, options = AutoModelForCausalLM.from_pretrained(adapted), {option: ["embed_tokens", "lm_head"]}
     if tied and option == "target_modules":
         with pytest.raises(TokextError, match="head is its embedding"):

@@ -68,7 +68,7 @@ def chat_model(path, get):
 def adapted(path, get):
     wider = path.with_name("wider")
     hf_tokext.extend(get("model"), ZH, wider, add=20)
-    hf_tokext.adapt(get("model"), wider, path)
+    hf_tokext.adapt(get("model"), wider, path, for_training=True)
 
 
 def sentence_encoder(path, get):

@@ -37,7 +37,10 @@ SUBSTITUTIONS = {
     r"\bto=[\d_]+": "unused=True",
     r"(--vocab-size |\bvocab_size=)[\d_]+": r"\g<1>600",
     r"(--max-size |\bmax_size=)[\d_]+": r"\g<1>700",
-    r"(--minutes |\bminutes=)[\d.]+": r"\g<1>0.01",
+    # The stand-ins have random weights, so no fit would pass its comparison.
+    r"(hf-tokext adapt .*--corpus .*)": r"\1 --for-training --steps 2",
+    r"(hf-tokext adapt .*with-terms .*)": r"\1 --for-training",
+    r"(hf_tokext\.adapt\([^)]*corpus=\w+)": r"\1, for_training=True, steps=2",
     r"(--steps |\bmax_steps=)\d+": r"\g<1>2",
     # A preset's size, and the sizes that `tune` tries, are too large for the samples.
     r"(hf-tokext train .*--language \w+)": r"\1 --vocab-size 600",

@@ -108,7 +108,7 @@ COMMANDS = {
         ("corpus", "words"),
     ),
     "train-segmenter": Command(_segmenter, ("labelled", "dev", "words")),
-    "adapt": Command(lambda **o: tokext.adapt("model", "wider", "out", **o), ()),
+    "adapt": Command(lambda **o: tokext.adapt("model", "wider", "out", for_training=True, **o), ()),
     "encode": Command(lambda corpus, **o: tokext.encode("base", corpus, "out", workers=1, **o)),
     "megatron": Command(
         lambda corpus, **o: tokext.encode("base", corpus, "out", format="megatron", workers=1, **o)

@@ -192,7 +192,7 @@ def test_a_tilde_means_the_home_folder_everywhere(root, monkeypatch):
     assert tokext.convert("~/base", "~/a").path == root / "a"
     assert tokext.encode("~/a", "~/corpus.txt", "~/b", workers=1).files[0].is_relative_to(root)
     assert tokext.train_segmenter("~/labelled.txt", "~/c", method="hmm").path == root / "c"
-    assert tokext.adapt("~/model", "~/wider", "~/d").folder.path == root / "d"
+    assert tokext.adapt("~/model", "~/wider", "~/d", for_training=True).folder.path == root / "d"
     [*tokext.route(["~/a", "~/wider"], "~/corpus.txt", state="~/s.json")]
     assert tokext.Router.load("~/s.json").names == ["~/a", "~/wider"]
     with pytest.raises(TokextError, match="other tokenizers"):

@@ -143,7 +143,7 @@ def write_folders(scratch):
     config = transformers.LlamaConfig(vocab_size=640, tie_word_embeddings=True, **sizes)
     transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(scratch / "model")
     shutil.copytree(LLAMA, scratch / "model", dirs_exist_ok=True)
-    hf_tokext.adapt(scratch / "model", "folders/extended", "folders/adapted")
+    hf_tokext.adapt(scratch / "model", "folders/extended", "folders/adapted", for_training=True)
     assert "hf_tokext" in json.loads(Path("folders/adapted/config.json").read_bytes())
 
     answers = {}

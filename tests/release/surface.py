@@ -155,8 +155,15 @@ def command_line():
 
 
 def without_upgrade_step(changes):
-    """Drops each change of a default for which the changelog says how to pass the old value."""
+    """Drops each name that the changelog lists as gone, and each default whose old value it gives."""
+    rows = re.findall(r"^\| Gone from Python: ([^|]*)", CHANGELOG.read_text("utf-8"), re.MULTILINE)
+    gone = [
+        re.escape(name).replace(r"Fit\.", r"(Fit|adapt\(\)\.fit)\.")
+        for name in re.findall("`(.+?)`", "".join(rows))
+    ]
     for change in changes:
+        if any(re.fullmatch(rf"{name}([.\[(].*)? is gone", change) for name in gone):
+            continue
         found = re.search(r"([\w-]+)(?:: the default)? changed from \[?\W*(\w+)", change)
         flag = found and "default" in change and found[1].lstrip("-").replace("_", "-")
         if not flag or f"`--{flag} {found[2]}`" not in CHANGELOG.read_text("utf-8"):

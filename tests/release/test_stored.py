@@ -231,7 +231,7 @@ def test_a_model_whose_tokenizer_was_changed_in_place_is_adapted(release, name, 
     take("models/base", folder := f"models/{name}")
     [fault] = (finding.message for finding in hf_tokext.check(folder).findings if finding.status == "fail")
     assert f"hf-tokext adapt {folder} {folder}" in fault
-    result = hf_tokext.adapt(folder, folder, "out")
+    result = hf_tokext.adapt(folder, folder, "out", for_training=True)
     assert (result.added, result.dropped) == {"extended": (20, 0), "pruned": (0, 40)}[name]
     old, new = (
         load_file(f"{each}/model.safetensors")["model.embed_tokens.weight"] for each in (folder, "out")

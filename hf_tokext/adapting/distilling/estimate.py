@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .new_tokens import NewTokens
+from .job import NewTokens
 from .settings import Settings
 
 #: Writing text and comparing add about so much to the time of the steps.

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..matching import Matching
-from .new_tokens import NewTokens
+from .job import NewTokens
 
 _TINY = 1e-30
 
@@ -51,8 +50,8 @@ class Trie:
     all other tokens together.
     """
 
-    def __init__(self, matching: Matching, new: NewTokens, device: torch.device) -> None:
-        self._matching, self._spellings, self._device = matching, new.spellings, device
+    def __init__(self, new: NewTokens, device: torch.device) -> None:
+        self._new, self._device = new, device
         paths = [*((first,) for first in new.firsts), *new.spellings.values(), ()]
         self._nodes: dict[tuple[int, ...], int] = {(): 0}
         self._children: dict[int, list[tuple[int, int]]] = {}
@@ -74,24 +73,20 @@ class Trie:
         required = {new.spellings[index] for index in new.pieces}
         self._optional = self._tensor([len(path) > 1 and path not in required for path in self._nodes])
         #: 0 for the old tokens that the last column stands for, and minus infinity for all others.
-        self.others = torch.full((matching.old_size,), -torch.inf, device=device)
-        self.others[sorted(new.kept.keys() - {*new.firsts})] = 0
+        self.others = torch.full((new.matching.old_size,), -torch.inf, device=device)
+        self.others[sorted(new.matching.new_ids.keys() - {*new.firsts})] = 0
         self._known = self.others.clone()
         self._known[sorted({part for parts in new.spellings.values() for part in parts})] = 0
 
     def _tensor(self, values: object) -> Tensor:
         return torch.as_tensor(np.asarray(values), device=self._device)
 
-    def spell(self, ids: Sequence[int]) -> list[tuple[int, ...]]:
-        """Returns the old ids that stand for each of these new ones."""
-        return [self._spellings.get(index) or (self._matching.sources[index] or 0,) for index in ids]
-
     def teach(self, logits: Tensor, ids: Sequence[int]) -> tuple[Choices, Tensor]:
         """Returns the teacher's choices, and its probabilities of the other tokens at each new token.
 
         `logits` has a row for each old token in the spelling of `ids`.
         """
-        spelled = self.spell(ids)
+        spelled = self._new.spell(ids)
         ends = [end - 1 for end in accumulate(map(len, spelled))]
         # A token that the new vocabulary dropped is out of the question.
         probabilities = (logits[:, : len(self._known)] + self._known).softmax(1)

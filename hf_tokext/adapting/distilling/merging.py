@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..layout import Layout
 from ..weight_files import Edit, WeightFiles
-from .new_tokens import NewTokens
+from .job import NewTokens
 from .student import Weights
 
 

@@ -31,7 +31,7 @@ class Settings:
     frequency_power: float = 0.7
 
     #: The first steps only compare states, on snippets of so many tokens around a new one, and stop partway
-    #: through the layers. So many snippets are made for each term, and in a tied model for each learned piece.
+    #: through the layers. There are so many for each term, and in a tied model for each learned piece.
     snippet_tokens: int = 6
     term_visits: int = 90
     piece_visits: int = 8
@@ -60,7 +60,6 @@ class Settings:
     #: The rates rise over the first steps, and then fall with the root of the steps, by 30% after `decay`.
     warm_up: int = 5
     decay: int = 200
-    #: The LoRA's rank. 0 never changes the layers.
     rank: int = 32
     #: How many principal directions of a matrix's inputs are damped in its updates.
     damped: int = 64

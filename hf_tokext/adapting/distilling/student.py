@@ -13,9 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 
-from ..matching import Matching
 from ..network import Network
-from .new_tokens import NewTokens
+from .job import Job
 
 
 class Weights(NamedTuple):
@@ -74,8 +73,8 @@ def student_weights(tensors: Mapping[str, Tensor]) -> Weights:
 class Student:
     """Runs the network on new ids, with other weights."""
 
-    def __init__(self, network: Network, matching: Matching, new: NewTokens) -> None:
-        self.network = network
+    def __init__(self, network: Network, job: Job) -> None:
+        self.network, matching, new = network, job.matching, job.new
         on_device = partial(torch.tensor, device=network.device)
         self.columns = on_device(new.columns)
         self._sources = on_device([source or 0 for source in matching.sources])

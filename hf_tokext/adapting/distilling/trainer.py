@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..network import Rows
+from .job import Job
 from .losses import Choices, Trie, state_loss
-from .settings import Settings
 from .state import State
 from .student import Student, Weights, student_weights
 from .training_data import Batch, shared_start
@@ -21,9 +21,12 @@ class Trainer:
     No rate depends on when the fit will end, so it can be stopped and continued at any step.
     """
 
-    def __init__(self, student: Student, trie: Trie, state: State, settings: Settings) -> None:
-        self._student, self._trie, self._state, self._settings = student, trie, state, settings
-        self._depths = sorted({math.ceil(share * len(student.network.layers)) for share in settings.depths})
+    def __init__(self, student: Student, job: Job, state: State) -> None:
+        self._student, self._new, self._state, self._settings = student, job.new, state, job.settings
+        self._trie = Trie(job.new, student.network.device)
+        self._depths = sorted(
+            {math.ceil(share * len(student.network.layers)) for share in job.settings.depths}
+        )
 
     def loss(self, rows: Batch, weights: Weights) -> Tensor:
         """Returns the mean KL divergence at a position, and the mean distance between states.
@@ -35,11 +38,11 @@ class Trainer:
         return torch.tensor(sums).sum(0) / (sum(map(len, rows)) - len(rows) * shared)
 
     @torch.no_grad()
-    def _teach(
+    def teach(
         self, rows: Rows, shared: int, depths: list[int], stop: bool = False
     ) -> tuple[list[Tensor], Batch]:
         """Returns the base's states on the rows in old tokens, and where in those each new token ends."""
-        spelled = [self._trie.spell(row) for row in rows]
+        spelled = [self._new.spell(row) for row in rows]
         skipped = sum(map(len, spelled[0][:shared]))
         states = self._student.network.read([[*chain(*row)] for row in spelled], skipped, depths, stop)
         return states, [[end - 1 for end in accumulate(map(len, row[shared:]))] for row in spelled]
@@ -51,7 +54,7 @@ class Trainer:
         depths = self._depths[:1] if done < settings.shallow_share else self._depths[-1:]
 
         def learn(part: Rows) -> list[None]:
-            (wanted,), all_ends = self._teach(part, 0, depths, stop=True)
+            (wanted,), all_ends = self.teach(part, 0, depths, stop=True)
             with student.active(student_weights(self._state.tensors)):
                 (read,) = student.network.read(part, 0, depths, stop=True)
             losses = [state_loss(read[at, : len(ends)], wanted[at, ends]) for at, ends in enumerate(all_ends)]
@@ -66,7 +69,7 @@ class Trainer:
 
     def _row_losses(self, rows: Rows, shared: int, weights: Weights) -> list[list[float]]:
         student, network, trie = self._student, self._student.network, self._trie
-        (*wanted, final), all_ends = self._teach(rows, shared, self._depths)
+        (*wanted, final), all_ends = self.teach(rows, shared, self._depths)
         with student.active(weights):
             read = network.read(rows, shared, self._depths)
         # Each row's loss goes back to these copies at once, so only one row's logits are ever in memory.

@@ -9,10 +9,9 @@ import torch
 
 from ...errors import TokextError
 from ..network import common_start
-from ..speaker import Prompt, Speaker, Tokens
+from ..speaker import Prompt, Speaker
 from ..texts import Part
-from .new_tokens import NewTokens
-from .settings import Settings
+from .job import Job
 
 Batch = list[list[int]]
 #: For each kind of text that the base writes: the request, if any, the text, and the topic, if any.
@@ -20,22 +19,22 @@ Pool = dict[str, list[list[str]]]
 
 
 class TrainingData:
-    """Draws batches from one `part` of the text, in the result's `tokens`, of about `size` tokens each."""
+    """Draws batches from one `part` of the text, in the result's tokens, of about `size` tokens each."""
 
-    def __init__(
-        self, part: Part, tokens: Tokens, new: NewTokens, settings: Settings, size: int, tied: bool
-    ) -> None:
-        self._part, self._tokens, self._new, self._settings, self._size = part, tokens, new, settings, size
+    def __init__(self, part: Part, job: Job, device: torch.device) -> None:
+        tokens, new, settings, tied = job.tokens[1], job.new, job.settings, job.tied
+        self._part, self._tokens, self._new, self._settings = part, tokens, new, settings
+        self.size = size = settings.cpu_tokens if device.type == "cpu" else settings.accelerator_tokens
         self._ids = np.fromiter(
             chain.from_iterable(tokens.encode([f"{text}\n" for text in part.passages])), int
         )
         #: How often each id occurs in the corpus.
         self.counts = np.bincount(self._ids, minlength=len(tokens.meanings))
-        self.is_new = np.isin(self._ids, list(new.spellings))
+        is_new = np.isin(self._ids, list(new.spellings))
         turns = [*settings.piece_turns * bool(new.pieces), *settings.term_turns * bool(new.terms)]
-        turns += ["corpus", "repeats"] * int(not new.pieces and self.is_new.any())
+        turns += ["corpus", "repeats"] * int(not new.pieces and is_new.any())
         self.turns = [turn for turn in turns if turn != "answers" or (tokens.has_chats and part.topics)]
-        weights = np.where(self.is_new, self.counts[self._ids] ** (settings.frequency_power - 1), 0)
+        weights = np.where(is_new, self.counts[self._ids] ** (settings.frequency_power - 1), 0)
         # Held-out text may lack the new tokens, and is then sampled evenly.
         self._ladder = np.cumsum(weights if weights.any() else weights + 1)
         visits = settings.piece_visits * len(new.pieces) * tied, settings.term_visits * len(new.terms)
@@ -58,6 +57,14 @@ class TrainingData:
         pairs = [each for index in self._new.spellings for each in (before.get(index, default), index)]
         length = self._settings.row_tokens // 2
         return [self._tokens.opening + pairs[at : at + length] for at in range(0, len(pairs), length)]
+
+    def sample(self, written: Pool) -> Batch:
+        """Returns a dozen rows with text of each kind, for statistics."""
+        batches = (self.batch(step, written) for step in range(len(self.turns)))
+        ids = [index for batch in batches for row in batch[:3] for index in row[shared_start(batch) + 1 :]]
+        length = self._settings.row_tokens
+        starts = range(0, max(len(ids) - length, 1), max(length, len(ids) // 12))
+        return [self._tokens.opening + ids[start : start + length] for start in starts]
 
     def write(self, base: Speaker, steps: int, seed: list[int], earlier: Pool) -> Pool:
         """Has the base write the texts that so many steps need, and adds them to the `earlier` ones."""
@@ -83,7 +90,7 @@ class TrainingData:
 
         written = {}
         for kind, prompts in {"terms": terms, "answers": answers, "english": english}.items():
-            rows = steps * self.turns.count(kind) / len(self.turns) * self._size / (settings.row_tokens / 2)
+            rows = steps * self.turns.count(kind) / len(self.turns) * self.size / (settings.row_tokens / 2)
             chosen = list(islice(prompts(), math.ceil(rows / settings.uses / (1 if kind == "terms" else 3))))
             chosen.sort(key=lambda each: each[0].request is None)
             size = settings.answer_bytes * (1 + (kind == "english"))
@@ -117,9 +124,9 @@ class TrainingData:
             return self._tokens.opening + text
 
         rows = [draw(), draw()]
-        while sum(map(len, rows)) - len(rows) * shared_start(rows) + length / 4 < self._size:
+        while sum(map(len, rows)) - len(rows) * shared_start(rows) + length / 4 < self.size:
             rows.append(draw())
-            if len(rows) > self._size / 8:
+            if len(rows) > self.size / 8:
                 break
         return rows
 
@@ -158,7 +165,7 @@ class TrainingData:
             if chance.random() < 0.2:
                 request, text = (each.replace(f" {topic}", f' "{topic}"', 1) for each in (request, text))
         elif topic:
-            # The teacher reads the row again, so any other topic can take the place of the one it wrote about.
+            # The teacher reads the row again, so any other topic can replace the one that it wrote about.
             other = self._part.topics[chance.integers(len(self._part.topics))]
             request, text = request.replace(topic, other), text.replace(topic, other)
         row: list[int] = []
@@ -173,10 +180,10 @@ class TrainingData:
     def _respelled(self, chance: np.random.Generator, parts: tuple[int, ...]) -> list[int]:
         """Spells a term in old tokens, or with the steps by which merges reach it."""
         ids: list[int] = []
-        while parts and parts[0] in self._new.kept:
+        while parts and parts[0] in self._new.matching.new_ids:
             steps = [(end, self._by_spelling.get(parts[:end])) for end in range(2, len(parts) + bool(ids))]
             ways = [
-                (1, self._new.kept[parts[0]]),
+                (1, self._new.matching.new_ids[parts[0]]),
                 *((end, index) for end, index in steps if index is not None),
             ]
             end, index = ways[chance.integers(len(ways))]

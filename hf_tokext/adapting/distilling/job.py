@@ -1,4 +1,4 @@
-"""Sorts the new tokens that stand for text into terms and learned pieces."""
+"""What a fit is about: the model, and its new tokens, sorted into terms and learned pieces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,11 @@ from functools import cached_property
 from ...alignment import control_ids, meaning_of
 from ...extending.terms import TERM_PIECES
 from ...vocabulary import Vocabulary
+from ..layout import Layout, Scope
 from ..matching import Matching
+from ..speaker import Tokens
+from ..weight_files import WeightFiles
+from .settings import Settings
 
 
 @dataclass(frozen=True)
@@ -17,8 +21,7 @@ class NewTokens:
     terms: list[str]
     #: The ids of the terms, and of the steps by which merges reach them. All others are learned pieces.
     of_terms: set[int]
-    #: The new id of each old token that is kept.
-    kept: dict[int, int]
+    matching: Matching
 
     @cached_property
     def pieces(self) -> list[int]:
@@ -27,21 +30,47 @@ class NewTokens:
     @cached_property
     def firsts(self) -> list[int]:
         """The old ids of the kept tokens with which new ones begin."""
-        return sorted({parts[0] for parts in self.spellings.values()} & self.kept.keys())
+        return sorted({parts[0] for parts in self.spellings.values()} & self.matching.new_ids.keys())
 
     @cached_property
     def columns(self) -> list[int]:
         """The new ids for which the student has rows of its own: `firsts`, and the new tokens."""
-        return [*(self.kept[index] for index in self.firsts), *self.spellings]
+        return [*(self.matching.new_ids[index] for index in self.firsts), *self.spellings]
 
-    def yielding(self, old: Sequence[bytes], new: Sequence[bytes]) -> list[bool]:
-        """Says which of `firsts` must give up uses to learned pieces. The arguments are the ids' meanings.
+    def spell(self, ids: Sequence[int]) -> list[tuple[int, ...]]:
+        """Returns the old ids that stand for each of these new ones."""
+        return [self.spellings.get(index) or (self.matching.sources[index] or 0,) for index in ids]
+
+
+@dataclass(frozen=True)
+class Job:
+    checkpoint: WeightFiles
+    layout: Layout
+    new: NewTokens
+    #: The base's tokens and the result's.
+    tokens: tuple[Tokens, Tokens]
+    scope: Scope
+    settings: Settings
+
+    @property
+    def matching(self) -> Matching:
+        return self.new.matching
+
+    @property
+    def tied(self) -> bool:
+        """Whether the result is tied."""
+        return self.layout.tied and self.scope is not Scope.MODEL
+
+    @property
+    def yielding(self) -> list[bool]:
+        """Whether the row of each of `new.firsts` is trained, to give up uses to learned pieces.
 
         English needs the rows of ASCII tokens, such as the space, so those yield only to ASCII pieces.
         """
-        pairs = ((self.spellings[index][0], index) for index in self.pieces)
-        yielding = {first for first, index in pairs if new[index].isascii() or not old[first].isascii()}
-        return [first in yielding for first in self.firsts]
+        old, new = (each.meanings for each in self.tokens)
+        pairs = ((self.new.spellings[index][0], index) for index in self.new.pieces)
+        found = {first for first, index in pairs if new[index].isascii() or not old[first].isascii()}
+        return [first in found and self.scope is not Scope.ROWS for first in self.new.firsts]
 
 
 def find_new_tokens(new: Vocabulary, matching: Matching) -> NewTokens:
@@ -57,4 +86,4 @@ def find_new_tokens(new: Vocabulary, matching: Matching) -> NewTokens:
     last = max(texts, default=-1)
     joined = "".join(f" {term}\0" for term in terms).encode()
     of_terms = {index for index in spellings if index in texts or (index < last and meaning(index) in joined)}
-    return NewTokens(spellings, terms, of_terms, matching.new_ids)
+    return NewTokens(spellings, terms, of_terms, matching)
