@@ -37,14 +37,18 @@ fit_briefly = partial(adapt, corpus=CORPUS, steps=STEPS, for_training=True)
 @pytest.fixture(autouse=True, scope="module")
 def short_rounds_in_float32():
     """In float32, the saved model must match the fit's figures closely."""
-    settings = partial(
-        Settings, piece_visits=1, term_visits=4, least_round=6, longest_round=6, answer_bytes=20
-    )
+    sizes = {"cpu_tokens": 64, "row_tokens": 32, "answer_bytes": 12, "replays": 1, "held_out_steps": 1}
+    settings = partial(Settings, piece_visits=1, term_visits=4, least_round=6, longest_round=6, **sizes)
     with (
         mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False, create=True),
         mock.patch.object(sys.modules[adapt.__wrapped__.__module__], "Settings", settings),
         mock.patch.multiple(
-            sys.modules[Examination.__module__], _ANSWER_BYTES=24, _DEFINITION_BYTES=24, _PROMPTS=8
+            sys.modules[Examination.__module__],
+            _ANSWER_BYTES=8,
+            _DEFINITION_BYTES=8,
+            _PROMPTS=4,
+            _SCORED_BYTES=600,
+            _LINE_BYTES=24,
         ),
     ):
         yield

@@ -118,7 +118,9 @@ class Trainer:
         )
         for _ in range(settings.replays if "outputs" in head and state.recent else 0):
             weights = student_weights(head)
-            chosen = chance.integers(len(state.recent), size=2 * len(rows))
+            chosen = chance.integers(
+                len(state.recent), size=2 * sum(map(len, rows)) // settings.row_tokens + 1
+            )
             torch.stack([self._fork_loss(weights, *state.recent[at]) for at in chosen]).sum().backward()
             self._update()
         state.step += 1
