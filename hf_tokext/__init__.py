@@ -7,7 +7,8 @@ __version__ = "0.3.0"
 # A name is imported on first use, since transformers is slow to import and torch is optional.
 # __init__.pyi has the same names for type checkers and editors.
 _NAMES = {
-    "adapting.adapt": ["Adaptation", "adapt"],
+    "adapting.adapt": ["adapt"],
+    "adapting.result": ["Adaptation"],
     "adapting.comparison.results": ["Answer", "Measure", "ModelComparison"],
     "adapting.fitting": ["Fit", "FitFailed"],
     "collators.chat": ["ChatCollator"],

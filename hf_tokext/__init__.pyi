@@ -1,11 +1,11 @@
 # Type checkers and editors read the public names here, and "as" marks each as exported.
-from .adapting.adapt import Adaptation as Adaptation
 from .adapting.adapt import adapt as adapt
 from .adapting.comparison.results import Answer as Answer
 from .adapting.comparison.results import Measure as Measure
 from .adapting.comparison.results import ModelComparison as ModelComparison
 from .adapting.fitting import Fit as Fit
 from .adapting.fitting import FitFailed as FitFailed
+from .adapting.result import Adaptation as Adaptation
 from .collators.chat import ChatCollator as ChatCollator
 from .collators.infilling import InfillingCollator as InfillingCollator
 from .collators.lora import add_lora as add_lora

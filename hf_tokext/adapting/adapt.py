@@ -5,11 +5,20 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
-from ..checkpoints.files import GENERATION_FILE, ID_MAP_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE, weight_files
+from ..checkpoints.files import (
+    ADAPTER_FILE,
+    FIT_FILE,
+    GENERATION_FILE,
+    ID_MAP_FILE,
+    MODEL_CONFIG_FILE,
+    PROVENANCE_FILE,
+    weight_files,
+)
 from ..checkpoints.model import RECORD, Checkpoint, Mismatch, id_ranges, settings_digests, vocabulary_record
 from ..checkpoints.weights import layers_digest
 from ..corpus import CorpusLike, as_corpus
@@ -19,79 +28,35 @@ from ..folders.locate import Source, locate, source_name
 from ..folders.portability import code_slots, needs_trust
 from ..folders.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..folders.read import read_vocabulary
-from ..folders.staging import Folder, stage_tokenizer
+from ..folders.staging import stage_tokenizer
+from ..folders.weights import model_fault
 from ..progress import Progress, as_progress, silent
 from ..runtime.tokenizer.saving import config_bytes
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
-from ..summaries import FolderResult, note_lines
 from ..vocabulary import Vocabulary
+from .adapters import ADAPTER_WEIGHTS, Adapter, Carrier, base_name, find_adapter
 from .companions import ModelFolder, ModelOutput
 from .control_rows import ControlRows
-from .distilling.job import Job, find_new_tokens
 from .distilling.merging import Change
-from .distilling.settings import Settings
-from .distilling.state import kept_path
-from .fitting import Fit, Fitting
-from .layout import Layout, choose_scope, find_layout
+from .drafts import other_model, with_stops
+from .fitting import FitOptions, plan_fit
+from .layout import Layout, find_layout
 from .matching import Matching, match
 from .model_config import (
     Renumbering,
     has_timestamps,
     refuse_fixed_ids,
     refuse_moved_timestamps,
+    says_tied,
     untied_config,
     with_whisper_class,
 )
-from .network import Runtime, choose_device
-from .speaker import both_tokens
+from .result import Adaptation
+from .reuse import fit_file
 from .tables import base_multiple, new_row_count, new_sizes, parameters, write_weights
-from .weight_files import WeightFiles
+from .weight_files import WeightFiles, save_tensors
 
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
-
-
-@dataclass(frozen=True)
-class Adaptation(FolderResult):
-    """The result of `adapt`. The embedding had `old_rows` and has `rows`, `tied` to the head or not."""
-
-    folder: Folder
-    #: Tokens that kept their rows, that got new ones, and that the new vocabulary lacks.
-    kept: int
-    added: int
-    dropped: int
-    old_rows: int
-    rows: int
-    tied: bool
-    #: None where the model was not run.
-    fit: Fit | None
-    notes: tuple[str, ...]
-    #: The model's parameters and the bytes of its weight files, before and after.
-    old_parameters: int
-    parameters: int
-    old_bytes: int
-    bytes: int
-    #: Whether the model predicts the next token, as a fit to a corpus needs.
-    causal: bool
-    #: How many of the `added` tokens are control tokens, whose rows only a fine-tune can train.
-    controls: int
-
-    def _summary(self) -> Iterator[str]:
-        if self.fit:
-            yield from self.fit.comparison.lines()
-            yield ""
-        head = "tied to the head" if self.tied else "not tied"
-        yield f"Tokens: {self.kept:,} kept, {self.added:,} new, {self.dropped:,} dropped."
-        yield f"Embedding rows, {head}: {self.old_rows:,} before, {self.rows:,} now."
-        yield f"Parameters: {self.old_parameters:,} before, {self.parameters:,} now."
-        yield f"Weights: {self.old_bytes / 1e6:,.1f} MB before, {self.bytes / 1e6:,.1f} MB now."
-        if self.fit:
-            yield from self.fit.lines()
-        if self.added > self.controls and not (self.fit and self.fit.comparison.passed):
-            yield "This is a start for training. Fine-tune it before use: add_lora trains the new rows too."
-        if self.controls:
-            yield "New control tokens start improbable. Fine-tune to teach them: add_lora trains their rows."
-        yield from note_lines(self.notes)
-        yield from str(self.folder).splitlines()
 
 
 def adapt(
@@ -118,8 +83,10 @@ def adapt(
     not, nothing is written, and the fit is kept for a rerun.
 
     Args:
-        model: A model's folder or Hub id, with the tokenizer that it was trained with.
-        tokenizer: The new tokenizer: a folder, a model file or a Hub id.
+        model: A model's folder or Hub id, with the tokenizer that it was trained with. Or a peft adapter,
+            which is carried over to the model `tokenizer`.
+        tokenizer: The new tokenizer: a folder, a model file or a Hub id. If it is a model, the result gets
+            its number of rows and its stop tokens, or reuses its fit if that was made from the same base.
         output: The folder to write, which may not be one of the sources.
         corpus: Text with the new tokens. Learned pieces need it, and terms do not.
         for_training: Write a start for your own training, which need not answer as its base does. The model
@@ -142,116 +109,123 @@ def adapt(
         >>> hf_tokext.adapt("model", "other", "out", for_training=True).added > 0
         True
     """
-    progress = as_progress(progress)
     _check_options(minutes, steps, seed, pad_to_multiple_of)
     texts = None if corpus is None else as_corpus(corpus)
-    target = ModelOutput(output, overwrite, sources=[model, tokenizer], inputs=[texts])
-    with target:
-        tokenizer_path = locate(tokenizer)
-        new = read_vocabulary(tokenizer_path)
-        source = ModelFolder(model)
-        checkpoint = WeightFiles(source.path, source.shown)
-        deadline = time.monotonic() + 60 * (minutes or math.inf)
-        config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
-        refuse_fixed_ids(config, source.shown)
-        old = _own_vocabulary(checkpoint, family)
-        layout = find_layout(checkpoint, config, len(old))
-        source.refuse_other_vocabularies(layout.rows)
-        new, edits = _with_length_limit(new, old), recorded_edits(tokenizer_path)
-        matching = match(old, new, edits.get("renamed", {}))
-        controls = ControlRows(old, new, matching, edits, checkpoint, layout)
-        tokens = find_new_tokens(new, matching)
-        runs = bool(tokens.spellings) and (texts is not None or (layout.causal and not for_training))
-        if runs and tokens.pieces and texts is None:
-            raise TokextError(
-                f"{source_name(tokenizer)}: has {len(tokens.pieces):,} learned pieces, which the model "
-                "must be trained on before it can use them. Pass --corpus with the text that they came from. "
-                "For a start for your own training, pass --for-training instead."
-            )
-        fitting = None
-        if runs or (tokens.spellings and for_training and kept_path(target.path).exists()):
-            scope = choose_scope(train, config, layout, source.shown, bool(tokens.pieces))
-            job = Job(checkpoint, layout, tokens, both_tokens(old, new, matching), scope, Settings(seed))
-            fitting = Fitting(job, target.path, overwrite)
-            if runs := runs and not (for_training and fitting.state.step):
-                runtime = Runtime(choose_device(device), trust_remote_code)
-                runtime.require_runnable(checkpoint, layout)
-            fitting = fitting if runs or fitting.state.step else None
-        if train == "model" and not fitting and texts is None:
-            raise TokextError(
-                "--train model is for a fit, and none is run here. Pass --corpus, or leave it out."
-            )
-        multiple = pad_to_multiple_of or (
-            1 if has_timestamps(config) else base_multiple(layout.rows, len(old))
-        )
+    with ModelOutput(output, overwrite, sources=[model, tokenizer], inputs=[texts]) as target:
+        if adapter := find_adapter(model):
+            if texts is not None or pad_to_multiple_of:
+                raise TokextError(
+                    f"{adapter.shown}: an adapter is carried over with no training, and gets its new base's "
+                    "rows. Leave out --corpus and --pad-to-multiple-of."
+                )
+            return _adapt_adapter(adapter, tokenizer, target, family)
+        limits = time.monotonic() + 60 * (minutes or math.inf), steps or math.inf
+        running = device, trust_remote_code, as_progress(progress)
+        options = FitOptions(texts, for_training, train, seed, overwrite, *limits, *running)
+        return _adapt_model(model, tokenizer, target, family, pad_to_multiple_of, options)
+
+
+def _adapt_model(
+    model: Source,
+    tokenizer: Source,
+    target: ModelOutput,
+    family: str | None,
+    multiple: int | None,
+    options: FitOptions,
+) -> Adaptation:
+    tokenizer_path = locate(tokenizer)
+    new = read_vocabulary(tokenizer_path)
+    source = ModelFolder(model)
+    checkpoint = WeightFiles(source.path, source.shown)
+    config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
+    refuse_fixed_ids(config, source.shown)
+    old = _own_vocabulary(checkpoint.folder, source.shown, family)
+    layout = find_layout(checkpoint, config, len(old))
+    source.refuse_other_vocabularies(layout.rows)
+    new, edits = _with_length_limit(new, old), recorded_edits(tokenizer_path)
+    matching = match(old, new, edits.get("renamed", {}))
+    controls = ControlRows(old, new, matching, edits, checkpoint, layout)
+    fitting = plan_fit(checkpoint, layout, (old, new), matching, tokenizer, target.path, options)
+
+    # Where the tokenizer is a model's, the result can serve as that model's draft.
+    other = None if has_timestamps(config) else other_model(tokenizer, tokenizer_path, new)
+    if other and not multiple:
+        multiple, rows = 1, other.rows
+    else:
+        multiple = multiple or (1 if has_timestamps(config) else base_multiple(layout.rows, len(old)))
         rows = new_row_count(layout, matching, multiple)
-        if has_timestamps(config):
-            refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
-            new = with_whisper_class(new)
-        untied = bool(fitting and layout.tied and not job.tied)
-        _require_space(target.path, output, checkpoint, layout, rows, untied)
+    if has_timestamps(config):
+        refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
+        new = with_whisper_class(new)
+    untied = bool(fitting and layout.tied and not fitting.job.tied)
+    _require_space(target.path, target.name, checkpoint, layout, rows, untied)
 
-        renumbering = Renumbering(matching, old, new, layout.rows, new_sizes(checkpoint, layout, rows))
-        companions = source.files(renumbering, new)
-        files, copied = target.claim(companions)
-        if config:
-            record = vocabulary_record(new) | {"layers_sha256": layers_digest(checkpoint.weights)}
-            written = renumbering.model_config(config, MODEL_CONFIG_FILE) | {RECORD: record}
-            files[MODEL_CONFIG_FILE] = config_bytes(untied_config(written) if untied else written)
-        if generation:
-            files[GENERATION_FILE] = config_bytes(renumbering.generation_config(generation, GENERATION_FILE))
-        notes = [*renumbering.notes, *_cautions(old, new, matching, controls, tokenizer_path)]
-        if left_out := source.left_out(checkpoint, {*companions, *files}):
-            notes.append(left_out)
-
-        settings: dict[str, Any] = {
-            "new_rows": id_ranges({*matching.spellings, *controls.to_train}),
-            "pad_to_multiple_of": multiple,
-            "tokenizer": read_provenance(tokenizer_path),
-            "copied": copied,
-            "config": settings_digests(config),
+    renumbering = Renumbering(matching, old, new, layout.rows, new_sizes(checkpoint, layout, rows))
+    companions = source.files(renumbering, new)
+    files, copied = target.claim(companions)
+    target.check([FIT_FILE] if fitting else [])
+    new_rows = id_ranges({*matching.spellings, *controls.to_train, *_still_new(source.path, matching)})
+    # The stop tokens of a fit's own base are not those of a fine-tune that reuses the fit.
+    stops = other.stops if other and layout.causal and not (fitting and fitting.reused) else {}
+    if config:
+        record = vocabulary_record(new) | {
+            "layers_sha256": layers_digest(checkpoint.weights),
+            "new_rows": new_rows,
         }
-        # The tokenizer is checked beside the model's config, which can decide its class.
-        provenance = {PROVENANCE_FILE: provenance_bytes("adapt", old, settings, None)}
-        folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files | provenance)
+        written = with_stops(renumbering.model_config(config, MODEL_CONFIG_FILE), stops) | {RECORD: record}
+        # LLaMA-Factory's merge saves a head of its own and leaves the config tied.
+        is_untied = untied or (layout.causal and layout.output and says_tied(config))
+        files[MODEL_CONFIG_FILE] = config_bytes(untied_config(written) if is_untied else written)
+    if generation:
+        files[GENERATION_FILE] = config_bytes(
+            with_stops(renumbering.generation_config(generation, GENERATION_FILE), stops)
+        )
+    notes = [*renumbering.notes, *_cautions(old, new, matching, controls, tokenizer_path)]
+    if left_out := source.left_out(checkpoint, {*companions, *files, FIT_FILE}):
+        notes.append(left_out)
+    settings: dict[str, Any] = {
+        "new_rows": new_rows,
+        "pad_to_multiple_of": multiple,
+        "tokenizer": read_provenance(tokenizer_path),
+        "copied": copied,
+        "config": settings_digests(config),
+    }
+    # The tokenizer is checked beside the model's config, which can decide its class.
+    files[PROVENANCE_FILE] = provenance_bytes("adapt", old, settings, None)
+    folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files)
 
-        def write(change: Change | None) -> Path:
-            with target.staging({}) as stage:
-                write_weights(checkpoint, layout, matching, controls, rows, change, untied, stage, progress)
-            return stage
-
-        fit = None
-        if fitting and runs:
-            fit, stop = fitting.run(
-                texts, runtime, write, deadline=deadline, steps=steps or math.inf, progress=progress
+    def write(change: Change | None) -> Path:
+        stored = fit_file(change, fitting.job) if change and fitting else None
+        copied.update({FIT_FILE: sha256(stored).hexdigest()} if stored else {})
+        with target.staging({FIT_FILE: stored} if stored else {}) as stage:
+            write_weights(
+                checkpoint, layout, matching, controls, rows, change, untied, stage, options.progress
             )
-            if not (fit.comparison.passed or for_training):
-                raise fitting.refusal(fit, stop)
-        else:
-            write(fitting.change() if fitting else None)
-        if fitting:
-            notes += fitting.notes(fit)
-            settings |= {
-                "train": scope.value,
-                "steps": fitting.state.step,
-                "seed": seed,
-                "passed": bool(fit and fit.comparison.passed),
-            }
-        elif texts is not None:
-            notes.append("No new token stands for text, so the corpus was not read.")
-        summary = texts.summary() if texts is not None and fit else None
-        with target.staging({PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}) as stage:
-            size = _file_bytes(weight_files(stage))
-        target.publish(CONFIG_FILE)
-        if fitting:
-            fitting.kept.remove()
-    added = len(matching.spellings)
-    dropped = matching.old_size - len(matching.new_ids)
+        return stage
+
+    fit = None
+    if fitting:
+        fit = fitting.run(write)
+        notes += fitting.notes(fit)
+        passed = bool(fit and fit.comparison.passed)
+        settings |= {
+            "train": fitting.job.scope.value,
+            "steps": fitting.state.step,
+            "seed": options.seed,
+            "passed": passed,
+        }
+    else:
+        write(None)
+        notes += ["No new token stands for text, so the corpus was not read."] * (options.corpus is not None)
+    summary = options.corpus.summary() if options.corpus is not None and fit else None
+    with target.staging({PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}) as stage:
+        size = _file_bytes(weight_files(stage))
+    target.publish(CONFIG_FILE)
+    if fitting:
+        fitting.kept.remove()
     return Adaptation(
         folder,
-        len(new) - added,
-        added,
-        dropped,
+        *_token_counts(matching),
         layout.rows,
         rows,
         layout.tied and not untied,
@@ -266,6 +240,66 @@ def adapt(
     )
 
 
+def _adapt_adapter(adapter: Adapter, new_base: Source, target: ModelOutput, family: str | None) -> Adaptation:
+    if not (Checkpoint(locate(new_base)).config):
+        raise TokextError(
+            f"{source_name(new_base)}: a tokenizer, and an adapter needs the model that it will run on. "
+            "Adapt its base to this tokenizer first, and pass that model."
+        )
+    source = ModelFolder(new_base)
+    checkpoint, new = WeightFiles(source.path, source.shown), read_vocabulary(source.path)
+    if fault := model_fault(Checkpoint(source.path), new, source.shown):
+        raise TokextError(f"{source.shown}: {fault}")
+    layout = find_layout(checkpoint, read_json(source.path / MODEL_CONFIG_FILE), len(new))
+    if _has_tokenizer(adapter.folder) or adapter.base is None:
+        _require_tokenizer(adapter.folder, adapter.shown)
+        old = read_vocabulary(adapter.folder, family=family)
+    else:
+        old = _own_vocabulary(adapter.base, str(adapter.base), family)
+    edited = (read_provenance(source.path) or {}).get("settings", {}).get("tokenizer") or {}
+    matching = match(old, new, edited.get("settings", {}).get("renamed", {}))
+    adapter.refuse_lost_tokens(old, matching, source.shown)
+    carried = Carrier(adapter, matching, checkpoint, layout)
+    config = carried.config | {"base_model_name_or_path": base_name(source.shown), "revision": None}
+    files = {ADAPTER_FILE: config_bytes(config), PROVENANCE_FILE: provenance_bytes("adapt", old, {}, None)}
+    target.check([ADAPTER_WEIGHTS])
+    folder = stage_tokenizer(target, new, _own_class(source.path), files)
+    with target.staging({}) as stage:
+        save_tensors(carried.tensors, stage / ADAPTER_WEIGHTS)
+        size = _file_bytes([stage / ADAPTER_WEIGHTS])
+    target.publish(CONFIG_FILE)
+    sizes = (sum(each.numel() for each in tensors.values()) for tensors in (adapter.tensors, carried.tensors))
+    old_rows = Checkpoint(adapter.folder).rows or (adapter.base and Checkpoint(adapter.base).rows) or len(old)
+    rows = old_rows, layout.rows, layout.tied
+    return Adaptation(
+        folder,
+        *_token_counts(matching),
+        *rows,
+        None,
+        (),
+        *sizes,
+        _file_bytes(adapter.files),
+        size,
+        layout.causal,
+        0,
+        True,
+    )
+
+
+def _token_counts(matching: Matching) -> tuple[int, int, int]:
+    """Counts the tokens that are kept, new and dropped."""
+    added = len(matching.spellings)
+    return len(matching.sources) - added, added, matching.old_size - len(matching.new_ids)
+
+
+def _still_new(model: Path, matching: Matching) -> list[int]:
+    """Returns the new ids of the rows that an earlier `adapt` made, for `add_lora` to train."""
+    listed = Checkpoint(model).record.get("new_rows") or (read_provenance(model) or {}).get(
+        "settings", {}
+    ).get("new_rows", [])
+    return [matching.new_ids[index] for pair in listed for index in range(*pair) if index in matching.new_ids]
+
+
 def _check_options(minutes: float | None, steps: int | None, seed: int, multiple: int | None) -> None:
     if steps is not None and steps < 1:
         raise TokextError(f"--steps {steps}: pass 1 or more.")
@@ -277,17 +311,25 @@ def _check_options(minutes: float | None, steps: int | None, seed: int, multiple
         raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
 
 
-def _own_vocabulary(checkpoint: WeightFiles, family: str | None) -> Vocabulary:
-    """Returns the vocabulary that the rows were trained for, even if the tokenizer has changed since."""
-    if not any(any(checkpoint.folder.glob(name)) for name in _VOCABULARY_FILES):
+def _has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(name)) for name in _VOCABULARY_FILES)
+
+
+def _require_tokenizer(folder: Path, shown: str) -> None:
+    if not _has_tokenizer(folder):
         raise TokextError(
-            f"{checkpoint.shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
+            f"{shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
             "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
         )
+
+
+def _own_vocabulary(folder: Path, shown: str, family: str | None) -> Vocabulary:
+    """Returns the vocabulary that the rows were trained for, even if the tokenizer has changed since."""
+    _require_tokenizer(folder, shown)
     try:
-        return Checkpoint(checkpoint.folder).trained_for(read_vocabulary(checkpoint.folder, family=family))
+        return Checkpoint(folder).trained_for(read_vocabulary(folder, family=family))
     except Mismatch as mismatch:
-        raise TokextError(f"{checkpoint.shown}: {mismatch}") from None
+        raise TokextError(f"{shown}: {mismatch}") from None
 
 
 def _with_length_limit(new: Vocabulary, old: Vocabulary) -> Vocabulary:

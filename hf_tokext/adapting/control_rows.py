@@ -50,7 +50,11 @@ class ControlRows:
         untrained = _untrained(checkpoint, layout, old, [*reused.values()])
         added = controls & matching.spellings.keys()
         #: The ids that get a row of their own here, and those together with the other tokens put to use.
-        self.started = sorted(added | {index for index, source in reused.items() if source in untrained})
+        self._started_in = {
+            role: sorted(added | {index for index, source in reused.items() if source in found})
+            for role, found in untrained.items()
+        }
+        self.started = sorted({*self._started_in["input"], *self._started_in["head"]})
         self.to_train = sorted(added | reused.keys())
 
         texts = {i: described[text] for i in self.started if (text := new.entries[i].text) in described}
@@ -61,21 +65,25 @@ class ControlRows:
         }
         # A token that takes over a role starts from its predecessor. Padding is never read, and needs none.
         self._predecessors: dict[int, int] = {}
-        self._eos = new.ids.get(new.conventions.roles.get("eos_token", ""))
+        # Two rows that both stop would raise the odds of stopping. So a new eos takes the old one's row only
+        # if the old one is no longer in use, and can be made improbable.
+        self._eos = (
+            None if _still_uses_old_eos(old, new) else new.ids.get(new.conventions.roles.get("eos_token", ""))
+        )
         for role, text in sorted(new.conventions.roles.items(), key=lambda item: item[0] == "eos_token"):
             before = old.ids.get(old.conventions.roles.get(role, ""))
             if role != "pad_token" and new.ids[text] in self.started and before in moved:
                 self._predecessors[new.ids[text]] = moved[before]
 
-    def start(self, table: torch.Tensor, *, scores: bool) -> torch.Tensor:
+    def start(self, table: torch.Tensor, *, is_input: bool, scores: bool) -> torch.Tensor:
         """Writes the rows into `table`, which has the new ids. `scores` says that it gives logits."""
-        if not self.started:
+        if not (started := self._started_in["input" if is_input else "head"]):
             return table
         matrix = table.view(len(table), -1)
         mean = mean_row(matrix, self._tokens)
         others = torch.tensor(sorted(set(range(min(self._tokens, len(matrix)))).difference(self.started)))
         generator = torch.Generator().manual_seed(self.started[0])
-        for block in torch.tensor([index for index in self.started if index < len(matrix)]).split(_BLOCK):
+        for block in torch.tensor([index for index in started if index < len(matrix)]).split(_BLOCK):
             mixed = others[torch.randint(len(others), (len(block), _MIXED), generator=generator)]
             signs = torch.randn(len(block), _MIXED, 1, generator=generator) / _MIXED**0.5
             rows = mean + _NEAR * ((matrix[mixed].float() - mean) * signs).sum(1)
@@ -86,9 +94,19 @@ class ControlRows:
                 elif ids := self._described.get(index):
                     row += (_NEAR if scores else _FAR) * (matrix[ids].float().mean(0) - mean)
             matrix[block] = rows.to(matrix.dtype)
-        if self._eos in self._predecessors:
-            matrix[self._eos] = matrix[self._predecessors[self._eos]]
+        if self._eos in self._predecessors and self._eos in started:
+            before = self._predecessors[self._eos]
+            improbable, matrix[self._eos] = matrix[self._eos].clone(), matrix[before]
+            if scores:
+                matrix[before] = improbable
         return table
+
+
+def _still_uses_old_eos(old: Vocabulary, new: Vocabulary) -> bool:
+    """Says whether the new tokenizer writes the old eos. Padding is never read, and does not count."""
+    eos, conventions = old.conventions.roles.get("eos_token", ""), new.conventions
+    roles = [text for role, text in conventions.roles.items() if role != "pad_token"]
+    return eos in (*roles, *conventions.single) or eos in str(conventions.config.get("chat_template"))
 
 
 def _put_to_use(
@@ -107,12 +125,14 @@ def _put_to_use(
     return reused
 
 
-def _untrained(checkpoint: WeightFiles, layout: Layout, old: Vocabulary, ids: list[int]) -> set[int]:
-    """Picks the old `ids` whose row is zero, or nearly equal to two other reserved or spare rows."""
+def _untrained(
+    checkpoint: WeightFiles, layout: Layout, old: Vocabulary, ids: list[int]
+) -> dict[str, set[int]]:
+    """Picks in each table the old `ids` whose row is zero, or nearly that of two reserved or spare rows."""
     in_use = {old.ids.get(text) for text in old.conventions.roles.values()}
-    found: set[int] = set()
-    for name in filter(None, [layout.inputs[0], layout.output] if ids else []):
-        matrix = checkpoint.tensor(name)
+    found: dict[str, set[int]] = {"input": set(), "head": set()}
+    for role in found if ids else ():
+        matrix = checkpoint.tensor((role == "head" and layout.output) or layout.inputs[0])
         sample = matrix[: len(old) : len(old) // 1024 + 1].float()
         length, spread = sample.norm(dim=1).median(), (sample - sample.mean(0)).norm(dim=1).median()
         reserved = [i for i in (*sorted(control_ids(old)), *range(len(old), len(matrix))) if i < len(matrix)]
@@ -120,5 +140,5 @@ def _untrained(checkpoint: WeightFiles, layout: Layout, old: Vocabulary, ids: li
         for block in torch.tensor([i for i in ids if i < len(matrix)], dtype=torch.long).split(_BLOCK):
             rows = matrix[block].float()
             alike = (torch.cdist(rows, peers) < _DEGENERATE * spread).sum(1) > 2
-            found.update(block[alike | (rows.norm(dim=1) < _DEGENERATE * length)].tolist())
-    return found - in_use
+            found[role].update(block[alike | (rows.norm(dim=1) < _DEGENERATE * length)].tolist())
+    return {role: each - in_use for role, each in found.items()}

@@ -1,29 +1,41 @@
 """Fits a model to its new tokens, and compares the files that it writes with the base."""
 
+import random
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
+from itertools import count
 from pathlib import Path
 
-from ..checkpoints.files import MODEL_CONFIG_FILE
+import torch
+
+from ..checkpoints.files import FIT_FILE, MODEL_CONFIG_FILE
 from ..checkpoints.weights import layers_digest
 from ..corpus import Corpus
 from ..errors import TokextError
 from ..files.reading import read_json
+from ..folders.locate import Source, is_loaded, locate, source_name
 from ..progress import Progress
+from ..vocabulary import Vocabulary
+from .companions import ModelFolder
 from .comparison.examination import Examination, scored_text
 from .comparison.results import Measure, ModelComparison
-from .distilling.job import Job
+from .distilling.job import Job, find_new_tokens
 from .distilling.merging import Change
 from .distilling.rounds import Rounds, Stop
-from .distilling.state import KeptFit, State
+from .distilling.settings import Settings
+from .distilling.state import KeptFit, State, kept_path
 from .distilling.trainer import averaged
-from .layout import Scope, find_layout
-from .network import Runtime
-from .speaker import Speaker
-from .texts import sample_passages, split_texts
+from .layout import Layout, Scope, choose_scope, find_layout
+from .matching import Matching
+from .network import Runtime, choose_device
+from .reuse import fitted_scope, read_fit
+from .speaker import Prompt, Speaker, both_tokens
+from .texts import Texts, sample_passages, split_texts
 from .weight_files import WeightFiles
+
+_WRITTEN_PASSAGES, _WRITTEN_BYTES = 64, 160
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,8 @@ class Fit:
     changed_matrices: int
     #: Whether a tied head got a matrix of its own.
     untied: bool
+    #: Whether it began as the fit of another model with the same base.
+    reused: bool
 
     @property
     def speedup(self) -> float:
@@ -62,7 +76,10 @@ class Fit:
         return self.comparison["english"]
 
     def lines(self) -> Iterator[str]:
-        yield f"Trained for {self.steps:,} steps, on {self.tokens:,} tokens ({self.device})."
+        if self.reused:
+            yield "Reused the fit of the other model."
+        if self.steps:
+            yield f"Trained for {self.steps:,} steps, on {self.tokens:,} tokens ({self.device})."
         if self.base is not None:
             gain = f"The tokenizer's gain is {self.tokenizer_gain:.2f}."
             yield f"It writes {self.speedup:.2f} times the text in a step. {gain}"
@@ -82,98 +99,178 @@ class FitFailed(TokextError):
     fit: Fit
 
 
-class Fitting:
-    """The fit of one run of `adapt`, which starts from the one that is kept beside `output`, if any."""
+@dataclass(frozen=True)
+class FitOptions:
+    """The options of `adapt` that are about the fit."""
 
-    def __init__(self, job: Job, output: Path, overwrite: bool) -> None:
-        self._job = job
-        digests = [
-            job.checkpoint.weights[job.layout.inputs[0]].digest(),
-            layers_digest(job.checkpoint.weights),
-        ]
+    corpus: Corpus | None
+    for_training: bool
+    train: str
+    seed: int
+    overwrite: bool
+    #: When to be done, by `time.monotonic`, and the step at which to stop, counted over all runs.
+    deadline: float
+    steps: float
+    device: str | None
+    trust_remote_code: bool
+    progress: Progress
+
+
+def plan_fit(
+    checkpoint: WeightFiles,
+    layout: Layout,
+    vocabularies: tuple[Vocabulary, Vocabulary],
+    matching: Matching,
+    tokenizer: Source,
+    output: Path,
+    options: FitOptions,
+) -> "Fitting | None":
+    """Returns the fit to run, to reuse or to write, if any. Refuses at once what no fit could make pass."""
+    tokens, has_corpus = find_new_tokens(vocabularies[1], matching), options.corpus is not None
+    if not tokens.spellings or not (layout.causal or has_corpus):
+        return None
+    scope = None if is_loaded(tokenizer) else fitted_scope(locate(tokenizer), vocabularies[0])
+    runs = has_corpus or not options.for_training
+    if not (runs or scope or kept_path(output).exists()):
+        if options.train == "model":
+            raise TokextError(
+                "--train model is for a fit, and none is run here. Pass --corpus, or leave it out."
+            )
+        return None
+    config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
+    own = choose_scope(options.train, config, layout, checkpoint.shown, bool(tokens.pieces))
+    job = Job(checkpoint, layout, tokens, both_tokens(*vocabularies, matching), own, Settings(options.seed))
+    reused = None
+    if scope and (options.train == "auto" or scope is own):
+        adapted = ModelFolder(tokenizer)
+        adapted.fetch([FIT_FILE])
+        reused = read_fit(WeightFiles(adapted.path, adapted.shown), replace(job, scope=scope))
+        job = replace(job, scope=scope) if reused else job
+    if runs and tokens.pieces and not (has_corpus or reused):
+        raise TokextError(
+            f"{source_name(tokenizer)}: has {len(tokens.pieces):,} learned pieces, which the model must be "
+            "trained on before it can use them. Pass --corpus with the text that they came from. For a start "
+            "for your own training, pass --for-training instead."
+        )
+    fitting = Fitting(job, reused, output, options)
+    return fitting if fitting.runtime or fitting.state.step or reused else None
+
+
+class Fitting:
+    """The fit of one run of `adapt`. It starts from one that is kept beside `output`, or else `reused`."""
+
+    def __init__(self, job: Job, reused: Change | None, output: Path, options: FitOptions) -> None:
+        self.job, self.reused, self._options = job, reused, options
+        weights = job.checkpoint.weights
+        digests = [weights[job.layout.inputs[0]].digest(), layers_digest(weights)]
         identity = (digests, job.matching, sorted(job.new.of_terms), job.scope.value)
         self.kept = KeptFit(output, sha256(repr(identity).encode()).hexdigest())
-        self.state = self.kept.load(overwrite) or State()
-        self._whole_corpus = True
+        self.state = self.kept.load(options.overwrite) or State()
+        self._whole_corpus, self._deadline = True, options.deadline
+        #: None where the model is not run.
+        self.runtime = None
+        if not options.for_training or (options.corpus is not None and not self.state.step):
+            self.runtime = Runtime(choose_device(options.device), options.trust_remote_code)
+            self.runtime.require_runnable(job.checkpoint, job.layout)
 
-    def change(self) -> Change:
+    def _change(self) -> Change:
         """Returns what the fit so far changes. It does not run the model."""
-        job, state = self._job, self.state
+        job, state = self.job, self.state
+        if self.reused and not state.tensors:
+            return self.reused
         state.move("cpu")
         return Change(averaged(state), job.new, job.yielding, state.matrices, state.head_name)
 
-    def run(
-        self,
-        corpus: Corpus | None,
-        runtime: Runtime,
-        write: Callable[[Change], Path],
-        *,
-        deadline: float,
-        steps: float,
-        progress: Progress,
-    ) -> tuple[Fit, Stop]:
+    def _is_at_limit(self) -> bool:
+        return time.monotonic() > self._deadline or self.state.step >= self._options.steps
+
+    def run(self, write: Callable[[Change], Path]) -> Fit | None:
         """Trains until the written model passes, training stops gaining, or a limit is reached.
 
-        Args:
-            corpus: The user's text, if any.
-            runtime: Where the models run.
-            write: Writes the model with a change, and returns its folder.
-            deadline: When to be done, by `time.monotonic`.
-            steps: The step at which to stop, counted over all runs.
-            progress: The callback.
+        `write` writes the model with a change, and returns its folder.
         """
-        job, state = self._job, self.state
-        passages, self._whole_corpus = sample_passages(corpus, progress) if corpus is not None else ([], True)
-        texts = split_texts(passages, job.new.terms)
+        job, state, progress = self.job, self.state, self._options.progress
+        if (runtime := self.runtime) is None:
+            write(self._change())
+            return None
+        texts = self._texts(runtime)
         choosing, reporting = (
             Examination(part, job.tokens, texts.is_foreign, bool(job.new.pieces))
             for part in (texts.choosing, texts.reporting)
         )
-        comparisons = 0
-
-        def is_at_limit() -> bool:
-            return time.monotonic() > deadline or state.step >= steps
-
-        while True:
-            with runtime.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
-                rounds = Rounds(job, texts, network, state, self._save, progress)
-                progress("Letting the base answer", 0, None)
-                began = time.monotonic()
-                reporting.hear(rounds.base)
-                # The result will need about as long to answer.
-                deadline -= time.monotonic() - began
-                try:
-                    stop = rounds.run(choosing, is_at_limit)
-                finally:
-                    self._save()
-            del rounds
+        can_train = bool(texts.training.passages or not job.new.pieces)
+        for comparisons in count(1):
+            # A reused fit is judged before anything is trained.
+            trains = can_train and (comparisons > 1 or bool(state.step) or not self.reused)
+            stop = self._train(runtime, texts, choosing if trains else None, reporting)
             # The files are judged, as transformers loads them, since rounding the weights can undo a change.
-            written = WeightFiles(write(change := self.change()), job.checkpoint.shown)
-            layout = find_layout(
-                written, read_json(written.folder / MODEL_CONFIG_FILE), len(job.matching.sources)
-            )
+            written = WeightFiles(write(change := self._change()), job.checkpoint.shown)
+            config = read_json(written.folder / MODEL_CONFIG_FILE)
+            layout = find_layout(written, config, len(job.matching.sources))
             progress("Comparing the written model with its base", 0, None)
             with runtime.running(written, layout, job.tokens[1].opening) as network:
                 comparison = reporting.compare(Speaker(network, job.tokens[1]))
-            comparisons += 1
-            if comparison.passed or stop is not Stop.PROMISING or is_at_limit():
+            if comparison.passed or stop is not Stop.PROMISING or self._is_at_limit() or not can_train:
                 break
-        bits = comparison["corpus"] if passages else None
-        return Fit(
+        bits = comparison["corpus"] if "corpus" in comparison else None  # noqa: SIM401
+        fit = Fit(
             comparison,
             comparisons,
             state.step,
             state.tokens,
             runtime.device.type,
-            bits and bits.base,
+            bits.base if bits else None,
             state.start_bits,
-            bits and bits.result,
+            bits.result if bits else None,
             len("".join(scored_text(texts.reporting.passages)).encode()),
             reporting.tokenizer_gain,
             sum(change.yielding),
             len(change.matrices),
             job.layout.tied and not job.tied,
-        ), stop
+            self.reused is not None,
+        )
+        if not (comparison.passed or self._options.for_training):
+            raise self._refusal(fit, stop, can_train)
+        return fit
+
+    def _texts(self, runtime: Runtime) -> Texts:
+        job, corpus = self.job, self._options.corpus
+        if corpus is not None:
+            passages, self._whole_corpus = sample_passages(corpus, self._options.progress)
+            return split_texts(passages, job.new.terms)
+        if not job.new.pieces:
+            return split_texts([], job.new.terms)
+        # A reused fit needs no corpus. To judge it, the base writes passages that begin with the new pieces.
+        pieces = [job.tokens[1].meanings[index].decode(errors="ignore").strip() for index in job.new.pieces]
+        chance = random.Random(0)
+        prompts = [Prompt("".join(chance.choices(pieces, k=3))) for _ in range(_WRITTEN_PASSAGES)]
+        with runtime.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
+            texts = Speaker(network, job.tokens[0]).write(
+                prompts, _WRITTEN_BYTES, torch.Generator().manual_seed(0)
+            )
+        passages = [prompt.text + each.text for prompt, each in zip(prompts, texts, strict=True)]
+        return split_texts(passages, job.new.terms, held=len(passages))
+
+    def _train(
+        self, runtime: Runtime, texts: Texts, choosing: Examination | None, reporting: Examination
+    ) -> Stop:
+        """Loads the base, lets it take the tests for the report, and with `choosing` trains."""
+        job, progress = self.job, self._options.progress
+        with runtime.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
+            rounds = Rounds(job, texts, network, self.state, self._save, progress) if choosing else None
+            progress("Letting the base answer", 0, None)
+            began = time.monotonic()
+            reporting.hear(rounds.base if rounds else Speaker(network, job.tokens[0]))
+            # The result will need about as long to answer.
+            self._deadline -= time.monotonic() - began
+            if not (rounds and choosing):
+                return Stop.PROMISING
+            try:
+                if self.reused and not self.state.tensors:
+                    rounds.begin_from(self.reused)
+                return rounds.run(choosing, self._is_at_limit)
+            finally:
+                self._save()
 
     def _save(self) -> None:
         if self.state.step:
@@ -183,19 +280,23 @@ class Fitting:
         if not self._whole_corpus:
             yield "Only the start of the corpus was read. Shuffle it if it is sorted."
         if fit is None:
-            yield f"This is the kept fit of {self.state.step:,} steps. It was not compared again."
+            origin = f"kept fit of {self.state.step:,} steps" if self.state.step else "other model's fit"
+            yield f"This is the {origin}. It was written without a comparison."
 
-    def refusal(self, fit: Fit, stop: Stop) -> FitFailed:
+    def _refusal(self, fit: Fit, stop: Stop, can_train: bool) -> FitFailed:
         failure = next(measure for measure in fit.comparison.measures if not measure.passed)
-        if stop is not Stop.NO_GAIN:
+        if not can_train:
+            advice = "Pass --corpus to continue the fit on this model"
+        elif stop is not Stop.NO_GAIN:
             advice = "Run the command again, with a higher limit or none, to continue it"
-        elif self._job.scope is Scope.ROWS:
+        elif self.job.scope is Scope.ROWS:
             advice = "It has stopped gaining, so leave out --train rows to let the layers change"
         else:
             advice = "It has stopped gaining, so try fewer new tokens or more text"
+        kept = f" The fit is kept in {self.kept.path}." if self.state.step else ""
         error = FitFailed(
-            f"Not written, since the model does not answer as its base does. {failure}. The fit is kept "
-            f"in {self.kept.path}. {advice}, or pass --for-training to write it as a start for training."
+            f"Not written, since the model does not answer as its base does. {failure}.{kept} {advice}, or "
+            "pass --for-training to write it as a start for training."
         )
         error.fit = fit
         return error

@@ -146,6 +146,11 @@ def _tables(
             )
 
 
+def table_role(name: str) -> Literal["input", "head", "bias"] | None:
+    """Says what a matrix of this name is, if it has a row for each token."""
+    return _role(name, (1, 1))
+
+
 def _role(name: str, shape: tuple[int, ...]) -> Literal["input", "head", "bias"] | None:
     if len(shape) == 2 and (EMBEDDING.fullmatch(name) or _OTHER_INPUT.fullmatch(name)):
         return "input"

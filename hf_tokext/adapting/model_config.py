@@ -186,6 +186,10 @@ class Renumbering:
         return self._matching.new_ids.get(value)
 
 
+def says_tied(config: Mapping[str, Any]) -> bool:
+    return any(section.get("tie_word_embeddings") for section in sections(config))
+
+
 def untied_config(config: dict[str, Any]) -> dict[str, Any]:
     """Returns the config of the same model with a head of its own. Nested configs may repeat the setting."""
     nested = {

@@ -78,7 +78,9 @@ def _table_edits(
             rows=rows + table.extra,
             rule=inputs if table.role == "input" else outputs,
             fitted=fitted.get(table.name),
-            finish=partial(controls.start, scores=table.role != "input" or layout.tied),
+            finish=partial(
+                controls.start, is_input=table.role == "input", scores=table.role != "input" or layout.tied
+            ),
         )
         for table in layout.tables
     }

@@ -82,9 +82,12 @@ def sample_passages(corpus: Corpus, progress: Progress) -> tuple[list[str], bool
     return sorted(passages, key=lambda text: xxh64_intdigest(text.encode())), size <= _MOST_READ
 
 
-def split_texts(passages: Sequence[str], terms: Sequence[str]) -> Texts:
-    """Divides the passages, which may be none, and the shipped requests among the three parts."""
-    held = min(len(passages) // 10, _MAX_HELD_OUT)
+def split_texts(passages: Sequence[str], terms: Sequence[str], held: int | None = None) -> Texts:
+    """Divides the passages, which may be none, and the shipped requests among the three parts.
+
+    Each held-out part gets `held` passages, by default a tenth.
+    """
+    held = held or min(len(passages) // 10, _MAX_HELD_OUT)
     found = [Counter(words(text)) for text in passages[:_TOPIC_PASSAGES]]
     spread = Counter(word for counts in found for word in counts)
     topics = [_topic(counts, spread) for counts in found]

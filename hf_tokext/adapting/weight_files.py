@@ -59,6 +59,22 @@ class WeightFiles:
             (target / (SAFE + INDEX)).write_text(json.dumps(index, indent=2, sort_keys=True) + "\n")
 
 
+def load_tensors(file: Path) -> dict[str, torch.Tensor]:
+    with reading(file):
+        return load_file(file) if file.suffix == ".safetensors" else _unshared(unpickled(file))
+
+
+def save_tensors(tensors: dict[str, torch.Tensor], target: Path) -> None:
+    # safetensors makes its file readable by the owner alone, whatever the umask.
+    target.touch()
+    mode = target.stat().st_mode
+    try:
+        save_file(tensors, target, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(None, str(error)) from None
+    target.chmod(mode)
+
+
 def _rewrite(
     file: Path,
     target: Path,
@@ -67,22 +83,14 @@ def _rewrite(
 ) -> dict[str, tuple[int, int]]:
     """Returns each tensor's elements and bytes. Files are mapped, so only what is touched takes memory."""
     safe = file.suffix == ".safetensors"
-    with reading(file):
-        tensors = load_file(file) if safe else _unshared(unpickled(file))
+    tensors = load_tensors(file)
     if safe and not whole and edits.keys().isdisjoint(tensors):
         shutil.copyfile(file, target)
     else:
         for name in (edits.keys() & tensors.keys()) - whole.keys():
             tensors[name] = edits[name](tensors[name])
         tensors.update(whole)
-        # safetensors makes its file readable by the owner alone, whatever the umask.
-        target.touch()
-        mode = target.stat().st_mode
-        try:
-            save_file(tensors, target, metadata={"format": "pt"})
-        except SafetensorError as error:
-            raise OSError(None, str(error)) from None
-        target.chmod(mode)
+        save_tensors(tensors, target)
     return {name: (tensor.numel(), tensor.nbytes) for name, tensor in tensors.items()}
 
 

@@ -354,3 +354,24 @@ def test_a_loaded_object_is_taken_as_the_tokenizer_but_not_as_the_model(model, e
     with pytest.raises(TokextError, match=r"not LlamaForCausalLM\. Save"):
         resize(AutoModelForCausalLM.from_pretrained(model), extended, tmp_path / "out")
     assert resize(model, tok, tmp_path / "out").added == len(NEW)
+
+
+def test_a_draft_gets_the_rows_and_the_stop_tokens_of_its_target(model, tiny, tmp_path):
+    target = llama(tmp_path / "target", tiny("byte-bpe"), spare=50, bos_token_id=5, eos_token_id=[7, 6])
+    result = resize(model, target, tmp_path / "out")
+    big, small = (AutoModelForCausalLM.from_pretrained(each) for each in (target, result.path))
+    assert small.config.vocab_size == big.config.vocab_size == result.rows
+    assert small.generation_config.eos_token_id == small.config.eos_token_id == [7, 6]
+    prompt, options = torch.tensor([[5, 40, 41]]), {"max_new_tokens": 6, "do_sample": False}
+    assert big.generate(prompt, assistant_model=small, **options).equal(big.generate(prompt, **options))
+
+
+def test_a_head_that_contradicts_the_config_is_noticed(tiny, extended, tmp_path):
+    model = llama(tmp_path / "model", tiny("llama"))
+    edit_json(model / "config.json", tie_word_embeddings=True)
+    assert any(
+        "tie_word_embeddings" in each.message for each in check(model).findings if each.status == "fail"
+    )
+    result = resize(model, extended, tmp_path / "out")
+    assert json.loads((result.path / "config.json").read_text())["tie_word_embeddings"] is False
+    assert check(result.path).ok

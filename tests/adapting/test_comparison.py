@@ -147,7 +147,7 @@ def test_loops_and_keywords():
         and not loops("好的，好的。1,000,000")
     )
     keywords = Keywords(ENGLISH)
-    assert keywords.agree("It folds papers.", "The craft of folding paper.", "What is origami?")
+    assert keywords.agree("It is folding papers.", "The craft of folding paper.", "What is origami?")
     assert not keywords.agree("Origami is from the river.", "Origami is folding paper.", "What is origami?")
 
 

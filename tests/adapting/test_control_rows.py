@@ -1,6 +1,7 @@
 """The rows, and the roles in the configs, that control tokens get."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -10,7 +11,15 @@ from transformers import AutoModelForCausalLM
 
 from hf_tokext import adapt, convert, edit, export
 from hf_tokext.folders.read import read_vocabulary
-from tests.adapting.checkpoints import edit_json, llama, same_bits, saved, tensors
+from tests.adapting.checkpoints import (
+    edit_json,
+    llama,
+    resize,
+    same_bits,
+    saved,
+    tensors,
+    with_pieces,
+)
 from tests.exporting.support import metadata
 
 EMBED, HEAD = "model.embed_tokens.weight", "lm_head.weight"
@@ -70,9 +79,8 @@ def test_a_token_added_by_hand_is_treated_alike(model, tmp_path):
 @pytest.mark.parametrize("eos", ["<|end|>", RESERVED[-1]])
 def test_with_a_new_eos_the_model_stops_where_it_did(eos, model, tmp_path):
     out, ids = edited(model, tmp_path, special_tokens=[f"eos={eos}"])
-    assert all(
-        same_bits(table[ids[eos]], table[2]) for name, table in tensors(out).items() if name in (EMBED, HEAD)
-    )
+    before, after = tensors(model), tensors(out)
+    assert all(same_bits(after[name][ids[eos]], before[name][2]) for name in (EMBED, HEAD) if name in after)
     for name in ("config.json", "generation_config.json"):
         assert read(out, name)["eos_token_id"] == [ids[eos], 2]
     found = metadata(export(out, tmp_path / "x.gguf").path)
@@ -123,3 +131,38 @@ def test_the_model_keeps_its_own_length_limit(tiny, tmp_path):
     edit_json(new / "tokenizer_config.json", model_max_length=512)
     adapt(llama(tmp_path / "model", source), new, tmp_path / "out")
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out").model_max_length == 256
+
+
+@pytest.mark.parametrize("template", [None, "{% for m in messages %}{{ m.content }}</s>{% endfor %}"])
+def test_a_new_eos_keeps_the_odds_of_stopping(model, tmp_path, template):
+    model = shutil.copytree(model, tmp_path / "model")
+    edit_json(model / "tokenizer_config.json", chat_template=template)
+    # The row of eos is made to stand out at the last position, as a trained one does.
+    weights, loaded = tensors(model), AutoModelForCausalLM.from_pretrained(model)
+    state = loaded.model(PROMPT).last_hidden_state[0, -1].detach()
+    weights[HEAD if HEAD in weights else EMBED][2] = 6 * state / state.square().sum()
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
+    out, ids = edited(model, tmp_path, special_tokens=["eos=<|end|>"])
+    before, after = probabilities(model)[-1, 2], probabilities(out)[-1, [2, ids["<|end|>"]]]
+    assert 0.2 < before < 0.6 and after.sum().item() == pytest.approx(before.item(), abs=0.03)
+    assert after.argmax() == (template is None)
+
+
+def test_a_token_that_is_only_read_keeps_its_input_row_when_it_is_renamed(tiny, tmp_path):
+    edit(tiny("llama"), tmp_path / "tokenizer", special_tokens=RESERVED)
+    model = llama(tmp_path / "model", tmp_path / "tokenizer", pad_token_id=None)
+    (model / "hf_tokext.json").unlink()
+    before = tensors(model)
+    before[HEAD][-3:] = 0
+    save_file(before, model / "model.safetensors", {"format": "pt"})
+    out, _ = edited(model, tmp_path, rename={RESERVED[-1]: "<|picture|>"})
+    assert same_bits(tensors(out)[EMBED], before[EMBED]) and tensors(out)[HEAD][-1].any()
+
+
+def test_untrained_rows_stay_known_through_later_runs(model, tmp_path):
+    first = resize(model, with_pieces(model, tmp_path / "wider", "黄河"), tmp_path / "first").path
+    out, ids = edited(first, tmp_path, special_tokens=["pad=<|pad|>"])
+    assert trained_ids(out) == [ids["黄河"], ids["<|pad|>"]]
+    # An edit in place replaces the folder's own record of them.
+    edit(out, out, tokens=["<think>"], overwrite=True)
+    assert len(trained_ids(adapt(out, out, tmp_path / "last").path)) == 3

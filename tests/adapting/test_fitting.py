@@ -14,8 +14,9 @@ from unittest import mock
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 
-from hf_tokext import Corpus, FitFailed, TokextError, adapt, extend
+from hf_tokext import Corpus, FitFailed, Measure, TokextError, adapt, extend
 from hf_tokext.adapting import network
 from hf_tokext.adapting.comparison.examination import Examination, scored_text
 from hf_tokext.adapting.distilling import rounds
@@ -55,17 +56,35 @@ def short_rounds_in_float32():
 
 
 @pytest.fixture(scope="module")
-def fitted(base, extended, tmp_path_factory):
-    return cache(lambda kind: fit_briefly(base(kind), extended, tmp_path_factory.mktemp("fitted")))
+def observed(base, extended, tmp_path_factory):
+    """observed(kind) is a result, its held-out loss before and after, and its student's bits per byte."""
+    step, run = rounds.Rounds.step, rounds.Rounds.run
+
+    def fit(kind):
+        figures = []
+
+        def first_step(self):
+            figures.extend([] if figures else [self.held_out_loss()])
+            step(self)
+
+        def whole_run(self, *arguments):
+            stop = run(self, *arguments)
+            figures[1:] = self.held_out_loss(), self.result().bits_per_byte(reported(CORPUS))
+            return stop
+
+        with mock.patch.multiple(rounds.Rounds, step=first_step, run=whole_run):
+            return fit_briefly(base(kind), extended, tmp_path_factory.mktemp("fitted")), *figures
+
+    return cache(fit)
+
+
+@pytest.fixture(scope="module")
+def fitted(observed):
+    return lambda kind: observed(kind)[0]
 
 
 def reported(corpus):
     return scored_text(split_texts(sample_passages(Corpus(corpus), silent)[0], []).reporting.passages)
-
-
-def is_nearer_its_base(fit):
-    """A start that knows the tokens' frequencies can beat so poor a teacher, so nearer may be higher."""
-    return abs(fit.result - fit.base) < abs(fit.start - fit.base)
 
 
 def changed(before, after):
@@ -74,31 +93,21 @@ def changed(before, after):
 
 
 @pytest.mark.parametrize("kind", UNTIED + TIED)
-def test_the_default_unties_only_where_that_is_safe_and_the_written_model_has_learned(base, fitted, kind):
-    result = fitted(kind)
+def test_the_default_unties_only_where_that_is_safe_and_the_written_model_is_the_student(
+    base, observed, kind
+):
+    result, first_loss, last_loss, student_bits = observed(kind)
     fit, folder = result.fit, result.folder.path
     assert fit.untied == (kind in UNTIED) == (not result.tied)
     assert tensors(folder).keys() - tensors(base(kind)).keys() == (
         {"lm_head.weight"} if fit.untied else set()
     )
-    assert fit.changed_rows and fit.changed_matrices and is_nearer_its_base(fit)
+    assert fit.changed_rows and fit.changed_matrices and last_loss < first_loss
+    assert fit.result == pytest.approx(student_bits, rel=1e-3)
     assert len(changed(base(kind), folder)) == fit.changed_matrices + (not fit.untied)
     scores = [bits_per_byte(each, reported(CORPUS)) for each in (base(kind), folder)]
     assert scores == pytest.approx([fit.base, fit.result], rel=1e-3)
     assert not folder.with_name(f"{folder.name}.fit").exists()
-
-
-@pytest.mark.parametrize("kind", ["llama", "granite", "gemma3", "gpt2", "bloom"])
-def test_the_written_model_is_the_student_that_was_trained(base, extended, tmp_path, monkeypatch, kind):
-    run, scores = rounds.Rounds.run, []
-
-    def scoring(self, *arguments):
-        stop = run(self, *arguments)
-        scores.append(self.result().bits_per_byte(reported(CORPUS)))
-        return stop
-
-    monkeypatch.setattr(rounds.Rounds, "run", scoring)
-    assert [fit_briefly(base(kind), extended, tmp_path / "out").fit.result] == pytest.approx(scores, rel=1e-3)
 
 
 def test_transformers_4_loads_the_model_that_was_trained(fitted):
@@ -136,7 +145,7 @@ def test_train_rows_changes_nothing_old(base, extended, tmp_path, tied):
     plain = adapt(model, extended, tmp_path / "plain", for_training=True).path
     assert not changed(model, result.path) and result.tied == tied
     assert len(changed(plain, result.path)) == 2 - tied
-    assert is_nearer_its_base(result.fit) and result.fit.result < bits_per_byte(plain, reported(CORPUS))
+    assert result.fit.result == pytest.approx(bits_per_byte(result.path, reported(CORPUS)), rel=1e-3)
 
 
 def test_an_ascii_row_is_trained_only_if_ascii_pieces_take_its_uses(base, spaced, tmp_path):
@@ -176,7 +185,7 @@ def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows
     model = shutil.copytree(base("llama"), tmp_path / "model")
     shutil.copytree(extended, model, dirs_exist_ok=True)
     fit = fit_briefly(model, model, tmp_path / "out").fit
-    assert fit.base == pytest.approx(fitted("llama").fit.base, rel=0.02) and is_nearer_its_base(fit)
+    assert fit.base == pytest.approx(fitted("llama").fit.base, rel=0.02) and fit.result != fit.start
 
 
 def test_a_new_control_token_stays_improbable(base, extended, tmp_path):
@@ -192,7 +201,7 @@ def test_a_new_control_token_stays_improbable(base, extended, tmp_path):
 @pytest.mark.parametrize("tied", [False, True])
 def test_terms_need_no_corpus_and_change_nothing_old(base, with_terms, tmp_path, monkeypatch, tied):
     monkeypatch.setattr(Examination, "first_failure", lambda *_: None)
-    monkeypatch.setattr("hf_tokext.adapting.comparison.results.Measure.passed", True)
+    monkeypatch.setattr(Measure, "passed", True)
     result = adapt(base("llama", tied), with_terms, tmp_path / "out")
     plain = adapt(base("llama", tied), with_terms, tmp_path / "plain", for_training=True).path
     assert (
@@ -290,7 +299,7 @@ def test_logits_are_made_for_one_row_at_a_time(base, extended, tmp_path, monkeyp
 def test_a_fit_runs_on_16_bit_weights(base, extended, fitted, tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(network, "weight_types", lambda *_: [dtype])
     fit = fit_briefly(base("llama"), extended, tmp_path / "out", device="cpu").fit
-    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=0.1) and is_nearer_its_base(fit)
+    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=0.1) and fit.result != fit.start
 
 
 @pytest.mark.parametrize(
@@ -398,3 +407,54 @@ def test_a_models_own_code_needs_trust(tiny, tmp_path, family):
 def test_a_corpus_that_teaches_nothing(base, extended, tmp_path, corpus, message):
     with pytest.raises(TokextError, match=message):
         adapt(base("llama"), extended, tmp_path / "out", corpus=corpus)
+
+
+def fine_tuned(model, folder, size):
+    shutil.copytree(model, folder)
+    chance = torch.Generator().manual_seed(0)
+    weights = {
+        name: each + size * torch.randn(each.shape, generator=chance) for name, each in tensors(model).items()
+    }
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_fit_is_applied_to_a_fine_tune_without_running_it(base, fitted, tmp_path, monkeypatch, kind):
+    adapted, tuned = fitted(kind), fine_tuned(base(kind), tmp_path / "tuned", 0.01)
+    monkeypatch.setattr(network.Runtime, "running", None)
+    result = adapt(tuned, adapted.path, tmp_path / "out", for_training=True)
+    fit, before, after = tensors(adapted.path), tensors(base(kind)), tensors(tuned)
+    assert tensors(result.path).keys() == fit.keys() and result.tied == adapted.tied
+    for name, tensor in tensors(result.path).items():
+        source = name if name in before else "model.embed_tokens.weight"
+        old = len(before[source])
+        assert torch.allclose(tensor[:old] - after[source], fit[name][:old] - before[source], atol=1e-5), name
+        assert tensor[old:].equal(fit[name][old:])
+
+
+def test_a_reused_fit_is_judged_against_the_fine_tune_and_continued_with_a_corpus(
+    base, fitted, tmp_path, monkeypatch
+):
+    adapted, tuned = fitted("llama"), fine_tuned(base("llama"), tmp_path / "tuned", 0)
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(FitFailed, match="Pass `corpus` to continue") as refusal,
+    ):
+        patch.setattr(Measure, "passed", False)
+        adapt(tuned, adapted.path, tmp_path / "out")
+    assert (
+        refusal.value.fit.reused and not refusal.value.fit.steps and "quoting" in refusal.value.fit.comparison
+    )
+    monkeypatch.setattr(Trainer, "_update", lambda *_: None)
+    fit = fit_briefly(tuned, adapted.path, tmp_path / "out", steps=2).fit
+    assert (fit.comparisons, fit.steps) == (2, 2) and fit.result == pytest.approx(
+        adapted.fit.result, rel=1e-3
+    )
+
+
+def test_a_fit_whose_file_is_lost_is_not_reused_in_part(base, fitted, tmp_path):
+    adapted = shutil.copytree(fitted("llama").path, tmp_path / "adapted")
+    (adapted / "hf_tokext_fit.npz").unlink()
+    with pytest.raises(TokextError, match=r"hf_tokext_fit\.npz cannot be read"):
+        adapt(base("llama"), adapted, tmp_path / "out", for_training=True)

@@ -20,9 +20,8 @@ def loss(student, teacher, ids, terms):
     logits = student.log()[None]
     among_others, joint = trie.other_loss(logits, others[:1])
     forks = int((choices.position == 0).sum())
-    first = type(choices)(
-        *(each[:forks] for each in choices[:3]), *(each[choices.fork < forks] for each in choices[3:])
-    )
+    masks = [choices.position == 0, *[choices.reached < forks] * 3, *[choices.fork < forks] * 3]
+    first = type(choices)(*(each[mask] for each, mask in zip(choices, masks, strict=True)))
     return float(among_others + trie.fork_loss(torch.cat([logits[:, [0, 4, 5]], joint[:, None]], 1), first))
 
 

@@ -27,10 +27,12 @@ def state_loss(student: Tensor, teacher: Tensor) -> Tensor:
 class Choices(NamedTuple):
     """What the teacher does at each fork of the trie that one row of text passes."""
 
-    #: For each fork: the student's position, and the node of the token that it writes to stop there.
+    #: For each fork, the student's position.
     position: Tensor
+    #: For each shorter token that the student may write to get to a fork: the fork, that token's node, and
+    #: the teacher's probability of the rest of the way.
+    reached: Tensor
     stop: Tensor
-    #: The teacher's probability of the way from that token to the fork. It is 0 where there is no such token.
     carry: Tensor
     #: For each branch: its fork, the node that it leads to, and the teacher's probability.
     fork: Tensor
@@ -71,7 +73,8 @@ class Trie:
         self._columns, self._above = self._tensor(pairs).T
         # A learned piece must be written whole, and a term may be written in either spelling.
         required = {new.spellings[index] for index in new.pieces}
-        self._optional = self._tensor([len(path) > 1 and path not in required for path in self._nodes])
+        self._is_optional = [len(path) > 1 and path not in required for path in self._nodes]
+        self._optional = self._tensor(self._is_optional)
         #: 0 for the old tokens that the last column stands for, and minus infinity for all others.
         self.others = torch.full((new.matching.old_size,), -torch.inf, device=device)
         self.others[sorted(new.matching.new_ids.keys() - {*new.firsts})] = 0
@@ -92,35 +95,39 @@ class Trie:
         probabilities = (logits[:, : len(self._known)] + self._known).softmax(1)
         old_ids = [part for parts in spelled for part in parts]
         taken = probabilities[range(len(old_ids) - 1), old_ids[1:]].tolist()
-        forks = []
+        forks: list[tuple[int, int, int]] = []
+        stops: list[tuple[int, int, float]] = []
         for position, (end, parts) in enumerate(zip(ends, [*spelled[1:], ()], strict=True)):
-            stop, carry = 0, 1.0
+            ways: list[tuple[int, float]] = []
             for depth in range(len(parts) + 1):
                 if (node := self._nodes.get(parts[:depth], -1)) not in self._branches:
                     break
-                if parts[:depth] in self._tokens:
-                    stop, carry = node, 1.0
-                else:
-                    carry *= taken[end + depth - 1] * (depth > 1)
-                forks.append((position, stop, carry, end + depth, node))
-        positions, stops, carries, places, nodes = zip(*forks, strict=True)
+                ways = [
+                    (stop, carry * taken[end + depth - 1]) for stop, carry in ways if self._is_optional[node]
+                ]
+                ways += [(node, 1.0)] * (parts[:depth] in self._tokens)
+                stops += [(len(forks), *way) for way in ways]
+                forks.append((position, end + depth, node))
+        positions, places, nodes = zip(*forks, strict=True)
         fork = self._tensor(np.repeat(np.arange(len(forks)), [self._branches[n].shape[1] for n in nodes]))
         tokens, children = self._tensor(np.concatenate([self._branches[node] for node in nodes], axis=1))
         chosen = probabilities[self._tensor(places)[fork], tokens]
-        carried = torch.tensor(carries, device=self._device)
-        choices = Choices(self._tensor(positions), self._tensor(stops), carried, fork, children, chosen)
+        reached, stop, carry = (torch.tensor(each, device=self._device) for each in zip(*stops, strict=True))
+        choices = Choices(self._tensor(positions), reached, stop, carry, fork, children, chosen)
         return choices, probabilities[ends] * self.others.exp()
 
     def fork_loss(self, logits: Tensor, choices: Choices) -> Tensor:
         """Sums the KL divergences at the forks. `logits` is [position, column]."""
-        position, stop, carry, fork, node, wanted = choices
+        position, reached, stop, carry, fork, node, wanted = choices
         probabilities = logits.softmax(1)
         empty = probabilities.new_zeros(len(logits), len(self._nodes))
-        stopping = empty.index_add(1, self._node_of, probabilities)[position, stop] * carry
+        stopping = empty.index_add(1, self._node_of, probabilities)[position[reached], stop] * carry
         under = empty.index_add(1, self._above, probabilities[:, self._columns])[position[fork], node]
 
-        def by_fork(values: Tensor) -> Tensor:
-            return torch.zeros_like(carry).index_add(0, fork, values)
+        def by_fork(values: Tensor, forks: Tensor = fork) -> Tensor:
+            return logits.new_zeros(len(position)).index_add(0, forks, values)
+
+        stopping = by_fork(stopping, reached)
 
         # After stopping at an old token, the student is taken to go on as the teacher does. That counts
         # towards an optional branch, and is a mistake on any other, whose token must be written whole.
@@ -128,7 +135,7 @@ class Trie:
         total = (by_fork(under) + stopping).clamp(min=_TINY)
         branches = (under + stopping[fork] * spelled_out) / total[fork]
         rest = stopping * (1 - by_fork(spelled_out)) / total
-        wanted_rest = (1 - by_fork(wanted)).clamp(min=0) * (carry > 0)
+        wanted_rest = (1 - by_fork(wanted)).clamp(min=0) * (by_fork(carry, reached) > 0)
         return _divergence(wanted, branches) + _divergence(wanted_rest, rest)
 
     def other_loss(self, logits: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

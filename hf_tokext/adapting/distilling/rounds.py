@@ -16,8 +16,8 @@ from ..speaker import Speaker
 from ..texts import Texts
 from .estimate import expected_tokens, forecast
 from .job import Job
-from .merging import stored_matrices
-from .starts import Starts
+from .merging import Change, stored_matrices
+from .starts import Starts, starting_at
 from .state import State
 from .student import Student
 from .trainer import Trainer, averaged
@@ -90,6 +90,14 @@ class Rounds:
         if not state.step and (passages := self._texts.reporting.passages):
             state.start_bits = self.result().bits_per_byte(scored_text(passages))
         state.round_end = max(state.step, snippets) + steps
+
+    def begin_from(self, change: Change) -> None:
+        """Starts from the weights of a finished fit."""
+        state = self._state
+        state.has_lora = bool(change.matrices)
+        self._begin_round()
+        state.tensors |= starting_at(state.tensors, change.weights)
+        state.step = self.data.snippet_steps
 
     def prepare(self) -> None:
         """Makes the tensors that the student lacks."""

@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 from ..network import Rows
 from ..rows import INPUT, TIED, start_rows
 from .job import Job
-from .student import Student, damped, damping, student_weights
+from .student import Student, Weights, damped, damping, student_weights
 from .trainer import Trainer
 from .training_data import Pool, TrainingData
 
@@ -159,3 +159,19 @@ class Starts:
                 hooks.enter_context(self._student.linears[name].register_forward_hook(partial(measure, name)))
             self._network.read(self._sample)
         return tensors
+
+
+def starting_at(tensors: Tensors, weights: Weights) -> Tensors:
+    """Returns those of a fresh start's `tensors` that must be replaced for it to have these weights."""
+    device = tensors["bias"].device
+    changed = {"start.inputs": weights.inputs.to(device), "start.outputs": weights.outputs.to(device)}
+    for name in weights.lora.keys() & {key.removesuffix(".up") for key in tensors}:
+        (up, down), directions = (
+            (each.to(device) for each in weights.lora[name]),
+            tensors[f"{name}.directions"],
+        )
+        changed[f"{name}.up"] = (up / tensors[f"{name}.unit"]).requires_grad_()
+        # The inverse of `damped`.
+        restored = down @ directions / (1 - directions.square().sum(0)).clamp(min=1e-4) @ directions.T
+        changed[f"{name}.down"] = (down + restored).requires_grad_()
+    return changed

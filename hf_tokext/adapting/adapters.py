@@ -1,0 +1,281 @@
+"""Carries a peft adapter over to a base with another vocabulary.
+
+Old tokens keep what the adapter taught them, and new ones get exactly the new base's rows.
+"""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..checkpoints.files import ADAPTER_FILE, MODEL_CONFIG_FILE, weight_files
+from ..checkpoints.model import Checkpoint
+from ..downloads import commit_of, fetch
+from ..errors import TokextError
+from ..files.reading import read_json
+from ..folders.locate import Source, locate
+from ..folders.read import read_vocabulary
+from ..vocabulary import Vocabulary
+from .layout import Layout, find_layout, table_role
+from .matching import Matching
+from .weight_files import WeightFiles, load_tensors
+
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_PREFIX = "base_model.model."
+#: The axis along which each tensor of a LoRA on a table has an entry for each token, if it has one.
+_LORA_AXES = {
+    "lora_embedding_A": 1,
+    "lora_embedding_B": None,
+    "lora_A.weight": None,
+    "lora_B.weight": 0,
+    "lora_B.bias": 0,
+}
+_SAVED = re.compile(r"(token_adapter\.|base_layer\.|original_module\.)*(weight|bias)")
+_TOKEN_ROWS, _MAGNITUDE = "trainable_tokens_delta", "lora_magnitude_vector"
+_TOKEN_LISTS = ("trainable_token_indices", "token_indices")
+
+
+class Adapter:
+    """The peft adapter in `folder`, which messages call `shown`."""
+
+    def __init__(self, folder: Path, shown: str) -> None:
+        self.folder, self.shown, self.config = folder, shown, read_json(folder / ADAPTER_FILE)
+        self.files = weight_files(folder)[-1:]
+        if not self.files:
+            raise TokextError(f"{shown}: holds no {ADAPTER_WEIGHTS}. Save the adapter again.")
+        self.tensors = load_tensors(self.files[0])
+        #: Its base's folder, which for a Hub id holds the weights only if they were downloaded before.
+        self.base = known.folder if (known := Checkpoint(folder).base()) else None
+        if self.base is None and (name := self.config.get("base_model_name_or_path")):
+            with suppress(TokextError):
+                self.base = locate(name)
+
+    @cached_property
+    def base_ids(self) -> Mapping[str, int]:
+        """The tokens of its base, as far as they can be read."""
+        with suppress(TokextError):
+            return read_vocabulary(self.base).ids if self.base else {}
+        return {}
+
+    def base_weights(self) -> tuple[WeightFiles, Layout] | None:
+        if self.base is None or not weight_files(self.base):
+            return None
+        weights = WeightFiles(self.base, str(self.base))
+        config = read_json(self.base / MODEL_CONFIG_FILE)
+        return weights, find_layout(weights, config, Checkpoint(self.base).rows or 0)
+
+    def refuse_lost_tokens(self, old: Vocabulary, matching: Matching, new_base: str) -> None:
+        """Refuses if the new base lacks a token that was added for this adapter. Pruning keeps those."""
+        known = self.base_ids
+        lost = [each.text for each in old.added if each.id not in matching.new_ids and each.text not in known]
+        if lost:
+            raise TokextError(
+                f"{self.shown}: was trained with {len(lost):,} tokens of its own, such as {lost[0]!r}, which "
+                f"{new_base} lacks. Add them to its tokenizer with `hf-tokext edit` or `hf-tokext merge`, "
+                "give it their rows with `hf-tokext adapt`, and pass that model."
+            )
+
+
+def find_adapter(source: Source) -> Adapter | None:
+    """Returns the adapter that a folder or a Hub id holds, or None if it holds something else."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    shown = os.fspath(source)
+    folder = locate(source)
+    if not os.path.exists(os.path.expanduser(shown)) and not (folder / MODEL_CONFIG_FILE).exists():
+        folder = fetch(shown, ["adapter_*"], "*/*", [[ADAPTER_FILE]], commit_of(folder))
+    return Adapter(folder, shown) if Checkpoint(folder).is_adapter else None
+
+
+class Carrier:
+    """Rewrites an adapter's tensors and config for the new base, whose weights are `checkpoint`."""
+
+    def __init__(self, adapter: Adapter, matching: Matching, checkpoint: WeightFiles, layout: Layout) -> None:
+        self._adapter, self._matching, self._new = adapter, matching, (checkpoint, layout)
+        self._old = adapter.base_weights()
+        self.config: dict[str, Any] = dict(adapter.config)
+        self.tensors: dict[str, Tensor] = {}
+        tables: dict[str, dict[str, Tensor]] = {}
+        for name, tensor in adapter.tensors.items():
+            if found := self._table_of(name, tensor):
+                tables.setdefault(found, {})[name.removeprefix(f"{found}.")] = tensor
+            else:
+                self._require_fitting(name, tensor)
+                self.tensors[name] = tensor
+        self._untie(tables)
+        for module, parts in tables.items():
+            self.tensors |= {
+                f"{module}.{part}": each.contiguous() for part, each in self._carried(module, parts)
+            }
+        for key in _TOKEN_LISTS:
+            if ids := self.config.get(key):
+                self.config[key] = self._moved(ids)
+        if self.config.get("token_indices") is None and adapter.config.get("token_indices"):
+            raise self._refusal("it trains only tokens that the new base lacks", "There is nothing to carry")
+
+    def _refusal(self, cause: str, cure: str = "Merge it into its base, and adapt that model") -> TokextError:
+        return TokextError(f"{self._adapter.shown}: {cause}. {cure}.")
+
+    def _table_of(self, name: str, tensor: Tensor) -> str | None:
+        """Returns the embedding or the head that a tensor belongs to, if any."""
+        for parts in (1, 2, 3):
+            module, *rest = name.rsplit(".", parts)
+            part = ".".join(rest)
+            is_known = (
+                _SAVED.fullmatch(part) or part in _LORA_AXES or part.endswith((_TOKEN_ROWS, _MAGNITUDE))
+            )
+            if table_role(f"{module}.weight") and is_known:
+                return module
+        widths = {n for shape in self._new[0].shapes.values() for n in shape} - {self._new[1].rows}
+        by_token = any(n >= self._matching.old_size and n not in widths for n in tensor.shape)
+        if by_token or table_role(f"{name.rpartition('.')[0]}.weight"):
+            raise self._refusal(f"{name} changes a table of tokens in a way that adapt does not know")
+        return None
+
+    def _require_fitting(self, name: str, tensor: Tensor) -> None:
+        shape = self._new[0].shapes.get(name.removeprefix(_PREFIX).replace(".lora_A.", "."))
+        if ".lora_A." in name and shape and tensor.shape[1] not in shape:
+            cause = f"{name} does not fit the new base, whose matrix has the shape {list(shape)}"
+            raise self._refusal(cause, "Pass a model that was adapted from the adapter's own base")
+
+    def _untie(self, tables: dict[str, dict[str, Tensor]]) -> None:
+        """Where the new base has a head of its own and the old one had none, gives the head its share."""
+        config, head = self.config, self._new[1].output
+        was_tied = self._old[1].tied if self._old else None
+        if was_tied is None and self._adapter.base:
+            was_tied = read_json(self._adapter.base / MODEL_CONFIG_FILE).get("tie_word_embeddings")
+        embedding = next((each for each in tables if table_role(f"{each}.weight") == "input"), None)
+        if not head or not embedding or was_tied is False:
+            return
+        head, parts = head.removesuffix(".weight"), tables[embedding]
+        rows = {part: tensor for part, tensor in parts.items() if part.endswith(_TOKEN_ROWS)}
+        if not (rows or config.get("ensure_weight_tying")):
+            return
+        if was_tied is None:
+            cause = "its base was not found, so nothing tells whether its rows are the head's too"
+            raise self._refusal(cause, f"Mend base_model_name_or_path in its {ADAPTER_FILE}")
+        if "lora_embedding_A" in parts or config.get("token_indices"):
+            raise self._refusal("it changes the tied embedding and head as one, and the new base is not tied")
+        if rows:
+            ids = self._token_ids(embedding)
+            config["trainable_token_indices"] = {embedding.removeprefix(_PREFIX): ids, head: ids}
+            tables[_PREFIX + head] = tables.get(_PREFIX + head, {}) | {k: v.clone() for k, v in rows.items()}
+        else:
+            config["modules_to_save"] = [*config["modules_to_save"], head]
+        config["ensure_weight_tying"] = False
+
+    def _token_ids(self, module: str) -> list[int]:
+        ids = next(filter(None, (self.config.get(key) for key in _TOKEN_LISTS)))
+        return (
+            ids
+            if isinstance(ids, list)
+            else next(v for k, v in ids.items() if f".{module}".endswith(f".{k}"))
+        )
+
+    def _moved(self, ids: Any) -> Any:
+        if isinstance(ids, dict):
+            return {name: moved for name, each in ids.items() if (moved := self._moved(each))} or None
+        return [self._matching.new_ids[index] for index in ids if index in self._matching.new_ids] or None
+
+    def _carried(self, module: str, parts: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+        is_head, carried = table_role(f"{module}.weight") == "head", {}
+        for part, tensor in parts.items():
+            if found := _SAVED.fullmatch(part):
+                fresh = _table(*self._new, is_head, found[2])
+                carried[part] = self._spread(self._taught(tensor, is_head, found[2]), fresh)
+            elif (axis := _LORA_AXES.get(part)) is not None:
+                rows = tensor.movedim(axis, 0)
+                zeros = rows.new_zeros(self._new[1].rows, *rows.shape[1:])
+                carried[part] = self._spread(rows, zeros).movedim(0, axis)
+            elif part.endswith(_TOKEN_ROWS):
+                ids = self._token_ids(module)
+                kept = [at for at, index in enumerate(ids) if index in self._matching.new_ids]
+                carried |= (
+                    {part: self._taught(tensor[kept], is_head, ids=[ids[at] for at in kept])} if kept else {}
+                )
+            elif part == _MAGNITUDE and is_head:
+                # DoRA scales each row of a head to its magnitude.
+                carried[part] = self._spread(tensor, _table(*self._new, is_head).float().norm(dim=1))
+            else:
+                carried[part] = tensor
+        if _MAGNITUDE in parts and not is_head:
+            self._rescale_embedding(module, parts, carried)
+        yield from carried.items()
+
+    def _spread(self, old: Tensor, fresh: Tensor) -> Tensor:
+        """Returns `fresh` with each kept token's row of `old`."""
+        pairs = [(new, index) for new, index in enumerate(self._matching.sources) if index is not None]
+        new_ids, old_ids = torch.tensor(
+            [pair for pair in pairs if pair[1] < len(old) and pair[0] < len(fresh)]
+        ).T
+        return fresh.to(old.dtype).index_put((new_ids,), old[old_ids])
+
+    def _taught(
+        self, rows: Tensor, is_head: bool, kind: str = "weight", ids: list[int] | None = None
+    ) -> Tensor:
+        """Adds to the adapter's rows, which are those of `ids` or of all, what a fit did to the base's."""
+        if self._old is None:
+            return rows
+        before, after = (_table(*each, is_head, kind) for each in (self._old, self._new))
+        moved, rows = self._matching.new_ids, rows.clone()
+        places = [
+            (at, i, moved[i]) for at, i in enumerate(range(len(rows)) if ids is None else ids) if i in moved
+        ]
+        # A token that the adapter added had no row in its base, or only a spare one.
+        known = min(len(before), len(self._adapter.base_ids))
+        places = [each for each in places if each[1] < known and each[2] < len(after)]
+        for block in torch.tensor(places, dtype=torch.long).view(-1, 3).split(4096):
+            at, old, new = block.T
+            rows[at] += (after[new].float() - before[old].float()).to(rows.dtype)
+        return rows
+
+    def _rescale_embedding(self, module: str, parts: dict[str, Tensor], carried: dict[str, Tensor]) -> None:
+        """DoRA scales each column of an embedding by its length over all tokens, which has changed."""
+        saved, config = "base_layer.weight", self.config
+        if saved not in parts and self._old is None:
+            cause = "its DoRA on the embedding depends on its base's weights, which were not found"
+            raise self._refusal(
+                cause, f"Download them, or mend base_model_name_or_path in its {ADAPTER_FILE}"
+            )
+        patterns = config.get("alpha_pattern") or {}
+        alpha = next(
+            (v for k, v in patterns.items() if re.fullmatch(rf"(.*\.)?({k})", module)), config["lora_alpha"]
+        )
+        rank = len(parts["lora_embedding_A"])
+        scaling = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+
+        def lengths(table: Tensor, each: dict[str, Tensor]) -> Tensor:
+            change = each["lora_embedding_A"].float().T @ each["lora_embedding_B"].float().T
+            return (table.float() + scaling * change).norm(dim=0)
+
+        scale = parts[_MAGNITUDE] / lengths(
+            _table(*self._old, False) if self._old and saved not in parts else parts[saved], parts
+        )
+        table = carried.get(saved, _table(*self._new, False))
+        # The scale applies to new rows too. It can be undone only in a table that is not the head as well.
+        if saved in carried and not self._new[1].tied:
+            new = list(self._matching.spellings)
+            table[new] = (table[new] / scale).to(table.dtype)
+        carried[_MAGNITUDE] = (scale * lengths(table, carried)).to(parts[_MAGNITUDE].dtype)
+
+
+def _table(checkpoint: WeightFiles, layout: Layout, is_head: bool, kind: str = "weight") -> Tensor:
+    name = layout.bias if kind == "bias" else (is_head and layout.output) or layout.inputs[0]
+    if name is None:
+        raise TokextError(
+            f"{checkpoint.shown}: its head has no bias, and the adapter's has. Pass its own base."
+        )
+    return checkpoint.tensor(name)
+
+
+def base_name(source: str) -> str:
+    """Returns the name by which peft finds a model from any working directory."""
+    path = os.path.expanduser(source)
+    return os.path.abspath(path) if os.path.exists(path) else source
