@@ -39,6 +39,8 @@ _LORA_AXES = {
 }
 _SAVED = re.compile(r"(token_adapter\.|base_layer\.|original_module\.)*(weight|bias)")
 _TOKEN_ROWS, _MAGNITUDE = "trainable_tokens_delta", "lora_magnitude_vector"
+_PARTS = [_SAVED.pattern, *_LORA_AXES, rf"(token_adapter\.)?{_TOKEN_ROWS}", _MAGNITUDE]
+_TABLE_PART = re.compile(rf"(.+?)\.({'|'.join(_PARTS)})")
 _TOKEN_LISTS = ("trainable_token_indices", "token_indices")
 
 
@@ -102,13 +104,7 @@ class Carrier:
         self._old = adapter.base_weights()
         self.config: dict[str, Any] = dict(adapter.config)
         self.tensors: dict[str, Tensor] = {}
-        tables: dict[str, dict[str, Tensor]] = {}
-        for name, tensor in adapter.tensors.items():
-            if found := self._table_of(name, tensor):
-                tables.setdefault(found, {})[name.removeprefix(f"{found}.")] = tensor
-            else:
-                self._require_fitting(name, tensor)
-                self.tensors[name] = tensor
+        tables = self._tables()
         self._untie(tables)
         for module, parts in tables.items():
             self.tensors |= {
@@ -123,21 +119,29 @@ class Carrier:
     def _refusal(self, cause: str, cure: str = "Merge it into its base, and adapt that model") -> TokextError:
         return TokextError(f"{self._adapter.shown}: {cause}. {cure}.")
 
-    def _table_of(self, name: str, tensor: Tensor) -> str | None:
-        """Returns the embedding or the head that a tensor belongs to, if any."""
-        for parts in (1, 2, 3):
-            module, *rest = name.rsplit(".", parts)
-            part = ".".join(rest)
-            is_known = (
-                _SAVED.fullmatch(part) or part in _LORA_AXES or part.endswith((_TOKEN_ROWS, _MAGNITUDE))
-            )
-            if table_role(f"{module}.weight") and is_known:
-                return module
+    def _tables(self) -> dict[str, dict[str, Tensor]]:
+        """Returns the tensors of each embedding and head by their last names, and keeps all others."""
         widths = {n for shape in self._new[0].shapes.values() for n in shape} - {self._new[1].rows}
-        by_token = any(n >= self._matching.old_size and n not in widths for n in tensor.shape)
-        if by_token or table_role(f"{name.rpartition('.')[0]}.weight"):
-            raise self._refusal(f"{name} changes a table of tokens in a way that adapt does not know")
-        return None
+        # A model may lack rows for its last few tokens.
+        fewest = 0.9 * self._matching.old_size
+        by_token = [
+            name
+            for name, tensor in self._adapter.tensors.items()
+            if name.endswith(_TOKEN_ROWS) or any(n >= fewest and n not in widths for n in tensor.shape)
+        ]
+        tables: dict[str, dict[str, Tensor]] = {}
+        for name in by_token:
+            found = _TABLE_PART.fullmatch(name)
+            if not (found and table_role(f"{found[1]}.weight")):
+                raise self._refusal(f"{name} has an entry for each token, and adapt does not know its kind")
+            tables[found[1]] = {}
+        for name, tensor in self._adapter.tensors.items():
+            if (found := _TABLE_PART.fullmatch(name)) and found[1] in tables:
+                tables[found[1]][found[2]] = tensor
+            else:
+                self._require_fitting(name, tensor)
+                self.tensors[name] = tensor
+        return tables
 
     def _require_fitting(self, name: str, tensor: Tensor) -> None:
         shape = self._new[0].shapes.get(name.removeprefix(_PREFIX).replace(".lora_A.", "."))

@@ -74,6 +74,8 @@ class ControlRows:
             before = old.ids.get(old.conventions.roles.get(role, ""))
             if role != "pad_token" and new.ids[text] in self.started and before in moved:
                 self._predecessors[new.ids[text]] = moved[before]
+        if self._eos is not None and self._eos in self._predecessors:
+            self._started_in = {role: sorted({*ids, self._eos}) for role, ids in self._started_in.items()}
 
     def start(self, table: torch.Tensor, *, is_input: bool, scores: bool) -> torch.Tensor:
         """Writes the rows into `table`, which has the new ids. `scores` says that it gives logits."""
@@ -94,7 +96,7 @@ class ControlRows:
                 elif ids := self._described.get(index):
                     row += (_NEAR if scores else _FAR) * (matrix[ids].float().mean(0) - mean)
             matrix[block] = rows.to(matrix.dtype)
-        if self._eos in self._predecessors and self._eos in started:
+        if self._eos in self._predecessors:
             before = self._predecessors[self._eos]
             improbable, matrix[self._eos] = matrix[self._eos].clone(), matrix[before]
             if scores:

@@ -3,6 +3,7 @@
 Hooks take the states that go into the head, so logits are only ever made for the positions that need them.
 """
 
+import ctypes
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,12 @@ def common_start(rows: Rows) -> int:
     """Returns how many first items all rows share."""
     columns = enumerate(zip(*rows, strict=False))
     return next((at for at, items in columns if len(set(items)) > 1), min(map(len, rows)))
+
+
+def release_memory() -> None:
+    """Gives freed memory back. Otherwise glibc keeps it, and a fit grows to many times the model."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -128,6 +135,7 @@ class Runtime:
         finally:
             if network is not None:
                 network.model.to("meta")
+                release_memory()
 
     def _load(self, checkpoint: WeightFiles, dtype: torch.dtype) -> Any:
         import transformers

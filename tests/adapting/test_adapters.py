@@ -39,7 +39,7 @@ def bases(tiny, tmp_path_factory):
     def build(tied):
         root = tmp_path_factory.mktemp("bases")
         old = llama(root / "old", tiny("llama"), tied=tied)
-        extended = resize(old, with_pieces(old, root / "wider", "黄河", "白山"), root / "extended").path
+        extended = resize(old, with_pieces(old, root / "wider", "龘", "龘龘"), root / "extended").path
         pruned = adapt(old, prune(old, [TEXT], root / "narrower", unused=True).path, root / "pruned").path
         return {"old": old, "extended": extended, "pruned": pruned}
 

@@ -160,9 +160,9 @@ def test_a_token_that_is_only_read_keeps_its_input_row_when_it_is_renamed(tiny, 
 
 
 def test_untrained_rows_stay_known_through_later_runs(model, tmp_path):
-    first = resize(model, with_pieces(model, tmp_path / "wider", "黄河"), tmp_path / "first").path
+    first = resize(model, with_pieces(model, tmp_path / "wider", "龘"), tmp_path / "first").path
     out, ids = edited(first, tmp_path, special_tokens=["pad=<|pad|>"])
-    assert trained_ids(out) == [ids["黄河"], ids["<|pad|>"]]
+    assert trained_ids(out) == [ids["龘"], ids["<|pad|>"]]
     # An edit in place replaces the folder's own record of them.
     edit(out, out, tokens=["<think>"], overwrite=True)
     assert len(trained_ids(adapt(out, out, tmp_path / "last").path)) == 3

@@ -42,7 +42,7 @@ def short_rounds_in_float32():
     settings = partial(Settings, piece_visits=1, term_visits=4, least_round=6, longest_round=6, **sizes)
     with (
         mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False, create=True),
-        mock.patch.object(sys.modules[adapt.__wrapped__.__module__], "Settings", settings),
+        mock.patch("hf_tokext.adapting.fitting.Settings", settings),
         mock.patch.multiple(
             sys.modules[Examination.__module__],
             _ANSWER_BYTES=8,

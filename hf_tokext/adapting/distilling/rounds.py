@@ -11,7 +11,7 @@ import torch
 from ...progress import Progress
 from ..comparison.examination import Examination, scored_text
 from ..layout import Scope
-from ..network import Network
+from ..network import Network, release_memory
 from ..speaker import Speaker
 from ..texts import Texts
 from .estimate import expected_tokens, forecast
@@ -117,6 +117,8 @@ class Rounds:
         saved = began
         while state.step < state.round_end and not (state.step and is_at_limit()):
             self.step()
+            if state.step % 4 == 0:
+                release_memory()
             if state.step == 3:
                 # A token of a snippet goes through only some of the layers.
                 share = self._settings.depths[0] if self.data.snippet_steps else 1
