@@ -37,7 +37,7 @@ _LORA_AXES = {
     "lora_B.weight": 0,
     "lora_B.bias": 0,
 }
-_SAVED = re.compile(r"(token_adapter\.|base_layer\.|original_module\.)*(weight|bias)")
+_SAVED = re.compile(r"(token_adapter\.|base_layer\.|original_module\.|modules_to_save\.)*(weight|bias)")
 _TOKEN_ROWS, _MAGNITUDE = "trainable_tokens_delta", "lora_magnitude_vector"
 _PARTS = [_SAVED.pattern, *_LORA_AXES, rf"(token_adapter\.)?{_TOKEN_ROWS}", _MAGNITUDE]
 _TABLE_PART = re.compile(rf"(.+?)\.({'|'.join(_PARTS)})")

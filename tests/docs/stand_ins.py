@@ -71,6 +71,14 @@ def adapted(path, get):
     hf_tokext.adapt(get("model"), wider, path, for_training=True)
 
 
+def lora(path, get):
+    import peft
+    from transformers import AutoModelForCausalLM
+
+    config = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["embed_tokens", "lm_head"])
+    peft.get_peft_model(AutoModelForCausalLM.from_pretrained(get("model")), config).save_pretrained(path)
+
+
 def sentence_encoder(path, get):
     from tests.adapting.architectures import sentence_model
 
@@ -107,7 +115,8 @@ _BUILDERS = {
     "other zh-16k": trained(ZH),
     "tokenizer llama2-zh": extended,
     "chinese_sp.model": donor,
-    "model HuggingFaceTB/SmolLM2-135M-Instruct": chat_model,
+    "my-lora": lora,
+    "model my-fine-tune HuggingFaceTB/SmolLM2-135M-Instruct": chat_model,
     "adapted": adapted,
     "qwen3": checkpoint("byte-bpe"),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": sentence_encoder,

@@ -39,7 +39,7 @@ SUBSTITUTIONS = {
     r"(--max-size |\bmax_size=)[\d_]+": r"\g<1>700",
     # The stand-ins have random weights, so no fit would pass its comparison.
     r"(hf-tokext adapt .*--corpus .*)": r"\1 --for-training --steps 2",
-    r"(hf-tokext adapt .*with-terms .*)": r"\1 --for-training",
+    r"(hf-tokext adapt .*(with-terms|my-fine-tune) .*)": r"\1 --for-training",
     r"(hf_tokext\.adapt\([^)]*corpus=\w+)": r"\1, for_training=True, steps=2",
     r"(--steps |\bmax_steps=)\d+": r"\g<1>2",
     # A preset's size, and the sizes that `tune` tries, are too large for the samples.

@@ -81,8 +81,10 @@ class Rounds:
     def _begin_round(self) -> None:
         state, settings, snippets = self._state, self._settings, self.data.snippet_steps
         share = settings.first_piece_share if self._job.new.pieces else settings.first_term_share
-        first = share * expected_tokens(self._job.new, settings) / self.data.size
-        steps = math.ceil((state.step - snippets) / 2 if state.step else first)
+        expected = expected_tokens(self._job.new, settings) / self.data.size
+        steps = math.ceil(
+            settings.later_share * max(expected, state.step) if state.step else share * expected
+        )
         steps = min(max(steps, settings.least_round), settings.longest_round)
         self._progress("Letting the base write", 0, None)
         state.written = self.data.write(self.base, steps, [settings.seed, state.step], state.written)

@@ -71,9 +71,10 @@ class Settings:
     term_tokens: int = 650
     piece_tokens: int = 4000
     #: The first round, which trains the rows alone, has this share of them for terms, and this for pieces.
-    #: Each later round adds half of the full steps so far, within these bounds.
     first_term_share: float = 0.25
     first_piece_share: float = 0.02
+    #: Each later round has this share of them, or of the steps so far if those are more, within these bounds.
+    later_share: float = 0.2
     least_round: int = 20
     longest_round: int = 2000
     #: The fit has stopped gaining when a round lowers the loss on so many held-out batches by less than this.
