@@ -20,6 +20,7 @@ _NAMES = {
     "encoding.encode": ["Encoded", "encode"],
     "errors": ["TokextError"],
     "evaluation.evaluate": ["evaluate"],
+    "exporting.ranks_file": ["RanksExport"],
     "exporting.export": ["Export", "export"],
     "extending.comparison": ["Comparison"],
     "extending.extend": ["Extension", "extend"],

@@ -18,6 +18,7 @@ from .errors import TokextError as TokextError
 from .evaluation.evaluate import evaluate as evaluate
 from .exporting.export import Export as Export
 from .exporting.export import export as export
+from .exporting.ranks_file import RanksExport as RanksExport
 from .extending.comparison import Comparison as Comparison
 from .extending.extend import Extension as Extension
 from .extending.extend import extend as extend

@@ -10,6 +10,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
+from torch import Tensor
+
 from ..checkpoints.files import (
     ADAPTER_FILE,
     FIT_FILE,
@@ -119,9 +121,18 @@ def adapt(
                     "rows. Leave out --corpus and --pad-to-multiple-of."
                 )
             return _adapt_adapter(adapter, tokenizer, target, family)
-        limits = time.monotonic() + 60 * (minutes or math.inf), steps or math.inf
-        running = device, trust_remote_code, as_progress(progress)
-        options = FitOptions(texts, for_training, train, seed, overwrite, *limits, *running)
+        options = FitOptions(
+            corpus=texts,
+            for_training=for_training,
+            train=train,
+            seed=seed,
+            overwrite=overwrite,
+            deadline=time.monotonic() + 60 * (minutes or math.inf),
+            steps=steps or math.inf,
+            device=device,
+            trust_remote_code=trust_remote_code,
+            progress=as_progress(progress),
+        )
         return _adapt_model(model, tokenizer, target, family, pad_to_multiple_of, options)
 
 
@@ -268,21 +279,23 @@ def _adapt_adapter(adapter: Adapter, new_base: Source, target: ModelOutput, fami
         save_tensors(carried.tensors, stage / ADAPTER_WEIGHTS)
         size = _file_bytes([stage / ADAPTER_WEIGHTS])
     target.publish(CONFIG_FILE)
-    sizes = (sum(each.numel() for each in tensors.values()) for tensors in (adapter.tensors, carried.tensors))
+    before, after = (sum(map(Tensor.numel, each.values())) for each in (adapter.tensors, carried.tensors))
     old_rows = Checkpoint(adapter.folder).rows or (adapter.base and Checkpoint(adapter.base).rows) or len(old)
-    rows = old_rows, layout.rows, layout.tied
     return Adaptation(
         folder,
         *_token_counts(matching),
-        *rows,
-        None,
-        (),
-        *sizes,
-        _file_bytes(adapter.files),
-        size,
-        layout.causal,
-        0,
-        True,
+        old_rows=old_rows,
+        rows=layout.rows,
+        tied=layout.tied,
+        fit=None,
+        notes=(),
+        old_parameters=before,
+        parameters=after,
+        old_bytes=_file_bytes(adapter.files),
+        bytes=size,
+        causal=layout.causal,
+        controls=0,
+        is_adapter=True,
     )
 
 

@@ -54,7 +54,7 @@ class Adapter:
             raise TokextError(f"{shown}: holds no {ADAPTER_WEIGHTS}. Save the adapter again.")
         self.tensors = load_tensors(self.files[0])
         #: Its base's folder, which for a Hub id holds the weights only if they were downloaded before.
-        self.base = known.folder if (known := Checkpoint(folder).base()) else None
+        self.base: Path | None = known.folder if (known := Checkpoint(folder).base()) else None
         if self.base is None and (name := self.config.get("base_model_name_or_path")):
             with suppress(TokextError):
                 self.base = locate(name)

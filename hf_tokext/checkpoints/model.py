@@ -136,6 +136,18 @@ class Checkpoint:
         return self._embedding[1] if self._embedding else declared_rows(self.config)
 
     @property
+    def has_untied_head(self) -> bool:
+        """Whether the config says that the head is tied, and the weights have one that differs."""
+        head, embedding = (
+            self.weights.get("lm_head.weight"),
+            self.weights.get(self._embedding[0] if self._embedding else ""),
+        )
+        is_tied = text_section(self.config).get("tie_word_embeddings", self.config.get("tie_word_embeddings"))
+        if not (is_tied and head and embedding and {head.dtype, embedding.dtype} <= FLOATS.keys()):
+            return False
+        return not self.config.get("is_encoder_decoder") and head.digest() != embedding.digest()
+
+    @property
     def record(self) -> dict[str, Any]:
         """What `adapt` stored in config.json, if anything."""
         keys = {"tokens", "sha256", "unhashed"}

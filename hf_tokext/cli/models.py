@@ -84,7 +84,9 @@ def export(
             help="A model's folder, such as adapt writes. For the vocabulary alone, any tokenizer.",
         ),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.gguf", help="The file to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="A .gguf or .tiktoken file.")
+    ],
     base_gguf: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The GGUF of the model that was adapted, quantised or not."),
@@ -114,7 +116,7 @@ def export(
     family: Family = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
 ) -> None:
-    """Write a GGUF file that gives the same ids in llama.cpp: a model, or the vocabulary alone."""
+    """Write a GGUF file for llama.cpp, with or without weights, or tiktoken's ranks."""
     from ..exporting.export import export
 
     run(export)

@@ -17,6 +17,7 @@ from ..progress import Progress, as_progress, silent
 from ..summaries import WrittenResult, format_bytes, note_lines, plural
 from ..vocabulary import Vocabulary
 from .algorithms import choose_algorithm
+from .ranks_file import RanksExport, export_ranks
 
 _CHARACTERS_IN_A_RUN = 4 << 20
 
@@ -74,14 +75,14 @@ def export(
     family: str | None = None,
     overwrite: bool = False,
     progress: Progress | bool = silent,
-) -> Export:
+) -> Export | RanksExport:
     """Write a GGUF file for llama.cpp. Without `base_gguf` or `llama_cpp`, it holds the vocabulary alone.
 
     Where llama-tokenize is on the path, the file is written only if it gives the folder's ids there.
 
     Args:
         folder: A model's folder, such as `adapt` writes. For the vocabulary alone, any tokenizer.
-        output: The file to write.
+        output: The file to write. One that ends in .tiktoken gets tiktoken's ranks instead.
         base_gguf: The GGUF file of the model that was adapted, quantised or not. Its vocabulary and its
             tensors with a row for each token are replaced, and the others are copied.
         llama_cpp: A checkout of llama.cpp, whose converter is run for the weights. For fine-tuned models.
@@ -100,12 +101,21 @@ def export(
         raise TokextError("--base-gguf and --llama-cpp are two sources for the same weights. Pass one.")
     if converter_flags and llama_cpp is None:
         raise TokextError("--converter-flag is for the converter of --llama-cpp. Pass that too, or neither.")
+    texts = None if corpus is None else as_corpus(corpus)
+    if (ending := Path(output).suffix.lower()) == ".tiktoken":
+        if base_gguf or llama_cpp:
+            raise TokextError(f"{output}: holds no weights. Leave out --base-gguf and --llama-cpp.")
+        vocabulary = read_vocabulary(path := locate(folder), family=family, words=True)
+        with blamed_on(source_name(folder)):
+            batches = texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ()
+            return export_ranks(vocabulary, output, batches, [[*path.glob("*.json")] or path, texts])
+    if ending != ".gguf":
+        raise TokextError(f"{output}: export writes .gguf and .tiktoken files. Name one of those with -o.")
     require("gguf", extra="gguf", purpose="export")
     from .base_model import read_base
     from .comparison import PROGRAM, LlamaComparison
     from .routes import GgufOutput, find_converter, write_by_converter, write_from_base, write_vocabulary
 
-    texts = None if corpus is None else as_corpus(corpus)
     converter = None if llama_cpp is None else find_converter(llama_cpp)
     path = locate(folder)
     # An earlier export may lie in the folder.

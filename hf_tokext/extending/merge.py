@@ -1,11 +1,13 @@
-"""Appends pieces by name, with the steps that BPE needs on the way. `merge` names those of another model."""
+"""`merge`: joins two tokenizers of one kind, so that the first keeps its ids."""
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Literal
+
+import regex
 
 from ..corpus import CorpusLike
 from ..errors import TokextError
@@ -14,66 +16,15 @@ from ..folders.read import read_vocabulary
 from ..folders.staging import Folder
 from ..folders.write import TokenizerOutput
 from ..formats.fingerprint import fingerprint
+from ..formats.llama_cpp import split_patterns
 from ..formats.sentencepiece import SentencePieceModel
-from ..learning.editors import BpeEditor, Editor, open_editor
+from ..learning.editors import open_extender, to_marked
 from ..summaries import FolderResult, added_line, examples, note_lines
-from ..vocabulary import Piece, PieceType, Vocabulary
+from ..vocabulary import Piece, PieceType, Vocabulary, to_bytes, to_text
+from .boundaries import Widening, has_phrases, widen, word_patterns
+from .reaching import reach
 from .rules import ProtectedText, Refusal, Rules, reserved_texts
-
-#: A key that sorts the possible steps, best first.
-StepOrder = Callable[[str], tuple[float, ...]]
-
-
-def reach(
-    model: Editor,
-    rules: Rules,
-    tokens: Sequence[str],
-    order: StepOrder,
-    *,
-    named: bool = False,
-    stepless: bool = False,
-) -> Refusal | None:
-    """Make a text one token, or change nothing and say why.
-
-    Args:
-        model, rules: Where to add it, and what is allowed.
-        tokens: The text itself, or its tokens in the base, which saves merging them again.
-        order: Which steps to try first.
-        named: Whether the user listed this very text, which then may be a repetition in a Unigram model too.
-        stepless: Whether to add it with no merge, for a model that looks up whole words.
-    """
-    text = "".join(tokens)
-    if model.reaches(text):
-        return None
-    if refusal := rules.refusal(text):
-        return refusal
-    if text in model:
-        return Refusal.UNREACHABLE
-    if not isinstance(model, BpeEditor):
-        return None if model.append(text, named=named) else Refusal.REPETITION
-    if stepless:
-        model.append_word(text)
-        return None
-    before = len(model.new)
-    if refusal := _merge_up(model, rules, list(tokens), order):
-        model.undo(before)
-    return refusal
-
-
-def _merge_up(model: BpeEditor, rules: Rules, parts: list[str], order: StepOrder) -> Refusal | None:
-    for character in "".join(parts):
-        if character not in model.scores and character not in model:
-            if refusal := rules.refusal(character):
-                return refusal
-            model.append(character)
-    while len(parts := model.cut(parts)) > 1:
-        pairs = list(pairwise(parts))
-        if len(pairs) > 1:
-            pairs.sort(key=lambda pair: order(pair[0] + pair[1]))
-        if not any(not rules.refusal(left + right) and model.join(left, right) for left, right in pairs):
-            return next(filter(None, (rules.refusal("".join(pair)) for pair in pairs)), Refusal.UNREACHABLE)
-    return None
-
+from .terms import TERM_PIECES, with_added
 
 _PRESENT = "is in the base already"
 _SPECIAL = "is a control token or a byte of the donor"
@@ -117,7 +68,7 @@ def merge(
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
 ) -> Merge:
-    """Append one SentencePiece model's pieces to another's, so that each new piece is reachable.
+    """Append one tokenizer's pieces, terms and added tokens to another's, so that each is reachable.
 
     Args:
         base: The tokenizer to start from: a folder, a model file or a Hub id.
@@ -141,22 +92,30 @@ def merge(
         output, "merge", overwrite=overwrite, sources=[base, donor], inputs=protected.corpora
     ) as target:
         old, given = read_vocabulary(base, family=family), read_vocabulary(donor)
-        for source, vocabulary in ((base, old), (donor, given)):
-            if not isinstance(vocabulary.model, SentencePieceModel):
-                raise TokextError(
-                    f"{source_name(source)}: not a SentencePiece model, and merge joins two of those. "
-                    "Use hf-tokext extend."
-                )
+        kinds = [_kind(old), _kind(given)]
+        if kinds[0] != kinds[1] or (
+            classic and not all(isinstance(each.model, SentencePieceModel) for each in (old, given))
+        ):
+            wanted = "two SentencePiece models with --classic" if classic else "two tokenizers of one kind"
+            raise TokextError(
+                f"{source_name(donor)}: it is {kinds[1]} and the base is {kinds[0]}, and merge joins "
+                f"{wanted}. Learn pieces from the donor's text with hf-tokext extend."
+            )
         _refuse_collisions(old, given, donor)
 
         if classic:
             new, skipped = merge_classic(old, given)
             settings = {}
+            notes = ["the classic recipe can change the ids of English text. Without --classic they stay."]
         else:
-            rules = Rules(old, protected, join_digits=True)
-            new, skipped = merge_safely(old, given, rules)
-            settings = rules.settings
-        pieces = tuple(piece.text for piece in new.entries[len(old) :])
+            widening = _widening(old, given)
+            rules = Rules(old, protected, join_digits=True, widening=widening)
+            # As in extend, a term was named on purpose, and only a --protect that is given holds against it.
+            for_terms = rules if protect is not None else Rules(old, "none", join_digits=True)
+            new, skipped = merge_safely(widening.vocabulary, given, rules, for_terms)
+            settings, notes = rules.settings, [*widening.notes, *_conflicts(old, given)]
+        ids = range(len(old), len(new))
+        pieces = tuple(map(new.readable, ids))
         if not pieces:
             reasons = "; ".join(
                 f"{len(texts):,} skipped, as each {reason}" for reason, texts in skipped.items()
@@ -171,9 +130,8 @@ def merge(
             settings={"classic": classic, "donor": fingerprint(given)} | settings,
             auto_class=auto_class,
         )
-    bridges = tuple(text for text in pieces if text not in given.ids)
-    note = "the classic recipe can change the ids of English text. Without --classic they stay."
-    return Merge(folder, len(old), pieces, bridges, skipped, (note,) if classic else ())
+    bridges = tuple(new.readable(index) for index in ids if new.entries[index].text not in given.ids)
+    return Merge(folder, len(old), pieces, bridges, skipped, tuple(notes))
 
 
 def merge_classic(base: Vocabulary, donor: Vocabulary) -> tuple[Vocabulary, Skipped]:
@@ -181,24 +139,108 @@ def merge_classic(base: Vocabulary, donor: Vocabulary) -> tuple[Vocabulary, Skip
     return base.with_pieces(new), {_PRESENT: [piece.text for piece in donor.pieces if piece.text in base.ids]}
 
 
-def merge_safely(base: Vocabulary, donor: Vocabulary, rules: Rules) -> tuple[Vocabulary, Skipped]:
-    model = open_editor(base, "merge")
-    scores = {piece.text: piece.score for piece in donor.pieces}
+def merge_safely(
+    base: Vocabulary, donor: Vocabulary, rules: Rules, for_terms: Rules
+) -> tuple[Vocabulary, Skipped]:
+    """Appends the donor's pieces in the order of its merges, and then its added tokens."""
+    model = open_extender(base, "merge")
+    ranks = {piece.text: (-piece.score, index) for index, piece in enumerate(donor.pieces)}
+    added, terms = (
+        {token.text: token for token in donor.added},
+        {*donor.conventions.config.get(TERM_PIECES, ())},
+    )
+    crosses_words = _crosses_words(base, donor)
     skipped: Skipped = {}
-    for text, _, kind in sorted(donor.pieces, key=lambda piece: -piece.score):
+    for text, _, kind in sorted(donor.pieces, key=lambda piece: ranks[piece.text]):
+        spelled = to_marked(text, donor.model.continuing_prefix) if donor.model.is_wordpiece else text
+        reason: str | None = None
         if text in base.ids:
-            skipped.setdefault(_PRESENT, []).append(text)
+            reason = _PRESENT
+        elif text in added:
+            continue
         elif kind not in (PieceType.NORMAL, PieceType.USER_DEFINED):
-            skipped.setdefault(_SPECIAL, []).append(text)
-        elif refusal := reach(model, rules, text, lambda step: (-scores.get(step, -math.inf), len(step))):
-            skipped.setdefault(refusal.value, []).append(text)
-    return model.vocabulary(), skipped
+            reason = _SPECIAL
+        elif crosses_words(text):
+            reason = Refusal.WORDS.value
+        elif refusal := reach(
+            model,
+            for_terms if text in terms else rules,
+            spelled,
+            lambda step: (*ranks.get(step, (math.inf, 0)), len(step)),
+        ):
+            reason = refusal.value
+        if reason:
+            skipped.setdefault(reason, []).append(donor.readable(donor.ids[text]))
+    new = model.vocabulary() if model.new else base
+    if listed := {*base.conventions.config.get(TERM_PIECES, ()), *terms} & new.ids.keys():
+        config = {**new.conventions.config, TERM_PIECES: sorted(listed)}
+        new = replace(new, conventions=replace(new.conventions, config=config))
+    tokens = []
+    for token in (token for token in donor.added if token.text not in base.ids):
+        refusal = (
+            None
+            if token.special
+            else for_terms.refusal(to_text(token.text.encode()) if base.byte_level else token.text)
+        )
+        if refusal in (Refusal.ASCII, Refusal.PROTECTED):
+            skipped.setdefault(refusal.value, []).append(token.text)
+        else:
+            tokens.append(token)
+    return with_added(new, tokens), skipped
+
+
+def _kind(vocabulary: Vocabulary) -> str:
+    if vocabulary.model.is_wordpiece:
+        return "WordPiece"
+    return "byte-level BPE" if vocabulary.byte_level else "a model of characters, as SentencePiece's are"
+
+
+def _widening(base: Vocabulary, donor: Vocabulary) -> Widening:
+    """Widens the base's split pattern as the donor's was, if it was, since its pieces need that."""
+    wanted = word_patterns(donor)
+    if base.byte_level and wanted != word_patterns(base) and not has_phrases(base):
+        with suppress(TokextError):
+            widening = widen(base, "phrases" if has_phrases(donor) else "words", keep_ascii=True)
+            if has_phrases(donor) or word_patterns(widening.vocabulary) == wanted:
+                return widening
+    return Widening(base, base)
+
+
+def _crosses_words(base: Vocabulary, donor: Vocabulary) -> Callable[[str], bool]:
+    """Returns a test of whether the base's split patterns cut a piece that the donor's leave whole."""
+    ours, theirs = (
+        [regex.compile(pattern) for pattern in split_patterns(each) or ()] for each in (base, donor)
+    )
+
+    def is_cut(patterns: list[regex.Pattern], text: str) -> bool:
+        return any(found[0] != text for pattern in patterns for found in pattern.finditer(text) if found[0])
+
+    def crosses(piece: str) -> bool:
+        text = to_bytes(piece).decode(errors="ignore")
+        return is_cut(ours, text) and not is_cut(theirs, text)
+
+    return crosses if base.byte_level and ours != theirs else lambda piece: False
+
+
+def _conflicts(base: Vocabulary, donor: Vocabulary) -> Iterator[str]:
+    """Names the donor's roles and chat template, where the base has others, which it keeps."""
+    ours, theirs = base.conventions, donor.conventions
+    roles = [
+        f"{role.removesuffix('_token')} is {ours.roles[role]} and not {text}"
+        for role, text in theirs.roles.items()
+        if ours.roles.get(role, text) != text
+    ]
+    if roles:
+        yield f"The base's roles are kept: {', '.join(roles)}. To change one, run hf-tokext edit."
+    if theirs.config.get("chat_template") not in (None, ours.config.get("chat_template")):
+        yield "The donor has another chat template, which was not taken. To take it, run hf-tokext edit."
 
 
 def _refuse_collisions(base: Vocabulary, donor: Vocabulary, source: Source) -> None:
     controls = set(reserved_texts(base)) - {token.text for token in base.added if not token.special}
+    own = {token.text for token in donor.added}
     for piece in donor.pieces:
-        if piece.type == PieceType.NORMAL and piece.text in controls:
+        if piece.type == PieceType.NORMAL and piece.text in controls - own:
             raise TokextError(
                 f"{source_name(source)}: its piece {piece.text} collides with a control token of the base. "
                 "Train the donor without that text, or use hf-tokext extend."

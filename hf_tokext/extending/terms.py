@@ -26,7 +26,7 @@ from ..runtime.tokenizer.engines import LAST_BYTE_LETTER
 from ..runtime.tokenizer.splitting import TokenFinder
 from ..vocabulary import SPACE, AddedToken, PieceType, Vocabulary
 from .boundaries import has_phrases
-from .merge import reach
+from .reaching import reach
 from .rules import Refusal, Rules, reserved_texts
 from .symbols import Symbols, open_symbols
 
@@ -158,7 +158,7 @@ def with_terms(
         }
         config = {**new.conventions.config, TERM_PIECES: sorted(pieces)}
         new = replace(new, conventions=replace(new.conventions, config=config)) if pieces else new
-    new = _with_added(new, [token for found in tokens.values() for token in found])
+    new = with_added(new, [token for found in tokens.values() for token in found])
     return AddedTerms(base, new, refused, tuple(steps), merged, terms.notes)
 
 
@@ -240,7 +240,7 @@ class _Planner:
         return end - first > _MOST_LONGER_WORDS
 
 
-def _with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
+def with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
     added, size = {token.text: token for token in base.added}, len(base)
     for token in tokens:
         if token.text not in added:

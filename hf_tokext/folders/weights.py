@@ -58,6 +58,11 @@ def model_fault(model: Checkpoint, vocabulary: Vocabulary, shown: str) -> str | 
     except Mismatch as mismatch:
         return str(mismatch)
     cure = adapt_command(shown, shown)
+    if model.has_untied_head:
+        return (
+            f"its head differs from its embedding, and {MODEL_CONFIG_FILE} has tie_word_embeddings: true, so "
+            f"some loaders drop that head. Set it to false, or run {cure}."
+        )
     if trained.entries != vocabulary.entries[: len(trained)]:
         return f"its tokenizer was pruned, and the weights still have the old ids. Move the rows with {cure}."
     if (model.rows or len(vocabulary)) < len(vocabulary):

@@ -2,7 +2,7 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Tokenizer
 
-from hf_tokext import TokextError, extend, merge
+from hf_tokext import TokextError, edit, extend, merge, train
 from hf_tokext.folders.read import read_vocabulary
 from tests.support.edits import assert_extends, ids
 from tests.support.tiny import sentencepiece_model
@@ -69,7 +69,7 @@ def test_classic_appends_at_score_zero_after_the_control_tokens(tiny, donor, tmp
         ("llama", ["zebra"], {}, "adds nothing.*`protect` none"),
         ("chatglm2-6b", ["龘", "[gMASK]"], {}, r"\[gMASK\] collides"),
         ("chatglm2-6b", ["龘", "[gMASK]"], {"classic": True}, r"\[gMASK\] collides"),
-        ("byte-bpe", ["龘"], {}, "not a SentencePiece model"),
+        ("byte-bpe", ["龘"], {}, "one kind"),
         ("llama", ["龘"], {"classic": True, "protect": "ascii"}, "protects nothing"),
     ],
 )
@@ -88,5 +88,37 @@ def test_the_command_reports_what_it_added_and_skipped(cli, tiny, donor, tmp_pat
 
 def test_an_error_names_a_loaded_tokenizer_briefly(tiny, tmp_path):
     loaded = Tokenizer.from_file(str(tiny("byte-bpe") / "tokenizer.json"))
-    with pytest.raises(TokextError, match=r"^the loaded Tokenizer: not a SentencePiece model"):
+    with pytest.raises(TokextError, match=r"^the loaded Tokenizer: it is byte-level BPE"):
         merge(tiny("llama"), loaded, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["llama", "byte-bpe", "glm-4-9b-chat", "wordpiece"])
+def test_two_extensions_of_one_base_are_joined(tiny, mixed, english, tmp_path, name):
+    base = (
+        train(english, tmp_path / "base", algorithm=name, vocab_size=400, evidence=False).path
+        if name == "wordpiece"
+        else tiny(name)
+    )
+    texts = {"a": ["güneş doğuyor şehirde"] * 9, "b": ["солнце над городом"] * 9}
+    for side, term in (("a", "metformin"), ("b", "okra")):
+        learned = extend(base, texts[side], tmp_path / f"{side}1", add=12, evidence=False).path
+        with_term = extend(learned, None, tmp_path / f"{side}2", words=[term]).path
+        edit(with_term, tmp_path / side, special_tokens=[f"pad=<|{side}|>"])
+    result = merge(tmp_path / "a", tmp_path / "b", tmp_path / "out")
+    first, second, union = (read_vocabulary(tmp_path / each) for each in ("a", "b", "out"))
+    assert [*union.ids][: len(first)] == [*first.ids] and second.ids.keys() <= union.ids.keys()
+    for side, text in (
+        ("a", texts["a"][0]),
+        ("a", "take metformin"),
+        ("b", texts["b"][0]),
+        ("b", "cook okra"),
+    ):
+        assert len(ids(result.path, [text])[0]) <= len(ids(tmp_path / side, [text])[0])
+    assert "pad is <|a|> and not <|b|>" in " ".join(result.notes)
+
+
+def test_a_wider_pattern_comes_with_the_donors_pieces(tiny, tmp_path):
+    text = ["солнце над городом"] * 9
+    donor = extend(tiny("byte-bpe"), text, tmp_path / "b", add=20, boundaries="phrases", evidence=False).path
+    union = merge(tiny("byte-bpe"), donor, tmp_path / "out").path
+    assert ids(union, text) == ids(donor, text)

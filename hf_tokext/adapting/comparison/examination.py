@@ -147,15 +147,15 @@ class Examination:
                 [topic.casefold() in text.casefold() for topic, text in zip(topics, each, strict=True)]
                 for each in both
             ]
-            yield _count("topic", "answers on their topic", *on_topic)
+            yield _count("topic", "answers on their topic", on_topic)
             if self._is_foreign:
                 yield _count(
                     "language",
                     "answers in the corpus's language",
-                    *([*map(language.matches, each)] for each in both),
+                    ([*map(language.matches, each)] for each in both),
                 )
             yield _count(
-                "loops", "answers without a loop", *([not loops(text) for text in each] for each in both)
+                "loops", "answers without a loop", ([not loops(text) for text in each] for each in both)
             )
             yield from _answers("requests", requests, *both, *on_topic)
 
@@ -169,7 +169,7 @@ class Examination:
             keywords = Keywords([*self._part.english, *base])
             agree = [[*map(keywords.agree, each, base, requests)] for each in (base, result)]
             return [
-                _count("chats", "English answers like the base's", *agree),
+                _count("chats", "English answers like the base's", agree),
                 *_answers("chats", requests, base, result, *agree),
             ]
 
@@ -194,8 +194,8 @@ class Examination:
             # Only what the base does is counted, so that a gain on one term hides no loss on another.
             named[1] = [all(pair) for pair in zip(*named, strict=True)]
             return [
-                _count("named", "terms named", *named, margin=_TERM_MARGIN),
-                _count("explained", "terms explained", known, explained, margin=_TERM_MARGIN),
+                _count("named", "terms named", named, margin=_TERM_MARGIN),
+                _count("explained", "terms explained", [known, explained], margin=_TERM_MARGIN),
                 *_answers(
                     "terms",
                     asked,
@@ -251,9 +251,9 @@ def _bytes_per_step(written: list[Written], wanted: list[bytes]) -> float:
     return sum(sizes) / max(len(sizes), 1)
 
 
-def _count(
-    name: str, title: str, base: list[bool], result: list[bool], margin: int = _ANSWER_MARGIN
-) -> Measure:
+def _count(name: str, title: str, marks: Iterable[list[bool]], margin: int = _ANSWER_MARGIN) -> Measure:
+    """`marks` has the base's and the result's."""
+    base, result = marks
     limit = max(sum(base) - round(len(base) / margin), 0)
     return Measure(name, f"Of {len(base)}, {title}", sum(base), sum(result), limit)
 

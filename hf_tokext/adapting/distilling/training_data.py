@@ -166,7 +166,7 @@ class TrainingData:
                 request, text = (each.replace(f" {topic}", f' "{topic}"', 1) for each in (request, text))
         elif topic:
             # The teacher reads the row again, so any other topic can replace the one that it wrote about.
-            other = self._part.topics[chance.integers(len(self._part.topics))]
+            other = self._part.topics[int(chance.integers(len(self._part.topics)))]
             request, text = request.replace(topic, other), text.replace(topic, other)
         row: list[int] = []
         for index in self._tokens.ids(Prompt(text, request or None)):

@@ -1,0 +1,61 @@
+"""Appends a piece by name, with the steps that BPE needs on the way."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from ..learning.editors import BpeEditor, Editor
+from .rules import Refusal, Rules
+
+#: A key that sorts the possible steps, best first.
+StepOrder = Callable[[str], tuple[float, ...]]
+
+
+def reach(
+    model: Editor,
+    rules: Rules,
+    tokens: Sequence[str],
+    order: StepOrder,
+    *,
+    named: bool = False,
+    stepless: bool = False,
+) -> Refusal | None:
+    """Make a text one token, or change nothing and say why.
+
+    Args:
+        model, rules: Where to add it, and what is allowed.
+        tokens: The text itself, or its tokens in the base, which saves merging them again.
+        order: Which steps to try first.
+        named: Whether the user listed this very text, which then may be a repetition in a Unigram model too.
+        stepless: Whether to add it with no merge, for a model that looks up whole words.
+    """
+    text = "".join(tokens)
+    if model.reaches(text):
+        return None
+    if refusal := rules.refusal(text):
+        return refusal
+    if text in model:
+        return Refusal.UNREACHABLE
+    if not isinstance(model, BpeEditor):
+        return None if model.append(text, named=named) else Refusal.REPETITION
+    if stepless:
+        model.append_word(text)
+        return None
+    before = len(model.new)
+    if refusal := _merge_up(model, rules, list(tokens), order):
+        model.undo(before)
+    return refusal
+
+
+def _merge_up(model: BpeEditor, rules: Rules, parts: list[str], order: StepOrder) -> Refusal | None:
+    for character in "".join(parts):
+        if character not in model.scores and character not in model:
+            if refusal := rules.refusal(character):
+                return refusal
+            model.append(character)
+    while len(parts := model.cut(parts)) > 1:
+        pairs = list(pairwise(parts))
+        if len(pairs) > 1:
+            pairs.sort(key=lambda pair: order(pair[0] + pair[1]))
+        if not any(not rules.refusal(left + right) and model.join(left, right) for left, right in pairs):
+            return next(filter(None, (rules.refusal("".join(pair)) for pair in pairs)), Refusal.UNREACHABLE)
+    return None
