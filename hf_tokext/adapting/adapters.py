@@ -53,11 +53,15 @@ class Adapter:
         if not self.files:
             raise TokextError(f"{shown}: holds no {ADAPTER_WEIGHTS}. Save the adapter again.")
         self.tensors = load_tensors(self.files[0])
-        #: Its base's folder, which for a Hub id holds the weights only if they were downloaded before.
-        self.base: Path | None = known.folder if (known := Checkpoint(folder).base()) else None
-        if self.base is None and (name := self.config.get("base_model_name_or_path")):
-            with suppress(TokextError):
-                self.base = locate(name)
+
+    @cached_property
+    def base(self) -> Path | None:
+        """Its base's folder, which for a Hub id holds the weights only if they were downloaded before."""
+        if known := Checkpoint(self.folder).base():
+            return known.folder
+        with suppress(TokextError):
+            return locate(self.config.get("base_model_name_or_path"))
+        return None
 
     @cached_property
     def base_ids(self) -> Mapping[str, int]:
