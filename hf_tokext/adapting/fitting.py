@@ -76,6 +76,7 @@ class Fit:
         return self.comparison["english"]
 
     def lines(self) -> Iterator[str]:
+        """Yields the summary's lines about the training and about what changed."""
         if self.reused:
             yield "Reused the fit of the other model."
         if self.steps:

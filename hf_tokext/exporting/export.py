@@ -109,7 +109,7 @@ def export(
         with blamed_on(source_name(folder)):
             batches = texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ()
             return export_ranks(vocabulary, output, batches, [[*path.glob("*.json")] or path, texts])
-    if ending != ".gguf":
+    if ending not in (".gguf", ""):
         raise TokextError(f"{output}: export writes .gguf and .tiktoken files. Name one of those with -o.")
     require("gguf", extra="gguf", purpose="export")
     from .base_model import read_base

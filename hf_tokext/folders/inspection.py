@@ -127,9 +127,9 @@ class Inspection:
             tokenizer = self._load(trust)
         except Exception as error:  # whatever a foreign folder makes transformers raise is the finding
             if trust or not self.needs_trust:
-                yield Finding(
-                    PORTABLE, "fail", f"It does not load on {version} ({one_line(error)}). {self.cure}"
-                )
+                # Our classes advise a command too, without knowing the folder's name.
+                cause = one_line(error).partition(" Run: ")[0]
+                yield Finding(PORTABLE, "fail", f"It does not load on {version} ({cause}). {self.cure}")
             return
         name = type(tokenizer).__name__
         yield Finding(

@@ -197,7 +197,10 @@ def test_gemma_3n_with_images_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["bert", "modernbert", "bart", "gemma3n", "mllama"])
 def test_a_fit_that_does_not_suit_the_model_is_refused(name, tiny, tmp_path):
     build(name, tmp_path / "model")
-    with pytest.raises(TokextError, match="Leave out `corpus`, and fine-tune"):
+    advice = (
+        "`for_training=True` and no" if name in ("gemma3n", "mllama") else "Leave out `corpus`, and fine-tune"
+    )
+    with pytest.raises(TokextError, match=advice):
         adapt(tmp_path / "model", tiny("llama"), tmp_path / "out", corpus=TEXT)
 
 

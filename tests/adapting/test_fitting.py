@@ -72,7 +72,9 @@ def observed(base, extended, tmp_path_factory):
             figures[1:] = self.held_out_loss(), self.result().bits_per_byte(reported(CORPUS))
             return stop
 
-        with mock.patch.multiple(rounds.Rounds, step=first_step, run=whole_run):
+        # So small a model can pass by chance before its LoRA is trained.
+        never_passes = mock.patch.object(Examination, "first_failure", lambda *_: "a failure")
+        with mock.patch.multiple(rounds.Rounds, step=first_step, run=whole_run), never_passes:
             return fit_briefly(base(kind), extended, tmp_path_factory.mktemp("fitted")), *figures
 
     return cache(fit)

@@ -82,8 +82,8 @@ def test_writing_into_a_models_folder_keeps_its_logits_or_changes_nothing(name, 
     assert adapt(model, model, tmp_path / "itself", for_training=True).added == added
     adapt(original, model, tmp_path / "separate", for_training=True)
     assert torch.equal(
-        tensors(tmp_path / "itself", for_training=True)[EMBED],
-        tensors(tmp_path / "separate", for_training=True)[EMBED],
+        tensors(tmp_path / "itself")[EMBED],
+        tensors(tmp_path / "separate")[EMBED],
     )
     assert snapshot(tmp_path / "itself")["config.json"] == snapshot(tmp_path / "separate")["config.json"]
 
@@ -184,8 +184,8 @@ def test_files_that_the_user_copies_over_to_the_weights_are_understood(name, mod
     assert f"hf-tokext adapt {model} {model}" in failures(model)
     with pytest.raises(TokextError, match="hf-tokext adapt"):
         export(model, tmp_path / "out.gguf", llama_cpp=converter(tmp_path))
-    adapt(model, model, tmp_path / "itself")
-    adapt(original, tmp_path / "new", tmp_path / "separate")
+    adapt(model, model, tmp_path / "itself", for_training=True)
+    adapt(original, tmp_path / "new", tmp_path / "separate", for_training=True)
     assert torch.equal(tensors(tmp_path / "itself")[EMBED], tensors(tmp_path / "separate")[EMBED])
 
 

@@ -34,7 +34,7 @@ def finetune(tmp_path, monkeypatch):
         ]
         result = runpy.run_path(str(SCRIPT))["main"]([*map(str, arguments), *options])
         assert result["after"] < result["before"] and result["drift"] < 1e-4 and check(tmp_path / "tuned").ok
-        return tensors(tmp_path / "adapted", for_training=True), tensors(tmp_path / "tuned")
+        return tensors(tmp_path / "adapted"), tensors(tmp_path / "tuned")
 
     return run
 

@@ -123,6 +123,7 @@ _BUILDERS = {
     "google-bert/bert-base-uncased": bert,
     "en/train.jsonl": documents(EN),
     "tr/train.jsonl": documents(EN[:5]),
+    "names.txt": text(["菜市场"]),
     "terms.txt": text(["riverside", "hillside"]),
     **{family: checkpoint(family) for family in tiny.GLM_FAMILIES},
 }

@@ -39,6 +39,7 @@ class Measure:
         return f"{'at most' if self.lower_is_better else 'at least'} {_figure(self.limit or 0)}"
 
     def cells(self) -> list[str]:
+        """Returns its row of the summary's table."""
         verdict = [] if self.limit is None else [self._limit, "pass" if self.passed else "FAIL"]
         return [self.title, _figure(self.base), _figure(self.result), *verdict]
 
