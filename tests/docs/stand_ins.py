@@ -116,7 +116,7 @@ _BUILDERS = {
     "tokenizer llama2-zh": extended,
     "chinese_sp.model": donor,
     "my-lora": lora,
-    "model my-fine-tune HuggingFaceTB/SmolLM2-135M-Instruct": chat_model,
+    "model my-fine-tune HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolLM2-360M-Instruct": chat_model,
     "adapted": adapted,
     "qwen3": checkpoint("byte-bpe"),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": sentence_encoder,
