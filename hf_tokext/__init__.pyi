@@ -11,6 +11,8 @@ from .collators.infilling import InfillingCollator as InfillingCollator
 from .collators.lora import add_lora as add_lora
 from .corpus import Corpus as Corpus
 from .corpus.rows import Counts as Counts
+from .editing.edit import Edit as Edit
+from .editing.edit import edit as edit
 from .encoding.array_encoder import ArrayEncoder as ArrayEncoder
 from .encoding.encode import Encoded as Encoded
 from .encoding.encode import encode as encode
@@ -19,27 +21,10 @@ from .evaluation.evaluate import evaluate as evaluate
 from .exporting.export import Export as Export
 from .exporting.export import export as export
 from .exporting.ranks_file import RanksExport as RanksExport
-from .extending.comparison import Comparison as Comparison
 from .extending.extend import Extension as Extension
 from .extending.extend import extend as extend
 from .extending.merge import Merge as Merge
 from .extending.merge import merge as merge
-from .folders.check import check as check
-from .folders.classes import GLMTokenizer as GLMTokenizer
-from .folders.classes import GLMTokenizerFast as GLMTokenizerFast
-from .folders.diff import Cut as Cut
-from .folders.diff import Diff as Diff
-from .folders.diff import diff as diff
-from .folders.edit import Edit as Edit
-from .folders.edit import edit as edit
-from .folders.findings import Finding as Finding
-from .folders.findings import Report as Report
-from .folders.staging import Folder as Folder
-from .folders.views import Entry as Entry
-from .folders.views import Tokenization as Tokenization
-from .folders.views import show as show
-from .folders.views import vocab as vocab
-from .folders.write import convert as convert
 from .growing.dynamic import DynamicVocabulary as DynamicVocabulary
 from .growing.dynamic import Statistics as Statistics
 from .growing.dynamic import TokenDetails as TokenDetails
@@ -49,6 +34,15 @@ from .growing.state import Update as Update
 from .growing.state import Usage as Usage
 from .hub.push import Pushed as Pushed
 from .hub.push import push as push
+from .inspecting.check import check as check
+from .inspecting.diff import Cut as Cut
+from .inspecting.diff import Diff as Diff
+from .inspecting.diff import diff as diff
+from .inspecting.views import Entry as Entry
+from .inspecting.views import Tokenization as Tokenization
+from .inspecting.views import show as show
+from .inspecting.views import vocab as vocab
+from .learning.comparison import Comparison as Comparison
 from .pruning.prune import Pruning as Pruning
 from .pruning.prune import prune as prune
 from .pruning.usage import Agreement as Agreement
@@ -70,5 +64,11 @@ from .tuning.search import Candidate as Candidate
 from .tuning.search import Weights as Weights
 from .tuning.tune import Tuning as Tuning
 from .tuning.tune import tune as tune
+from .writing.classes import GLMTokenizer as GLMTokenizer
+from .writing.classes import GLMTokenizerFast as GLMTokenizerFast
+from .writing.findings import Finding as Finding
+from .writing.findings import Report as Report
+from .writing.staging import Folder as Folder
+from .writing.write import convert as convert
 
 __version__: str

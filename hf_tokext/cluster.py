@@ -11,12 +11,12 @@ from .corpus.partition import Division
 from .encoding.encode import EncodeSettings, Run
 from .encoding.task_outputs import gather, task_output
 from .errors import TokextError, require
-from .extending.boundaries import Boundaries, check_boundaries, widen
-from .extending.rules import MODES
 from .extending.stored_counts import MAX_TOKENS, counts_output, write_counts
-from .folders.locate import Source, source_name
-from .folders.read import read_vocabulary
+from .learning.boundaries import Boundaries, check_boundaries, widen
 from .learning.editors import open_extender
+from .learning.rules import MODES
+from .reading.locate import Source, source_name
+from .reading.read import read_vocabulary
 from .vocabulary import Vocabulary
 
 require("datatrove", extra="datatrove", purpose="hf_tokext.cluster")

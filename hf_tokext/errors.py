@@ -6,6 +6,34 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 
+class Option(NamedTuple):
+    """An option that an error names. The command line shows it as a flag, and Python as a keyword."""
+
+    #: The name of the parameter.
+    name: str
+    #: The value to show with it, if any. True and False give `--name` and `--no-name`.
+    value: object = None
+    #: The flag, where it is not the name with dashes.
+    flag: str = ""
+    #: The class that takes it in Python, where that is not the function which was called.
+    owner: str = ""
+
+    def as_flag(self) -> str:
+        flag = self.flag or f"--{'no-' if self.value is False else ''}{self.name.replace('_', '-')}"
+        return flag if self.value is None or isinstance(self.value, bool) else f"{flag} {self.value}"
+
+    def as_keyword(self) -> str:
+        value = f'"{self.value}"' if isinstance(self.value, str) else self.value
+        if self.owner:
+            return f"`{self.owner}(..., {self.name}={'...' if value is None else value})`"
+        return f"`{self.name}`" if value is None else f"`{self.name}={value}`"
+
+
+#: The parts of an error's text, which are joined with nothing between them.
+Message = tuple[str | Option, ...]
+OUTPUT, OVERWRITE = Option("output", flag="-o"), Option("overwrite", True)
+
+
 class Keyword(NamedTuple):
     """What Python calls a flag: its `name`, a switch's `value`, and the `form` of the whole argument."""
 
@@ -33,6 +61,7 @@ _FLAG = re.compile(
 class TokextError(Exception):
     """A fault that the user can mend. Its text is one line: the place, the cause and the cure.
 
+    Its arguments are the parts of that line: strings, and an `Option` for each option that it names.
     The text names Python's keywords. `message` is the same line with the command's flags.
     """
 
@@ -40,10 +69,10 @@ class TokextError(Exception):
 
     @property
     def message(self) -> str:
-        return super().__str__()
+        return "".join(part.as_flag() if isinstance(part, Option) else str(part) for part in self.args)
 
     def __str__(self) -> str:
-        text = self.message
+        text = "".join(part.as_keyword() if isinstance(part, Option) else str(part) for part in self.args)
         for found in reversed(list(_FLAG.finditer(text))):
             if keyword := self._keywords.get(found["flag"]):
                 value: str | bool | None = keyword.value

@@ -20,6 +20,8 @@ Pair = tuple[str, str]
 PipelinePart = Literal["normalizer", "pre_tokenizer", "post_processor", "decoder"]
 #: A piece that scores below this merges after every piece that we add. LLaMA's runs of spaces score -1e9.
 PARKED = -1e8
+#: The key of tokenizer_config.json that lists the ordinary pieces which are terms, so that prune keeps them.
+TERM_PIECES = "term_pieces"
 
 
 class PieceType(IntEnum):

@@ -18,7 +18,10 @@ LAYERS = [
         "corpus",
         "formats",
         "checkpoints",
-        "folders",
+        "reading",
+        "writing",
+        "editing",
+        "inspecting",
     ],
     *[
         "segmentation",

@@ -26,16 +26,16 @@ from ..checkpoints.weights import layers_digest
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..folders.locate import Source, locate, source_name
-from ..folders.portability import code_slots, needs_trust
-from ..folders.provenance import provenance_bytes, read_provenance, recorded_edits
-from ..folders.read import read_vocabulary
-from ..folders.staging import stage_tokenizer
-from ..folders.weights import model_fault
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source, locate, source_name
+from ..reading.portability import code_slots, needs_trust
+from ..reading.provenance import provenance_bytes, read_provenance, recorded_edits
+from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.saving import config_bytes
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary
+from ..writing.staging import stage_tokenizer
+from ..writing.weights import model_fault
 from .adapters import ADAPTER_WEIGHTS, Adapter, Carrier, base_name, find_adapter
 from .companions import ModelFolder, ModelOutput
 from .control_rows import ControlRows

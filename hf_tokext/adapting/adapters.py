@@ -20,8 +20,8 @@ from ..checkpoints.model import Checkpoint
 from ..downloads import commit_of, fetch
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..folders.locate import Source, locate
-from ..folders.read import read_vocabulary
+from ..reading.locate import Source, locate
+from ..reading.read import read_vocabulary
 from ..vocabulary import Vocabulary
 from .layout import Layout, find_layout, table_role
 from .matching import Matching

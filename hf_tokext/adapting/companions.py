@@ -30,10 +30,10 @@ from ..downloads import commit_of, fetch
 from ..errors import TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json, read_json
-from ..folders.locate import Source, is_loaded, locate, source_name
-from ..folders.processors import inherited_template, renamed_settings
+from ..reading.locate import Source, is_loaded, locate, source_name
 from ..runtime.tokenizer.saving import config_bytes
 from ..vocabulary import Vocabulary
+from ..writing.processors import inherited_template, renamed_settings
 from .model_config import Renumbering
 from .weight_files import WeightFiles
 

@@ -11,7 +11,7 @@ from ..checkpoints.model import Checkpoint, Mismatch
 from ..checkpoints.weights import text_section
 from ..downloads import commit_of, fetch
 from ..files.reading import read_json
-from ..folders.locate import Source, is_loaded
+from ..reading.locate import Source, is_loaded
 from ..vocabulary import Vocabulary
 
 

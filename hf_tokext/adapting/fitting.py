@@ -15,8 +15,8 @@ from ..checkpoints.weights import layers_digest
 from ..corpus import Corpus
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..folders.locate import Source, is_loaded, locate, source_name
 from ..progress import Progress
+from ..reading.locate import Source, is_loaded, locate, source_name
 from ..vocabulary import Vocabulary
 from .companions import ModelFolder
 from .comparison.examination import Examination, scored_text

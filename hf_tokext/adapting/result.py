@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..folders.staging import Folder
 from ..summaries import FolderResult, note_lines
+from ..writing.staging import Folder
 from .fitting import Fit
 
 

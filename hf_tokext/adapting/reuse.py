@@ -16,8 +16,8 @@ from torch import Tensor
 from ..checkpoints.files import FIT_FILE, MODEL_CONFIG_FILE
 from ..errors import TokextError, one_line
 from ..files.reading import read_json
-from ..folders.provenance import read_provenance
 from ..formats.fingerprint import fingerprint
+from ..reading.provenance import read_provenance
 from ..vocabulary import Vocabulary
 from .distilling.job import Job
 from .distilling.merging import Change

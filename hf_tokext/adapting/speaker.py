@@ -12,8 +12,8 @@ from torch.nn.functional import cross_entropy
 
 from ..alignment import control_ids, meanings
 from ..errors import TokextError
-from ..folders.chat_templates import default_template, rendered
 from ..formats.encoder import Encoder
+from ..reading.chat_templates import default_template, rendered
 from ..vocabulary import Vocabulary
 from .matching import Matching
 from .network import Network

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..errors import TokextError
-from ..folders.chat_templates import shared_length, stop_token
+from ..reading.chat_templates import shared_length, stop_token
 from .chat import Chat, Message, Role, refuse_long
 from .dialects import ANSWER, CALL, QUESTION, REASONED, RESULT, SYSTEM, Dialect
 from .parts import REASONING, Part, Rendering

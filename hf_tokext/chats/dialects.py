@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..corpus.records import REASONING
 from ..errors import TokextError
-from ..folders.chat_templates import SAMPLE_TOOL
+from ..reading.chat_templates import SAMPLE_TOOL
 from .chat import Call, Chat, Message, Role
 from .parts import NONCE, Rendering, frame_of, framed, located
 from .rendering import Program

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..folders.chat_templates import shared_length
+from ..reading.chat_templates import shared_length
 from .answers import Passage
 from .tokens import any_of
 

@@ -39,7 +39,7 @@ def show(
     family: Family = None,
 ) -> None:
     """Print the pieces, the ids and the decoded text."""
-    from ..folders.views import show
+    from ..inspecting.views import show
 
     if len(texts) > 1 and not ids and (other := next(filter(_is_tokenizer, texts), None)):
         raise TokextError(
@@ -72,7 +72,7 @@ def check(
     family: Family = None,
 ) -> None:
     """Test a tokenizer folder, ours or not, without running its code."""
-    from ..folders.check import check
+    from ..inspecting.check import check
 
     report = check(folder, family=family)
     print(report)
@@ -92,7 +92,7 @@ def diff(
     family: Families = None,
 ) -> None:
     """Say how two tokenizers differ, and whether A's weights can serve B."""
-    from ..folders.diff import diff
+    from ..inspecting.diff import diff
 
     if as_json:
         print(json.dumps(asdict(run.result(diff)), ensure_ascii=False))
@@ -191,7 +191,7 @@ def vocab(
     family: Family = None,
 ) -> None:
     """Print every piece, one a line, in id order."""
-    from ..folders.views import vocab
+    from ..inspecting.views import vocab
 
     for entry in vocab(tokenizer, unreachable=unreachable, family=family):
         piece = printable(entry.piece if raw else entry.text)

@@ -40,7 +40,7 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a checkpoint's tokenizer load on old and new transformers, with exact ids."""
-    from ..folders.write import convert
+    from ..writing.write import convert
 
     print(convert(source, output, family=family, auto_class=auto_class, overwrite=overwrite))
 
@@ -131,7 +131,7 @@ def edit(
     run: Runner,
 ) -> None:
     """Add or rename control tokens and markers, or set the chat template. No old id moves."""
-    from ..folders.edit import edit
+    from ..editing.edit import edit
 
     words = rename or []
     names = dict(zip(words[::2], words[1::2], strict=True))

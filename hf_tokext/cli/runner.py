@@ -133,7 +133,7 @@ class Runner:
             case "eval_corpus":
                 return whole(value)
             case "protect":
-                from ..extending.rules import MODES, ProtectedText
+                from ..learning.rules import MODES, ProtectedText
 
                 return ProtectedText.parse([each if each in MODES else whole(each) for each in value])
             case "dictionary":

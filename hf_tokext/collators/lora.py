@@ -8,7 +8,7 @@ from typing import Any
 
 from ..checkpoints.files import PROVENANCE_FILE
 from ..errors import TokextError, require
-from ..folders.provenance import read_provenance
+from ..reading.provenance import read_provenance
 
 
 def add_lora(model: Any, **options: Any) -> Any:

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from ..arguments import checked
 from ..errors import TokextError
-from ..folders.locate import Source
-from ..folders.read import read_vocabulary
 from ..formats.encoder import Encoder
+from ..reading.locate import Source
+from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN, TooMuchWhitespace
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import Vocabulary

@@ -148,7 +148,7 @@ class ChatEncoder:
 
     @cached_property
     def _labeller(self) -> Labeller:
-        from ..folders.classes import exact_tokenizer
+        from ..writing.classes import exact_tokenizer
 
         return Labeller(exact_tokenizer(self._vocabulary), self._allowed)
 

@@ -15,10 +15,10 @@ from ..corpus.corpus import with_options
 from ..corpus.partition import Division
 from ..corpus.records import CONVERSATIONS, folded
 from ..errors import TokextError
-from ..folders.locate import Source
-from ..folders.read import read_vocabulary
 from ..formats.fingerprint import fingerprint
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source
+from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.json_parts import load_part
 from ..summaries import WrittenResult, format_bytes, note_lines, plural
 from ..vocabulary import Vocabulary, runtime_settings

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import TokextError
-from ..extending.boundaries import has_phrases
 from ..formats.encoder import Encoder
+from ..learning.boundaries import has_phrases
 from ..vocabulary import SPACE, to_text
 
 #: About the size of a part.

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from ..downloads import HubPlace
 from ..errors import TokextError, one_line
-from ..folders.configs import Configs
-from ..folders.families import FamilyNeeded
-from ..folders.families import families as all_families
-from ..folders.locate import Source, locate
-from ..folders.portability import code_slots
-from ..folders.read import has_readable_model, read_vocabulary
 from ..learning.editors import uneditable_kind
+from ..reading.configs import Configs
+from ..reading.families import FamilyNeeded
+from ..reading.families import families as all_families
+from ..reading.locate import Source, locate
+from ..reading.portability import code_slots
+from ..reading.read import has_readable_model, read_vocabulary
 from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 
 #: Sources or loaded tokenizers; a mapping gives them names.
@@ -209,7 +209,7 @@ def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedToke
             f"{name}: this tokenizer needs its own code. If you trust that, pass --trust-remote-code."
         )
     if not foreign and (not (config or configs.model) or has_readable_model(path, configs)):
-        from ..folders.classes import exact_tokenizer
+        from ..writing.classes import exact_tokenizer
 
         vocabulary = read_vocabulary(path, family=family, words=True)
         return LoadedTokenizer(name, exact_tokenizer(vocabulary), vocabulary)

@@ -9,13 +9,13 @@ from pathlib import Path
 from ..checkpoints.model import Checkpoint
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError, require
-from ..folders.locate import Source, locate, source_name
-from ..folders.read import blamed_on, read_vocabulary
-from ..folders.weights import model_fault
 from ..formats.encoder import Encoder
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source, locate, source_name
+from ..reading.read import blamed_on, read_vocabulary
 from ..summaries import WrittenResult, format_bytes, note_lines, plural
 from ..vocabulary import Vocabulary
+from ..writing.weights import model_fault
 from .algorithms import choose_algorithm
 from .ranks_file import RanksExport, export_ranks
 

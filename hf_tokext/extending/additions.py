@@ -9,14 +9,14 @@ import numpy as np
 import regex
 
 from ..errors import TokextError
+from ..learning.boundaries import Boundaries, widen
 from ..learning.counting import SymbolCounts, as_material, count
 from ..learning.editors import Editor
 from ..learning.learner import Learned, PieceClass, learn
+from ..learning.rules import Rules
+from ..learning.symbols import Symbols
 from ..progress import Progress, silent
 from ..vocabulary import Vocabulary
-from .boundaries import Boundaries, widen
-from .rules import Rules
-from .symbols import Symbols
 
 #: A piece has evidence enough to train its row if it saves this many tokens, with repeats discounted.
 TRAINABLE = 25

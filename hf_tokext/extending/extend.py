@@ -12,26 +12,26 @@ from ..corpus import Corpus, CorpusLike, as_corpus, read_words
 from ..corpus.sampling import Sampler
 from ..corpus.terms import Words
 from ..errors import TokextError
-from ..folders.locate import Source
-from ..folders.read import read_vocabulary
-from ..folders.staging import Folder
-from ..folders.write import TokenizerOutput
+from ..learning.boundaries import Boundaries, widen
+from ..learning.comparison import Comparison, Sample, compare, count_tokens, read_held_out
 from ..learning.counting import SymbolCounts, count, spelled
 from ..learning.editors import open_extender
 from ..learning.evidence import Evidence
+from ..learning.rules import ProtectedText, Rules
 from ..learning.screen import SEPARATOR
+from ..learning.symbols import open_symbols
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source
+from ..reading.read import read_vocabulary
 from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..summaries import FolderResult, added_line, examples, note_lines
 from ..vocabulary import Vocabulary
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 from .additions import learn_pieces, learn_worthwhile_pieces, wider_hint, worth_note
-from .boundaries import Boundaries, widen
-from .comparison import Comparison, Sample, compare, count_tokens, read_held_out
 from .review import REVIEWED_CHARACTERS, review_output, review_table
-from .rules import ProtectedText, Rules
 from .stored_counts import counts_folder, read_counts
-from .symbols import open_symbols
 from .terms import with_terms
 
 #: From this share of ASCII characters, protecting ASCII leaves most of a corpus as it was.

@@ -11,20 +11,20 @@ import regex
 
 from ..corpus import CorpusLike
 from ..errors import TokextError
-from ..folders.locate import Source, source_name
-from ..folders.read import read_vocabulary
-from ..folders.staging import Folder
-from ..folders.write import TokenizerOutput
 from ..formats.fingerprint import fingerprint
 from ..formats.llama_cpp import split_patterns
 from ..formats.sentencepiece import SentencePieceModel
+from ..learning.boundaries import Widening, has_phrases, widen, word_patterns
 from ..learning.editors import open_extender, to_marked
+from ..learning.rules import ProtectedText, Refusal, Rules, reserved_texts
+from ..reading.locate import Source, source_name
+from ..reading.read import read_vocabulary
 from ..summaries import FolderResult, added_line, examples, note_lines
-from ..vocabulary import Piece, PieceType, Vocabulary, to_bytes, to_text
-from .boundaries import Widening, has_phrases, widen, word_patterns
+from ..vocabulary import TERM_PIECES, Piece, PieceType, Vocabulary, to_bytes, to_text
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 from .reaching import reach
-from .rules import ProtectedText, Refusal, Rules, reserved_texts
-from .terms import TERM_PIECES, with_added
+from .terms import with_added
 
 _PRESENT = "is in the base already"
 _SPECIAL = "is a control token or a byte of the donor"

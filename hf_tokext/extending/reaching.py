@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from ..learning.editors import BpeEditor, Editor
-from .rules import Refusal, Rules
+from ..learning.rules import Refusal, Rules
 
 #: A key that sorts the possible steps, best first.
 StepOrder = Callable[[str], tuple[float, ...]]

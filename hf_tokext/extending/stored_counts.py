@@ -16,10 +16,10 @@ from ..corpus.corpus import setup_of
 from ..errors import TokextError
 from ..files.output import FileOutput
 from ..formats.fingerprint import fingerprint
+from ..learning.comparison import Sample
 from ..learning.counting import BoundedSum, SymbolCounts, count
+from ..learning.symbols import open_symbols
 from ..vocabulary import Vocabulary
-from .comparison import Sample
-from .symbols import open_symbols
 
 #: Format 1 left out the words that are one token. Format 2 keeps them, so that repeats can be recognised.
 FORMATS = (1, 2)

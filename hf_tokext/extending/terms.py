@@ -21,17 +21,15 @@ from ..corpus.terms import Terms
 from ..errors import TokextError
 from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder
+from ..learning.boundaries import has_phrases
 from ..learning.editors import BpeEditor, Editor, from_marked, open_extender
+from ..learning.rules import Refusal, Rules, reserved_texts
+from ..learning.symbols import Symbols, open_symbols
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER
 from ..runtime.tokenizer.splitting import TokenFinder
-from ..vocabulary import SPACE, AddedToken, PieceType, Vocabulary
-from .boundaries import has_phrases
+from ..vocabulary import SPACE, TERM_PIECES, AddedToken, PieceType, Vocabulary
 from .reaching import reach
-from .rules import Refusal, Rules, reserved_texts
-from .symbols import Symbols, open_symbols
 
-#: The key of tokenizer_config.json that lists the ordinary pieces which are terms, so that prune keeps them.
-TERM_PIECES = "term_pieces"
 #: A term of fewer characters is likely to occur inside unrelated words.
 _SHORT = 5
 #: A word that starts more of the base's words than this, as "c" and "art" do, cannot end an added token.

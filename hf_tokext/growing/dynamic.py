@@ -14,22 +14,22 @@ from ..arguments import checked
 from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
 from ..errors import TokextError
-from ..extending.boundaries import Boundaries, widen
-from ..extending.rules import ProtectedText, Rules
-from ..folders.locate import Source, locate, source_name
-from ..folders.provenance import read_provenance
-from ..folders.read import read_vocabulary
-from ..folders.staging import Folder
-from ..folders.write import TokenizerOutput
 from ..formats.encoder import flat
 from ..formats.fingerprint import fingerprint
+from ..learning.boundaries import Boundaries, widen
 from ..learning.counting import blocks
 from ..learning.editors import BpeEditor, open_editor
 from ..learning.evidence import Evidence
+from ..learning.rules import ProtectedText, Rules
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source, locate, source_name
+from ..reading.provenance import read_provenance
+from ..reading.read import read_vocabulary
 from ..runtime.segmenters.text_arrays import code_points
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..vocabulary import SPACE, Vocabulary
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 from .state import Meter, State, Update, Usage, read_state, state_bytes, state_output
 from .updating import Policy, updated
 

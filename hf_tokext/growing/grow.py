@@ -7,14 +7,14 @@ from typing import Literal
 
 from ..corpus import CorpusLike, as_corpus
 from ..corpus.terms import Words
-from ..extending.boundaries import Boundaries
-from ..extending.rules import ProtectedText
-from ..folders.locate import Source
-from ..folders.staging import Folder
-from ..folders.write import TokenizerOutput
+from ..learning.boundaries import Boundaries
+from ..learning.rules import ProtectedText
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source
 from ..segmentation.loading import SegmenterLike
 from ..summaries import FolderResult, examples, note_lines
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics, write_with_state
 from .state import Update, state_output
 

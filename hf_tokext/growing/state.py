@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import TokextError
-from ..extending.boundaries import Boundaries
 from ..files.output import FileOutput
 from ..files.reading import read_bytes
 from ..formats.encoder import Encoder, flat
+from ..learning.boundaries import Boundaries
 from ..learning.counting import blocks
 from ..vocabulary import Piece, PieceType, Vocabulary, is_text, to_bytes
 

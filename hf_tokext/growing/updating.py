@@ -7,10 +7,10 @@ from math import ceil
 import numpy as np
 
 from ..extending.additions import learn_pieces
-from ..extending.rules import Rules
-from ..extending.symbols import Symbols
 from ..learning.counting import count
 from ..learning.editors import open_editor
+from ..learning.rules import Rules
+from ..learning.symbols import Symbols
 from ..progress import Progress
 from ..pruning.prune import count_uses, least_needed, without
 from ..runtime.segmenters.segmenter import Segmenter

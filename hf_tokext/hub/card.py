@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from ..files.reading import CONFIGS, read_json
-from ..folders.portability import needs_trust
-from ..folders.provenance import read_provenance
-from ..folders.read import read_vocabulary
 from ..formats.encoder import Encoder
+from ..reading.portability import needs_trust
+from ..reading.provenance import read_provenance
+from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.settings import CONFIG_FILE
 
 _SAMPLES = {"Chinese": "zh.txt", "English": "en.txt"}

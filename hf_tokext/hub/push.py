@@ -38,15 +38,15 @@ from ..checkpoints.weights import EMBEDDING, SAFE, Shapes
 from ..downloads import LOGIN
 from ..errors import TokextError
 from ..files.reading import peek_json
-from ..folders.check import check
-from ..folders.read import read_vocabulary
-from ..folders.weights import MODEL, adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
 from ..formats.ranks import TEKKEN_FILE
+from ..inspecting.check import check
 from ..progress import Progress, as_progress, silent
+from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.saving import TEMPLATE_FILE
 from ..runtime.tokenizer.settings import CONFIG_FILE
 from ..summaries import Result, note_lines
 from ..vocabulary import Vocabulary
+from ..writing.weights import MODEL, adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
 from .card import model_card
 from .remote import UNCHANGED, Remote
 

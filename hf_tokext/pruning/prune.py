@@ -14,18 +14,18 @@ import numpy as np
 from ..checkpoints.files import ID_MAP_FILE
 from ..corpus import CorpusLike, as_corpus
 from ..errors import TokextError
-from ..extending.comparison import Comparison, Sample, compare, read_held_out
-from ..folders.locate import Source
-from ..folders.read import read_vocabulary
-from ..folders.staging import Folder
-from ..folders.write import TokenizerOutput
 from ..formats.encoder import Encoder, flat
 from ..formats.exactness import unreachable
+from ..learning.comparison import Comparison, Sample, compare, read_held_out
 from ..learning.counting import blocks
 from ..learning.editors import BpeEditor, Editor, UnigramEditor, open_editor
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source
+from ..reading.read import read_vocabulary
 from ..summaries import FolderResult, examples, note_lines
 from ..vocabulary import Vocabulary
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 from .selection import Selection
 from .usage import Agreement, Characters, PieceUses, agreement_of_ids, agreement_on_text, count_usage
 

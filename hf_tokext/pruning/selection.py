@@ -12,11 +12,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ..extending.terms import TERM_PIECES
 from ..formats.encoder import Encoder, flat
 from ..formats.exactness import unreachable
 from ..learning.editors import BpeEditor
-from ..vocabulary import SPACE, Vocabulary
+from ..vocabulary import SPACE, TERM_PIECES, Vocabulary
 from .template_text import template_texts
 from .usage import Characters, Counts, PieceUses, script
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from ..folders.records import describe
 from ..vocabulary import Vocabulary
+from ..writing.records import describe
 
 # The values are one letter each, so that they keep no piece of their own.
 _PARAMETERS = {

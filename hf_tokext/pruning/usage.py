@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..corpus import Corpus
-from ..extending.comparison import Sample
 from ..formats.encoder import Encoder
+from ..learning.comparison import Sample
 from ..progress import Progress
 from ..vocabulary import SPACE, PieceType, Vocabulary
 

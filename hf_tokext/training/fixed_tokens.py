@@ -10,9 +10,9 @@ import regex
 
 from ..corpus.terms import control_token_fault
 from ..errors import TokextError
-from ..folders.chat_templates import checked_template
-from ..folders.families import families
 from ..learning.evidence import Evidence
+from ..reading.chat_templates import checked_template
+from ..reading.families import families
 from ..runtime.tokenizer.engines import placeholders
 from ..runtime.tokenizer.settings import ROLES, plain_templates
 from ..vocabulary import SPACE, Conventions

@@ -20,11 +20,11 @@ import regex
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from ..errors import TokextError
-from ..folders.families import with_family
 from ..formats.encoder import flat
 from ..formats.sentencepiece import ModelProto, parse_sentencepiece
 from ..learning.evidence import Evidence
 from ..learning.words import count_characters, recut
+from ..reading.families import with_family
 from ..vocabulary import SPACE, PieceType, Vocabulary
 from .fixed_tokens import Fixed, with_spare_ids
 from .merges import character_pieces, covering, filled

@@ -10,7 +10,7 @@ import regex
 
 from ..errors import TokextError
 from ..files.reading import CONFIGS, read_json
-from ..folders.families import families
+from ..reading.families import families
 
 FORMAT = 1
 Algorithm = Literal["bpe", "unigram", "byte-bpe", "wordpiece", "char", "word"]

@@ -11,8 +11,6 @@ from typing import Literal
 from ..corpus import Corpus, CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
 from ..errors import TokextError
-from ..folders.staging import Folder
-from ..folders.write import TokenizerOutput
 from ..learning.evidence import Evidence
 from ..learning.words import Limits, WordCounter
 from ..progress import Progress, as_progress, silent
@@ -20,6 +18,8 @@ from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import Function, SegmenterLike, load_segmenter
 from ..summaries import format_bytes
 from ..vocabulary import SPACE, Vocabulary
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 from .fixed_tokens import Fixed, fixed_tokens, reserved_names, with_kept
 from .passages import PassageCutter, passages
 from .pipeline_models import learn_pipeline

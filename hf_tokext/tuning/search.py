@@ -10,13 +10,13 @@ from ..corpus import Corpus
 from ..corpus.sampling import Sampler
 from ..errors import TokextError
 from ..extending.additions import TRAINABLE, learn_pieces
-from ..extending.boundaries import Boundaries, widen
-from ..extending.rules import ProtectedText, Rules
-from ..extending.symbols import open_symbols
 from ..formats.encoder import Encoder, flat
+from ..learning.boundaries import Boundaries, widen
 from ..learning.counting import count
 from ..learning.editors import open_extender
 from ..learning.evidence import Evidence
+from ..learning.rules import ProtectedText, Rules
+from ..learning.symbols import open_symbols
 from ..progress import Progress
 from ..training.passages import passages
 from ..training.settings import Preset, TooLarge, resolve

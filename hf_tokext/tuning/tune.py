@@ -12,16 +12,16 @@ from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
 from ..errors import TokextError
 from ..extending.additions import worth_note
-from ..extending.boundaries import Boundaries
-from ..extending.rules import ProtectedText
-from ..folders.locate import Source
-from ..folders.read import read_vocabulary
-from ..folders.staging import Folder
-from ..folders.write import TokenizerOutput
+from ..learning.boundaries import Boundaries
 from ..learning.evidence import Evidence
+from ..learning.rules import ProtectedText
 from ..progress import Progress, as_progress, silent
+from ..reading.locate import Source
+from ..reading.read import read_vocabulary
 from ..summaries import FolderResult, note_lines, table_lines
 from ..training.settings import Preset, own_files, resolve
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 from .search import ALGORITHMS, Architecture, Candidate, Search, Weights, rule_of_thumb
 
 SIZES = (2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)

@@ -37,8 +37,8 @@ from hf_tokext.adapting.speaker import Speaker, both_tokens
 from hf_tokext.adapting.texts import sample_passages, split_texts
 from hf_tokext.adapting.weight_files import WeightFiles
 from hf_tokext.cli.terminal import progress_lines
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.progress import silent
+from hf_tokext.reading.read import read_vocabulary
 
 
 class Case(NamedTuple):

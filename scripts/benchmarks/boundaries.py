@@ -12,8 +12,8 @@ from itertools import product
 from pathlib import Path
 
 import hf_tokext
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.reading.read import read_vocabulary
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = [

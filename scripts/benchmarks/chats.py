@@ -26,7 +26,7 @@ from transformers import AutoTokenizer
 
 from hf_tokext import Corpus
 from hf_tokext.encoding.encode import EncodeSettings, Run
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 
 Messages = list[dict[str, str]]
 

@@ -109,8 +109,8 @@ def main() -> None:
     parser.add_argument("--peers", type=Path)
     parser.add_argument("--tokenizers-1", type=Path)
     arguments = parser.parse_args()
-    from hf_tokext.folders.read import read_vocabulary
     from hf_tokext.formats.tokenizer_json import tokenizer_json
+    from hf_tokext.reading.read import read_vocabulary
     from hf_tokext.vocabulary import Vocabulary
 
     print("| Tokenizer | Engine | zh | en | ÷ encode, zh | Texts with other ids |\n|---|---|--:|--:|--:|--:|")

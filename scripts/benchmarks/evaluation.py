@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import hf_tokext
-from hf_tokext.folders.classes import exact_tokenizer
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.writing.classes import exact_tokenizer
 
 LANGUAGES = ("zh", "en", "ja", "ar", "tr")
 EIGHT_SIZES = (4_000, 6_000, 8_000, 12_000, 16_000, 20_000, 24_000, 32_000)

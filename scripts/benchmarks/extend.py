@@ -94,9 +94,9 @@ def cost(shared: Path, scratch: Path, repeats: int) -> None:
 def tokens(shared: Path, scratch: Path) -> None:
     from dataclasses import replace
 
-    from hf_tokext.folders.read import read_vocabulary
     from hf_tokext.formats.encoder import Encoder
     from hf_tokext.formats.sentencepiece import SentencePieceModel, parse_sentencepiece
+    from hf_tokext.reading.read import read_vocabulary
     from hf_tokext.vocabulary import Piece, Vocabulary
 
     lines = "\n".join(documents(shared / "corpus/en/test.jsonl")).split("\n")

@@ -15,8 +15,8 @@ from pathlib import Path
 os.environ.update(RAYON_NUM_THREADS="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import hf_tokext
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.reading.read import read_vocabulary
 
 
 def run(shared: Path, scratch: Path, batches: int, room: int) -> None:

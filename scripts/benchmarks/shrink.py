@@ -23,10 +23,10 @@ import transformers
 from sentence_transformers import SentenceTransformer
 
 import hf_tokext
-from hf_tokext.folders.locate import locate
-from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.folders.write import TokenizerOutput
 from hf_tokext.pruning.prune import count_uses, without
+from hf_tokext.reading.locate import locate
+from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.writing.write import TokenizerOutput
 
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _SENTENCE_END = re.compile(r"(?<=[。！？।\n])|(?<=[.!?؟])\s")

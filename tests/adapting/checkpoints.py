@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from hf_tokext import adapt
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.vocabulary import Piece
 from tests.support.folders import write_folder
 

@@ -6,8 +6,8 @@ import transformers
 from safetensors.torch import save_file
 
 from hf_tokext import extend
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import edit_json, saved, tensors
 from tests.adapting.fits import CORPUS, ENGLISH, OPTIONS, SPACED, TEMPLATE
 

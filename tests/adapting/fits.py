@@ -16,8 +16,8 @@ from hf_tokext.adapting.network import Runtime
 from hf_tokext.adapting.speaker import both_tokens
 from hf_tokext.adapting.weight_files import WeightFiles
 from hf_tokext.files.reading import CONFIGS
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.reading.read import read_vocabulary
 
 WORDS = ["白山", "黄海", "河日", "流入", "天人", "好学"]
 CHANCE = random.Random(0)

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_tokext import TokextError, check, prune, show, train
 from hf_tokext.adapting import weight_files
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import (
     chatglm,
     edit_json,

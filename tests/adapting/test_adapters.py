@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_tokext import TokextError, adapt, check, edit, prune
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import edit_json, llama, resize, tensors, with_pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -10,7 +10,7 @@ import transformers as hf
 from safetensors.torch import save_file
 
 from hf_tokext import TokextError, adapt, prune
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.vocabulary import AddedToken, Piece
 from tests.adapting.architectures import (
     DECODER,

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 from hf_tokext import adapt, convert, edit, export
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import (
     edit_json,
     llama,

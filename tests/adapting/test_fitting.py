@@ -23,8 +23,8 @@ from hf_tokext.adapting.distilling import rounds
 from hf_tokext.adapting.distilling.settings import Settings
 from hf_tokext.adapting.distilling.trainer import Trainer
 from hf_tokext.adapting.texts import sample_passages, split_texts
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.progress import silent
+from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import chatglm, same_bits, saved, snapshot, tensors
 from tests.adapting.fits import CORPUS, SPACED, TIED, UNTIED, bits_per_byte
 from tests.conftest import missing

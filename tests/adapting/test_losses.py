@@ -6,7 +6,7 @@ import torch
 from hf_tokext.adapting.distilling.job import NewTokens, find_new_tokens
 from hf_tokext.adapting.distilling.losses import Trie
 from hf_tokext.adapting.matching import Matching, match
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 
 #: Four old tokens, and two new ones.
 SPELLINGS = {4: (0, 1), 5: (0, 1, 2)}

@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import hf_tokext as tokext
 from hf_tokext import TokextError, adapt, check, convert, diff, edit, export, prune, push
 from hf_tokext.checkpoints.model import vocabulary_record
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.sentencepiece import parse_sentencepiece
+from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import edit_json, llama, snapshot, tensors, with_pieces
 from tests.files.commands import CORPUS
 from tests.loopback_hub import loopback_hub

@@ -12,7 +12,7 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError, check, convert, show
-from hf_tokext.folders import staging
+from hf_tokext.writing import staging
 from tests.loopback_hub import loopback_hub
 
 MAIN = [sys.executable, "-c", "from hf_tokext.cli import main; main()"]

@@ -9,7 +9,7 @@ from datasets import Dataset
 from transformers import AutoTokenizer
 
 from hf_tokext import ChatCollator, TokextError
-from hf_tokext.folders.edit import edit
+from hf_tokext.editing.edit import edit
 from tests.support.folders import load_tokenizer
 from tests.support.tiny import GLM_FAMILIES, TEXT
 

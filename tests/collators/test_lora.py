@@ -4,7 +4,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_tokext import ChatCollator, TokextError, add_lora, extend
-from hf_tokext.folders.edit import edit
+from hf_tokext.editing.edit import edit
 from tests.adapting.checkpoints import llama, resize, same_bits, tensors
 from tests.collators.test_chat import CHATML, learned
 

@@ -23,7 +23,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import hf_tokext
 from hf_tokext import ChatCollator, Corpus, TokextError
-from hf_tokext.folders.chat_templates import shared_length
+from hf_tokext.reading.chat_templates import shared_length
 from tests.chats.support import Chats, Sample
 from tests.conftest import missing
 from tests.support.folders import load_tokenizer

@@ -5,8 +5,8 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 
 from hf_tokext.encoding.engines import Unsupported, _makers
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.reading.read import read_vocabulary
 from tests.support.folders import load_tokenizer
 
 _WORDS = (

@@ -11,8 +11,8 @@ from hf_tokext.encoding import array_encoder, fallback, long_documents
 from hf_tokext.encoding.arrays import rows_from_lists
 from hf_tokext.encoding.engines import MAX_GROWTH_BYTES, WordCache
 from hf_tokext.encoding.fallback import Chooser, NewCharacters, list_engine, token_finder
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.reading.read import read_vocabulary
 from tests.encoding.support import documents, engines, exact_ids
 from tests.support.tiny import GLM_FAMILIES, TEXT
 

@@ -9,8 +9,8 @@ from transformers import AutoTokenizer
 
 from hf_tokext import ChatCollator, Corpus, TokextError, encode
 from hf_tokext.chats import messages
+from hf_tokext.editing.edit import edit
 from hf_tokext.encoding import chat_rows
-from hf_tokext.folders.edit import edit
 from tests.chats.support import WORD, Sample, assistant, call, controls_of, template_path, user
 from tests.collators.test_chat import chat
 from tests.encoding.support import contents, documents, exact_ids, rows

@@ -6,8 +6,8 @@ import datasets
 import pytest
 
 from hf_tokext import Corpus, TokextError, encode
+from hf_tokext.editing.edit import edit
 from hf_tokext.encoding import pool
-from hf_tokext.folders.edit import edit
 from tests.encoding.support import contents, exact_ids, rows, write_jsonl
 from tests.support.folders import load_tokenizer
 

@@ -9,12 +9,12 @@ import regex
 from tokenizers import Tokenizer
 
 from hf_tokext import TokextError, encode, extend, grow, prune, tune
-from hf_tokext.extending.boundaries import has_phrases, widen
-from hf_tokext.extending.rules import ProtectedText
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.formats.llama_cpp import find_pre_tokenizer, pre_tokenizers
 from hf_tokext.formats.tokenizer_json import split_step, tokenizer_json
+from hf_tokext.learning.boundaries import has_phrases, widen
+from hf_tokext.learning.rules import ProtectedText
+from hf_tokext.reading.read import read_vocabulary
 from tests.encoding.support import engines, exact_ids, rows, write_jsonl
 from tests.support.edits import assert_extends, ids, round_trips, tokens, unreached
 from tests.support.folders import write_folder

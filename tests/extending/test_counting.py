@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from hf_tokext import extend
-from hf_tokext.extending.symbols import Symbols
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.learning import counting
 from hf_tokext.learning.counting import BoundedSum, count
+from hf_tokext.learning.symbols import Symbols
+from hf_tokext.reading.read import read_vocabulary
 
 
 @pytest.mark.parametrize("limit", [10**6, 2000])

@@ -5,8 +5,8 @@ import pytest
 from tokenizers import Tokenizer, models
 
 from hf_tokext import TokextError, extend, show
-from hf_tokext.extending.comparison import SAMPLE, Sample
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.learning.comparison import SAMPLE, Sample
+from hf_tokext.reading.read import read_vocabulary
 from tests.support.edits import assert_extends, tokens
 from tests.support.tiny import TEXT
 

@@ -3,7 +3,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Tokenizer
 
 from hf_tokext import TokextError, edit, extend, merge, train
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.support.edits import assert_extends, ids
 from tests.support.tiny import sentencepiece_model
 

@@ -11,13 +11,13 @@ from tokenizers import Tokenizer
 
 from hf_tokext import Corpus, TokextError, extend
 from hf_tokext.extending.additions import learn_pieces
-from hf_tokext.extending.boundaries import widen
-from hf_tokext.extending.rules import Rules
-from hf_tokext.extending.symbols import open_symbols
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.learning.boundaries import widen
 from hf_tokext.learning.counting import count
 from hf_tokext.learning.editors import open_extender
+from hf_tokext.learning.rules import Rules
+from hf_tokext.learning.symbols import open_symbols
+from hf_tokext.reading.read import read_vocabulary
 from tests.conftest import missing
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,7 +8,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from hf_tokext import Corpus, TokextError, extend, merge, show
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.conftest import missing
 from tests.support.edits import assert_extends, ids, tokens
 

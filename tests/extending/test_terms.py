@@ -10,9 +10,9 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer, models
 from transformers import AutoTokenizer
 
 from hf_tokext import Corpus, TokextError, convert, export, extend, merge, prune, train, tune
-from hf_tokext.extending import boundaries
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
+from hf_tokext.learning import boundaries
+from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.runtime.tokenizer.splitting import TokenFinder
 from hf_tokext.vocabulary import AddedToken
 from tests.exporting.conftest import llama_cpp, on_path  # noqa: F401

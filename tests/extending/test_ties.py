@@ -9,7 +9,7 @@ from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from hf_tokext import Corpus, extend, grow, merge
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.support import stacks
 from tests.support.tiny import sentencepiece_model
 

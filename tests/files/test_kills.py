@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from hf_tokext import DynamicVocabulary, TokextError, convert, encode, export, grow
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.files.commands import COMMANDS, CORPUS, plant, tree
 
 _watchers = []

@@ -5,7 +5,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from hf_tokext import check, convert, vocab
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.vocabulary import Piece
 from tests.support.folders import write_folder
 from tests.support.tiny import GLM_FAMILIES

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, check
-from hf_tokext.folders.edit import edit
+from hf_tokext.editing.edit import edit
 from tests.support.tiny import GLM_FAMILIES, TEXT
 
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes"}]

@@ -10,7 +10,7 @@ import tiktoken
 from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, check, convert, show, vocab
-from hf_tokext.folders.families import families
+from hf_tokext.reading.families import families
 from hf_tokext.vocabulary import to_bytes
 from tests.support import stacks
 from tests.support.tiny import TEXT, byte_bpe

@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, check, convert, extend, show
-from hf_tokext.folders import gate, staging
+from hf_tokext.writing import gate, staging
 from tests.support.tiny import byte_bpe
 
 OPTIONS = [{}, {"add_eos_token": True}, {"add_bos_token": False}, {"add_prefix_space": False}]

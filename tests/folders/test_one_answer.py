@@ -19,7 +19,7 @@ from transformers import AutoTokenizer
 
 import hf_tokext as tokext
 from hf_tokext import TokextError, check, convert, diff, edit
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.exporting.conftest import llama_cpp, on_path  # noqa: F401
 from tests.exporting.support import edit_json, llama_ids
 from tests.support.tiny import TEXT, byte_bpe, llama_model, sentencepiece_model

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from hf_tokext import GLMTokenizer, TokextError, convert
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.vocabulary import Piece
 from tests.support.folders import write_folder
 from tests.support.tiny import GLM_FAMILIES

@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 from hf_tokext import TokextError, check, convert, extend, show, vocab
-from hf_tokext.folders.locate import locate
+from hf_tokext.reading.locate import locate
 from tests.support import stacks
 
 ALL = bool(os.environ.get("HF_TOKEXT_ALL_SOURCES"))

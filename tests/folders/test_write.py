@@ -10,7 +10,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from hf_tokext import GLMTokenizer, TokextError, check, convert
-from hf_tokext.folders import staging
+from hf_tokext.writing import staging
 
 
 def snapshot(folder):

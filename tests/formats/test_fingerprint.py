@@ -1,7 +1,7 @@
 import pytest
 
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.fingerprint import fingerprint
+from hf_tokext.reading.read import read_vocabulary
 from tests.release.examples import unpack
 
 # Versions 1 and 2 of the hash, for folders of release 0.1.0. Users store these, so never update them.

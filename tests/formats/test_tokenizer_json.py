@@ -5,10 +5,10 @@ import random
 import pytest
 from tokenizers import Tokenizer
 
-from hf_tokext.folders.families import with_family
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.formats.sentencepiece import parse_sentencepiece
 from hf_tokext.formats.tokenizer_json import tokenizer_json
+from hf_tokext.reading.families import with_family
 from hf_tokext.vocabulary import Obstacle, Piece, PieceType
 from tests.support.tiny import llama_model
 

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.fingerprint import fingerprint
 from hf_tokext.growing.dynamic import DynamicVocabulary
 from hf_tokext.growing.grow import grow
 from hf_tokext.growing.state import state_output
+from hf_tokext.reading.read import read_vocabulary
 
 
 @pytest.mark.parametrize("name", ["llama", "byte-bpe", "chatglm-6b", "chatglm3-6b", "glm-4-9b-chat"])

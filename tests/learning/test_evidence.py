@@ -12,9 +12,9 @@ import pytest
 
 from hf_tokext import Corpus, TokextError, extend, grow, show, train, tune
 from hf_tokext.files.reading import CONFIGS
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.learning.evidence import Evidence
 from hf_tokext.learning.screen import Screen, Tally
+from hf_tokext.reading.read import read_vocabulary
 
 CHINESE, ENGLISH = (list(Corpus(CONFIGS / "samples" / f"{name}.txt")) for name in ("zh", "en"))
 RECORDS = {

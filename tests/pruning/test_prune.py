@@ -5,7 +5,7 @@ import pytest
 from tokenizers import Tokenizer, processors
 
 from hf_tokext import TokextError, check, extend, prune
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.exporting.support import edit_json
 from tests.support.edits import ids, round_trips, unreached
 from tests.support.tiny import TEXT, byte_bpe

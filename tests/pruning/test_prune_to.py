@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from hf_tokext import Corpus, TokextError, check, prune
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.architectures import unigram, wordpiece
 from tests.support.edits import ids, unreached
 from tests.support.tiny import TEXT

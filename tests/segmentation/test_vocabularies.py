@@ -9,10 +9,10 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError
-from hf_tokext.extending.symbols import BREAK, Symbols
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.hub.card import model_card
 from hf_tokext.learning.counting import with_word_breaks
+from hf_tokext.learning.symbols import BREAK, Symbols
+from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.runtime.segmenters.segmenter import spaces_first
 from hf_tokext.segmentation.loading import load_segmenter
 from tests.support.folders import load_tokenizer

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from hf_tokext import check
-from hf_tokext.folders.classes import exact_tokenizer
-from hf_tokext.folders.read import read_vocabulary
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.formats.exactness import unreachable
 from hf_tokext.formats.tokenizer_json import load_backend, tokenizer_json
+from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.writing.classes import exact_tokenizer
 
 
 def ids(source, texts):

@@ -1,8 +1,8 @@
 """Shortcuts between a Vocabulary, a folder and a loaded tokenizer."""
 
-from hf_tokext.folders.classes import exact_tokenizer
-from hf_tokext.folders.read import read_vocabulary
-from hf_tokext.folders.write import TokenizerOutput
+from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.writing.classes import exact_tokenizer
+from hf_tokext.writing.write import TokenizerOutput
 
 
 def load_tokenizer(source, *, family=None):

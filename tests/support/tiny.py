@@ -7,8 +7,8 @@ from base64 import b64encode
 import sentencepiece
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from hf_tokext.folders.families import with_family
 from hf_tokext.formats.sentencepiece import parse_sentencepiece
+from hf_tokext.reading.families import with_family
 from hf_tokext.vocabulary import to_bytes
 
 GLM_FAMILIES = ["chatglm-6b", "chatglm-6b-early", "chatglm2-6b", "chatglm3-6b", "glm-4-9b-chat"]

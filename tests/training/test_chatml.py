@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from hf_tokext import TokextError, encode, export
 from hf_tokext.exporting.algorithms import choose_algorithm
 from hf_tokext.files.reading import CONFIGS
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from tests.exporting.conftest import llama_cpp, on_path  # noqa: F401
 from tests.exporting.support import llama_ids
 

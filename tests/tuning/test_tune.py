@@ -4,7 +4,7 @@ import pytest
 
 from hf_tokext import Corpus, TokextError, check, train, tune, vocab
 from hf_tokext.files.reading import CONFIGS
-from hf_tokext.folders.read import read_vocabulary
+from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.tuning.search import _first_pieces, derived_weights, rule_of_thumb
 
 SAMPLES = [CONFIGS / "samples" / name for name in ("zh.txt", "en.txt")]

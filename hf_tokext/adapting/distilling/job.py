@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...alignment import control_ids, meaning_of
-from ...extending.terms import TERM_PIECES
-from ...vocabulary import Vocabulary
+from ...vocabulary import TERM_PIECES, Vocabulary
 from ..layout import Layout, Scope
 from ..matching import Matching
 from ..speaker import Tokens

@@ -9,13 +9,13 @@ from ..errors import TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json
 from ..formats.tokenizer_json import collector_paused
+from ..reading.configs import notes_on_lost_keys
+from ..reading.source_classes import GENERIC_CLASS, class_named, imposed_on_5
 from ..summaries import WrittenResult, note_lines
 from ..vocabulary import Vocabulary
-from .configs import notes_on_lost_keys
 from .gate import pass_gate
 from .layout import SPELLINGS_FILE, STOCK, Change, Plan, change_of, class_options, folder_files
 from .processors import require_processor_template, template_files
-from .source_classes import GENERIC_CLASS, class_named, imposed_on_5
 
 _CLASS_NAMES = {
     "stock": "transformers' own fast class",

@@ -10,8 +10,8 @@ from typing import Literal, get_args
 
 from ..errors import TokextError
 from ..formats.llama_cpp import find_pre_tokenizer, ignores_merges
-from ..learning.editors import BpeEditor
 from ..vocabulary import Vocabulary, is_text, to_bytes
+from .editors import BpeEditor
 
 Boundaries = Literal["base", "words", "phrases"]
 

@@ -8,13 +8,13 @@ from ..errors import TokextError
 from ..files.reading import read_json
 from ..formats.readers import kind_named
 from ..formats.word_model import segmenter_faults
+from ..reading.locate import Source, locate, source_name
+from ..reading.read import read_vocabulary
 from ..runtime import tokenization_word
 from ..runtime.tokenizer import exact, fast
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WORDS_FILE
 from ..vocabulary import Vocabulary
 from .layout import Plan, code_files, folder_files
-from .locate import Source, locate, source_name
-from .read import read_vocabulary
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
 

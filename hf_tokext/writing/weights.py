@@ -14,9 +14,9 @@ from ..files.reading import peek_json
 from ..formats.fingerprint import fingerprint
 from ..formats.ranks import TEKKEN_FILE
 from ..formats.readers import read_model_file
+from ..reading.read import read_vocabulary
 from ..vocabulary import Vocabulary
 from .findings import Finding
-from .read import read_vocabulary
 
 MODEL = "model"
 

@@ -13,11 +13,11 @@ import regex
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
 from ..errors import TokextError
 from ..formats.encoder import Encoder
-from ..learning.evidence import Evidence
-from ..learning.learner import PieceClass
-from ..learning.pairs import Ints
 from ..vocabulary import SPACE, PieceType, Vocabulary, to_bytes
 from .boundaries import Widening
+from .evidence import Evidence
+from .learner import PieceClass
+from .pairs import Ints
 from .symbols import Symbols, open_symbols
 
 Protected = Callable[[str], bool]

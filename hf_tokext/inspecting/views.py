@@ -14,11 +14,11 @@ from ..corpus import MAX_DOCUMENT_BYTES
 from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..formats.exactness import unreachable as unreachable_ids
+from ..reading.locate import Source
+from ..reading.read import read_vocabulary
 from ..summaries import Result, coloured_tokens, plural
 from ..text import printable, whole_characters
 from ..vocabulary import Vocabulary
-from .locate import Source
-from .read import read_vocabulary
 
 _LABEL = 9
 
@@ -134,7 +134,7 @@ def _coder(vocabulary: Vocabulary) -> tuple[Callable[[str, bool], list[int]], Ca
             ),
         )
 
-    from .classes import exact_tokenizer
+    from ..writing.classes import exact_tokenizer
 
     loaded = exact_tokenizer(vocabulary)
     return (

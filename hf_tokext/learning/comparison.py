@@ -8,10 +8,10 @@ from itertools import chain
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
 from ..corpus.sampling import Sampler
 from ..formats.encoder import Encoder
-from ..learning.counting import blocks
 from ..summaries import Result
 from ..text import spelled
 from ..vocabulary import Vocabulary
+from .counting import blocks
 
 #: About the most characters of a training corpus that are encoded again for the summary.
 SAMPLE = 300_000

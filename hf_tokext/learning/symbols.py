@@ -6,10 +6,10 @@ import numpy as np
 from tokenizers import AddedToken, Tokenizer, models
 
 from ..formats.encoder import Encoder, flat
-from ..learning.counting import BREAK, END, FIXED
-from ..learning.editors import WordPieceSplitter
-from ..learning.pairs import Ints
 from ..vocabulary import BYTE_PIECES, PARKED, SPACE, PieceType, Vocabulary, to_bytes
+from .counting import BREAK, END, FIXED
+from .editors import WordPieceSplitter
+from .pairs import Ints
 
 
 class Symbols:

@@ -18,15 +18,15 @@ from ..formats.exactness import control_probes, probes
 from ..formats.llama_cpp import split_patterns
 from ..formats.tokenizer_json import collector_paused, with_old_keys
 from ..progress import Progress, as_progress, silent
+from ..reading.families import FamilyNeeded
+from ..reading.locate import Source, source_name
+from ..reading.read import read_vocabulary
+from ..reading.source_classes import class_named
 from ..summaries import Result, coloured_tokens, html_text, plural, table_lines
 from ..text import common_start, spelled
 from ..vocabulary import SPACE, Vocabulary, steps
-from .families import FamilyNeeded
-from .locate import Source, source_name
-from .read import read_vocabulary
-from .records import Record, describe, differences
-from .source_classes import class_named
-from .weights import adapt_command
+from ..writing.records import Record, describe, differences
+from ..writing.weights import adapt_command
 
 _PROBED_PIECES = 2000
 _CONTEXT_TOKENS = 4

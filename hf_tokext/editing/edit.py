@@ -13,17 +13,17 @@ from ..errors import TokextError
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.encoder import Encoder
 from ..formats.sentencepiece import ModelProto, SentencePieceModel
+from ..reading.chat_templates import checked_template, renamed_template, replacer
+from ..reading.locate import Source, locate, source_name
+from ..reading.provenance import recorded_edits
+from ..reading.read import read_located
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER, placeholders
 from ..runtime.tokenizer.json_parts import sparing_words
 from ..runtime.tokenizer.settings import ROLES
 from ..summaries import FolderResult, plural
 from ..vocabulary import SPACE, AddedToken, Model, PieceType, Vocabulary, runtime_settings, steps
-from .chat_templates import checked_template, renamed_template, replacer
-from .locate import Source, locate, source_name
-from .provenance import recorded_edits
-from .read import read_located
-from .staging import Folder
-from .write import TokenizerOutput
+from ..writing.staging import Folder
+from ..writing.write import TokenizerOutput
 
 MAX_TOKEN_LENGTH = 100
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
+from ..reading.loading import load_class, quiet
 from ..runtime.tokenizer.settings import JSON_FILE, ROLES
 from ..vocabulary import Vocabulary
 from . import records
 from .inspection import Inspection
 from .layout import STOCK, Change, Plan, end_flags, stated_defaults
-from .loading import load_class, quiet
 from .records import FRAME, PAIR_FRAME, Record, describe, differences
 
 #: Loading a larger vocabulary twice more, to try its load options, would take seconds.

@@ -14,10 +14,10 @@ from ..alignment import first_names
 from ..checkpoints.files import PROCESSOR_FILES, PROCESSOR_TEMPLATE_FILE, TEMPLATE_FOLDER, matching
 from ..errors import TokextError
 from ..files.reading import peek_json
+from ..reading.chat_templates import renamed_template
+from ..reading.loading import quiet
 from ..runtime.tokenizer.saving import TEMPLATE_FILE, config_bytes
 from ..vocabulary import Vocabulary
-from .chat_templates import renamed_template
-from .loading import quiet
 from .records import describe
 
 

@@ -10,6 +10,8 @@ from typing import Any
 from .. import runtime
 from ..formats.pipeline import templates
 from ..formats.tokenizer_json import tokenizer_json
+from ..reading.configs import special_tokens, stamp
+from ..reading.source_classes import class_named
 from ..runtime.tokenizer.saving import (
     ENTRY,
     WORD_ENTRY,
@@ -20,8 +22,6 @@ from ..runtime.tokenizer.saving import (
 )
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, MODEL_FILE, ROLES, TRUST_GUARD
 from ..vocabulary import AddedToken, Origin, Vocabulary, runtime_settings
-from .configs import special_tokens, stamp
-from .source_classes import class_named
 
 STOCK = "stock"
 #: The table of spellings that Whisper's class reads. It does not depend on the vocabulary.

@@ -12,12 +12,12 @@ from ..checkpoints.files import PROVENANCE_FILE, tokenizer_files
 from ..checkpoints.model import Checkpoint, Mismatch
 from ..errors import TokextError
 from ..files.output import FileOutput, FolderOutput
+from ..reading.locate import Source
+from ..reading.provenance import provenance_bytes, recorded_edits
+from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
-from .locate import Source
 from .processors import renamed_settings
-from .provenance import provenance_bytes, recorded_edits
-from .read import read_vocabulary
 from .staging import Folder, stage_tokenizer
 from .weights import adapt_command, beside, outranking_fault, stop_fault, trained_vocabulary
 

@@ -9,18 +9,18 @@ from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
 from ..errors import TokextError
 from ..formats.exactness import unreachable
 from ..formats.readers import blamed_on
+from ..reading.loading import is_version_4
+from ..reading.locate import Source, locate, source_name
+from ..reading.portability import code_slots
+from ..reading.provenance import read_provenance
+from ..reading.read import read_located
+from ..reading.source_classes import class_named, imposed_on_5
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
-from .findings import Finding, Report
-from .inspection import COMPLETE, IDS, ORIGIN, PORTABLE, SAME_IDS, Inspection
-from .layout import code_files
-from .loading import is_version_4
-from .locate import Source, locate, source_name
-from .portability import code_slots
-from .provenance import read_provenance
-from .read import read_located
-from .source_classes import class_named, imposed_on_5
-from .weights import model_findings
+from ..writing.findings import Finding, Report
+from ..writing.inspection import COMPLETE, IDS, ORIGIN, PORTABLE, SAME_IDS, Inspection
+from ..writing.layout import code_files
+from ..writing.weights import model_findings
 
 _LISTED = 20
 

@@ -11,14 +11,14 @@ from ..formats.encoder import Encoder, backend_ids
 from ..formats.exactness import control_probes, probes
 from ..formats.readers import blamed_on
 from ..formats.tokenizer_json import load_backend
+from ..reading import portability
+from ..reading.configs import Configs
+from ..reading.loading import can_skip_auto_tokenizer, load_auto, load_class, quiet
+from ..reading.source_classes import class_named
 from ..runtime.tokenizer.settings import CONFIG_KEY, JSON_FILE, TRUST_GUARD
 from ..vocabulary import Vocabulary
-from . import portability
-from .configs import Configs
 from .findings import Finding
-from .loading import can_skip_auto_tokenizer, load_auto, load_class, quiet
 from .records import FRAME, Record, describe, differences, ids_record, observe, token_record
-from .source_classes import class_named
 
 COMPLETE, PORTABLE, SAME_IDS, IDS, ORIGIN = "whole", "stands alone", "one answer", "ids", "origin"
 _PROBED_PIECES = 4000

@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..formats.pipeline import templates
+from ..reading.source_classes import class_named
 from ..runtime.tokenizer.settings import ROLES
 from ..text import common_start
 from ..vocabulary import Vocabulary
-from .source_classes import class_named
 
 #: What was seen, by a phrase that names it, such as "padding_side" or "the ids of 'a b'".
 Record = dict[str, Any]

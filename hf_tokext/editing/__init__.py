@@ -1,0 +1,1 @@
+"""`edit`: changes to control tokens, markers, roles and the chat template."""

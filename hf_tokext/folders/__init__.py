@@ -1,1 +1,0 @@
-"""Tokenizer folders: locating, reading, writing and checking them."""

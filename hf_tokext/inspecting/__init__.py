@@ -1,0 +1,1 @@
+"""`check`, `diff`, `show` and `vocab`, which look at tokenizers and change nothing."""
