@@ -11,6 +11,7 @@ from .collators.infilling import InfillingCollator as InfillingCollator
 from .collators.lora import add_lora as add_lora
 from .corpus import Corpus as Corpus
 from .corpus.rows import Counts as Counts
+from .editing.convert import convert as convert
 from .editing.edit import Edit as Edit
 from .editing.edit import edit as edit
 from .encoding.array_encoder import ArrayEncoder as ArrayEncoder
@@ -34,6 +35,7 @@ from .growing.state import Update as Update
 from .growing.state import Usage as Usage
 from .hub.push import Pushed as Pushed
 from .hub.push import push as push
+from .inspecting.check import Report as Report
 from .inspecting.check import check as check
 from .inspecting.diff import Cut as Cut
 from .inspecting.diff import Diff as Diff
@@ -66,9 +68,7 @@ from .tuning.tune import Tuning as Tuning
 from .tuning.tune import tune as tune
 from .writing.classes import GLMTokenizer as GLMTokenizer
 from .writing.classes import GLMTokenizerFast as GLMTokenizerFast
-from .writing.findings import Finding as Finding
-from .writing.findings import Report as Report
+from .writing.inspection import Finding as Finding
 from .writing.staging import Folder as Folder
-from .writing.write import convert as convert
 
 __version__: str

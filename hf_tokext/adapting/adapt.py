@@ -28,9 +28,9 @@ from ..errors import TokextError
 from ..files.reading import read_json
 from ..progress import Progress, as_progress, silent
 from ..reading.locate import Source, locate, source_name
-from ..reading.portability import code_slots, needs_trust
 from ..reading.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..reading.read import read_vocabulary
+from ..reading.source_classes import code_slots, needs_trust
 from ..runtime.tokenizer.saving import config_bytes
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary

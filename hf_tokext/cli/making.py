@@ -40,7 +40,7 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a checkpoint's tokenizer load on old and new transformers, with exact ids."""
-    from ..writing.write import convert
+    from ..editing.convert import convert
 
     print(convert(source, output, family=family, auto_class=auto_class, overwrite=overwrite))
 

@@ -1,1 +1,1 @@
-"""`edit`: changes to control tokens, markers, roles and the chat template."""
+"""`convert` and `edit`, which rewrite a tokenizer without learning any piece."""

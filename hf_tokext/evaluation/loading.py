@@ -17,8 +17,8 @@ from ..reading.configs import Configs
 from ..reading.families import FamilyNeeded
 from ..reading.families import families as all_families
 from ..reading.locate import Source, locate
-from ..reading.portability import code_slots
 from ..reading.read import has_readable_model, read_vocabulary
+from ..reading.source_classes import code_slots
 from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 
 #: Sources or loaded tokenizers; a mapping gives them names.

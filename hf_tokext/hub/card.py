@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..files.reading import CONFIGS, read_json
 from ..formats.encoder import Encoder
-from ..reading.portability import needs_trust
 from ..reading.provenance import read_provenance
 from ..reading.read import read_vocabulary
+from ..reading.source_classes import needs_trust
 from ..runtime.tokenizer.settings import CONFIG_FILE
 
 _SAMPLES = {"Chinese": "zh.txt", "English": "en.txt"}

@@ -39,14 +39,14 @@ from ..downloads import LOGIN
 from ..errors import TokextError
 from ..files.reading import peek_json
 from ..formats.ranks import TEKKEN_FILE
-from ..inspecting.check import check
+from ..inspecting.check import MODEL, check
 from ..progress import Progress, as_progress, silent
 from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.saving import TEMPLATE_FILE
 from ..runtime.tokenizer.settings import CONFIG_FILE
 from ..summaries import Result, note_lines
 from ..vocabulary import Vocabulary
-from ..writing.weights import MODEL, adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
+from ..writing.weights import adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
 from .card import model_card
 from .remote import UNCHANGED, Remote
 

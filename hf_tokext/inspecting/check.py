@@ -3,26 +3,44 @@
 import os
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
+from ..checkpoints.model import Checkpoint, Mismatch
 from ..errors import TokextError
 from ..formats.exactness import unreachable
 from ..formats.readers import blamed_on
 from ..reading.loading import is_version_4
 from ..reading.locate import Source, locate, source_name
-from ..reading.portability import code_slots
 from ..reading.provenance import read_provenance
 from ..reading.read import read_located
-from ..reading.source_classes import class_named, imposed_on_5
+from ..reading.source_classes import class_named, code_slots, imposed_on_5
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
+from ..summaries import Result
 from ..vocabulary import Vocabulary
-from ..writing.findings import Finding, Report
-from ..writing.inspection import COMPLETE, IDS, ORIGIN, PORTABLE, SAME_IDS, Inspection
+from ..writing.inspection import COMPLETE, IDS, ORIGIN, PORTABLE, SAME_IDS, Finding, Inspection
 from ..writing.layout import code_files
-from ..writing.weights import model_findings
+from ..writing.weights import model_fault, trained_vocabulary
 
+MODEL = "model"
 _LISTED = 20
+
+
+@dataclass(frozen=True)
+class Report(Result):
+    """The `findings` of `check`, in order. `ok` is true if none of them failed."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.status != "fail" for finding in self.findings)
+
+    def _summary(self) -> Iterator[str]:
+        for finding in self.findings:
+            status = finding.status.upper() if finding.status == "fail" else finding.status
+            yield f"{status:<5} {finding.promise:<13} {finding.message}"
 
 
 def check(folder: Source, *, family: str | None = None) -> Report:
@@ -88,7 +106,7 @@ def _findings(folder: Path, vocabulary: Vocabulary, shown: str, cure: str) -> It
         if len(lost) > _LISTED:
             texts += f", and {len(lost) - _LISTED:,} more (`hf-tokext vocab --unreachable`)"
         yield Finding(IDS, "note", f"Unreachable pieces ({len(lost):,}): {texts}.")
-    yield from model_findings(folder, vocabulary, shown)
+    yield from _model_findings(folder, vocabulary, shown)
     yield _origin(folder)
 
 
@@ -102,3 +120,31 @@ def _origin(folder: Path) -> Finding:
     if not (folder / CONFIG_FILE).exists():
         return Finding(ORIGIN, "fail", f"`{record['command']}` was interrupted here. Run it again.")
     return Finding(ORIGIN, "ok", f"Written by `hf-tokext {record['command']}`, version {record['version']}.")
+
+
+def _model_findings(folder: Path, vocabulary: Vocabulary, shown: str) -> Iterator[Finding]:
+    """Compares a folder's tokenizer with the model that lies beside it."""
+    model = Checkpoint(folder)
+    base = model.base()
+    rows = model.rows or (base and base.rows)
+    if fault := (_base_fault(model, base, vocabulary) if base else model_fault(model, vocabulary, shown)):
+        yield Finding(MODEL, "fail", fault[0].upper() + fault[1:])
+    elif rows:
+        sizes = f"The tokenizer has {len(vocabulary):,} tokens and the model {rows:,} rows"
+        recorded = ", and the weights were adapted to it" if (base or model).record else ""
+        yield Finding(MODEL, "ok", f"{sizes}{recorded}.")
+    elif model.is_adapter:
+        yield Finding(MODEL, "skip", "The adapter's base model is not on this machine, and was not compared.")
+
+
+def _base_fault(adapter: Checkpoint, base: Checkpoint, vocabulary: Vocabulary) -> str | None:
+    """Checks an adapter against its base. One with its own embedding may have more rows."""
+    name, rows = f"the adapter's base, {base.folder}", adapter.rows or base.rows
+    cure = "Put back the tokenizer that the adapter was trained with, or name the right base."
+    if rows and rows < len(vocabulary):
+        return f"the tokenizer has {len(vocabulary):,} tokens, and {name}, has {rows:,} rows. {cure}"
+    try:
+        trained_vocabulary(base, vocabulary)
+    except Mismatch as mismatch:
+        return f"the tokenizer does not suit {name}: {mismatch} {cure}"
+    return None

@@ -25,9 +25,8 @@ from ..runtime.tokenizer.settings import (
 )
 from ..vocabulary import AddedToken, Origin, Vocabulary, steps
 from .families import control_tokens, families
-from .portability import code_slots, needs_trust
 from .provenance import recorded_renames
-from .source_classes import GENERIC_CLASSES, SourceClass, class_name, class_named
+from .source_classes import GENERIC_CLASSES, SourceClass, class_name, class_named, code_slots, needs_trust
 
 VOCAB_TEXT = "vocab.txt"
 #: With this key a config chooses another tokenizer.json for some versions of transformers.

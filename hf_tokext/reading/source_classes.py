@@ -1,6 +1,6 @@
 """What the tokenizer classes of transformers do with a folder's files, on versions 4.57 and 5.
 
-It is all in tokenizer_configs/source_classes.json, which tests/folders/derive_classes.py derives from them.
+It is all in tokenizer_configs/source_classes.json, which tests/reading/derive_classes.py derives from them.
 """
 
 import json
@@ -11,6 +11,7 @@ from typing import Any
 
 from ..files.reading import CONFIGS
 from ..formats.exactness import cuts_alike
+from ..runtime.tokenizer.saving import ENTRY
 from ..runtime.tokenizer.settings import MODEL_FILE
 from ..vocabulary import Vocabulary
 
@@ -138,3 +139,20 @@ def imposed_on_5(model_type: object) -> SourceClass | None:
     """Returns the class that transformers 5 takes for this model_type, unless the tokenizer names code."""
     name = _table()["5"]["model_types"].get(str(model_type))
     return class_named(name) if name else None
+
+
+def code_slots(config: dict[str, Any]) -> list[str | None]:
+    """Returns the exact and the fast class that auto_map names; empty for a stock folder."""
+    auto_map = config.get("auto_map") or {}
+    slots = auto_map.get("AutoTokenizer") or [] if isinstance(auto_map, dict) else auto_map
+    return [slots] if isinstance(slots, str) else list(slots)
+
+
+def needs_trust(config: dict[str, Any]) -> bool:
+    """Says whether a folder loads only with trust. One with code and the generic class needs none.
+
+    Where the code is ours, any other class of transformers will do as well.
+    """
+    slots, name = code_slots(config), config.get("tokenizer_class")
+    is_optional = f"{ENTRY}." in str(slots) and bool(class_named(name).versions)
+    return bool(slots) and name not in GENERIC_CLASSES and not is_optional

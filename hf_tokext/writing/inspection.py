@@ -1,9 +1,11 @@
 """The checks of a folder that the writer's gate and the user's audit share."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import one_line
 from ..files.reading import read_bytes
@@ -11,17 +13,29 @@ from ..formats.encoder import Encoder, backend_ids
 from ..formats.exactness import control_probes, probes
 from ..formats.readers import blamed_on
 from ..formats.tokenizer_json import load_backend
-from ..reading import portability
 from ..reading.configs import Configs
 from ..reading.loading import can_skip_auto_tokenizer, load_auto, load_class, quiet
-from ..reading.source_classes import class_named
-from ..runtime.tokenizer.settings import CONFIG_KEY, JSON_FILE, TRUST_GUARD
+from ..reading.source_classes import class_named, code_slots, needs_trust
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, TRUST_GUARD
 from ..vocabulary import Vocabulary
-from .findings import Finding
 from .records import FRAME, Record, describe, differences, ids_record, observe, token_record
 
 COMPLETE, PORTABLE, SAME_IDS, IDS, ORIGIN = "whole", "stands alone", "one answer", "ids", "origin"
 _PROBED_PIECES = 4000
+_RELATIVE_IMPORT = re.compile(rb"^\s*from \.(\w+) import", re.MULTILINE)
+_OUR_IMPORT = re.compile(rb"^\s*(from|import) hf_tokext\b", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of a report. `promise` names what was checked, and `message` says what was found.
+
+    `status` is "ok", "note" for a caution, "skip" for a check that was not run, or "fail".
+    """
+
+    promise: str
+    status: Literal["ok", "note", "skip", "fail"]
+    message: str
 
 
 class Inspection:
@@ -42,12 +56,12 @@ class Inspection:
         self.is_staged, self.configs = is_staged, Configs.read(folder)
         self.config = self.configs.tokenizer
         self.has_json, self.ours = (folder / JSON_FILE).is_file(), CONFIG_KEY in self.config
-        self.needs_trust = portability.needs_trust(self.config)
+        self.needs_trust = needs_trust(self.config)
         #: The record of each class that `findings` has loaded, by whether that was with trust.
         self.records: dict[bool, Record] = {}
 
     def findings(self) -> Iterator[Finding]:
-        faults = list(portability.faults(self.folder, self.config))
+        faults = list(_portability_faults(self.folder, self.config))
         yield from (Finding(PORTABLE, "fail", f"Not portable: {fault}. {self.cure}") for fault in faults)
         if not faults:
             yield Finding(
@@ -141,9 +155,7 @@ class Inspection:
             self.records[trust] = seen
         if (inexact := self.vocabulary.inexact) and tokenizer.is_fast:
             fault = f"{name} can give other ids than the model file: {inexact.value}."
-            if (
-                self.needs_trust and portability.code_slots(self.config)[-1]
-            ):  # --auto-class fast asked for it.
+            if self.needs_trust and code_slots(self.config)[-1]:  # --auto-class fast asked for it.
                 yield Finding(SAME_IDS, "note", f"{fault} To avoid that, pass --auto-class exact.")
             else:
                 yield Finding(SAME_IDS, "fail", f"It loads without trust, and {fault} {self.cure}")
@@ -158,3 +170,31 @@ class Inspection:
             text = f"{name} and the model file differ in {len(found):,} of the tests, such as {example}."
             return Finding(SAME_IDS, "fail", f"{text} {self.cure}")
         return Finding(SAME_IDS, "ok", f"{name} gives the model file's ids on every test text.")
+
+
+def _portability_faults(folder: Path, config: dict[str, Any]) -> Iterator[str]:
+    if not config:
+        yield f"there is no {CONFIG_FILE}, so the class depends on the version and the model"
+    elif read_bytes(folder / CONFIG_FILE)[:1] in b"\xef\xff\xfe":
+        yield f"{CONFIG_FILE} starts with a byte order mark, which transformers cannot read"
+    yield from _code_faults(folder, {slot.rsplit(".", 1)[0] for slot in code_slots(config) if slot})
+    if config.get("tokenizer_class") in ("TokenizersBackend", "SentencePieceBackend", "PythonBackend"):
+        yield f"transformers 4 has no class {config['tokenizer_class']}"
+    if config.get("tokenizer_class") == "PreTrainedTokenizerFast" and not (folder / JSON_FILE).is_file():
+        yield f"{JSON_FILE} is missing, and {MODEL_FILE} alone loads differently on each version"
+    if isinstance(config.get("extra_special_tokens"), list):
+        yield "extra_special_tokens is a list, which transformers 4.57 cannot read"
+
+
+def _code_faults(folder: Path, modules: set[str]) -> Iterator[str]:
+    for module in sorted(modules):
+        if "--" in module:
+            yield f"its code lives in another repository, {module.split('--')[0]}"
+            continue
+        path = folder / f"{Path(module).name}.py"
+        code = read_bytes(path) if path.is_file() else b""
+        siblings = [folder / f"{name.decode()}.py" for name in _RELATIVE_IMPORT.findall(code)]
+        if missing := [file.name for file in (path, *siblings) if not file.is_file()]:
+            yield f"its code is missing: {', '.join(missing)}"
+        if _OUR_IMPORT.search(code):
+            yield f"{path.name} imports hf_tokext"

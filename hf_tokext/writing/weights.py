@@ -1,7 +1,6 @@
 """Keeps a tokenizer with the weights that it belongs to: the rule for `check`, the writer and `push`."""
 
 import shlex
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,9 +15,6 @@ from ..formats.ranks import TEKKEN_FILE
 from ..formats.readers import read_model_file
 from ..reading.read import read_vocabulary
 from ..vocabulary import Vocabulary
-from .findings import Finding
-
-MODEL = "model"
 
 
 def beside(folder: str, suffix: str) -> str:
@@ -28,21 +24,6 @@ def beside(folder: str, suffix: str) -> str:
 
 def adapt_command(model: str, tokenizer: str, near: str | None = None) -> str:
     return f"`{shlex.join(['hf-tokext', 'adapt', model, tokenizer, '-o', beside(near or model, 'adapted')])}`"
-
-
-def model_findings(folder: Path, vocabulary: Vocabulary, shown: str) -> Iterator[Finding]:
-    """Compares a folder's tokenizer with the model that lies beside it."""
-    model = Checkpoint(folder)
-    base = model.base()
-    rows = model.rows or (base and base.rows)
-    if fault := (_base_fault(model, base, vocabulary) if base else model_fault(model, vocabulary, shown)):
-        yield Finding(MODEL, "fail", fault[0].upper() + fault[1:])
-    elif rows:
-        sizes = f"The tokenizer has {len(vocabulary):,} tokens and the model {rows:,} rows"
-        recorded = ", and the weights were adapted to it" if (base or model).record else ""
-        yield Finding(MODEL, "ok", f"{sizes}{recorded}.")
-    elif model.is_adapter:
-        yield Finding(MODEL, "skip", "The adapter's base model is not on this machine, and was not compared.")
 
 
 def model_fault(model: Checkpoint, vocabulary: Vocabulary, shown: str) -> str | None:
@@ -92,19 +73,6 @@ def stop_fault(model: Checkpoint, trained: Vocabulary, new: Vocabulary) -> str |
         return None
     file = GENERATION_FILE if generation else MODEL_CONFIG_FILE
     return f"the tokenizer ends a text with {eos}, id {new.ids[eos]}, and {file} stops at {stops}."
-
-
-def _base_fault(adapter: Checkpoint, base: Checkpoint, vocabulary: Vocabulary) -> str | None:
-    """Checks an adapter against its base. One with its own embedding may have more rows."""
-    name, rows = f"the adapter's base, {base.folder}", adapter.rows or base.rows
-    cure = "Put back the tokenizer that the adapter was trained with, or name the right base."
-    if rows and rows < len(vocabulary):
-        return f"the tokenizer has {len(vocabulary):,} tokens, and {name}, has {rows:,} rows. {cure}"
-    try:
-        trained_vocabulary(base, vocabulary)
-    except Mismatch as mismatch:
-        return f"the tokenizer does not suit {name}: {mismatch} {cure}"
-    return None
 
 
 def trained_vocabulary(model: Checkpoint, new: Vocabulary, source: Vocabulary | None = None) -> Vocabulary:

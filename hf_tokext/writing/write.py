@@ -1,20 +1,18 @@
-"""Writes a tokenizer folder. Every command goes through here, and `convert` does nothing else."""
+"""Writes a tokenizer folder. Every command that makes one goes through here."""
 
 import os
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..alignment import align
 from ..checkpoints.files import PROVENANCE_FILE, tokenizer_files
 from ..checkpoints.model import Checkpoint, Mismatch
 from ..errors import TokextError
 from ..files.output import FileOutput, FolderOutput
-from ..reading.locate import Source
 from ..reading.provenance import provenance_bytes, recorded_edits
-from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..vocabulary import Vocabulary
 from .processors import renamed_settings
@@ -123,30 +121,3 @@ class TokenizerOutput(FolderOutput):
         )
         self.publish(CONFIG_FILE, state=state)
         return folder
-
-
-def convert(
-    source: Source,
-    output: str | os.PathLike[str],
-    *,
-    family: str | None = None,
-    auto_class: Literal["exact", "fast"] | None = None,
-    overwrite: bool = False,
-) -> Folder:
-    """Rewrite a checkpoint's tokenizer as a folder that loads on transformers 4.33 to 5, with the same ids.
-
-    Args:
-        source: A folder, a model file, a Hub id or a loaded tokenizer. Its code is never run.
-        output: The folder to write. It may be the source folder itself.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
-        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
-        overwrite: Whether a tokenizer that is in `output` may be replaced.
-
-    Example:
-        >>> folder = hf_tokext.convert("base", "out")
-    """
-    with TokenizerOutput(output, "convert", overwrite=overwrite, sources=[source]) as target:
-        vocabulary = read_vocabulary(source, family=family)
-        return target.write(
-            vocabulary, base=vocabulary, settings={"auto_class": auto_class}, auto_class=auto_class
-        )

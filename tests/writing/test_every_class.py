@@ -17,9 +17,9 @@ from sentencepiece import SentencePieceProcessor
 from hf_tokext import TokextError, check, convert, extend, prune
 from hf_tokext.files.reading import CONFIGS
 from hf_tokext.text import common_start
-from tests.folders import derive_classes
-from tests.folders.class_worker import PLAIN, SPACED
+from tests.reading import derive_classes
 from tests.support import stacks
+from tests.writing.class_worker import PLAIN, SPACED
 
 ALL = bool(os.environ.get("HF_TOKEXT_ALL_SOURCES"))
 TABLE = json.loads((CONFIGS / "source_classes.json").read_bytes())
@@ -169,4 +169,4 @@ def test_each_class_behaves_as_its_source_or_is_refused(tmp_path):
 
 @pytest.mark.usefixtures("on_stack")
 def test_the_table_of_classes_is_what_the_versions_do():
-    assert derive_classes.derive() == TABLE, "Run: python -m tests.folders.derive_classes"
+    assert derive_classes.derive() == TABLE, "Run: python -m tests.reading.derive_classes"

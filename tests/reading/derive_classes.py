@@ -1,6 +1,6 @@
 """Derives tokenizer_configs/source_classes.json from transformers 4.57 and 5.
 
-`python -m tests.folders.derive_classes` rewrites the file. Each version runs this script for its own part.
+`python -m tests.reading.derive_classes` rewrites the file. Each version runs this script for its own part.
 """
 
 import inspect
