@@ -5,6 +5,20 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import NamedTuple
 
+#: The flags that are not their parameter's name with dashes. A flag that is repeated is in the singular.
+_FLAGS = {
+    "output": "-o",
+    "eval_corpus": "--eval",
+    "Corpus.format": "--corpus-format",
+    "algorithms": "--algorithm",
+    "allow_control_tokens": "--allow-control-token",
+    "converter_flags": "--converter-flag",
+    "sizes": "--size",
+    "special_tokens": "--special-token",
+    "tokens": "--token",
+    "weights": "--weight",
+}
+
 
 class Option(NamedTuple):
     """An option that an error names. The command line shows it as a flag, and Python as a keyword."""
@@ -19,8 +33,11 @@ class Option(NamedTuple):
     owner: str = ""
 
     def as_flag(self) -> str:
-        flag = self.flag or f"--{'no-' if self.value is False else ''}{self.name.replace('_', '-')}"
-        return flag if self.value is None or isinstance(self.value, bool) else f"{flag} {self.value}"
+        if isinstance(self.value, bool):
+            return f"--{'' if self.value else 'no-'}{self.name.replace('_', '-')}"
+        flag = self.flag or _FLAGS.get(f"{self.owner}.{self.name}") or _FLAGS.get(self.name)
+        flag = flag or f"--{self.name.replace('_', '-')}"
+        return flag if self.value is None else f"{flag} {self.value}"
 
     def as_keyword(self) -> str:
         value = f'"{self.value}"' if isinstance(self.value, str) else self.value
@@ -31,7 +48,7 @@ class Option(NamedTuple):
 
 #: The parts of an error's text, which are joined with nothing between them.
 Message = tuple[str | Option, ...]
-OUTPUT, OVERWRITE = Option("output", flag="-o"), Option("overwrite", True)
+OUTPUT, OVERWRITE = Option("output"), Option("overwrite", True)
 
 
 class Keyword(NamedTuple):

@@ -256,17 +256,16 @@ def route(
     trust_remote_code: bool = False,
     progress: Progress | bool = silent,
 ) -> Iterator[Routed]:
-    """Yields each document's tokenizer and ids, in order. Files are written once the last is yielded.
+    """Choose a tokenizer for each document, and give its name and ids.
+
+    In Python, the results are yielded in order, and files are written once the last has been yielded.
 
     Args:
-        tokenizers: Folders, model files, Hub ids or loaded tokenizers: one, a list, or a mapping from names.
         corpus: The documents to route.
         sample: Text to learn from. By default the router learns from `corpus` as it reads.
-        state: The router's file, which is loaded if it exists, and saved.
-        output: A JSON Lines file for the results.
-        family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
-        trust_remote_code: Allow a tokenizer's own code to run.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        state: The router's file, which is loaded if it exists, and saved at the end.
+        output (FILE): A JSON Lines file for the results. Without it, the command prints them.
+        family: As for `evaluate`.
 
     Example:
         >>> next(hf_tokext.route(["base", "other"], "zh.txt")).tokenizer

@@ -17,14 +17,12 @@ def convert(
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
 ) -> Folder:
-    """Rewrite a checkpoint's tokenizer as a folder that loads on transformers 4.33 to 5, with the same ids.
+    """Make a checkpoint's tokenizer load on old and new transformers, with exact ids.
+
+    The source's code is never run. The result loads on transformers 4.33 to 5.
 
     Args:
-        source: A folder, a model file, a Hub id or a loaded tokenizer. Its code is never run.
         output: The folder to write. It may be the source folder itself.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
-        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
-        overwrite: Whether a tokenizer that is in `output` may be replaced.
 
     Example:
         >>> folder = hf_tokext.convert("base", "out")

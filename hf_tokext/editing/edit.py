@@ -75,21 +75,16 @@ def edit(
 ) -> Edit:
     """Add or rename control tokens and markers, or set the chat template. No old id moves.
 
-    Tokens are renamed first, so the other arguments use the new names. Pass the result to `adapt`.
+    Tokens are renamed first, so the other options use the new names. Pass the result to `adapt`.
 
     Args:
-        source: A folder, a model file, a Hub id or a loaded tokenizer. Its code is never run.
-        output: The folder to write.
-        special_tokens: Control tokens, each as TOKEN or ROLE=TOKEN. One that exists keeps its id.
-        tokens: Markers such as <think>, which are never split and survive `skip_special_tokens`.
+        special_tokens ([ROLE=]TOKEN): A control token to add, or to give a role such as pad or eos. One that
+            exists keeps its id.
         token_file: A file with a control token on each line, and perhaps its description after a tab.
-        list_column: The column to read where that file is a table: its header, or its number if it has none.
-        rename: The new text of each token to rename. Its roles and the chat template follow.
-        chat_template: A Jinja file, or the name of a shipped template such as "chatml". The control token
-            with which it ends an answer becomes eos, unless `special_tokens` names one.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
-        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
-        overwrite: Whether a tokenizer that is in `output` may be replaced.
+        rename (OLD NEW): Rename a token. Its id stays, and its roles and the chat template follow. In Python,
+            a mapping from old names to new.
+        chat_template (FILE|NAME): A Jinja file, or the name of a shipped template such as "chatml". The
+            control token with which it ends an answer becomes eos, unless `special_tokens` names one.
 
     Example:
         >>> result = hf_tokext.edit("base", "out", special_tokens=["pad=<|pad|>"], tokens=["<think>"])

@@ -424,25 +424,23 @@ def encode(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Encoded:
-    """Write the exact ids of every document, in order. After a failure, the same call resumes.
+    """Tokenize a whole corpus into shards, with exact ids. Run it again to resume after a failure.
 
     Where the tokenizer has a chat template, chats get its ids and a `labels` column, as from `ChatCollator`.
 
     Args:
-        tokenizer: A tokenizer folder or a Hub id.
-        corpus: A path, a Hub dataset, a `Corpus` or any iterable of documents.
+        corpus: The documents to encode, which keep their order.
         output: The folder for the files of ids and `manifest.json`.
         format: "parquet" shards with an `input_ids` column, or a "megatron" pair of .bin and .idx.
         workers: How many cores to use. The default is all of them.
-        pack: Join the documents, and cut them into rows of this many tokens.
-        separator: The token to end each document with. With `pack` or "megatron", the default is the
+        pack (LENGTH): Join the documents, and cut them into rows of this many tokens.
+        separator (TOKEN): The token to end each document with. With `pack` or "megatron", the default is the
             tokenizer's own end of a document, unless it puts tokens around each text already.
-        chat: With False, a chat is encoded as the text of its messages, with no roles and no labels.
-        allow_control_tokens: The control tokens that a chat's messages may hold, as for `ChatCollator`.
-        chosen: Whether to train on the chosen side of preference data, which is otherwise refused.
-        special_tokens, eos, parse_control_tokens, engine, family: As for `ArrayEncoder`.
-        overwrite: Whether to start anew, and replace an earlier output.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        chat: Encode a chat with the template and labels. Otherwise only its messages' text is encoded.
+        allow_control_tokens (TOKEN): A control token that messages may hold, where * stands for any text.
+        chosen: Train on the chosen side of preference data, which is otherwise refused.
+        special_tokens, eos, parse_control_tokens, engine: As for `ArrayEncoder`.
+        overwrite: Discard what an earlier run left in `output`, and start anew.
 
     Example:
         >>> encoded = hf_tokext.encode("base", "en.txt", "out", eos=True, workers=1)

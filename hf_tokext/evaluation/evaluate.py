@@ -44,20 +44,22 @@ def evaluate(
     trust_remote_code: bool = False,
     progress: Progress | bool = silent,
 ) -> list[dict[str, Any]]:
-    """Returns a dict of metrics for each tokenizer on each corpus. docs/evaluate.md defines them.
+    """Measure and compare tokenizers on corpora.
+
+    In Python, the result has a dict of metrics for each tokenizer on each corpus. docs/evaluate.md defines
+    them.
 
     Args:
-        tokenizers: Folders, model files, Hub ids or loaded tokenizers: one, a list, or a mapping from names.
-        corpus: The text to measure on. Pass several as a mapping from names.
+        corpus: The text to measure on. In Python, pass several as a mapping from names.
         gold: A file of labelled words or morphemes, for the boundary scores.
         parallel: Files of the same lines in several languages, for parity. The first is the reference.
         encoding: The encoding of `gold` and `parallel`.
         model_impact: Also train a small language model with each tokenizer. This needs torch.
-        impact_mb, seeds: How many megabytes of text that model gets, and how many times it is trained.
-        html: Where to write the report.
-        family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
-        trust_remote_code: Allow a tokenizer's own code to run.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        impact_mb (MB): How many megabytes of text that model gets.
+        seeds: How many times that model is trained.
+        html: Also write a report to this file.
+        family ([TOKENIZER=]NAME): The family, such as "chatglm3-6b", of the tokenizers whose files do not
+            tell, or a family for each one that is named. In Python, that is a mapping from their names.
 
     Example:
         >>> base, other = hf_tokext.evaluate(["base", "other"], "zh.txt")

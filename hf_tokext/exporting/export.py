@@ -76,21 +76,21 @@ def export(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Export | RanksExport:
-    """Write a GGUF file for llama.cpp. Without `base_gguf` or `llama_cpp`, it holds the vocabulary alone.
+    """Write a GGUF file for llama.cpp, with or without weights, or tiktoken's ranks.
 
-    Where llama-tokenize is on the path, the file is written only if it gives the folder's ids there.
+    Without `base_gguf` or `llama_cpp`, the file holds the vocabulary alone. Where llama-tokenize is on the
+    path, the file is written only if it gives the folder's ids there.
 
     Args:
         folder: A model's folder, such as `adapt` writes. For the vocabulary alone, any tokenizer.
-        output: The file to write. One that ends in .tiktoken gets tiktoken's ranks instead.
+        output (FILE): The .gguf or .tiktoken file to write.
         base_gguf: The GGUF file of the model that was adapted, quantised or not. Its vocabulary and its
             tensors with a row for each token are replaced, and the others are copied.
-        llama_cpp: A checkout of llama.cpp, whose converter is run for the weights. For fine-tuned models.
-        converter_flags: Flags to pass on to that converter, such as "--no-mtp".
+        llama_cpp (DIR): A checkout of llama.cpp, whose converter is run for the weights. For fine-tuned
+            models.
+        converter_flags (FLAG): A flag to pass on to that converter, such as "--no-mtp".
         corpus: More text on which to compare the ids.
-        family: The tokenizer's family, where its files do not tell.
         overwrite: Replace a file that an earlier export wrote.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.export("model", "vocabulary.gguf").tensors

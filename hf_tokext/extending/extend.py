@@ -113,31 +113,19 @@ def extend(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Extension:
-    """Add terms, or pieces that are learned from a corpus by continuing the base's merges. No old id moves.
+    """Add a list of terms to a tokenizer, or pieces that are learned from a corpus. No old id moves.
 
-    A smaller extension is a prefix of a larger one with the same settings.
+    Pieces are learned by continuing the base's merges, so a smaller extension is a prefix of a larger one
+    with the same settings. Without a corpus, `protect` is "none" by default.
 
     Args:
-        base: The tokenizer to start from: a folder, a model file or a Hub id.
-        corpus: The text to learn from, or the folder that `cluster.CountStep` wrote. None adds only `words`.
-        output: The folder to write.
-        add: Exactly how many pieces to add. By default, those that can train a row and pay for it.
-        boundaries: Where a piece must end: where the "base" splits text, at whole "words", or at "phrases".
-        protect: The text that keeps its ids: "ascii", "none", a corpus, or a list such as ["ascii", path].
-            By default "ascii" with a corpus. Terms alone protect nothing: naming a term is consent.
-        words: Terms, or a file of them, that must each become one token.
-        eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`, or the terms.
-        punctuation: Whether a new piece may hold punctuation.
-        join_digits: Whether a new piece may hold digits that the base keeps apart.
-        segmenter: A word segmenter, or its name or folder. New pieces then stay within its words.
-        evidence: False lets repeats, e-mail addresses, keys and long numbers give pieces.
-        exclude: Strings that no new piece may hold, or a file of them.
-        list_column: The column to read where a list is a table: its header, or its number if it has none.
-        review: A TSV file to write, with a row for each new piece. It quotes the corpus.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
-        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
-        overwrite: Whether a tokenizer that is in `output` may be replaced.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        corpus: The text to learn from, or the folder that `cluster.CountStep` wrote. Without it, only `words`
+            are added.
+        add: Exactly how many pieces to add. By default, those that are frequent enough to train an embedding
+            row and to pay for it.
+        punctuation: Let a new piece join punctuation to other characters.
+        join_digits: Let a new piece hold digits that the base keeps apart.
+        review: Write a TSV file of the new pieces, with their uses and an example each. It quotes the corpus.
 
     Example:
         >>> len(hf_tokext.extend("base", "zh.txt", "out", add=50).pieces)

@@ -68,17 +68,13 @@ def merge(
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
 ) -> Merge:
-    """Append one tokenizer's pieces, terms and added tokens to another's, so that each is reachable.
+    """Add the pieces of one SentencePiece model to another. No old id moves.
+
+    The donor's pieces, terms and added tokens are appended so that text can reach each of them.
 
     Args:
-        base: The tokenizer to start from: a folder, a model file or a Hub id.
         donor: The tokenizer whose pieces are appended.
-        output: The folder to write.
         classic: Follow the usual recipe instead: every piece that the base lacks, at score 0, unprotected.
-        protect: The text that keeps its ids: "ascii" (the default), "none" or a corpus.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
-        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
-        overwrite: Whether a tokenizer that is in `output` may be replaced.
 
     Example:
         >>> new_pieces = hf_tokext.merge("base", "other", "out").pieces

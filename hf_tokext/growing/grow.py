@@ -87,18 +87,17 @@ def grow(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Growth:
-    """Watch one batch of text, add pieces if an update is due, write the tokenizer and save the state.
+    """Watch a new batch of text, and add its frequent new pieces when that pays.
 
     Args:
         base: The first base, or the last folder that was written from `state`.
         corpus: The new batch of text.
-        output: The folder to write.
-        state: The file that carries the history between runs. A failure leaves it as it was.
-        max_size, update_at, min_count, evict: As for `DynamicVocabulary`.
-        boundaries, protect, segmenter, evidence, exclude, list_column, family: Likewise.
-        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
-        overwrite: Whether a tokenizer that is in `output` may be replaced.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        state: The file that carries the history between runs. The first run makes it, and a failure leaves it
+            as it was.
+        max_size, min_count, evict: As for `DynamicVocabulary`.
+        update_at (SHARE): As for `DynamicVocabulary`.
+        boundaries: Where a new piece must end, as in `extend`. The state keeps the choice of its first run,
+            which by default is "base".
 
     Example:
         >>> growth = hf_tokext.grow("base", "zh.txt", "out", state="state.json", max_size=5000)

@@ -125,19 +125,19 @@ def push(
     with_model: bool = False,
     progress: Progress | bool = silent,
 ) -> Pushed:
-    """Checks a tokenizer folder, uploads its files in one commit, and compares what arrived.
+    """Check a tokenizer folder, put it on the Hub in one commit, and compare what arrived.
 
-    It refuses to leave a tokenizer beside weights that mean something else by its ids.
+    It refuses to leave a tokenizer beside weights that were trained for other ids.
 
     Args:
-        folder, repo: The folder, and OWNER/NAME or a NAME in your own account.
+        folder (DIR): A tokenizer folder.
+        repo: OWNER/NAME, or a NAME in your own account.
         private: Refuse a repo that is public. A new repo is private anyway.
         public: Make a new repo public. An existing repo keeps its visibility.
-        revision: The branch to commit to. It is made if it is missing.
+        revision (BRANCH): The branch to commit to. It is made if it is missing.
         create_pr: Open a pull request instead.
         dry_run: Only report what would change.
         with_model: Also upload the weights and config.json in the folder.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.push("base", "me/my-tokenizer").url  # doctest: +SKIP

@@ -44,13 +44,13 @@ class Report(Result):
 
 
 def check(folder: Source, *, family: str | None = None) -> Report:
-    """Test that a folder is complete, loads on every supported version and gives consistent ids.
+    """Test a tokenizer folder, ours or not, without running its code.
 
-    The folder's code is never run. A fault is a finding; only a missing folder raises TokextError.
+    The folder must be complete, load on every supported version of transformers, and give consistent ids.
+    In Python, a fault is a finding of the report, and only a missing folder raises TokextError.
 
     Args:
-        folder: A tokenizer folder or a Hub id.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        folder (DIR): A tokenizer folder or a Hub id.
 
     Example:
         >>> hf_tokext.check("base").ok

@@ -137,14 +137,14 @@ def diff(
     family: str | Mapping[str, str] | None = None,
     progress: Progress | bool = silent,
 ) -> Diff:
-    """Compare two tokenizers: their ids, their settings, and how they cut text.
+    """Say how two tokenizers differ, and whether the first one's weights can serve the second.
 
     Args:
-        a, b: Folders, model files, Hub ids or loaded tokenizers. If `a` is a model's folder, its weights say
-            which vocabulary they were trained for.
+        a: A tokenizer folder, a model file or a Hub id. If it is a model's folder, its weights say which
+            vocabulary they were trained for. In Python, also a loaded tokenizer.
+        b: The tokenizer to compare with `a`.
         corpus: Text on which to compare the cuts and count the tokens.
-        family: The family of those whose files do not tell, or a mapping from a source's name to its family.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        family: As for `evaluate`.
 
     Example:
         >>> hf_tokext.diff("base", "base").verdict

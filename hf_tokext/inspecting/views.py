@@ -91,13 +91,11 @@ def show(
     special_tokens: bool = False,
     family: str | None = None,
 ) -> list[Tokenization]:
-    """Tokenize texts or decode lists of ids, and return one result for each.
+    """Show the pieces, the ids and the decoded text for each text.
 
     Args:
-        tokenizer: A folder, a model file or a Hub id.
-        texts: A text, or several texts or lists of ids.
-        special_tokens: Whether to put the model's template around each text.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
+        texts (TEXT...): The texts to tokenize. In Python, also one text, or lists of ids to decode.
+        special_tokens: Add the tokens that the model expects around each text.
 
     Example:
         >>> hf_tokext.show("base", "Hello")[0].decoded
@@ -164,9 +162,7 @@ def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = 
     """List a tokenizer's tokens in id order.
 
     Args:
-        tokenizer: A folder, a model file or a Hub id.
         unreachable: List only the pieces that no text produces.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
 
     Example:
         >>> hf_tokext.vocab("base")[0].id

@@ -80,22 +80,15 @@ def prune(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Pruning:
-    """Remove the pieces that a corpus needs least, and write the map of old to new ids.
+    """Drop the pieces that a corpus needs least, and write the map from old ids to new.
 
     Pass one of `to`, `unused` and `remove`.
 
     Args:
-        base: The tokenizer to start from: a folder, a model file or a Hub id.
         corpus: The text that the tokenizer should still serve well, with a source for each language.
-        output: The folder to write.
         to: Exactly how many tokens to keep. Spare room goes to what unseen text is likeliest to need.
-        unused: Remove all that the corpus never needs, but for the characters of its scripts.
+        unused: Remove all that the corpus never needs, except the characters of its scripts.
         remove: Exactly how many pieces to remove. Every single character stays.
-        eval_corpus: Held-out text for the comparison. By default, a sample of `corpus`.
-        family: A name from tokenizer_configs/families, where the files do not tell which it is.
-        auto_class: Which of our classes AutoTokenizer returns. By default, the fastest exact choice.
-        overwrite: Whether a tokenizer that is in `output` may be replaced.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> len(hf_tokext.prune("base", "en.txt", "out", remove=20).removed)

@@ -41,16 +41,17 @@ def segment(
     encoding: str = "utf-8-sig",
     progress: Progress | bool = silent,
 ) -> Segmentation:
-    """Cuts each document into words. A blank row of the corpus gives an empty list.
+    """Cut each document into words, or score a segmenter on labelled text.
+
+    The command prints a line for each document. In Python, a blank row of the corpus gives an empty list.
 
     Args:
         corpus: The text. With `gold`, it defaults to the gold sentences without their spaces.
-        method: "rule", "jieba", "dict", or a function from a text to its words.
-        model: A folder from `train_segmenter`.
-        dictionary, matching: As for `load_segmenter`.
-        gold: A labelled file to score the words against.
+        method (rule|dict|hmm|jieba|crf|neural): By default, that of `model`. "hmm", "crf" and "neural" need a
+            model, and "dict" a model or a dictionary. In Python, also a function from a text to its words.
+        model (DIR): A trained segmenter's folder.
+        gold: Labelled text to score the words against: words separated by spaces, or CoNLL-U.
         encoding: The encoding of the file `gold`.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> list(hf_tokext.segment(["研究生命"], dictionary=["研究", "生命"]))

@@ -69,18 +69,17 @@ def train_segmenter(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> TrainedSegmenter:
-    """Trains a word segmenter and writes its folder.
+    """Train a word segmenter on labelled text.
 
     Args:
-        labelled, output: A file of words separated by spaces, or CoNLL-U, and the folder to write.
-        method: "dict", "hmm", "crf" or "neural".
+        labelled: A file of words separated by spaces, or CoNLL-U.
+        method: "crf" is the most accurate. The model also stores `dictionary` and `matching`.
         dev: A labelled file to score on. "neural" keeps the epoch that does best on it.
-        dictionary, matching: As for `load_segmenter`. Both are stored in the model.
         jieba: Give "crf" features from jieba, which knows only Chinese.
-        epochs, seed: The passes over the text (16 by default) and the random seed of "neural".
-        encoding: The encoding of the labelled files.
+        epochs: How many passes "neural" makes over the text. The default is 16.
+        seed: The random seed of "neural".
+        encoding: The encoding of the labelled files, such as gb18030 or utf-16.
         overwrite: Replace a segmenter that `output` already holds.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.train_segmenter("labelled.txt", "out", method="hmm").segmenter.method

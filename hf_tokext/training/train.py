@@ -99,34 +99,31 @@ def train(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Trained:
-    """Trains a new tokenizer and writes its folder. An option left at None comes from the presets.
+    """Train a new tokenizer on any corpus.
+
+    An option that is left out comes from `preset`, then `domain`, then `language`.
 
     Args:
-        corpus, output: The text to learn from, and the folder to write.
-        vocab_size: The number of tokens in all, special ones included.
-        algorithm: "bpe" (the default), "unigram", "byte-bpe", "wordpiece", "char" or "word".
-        preset, domain, language: Names of shipped presets, or JSON files of settings. The first wins.
-        words: Terms that each become one token, or a file of them.
-        segmenter: Learn pieces only within the words that this finds; see `load_segmenter`.
-        special_tokens: More control tokens, each as TOKEN or ROLE=TOKEN.
-        tokens: Markers such as <think>, which are never split and survive `skip_special_tokens`.
+        corpus: The text to learn from.
+        vocab_size: The number of tokens in all, special ones included. `language` sets a default.
+        algorithm: The default is "bpe". Only "wordpiece" and "char" lose text. For "word", `segmenter`
+            defaults to "jieba".
+        preset (NAME): "glm", "chatml", or a JSON file of settings.
+        special_tokens ([ROLE=]TOKEN): One more control token, or one for a role, as in eos=<|end|>.
         reserve: How many ids to keep spare, as <|reserved_0|> and so on.
-        add_bos, add_eos: Put that token before, or after, every encoded text.
-        chat_template: A Jinja file, or the name of a shipped template such as "chatml". Each <|marker|> that
-            it writes must be among `special_tokens` or `tokens`. If llama.cpp could not run the result, a
-            warning says so before the corpus is read.
-        alphabet: Characters that get a token, however rare.
-        character_coverage: The share of the text whose characters get a token.
-        max_piece_length, min_frequency: The most characters in a piece, and the fewest occurrences.
+        add_bos: Start every encoded text with the bos token.
+        add_eos: End every encoded text with the eos token.
+        chat_template (FILE|NAME): A Jinja file, or the name of a shipped template such as "chatml". Each
+            <|marker|> that it writes must be among `special_tokens` or `tokens`. If llama.cpp could not run
+            the result, a warning says so before the corpus is read.
+        alphabet (CHARS): Characters that get a token, however rare.
+        character_coverage (SHARE): The share of the text whose characters get a token, such as 0.9995.
+        max_piece_length: The most characters in a piece.
+        min_frequency: Learn nothing that occurs less often. "bpe" and "unigram" do not take it.
         split_digits: Make every digit a token.
         leading_space: Encode a text as if a space came before it, as LLaMA does.
-        evidence: False lets repeats, e-mail addresses, keys and long numbers give pieces.
-        exclude: Strings that no piece may hold, or a file of them.
-        list_column: The column to read where a list is a table: its header, or its number if it has none.
-        sample_mb, seed: The most text to learn from, and the seed of that sample.
-        auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
-        overwrite: Replace a tokenizer that `output` already holds.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        sample_mb (MB): Learn from at most this much text. The default is what fits in 3 GB of memory.
+        seed: Chooses that sample. The default is 0.
 
     Example:
         >>> hf_tokext.train("en.txt", "out", vocab_size=500).size

@@ -97,22 +97,21 @@ def tune(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Tuning:
-    """Writes the tokenizer with the least alpha * size + beta * mean length + gamma * unknown rate.
+    """Search sizes and algorithms on held-out text, and write the best tokenizer.
+
+    The best has the least alpha * size + beta * mean length + gamma * unknown rate.
 
     Args:
-        corpus, output: The text, of which a part is held out, and the folder to write.
-        base: A tokenizer to extend, instead of training new ones.
-        hidden_size, architecture: The model's width and kind, from which the weights are derived.
-        algorithms: Which of "bpe", "byte-bpe", "unigram", "wordpiece", "char" and "ngram" to try.
-        sizes: The vocabulary sizes to try or, with `base`, the numbers of pieces to add.
-        alpha, beta, gamma: Weights to use in place of the derived ones.
-        language, domain: Presets, as for `train`.
-        boundaries, protect, family: With `base`, as for `extend`.
-        evidence, exclude: What a piece must rest on and may not hold, as for `train` and `extend`.
-        list_column: The column to read where a list is a table: its header, or its number if it has none.
-        auto_class: Put our code in the folder, and give AutoTokenizer its "exact" or "fast" class.
-        overwrite: Replace a tokenizer that `output` already holds.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
+        corpus: The text, of which a part is held out.
+        base (TOKENIZER): Choose how many pieces to add to this tokenizer, instead of training new ones.
+            `boundaries`, `protect` and `family` need it.
+        hidden_size (H): The model's width, from which the weights are derived.
+        architecture: The kind of model. "rnn" also tries characters, and "cnn" short n-grams.
+        algorithms: An algorithm to try: "bpe", "byte-bpe", "unigram", "wordpiece", "char" or "ngram".
+        sizes: A vocabulary size to try or, with `base`, a number of pieces to add.
+        alpha (W): The cost of a row of the vocabulary, in place of the derived weight.
+        beta (W): The cost of a token of mean length, in place of the derived weight.
+        gamma (W): The cost of the unknown rate, in place of the derived weight.
 
     Example:
         >>> len(hf_tokext.tune("en.txt", "out", algorithms=["bpe"], sizes=[400, 500]).candidates)

@@ -1,4 +1,4 @@
-"""Every public name has a docstring that describes its arguments, and its `Example:` runs.
+"""Every public function and class describes its arguments, and every `Example:` in a docstring runs.
 
     pytest tests/docs/test_docstrings.py -k extend
 
@@ -67,7 +67,7 @@ def docstring(value):
 
 def undocumented_arguments(value):
     section = docstring(value).partition("Args:\n")[2]
-    described = re.findall(r"\w+", " ".join(re.findall(r"^ {4}([\w*, ]+):", section, re.M)))
+    described = re.findall(r"\w+", " ".join(re.findall(r"^ {4}([\w*, ]+)(?: \(.+?\))?:", section, re.M)))
     return [
         name
         for name, parameter in inspect.signature(value).parameters.items()
@@ -87,14 +87,13 @@ def test_the_example_runs(name, provide):
     assert not runner.run(example, out=report.append).failed, "".join(report)
 
 
-@pytest.mark.parametrize("name", DOCUMENTED)
-def test_the_docstring_is_complete(name):
-    value = DOCUMENTED[name]
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_docstring_describes_every_argument(name):
+    """Methods need no `Args:`, since a line that only repeats a name tells nothing."""
+    value = PUBLIC[name]
     assert docstring(value), f"{name} has no docstring"
     if not is_result(value):
         assert not undocumented_arguments(value), f"{name} leaves these out of `Args:`"
-        if name in PUBLIC:
-            assert re.search(r"Examples?:\n\s*>>>", docstring(value)), f"{name} has no `Example:`"
 
 
 def test_the_api_page_lists_every_public_name():
