@@ -3,6 +3,7 @@
 pip install --no-deps --target peers fastokens tokie kitoken
 pip install --no-deps --target tokenizers-1 'tokenizers>=1,<2'
 python scripts/benchmarks/engines.py --peers peers --tokenizers-1 tokenizers-1 [--shared ../shared]
+python scripts/benchmarks/engines.py llama2 --engines sentencepiece-words sentencepiece
 
 tokenizers 1.0 cannot be installed beside transformers, so it has a folder of its own. Each engine runs in a
 fresh process on one thread, and reads each text once, so that no cache has seen it.
@@ -23,8 +24,8 @@ from typing import Any
 import numpy as np
 
 VOCABULARIES = ["qwen3", "glm-4-9b-chat", "chatglm2-6b"]
-#: "encode" is the engine that it chooses. These figures include its checks and fallbacks.
-OURS = ["exact", "encode", "gigatoken"]
+#: These always run. "encode" is the default engine. The figures of our engines include their checks.
+BASELINES = ["exact", "encode"]
 PEERS = ["tokenizers 1.0", "fastokens", "tokie", "kitoken"]
 #: The most text of each language, in characters.
 SIZES = {"zh": 1_500_000, "en": 2_000_000}
@@ -106,6 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("vocabularies", nargs="*", default=VOCABULARIES)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--engines", nargs="+", default=["gigatoken", *PEERS], help="Ours, or peers.")
     parser.add_argument("--peers", type=Path)
     parser.add_argument("--tokenizers-1", type=Path)
     arguments = parser.parse_args()
@@ -123,7 +125,7 @@ def main() -> None:
             files[1].write_text(tokenizer_json(Vocabulary(vocabulary.pieces, vocabulary.model)), "utf-8")
             files[2].write_text(json.dumps(texts))
             paths = {PEERS[0]: arguments.tokenizers_1} | dict.fromkeys(PEERS[1:], arguments.peers)
-            runs = {each: measure(each, paths.get(each), *files) for each in [*OURS, *PEERS]}
+            runs = {each: measure(each, paths.get(each), *files) for each in [*BASELINES, *arguments.engines]}
         for engine, run in runs.items():
             if run is None:
                 print(f"| {name} | {engine} | fails | | | |")
