@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import regex
@@ -27,14 +27,14 @@ def backend_ids(backend: Any, texts: list[str], *, one_thread: bool) -> list[lis
 
 
 class Encoder:
-    """The vocabulary's own engine. It puts no control token around a text.
+    """Encodes with the library that a vocabulary was made for, and adds no bos, eos or other template.
 
     Args:
         vocabulary: Whose ids to give.
         one_thread: Whether to stay on the calling thread.
-        controls: None treats all text as plain. Otherwise added words are matched as the tokenizer class
-            matches them, and with True so is text that spells a control token.
-        backend: The vocabulary's tokenizer.json, where it is the model and has been loaded already.
+        added_tokens: Which added tokens are matched in a text: "none", the "words" (those that are not
+            control tokens), or "all".
+        backend: The loaded tokenizer.json of a vocabulary that is one, to save loading it again.
     """
 
     def __init__(
@@ -42,29 +42,31 @@ class Encoder:
         vocabulary: Vocabulary,
         *,
         one_thread: bool = False,
-        controls: bool | None = None,
+        added_tokens: Literal["none", "words", "all"] = "none",
         backend: Any = None,
+        controls: bool | None = None,
     ) -> None:
-        self.vocabulary, self.controls, self._one_thread = vocabulary, controls, one_thread
+        if controls is not None:
+            added_tokens = "all" if controls else "words"
+        self.controls = added_tokens == "all"
+        self.vocabulary, self.added_tokens, self._one_thread = vocabulary, added_tokens, one_thread
         self.engine = vocabulary.model.open_engine(vocabulary, one_thread)
         self.backend = backend
-        if self.engine is not None:
-            if controls is not None:
-                self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
-        elif backend is not None:
-            backend.encode_special_tokens = not controls
-        elif controls is None:
-            self.backend = load_backend(tokenizer_json(replace(vocabulary, added=())))
-        else:
-            self.backend = load_backend(tokenizer_json(vocabulary, for_our_code=True))
-            self.backend.encode_special_tokens = not controls
+        if self.engine is None:
+            if added_tokens == "none":
+                self.backend = load_backend(tokenizer_json(replace(vocabulary, added=())))
+            elif backend is None:
+                self.backend = load_backend(tokenizer_json(vocabulary, for_our_code=True))
+            self.backend.encode_special_tokens = added_tokens != "all"
+        elif added_tokens != "none":
+            self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if self.backend is not None:
             return backend_ids(self.backend, texts, one_thread=self._one_thread)
-        if self.controls is None:
+        if self.added_tokens == "none":
             return self.engine.encode(texts)
-        return self._splitter.encode(texts, controls=self.controls)
+        return self._splitter.encode(texts, controls=self.added_tokens == "all")
 
     def encode_words(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
         """Returns the ids of plain texts, and the token at which the pre-tokenizer starts each word."""

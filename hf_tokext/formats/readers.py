@@ -92,7 +92,7 @@ def blamed_on(place: object) -> Iterator[None]:
     try:
         yield
     except TokextError as error:
-        error.args = (f"{place}: {error.message}",)
+        error.args = (f"{place}: ", *error.args)
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise TokextError(

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..checkpoints.files import MODEL_CONFIG_FILE, PROVENANCE_FILE
@@ -86,13 +86,14 @@ def _findings(folder: Path, vocabulary: Vocabulary, shown: str, cure: str) -> It
     yield Finding(COMPLETE, "ok", f"The files are complete and agree on {len(vocabulary):,} tokens.")
     yield from (Finding(COMPLETE, "note", text) for text in vocabulary.conventions.notes)
     model = folder if (folder / MODEL_CONFIG_FILE).is_file() else None
-    inspection = Inspection(folder, vocabulary, model, cure, is_staged=False)
+    inspection = Inspection(folder, vocabulary, model, is_staged=False)
     code = {folder / name: content for name, content in code_files(vocabulary.model.engine).items()}
     if inspection.ours and any(not file.is_file() or file.read_bytes() != code[file] for file in code):
         yield Finding(
             PORTABLE, "skip", "Its code is another release's and was not run; the installed one was."
         )
-    yield from inspection.findings()
+    for finding in inspection.findings():
+        yield replace(finding, message=f"{finding.message} {cure}") if finding.status == "fail" else finding
     if not inspection.needs_trust and is_version_4():
         config, model_type = inspection.config, inspection.configs.model.get("model_type")
         on_5 = (not code_slots(config) and imposed_on_5(model_type)) or class_named(

@@ -9,7 +9,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import CONFIGS, read_json, read_text
 
 # Private-use characters stand for the messages' texts, because no template writes them itself.
@@ -40,7 +40,6 @@ _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
 # These are the two ways in which templates build a marker from a role: '<|' + role + '|>' and <|{{ role }}|>.
 _BUILT_IN_EXPRESSION = re.compile(r"""(['"])<\|\1\s*[+~]\s*[\w.\[\]'"]+\s*[+~]\s*(['"])\|>[^'"]*\2""")
 _BUILT_IN_TEXT = re.compile(r"<\|\{\{\s*([\w.\[\]'\"]+)\s*\}\}\|>")
-_LISTED = 4
 
 
 class CheckedTemplate(NamedTuple):
@@ -64,23 +63,23 @@ def checked_template(
         roles: The tokens that the template knows as `eos_token` and so on.
         markers: The tokenizer's other tokens that are never split.
     """
-    place, template = f"--chat-template {source}", _read_template(source)
+    place, template = Option("chat_template", str(source)), _read_template(source)
     try:
         texts = _renderings(template, roles)
     except TokextError as error:
-        raise TokextError(f"{place}: {error}. Mend the template.") from None
+        raise TokextError(place, f": {error}. Mend the template.") from None
     if _QUESTION not in texts[0] or _ANSWER not in texts[0]:
         raise TokextError(
-            f"{place}: it leaves out the content of the messages. Pass a Jinja template over `messages`."
+            place, ": it leaves out the content of the messages. Pass a Jinja template over `messages`."
         )
     # A marker for images or tools stands only in the source. One that is built from a role stands only in a
     # rendering, and counts for the roles that every chat model has.
     written = "\n".join([*texts[: len(_PLAIN_CHATS) + 1], _COMMENT.sub("", template)])
     whole = {*controls, *markers}
     if split := [marker for marker in dict.fromkeys(_MARKER.findall(written)) if marker not in whole]:
-        flags = shlex.join(part for marker in split[:_LISTED] for part in ("--special-token", marker))
-        more = f", and so on for {', '.join(split[_LISTED:])}" if split[_LISTED:] else ""
-        raise TokextError(f"{place}: it writes {split[0]}, which is not one token. Add {flags}{more}.")
+        flags = shlex.join(part for marker in split for part in ("--special-token", marker))
+        fault = f": it writes a marker that is not one token: {', '.join(split)}. Add "
+        raise TokextError(place, fault, Option("special_tokens", flag=flags), ".")
     last, prompt = texts[0].rpartition(_ANSWER)[2], texts[1].rpartition(_QUESTION)[2]
     followed = texts[2].rpartition(_ANSWER)[2].partition(_QUESTION)[0]
     return CheckedTemplate(template, stop_token(last, followed, prompt, controls, roles.get("eos_token")))
@@ -119,13 +118,12 @@ def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
 def _read_template(source: str | os.PathLike[str]) -> str:
     shipped = {path.stem: path for path in sorted((CONFIGS / "chat_templates").glob("*.jinja"))}
     path = shipped.get(source.lower() if isinstance(source, str) else "", Path(os.path.expanduser(source)))
+    place = Option("chat_template", str(source)[:80])
     if not os.path.isfile(path):
-        raise TokextError(
-            f"--chat-template {str(source)[:80]}: no such template or file. Choose from {', '.join(shipped)}."
-        )
+        raise TokextError(place, f": no such template or file. Choose from {', '.join(shipped)}.")
     template = read_json(path).get("chat_template") if path.suffix.lower() == ".json" else read_text(path)
     if not isinstance(template, str):
-        raise TokextError(f"--chat-template {source}: it holds no single chat_template. Pass a Jinja file.")
+        raise TokextError(place, ": it holds no single chat_template. Pass a Jinja file.")
     return template
 
 
@@ -185,8 +183,9 @@ def renamed_template(template: str, names: Mapping[str, str], roles: Mapping[str
     for new in written.values():
         if re.search(r"""['"\\{}]""", new):
             raise TokextError(
-                f"--rename: the chat template would read the quotes, braces or backslashes of {new} as code. "
-                "Choose another name."
+                Option("rename"),
+                f": the chat template would read the quotes, braces or backslashes of {new} as code. "
+                "Choose another name.",
             )
 
     def follows(candidate: str) -> bool:
@@ -204,6 +203,8 @@ def renamed_template(template: str, names: Mapping[str, str], roles: Mapping[str
     if follows(built):
         return built
     raise TokextError(
-        f"--rename: the chat template puts {' or '.join(written)} together from parts, and cannot follow. "
-        "Pass a --chat-template that writes the new name."
+        Option("rename"),
+        f": the chat template puts {' or '.join(written)} together from parts, and cannot follow. Pass a ",
+        Option("chat_template"),
+        " that writes the new name.",
     )

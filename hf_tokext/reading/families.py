@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenizers import Regex
 
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import CONFIGS, read_json
 from ..formats.added_tokens import with_controls, with_tokens
 from ..formats.ranks import GAP
@@ -18,8 +18,9 @@ from ..runtime.tokenizer.engines import NEWLINE, TAB, blank, image
 from ..runtime.tokenizer.settings import ROLES
 from ..vocabulary import AddedToken, Conventions, Piece, PieceType, Vocabulary
 
-#: The --family value for a plain SentencePiece model of no family.
+#: The value of `family` for a plain SentencePiece model.
 PLAIN = "sentencepiece"
+FAMILY = Option("family")
 # Models round their embedding rows up by no more than this.
 _SPARE_ROWS = 1024
 _MOST_CONTROLS = 100_000
@@ -65,9 +66,9 @@ def is_family_file(name: str) -> bool:
 def _family_file(path: Path, vocabulary: Vocabulary) -> dict[str, Any]:
     """Reads a user's own family, which docs/convert.md describes, and fills in what it leaves out."""
     if vocabulary.model.pattern != "":
-        raise TokextError(f"{path} can only describe a file of tiktoken ranks. Leave out --family.")
+        raise TokextError(f"{path} can only describe a file of tiktoken ranks. Leave out ", FAMILY, ".")
     if not path.is_file():
-        raise TokextError(f"--family {path}: no such file. {_FAMILY_FILE}")
+        raise TokextError(Option("family", str(path)), f": no such file. {_FAMILY_FILE}")
     stated = read_json(path)
     for key in {"pattern", *stated}:
         if not isinstance(stated.get(key), _FAMILY_KEYS.get(key, ())):
@@ -124,10 +125,12 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
     sized = [name for name, original in fitting.items() if original["pieces"] == len(vocabulary.pieces)]
     choices = sized or [name for name in named if name in fitting]
     if named and not choices:
-        plain = f", or pass --family {PLAIN}" if vocabulary.model.engine == PLAIN else ""
+        plain = (", or pass ", Option("family", PLAIN)) if vocabulary.model.engine == PLAIN else ()
         raise FamilyNeeded(
             f"the config is that of {' or '.join(named)}, and the model file is not. "
-            f"Restore the checkpoint's own model file{plain}."
+            "Restore the checkpoint's own model file",
+            *plain,
+            ".",
         )
     # Each family lists its clues from the strongest down.
     for strength in range(2):
@@ -135,13 +138,15 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
         matched = [name for name in choices if clues[name] and re.search(clues[name][0], evidence, re.I)]
         choices = matched or choices
     if len(choices) > 1:
-        raise FamilyNeeded(f"the files fit several families. Pass --family {' or --family '.join(choices)}.")
+        options = [part for name in choices for part in (" or ", Option("family", name))]
+        raise FamilyNeeded("the files fit several families. Pass ", *options[1:], ".")
     if not choices and vocabulary.model.pattern == "":  # It needs a pattern, which only a family has.
         raise FamilyNeeded(
             f"{len(vocabulary.pieces):,} tiktoken ranks of no known family, and the file holds neither its "
             "split pattern nor its control tokens. Pass the folder with the model's tokenizer.json, or "
-            f"give both with --family FILE.json. {_FAMILY_FILE} If the ranks are cut short, download "
-            "them again."
+            "give both with ",
+            Option("family", "FILE.json"),
+            f". {_FAMILY_FILE} If the ranks are cut short, download them again.",
         )
     return choices[0] if choices else None
 
@@ -156,7 +161,7 @@ def named_family(vocabulary: Vocabulary, name: str) -> str | None:
         raise TokextError(f"there is no family {name!r}. Choose from {names}, or pass a .json file.")
     if name == PLAIN or not _could_be(vocabulary, name):
         kind = f"{vocabulary.model.engine} {vocabulary.model.algorithm}"
-        raise TokextError(f"this {kind} model cannot be of the family {name}. Leave out --family.")
+        raise TokextError(f"this {kind} model cannot be of the family {name}. Leave out ", FAMILY, ".")
     marked = [
         other
         for other, original in _originals().items()
@@ -165,7 +170,10 @@ def named_family(vocabulary: Vocabulary, name: str) -> str | None:
         and _could_be(vocabulary, other)
     ]
     if vocabulary.model.pattern == "" and marked and name not in marked:
-        raise TokextError(f"these are the ranks of {marked[0]}, not of {name}. Pass --family {marked[0]}.")
+        right = marked[0]
+        raise TokextError(
+            f"these are the ranks of {right}, not of {name}. Pass ", Option("family", right), "."
+        )
     return name
 
 

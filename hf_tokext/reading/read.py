@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoints.weights import declared_rows
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import read_bytes, read_json
 from ..formats.pipeline import as_pipeline, parse_pipeline
 from ..formats.ranks import GAP, TEKKEN_FILE, is_ranks, with_extra_ranks
@@ -23,6 +23,7 @@ from ..runtime.tokenizer.settings import (
 from ..vocabulary import Conventions, Vocabulary
 from .configs import VOCAB_TEXT, Configs, with_configs, with_prefix
 from .families import (
+    FAMILY,
     families,
     is_family_file,
     named_family,
@@ -65,7 +66,11 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
     if file.name == WORDS_FILE and not (words and path.is_dir()):
         raise TokextError(
             f"{name}: a word tokenizer, which cannot be converted, edited or given to a trained model. "
-            "For that, train with --segmenter and another --algorithm."
+            "For that, train with ",
+            Option("segmenter"),
+            " and another ",
+            Option("algorithm"),
+            ".",
         )
     # transformers takes nothing from tekken.json as we do, and cannot guess a class.
     is_comparable = path.is_dir() and configs.class_name and file.name != TEKKEN_FILE
@@ -171,9 +176,8 @@ def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | N
     except ValueError as error:
         raise TokextError(str(error)) from None
     if family and family.lower() != settings.family:
-        raise TokextError(
-            f"already converted, as {settings.family or 'a plain tokenizer'}. Leave out --family."
-        )
+        converted = settings.family or "a plain tokenizer"
+        raise TokextError(f"already converted, as {converted}. Leave out ", FAMILY, ".")
     defaults = asdict(ClassSettings())
     behaviour: Any = {
         k: v for k, v in asdict(settings).items() if k not in _ENGINE_SETTINGS and v != defaults[k]

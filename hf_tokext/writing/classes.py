@@ -6,7 +6,6 @@ from typing import Any
 
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..formats.readers import kind_named
 from ..formats.word_model import segmenter_faults
 from ..reading.locate import Source, locate, source_name
 from ..reading.read import read_vocabulary
@@ -95,16 +94,9 @@ class WordTokenizer(_AnySource, tokenization_word.WordTokenizer):
     _kind = "word"
 
 
-_CLASSES: dict[str, Any] = {"exact": GLMTokenizer, "fast": GLMTokenizerFast, "word": WordTokenizer}
+CLASSES: dict[str, Any] = {"exact": GLMTokenizer, "fast": GLMTokenizerFast, "word": WordTokenizer}
 
 
 def exact_tokenizer(vocabulary: Vocabulary) -> Any:
     with segmenter_faults(vocabulary.model.file_name):
-        return _CLASSES[vocabulary.model.classes[0]]._from_vocabulary(vocabulary)
-
-
-def load_own_class(folder: Path, config: dict[str, Any]) -> Any:
-    """Loads what AutoTokenizer returns with trust, using the installed classes and not the copies."""
-    classes = kind_named(config[CONFIG_KEY]["engine"]).classes
-    fast = "fast" in classes and config["auto_map"]["AutoTokenizer"][1]
-    return _CLASSES["fast" if fast else classes[0]]._from_folder(folder)
+        return CLASSES[vocabulary.model.classes[0]]._from_vocabulary(vocabulary)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import TokextError
+from ..errors import Message, Option, TokextError
 from ..reading.loading import load_class, quiet
 from ..runtime.tokenizer.settings import JSON_FILE, ROLES
 from ..vocabulary import Vocabulary
@@ -19,7 +19,8 @@ from .records import FRAME, PAIR_FRAME, Record, describe, differences
 
 #: Loading a larger vocabulary twice more, to try its load options, would take seconds.
 _QUICKLY_LOADED = 10_000
-_CURE = "Convert the source with --auto-class exact, and use the result in its place."
+_USE_EXACT = ("Convert the source with ", Option("auto_class", "exact"), ", and use the result in its place.")
+_REPORT = ("No option avoids this. Please report it as a fault in hf-tokext.",)
 _WITHOUT_CLASS = (
     f"To give up what its class does, pass its model file alone, or the {JSON_FILE} that it saves."
 )
@@ -37,20 +38,20 @@ def pass_gate(
         change: What was asked for, if the source is one that transformers loads without trust.
     """
     is_last_resort = plan.stock_class is None and plan.auto_class in vocabulary.model.classes[:1]
-    cure = "No option avoids this. Please report it as a fault in hf-tokext." if is_last_resort else _CURE
-    inspection, notes = Inspection(stage, vocabulary, model, cure, is_staged=True), []
+    cure: Message = _REPORT if is_last_resort else _USE_EXACT
+    inspection, notes = Inspection(stage, vocabulary, model, is_staged=True), []
     for finding in inspection.findings():
         if finding.status == "fail":
-            raise TokextError(finding.message)
+            raise TokextError(f"{finding.message} ", *cure)
         notes += [finding.message] if finding.status == "note" else []
     with quiet():
         wanted = _as_source(change, plan, inspection.texts) if change else describe(vocabulary)
-    found = [each for seen in inspection.records.values() for each in differences(wanted, seen)]
+    found = [each for seen in inspection.records for each in differences(wanted, seen)]
     if change and plan.keeps_class and len(vocabulary) <= _QUICKLY_LOADED:
         found += differences(*_with_options(change, plan, stage))
     if found:
-        cure = _WITHOUT_CLASS if change else cure
-        raise TokextError(f"It would not behave as its source in {found[0]}. {cure}")
+        cure = (_WITHOUT_CLASS,) if change else cure
+        raise TokextError(f"It would not behave as its source in {found[0]}. ", *cure)
     return notes
 
 

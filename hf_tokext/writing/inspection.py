@@ -11,12 +11,19 @@ from ..errors import one_line
 from ..files.reading import read_bytes
 from ..formats.encoder import Encoder, backend_ids
 from ..formats.exactness import control_probes, probes
-from ..formats.readers import blamed_on
+from ..formats.readers import blamed_on, kind_named
 from ..formats.tokenizer_json import load_backend
 from ..reading.configs import Configs
 from ..reading.loading import can_skip_auto_tokenizer, load_auto, load_class, quiet
 from ..reading.source_classes import class_named, code_slots, needs_trust
-from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, MODEL_FILE, TRUST_GUARD
+from ..runtime.tokenizer.settings import (
+    CONFIG_FILE,
+    CONFIG_KEY,
+    JSON_FILE,
+    MODEL_FILE,
+    TRUST_GUARD,
+    ClassSettings,
+)
 from ..vocabulary import Vocabulary
 from .records import FRAME, Record, describe, differences, ids_record, observe, token_record
 
@@ -39,30 +46,29 @@ class Finding:
 
 
 class Inspection:
-    """Tests that a folder is portable, and gives the trained ids however it is loaded. `findings` runs it.
+    """Tests that a folder loads on every supported version, and gives the trained ids however it is loaded.
+
+    A failed finding names only the fault. `check` and the writer each add their own cure.
 
     Args:
         folder: Where the tokenizer's files are.
         vocabulary: What they should hold.
         model: The folder of the config.json that lies beside these files, or that will.
-        cure: The sentence that tells the user how to mend a fault.
         is_staged: Whether we have just written the files. Only then is the folder's own copy of our code run.
     """
 
-    def __init__(
-        self, folder: Path, vocabulary: Vocabulary, model: Path | None, cure: str, *, is_staged: bool
-    ) -> None:
-        self.folder, self.vocabulary, self.model, self.cure = folder, vocabulary, model, cure
-        self.is_staged, self.configs = is_staged, Configs.read(folder)
+    def __init__(self, folder: Path, vocabulary: Vocabulary, model: Path | None, *, is_staged: bool) -> None:
+        self.folder, self.vocabulary, self.model, self.is_staged = folder, vocabulary, model, is_staged
+        self.configs = Configs.read(folder)
         self.config = self.configs.tokenizer
         self.has_json, self.ours = (folder / JSON_FILE).is_file(), CONFIG_KEY in self.config
         self.needs_trust = needs_trust(self.config)
-        #: The record of each class that `findings` has loaded, by whether that was with trust.
-        self.records: dict[bool, Record] = {}
+        #: What each class did that `findings` has loaded. The gate compares these with the source.
+        self.records: list[Record] = []
 
     def findings(self) -> Iterator[Finding]:
         faults = list(_portability_faults(self.folder, self.config))
-        yield from (Finding(PORTABLE, "fail", f"Not portable: {fault}. {self.cure}") for fault in faults)
+        yield from (Finding(PORTABLE, "fail", f"Not portable: {fault}.") for fault in faults)
         if not faults:
             yield Finding(
                 PORTABLE, "ok", "The files are in the forms that transformers 4.57 and 5 both read."
@@ -74,9 +80,11 @@ class Inspection:
         if self.configs.has_own_code:
             yield Finding(PORTABLE, "skip", "Loading it and comparing its ids need the folder's own code.")
             return
-        if self.ours:
+        if self.ours and not self.has_json and own_class(self.config) == "fast":
+            yield Finding(PORTABLE, "fail", f"It does not load, since its fast class needs {JSON_FILE}.")
+        elif self.ours:
             yield from self._class_findings(trust=True)
-        # A config.json can make transformers 5 fall back on its generic class, where it would else refuse.
+        # Beside some config.json files, transformers 5 takes its generic class instead of asking for trust.
         if self.model or not self.needs_trust:
             yield from self._class_findings(trust=False)
 
@@ -97,7 +105,7 @@ class Inspection:
         """The vocabulary's tokens, and the ids of its own engine, which `encode` and `export` use too."""
         # A tokenizer.json that is the model and that we wrote has the config's options in it already.
         backend = self.backend if self.is_staged and self.has_json and self.vocabulary.model.is_json else None
-        rows = Encoder(self.vocabulary, controls=True, backend=backend).encode(self.texts)
+        rows = Encoder(self.vocabulary, added_tokens="all", backend=backend).encode(self.texts)
         return token_record(self.vocabulary) | ids_record(self.texts, rows)
 
     def _json_findings(self) -> Iterator[Finding]:
@@ -109,11 +117,11 @@ class Inspection:
         sizes_fit = pieces in (len(vocabulary.pieces), vocabulary.model.json_size(vocabulary))
         if not sizes_fit and (moved or pieces < len(vocabulary.pieces)):
             sizes = f"{len(vocabulary.pieces):,} pieces and {JSON_FILE} has {pieces:,}"
-            yield Finding(IDS, "fail", f"The model file has {sizes}, so one is out of date. {self.cure}")
+            yield Finding(IDS, "fail", f"The model file has {sizes}, so one is out of date.")
         elif moved := moved or [*held.keys() - wanted.keys()]:
             text = min(moved, key=lambda text: held.get(text, len(held)))
             ids = f"id {held.get(text)} from {JSON_FILE}, and {wanted.get(text)} from the other files"
-            yield Finding(IDS, "fail", f"{text!r} gets {ids}. {self.cure}")
+            yield Finding(IDS, "fail", f"{text!r} gets {ids}.")
         else:
             yield Finding(IDS, "ok", f"{JSON_FILE} loads every token at its declared id.")
             # No class reads the file where the exact class is the only one that loads.
@@ -126,9 +134,9 @@ class Inspection:
     def _load(self, trust: bool) -> Any:
         is_direct = can_skip_auto_tokenizer(self.model)
         if trust and (is_direct or not self.is_staged):
-            from .classes import load_own_class
+            from .classes import CLASSES
 
-            return load_own_class(self.folder, self.config)
+            return CLASSES[own_class(self.config)]._from_folder(self.folder)
         if is_direct and self.is_staged:
             return load_class(self.folder, self.configs.class_name)
         return load_auto(self.folder, self.model, trust=trust)
@@ -141,9 +149,7 @@ class Inspection:
             tokenizer = self._load(trust)
         except Exception as error:  # whatever a foreign folder makes transformers raise is the finding
             if trust or not self.needs_trust:
-                # Our classes advise a command too, without knowing the folder's name.
-                cause = one_line(error).partition(" Run: ")[0]
-                yield Finding(PORTABLE, "fail", f"It does not load on {version} ({cause}). {self.cure}")
+                yield Finding(PORTABLE, "fail", f"It does not load on {version} ({one_line(error)}).")
             return
         name = type(tokenizer).__name__
         yield Finding(
@@ -152,13 +158,13 @@ class Inspection:
         with quiet():
             seen = observe(tokenizer, self.vocabulary, self.texts)
         if trust or not self.needs_trust:
-            self.records[trust] = seen
+            self.records.append(seen)
         if (inexact := self.vocabulary.inexact) and tokenizer.is_fast:
             fault = f"{name} can give other ids than the model file: {inexact.value}."
             if self.needs_trust and code_slots(self.config)[-1]:  # --auto-class fast asked for it.
                 yield Finding(SAME_IDS, "note", f"{fault} To avoid that, pass --auto-class exact.")
             else:
-                yield Finding(SAME_IDS, "fail", f"It loads without trust, and {fault} {self.cure}")
+                yield Finding(SAME_IDS, "fail", f"It loads without trust, and {fault}")
             return
         is_own_frame = not trust and class_named(self.configs.class_name).makes_frame
         frame = {} if is_own_frame else {FRAME: describe(self.vocabulary)[FRAME]}
@@ -168,8 +174,14 @@ class Inspection:
         if found := differences(wanted, seen):
             example = min(found, key=lambda each: len(each.aspect))
             text = f"{name} and the model file differ in {len(found):,} of the tests, such as {example}."
-            return Finding(SAME_IDS, "fail", f"{text} {self.cure}")
+            return Finding(SAME_IDS, "fail", text)
         return Finding(SAME_IDS, "ok", f"{name} gives the model file's ids on every test text.")
+
+
+def own_class(config: dict[str, Any]) -> str:
+    """Names the class that AutoTokenizer takes, with trust, from a folder that has our code."""
+    classes = kind_named(config[CONFIG_KEY].get("engine", ClassSettings.engine)).classes
+    return "fast" if "fast" in classes and any(code_slots(config)[1:]) else classes[0]
 
 
 def _portability_faults(folder: Path, config: dict[str, Any]) -> Iterator[str]:

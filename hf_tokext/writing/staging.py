@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..checkpoints.files import MODEL_CONFIG_FILE
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json
 from ..formats.tokenizer_json import collector_paused
@@ -60,7 +60,7 @@ def choose_plan(
     It asks the table of classes and not the installed transformers, so every version writes the same folder.
     """
     if wanted not in (None, "exact", "fast"):
-        raise TokextError(f"there is no class {wanted!r}. Pass --auto-class exact or --auto-class fast.")
+        raise TokextError(Option("auto_class", wanted), ": there is no such class. Choose exact or fast.")
     conventions, classes, obstacle = vocabulary.conventions, vocabulary.model.classes, vocabulary.obstacle
     if wanted or "fast" not in classes:
         return Plan(wanted if wanted in classes else classes[0])
@@ -119,8 +119,8 @@ def stage_tokenizer(
                 notes = pass_gate(stage, vocabulary, model, plan, change)
                 require_processor_template(vocabulary, homes)
             except TokextError as error:
-                fault = f"{output.name}: not written, since it failed its check. {error.message}"
-                raise TokextError(fault) from None
+                refusal = f"{output.name}: not written, since it failed its check. "
+                raise TokextError(refusal, *error.args) from None
     conventions = vocabulary.conventions
     notes = [*conventions.notes, *notes, *(_losses(change) if change and not plan.keeps_class else ())]
     return Folder(

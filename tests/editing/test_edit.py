@@ -127,7 +127,7 @@ def test_the_token_that_ends_an_answer_becomes_eos_unless_one_is_named(tiny, tmp
         ("{% for m in messages %}", "does not render"),
         ("{{ messages[0].content + 1 }}", "does not render"),
         ("Some notes.", "leaves out the content"),
-        ("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}", r"--special-token '<\|user"),
+        ("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}", "--special-token '<|user|>'"),
         (
             "{{ messages }}{{ messages | join(attribute='content') }}{{ '<|tool|>' if tools }}",
             "not one token",
@@ -136,8 +136,9 @@ def test_the_token_that_ends_an_answer_becomes_eos_unless_one_is_named(tiny, tmp
 )
 def test_a_faulty_template_is_refused(template, message, tiny, tmp_path):
     (tmp_path / "t.jinja").write_text(template)
-    with pytest.raises(TokextError, match=message):
+    with pytest.raises(TokextError) as error:
         edit(tiny("byte-bpe"), tmp_path / "out", chat_template=tmp_path / "t.jinja")
+    assert message in error.value.message
     assert not (tmp_path / "out").exists()
 
 

@@ -53,7 +53,7 @@ def test_bare_model_files(shared):
     four = read_vocabulary(vocab / "glm-4-9b-chat" / "tokenizer.model")
     assert four.ids["<|user|>"] == 151336 and "chat_template" not in four.conventions.config
     ambiguous = vocab / "chatglm2-6b" / "tokenizer.model"
-    with pytest.raises(TokextError, match="--family chatglm2-6b or --family chatglm3-6b"):
+    with pytest.raises(TokextError, match='`family="chatglm2-6b"` or `family="chatglm3-6b"`'):
         read_vocabulary(ambiguous)
     assert len(read_vocabulary(ambiguous, family="ChatGLM3-6B")) == 64798
     assert len(read_vocabulary(ambiguous, family="sentencepiece")) == 64789
@@ -121,8 +121,8 @@ def test_a_model_cut_at_any_place_is_refused(copy):
         ("llama", {"padding_side": "up"}, "'left' or 'right'"),
         ("llama", {"tokenizer_class": "ChatGLM4Tokenizer"}, "the model file is not"),
         ("llama", {"glm": {"format": 4}}, "Upgrade hf-tokext"),
-        ("chatglm-6b-early", {"num_image_tokens": 0}, "--family|image tokens|rows"),
-        ("chatglm2-6b", {"name_or_path": "mine"}, "--family chatglm2-6b or --family chatglm3-6b"),
+        ("chatglm-6b-early", {"num_image_tokens": 0}, "has 0 image tokens"),
+        ("chatglm2-6b", {"name_or_path": "mine"}, '`family="chatglm2-6b"` or `family="chatglm3-6b"`'),
     ],
 )
 def test_configs_that_contradict_the_model(copy, name, config, message):
