@@ -51,6 +51,10 @@ Message = tuple[str | Option, ...]
 OUTPUT, OVERWRITE = Option("output"), Option("overwrite", True)
 
 
+def with_flags(message: Message) -> str:
+    return "".join(part.as_flag() if isinstance(part, Option) else str(part) for part in message)
+
+
 class Keyword(NamedTuple):
     """What Python calls a flag: its `name`, a switch's `value`, and the `form` of the whole argument."""
 
@@ -86,7 +90,7 @@ class TokextError(Exception):
 
     @property
     def message(self) -> str:
-        return "".join(part.as_flag() if isinstance(part, Option) else str(part) for part in self.args)
+        return with_flags(self.args)
 
     def __str__(self) -> str:
         text = "".join(part.as_keyword() if isinstance(part, Option) else str(part) for part in self.args)

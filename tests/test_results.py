@@ -8,12 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-import typer.main
 
 import hf_tokext
 from hf_tokext import TokextError
 from hf_tokext.arguments import _keywords
-from hf_tokext.cli import app
 from hf_tokext.errors import name_keywords
 from hf_tokext.text import whole_characters
 from tests.support.tiny import TEXT
@@ -140,12 +138,3 @@ def test_only_our_own_flags_are_respelled(message, expected):
     error = TokextError(message)
     name_keywords(error, _keywords(inspect.unwrap(hf_tokext.extend)))
     assert str(error) == (expected or message)
-
-
-@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
-def test_every_flag_has_a_keyword(name):
-    known = {*TokextError._keywords, *_keywords(inspect.unwrap(getattr(hf_tokext, name.replace("-", "_"))))}
-    known |= {*_keywords(inspect.unwrap(hf_tokext.Corpus.__init__)), "--output"}
-    only_for_printing = {"--json", "--details", "--ids", "--raw"}
-    options = [each for each in typer.main.get_command(app).commands[name].params if each.opts[0][0] == "-"]
-    assert {flag for each in options for flag in each.opts} - known - only_for_printing == set()

@@ -1,72 +1,50 @@
-"""The command line. Commands parse arguments, call the library and print; they import it late."""
+"""The command line. Each command is derived from a public function, which is imported only to run it."""
 
 import io
 import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from itertools import chain
-from typing import Annotated, Any, TextIO
+from difflib import get_close_matches
+from typing import Any, TextIO
 
-import typer
-from typer.core import TyperGroup
+import click
 
 from .. import __version__
 from ..errors import TokextError
 from ..text import printable
-from . import corpora, inspecting, making, models, resizing
-from .runner import Command, CorpusListCommand
+from .declarations import command_groups, summary
+from .parsing import Command
 
-#: The commands by job, the main ones first.
-GROUPS: dict[str, list[Any]] = {
-    "Make a tokenizer": [making.convert, making.extend, making.edit, making.train],
-    "Give it to a model": [models.adapt, models.export, models.push],
-    "Look at it": [inspecting.show, inspecting.check, inspecting.diff, inspecting.evaluate, inspecting.vocab],
-    "Change its size": [resizing.prune, resizing.tune, resizing.merge, resizing.grow],
-    "Work on a corpus": [corpora.encode, corpora.route, corpora.segment, corpora.train_segmenter],
-}
+GROUPS = {title: [name.replace("_", "-") for name in names] for title, names in command_groups().items()}
 
 
-def _name(command: Command) -> str:
-    return command.__name__.replace("_", "-")
+class _Commands(click.Group):
+    """Builds only the command that is asked for, since that reads its function's source."""
 
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in GROUPS.values() for name in names]
 
-class _Grouped(TyperGroup):
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for title, commands in GROUPS.items():
-            names = map(_name, commands)
+    def get_command(self, ctx: click.Context, name: str) -> Command | None:
+        return Command(name.replace("-", "_")) if name in self.list_commands(ctx) else None
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        close = get_close_matches(args[0], self.list_commands(ctx), 1)
+        if close and close != args[:1]:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in GROUPS.items():
             with formatter.section(title):
-                formatter.write_dl(
-                    [(f"{name:15}", self.commands[name].get_short_help_str(200)) for name in names]
-                )
+                first_lines = {name: summary(name.replace("-", "_")).splitlines()[0] for name in names}
+                formatter.write_dl([(f"{name:15}", line) for name, line in first_lines.items()])
 
 
-app = typer.Typer(
-    cls=_Grouped,
-    help="Reproduce, train and extend LLM tokenizers for Hugging Face.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _command in chain.from_iterable(GROUPS.values()):
-    _parser = making.EditCommand if _command is making.edit else CorpusListCommand
-    app.command(_name(_command), cls=_parser)(_command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="%(version)s", help="Print the version.")
+def app() -> None:
+    """Reproduce, train and extend LLM tokenizers for Hugging Face."""
     # Silences transformers' advice to install PyTorch, which a tokenizer does not need.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import typer.main
 
 from hf_tokext.cli import app
 from tests.support.tiny import TEXT
@@ -29,7 +28,7 @@ def corpus(tmp_path):
 )
 def test_every_command_reads_a_list_of_corpora_alike(line, corpora):
     name, *words = line.split()
-    context = typer.main.get_command(app).commands[name].make_context(name, words)
+    context = app.get_command(None, name).make_context(name, words)
     assert list(context.params["corpus"]) == corpora.split()
 
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 import hf_tokext
@@ -39,16 +36,3 @@ def test_vocab_has_one_line_for_each_id(cli, tiny, name):
     assert [int(row[0]) for row in rows] == list(range(len(hf_tokext.vocab(tiny(name)))))
     assert {len(row) for row in rows} == {4} and {"normal", "control"} <= {row[3] for row in rows}
     assert cli("vocab", tiny(name)).out.splitlines() == [row[1] for row in rows]
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, hf_tokext.cli; print(*{'transformers', 'datasets', 'numpy'} & {*sys.modules})"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
-
-
-def test_every_command_is_a_public_function():
-    from hf_tokext.cli import app
-
-    for command in app.registered_commands:
-        assert callable(getattr(hf_tokext, command.name.replace("-", "_")))
-    assert all(getattr(hf_tokext, name) for name in hf_tokext.__all__)

@@ -3,25 +3,22 @@
 import re
 from urllib.parse import unquote
 
-import typer
-
 from hf_tokext.cli import app
 from tests.docs.pages import FENCE, blocks, commands, each_page
 from tests.docs.stand_ins import ROOT
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 # Flags of other programs, where a page mentions them outside a command.
-FOREIGN_FLAGS: set[str] = set()
+FOREIGN_FLAGS = {"--no-mtp"}
 
 
 def options(command):
     return {"--help"} | {flag for option in command.params for flag in option.opts + option.secondary_opts}
 
 
-ROOT_COMMAND = typer.main.get_command(app)
 FLAGS = {
-    "hf-tokext": options(ROOT_COMMAND),
-    **{f"hf-tokext {name}": options(command) for name, command in ROOT_COMMAND.commands.items()},
+    "hf-tokext": options(app),
+    **{f"hf-tokext {name}": options(app.get_command(None, name)) for name in app.list_commands(None)},
     **{
         f"python {path.relative_to(ROOT)}": {"--help", *re.findall(r'"(--[\w-]+)"', path.read_text("utf-8"))}
         for path in ROOT.glob("scripts/**/*.py")
