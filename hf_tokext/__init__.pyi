@@ -33,9 +33,9 @@ from .segmentation.segment import segment as segment
 from .segmentation.train import train_segmenter as train_segmenter
 
 # Other functions, classes and results
-from .adapting.comparison.results import Answer as Answer
-from .adapting.comparison.results import Measure as Measure
-from .adapting.comparison.results import ModelComparison as ModelComparison
+from .comparing.results import Answer as Answer
+from .comparing.results import Measure as Measure
+from .comparing.results import ModelComparison as ModelComparison
 from .adapting.fitting import Fit as Fit
 from .adapting.fitting import FitFailed as FitFailed
 from .adapting.result import Adaptation as Adaptation

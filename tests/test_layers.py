@@ -7,35 +7,12 @@ from pathlib import Path
 import hf_tokext
 
 ROOT = Path(hf_tokext.__file__).parent
-LAYERS = [
-    *["errors", "text", "summaries", "arguments", "progress", "charts"],
-    *[
-        "runtime",
-        "vocabulary",
-        "alignment",
-        "files",
-        "downloads",
-        "corpus",
-        "formats",
-        "checkpoints",
-        "reading",
-        "writing",
-        "editing",
-        "inspecting",
-    ],
-    *[
-        "segmentation",
-        "learning",
-        "training",
-        "extending",
-        "pruning",
-        "growing",
-        "chats",
-        "collators",
-        "encoding",
-    ],
-    *["evaluation", "tuning", "routing", "adapting", "exporting", "hub", "cluster", "cli"],
-]
+LAYERS = """
+    errors options text summaries arguments progress charts runtime vocabulary alignment files downloads
+    corpus formats checkpoints reading writing editing inspecting segmentation learning training extending
+    pruning growing chats collators encoding evaluation tuning routing resizing comparing distilling
+    adapting exporting hub cluster cli
+""".split()  # noqa: SIM905
 
 
 def module_name(path):
@@ -67,6 +44,11 @@ def test_each_package_imports_only_from_those_before_it():
         return LAYERS.index(module.partition(".")[0])
 
     assert not [(name, used) for name in GRAPH for used in GRAPH[name] if layer(used) > layer(name)]
+
+
+def test_encode_and_prune_do_not_use_extend():
+    used = {used for name in GRAPH if name.startswith(("encoding", "pruning")) for used in GRAPH[name]}
+    assert used and not any(name.startswith("extending") for name in used)
 
 
 def test_there_is_no_circle_of_imports():

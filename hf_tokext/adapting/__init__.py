@@ -1,4 +1,4 @@
-"""`adapt`: embedding rows for a new vocabulary. It needs torch."""
+"""`adapt`, which resizes a model or an adapter, fits it and compares it with its base. It needs torch."""
 
 from ..errors import require
 

@@ -24,27 +24,18 @@ from ..checkpoints.files import (
 from ..checkpoints.model import RECORD, Checkpoint, Mismatch, id_ranges, settings_digests, vocabulary_record
 from ..checkpoints.weights import layers_digest
 from ..corpus import CorpusLike, as_corpus
-from ..errors import TokextError
+from ..distilling.merging import Change
+from ..errors import OUTPUT, Option, TokextError
 from ..files.reading import read_json
 from ..progress import Progress, as_progress, silent
 from ..reading.locate import Source, locate, source_name
 from ..reading.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..reading.read import read_vocabulary
 from ..reading.source_classes import code_slots, needs_trust
-from ..runtime.tokenizer.saving import config_bytes
-from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
-from ..vocabulary import Vocabulary
-from ..writing.staging import stage_tokenizer
-from ..writing.weights import model_fault
-from .adapters import ADAPTER_WEIGHTS, Adapter, Carrier, base_name, find_adapter
-from .companions import ModelFolder, ModelOutput
-from .control_rows import ControlRows
-from .distilling.merging import Change
-from .drafts import other_model, with_stops
-from .fitting import FitOptions, plan_fit
-from .layout import Layout, find_layout
-from .matching import Matching, match
-from .model_config import (
+from ..resizing.control_rows import ControlRows
+from ..resizing.layout import Layout, find_layout
+from ..resizing.matching import Matching, match
+from ..resizing.model_config import (
     Renumbering,
     has_timestamps,
     refuse_fixed_ids,
@@ -53,10 +44,19 @@ from .model_config import (
     untied_config,
     with_whisper_class,
 )
+from ..resizing.tables import base_multiple, new_row_count, new_sizes, parameters, write_weights
+from ..resizing.weight_files import WeightFiles, save_tensors
+from ..runtime.tokenizer.saving import config_bytes
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
+from ..vocabulary import Vocabulary
+from ..writing.staging import stage_tokenizer
+from ..writing.weights import model_fault
+from .adapters import ADAPTER_WEIGHTS, Adapter, Carrier, base_name, find_adapter
+from .companions import ModelFolder, ModelOutput
+from .drafts import other_model, with_stops
+from .fitting import FitOptions, plan_fit
 from .result import Adaptation
 from .reuse import fit_file
-from .tables import base_multiple, new_row_count, new_sizes, parameters, write_weights
-from .weight_files import WeightFiles, save_tensors
 
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
 
@@ -79,7 +79,7 @@ def adapt(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Adaptation:
-    """Write `model` with `tokenizer`, and a row for each of its tokens.
+    """Write a model with a new tokenizer, and an embedding row for each of its tokens.
 
     A causal language model is trained on new terms and pieces until it answers as its base does. If it does
     not, nothing is written, and the fit is kept for a rerun.
@@ -93,7 +93,7 @@ def adapt(
         corpus: Text with the new tokens. Learned pieces need it, and terms do not.
         for_training: Write a start for your own training, which need not answer as its base does. The model
             is not run if there is no corpus, or if an earlier run kept a fit, which is then written.
-        minutes: The most time for this run's fit. By default it runs until it passes or stops gaining.
+        minutes (M): The most time for this run's fit. By default it runs until it passes or stops gaining.
         steps: The most steps of training, counting those of a kept fit.
         seed: Chooses the order of the text and the LoRA's start.
         device: Where the model runs, such as "cpu", "cuda:1" or "mps". By default, a GPU if there is one.
@@ -105,7 +105,6 @@ def adapt(
         trust_remote_code: Allow the fit to run the model's own code.
         family: The family of the model's own tokenizer, where its files do not tell.
         overwrite: Replace a model that `output` already holds, and a kept fit of another job.
-        progress: True for a bar, or a function to call with the stage, the work done and the total.
 
     Example:
         >>> hf_tokext.adapt("model", "other", "out", for_training=True).added > 0
@@ -118,7 +117,9 @@ def adapt(
             if texts is not None or pad_to_multiple_of:
                 raise TokextError(
                     f"{adapter.shown}: an adapter is carried over with no training, and gets its new base's "
-                    "rows. Leave out --corpus and --pad-to-multiple-of."
+                    "rows. Leave out ",
+                    Option("corpus" if texts is not None else "pad_to_multiple_of"),
+                    ".",
                 )
             return _adapt_adapter(adapter, tokenizer, target, family)
         options = FitOptions(
@@ -208,10 +209,10 @@ def _adapt_model(
     def write(change: Change | None) -> Path:
         stored = fit_file(change, fitting.job) if change and fitting else None
         copied.update({FIT_FILE: sha256(stored).hexdigest()} if stored else {})
+        result = layout.with_own_head(change.head_name) if change and untied else layout
+        edits = change.edits(result) if change else {}
         with target.staging({FIT_FILE: stored} if stored else {}) as stage:
-            write_weights(
-                checkpoint, layout, matching, controls, rows, change, untied, stage, options.progress
-            )
+            write_weights(checkpoint, result, matching, controls, rows, edits, stage, options.progress)
         return stage
 
     fit = None
@@ -315,13 +316,13 @@ def _still_new(model: Path, matching: Matching) -> list[int]:
 
 def _check_options(minutes: float | None, steps: int | None, seed: int, multiple: int | None) -> None:
     if steps is not None and steps < 1:
-        raise TokextError(f"--steps {steps}: pass 1 or more.")
+        raise TokextError(Option("steps", steps), ": pass 1 or more.")
     if not 0 <= seed < 2**63:
-        raise TokextError(f"--seed {seed}: pass 0 or more, up to 18 digits.")
+        raise TokextError(Option("seed", seed), ": pass 0 or more, up to 18 digits.")
     if minutes is not None and not 0 < minutes < math.inf:
-        raise TokextError(f"--minutes {minutes}: pass a number above 0.")
+        raise TokextError(Option("minutes", minutes), ": pass a number above 0.")
     if multiple is not None and multiple < 1:
-        raise TokextError(f"--pad-to-multiple-of {multiple}: pass 1 or more.")
+        raise TokextError(Option("pad_to_multiple_of", multiple), ": pass 1 or more.")
 
 
 def _has_tokenizer(folder: Path) -> bool:
@@ -372,7 +373,9 @@ def _require_space(
     if needed > free:
         raise TokextError(
             f"{shown}: the model needs {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free. "
-            "Make room, or choose another with -o."
+            "Make room, or choose another with ",
+            OUTPUT,
+            ".",
         )
 
 

@@ -22,10 +22,10 @@ from ..errors import TokextError
 from ..files.reading import read_json
 from ..reading.locate import Source, locate
 from ..reading.read import read_vocabulary
+from ..resizing.layout import Layout, find_layout, table_role
+from ..resizing.matching import Matching
+from ..resizing.weight_files import WeightFiles, load_tensors
 from ..vocabulary import Vocabulary
-from .layout import Layout, find_layout, table_role
-from .matching import Matching
-from .weight_files import WeightFiles, load_tensors
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _PREFIX = "base_model.model."

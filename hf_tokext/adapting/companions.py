@@ -27,15 +27,15 @@ from ..checkpoints.files import (
 )
 from ..checkpoints.weights import read_weights
 from ..downloads import commit_of, fetch
-from ..errors import TokextError
+from ..errors import OUTPUT, TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json, read_json
 from ..reading.locate import Source, is_loaded, locate, source_name
+from ..resizing.model_config import Renumbering
+from ..resizing.weight_files import WeightFiles
 from ..runtime.tokenizer.saving import config_bytes
 from ..vocabulary import Vocabulary
 from ..writing.processors import inherited_template, renamed_settings
-from .model_config import Renumbering
-from .weight_files import WeightFiles
 
 #: What else a model needs, or must be passed on with.
 _COPIED = ("*.py", *LICENCES, *COMPANIONS)
@@ -182,13 +182,15 @@ class ModelOutput(FolderOutput):
         )
         if self.in_place:
             raise TokextError(
-                f"{target}: is also a source, which adapt never changes. Choose another with -o."
+                f"{target}: is also a source, which adapt never changes. Choose another with ", OUTPUT, "."
             )
 
     def _prepare(self) -> None:
         if others := foreign_weight_files(self.path):
             raise TokextError(
-                f"{self.name}: its {others[0].name} would not suit the new tokenizer. Choose another with -o."
+                f"{self.name}: its {others[0].name} would not suit the new tokenizer. Choose another with ",
+                OUTPUT,
+                ".",
             )
         super()._prepare()
 

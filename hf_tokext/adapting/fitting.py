@@ -12,29 +12,31 @@ import torch
 
 from ..checkpoints.files import FIT_FILE, MODEL_CONFIG_FILE
 from ..checkpoints.weights import layers_digest
+from ..comparing.examination import Examination, scored_text
+from ..comparing.network import Runtime, choose_device
+from ..comparing.results import Measure, ModelComparison
+from ..comparing.speaker import Prompt, Speaker, both_tokens
+from ..comparing.texts import Texts, sample_passages, split_texts
 from ..corpus import Corpus
-from ..errors import TokextError
+from ..distilling.job import Job, find_new_tokens
+from ..distilling.merging import Change
+from ..distilling.rounds import Rounds, Stop
+from ..distilling.settings import Settings
+from ..distilling.state import KeptFit, State, kept_path
+from ..distilling.trainer import averaged
+from ..errors import Message, Option, TokextError
 from ..files.reading import read_json
 from ..progress import Progress
 from ..reading.locate import Source, is_loaded, locate, source_name
+from ..resizing.layout import Layout, Scope, choose_scope, find_layout
+from ..resizing.matching import Matching
+from ..resizing.weight_files import WeightFiles
 from ..vocabulary import Vocabulary
 from .companions import ModelFolder
-from .comparison.examination import Examination, scored_text
-from .comparison.results import Measure, ModelComparison
-from .distilling.job import Job, find_new_tokens
-from .distilling.merging import Change
-from .distilling.rounds import Rounds, Stop
-from .distilling.settings import Settings
-from .distilling.state import KeptFit, State, kept_path
-from .distilling.trainer import averaged
-from .layout import Layout, Scope, choose_scope, find_layout
-from .matching import Matching
-from .network import Runtime, choose_device
 from .reuse import fitted_scope, read_fit
-from .speaker import Prompt, Speaker, both_tokens
-from .texts import Texts, sample_passages, split_texts
-from .weight_files import WeightFiles
 
+_CORPUS, _FOR_TRAINING = Option("corpus"), Option("for_training", True)
+#: The passages that a model writes for the comparison where there is no corpus, and the bytes of each.
 _WRITTEN_PASSAGES, _WRITTEN_BYTES = 64, 160
 
 
@@ -135,7 +137,10 @@ def plan_fit(
     if not (runs or scope or kept_path(output).exists()):
         if options.train == "model":
             raise TokextError(
-                "--train model is for a fit, and none is run here. Pass --corpus, or leave it out."
+                Option("train", "model"),
+                " is for a fit, and none is run here. Leave it out, or pass ",
+                _CORPUS,
+                ".",
             )
         return None
     config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
@@ -150,8 +155,11 @@ def plan_fit(
     if runs and tokens.pieces and not (has_corpus or reused):
         raise TokextError(
             f"{source_name(tokenizer)}: has {len(tokens.pieces):,} learned pieces, which the model must be "
-            "trained on before it can use them. Pass --corpus with the text that they came from. For a start "
-            "for your own training, pass --for-training instead."
+            "trained on before it can use them. Pass ",
+            _CORPUS,
+            " with the text that they came from. For a start for your own training, pass ",
+            _FOR_TRAINING,
+            " instead.",
         )
     fitting = Fitting(job, reused, output, options)
     return fitting if fitting.runtime or fitting.state.step or reused else None
@@ -286,18 +294,17 @@ class Fitting:
 
     def _refusal(self, fit: Fit, stop: Stop, can_train: bool) -> FitFailed:
         failure = next(measure for measure in fit.comparison.measures if not measure.passed)
+        advice: Message = ("It has stopped gaining, so try fewer new tokens or more text",)
         if not can_train:
-            advice = "Pass --corpus to continue the fit on this model"
+            advice = "Pass ", _CORPUS, " to continue the fit on this model"
         elif stop is not Stop.NO_GAIN:
-            advice = "Run the command again, with a higher limit or none, to continue it"
+            advice = ("Run the command again, with a higher limit or none, to continue it",)
         elif self.job.scope is Scope.ROWS:
-            advice = "It has stopped gaining, so leave out --train rows to let the layers change"
-        else:
-            advice = "It has stopped gaining, so try fewer new tokens or more text"
+            advice = "It has stopped gaining, so leave out ", Option("train"), " to let the layers change"
         kept = f" The fit is kept in {self.kept.path}." if self.state.step else ""
+        cause = f"Not written, since the model does not answer as its base does. {failure}.{kept} "
         error = FitFailed(
-            f"Not written, since the model does not answer as its base does. {failure}.{kept} {advice}, or "
-            "pass --for-training to write it as a start for training."
+            cause, *advice, ", or pass ", _FOR_TRAINING, " to write it as a start for training."
         )
         error.fit = fit
         return error

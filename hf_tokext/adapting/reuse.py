@@ -14,16 +14,16 @@ import torch
 from torch import Tensor
 
 from ..checkpoints.files import FIT_FILE, MODEL_CONFIG_FILE
+from ..distilling.job import Job
+from ..distilling.merging import Change
+from ..distilling.student import Weights
 from ..errors import TokextError, one_line
 from ..files.reading import read_json
 from ..formats.fingerprint import fingerprint
 from ..reading.provenance import read_provenance
+from ..resizing.layout import Layout, Scope, find_layout
+from ..resizing.weight_files import WeightFiles
 from ..vocabulary import Vocabulary
-from .distilling.job import Job
-from .distilling.merging import Change
-from .distilling.student import Weights
-from .layout import Layout, Scope, find_layout
-from .weight_files import WeightFiles
 
 FORMAT = 1
 

@@ -25,20 +25,20 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_tokext
 from hf_tokext.adapting.companions import ModelFolder
-from hf_tokext.adapting.comparison.examination import Examination
-from hf_tokext.adapting.distilling.job import Job, find_new_tokens
-from hf_tokext.adapting.distilling.rounds import Rounds
-from hf_tokext.adapting.distilling.settings import Settings
-from hf_tokext.adapting.distilling.state import State
-from hf_tokext.adapting.layout import choose_scope, find_layout
-from hf_tokext.adapting.matching import match
-from hf_tokext.adapting.network import Runtime, choose_device
-from hf_tokext.adapting.speaker import Speaker, both_tokens
-from hf_tokext.adapting.texts import sample_passages, split_texts
-from hf_tokext.adapting.weight_files import WeightFiles
 from hf_tokext.cli.terminal import progress_lines
+from hf_tokext.comparing.examination import Examination
+from hf_tokext.comparing.network import Runtime, choose_device
+from hf_tokext.comparing.speaker import Speaker, both_tokens
+from hf_tokext.comparing.texts import sample_passages, split_texts
+from hf_tokext.distilling.job import Job, find_new_tokens
+from hf_tokext.distilling.rounds import Rounds
+from hf_tokext.distilling.settings import Settings
+from hf_tokext.distilling.state import State
 from hf_tokext.progress import silent
 from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.resizing.layout import choose_scope, find_layout
+from hf_tokext.resizing.matching import match
+from hf_tokext.resizing.weight_files import WeightFiles
 
 
 class Case(NamedTuple):

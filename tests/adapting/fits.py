@@ -8,16 +8,16 @@ import numpy as np
 import torch
 import transformers
 
-from hf_tokext.adapting.distilling.job import Job, find_new_tokens
-from hf_tokext.adapting.distilling.settings import Settings
-from hf_tokext.adapting.layout import Scope, find_layout
-from hf_tokext.adapting.matching import match
-from hf_tokext.adapting.network import Runtime
-from hf_tokext.adapting.speaker import both_tokens
-from hf_tokext.adapting.weight_files import WeightFiles
+from hf_tokext.comparing.network import Runtime
+from hf_tokext.comparing.speaker import both_tokens
+from hf_tokext.distilling.job import Job, find_new_tokens
+from hf_tokext.distilling.settings import Settings
 from hf_tokext.files.reading import CONFIGS
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.resizing.layout import Scope, find_layout
+from hf_tokext.resizing.matching import match
+from hf_tokext.resizing.weight_files import WeightFiles
 
 WORDS = ["白山", "黄海", "河日", "流入", "天人", "好学"]
 CHANCE = random.Random(0)

@@ -13,8 +13,8 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_tokext import TokextError, check, prune, show, train
-from hf_tokext.adapting import weight_files
 from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.resizing import weight_files
 from tests.adapting.checkpoints import (
     chatglm,
     edit_json,

@@ -8,10 +8,10 @@ import torch
 import transformers
 
 from hf_tokext import Corpus
-from hf_tokext.adapting.comparison.examination import Examination
-from hf_tokext.adapting.comparison.judging import Keywords, Language, loops, names
-from hf_tokext.adapting.speaker import Prompt, Speaker, Written
-from hf_tokext.adapting.texts import sample_passages, split_texts
+from hf_tokext.comparing.examination import Examination
+from hf_tokext.comparing.judging import Keywords, Language, loops, names
+from hf_tokext.comparing.speaker import Prompt, Speaker, Written
+from hf_tokext.comparing.texts import sample_passages, split_texts
 from hf_tokext.files.reading import CONFIGS
 from hf_tokext.progress import silent
 from tests.adapting.checkpoints import llama
@@ -104,7 +104,7 @@ def test_no_text_is_in_two_parts(count):
 
 @pytest.mark.parametrize("language", ["zh", "en", "ja", "ar", "hi", "th", "tr"])
 def test_requests_are_in_the_language_of_a_real_corpus(shared, language):
-    from hf_tokext.adapting.texts import _shipped
+    from hf_tokext.comparing.texts import _shipped
 
     corpus = Corpus(shared / "corpus" / language / "train.jsonl", max_documents=300)
     texts = split_texts(sample_passages(corpus, silent)[0][:400], [])

@@ -17,12 +17,12 @@ import transformers
 from safetensors.torch import save_file
 
 from hf_tokext import Corpus, FitFailed, Measure, TokextError, adapt, extend
-from hf_tokext.adapting import network
-from hf_tokext.adapting.comparison.examination import Examination, scored_text
-from hf_tokext.adapting.distilling import rounds
-from hf_tokext.adapting.distilling.settings import Settings
-from hf_tokext.adapting.distilling.trainer import Trainer
-from hf_tokext.adapting.texts import sample_passages, split_texts
+from hf_tokext.comparing import network
+from hf_tokext.comparing.examination import Examination, scored_text
+from hf_tokext.comparing.texts import sample_passages, split_texts
+from hf_tokext.distilling import rounds
+from hf_tokext.distilling.settings import Settings
+from hf_tokext.distilling.trainer import Trainer
 from hf_tokext.progress import silent
 from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import chatglm, same_bits, saved, snapshot, tensors

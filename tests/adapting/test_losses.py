@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from hf_tokext.adapting.distilling.job import NewTokens, find_new_tokens
-from hf_tokext.adapting.distilling.losses import Trie
-from hf_tokext.adapting.matching import Matching, match
+from hf_tokext.distilling.job import NewTokens, find_new_tokens
+from hf_tokext.distilling.losses import Trie
 from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.resizing.matching import Matching, match
 
 #: Four old tokens, and two new ones.
 SPELLINGS = {4: (0, 1), 5: (0, 1, 2)}

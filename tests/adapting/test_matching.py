@@ -3,10 +3,10 @@ from itertools import permutations
 import pytest
 
 from hf_tokext import extend
-from hf_tokext.adapting.matching import match
 from hf_tokext.alignment import meanings
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.reading.read import read_vocabulary
+from hf_tokext.resizing.matching import match
 from hf_tokext.vocabulary import PieceType
 
 CORPUS = ["鲸鱼在海里游泳，鲸鱼唱歌。", "海里的鲸鱼游泳很快，唱歌很好。"] * 9

@@ -14,7 +14,7 @@ import torch
 
 from ..checkpoints.files import MODEL_CONFIG_FILE
 from ..checkpoints.weights import EMBEDDING, declared_rows, embedding_name, sections
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import CONFIGS, read_json
 from .model_config import is_causal
 from .weight_files import WeightFiles
@@ -176,7 +176,11 @@ def _widths(config: Mapping[str, Any]) -> set[int]:
 
 #: The way on that every refusal of a fit names.
 FOR_TRAINING = (
-    "For a start for your own training, which does not run the model, pass --for-training and no --corpus."
+    " For a start for your own training, which does not run the model, pass ",
+    Option("for_training", True),
+    " and no ",
+    Option("corpus"),
+    ".",
 )
 
 
@@ -198,20 +202,22 @@ def choose_scope(train: str, config: dict[str, Any], layout: Layout, shown: str,
     """
     if not layout.causal:
         raise TokextError(
-            f"{shown}: --corpus fits new rows by predicting the next token, and this is a masked model, an "
-            "encoder or an encoder-decoder. Leave out --corpus, and fine-tune the result on its own task."
+            f"{shown}: a fit needs a model that predicts the next token, and this is a masked model, an "
+            "encoder or an encoder-decoder. Leave out ",
+            Option("corpus"),
+            ", and fine-tune the result on its own task.",
         )
     if layout.input_rows > layout.rows:
         raise TokextError(
-            f"{shown}: a fit needs an output row for each input row, and this model has fewer. {FOR_TRAINING}"
+            f"{shown}: a fit needs an output row for each input row, and this model has fewer.", *FOR_TRAINING
         )
     if further := [table.name for table in layout.further]:
-        raise TokextError(
-            f"{shown}: a fit trains one embedding matrix and one head, and {further[0]} has a row for each "
-            f"token too. {FOR_TRAINING}"
+        cause = (
+            f"a fit trains one embedding matrix and one head, and {further[0]} has a row for each token too"
         )
+        raise TokextError(f"{shown}: {cause}.", *FOR_TRAINING)
     if not (layout.tied or layout.output):
-        raise TokextError(f"{shown}: has no head to predict tokens with. {FOR_TRAINING}")
+        raise TokextError(f"{shown}: has no head to predict tokens with.", *FOR_TRAINING)
     if train == "rows":
         return Scope.ROWS
     known = read_json(CONFIGS / "untied_heads.json")
@@ -221,7 +227,9 @@ def choose_scope(train: str, config: dict[str, Any], layout: Layout, shown: str,
         return Scope.MODEL
     if train == "model":
         raise TokextError(
-            f"{shown}: --train model unties the head, and transformers, llama.cpp, vLLM or SGLang may drop "
-            "the untied head of this kind of model. Leave out --train, and it stays tied."
+            f"{shown}: transformers, llama.cpp, vLLM or SGLang may drop the untied head of this kind of "
+            "model. Leave out ",
+            Option("train"),
+            ", and it stays tied.",
         )
     return Scope.TIED

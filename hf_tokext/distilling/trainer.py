@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..network import Rows
+from ..comparing.network import Rows
 from .job import Job
 from .losses import Choices, Trie, state_loss
 from .state import State

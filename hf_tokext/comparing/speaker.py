@@ -14,8 +14,8 @@ from ..alignment import control_ids, meanings
 from ..errors import TokextError
 from ..formats.encoder import Encoder
 from ..reading.chat_templates import default_template, rendered
+from ..resizing.matching import Matching
 from ..vocabulary import Vocabulary
-from .matching import Matching
 from .network import Network
 
 #: Stands for the request while a chat template is rendered, so that no user's text goes through a template.
@@ -56,7 +56,7 @@ class Tokens:
 
     def __init__(self, vocabulary: Vocabulary, base: Vocabulary, renamed: Mapping[str, str] = {}) -> None:
         self.meanings, self.controls = meanings(vocabulary), control_ids(vocabulary)
-        self._encoder = cache(lambda controls: Encoder(vocabulary, controls=controls))
+        self._encoder = cache(lambda added: Encoder(vocabulary, added_tokens=added))
         single, roles = base.conventions.single, base.conventions.roles
         before = [text for text in single if text not in ("$A", roles.get("eos_token"))]
         before = before or [roles[role] for role in ("bos_token", "eos_token") if role in roles][:1]
@@ -73,12 +73,12 @@ class Tokens:
         self._frame = frame if self.has_chats else f"Q: {_REQUEST}\nA:"
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        return self._encoder(False).encode(texts)
+        return self._encoder("words").encode(texts)
 
     def ids(self, prompt: Prompt) -> list[int]:
         if prompt.request is None:
             return self.opening + self.encode([prompt.text])[0]
-        ids = self._encoder(True).encode([self._frame.replace(_REQUEST, prompt.request) + prompt.text])[0]
+        ids = self._encoder("all").encode([self._frame.replace(_REQUEST, prompt.request) + prompt.text])[0]
         return ids if ids[: len(self.opening)] == self.opening else self.opening + ids
 
 

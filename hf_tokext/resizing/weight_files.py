@@ -24,33 +24,28 @@ class WeightFiles:
         self.files = find_shards(folder, shown)
         self.weights = weights = read_weights(self.files)
         self.shapes = {name: weight.shape for name, weight in weights.items()}
-        self._homes = {name: weight.path for name, weight in weights.items()}
 
     def tensor(self, name: str) -> torch.Tensor:
-        file = self._homes[name]
+        file = self.weights[name].path
         if file.suffix != ".safetensors":
             return unpickled(file)[name]
         with reading(file), safe_open(file, "pt") as shard:
             return shard.get_tensor(name)
 
     def write(
-        self,
-        target: Path,
-        edits: Mapping[str, Edit],
-        progress: Progress,
-        whole: Mapping[str, torch.Tensor],
+        self, target: Path, edits: Mapping[str, Edit], progress: Progress, added: dict[str, torch.Tensor]
     ) -> None:
         """Writes safetensors, shard for shard, and passes each tensor in `edits` through its function.
 
-        A tensor in `whole` replaces the one of its name, or else goes into the last shard.
+        The `added` tensors go into the last shard.
         """
         count, homes = len(self.files), {}
         totals = {"total_parameters": 0, "total_size": 0}
         for number, file in enumerate(self.files, start=1):
             progress("Writing the weights", number - 1, count)
             name = SAFE if count == 1 else f"model-{number:05}-of-{count:05}.safetensors"
-            new = {key: each for key, each in whole.items() if self._homes.get(key, self.files[-1]) == file}
-            for key, (elements, size) in _rewrite(file, target / name, edits, new).items():
+            sizes = _rewrite(file, target / name, edits, added if number == count else {})
+            for key, (elements, size) in sizes.items():
                 homes[key] = name
                 totals["total_parameters"] += elements
                 totals["total_size"] += size
@@ -76,20 +71,15 @@ def save_tensors(tensors: dict[str, torch.Tensor], target: Path) -> None:
 
 
 def _rewrite(
-    file: Path,
-    target: Path,
-    edits: Mapping[str, Edit],
-    whole: Mapping[str, torch.Tensor],
+    file: Path, target: Path, edits: Mapping[str, Edit], added: dict[str, torch.Tensor]
 ) -> dict[str, tuple[int, int]]:
     """Returns each tensor's elements and bytes. Files are mapped, so only what is touched takes memory."""
     safe = file.suffix == ".safetensors"
     tensors = load_tensors(file)
-    if safe and not whole and edits.keys().isdisjoint(tensors):
+    if safe and not added and edits.keys().isdisjoint(tensors):
         shutil.copyfile(file, target)
     else:
-        for name in (edits.keys() & tensors.keys()) - whole.keys():
-            tensors[name] = edits[name](tensors[name])
-        tensors.update(whole)
+        tensors |= {name: edits[name](tensors[name]) for name in edits.keys() & tensors.keys()} | added
         save_tensors(tensors, target)
     return {name: (tensor.numel(), tensor.nbytes) for name, tensor in tensors.items()}
 

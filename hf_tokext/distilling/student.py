@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 
-from ..network import Network
+from ..comparing.network import Network
 from .job import Job
 
 

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ..network import common_start
-from ..texts import words
+from .network import common_start
+from .texts import words
 
 _LOOP = re.compile(r"(\S.+?)\s*\1\s*\1", re.DOTALL)
 #: Words are compared by so many first letters, and need so many bytes to count as keywords.

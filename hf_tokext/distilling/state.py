@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import TokextError, one_line
-from ...files.output import FileOutput
+from ..errors import OUTPUT, OVERWRITE, TokextError, one_line
+from ..files.output import FileOutput
 
 FORMAT = 1
 _START = b'{"kind": "hf-tokext fit"'
@@ -76,13 +76,17 @@ class KeptFit:
                     header = json.loads(file.readline())
                     if header["format"] == FORMAT and header["job"] == self._job:
                         return State(**torch.load(file, map_location="cpu", weights_only=True))
-                cause = "holds the fit of another model, tokenizer or --train"
+                cause = "holds the fit of another model, tokenizer or choice of what to train"
                 cause = cause if header["format"] == FORMAT else "was written by a later release"
             except (ValueError, KeyError, TypeError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
                 cause = f"is damaged ({one_line(error)})"
         if not overwrite:
             raise TokextError(
-                f"{self.path}: {cause}. Choose another folder with -o, or pass --overwrite to start again."
+                f"{self.path}: {cause}. Choose another folder with ",
+                OUTPUT,
+                ", or pass ",
+                OVERWRITE,
+                " to start again.",
             )
         return None
 

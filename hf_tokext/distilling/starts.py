@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from ..network import Rows
-from ..rows import INPUT, TIED, start_rows
+from ..comparing.network import Rows
+from ..resizing.rows import INPUT, TIED, start_rows
 from .job import Job
 from .student import Student, Weights, damped, damping, student_weights
 from .trainer import Trainer

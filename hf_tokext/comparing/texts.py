@@ -12,7 +12,7 @@ from xxhash import xxh64_intdigest
 
 from ..corpus import Corpus
 from ..corpus.sampling import Sampler
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import CONFIGS, read_json
 from ..progress import Progress
 
@@ -75,8 +75,9 @@ def sample_passages(corpus: Corpus, progress: Progress) -> tuple[list[str], bool
     passages = {text for text in sampler.texts if text.strip()}
     if len(passages) < _MIN_PASSAGES:
         raise TokextError(
-            f"--corpus has {len(passages)} different passages, too few to both learn from and test on. "
-            f"Pass at least {_MIN_PASSAGES} documents, or {_MIN_PASSAGES * _PASSAGE:,} characters."
+            Option("corpus"),
+            f" has {len(passages)} different passages, too few to both learn from and test on. "
+            f"Pass at least {_MIN_PASSAGES} documents, or {_MIN_PASSAGES * _PASSAGE:,} characters.",
         )
     # In the order of their hashes, the same passages are held out when a fit goes on with more text.
     return sorted(passages, key=lambda text: xxh64_intdigest(text.encode())), size <= _MOST_READ

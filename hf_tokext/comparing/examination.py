@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, cycle, islice
 from typing import Any, NamedTuple
 
-from ..speaker import Prompt, Speaker, Tokens, Written
-from ..texts import Part, segments
 from .judging import Keywords, Language, loops, names, quoted_share
 from .results import Answer, Measure, ModelComparison
+from .speaker import Prompt, Speaker, Tokens, Written
+from .texts import Part, segments
 
 #: The prompts in a test, and the most terms that are asked about.
 _PROMPTS, _MOST_TERMS = 32, 96

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 
 from ..checkpoints.files import MODEL_CONFIG_FILE
-from ..errors import TokextError, one_line
+from ..errors import Message, Option, TokextError, one_line
 from ..files.reading import read_json
-from .layout import FOR_TRAINING, Layout
-from .weight_files import WeightFiles
+from ..resizing.layout import FOR_TRAINING, Layout
+from ..resizing.weight_files import WeightFiles
 
 Rows = Sequence[Sequence[int]]
 Item = TypeVar("Item")
@@ -57,7 +57,8 @@ def choose_device(name: str | None) -> torch.device:
         return torch.ones(1, device=name).cpu().to(name).device
     except Exception as error:  # each backend has its own kind
         raise TokextError(
-            f"--device {name}: torch cannot use it ({one_line(error)}). Name one such as cpu, cuda:0 or mps."
+            Option("device", name),
+            f": torch cannot use it ({one_line(error)}). Name one such as cpu, cuda:0 or mps.",
         ) from None
 
 
@@ -98,8 +99,10 @@ class Runtime:
             and config.get("model_type") not in CONFIG_MAPPING
         ):
             raise TokextError(
-                f"{checkpoint.shown}: fitting new tokens runs this model's own code. Read that code and pass "
-                f"--trust-remote-code. {FOR_TRAINING}"
+                f"{checkpoint.shown}: a fit runs this model's own code. Read that code and pass ",
+                Option("trust_remote_code", True),
+                ".",
+                *FOR_TRAINING,
             )
         dtype = weight_types(self.device, checkpoint.tensor(layout.inputs[0]).dtype)[0]
         needed = dtype.itemsize * sum(map(math.prod, checkpoint.shapes.values()))
@@ -108,7 +111,10 @@ class Runtime:
         if needed > free:
             raise TokextError(
                 f"{checkpoint.shown}: its weights need {needed / 1e9:,.1f} GB, and {self.device} has "
-                f"{free / 1e9:,.1f} GB free. Choose a larger one with --device. {FOR_TRAINING}"
+                f"{free / 1e9:,.1f} GB free. Choose a larger one with ",
+                Option("device"),
+                ".",
+                *FOR_TRAINING,
             )
 
     @contextmanager
@@ -127,11 +133,13 @@ class Runtime:
         except (TokextError, OSError):
             raise
         except Exception as error:  # the model's own code can raise anything
+            cause: Message = (f"running it failed ({type(error).__name__}: {one_line(error)})",)
             if is_out_of_memory(error):
-                cause = f"{self.device} ran out of memory. Free some, or choose another with --device"
-            else:
-                cause = f"running it failed ({type(error).__name__}: {one_line(error)})"
-            raise TokextError(f"{checkpoint.shown}: {cause}. {FOR_TRAINING}") from error
+                cause = (
+                    f"{self.device} ran out of memory. Free some, or choose another with ",
+                    Option("device"),
+                )
+            raise TokextError(f"{checkpoint.shown}: ", *cause, ".", *FOR_TRAINING) from error
         finally:
             if network is not None:
                 network.model.to("meta")

@@ -8,12 +8,12 @@ from functools import cached_property, partial
 
 import torch
 
-from ...progress import Progress
-from ..comparison.examination import Examination, scored_text
-from ..layout import Scope
-from ..network import Network, release_memory
-from ..speaker import Speaker
-from ..texts import Texts
+from ..comparing.examination import Examination, scored_text
+from ..comparing.network import Network, release_memory
+from ..comparing.speaker import Speaker
+from ..comparing.texts import Texts
+from ..progress import Progress
+from ..resizing.layout import Scope
 from .estimate import expected_tokens, forecast
 from .job import Job
 from .merging import Change, stored_matrices

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ..layout import Layout
-from ..weight_files import Edit, WeightFiles
+from ..resizing.layout import Layout
+from ..resizing.weight_files import Edit, WeightFiles
 from .job import NewTokens
 from .student import Weights
 
@@ -41,8 +41,8 @@ class Change:
     #: The name under which a checkpoint stores a head of its own.
     head_name: str
 
-    def table_edits(self, layout: Layout) -> dict[str, Edit]:
-        """Returns the edit of each table, once it has the new ids. `layout` is the result's."""
+    def edits(self, layout: Layout) -> dict[str, Edit]:
+        """Returns the edit of each tensor. `layout` is the result's, whose tables have the new ids."""
         weights, is_new = self.weights, [True] * len(self.new.spellings)
         new, trained = [False] * len(self.yielding) + is_new, self.yielding + is_new
         edits: dict[str, Edit] = {
@@ -53,14 +53,9 @@ class Change:
             edits[layout.output] = partial(self._set, weights.outputs, trained)
         if layout.bias:
             edits[layout.bias] = partial(self._set, weights.bias, new)
+        for name, (stored, is_transposed) in self.matrices.items():
+            edits[stored] = partial(_merged, *weights.lora[name], is_transposed)
         return edits
-
-    def layer_edits(self) -> dict[str, Edit]:
-        lora = self.weights.lora
-        return {
-            stored: partial(_merged, *lora[name], flipped)
-            for name, (stored, flipped) in self.matrices.items()
-        }
 
     def _set(self, rows: Tensor, chosen: list[bool], table: Tensor) -> Tensor:
         mask = torch.tensor(chosen)

@@ -7,10 +7,10 @@ from itertools import chain, cycle, islice
 import numpy as np
 import torch
 
-from ...errors import TokextError
-from ..network import common_start
-from ..speaker import Prompt, Speaker
-from ..texts import Part
+from ..comparing.network import common_start
+from ..comparing.speaker import Prompt, Speaker
+from ..comparing.texts import Part
+from ..errors import Option, TokextError
 from .job import Job
 
 Batch = list[list[int]]
@@ -47,7 +47,9 @@ class TrainingData:
 
     def require_new_tokens(self) -> None:
         if self._new.pieces and not self.counts[self._new.pieces].any():
-            raise TokextError("--corpus uses none of the new tokens. Pass the text that they came from.")
+            raise TokextError(
+                Option("corpus"), " uses none of the new tokens. Pass the text that they came from."
+            )
 
     def examples(self) -> Batch:
         """Returns rows that have each new token, where the corpus has it after the token before it there."""

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...alignment import control_ids, meaning_of
-from ...vocabulary import TERM_PIECES, Vocabulary
-from ..layout import Layout, Scope
-from ..matching import Matching
-from ..speaker import Tokens
-from ..weight_files import WeightFiles
+from ..alignment import control_ids, meaning_of
+from ..comparing.speaker import Tokens
+from ..resizing.layout import Layout, Scope
+from ..resizing.matching import Matching
+from ..resizing.weight_files import WeightFiles
+from ..vocabulary import TERM_PIECES, Vocabulary
 from .settings import Settings
 
 

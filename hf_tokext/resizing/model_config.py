@@ -7,7 +7,7 @@ from typing import Any
 
 from ..checkpoints.model import RECORD
 from ..checkpoints.weights import SIZE_KEYS, declared_rows, sections, text_section
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..vocabulary import Vocabulary
 from .matching import Matching
 
@@ -215,7 +215,9 @@ def refuse_moved_timestamps(
         raise TokextError(
             f"{shown}: Whisper reads every id after its control tokens as a timestamp, so these must stay "
             "last and in order, with no new token or spare row after them. Pass a tokenizer from "
-            "`hf-tokext prune`, and leave out --pad-to-multiple-of."
+            "`hf-tokext prune`, and leave out ",
+            Option("pad_to_multiple_of"),
+            ".",
         )
 
 

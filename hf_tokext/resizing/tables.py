@@ -10,10 +10,9 @@ import torch
 
 from ..progress import Progress
 from .control_rows import ControlRows
-from .distilling.merging import Change
 from .layout import Layout, Table
 from .matching import Matching
-from .rows import RowRule, mean_row, rebuilt, row_count, start_rows, start_rules
+from .rows import mean_row, rebuilt, row_count, start_rows, start_rules
 from .weight_files import Edit, WeightFiles
 
 #: No hardware gains from a larger multiple.
@@ -50,56 +49,30 @@ def write_weights(
     matching: Matching,
     controls: ControlRows,
     rows: int,
-    change: Change | None,
-    untied: bool,
+    fitted: Mapping[str, Edit],
     folder: Path,
     progress: Progress,
 ) -> None:
-    """Writes the weights into `folder`, with tables of `rows` rows and with a fit's `change`, if any."""
-    source = layout.inputs[0]
-    layout = layout.with_own_head(change.head_name) if change and untied else layout
-    edits = _table_edits(layout, matching, controls, rows, change.table_edits(layout) if change else {})
-    head = (
-        {layout.output: edits[layout.output](checkpoint.tensor(source))} if untied and layout.output else {}
-    )
-    checkpoint.write(folder, edits | (change.layer_edits() if change else {}), progress, head)
+    """Writes the weights into `folder`, with tables of `rows` rows, and with the edits of a fit, if any.
 
+    `layout` is the result's. A head that the checkpoint lacks starts as a copy of the embedding.
+    """
+    input_rule, output_rule = start_rules(layout)
 
-def _table_edits(
-    layout: Layout, matching: Matching, controls: ControlRows, rows: int, fitted: Mapping[str, Edit]
-) -> dict[str, Edit]:
-    """Returns the function that resizes each table. New rows come from a rule, and then from `fitted`."""
-    inputs, outputs = start_rules(layout)
-    return {
-        table.name: partial(
-            _resized,
-            table=table,
-            matching=matching,
-            rows=rows + table.extra,
-            rule=inputs if table.role == "input" else outputs,
-            fitted=fitted.get(table.name),
-            finish=partial(
-                controls.start, is_input=table.role == "input", scores=table.role != "input" or layout.tied
-            ),
-        )
-        for table in layout.tables
-    }
+    def resized(table: Table, tensor: torch.Tensor) -> torch.Tensor:
+        is_input, length = table.role == "input", rows + table.extra
+        matrix = covering(tensor.movedim(table.axis, 0), matching.old_size)
+        new_rows = start_rows(matrix, matching, input_rule if is_input else output_rule).to(matrix.dtype)
+        matrix = rebuilt(matrix, matching, new_rows, length)[:length].contiguous()
+        matrix = fitted[table.name](matrix) if table.name in fitted else matrix
+        matrix = controls.start(matrix, is_input=is_input, scores=not is_input or layout.tied)
+        return matrix.movedim(0, table.axis).contiguous()
 
-
-def _resized(
-    tensor: torch.Tensor,
-    table: Table,
-    matching: Matching,
-    rows: int,
-    rule: RowRule,
-    fitted: Edit | None,
-    finish: Edit,
-) -> torch.Tensor:
-    matrix = covering(tensor.movedim(table.axis, 0), matching.old_size)
-    matrix = rebuilt(matrix, matching, start_rows(matrix, matching, rule).to(matrix.dtype), rows)[
-        :rows
-    ].contiguous()
-    return finish(fitted(matrix) if fitted else matrix).movedim(0, table.axis).contiguous()
+    edits = {**fitted, **{table.name: partial(resized, table) for table in layout.tables}}
+    head = {}
+    if layout.output and layout.output not in checkpoint.shapes:
+        head[layout.output] = edits[layout.output](checkpoint.tensor(layout.inputs[0]))
+    checkpoint.write(folder, edits, progress, head)
 
 
 def covering(matrix: torch.Tensor, tokens: int) -> torch.Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...summaries import table_lines
+from ..summaries import table_lines
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""Trains the adapted model by distillation: the base, reading old tokens, is its teacher."""

@@ -1,0 +1,1 @@
+"""Trains new tokens by distillation, with the base as the teacher."""
