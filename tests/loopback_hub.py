@@ -37,6 +37,7 @@ class Refusal(Exception):
 @dataclass
 class Repo:
     private: bool = False
+    gated: bool = False
     refs: dict = field(default_factory=dict)
     commits: dict = field(default_factory=dict)
 
@@ -119,6 +120,8 @@ class Hub:
                     values["repo"] = repo = self.repos.get(prefix + request.name)
                     if repo is None or (repo.private and not request.token):
                         raise Refusal(404 if request.token else 401, "RepoNotFound")
+                    if repo.gated and action == self._download:
+                        raise Refusal(401, "GatedRepo")
                 return action(request, **values)
         raise Refusal(404)
 
@@ -154,7 +157,8 @@ class Hub:
 
     def _info(self, request, repo, revision="main"):
         siblings = [{"rfilename": path} for path in repo.files(revision)]
-        return {"id": request.name, "sha": repo.sha(revision), "private": repo.private, "siblings": siblings}
+        access = {"private": repo.private, "gated": repo.gated and "manual"}
+        return {"id": request.name, "sha": repo.sha(revision), "siblings": siblings, **access}
 
     def _tree(self, request, repo, revision, folder=""):
         deep = request.query.get("recursive", ["false"])[0].lower() == "true"

@@ -1,6 +1,7 @@
 """Blocks of a corpus that workers read on their own, with the same documents that `Corpus` gives.
 
-Arrow parses a block. If the block holds anything unusual, the ordinary row reader parses it instead.
+Arrow parses a block, about three times as fast as the row reader of `Corpus`. If the block holds anything
+unusual, such as a broken record, the row reader parses it instead, so the two cannot disagree.
 """
 
 import codecs
@@ -20,7 +21,7 @@ import pyarrow.parquet as pq
 from .json_files import parse_line
 from .local_files import Part, decompressed, read_errors
 from .records import ENCODED, folded, top_columns
-from .rows import BLANK, NO_TEXT, RecordReader, Row, RowFilter
+from .rows import BLANK, NO_TEXT, Options, Row, RowFilter
 from .tables import batch_rows
 from .text import read_lines, text_rows
 
@@ -31,13 +32,13 @@ BLOCK_BYTES = 1 << 20
 class Batch(NamedTuple):
     texts: pa.LargeStringArray
     skipped: Counter[str]
-    #: The number of each text's row, for the block's `place`. Arrow's own parsers give none.
+    #: Each text's row number, which the block's `place` turns into a place for messages. Arrow gives none.
     numbers: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
 class Ready:
-    """Documents that were read already. `source` is the place of their source in the corpus."""
+    """Documents that the main process has read. In every block, `source` indexes the corpus's sources."""
 
     source: int
     batch: Batch
@@ -56,14 +57,13 @@ class Ready:
 
 @dataclass(frozen=True)
 class Lines:
-    """The lines of a UTF-8 file that start in `size` bytes from `start`: JSON with `columns`, or plain text.
+    """The lines of a UTF-8 file that begin within `size` bytes of `start`. With `columns` they are JSON.
 
-    Those of a compressed file come as `data`, since no worker could seek to them.
+    A worker cannot seek in a compressed file, so the main process passes its lines as `data`.
     """
 
     source: int
-    rules: RowFilter
-    read_record: RecordReader
+    options: Options
     path: Path
     columns: tuple[str, ...]
     start: int
@@ -74,16 +74,19 @@ class Lines:
         with read_errors(str(self.path)):
             start, data = self._load() if self.data is None else (self.start, self.data)
             data = data if start else data.removeprefix(codecs.BOM_UTF8)
-            if batch := _filter_column(self._parse_with_arrow(data), self.rules):
+            if batch := _filter_column(self._parse_with_arrow(data), self.options.row_filter):
                 return batch
             # The reader strips one byte-order mark. Give it an extra one, so that a U+FEFF at the start of
             # `data`, which is part of the text, survives.
             rows = read_lines(io.BytesIO(codecs.BOM_UTF8 + data), "utf-8-sig")
             if self.columns:
-                rows = ((number, self.read_record(parse_line(line), self.columns)) for number, line in rows)
+                rows = (
+                    (number, self.options.read_record(parse_line(line), self.columns))
+                    for number, line in rows
+                )
             else:
                 rows = text_rows(rows, None)
-            return _filter_rows(rows, self.rules, self.place)
+            return _filter_rows(rows, self.options.row_filter, self.place)
 
     def _load(self) -> tuple[int, bytes]:
         with self.path.open("rb") as file:
@@ -123,8 +126,7 @@ class RowGroup:
     """Row group number `index` of a Parquet file."""
 
     source: int
-    rules: RowFilter
-    read_record: RecordReader
+    options: Options
     path: Path
     columns: tuple[str, ...]
     index: int
@@ -138,8 +140,10 @@ class RowGroup:
             if _is_plain(self.columns):
                 texts = table[0].cast(pa.large_string()).combine_chunks()
                 texts.validate(full=True)
-            rows = batch_rows(table.to_batches(256), self.columns, self.read_record)
-            return _filter_column(texts, self.rules) or _filter_rows(rows, self.rules, self.place)
+            rows = batch_rows(table.to_batches(256), self.columns, self.options.read_record)
+            return _filter_column(texts, self.options.row_filter) or _filter_rows(
+                rows, self.options.row_filter, self.place
+            )
 
     def place(self, number: int) -> str:
         return f"{self.path}, row {self.rows_before + number}"
@@ -149,23 +153,23 @@ Block = Ready | Lines | RowGroup
 
 
 def _is_plain(columns: tuple[str, ...]) -> bool:
-    """Says whether a string in the column is the document, just as it stands."""
+    """Says whether the document is simply one column's string, which needs no joining or decoding."""
     return len(columns) == 1 and "." not in columns[0] and folded(columns[0]) not in ENCODED
 
 
-def ready_blocks(source: int, part: Part, rules: RowFilter) -> Iterator[Ready]:
-    while len((batch := _filter_rows(part.rows, rules, part.place, BLOCK_BYTES)).texts) or batch.skipped:
-        # The block may be sent to a worker, and the reader cannot go with it.
+def ready_blocks(source: int, part: Part, row_filter: RowFilter) -> Iterator[Ready]:
+    while len((batch := _filter_rows(part.rows, row_filter, part.place, BLOCK_BYTES)).texts) or batch.skipped:
+        # The block may be pickled for a worker, and an open reader cannot be.
         yield Ready(source, batch, part._replace(rows=iter(())))
 
 
 def _filter_rows(
-    rows: Iterable[Row], rules: RowFilter, place: Callable[[int], str], enough: int = 0
+    rows: Iterable[Row], row_filter: RowFilter, place: Callable[[int], str], enough: int = 0
 ) -> Batch:
     """Returns the documents among `rows`. With `enough`, it stops after that many bytes."""
     texts, numbers, total, skipped = [], [], 0, Counter[str]()
     for row in rows:
-        if size := rules.measure(row, skipped, place):
+        if size := row_filter.measure(row, skipped, place):
             texts.append(str(row[1]).encode())
             numbers.append(row[0])
             if 0 < enough <= (total := total + size):
@@ -173,12 +177,12 @@ def _filter_rows(
     return Batch(pa.array(texts, pa.large_binary()).view(pa.large_string()), skipped, numbers)
 
 
-def _filter_column(texts: Any, rules: RowFilter) -> Batch | None:
+def _filter_column(texts: Any, row_filter: RowFilter) -> Batch | None:
     """Returns the documents among `texts`, or None if the row reader must decide."""
     if texts is None:
         return None
     sizes = np.diff(np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8))
-    if sizes.max(initial=0) > rules.max_bytes:
+    if sizes.max(initial=0) > row_filter.max_bytes:
         return None
     unused = (sizes == 0) | pc.utf8_is_space(texts).fill_null(True).to_numpy(zero_copy_only=False)
     skipped = Counter({NO_TEXT.reason: texts.null_count, BLANK.reason: int(unused.sum()) - texts.null_count})

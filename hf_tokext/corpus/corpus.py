@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..arguments import checked
-from ..errors import TokextError
+from ..errors import Message, TokextError
 from ..progress import Progress, silent
+from .batching import batches
+from .local_files import OTHER_TYPE
 from .records import KNOWN, folded, record_text
-from .rows import Counts, Documents, Format, Options, RowFilter, Unused
+from .rows import TEXT_COLUMN, Counts, Documents, Format, Options, RowFilter, broken, corpus_option
 from .sources import Source
 from .text import text_encoding
 
@@ -30,13 +32,14 @@ class Corpus:
 
     Args:
         sources: Paths, "-", Hub datasets as "owner/name[:config[:split]]", datasets or iterables of strings.
-        text_column: The column or dotted path to read, or several to join. docs/corpora.md has the default.
+        text_column: A column or a path such as turns.content, or several to join. By default: text, content,
+            the columns of ShareGPT, Alpaca or preference data, or the only one that holds text.
         format: The format of every file, where their names do not tell.
-        documents: What one document of a text file is. The default is a line.
-        encoding: The encoding of the files.
-        weights: Each source's share of the text.
-        max_documents: Stop after this many documents of each source.
-        skip_bad: Whether to count a broken record and go on, rather than raise TokextError.
+        documents: What one document of a text file is. The default is a line; the others keep the newlines.
+        encoding: The encoding of the files, such as gb18030 or utf-16.
+        weights (W): Each corpus's share of the text, in their order.
+        max_documents: Read only this many documents of each corpus.
+        skip_bad: Count a broken record and go on, rather than stop.
 
     Example:
         >>> len(list(hf_tokext.Corpus("zh.txt", "en.txt", max_documents=5)))
@@ -56,20 +59,27 @@ class Corpus:
         skip_bad: bool = False,
     ) -> None:
         if max_documents is not None and max_documents < 1:
-            raise TokextError(f"--max-documents {max_documents}: pass 1 or more.")
-        columns = (text_column,) if isinstance(text_column, str) else tuple(text_column or ())
-        self._options = Options(columns, documents, text_encoding(encoding), format, record_text)
+            raise TokextError(corpus_option("max_documents", max_documents), ": pass 1 or more.")
         self._sources = [Source(value) for source in sources for value in _spread(source)]
         if not self._sources:
             raise TokextError("No corpus: name a file, a folder or a dataset.")
         if weights and (len(weights) != len(self._sources) or not all(0 < w < math.inf for w in weights)):
             raise TokextError(
-                f"--weight: give one number over 0 for each corpus, {len(self._sources)} in all."
+                corpus_option("weights"),
+                f": give one number over 0 for each corpus, {len(self._sources)} in all.",
             )
-        self._weights = tuple(weights or ())
+        self._options = Options(
+            columns=(text_column,) if isinstance(text_column, str) else tuple(text_column or ()),
+            documents=documents,
+            encoding=text_encoding(encoding),
+            format=format,
+            weights=tuple(weights or ()),
+            max_documents=max_documents,
+            row_filter=RowFilter(skip_bad),
+            read_record=record_text,
+        )
+        #: The corpora that one command gave the same options. `text_column` needs to fit only one of them.
         self._peers: list[Corpus] = [self]
-        self._max_documents = max_documents
-        self._rules = RowFilter(skip_bad)
         self.counts: list[Counts] = []
 
     def __iter__(self) -> Iterator[str]:
@@ -78,15 +88,13 @@ class Corpus:
     def read(
         self, progress: Progress = silent, stage: str = "Reading", *, repeats: bool = True
     ) -> Iterator[str]:
-        """Iterate over the documents, and report progress.
+        """Yields the documents, and calls `progress` with `stage`, the bytes read and their total.
 
-        Args:
-            progress, stage: `progress` is called with `stage`, the bytes read and their total.
-            repeats: Whether a source may be repeated to reach its weight. If not, the others are thinned.
+        Without `repeats`, no source is repeated to reach its weight; the others are downsampled instead.
         """
         self._require_records()
         self.counts[:] = [Counts(source.name) for source in self._sources]
-        if len(self._weights) > 1:
+        if len(self._options.weights) > 1:
             yield from self._mixed(progress, stage, repeats)
         else:
             for index, counts in enumerate(self.counts):
@@ -95,25 +103,14 @@ class Corpus:
     def batches(
         self, characters: int = 1 << 20, progress: Progress = silent, *, max_bytes: float = math.inf
     ) -> Iterator[list[str]]:
-        """Lists of whole documents.
+        """Yields lists of whole documents. A list ends once it holds this many `characters`.
 
-        Args:
-            characters: A list ends once it holds this many characters.
-            progress: As for `read`.
-            max_bytes: A longer document counts as a broken record.
+        A document of over `max_bytes` counts as a broken record. `progress` is as for `read`.
         """
-        # The copy shares `counts`.
-        limited = copy(self)
-        limited._rules = RowFilter(self._rules.skip_bad, max_bytes, _too_long(max_bytes))
-        batch, size = [], 0
-        for document in limited.read(progress):
-            batch.append(document)
-            size += len(document)
-            if size >= characters:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+        over = f"over {max_bytes / 1e6:g} MB"
+        too_long = broken(over, f"a document of {over}, the most that this command takes whole. Split it")
+        row_filter = replace(self._options.row_filter, max_bytes=max_bytes, too_long=too_long)
+        return batches(with_options(self, row_filter=row_filter).read(progress), characters)
 
     def local_paths(self) -> list[Path]:
         """Returns every file on this machine that the corpus is read from, so that no output replaces one.
@@ -124,7 +121,7 @@ class Corpus:
 
     def summary(self) -> dict[str, Any]:
         """Returns the counts of the last pass as JSON to publish, with no local path and no text."""
-        # A column that was only guessed may be named by the corpus's own first row.
+        # A guessed column's name may be private text, if the first row of a file was no real header.
         public = KNOWN.union(map(folded, self._options.columns))
         sources = [
             {"source": source.label, "documents": counts.documents, "bytes": counts.bytes}
@@ -137,23 +134,23 @@ class Corpus:
             "documents": sum(counts.documents for counts in self.counts),
             "bytes": sum(counts.bytes for counts in self.counts),
             "sources": sources,
-        } | ({"weights": list(self._weights)} if self._weights else {})
+        } | ({"weights": list(self._options.weights)} if self._options.weights else {})
 
     def _require_records(self) -> None:
         """Raises before anything is read if no input has columns for `text_column` to choose from."""
         sources = (source for corpus in self._peers for source in corpus._sources)
         if self._options.columns and not any(source.holds_records(self._options) for source in sources):
-            raise TokextError(_no_records_message(self._sources[0].name, self._options.columns))
+            raise TokextError(*_no_records_message(self._sources[0].name, self._options.columns))
 
     def _documents(self, index: int, counts: Counts, progress: Progress, stage: str) -> Iterator[str]:
         source = self._sources[index]
         reported = -_REPORT_BYTES
         for part in source.parts(self._options, counts):
             for row in part.rows:
-                if counts.documents == self._max_documents:
+                if counts.documents == self._options.max_documents:
                     counts.cut_short = True
                     return
-                if not (size := self._rules.measure(row, counts.skipped, part.place)):
+                if not (size := self._options.row_filter.measure(row, counts.skipped, part.place)):
                     continue
                 counts.documents += 1
                 counts.bytes += size
@@ -162,10 +159,10 @@ class Corpus:
                     progress(stage, *self._position(index, counts))
                 yield str(row[1])
         if not counts.documents:
-            raise TokextError(no_text_message(counts))
+            raise no_text_error(counts)
         if self._options.columns and not counts.columns and len(self._peers) == len(self._sources) == 1:
             # A pipe, a generator or an archive shows only now that it held no records.
-            raise TokextError(_no_records_message(source.name, self._options.columns))
+            raise TokextError(*_no_records_message(source.name, self._options.columns))
 
     def _position(self, index: int, counts: Counts) -> tuple[int, int | None]:
         files = [source.files for source in self._sources if source.files and not source.once]
@@ -174,7 +171,8 @@ class Corpus:
         return sum(file.size for file in files[:index]) + files[index].position, sum(f.size for f in files)
 
     def _mixed(self, progress: Progress, stage: str, repeats: bool) -> Iterator[str]:
-        """Thins some sources and repeats others, evenly, so that the whole keeps its size."""
+        """Downsamples or repeats each source to its weight, so that the mix keeps the total size."""
+        weights = self._options.weights
         with tempfile.TemporaryFile() as spool:
             sizes = [Counts(source.name) for source in self._sources]
             for index, source in enumerate(self._sources):
@@ -182,9 +180,9 @@ class Corpus:
                     if source.once:
                         pickle.dump(text, spool)
             spool.seek(0)
-            scale = sum(size.bytes for size in sizes) / sum(self._weights)
+            scale = sum(size.bytes for size in sizes) / sum(weights)
             if not repeats:
-                scale = min(size.bytes / weight for size, weight in zip(sizes, self._weights, strict=True))
+                scale = min(size.bytes / weight for size, weight in zip(sizes, weights, strict=True))
             for index, (counts, size) in enumerate(zip(self.counts, sizes, strict=True)):
                 counts.skipped, counts.cut_short = size.skipped, size.cut_short
                 counts.columns, counts.headers, counts.unread = size.columns, size.headers, size.unread
@@ -192,32 +190,25 @@ class Corpus:
                     texts: Iterator[str] = (pickle.load(spool) for _ in range(size.documents))
                 else:
                     texts = self._documents(index, Counts(size.name), progress, stage)
-                yield from _resampled(texts, scale * self._weights[index] / size.bytes, counts)
+                yield from _resampled(texts, scale * weights[index] / size.bytes, counts)
 
 
 CorpusLike = Corpus | str | os.PathLike[str] | Iterable[Any]
 
 
 class Setup(NamedTuple):
-    """How a `Corpus` was set up, for the code that reads its files in parallel."""
-
     sources: list[Source]
     options: Options
-    skip_bad: bool
-    weights: tuple[float, ...]
-    max_documents: int | None
 
 
 def setup_of(corpus: Corpus) -> Setup:
-    """Returns the setup of a corpus that is about to be read, after checking its `text_column`."""
+    """Returns the sources and options, for code that reads the files itself. It checks `text_column`."""
     corpus._require_records()
-    return Setup(
-        corpus._sources, corpus._options, corpus._rules.skip_bad, corpus._weights, corpus._max_documents
-    )
+    return Setup(corpus._sources, corpus._options)
 
 
 def with_peers(corpus: Corpus, peers: list[Corpus]) -> Corpus:
-    """Adds `corpus` to the `peers` that got the same options, of which `text_column` need fit only one."""
+    """Adds `corpus` to `peers`, the corpora of one command."""
     peers.append(corpus)
     corpus._peers = peers
     return corpus
@@ -250,29 +241,25 @@ def _spread(source: Any) -> Sequence[Any]:
     return [source]
 
 
-def _too_long(limit: float) -> Unused:
-    over = f"over {limit / 1e6:g} MB"
-    return Unused(
-        over, f"a document of {over}, the most that this command takes whole. Split it, or pass --skip-bad."
-    )
-
-
-def _no_records_message(name: str, columns: Sequence[str]) -> str:
+def _no_records_message(name: str, columns: Sequence[str]) -> Message:
     return (
-        f"--text-column {columns[0]}: {name} is neither JSON nor a table with that header. "
-        "For plain text, leave that out. For records, pass --corpus-format."
+        corpus_option("text_column", columns[0]),
+        f": {name} is neither JSON nor a table with that header. For plain text, leave that out. "
+        "For records, pass ",
+        corpus_option("format"),
+        ".",
     )
 
 
-def no_text_message(counts: Counts) -> str:
+def no_text_error(counts: Counts) -> TokextError:
     skipped = ", ".join(f"{number:,} {reason}" for reason, number in counts.skipped.items())
-    if "files of another type" in counts.skipped:
-        cure = "Pass --corpus-format to read them all, or --documents file for a tree of source code."
+    cure: Message = ("Check the file, or ", TEXT_COLUMN, " if it has columns.")
+    if OTHER_TYPE.reason in counts.skipped:
+        source_code = (corpus_option("documents", "file"), " for a tree of source code.")
+        cure = ("Pass ", corpus_option("format"), " to read them all, or ", *source_code)
     elif counts.columns:
-        cure = f"Check the file, or pass --text-column: what was read is {', '.join(counts.columns)}."
-    else:
-        cure = "Check the file, or --text-column if it has columns."
-    return f"{counts.name}: no text{f' ({skipped})' if skipped else ''}. {cure}"
+        cure = ("Check the file, or pass ", TEXT_COLUMN, f": what was read is {', '.join(counts.columns)}.")
+    return TokextError(f"{counts.name}: no text{f' ({skipped})' if skipped else ''}. ", *cure)
 
 
 def _resampled(texts: Iterable[str], rate: float, counts: Counts) -> Iterator[str]:

@@ -6,17 +6,17 @@ from typing import Any
 
 from ..errors import TokextError
 from .records import KNOWN, folded, is_message
-from .rows import BLANK, Row, Unused, is_filled, peek
+from .rows import BLANK, Row, Unused, broken, is_filled, peek
 
 #: The limit for one JSON value, which is parsed whole and takes several times its size in memory.
 MAX_CHARACTERS = 512_000_000
 
-# Not strict, because a raw tab inside a string means only one thing.
+# Strict JSON forbids a raw tab inside a string. It is unambiguous, so it is accepted.
 _decode = json.JSONDecoder(strict=False).decode
 
 
 def is_one_value(head: Sequence[Row], *, by_line: bool) -> bool:
-    """Says whether a file with these first lines is one JSON value. `by_line` is what its name says."""
+    """Says whether a file with these first lines is one JSON value. `by_line`: it is named .jsonl."""
     first = str(head[0][1]).strip() if head else ""
     if not first.startswith(("[", "{")) or (by_line and first[0] == "{" and first != "{"):
         return False
@@ -41,14 +41,14 @@ def parse_line(line: str | Unused) -> Any:
         return _decode(line)
     except (ValueError, RecursionError) as error:
         cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        return Unused("broken JSON", f"broken JSON ({cause}). Mend the line, or pass --skip-bad.")
+        return broken("broken JSON", f"broken JSON ({cause}). Mend the line")
 
 
 def _value(place: str, lines: Iterable[Row]) -> Any:
     parts, size = [], 0
     for number, line in lines:
         if isinstance(line, Unused):
-            raise TokextError(f"{place}, line {number}: {line.fault}")
+            raise TokextError(f"{place}, line {number}: ", *line.fault)
         parts.append(line)
         if (size := size + len(line)) > MAX_CHARACTERS:
             raise TokextError(f"{place}: over {MAX_CHARACTERS:,} characters of JSON. Save it as JSON Lines.")

@@ -19,7 +19,7 @@ from typing import IO, Any, NamedTuple
 from ..errors import TokextError, one_line
 from .json_files import json_records
 from .records import TEXTS, folded, record_rows
-from .rows import Counts, Options, Row, Unused, is_filled, peek
+from .rows import Counts, Options, Row, Unused, WholeFiles, is_filled, peek
 from .tables import POSITION, SEPARATORS, TITLE_LINES, arrow_rows, csv_rows, find_header
 from .text import read_lines, text_rows, unsupported
 
@@ -47,11 +47,11 @@ _FORMATS = {
 }
 #: The kind of a file whose first lines decide whether it holds records or plain text.
 RECORDS_OR_TEXT = "records or text"
-#: The same for a file of an unknown type that was only found in a folder, which is never taken as plain text.
+#: The kind of a file of unknown type in a folder. It is read if it holds records, and otherwise left out.
 _RECORDS_OR_NOTHING = "records or nothing"
-#: A file in a tree of source code, where package.json is plain text and a binary file is no error.
+#: The kind of a file among source code: even package.json is plain text, and a binary file is skipped.
 _SOURCE_CODE = "source code"
-_OTHER_TYPE = Unused("files of another type")
+OTHER_TYPE = Unused(WholeFiles("files of another type"))
 _STARTS_JSON = re.compile(r"""\s*(\[\s*)?(\{\s*"[^"]*"\s*:|\{\s*$)|\[$""")
 _DATASET_FILES = ("dataset_dict.json", "dataset_info.json", "state.json")
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
@@ -81,7 +81,7 @@ class Files:
     def __init__(self, path: Path) -> None:
         self.path = path
         if path.is_file() and (refusal := unsupported(path)):
-            raise TokextError(f"{path}: {refusal.fault}")
+            raise TokextError(f"{path}: ", *refusal.fault)
         with read_errors(str(path)):
             self.paths = _listing(path) if path.is_dir() else [path]
             self.size = sum(file.stat().st_size for file in self.paths)
@@ -90,7 +90,7 @@ class Files:
 
     @property
     def inputs(self) -> list[Path]:
-        """The files of text, and those that make a folder a saved Dataset."""
+        """The files that are read, and the JSON files that describe a saved Dataset."""
         folders = sorted({self.path, *(path.parent for path in self.paths if path.suffix == ".arrow")})
         described = (folder / name for folder in folders for name in _DATASET_FILES)
         return list(dict.fromkeys([*self.paths, *filter(os.path.isfile, described)]))
@@ -140,7 +140,7 @@ def _visible(name: str) -> bool:
 
 
 def _kind(name: str, options: Options, unknown: str) -> str:
-    """Decides how to read a file, by --corpus-format or its name. Other extensions give `unknown`."""
+    """Decides how to read a file, by the `format` option or its name. Other extensions give `unknown`."""
     kind = format_of(name)
     if options.format and kind not in ("zip", "tar"):
         return options.format
@@ -148,7 +148,7 @@ def _kind(name: str, options: Options, unknown: str) -> str:
 
 
 def _kinds(names: list[str], options: Options) -> list[str | None]:
-    """Decides how to read each of the files that were found together. None leaves one out."""
+    """Decides how to read each file of a folder or an archive. None means that it is left out."""
     kinds = [None if unsupported(name) else _kind(name, options, _RECORDS_OR_NOTHING) for name in names]
     is_tree = _RECORDS_OR_NOTHING in kinds and {"jsonl", "parquet", "arrow"}.isdisjoint(kinds)
     if is_tree and options.documents == "file" and not options.columns:
@@ -159,7 +159,7 @@ def _kinds(names: list[str], options: Options) -> list[str | None]:
 
 
 def file_format(path: Path, kind: str | None, options: Options) -> str | None:
-    """Returns the format of a file of this kind, for which its first lines may have to be read."""
+    """Returns a file's format, from its first lines where its kind leaves that open."""
     if kind not in (RECORDS_OR_TEXT, _RECORDS_OR_NOTHING):
         return kind
     with decompressed(path) as stream:
@@ -171,7 +171,7 @@ def _peek_format(lines: Iterator[Row], kind: str, options: Options) -> tuple[str
     head, lines = peek(lines, TITLE_LINES if names else 1, is_filled)
     first, plain = head[0][1] if head else "", "text" if kind == RECORDS_OR_TEXT else None
     if isinstance(first, Unused):
-        # Whichever reader gets the file says what is wrong with its encoding.
+        # The first line cannot be decoded. Either reader will report that.
         return "jsonl" if names and plain else plain, lines
     if _STARTS_JSON.match(first) and (plain or names or any(f'"{name}"' in first for name in TEXTS)):
         return "jsonl", lines
@@ -192,7 +192,7 @@ def stream_parts(
     name: str, stream: IO[bytes], kind: str | None, options: Options, counts: Counts
 ) -> Iterator[Part]:
     if kind is None:
-        yield Part(name, "line", iter([(1, Unused((unsupported(name) or _OTHER_TYPE).reason))]))
+        yield Part(name, "line", iter([(1, Unused((unsupported(name) or OTHER_TYPE).reason))]))
         return
     with ExitStack() as stack:
         decompress = COMPRESSIONS.get(PurePath(name.lower()).suffix)
@@ -209,7 +209,7 @@ def stream_parts(
 
 
 def _members(stream: IO[bytes], kind: str, stack: ExitStack) -> dict[str, Callable[[], Any]]:
-    """Yields an archive's files in their stored order, so that a compressed one needs no seeking."""
+    """Returns an opener for each file of an archive, in stored order, so that reading never seeks back."""
     members: dict[str, Callable[[], Any]]
     if kind == "zip":
         zipped = stack.enter_context(zipfile.ZipFile(stream))
@@ -229,7 +229,7 @@ def _rows(name: str, stream: IO[bytes], kind: str | None, options: Options, coun
         if kind in (RECORDS_OR_TEXT, _RECORDS_OR_NOTHING):
             kind, lines = _peek_format(lines, kind, options)
         if kind is None:
-            yield 1, _OTHER_TYPE
+            yield 1, OTHER_TYPE
         elif kind in ("json", "jsonl"):
             records = json_records(name, lines, options.columns, by_line=kind == "jsonl")
             yield from record_rows(name, records, options, counts)
@@ -237,7 +237,7 @@ def _rows(name: str, stream: IO[bytes], kind: str | None, options: Options, coun
             yield from csv_rows(name, lines, SEPARATORS[kind], options, counts)
         elif kind == _SOURCE_CODE:
             for number, text in text_rows(lines, "file"):
-                yield number, Unused(f"files {text.reason}") if isinstance(text, Unused) else text
+                yield number, Unused(WholeFiles(f"files {text.reason}")) if isinstance(text, Unused) else text
         else:
             yield from text_rows(lines, options.documents)
 

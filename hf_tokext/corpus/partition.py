@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from itertools import islice
@@ -14,19 +15,19 @@ import pyarrow.parquet as pq
 from ..errors import TokextError
 from . import blocks
 from .blocks import Block, Lines, RowGroup, ready_blocks
-from .corpus import Corpus, no_text_message, setup_of
+from .corpus import Corpus, no_text_error, setup_of
 from .json_files import is_one_value, parse_line
 from .local_files import COMPRESSIONS, Part, decompressed, file_format, format_of, read_errors, stream_parts
 from .records import choose_columns, top_columns
-from .rows import PEEK, Counts, RowFilter, Unused, is_filled, peek
+from .rows import PEEK, Counts, broken, is_filled, peek
 from .tables import parquet_columns
 from .text import read_lines
 
-#: A worker reads a row group whole, so a file with a larger one is streamed to it.
+#: A worker reads a row group whole, so a file with a larger row group is read by the main process.
 _MAX_ROW_GROUP = 96 << 20
 #: How much of the start or the end of a file is read to identify it, or to learn its line endings.
 _SAMPLE_BYTES = 1 << 16
-_ARROW_LIMIT = (2**31 - 1, "a document of over 2 GB. Split it.")
+_ARROW_LIMIT = (2**31 - 1, "a document of over 2 GB. Split it")
 
 
 class Division:
@@ -39,12 +40,14 @@ class Division:
         self, corpus: Corpus, *, limit: tuple[int, str] | None = None, task: int = 0, tasks: int = 1
     ) -> None:
         self.corpus = corpus
-        self._sources, self._options, skip_bad, self._weights, self._max_documents = setup_of(corpus)
+        self._sources, options = setup_of(corpus)
         max_bytes, message = limit or _ARROW_LIMIT
-        too_long = Unused("too long", f"{message} --skip-bad leaves it out.")
-        self.rules = RowFilter(skip_bad, max_bytes, too_long)
+        self.row_filter = replace(
+            options.row_filter, max_bytes=max_bytes, too_long=broken("too long", message)
+        )
+        self._options = replace(options, row_filter=self.row_filter)
         #: With weights or max_documents, earlier documents decide which are kept, so one process must read.
-        self._serial = len(self._weights) > 1 or self._max_documents is not None
+        self._serial = len(options.weights) > 1 or options.max_documents is not None
         self._shared = tasks > 1
         self._files = [source.files for source in self._sources if source.files and not source.once]
         self.rereadable = not any(source.once for source in self._sources)
@@ -57,7 +60,7 @@ class Division:
         self._start = total * task // tasks
         # The last task also takes any empty files at the very end.
         self._end = total * (task + 1) // tasks if task + 1 < tasks else total + 1
-        #: The bytes on disk.
+        #: The bytes on disk that this task reads.
         self.size = min(self._end, total) - self._start
         paths = [path for files in self._files for path in files.paths]
         plain = all(format_of(p.name) in ("jsonl", "text") and not _compressed(p) for p in paths)
@@ -70,7 +73,9 @@ class Division:
     def __iter__(self) -> Iterator[Block]:
         self._totals = [Counts(source.name) for source in self._sources]
         if self._serial:
-            yield from ready_blocks(0, Part("the corpus", "document", enumerate(self.corpus, 1)), self.rules)
+            yield from ready_blocks(
+                0, Part("the corpus", "document", enumerate(self.corpus, 1)), self.row_filter
+            )
             return
         position = 0
         for index, source in enumerate(self._sources):
@@ -83,7 +88,7 @@ class Division:
                     position += size
             else:
                 for part in source.parts(self._options, self._totals[index]):
-                    yield from ready_blocks(index, part, self.rules)
+                    yield from ready_blocks(index, part, self.row_filter)
 
     def identity(self) -> dict[str, object]:
         """Returns a quick fingerprint of the corpus: the options, and each file's size, start and end."""
@@ -105,8 +110,9 @@ class Division:
             "text_column": list(columns) if len(columns) > 1 else next(iter(columns), None),
             "documents": self._options.documents,
             "encoding": self._options.encoding,
-            "weights": list(self._weights),
-            "max_documents": self._max_documents,
+            "weights": list(self._options.weights),
+            "max_documents": self._options.max_documents,
+            "skip_bad": self.row_filter.skip_bad,
         } | ({"corpus_format": self._options.format} if self._options.format else {})
 
     def add(self, source: int, documents: int, size: int, skipped: Counter[str]) -> None:
@@ -119,15 +125,14 @@ class Division:
     def close(self, *, may_be_empty: bool) -> None:
         """Fills in the corpus's counts once every block was added, as a pass over the corpus does."""
         if self._serial:
-            # The corpus was read in this process, so it has counted every row except documents that were too
-            # long.
+            # Iterating the corpus has counted everything but the documents that were too long.
             self.corpus.counts[0].skipped += self._totals[0].skipped
             return
         self.corpus.counts[:] = self._totals
         for counts in self._totals:
             counts.skipped = Counter(dict(sorted(counts.skipped.items())))
             if not counts.documents and not may_be_empty:
-                raise TokextError(no_text_message(counts))
+                raise no_text_error(counts)
 
     def texts(self) -> Iterator[str]:
         """Yields the documents, read and counted in this process. A task's share may be empty."""
@@ -144,7 +149,8 @@ class Division:
             yield from (group for group in groups if size * group.index // len(groups) in share)
             return
         by_line, columns = self._line_format(path, kind, self._totals[source])
-        lines = partial(Lines, source, self.rules, self._options.read_record, path, columns)
+        lines = partial(Lines, source, self._options, path, columns)
+        # A file that cannot be divided goes whole to the task whose share has its first byte.
         if by_line and not _compressed(path):
             end = min(share.stop, size)
             for start in range(max(share.start, 0), end, blocks.BLOCK_BYTES):
@@ -158,7 +164,7 @@ class Division:
         elif 0 in share:
             with path.open("rb") as stream:
                 for part in stream_parts(str(path), stream, kind, self._options, self._totals[source]):
-                    yield from ready_blocks(source, part, self.rules)
+                    yield from ready_blocks(source, part, self.row_filter)
 
     def _line_format(self, path: Path, kind: str | None, counts: Counts) -> tuple[bool, tuple[str, ...]]:
         """Says whether each line is a document that can be read alone, and its columns if it is JSON."""
@@ -194,11 +200,11 @@ class Division:
             if any(field.name in present and field.type not in strings for field in file.schema_arrow):
                 return []
             places = [place for place, leaf in enumerate(file.schema) if leaf.path in present]
-            groups, rows, read_record = [], 0, self._options.read_record
+            groups, rows = [], 0
             for index in range(file.num_row_groups):
                 group = file.metadata.row_group(index)
                 size = sum(group.column(place).total_uncompressed_size for place in places)
-                groups.append(RowGroup(source, self.rules, read_record, path, columns, index, rows, size))
+                groups.append(RowGroup(source, self._options, path, columns, index, rows, size))
                 rows += group.num_rows
         return groups if all(group.size <= _MAX_ROW_GROUP for group in groups) else []
 

@@ -8,14 +8,14 @@ from itertools import dropwhile, islice
 from typing import Any
 
 from ..errors import TokextError
-from .rows import NO_TEXT, NOT_TEXT, PEEK, Counts, Options, Row, Unused, peek
+from .rows import NO_TEXT, NOT_TEXT, PEEK, TEXT_COLUMN, Counts, Options, Row, Unused, broken, peek
 
 CONVERSATIONS = ("conversations", "conversation", "messages")
 CHOSEN = ("chosen", "chosen_messages")
 REJECTED = ("rejected", "rejected_messages", "rejected_response")
 PREFERENCES = (*CHOSEN, *REJECTED[:2])
 REASONING = ("reasoning_content", "reasoning", "thinking")
-#: Each of these can bar a record's answers from training.
+#: A false or zero value in one of these columns excludes the record's answers from training.
 VERDICTS = ("label", "kto_tag", "weight", "loss")
 MEDIA_COLUMNS = ("image", "images", "video", "videos", "audio", "audios")
 #: Columns that are never read as text, but change how a chat is encoded.
@@ -23,7 +23,7 @@ CHAT_COLUMNS = frozenset(
     ("chat_template_kwargs", "functions", *REJECTED, *REASONING, *VERDICTS, *MEDIA_COLUMNS)
 )
 _LISTS = (*CONVERSATIONS, "history", "paragraphs")
-#: Columns in which a string may be a serialised list, as it must in a CSV file.
+#: Columns in which a string may be a serialised list, which is how a CSV file stores one.
 ENCODED = (*_LISTS, *PREFERENCES, "prompt", "completion", "tools")
 
 _CONTENT = ("content", "value", "text", "parts")
@@ -38,13 +38,11 @@ _NUMPY_TOKEN = re.compile(
     r"""(?:('[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|[]}])|array\(|,\s+dtype=object\))"""
     r"""(\s+(?=['"{[]|array))?"""
 )
-_BROKEN_LIST = Unused(
-    "with a broken list", "a list that is neither JSON nor a Python literal. Mend it, or pass --skip-bad."
-)
+_BROKEN_LIST = broken("with a broken list", "a list that is neither JSON nor a Python literal. Mend it")
 
 
 def folded(name: object) -> str:
-    """Returns a column's name as it is compared."""
+    """Normalises a column's name for comparison, which ignores letter case and surrounding spaces."""
     return str(name).strip().casefold()
 
 
@@ -89,7 +87,7 @@ def _with_json_parsed(value: Any, kind: Any) -> Any:
 
 
 def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
-    """Joins the columns of a record into one document. A record that is no mapping is one cell."""
+    """Joins the columns of a record into one document. Any record but a mapping counts as one cell."""
     if not isinstance(record, Mapping):
         return _cell_text(record)
     if len(columns) == 1 and folded(columns[0]) not in ENCODED:
@@ -128,7 +126,7 @@ def _cell_text(value: Any) -> str | Unused:
 
 
 def _texts(value: Any, *, in_list: bool = False) -> Iterator[str]:
-    """Yields the strings in a value. Of a message, which a list's objects often are, only its content."""
+    """Yields the strings in a nested value. A chat message gives its content, but not its role."""
     value = _listed(value)
     if isinstance(value, str) and value:
         yield value
@@ -176,7 +174,7 @@ def _as_json(value: Any) -> str:
 
 
 def without_nulls(value: Any) -> Any:
-    """Drops the null keys that Arrow gives a mapping for the other mappings in its column."""
+    """Drops null values. Arrow gives each mapping the keys of all others in its column, filled with null."""
     value = _listed(value)
     if isinstance(value, Mapping):
         return {str(key): without_nulls(item) for key, item in value.items() if item is not None}
@@ -262,8 +260,9 @@ def choose_columns(
         paths = dict.fromkeys([*names, *_paths(sample, 3)])
         listed = ", ".join(repr(str(path)[:40]) for path in islice(paths, 30)) or "none"
         raise TokextError(
-            f"{place}: {missing or 'cannot tell which column holds the text'}. "
-            f"Pass --text-column with one of: {listed}. Give several to join them."
+            f"{place}: {missing or 'cannot tell which column holds the text'}. Pass ",
+            TEXT_COLUMN,
+            f" with one of: {listed}. Give several to join them.",
         )
     counts.note_columns(str(name) for name in columns if wanted or name in names)
     read = top_columns([str(name) for name in columns], [str(name) for name in names])

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, tee
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from ..errors import TokextError
+from ..errors import Message, Option, TokextError
 
 #: How many records are looked at to learn the columns of a format that has no schema.
 PEEK = 200
@@ -16,33 +17,38 @@ Documents = Literal["line", "paragraph", "file"]
 _Item = TypeVar("_Item")
 
 
+corpus_option = partial(Option, owner="Corpus")
+SKIP_BAD, TEXT_COLUMN = corpus_option("skip_bad", True), corpus_option("text_column")
+
+
 class Unused(NamedTuple):
-    """Stands in for a row that is left out. One with a `fault` stops the run, except with --skip-bad."""
+    """Stands in for a row that is left out, and counted under `reason`.
+
+    A `fault` is the message of a broken row, which stops the run unless `skip_bad` is set.
+    """
 
     reason: str
-    fault: str | None = None
+    fault: Message = ()
+
+
+class WholeFiles(str):
+    """A reason that applies to whole files, so that its count is not a number of rows."""
+
+
+def broken(reason: str, fault: str) -> Unused:
+    """Returns a broken row whose message ends by offering `skip_bad`."""
+    return Unused(reason, (f"{fault}, or pass ", SKIP_BAD, "."))
 
 
 BLANK = Unused("blank")
 NO_TEXT = Unused("without text")
 NOT_TEXT = Unused("not a string")
-_SURROGATE = Unused(
-    "with a lone surrogate", "half of a surrogate pair, which is no text. Mend it, or pass --skip-bad."
-)
+_SURROGATE = broken("with a lone surrogate", "half of a surrogate pair, which is not valid text. Mend it")
 
-#: A line or row number, from 1, and what stands there.
+#: A line or row number, from 1, and its text.
 Row = tuple[int, str | Unused]
-#: Makes a document of a record, given the columns to read.
+#: Turns a record into a document, given the columns to read.
 RecordReader = Callable[[Any, Sequence[str]], str | Unused]
-
-
-@dataclass(frozen=True)
-class Options:
-    columns: tuple[str, ...]
-    documents: Documents | None
-    encoding: str
-    format: Format | None
-    read_record: RecordReader
 
 
 def peek(
@@ -66,7 +72,7 @@ class RowFilter:
     too_long: Unused = NO_TEXT
 
     def measure(self, row: Row, skipped: Counter[str], place: Callable[[int], str]) -> int:
-        """Returns a document's bytes, or counts the row in `skipped` and returns 0. `place` names it."""
+        """Returns a document's size in bytes. Any other row is counted in `skipped`, and gives 0."""
         number, text = row
         if isinstance(text, str):
             try:
@@ -77,9 +83,23 @@ class RowFilter:
             except UnicodeEncodeError:
                 text = _SURROGATE
         if text.fault and not self.skip_bad:
-            raise TokextError(f"{place(number)}: {text.fault}")
+            raise TokextError(f"{place(number)}: ", *text.fault)
         skipped[text.reason] += 1
         return 0
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a `Corpus` is read. The fields follow its arguments."""
+
+    columns: tuple[str, ...]
+    documents: Documents | None
+    encoding: str
+    format: Format | None
+    weights: tuple[float, ...]
+    max_documents: int | None
+    row_filter: RowFilter
+    read_record: RecordReader
 
 
 @dataclass
@@ -104,10 +124,11 @@ class Counts:
     headers: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
 
-    def note_columns(self, names: Iterable[str]) -> None:
-        """Adds to `columns`.
+    @property
+    def skipped_rows(self) -> int:
+        """The total of `skipped`, without the files that were left out whole."""
+        return sum(count for reason, count in self.skipped.items() if not isinstance(reason, WholeFiles))
 
-        Args:
-            names: Columns that were read.
-        """
+    def note_columns(self, names: Iterable[str]) -> None:
+        """Adds `names` to `columns`, without repeats."""
         self.columns = list(dict.fromkeys([*self.columns, *names]))

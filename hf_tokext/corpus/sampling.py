@@ -20,7 +20,7 @@ class Sampler:
         self._limit, self._size, self._draw = limit, size, draw or random.Random(0).random
         self._texts: list[str] = []
         self._keys, self._sizes = array("d"), array("q")
-        #: A text whose key is not under this can no longer be in the sample.
+        #: Only a text with a lower key than this can still enter the sample.
         self._threshold = 1.0
         self._kept_size = self._total_size = 0
 

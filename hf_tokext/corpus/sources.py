@@ -1,14 +1,15 @@
-"""What an argument names: local files, standard input, a Hub dataset or an object."""
+"""One source of a corpus: local files, standard input, a Hub dataset or an object."""
 
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..downloads import LOGIN, explain, failed_request, status_of
-from ..errors import TokextError
+from ..errors import TokextError, one_line
 from .local_files import RECORDS_OR_TEXT, Files, Part, file_format, format_of, stream_parts
 from .records import record_rows
 from .rows import Counts, Options
@@ -61,7 +62,7 @@ class Source:
             yield self._records(_stream_dataset(self.value), options, counts)
 
     def holds_records(self, options: Options) -> bool:
-        """Says whether the source has columns. One that cannot be looked at in advance is assumed to."""
+        """Says whether the source has columns. A stream cannot be inspected, so it is assumed to."""
         if self.files and not self.once:
             files = self.files.with_formats(options)
             return any(file_format(path, kind, options) not in (None, "text") for path, kind in files)
@@ -90,24 +91,30 @@ def _stream_dataset(name: str) -> Iterator[Any]:
             return
     # datasets raises the errors of whichever parser, file system and HTTP client it was using.
     except Exception as error:
-        raise TokextError(f"{name}: {_cause(error, repo)}") from None
+        raise TokextError(f"{name}: {_cause(error, repo, config)}") from None
     raise TokextError(
         f"{name}: no split {split}. Write {repo}:{config}:SPLIT, with one of: {', '.join(splits)}."
     )
 
 
-def _cause(error: BaseException, repo: str) -> str:
-    from datasets.exceptions import DatasetNotFoundError
+def _cause(error: BaseException, repo: str, config: str) -> str:
+    """Explains a failure of datasets. Its exceptions do not tell every cause apart, so the Hub is asked."""
+    import datasets
+    from huggingface_hub import dataset_info
 
     status = status_of(failed_request(error))
-    said = " ".join(str(error).split("Example of usage")[0].split()).rstrip(".")
-    # Remove the dataset's name from the message first, since it could itself hold a word such as "gated".
-    words = said.replace(repo, "").lower().split()
-    if "gated" in words or status == 403:
-        return f"this dataset is gated. Ask for access on its page, then {LOGIN}."
-    if isinstance(error, DatasetNotFoundError):
+    gated = f"this dataset is gated. Ask for access on its page, then {LOGIN}."
+    if status == 403:
+        return gated
+    if isinstance(error, datasets.exceptions.DatasetNotFoundError):
+        with suppress(Exception):
+            if dataset_info(repo).gated:
+                return gated
         return f"no such file or folder, and no such dataset on the Hub. For a private one, {LOGIN}."
-    if isinstance(error, ValueError) and any("config" in word for word in words):
-        return f"{said}. Write {repo}:CONFIG."
+    if isinstance(error, ValueError):
+        with suppress(Exception):
+            configs = datasets.get_dataset_config_names(repo)
+            if (config or datasets.get_dataset_default_config_name(repo)) not in configs:
+                return f"its configs are {', '.join(map(repr, configs))}. Write {repo}:CONFIG."
     sentence = explain(error, repo) if status != 404 else None
-    return sentence or f"cannot be read ({said or type(error).__name__})."
+    return sentence or f"cannot be read ({one_line(error).rstrip('.') or type(error).__name__})."

@@ -34,7 +34,7 @@ _HEADER_CURE = "The first line must name the columns: delete any title above the
 
 
 def find_header(lines: Sequence[Row], names: Collection[str]) -> int | None:
-    """Finds the first line that has one of `names` as a cell, if the lines above have fewer cells."""
+    """Finds the header: the first line with one of `names` as a cell and more cells than any above it."""
     widest = 0
     for index, (_, line) in enumerate(lines):
         cells = [cell for part in re.split("[,;\t|]", str(line)) if (cell := folded(part).strip('"'))]
@@ -45,9 +45,9 @@ def find_header(lines: Sequence[Row], names: Collection[str]) -> int | None:
 
 
 def read_table(lines: Iterable[Row], separator: str, names: Collection[str]) -> Iterator[Cells]:
-    """Yields the rows of a table, but for a title above a header that has one of `names`.
+    """Yields the rows of a table. Lines above a header that has one of `names` are a title, and left out.
 
-    A `separator` of "," stands for whichever the first line has.
+    If `separator` is ",", the first line decides between a comma, a semicolon, a tab and "|".
     """
     head, lines = peek(lines, TITLE_LINES)
     for number, line in islice(lines, find_header(head, names) or 0):
@@ -76,18 +76,18 @@ def _split(lines: Iterator[Row], tabs: int, **dialect: Any) -> Iterator[Cells]:
     while True:
         taken.clear()
         cells: list[str] | Unused
-        # The limit is the whole process's, so it is lifted only while a row is parsed.
+        # csv's size limit applies to the whole process, so it is lifted only while a row is parsed.
         limit = csv.field_size_limit(2**31 - 1)
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            cells = Unused("badly quoted", f'bad quoting ({error}). Write a quote inside quotes as "".')
+            cells = Unused("badly quoted", (f'bad quoting ({error}). Write a quote inside quotes as "".',))
         finally:
             csv.field_size_limit(limit)
         if dialect["delimiter"] == "\t" and (isinstance(cells, Unused) or _joins_rows(cells, taken, tabs)):
-            # Spreadsheets quote their TSV and most programs do not: this quote is part of the text.
+            # Spreadsheets quote TSV cells, and most programs do not. In this file, quotes are plain text.
             for number, line in chain(taken, lines):
                 yield number, line.removesuffix("\n").split("\t") if isinstance(line, str) else line
             return
@@ -96,7 +96,7 @@ def _split(lines: Iterator[Row], tabs: int, **dialect: Any) -> Iterator[Cells]:
 
 
 def _joins_rows(cells: list[str], lines: list[Row], tabs: int) -> bool:
-    """Says whether stray quotes joined cells or rows of a TSV file, whose `lines` are whole rows."""
+    """Says whether reading quotes as quoting has merged `lines` or cells that were complete as they stood."""
     if not tabs or (len(lines) == 1 and len(cells) > tabs):
         return False
     rows = [line.split("\t") for _, line in lines if isinstance(line, str) and line.strip()]
@@ -114,7 +114,7 @@ def csv_rows(
     try:
         yield from record_rows(place, _csv_records(table, options.columns, counts), options, counts)
     except TokextError as error:
-        raise TokextError(f"{error.message} {_HEADER_CURE}") from None
+        raise TokextError(*error.args, " ", _HEADER_CURE) from None
 
 
 def _csv_records(table: Iterable[Cells], wanted: Sequence[str], counts: Counts) -> Iterator[tuple[int, Any]]:
@@ -135,7 +135,7 @@ def _csv_records(table: Iterable[Cells], wanted: Sequence[str], counts: Counts) 
             fault = (
                 f"{len(cells)} fields under a header of {len(names)}. Quote text that holds the separator."
             )
-            yield number, Unused("with too many fields", f"{fault} {_HEADER_CURE}")
+            yield number, Unused("with too many fields", (fault, " ", _HEADER_CURE))
         else:
             yield number, dict.fromkeys(names) | dict(zip(names, cells, strict=False))
 

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import TokextError
+from ..errors import Message, Option, TokextError
 from .records import folded, is_number
 from .rows import BLANK, Unused
 from .tables import SEPARATORS, TITLE_LINES, find_header, read_table
@@ -21,11 +21,11 @@ _Item = TypeVar("_Item")
 
 #: The most terms that can become tokens or be excluded.
 MAX_TERMS = 100_000
-#: A longer term, in characters, is a sentence in the wrong file.
+#: The most characters in a term. A longer line suggests that a corpus was passed as the list.
 MAX_TERM = 100
-#: The lists whose format says what follows the first column, each with the most lines that it may have.
-_FORMATS = {"--dictionary": 2_000_000, "--token-file": 1_000_000}
-#: No list of names such as "Windows 10" has this many different ones that all end in a number.
+#: The most lines of the two long lists. Both may have more after the term: a count, or a description.
+_MAX_LINES = {"dictionary": 2_000_000, "token_file": 1_000_000}
+#: If this many different terms end in a number, those are counts, and not names such as "Windows 10".
 _LONG_LIST = 100
 _HEADERS = ["term", "terms", "word", "words", "piece", "token", "tokens", "text"]
 _HEADERS += ["词", "词语", "词条", "词汇", "术语"]
@@ -39,7 +39,7 @@ _SEVERAL_TOKENS = re.compile(r"""[>\]].*[<\[]|(?<![<|])[,;，；、]|^[\[{]["']"
 
 
 class Terms(list[str]):
-    """Distinct terms, in order. Those of a file remember it, and what became of its lines."""
+    """Distinct terms, in order. If they come from a file, it records that and what was left out."""
 
     def __init__(self, counts: dict[str, int], path: Path | None, altered: Counter[str]) -> None:
         super().__init__(counts)
@@ -60,22 +60,27 @@ class Terms(list[str]):
         return (f"{self._path} gave {len(self):,} terms. Of its lines: {counted}.",) if counted else ()
 
 
-def read_words(words: Words | None, *, flag: str = "--words", column: str | None = None) -> Terms:
-    """The distinct terms, in order, without the spaces around them.
+def read_words(
+    words: Words | None, *, option: str = "words", flag: str = "", column: str | None = None
+) -> Terms:
+    """Returns the distinct terms, in order, without the spaces around them.
 
     Args:
         words: A file of terms, which is read by the rules in docs/corpora.md, or the terms themselves.
-        flag: The option that named them.
+        option: The name of the parameter that gave them.
         column: The header of a table's column of terms, or that column's number if there is no header.
     """
+    option = flag[2:] or option
     if isinstance(words, Terms):
         return words
     if not isinstance(words, str | os.PathLike):
-        given = _limited(flag, filter(None, map(str.strip, () if words is None else words)), MAX_TERMS)
-        return Terms({_checked(flag, term): 1 for term in given}, None, Counter())
+        given = _limited(
+            Option(option), filter(None, map(str.strip, () if words is None else words)), MAX_TERMS
+        )
+        return Terms({_checked(term, Option(option)): 1 for term in given}, None, Counter())
     counts: dict[str, int] = {}
     altered = Counter[str]()
-    for _, (term, *rest) in _entries(words, flag, column, altered):
+    for _, (term, *rest) in _entries(words, option, column, altered):
         if term in counts:
             altered["left out as repeats"] += 1
         elif any(rest):
@@ -88,11 +93,12 @@ def read_words(words: Words | None, *, flag: str = "--words", column: str | None
 def read_tokens(path: str | os.PathLike[str], column: str | None = None) -> dict[str, str]:
     """Reads each control token of a file with its description, which is empty where the line has none."""
     described: dict[str, str] = {}
-    for number, (token, *rest) in _entries(path, "--token-file", column, Counter()):
+    for number, (token, *rest) in _entries(path, "token_file", column, Counter()):
         if fault := control_token_fault(token):
             raise TokextError(
-                f"--token-file {path}, line {number}: {token[:40]!r} {fault}. "
-                "Write one token such as <|audio_0|> on each line, and any description after a tab."
+                Option("token_file", str(path)),
+                f", line {number}: {token[:40]!r} {fault}. "
+                "Write one token such as <|audio_0|> on each line, and any description after a tab.",
             )
         description = " ".join(cell for cell in rest if cell and not is_number(cell))
         described[token] = description or described.get(token, "")
@@ -110,26 +116,26 @@ def control_token_fault(text: str) -> str | None:
     return None
 
 
-def _limited(place: str, items: Iterable[_Item], limit: int) -> list[_Item]:
+def _limited(place: Option, items: Iterable[_Item], limit: int) -> list[_Item]:
     if len(taken := list(islice(items, limit + 1))) > limit:
-        raise TokextError(f"{place}: over {limit:,} terms, which is the limit. Keep the most frequent.")
+        raise TokextError(place, f": over {limit:,} terms, which is the limit. Keep the most frequent.")
     return taken
 
 
-def _checked(place: str, term: str) -> str:
+def _checked(term: str, *place: str | Option) -> str:
     if len(term) > MAX_TERM or "\n" in term:
         fault = "a line break" if "\n" in term else f"over {MAX_TERM} characters"
-        raise TokextError(f"{place}: {term[:20]!r}... has {fault}. Put one term on each line.")
+        raise TokextError(*place, f": {term[:20]!r}... has {fault}. Put one term on each line.")
     return term
 
 
 def _entries(
-    path: str | os.PathLike[str], flag: str, column: str | None, altered: Counter[str]
+    path: str | os.PathLike[str], option: str, column: str | None, altered: Counter[str]
 ) -> Iterator[_Row]:
     """Yields each row that has a term, with the term as its first cell."""
-    place, names, index = f"{flag} {path}", [folded(column or "term"), *_HEADERS], 0
-    separator = SEPARATORS.get(Path(path).suffix.lower()[1:], "\t" if flag == "--token-file" else None)
-    rows = _limited(place, _rows(path, place, separator, names, altered), _FORMATS.get(flag, MAX_TERMS))
+    place, names, index = Option(option, str(path)), [folded(column or "term"), *_HEADERS], 0
+    separator = SEPARATORS.get(Path(path).suffix.lower()[1:], "\t" if option == "token_file" else None)
+    rows = _limited(place, _rows(path, place, separator, names, altered), _MAX_LINES.get(option, MAX_TERMS))
     at = find_header([(number, "\t".join(cells)) for number, cells in rows[:TITLE_LINES]], names) or 0
     header = [folded(cell) for cell in rows[at][1]] if rows[at + 1 :] else []
     # In a plain list, `term` is a term like any other, unless it stands above lines that all have columns.
@@ -139,26 +145,31 @@ def _entries(
         rows, index = rows[at + 1 :], header.index(known[0])
     elif column and re.fullmatch("[1-9][0-9]?", column):
         index = int(column) - 1
-    elif not separator and (split := _jieba_rows(place, rows, flag == "--dictionary")):
+    elif not separator and (split := _jieba_rows(place, rows)):
         rows = split
     elif rows:
-        _require_first_column(place, flag, rows, is_table=bool(separator))
+        _require_first_column(place, rows, is_table=bool(separator))
     filled = [(number, cells) for number, cells in rows if any(cells[index : index + 1])]
     if not filled:
         cause = f"column {index + 1} is empty" if rows else "the file is empty"
-        raise TokextError(f"{place}: {cause}. Put one term on each line.")
+        raise TokextError(place, f": {cause}. Put one term on each line.")
     if _is_numbering(rows, index) and any(not is_number(cell) for cell in rows[-1][1] if cell):
         raise TokextError(
-            f"{place}, line {rows[-1][0]}: column {index + 1} holds only numbers. "
-            "Delete any title, and write `term` above the column to read."
+            place,
+            f", line {rows[-1][0]}: column {index + 1} holds only numbers. "
+            "Delete any title, and write `term` above the column to read.",
         )
     altered += Counter({"left out with no term": len(rows) - len(filled)})
     for number, cells in filled:
-        yield number, [_checked(f"{place}, line {number}", cells[index]), *cells[index + 1 :], *cells[:index]]
+        yield number, [_checked(cells[index], place, f", line {number}"), *cells[index + 1 :], *cells[:index]]
 
 
 def _rows(
-    path: str | os.PathLike[str], place: str, separator: str | None, names: list[str], altered: Counter[str]
+    path: str | os.PathLike[str],
+    place: Option,
+    separator: str | None,
+    names: list[str],
+    altered: Counter[str],
 ) -> Iterator[_Row]:
     """Yields the rows that are neither blank, nor a comment, nor a table's title."""
     lines = file_lines(path, None, place)
@@ -169,25 +180,29 @@ def _rows(
         elif not isinstance(cells, Unused):
             altered["left out as comments"] += 1
         elif cells.fault:
-            raise TokextError(f"{place}, line {number}: {cells.fault}")
+            raise TokextError(place, f", line {number}: ", *cells.fault)
         elif cells is not BLANK:
             altered[f"left out {cells.reason}"] += 1
 
 
-def _require_first_column(place: str, flag: str, rows: list[_Row], *, is_table: bool) -> None:
-    """Asks which column to read, unless it is plainly the first, and there is plainly no header."""
+def _require_first_column(place: Option, rows: list[_Row], *, is_table: bool) -> None:
+    """Raises an error that asks for the column, unless it is clearly the first and there is no header."""
     (number, first), others = rows[0], [cell for _, cells in rows for cell in cells[1:] if cell]
-    if flag in _FORMATS:
-        is_plain = flag == "--dictionary" or not re.fullmatch(r"[\w ]*", first[0])
+    if place.name in _MAX_LINES:
+        is_plain = place.name == "dictionary" or not re.fullmatch(r"[\w ]*", first[0])
     else:
         # A row with a count is no header.
         is_plain = any(first[1:]) and all(map(_COUNT.match, others)) if others else not is_table
     if not is_plain:
         guess = int(any(first[1:]) and _is_numbering(rows, 0))
         raise TokextError(
-            f"{place}, line {number}: which column is the list, and is {' | '.join(first)[:60]!r} a header? "
-            f"If it is, name the column, as in --list-column {first[guess][:40]!r}. "
-            f"If not, give the column's number, as in --list-column '{guess + 1}'."
+            place,
+            f", line {number}: which column is the list, and is {' | '.join(first)[:60]!r} a header? "
+            "If it is, name the column, as in ",
+            Option("list_column", first[guess][:40]),
+            ". If not, give the column's number, as in ",
+            Option("list_column", str(guess + 1)),
+            ".",
         )
 
 
@@ -196,18 +211,22 @@ def _is_numbering(rows: list[_Row], index: int) -> bool:
     return all(is_number("".join(cells[index : index + 1]) or "0") for _, cells in rows[1:] or rows)
 
 
-def _jieba_rows(place: str, rows: list[_Row], is_dictionary: bool) -> list[_Row] | None:
-    """Splits the lines of a plain list as TERM [COUNT] [TAG], if the file plainly is jieba's.
+def _jieba_rows(place: Option, rows: list[_Row]) -> list[_Row] | None:
+    """Splits the lines of a plain list as TERM [COUNT] [TAG], if the file is clearly in jieba's format.
 
-    "波音 747" and "云计算 5" have one shape, so a file that could be either is refused.
+    The term "波音 747" looks like the term and count "云计算 5", so a file that could be either is refused.
     """
-    whole = "name the file .tsv" if is_dictionary else "pass --list-column '1'"
+    is_dictionary = place.name == "dictionary"
+    whole: Message = ("name the file .tsv",) if is_dictionary else ("pass ", Option("list_column", "1"))
     tails: dict[int, re.Match[str]] = {}
     for number, cells in rows:
         if _CSV_ROW.search(cells[0][: 3 * MAX_TERM]) and (len(cells) == 1 or cells[0][0] == '"'):
             raise TokextError(
-                f"{place}, line {number}: {cells[0][:40]!r} looks like a row of a table. If it is one, "
-                f"name the file .csv or .tsv. If it is one term, {whole}."
+                place,
+                f", line {number}: {cells[0][:40]!r} looks like a row of a table. If it is one, "
+                "name the file .csv or .tsv. If it is one term, ",
+                *whole,
+                ".",
             )
         match = _JIEBA.fullmatch(cells[0]) if len(cells) == 1 else None
         if match and (match["count"] or (match["tag"] and _HAN.search(match["term"]))):
@@ -222,7 +241,10 @@ def _jieba_rows(place: str, rows: list[_Row], is_dictionary: bool) -> list[_Row]
     for number in tails if is_usual else doubtful:
         line, term = tails[number][0], tails[number]["term"]
         raise TokextError(
-            f"{place}, line {number}: cannot tell whether the term is {line!r} or {term!r}. If each line is "
-            f"one term, {whole}. If not, put a tab between each term and what follows it."
+            place,
+            f", line {number}: cannot tell whether the term is {line!r} or {term!r}. "
+            "If each line is one term, ",
+            *whole,
+            ". If not, put a tab between each term and what follows it.",
         )
     return None

@@ -8,14 +8,14 @@ from itertools import groupby
 from pathlib import PurePath
 from typing import IO
 
-from ..errors import TokextError
-from .rows import BLANK, Row, Unused
+from ..errors import Option, TokextError
+from .rows import BLANK, Row, Unused, WholeFiles, corpus_option
 
-# A decoder reads ahead, so its exception cannot name the line. Bad bytes become a lone surrogate instead.
+# A decoder reads ahead, so its exception cannot name the line. Bad bytes are therefore decoded to this mark.
 _MARK = "\udcff"
 codecs.register_error("hf_tokext.mark", lambda error: (_MARK, getattr(error, "end", 0)))
 
-#: The documents of office programs, each with what to save it as.
+#: The extensions of office documents, each with the format that the user should save it in.
 _UNSUPPORTED = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".et"), "CSV UTF-8"),
     **dict.fromkeys((".docx", ".doc", ".odt", ".rtf", ".wps", ".pdf", ".epub", ".pptx"), "plain text (.txt)"),
@@ -27,9 +27,8 @@ def unsupported(name: str | os.PathLike[str]) -> Unused | None:
     if (suffix := PurePath(name).suffix.lower()) not in _UNSUPPORTED:
         return None
     cure = _UNSUPPORTED[suffix]
-    return Unused(
-        f"{suffix} files to save as {cure}", f"{suffix} files are not supported. Save it as {cure}."
-    )
+    fault = f"{suffix} files are not supported. Save it as {cure}."
+    return Unused(WholeFiles(f"{suffix} files to save as {cure}"), (fault,))
 
 
 def text_encoding(name: str) -> str:
@@ -37,7 +36,8 @@ def text_encoding(name: str) -> str:
     try:
         "".encode(name)
     except LookupError:
-        raise TokextError(f"--encoding {name}: no such encoding. Try utf-8, gb18030 or utf-16.") from None
+        fault = ": no such encoding. Try utf-8, gb18030 or utf-16."
+        raise TokextError(corpus_option("encoding", name), fault) from None
     return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
 
@@ -49,30 +49,32 @@ def read_lines(stream: IO[bytes], encoding: str) -> Iterator[Row]:
             garbled = _MARK in line or ("\0" in line and line.count("\0") * 3 > len(line))
             yield number, _undecodable(encoding) if garbled else line
     except UnicodeError:
-        # Only utf-16 and utf-32 raise, for want of a byte-order mark.
+        # Only utf-16 and utf-32 raise, when the byte-order mark is missing.
         yield 1, _undecodable(encoding)
     finally:
         if not stream.closed:
             reader.detach()
 
 
-def file_lines(path: str | os.PathLike[str], encoding: str | None, place: str) -> Iterator[tuple[int, str]]:
+def file_lines(
+    path: str | os.PathLike[str], encoding: str | None, place: str | Option
+) -> Iterator[tuple[int, str]]:
     """Yields the lines of a file in which every line must be readable. `place` is its name in messages.
 
-    With no `encoding` to choose, the file is UTF-8, or UTF-16 with a byte-order mark.
+    If `encoding` is None, the file must be UTF-8, or UTF-16 with a byte-order mark.
     """
     if refusal := unsupported(path):
-        raise TokextError(f"{place}: {refusal.fault}")
+        raise TokextError(place, ": ", *refusal.fault)
     try:
         with open(os.path.expanduser(path), "rb") as stream:
             marked = "utf-16" if stream.peek().startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8"
             for number, line in read_lines(stream, text_encoding(encoding or marked)):
                 if isinstance(line, Unused):
-                    fault = line.fault if encoding else "not UTF-8. Save it as UTF-8, or as CSV UTF-8."
-                    raise TokextError(f"{place}, line {number}: {fault}")
+                    fault = line.fault if encoding else ("not UTF-8. Save it as UTF-8, or as CSV UTF-8.",)
+                    raise TokextError(place, f", line {number}: ", *fault)
                 yield number, line
     except OSError as error:
-        raise TokextError(f"{place}: {error.strerror}. Pass a text file.") from None
+        raise TokextError(place, f": {error.strerror}. Pass a text file.") from None
 
 
 def numbered_lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tuple[int, str]]:
@@ -82,12 +84,17 @@ def numbered_lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tupl
 
 def _undecodable(encoding: str) -> Unused:
     if encoding != "utf-8-sig":
-        return Unused(f"not {encoding}", f"not {encoding}. Pass the file's own --encoding.")
-    return Unused(
-        "not UTF-8",
-        "not UTF-8. If this is a Chinese Windows file, pass --encoding gb18030; if a Western one, cp1252. "
-        "For Windows' 'Unicode', pass --encoding utf-16 or utf-16-le.",
+        return Unused(
+            f"not {encoding}", (f"not {encoding}. Pass the file's own ", corpus_option("encoding"), ".")
+        )
+    fault = (
+        "not UTF-8. If this is a Chinese Windows file, pass ",
+        corpus_option("encoding", "gb18030"),
+        "; if a Western one, cp1252. For Windows' 'Unicode', pass ",
+        corpus_option("encoding", "utf-16"),
+        " or utf-16-le.",
     )
+    return Unused("not UTF-8", fault)
 
 
 def text_rows(lines: Iterable[Row], documents: str | None) -> Iterator[Row]:

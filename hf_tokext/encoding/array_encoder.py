@@ -101,7 +101,7 @@ class ArrayEncoder:
 
     def _encode_long(self, data: np.ndarray) -> Rows:
         if self._cutter is None and len(data) > MAX_WHOLE_BYTES:
-            raise TokextError(too_long(self._exact.vocabulary))
+            raise TokextError(too_long(self._exact.vocabulary), ".")
         ids = bytearray()
         for part, dropped in self._cutter.parts(data) if self._cutter else [(data, 0)]:
             ids += as_numpy(self.chooser.encode(make_texts(part, np.array([0, len(part)]))))[0][dropped:].data
@@ -116,7 +116,7 @@ def without_special_tokens(encoder: ArrayEncoder) -> Engine:
 def too_long(vocabulary: Vocabulary) -> str:
     return (
         f"a document of over {MAX_WHOLE_BYTES // 10**6} MB. A {vocabulary.model.algorithm.capitalize()} "
-        "tokenizer must take each one whole, so split it into shorter ones."
+        "tokenizer must take each one whole, so split it into shorter ones"
     )
 
 

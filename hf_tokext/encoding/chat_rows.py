@@ -25,8 +25,8 @@ from ..corpus.records import (
     record_text,
     top_columns,
 )
-from ..corpus.rows import Unused
-from ..errors import TokextError
+from ..corpus.rows import SKIP_BAD, Unused
+from ..errors import Option, TokextError
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, rows_from_buffers
@@ -35,7 +35,8 @@ from .fallback import Engine
 
 #: A chat travels as a document of this mark and its JSON, so that it is counted and hashed as text is.
 _MARK = f"\0{BREAK}"
-_OR_TEXT = "Or pass --skip-bad to leave it out, or --no-chat to encode plain text."
+NO_CHAT = Option("chat", False)
+_OR_TEXT = (" Or pass ", SKIP_BAD, " to leave it out, or ", NO_CHAT, " to encode plain text.")
 MIXED = (
     "the corpus holds both chats and plain text, and only chats get a labels column. "
     "Encode each kind into a new folder of its own, or all into a new one with --no-chat."
@@ -65,9 +66,9 @@ def chat_or_text(record: Any, columns: Sequence[str], *, chosen: bool) -> str | 
     except Barred:
         return Unused("whose answers are barred from training")
     except TokextError as error:
-        return Unused("broken chats", f"{error.message} {_OR_TEXT}")
+        return Unused("broken chats", (*error.args, *_OR_TEXT))
     except RecursionError:
-        return Unused("broken chats", f"a chat is nested too deeply. Mend it. {_OR_TEXT}")
+        return Unused("broken chats", ("a chat is nested too deeply. Mend it.", *_OR_TEXT))
     if chat is None:
         return record_text(record, columns)
     return _MARK + _as_json([*chat.packed(), given.unused() + others])
@@ -170,7 +171,7 @@ class ChatEncoder:
                 rendered = labeller.render(Chat.unpacked(packed))
             except TokextError as error:
                 if not self._skip_bad:
-                    raise TokextError(f"{place(index)}: {error.message} {_OR_TEXT}") from None
+                    raise TokextError(f"{place(index)}: ", *error.args, *_OR_TEXT) from None
                 tally.refused += 1
                 continue
             passages += rendered.passages

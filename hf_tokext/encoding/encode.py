@@ -168,11 +168,11 @@ class Run:
             settings, stored, notes = self._settings(earlier, output)
             division = self._divide(corpus, settings, task, tasks)
             self.progress("Loading the engines", 0, None)
-            writer = self._writer(settings, output.stage, skip_bad=division.rules.skip_bad)
+            writer = self._writer(settings, output.stage, skip_bad=division.row_filter.skip_bad)
             job = {
                 "tokenizer": self._tokenizer(output.earlier_jobs()),
                 "settings": stored,
-                "reading": {**division.identity(), "skip_bad": division.rules.skip_bad},
+                "reading": division.identity(),
             }
             if manifest := output.begin(job, overwrite=overwrite):
                 self._verify_finished(division, output, writer, manifest)

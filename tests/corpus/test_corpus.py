@@ -30,6 +30,13 @@ def test_datasets_in_memory_and_on_disk(tmp_path):
         Corpus(splits)
 
 
+def test_files_that_are_left_out_are_not_counted_as_rows(file):
+    for name in ("b.docx", "c.png"):
+        (file.parent / name).write_bytes(b"other")
+    list(corpus := Corpus(file.parent))
+    assert (corpus.counts[0].skipped.total(), corpus.counts[0].skipped_rows) == (3, 1)
+
+
 def test_standard_input(monkeypatch):
     def read(text, **options):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode()), "ascii"))
@@ -123,7 +130,7 @@ def test_words(tmp_path):
         == read_words(["机器学习", "New York", ""])
         == ["机器学习", "New York"]
     )
-    with pytest.raises(TokextError, match="--words me/terms: No such file"):
+    with pytest.raises(TokextError, match='`words="me/terms"`: No such file'):
         read_words("me/terms")
 
 

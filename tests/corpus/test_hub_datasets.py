@@ -89,6 +89,12 @@ def test_a_refusal_gets_its_own_sentence(hub, monkeypatch, status, message):
         list(Corpus("me/wiki:zh"))
 
 
+def test_a_gated_dataset_is_not_called_missing(hub):
+    hub.repos["datasets/me/wiki"].gated = True
+    with pytest.raises(TokextError, match="this dataset is gated"):
+        list(Corpus("me/wiki:zh"))
+
+
 def test_a_refused_connection(hub, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     hub.stop()

@@ -81,7 +81,7 @@ def test_terms_with_counts_tags_and_other_columns(file, suffix, text, counts):
 )
 def test_a_table_with_no_known_header_is_asked_about(file, suffix, text, counts):
     assert read_dictionary(file(text, suffix)) == counts
-    with pytest.raises(TokextError, match=r"line 1: which column.*--list-column '1'"):
+    with pytest.raises(TokextError, match=r'line 1: which column.*`list_column="1"`'):
         read_words(file(text, suffix))
     assert read_words(file(text, suffix), column="1") == list(counts)
 
@@ -100,7 +100,7 @@ def test_a_table_with_no_known_header_is_asked_about(file, suffix, text, counts)
 def test_the_flag_in_the_question_answers_it(cli, tiny, file, tmp_path, flag, text, answer):
     corpus = [SAMPLE, "--add", 30] if flag == "--exclude" else []
     arguments = ["extend", tiny("llama"), *corpus, flag, file(text, "csv"), "-o", tmp_path / "out"]
-    assert f"--list-column '{answer}'" in cli(*arguments).err
+    assert f"--list-column {answer}." in cli(*arguments).err
     assert cli(*arguments, "--list-column", answer).code == 0
     assert json.loads((tmp_path / "out/hf_tokext.json").read_bytes())["settings"][flag[2:]] == 2
     assert read_words(file(text, "csv"), column=answer) == ["我们", "魑魅"]
@@ -108,7 +108,7 @@ def test_the_flag_in_the_question_answers_it(cli, tiny, file, tmp_path, flag, te
 
 def test_python_is_asked_in_its_own_words(tiny, file, tmp_path):
     words = file("词表\n序号,名称\n1,魑魅", "csv")
-    with pytest.raises(TokextError, match="`list_column='词表'`"):
+    with pytest.raises(TokextError, match='`list_column="词表"`'):
         extend(tiny("llama"), output=tmp_path / "out", words=words)
     assert "魑魅" in extend(tiny("llama"), output=tmp_path / "out", words=words, list_column="名称").pieces
     with pytest.raises(TokextError, match=r"only numbers\. Delete any title"):
@@ -169,13 +169,13 @@ def test_jiebas_own_dictionary_is_read_as_jieba_reads_it():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("维生素 c\n维生素 d\n辅酶 q", "line 1: cannot tell.*--list-column '1'.*put a tab"),
+        ("维生素 c\n维生素 d\n辅酶 q", 'line 1: cannot tell.*`list_column="1"`.*put a tab'),
         ("\n".join(f"Windows{'x' * n} 5" for n in range(21)), "line 1: cannot tell"),
         ("客机\n波音 747\n空客", "line 2: cannot tell"),
         ("版权,5\n专利,3", "line 1: .*name the file .csv"),
         ('"版,权"\t5\n专利\t3', "line 1: .*name the file .csv"),
         ("Report\n\n版权\t2\n专利\t3", "line 1: which column.*'Report' a header"),
-        ("1\t版权\n2\t专利", "line 1: which column.*--list-column '2'"),
+        ("1\t版权\n2\t专利", 'line 1: which column.*`list_column="2"`'),
         ("a\n" + "b" * 101, "line 2: .*over 100 characters"),
         ("\n \n", "the file is empty"),
     ],
