@@ -11,8 +11,6 @@ import typing
 from functools import cache, cached_property
 from pathlib import Path
 
-import typer.main
-
 import hf_tokext
 import hf_tokext.cli
 import hf_tokext.cluster
@@ -125,20 +123,14 @@ def python_api(*, inherited=False):
     return walk.entries
 
 
-def _choices(hint):
-    if typing.get_origin(hint) is typing.Literal:
-        return list(typing.get_args(hint))
-    return [choice for argument in typing.get_args(hint) for choice in _choices(argument)]
-
-
 def command_line():
-    root = typer.main.get_command(hf_tokext.cli.app)
+    root = hf_tokext.cli.app
+    commands = {name: root.get_command(None, name) for name in root.list_commands(None)}
     entries = {}
-    for name, command in {"": root, **root.commands}.items():
+    for name, command in {"": root, **commands}.items():
         prefix = f"hf-tokext {name}".strip()
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         entries[prefix] = {"required": []}
-        hints = typing.get_type_hints(inspect.unwrap(command.callback))
         for each in command.params:
             spellings = (
                 [f"#{arguments.index(each) + 1}"] if each in arguments else each.opts + each.secondary_opts
@@ -149,8 +141,8 @@ def command_line():
                 entries[f"{prefix} {spelling}"] = {
                     "switch": getattr(each, "is_flag", False),
                     "many": each.multiple or each.nargs == -1,
-                    "choices": _choices(hints.get(each.name)),
-                } | ({} if each.required else {"default": repr(each.default)})
+                    "choices": list(getattr(each.type, "choices", ())),
+                } | ({} if each.required else {"default": repr(each.to_info_dict()["default"])})
     return entries
 
 
