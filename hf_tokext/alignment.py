@@ -1,4 +1,4 @@
-"""What the ids of a vocabulary mean, and how two vocabularies line up by that meaning."""
+"""Compares the ids of two vocabularies by the text that each id stands for."""
 
 import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -38,9 +38,10 @@ class Alignment:
 
 
 def align(first: Vocabulary, second: Vocabulary) -> Alignment:
-    """Compares the ids of two vocabularies. Every command that needs this comparison calls here."""
+    """Finds which tokens of `first` moved, were lost or were renamed in `second`, and which are new."""
     kinds = {(each.byte_level, each.model.is_wordpiece) for each in (first, second)}
-    # Across kinds of vocabulary a spelling can mislead: "é" is a letter in one and a byte in another.
+    # Spellings cannot be compared across kinds of vocabulary: "é" is a letter in SentencePiece and the byte
+    # 0xE9 in a byte-level BPE.
     spell = meanings if len(kinds) > 1 else _texts
     old, new = first_names(first), first_names(second)
     ids = {*(first.ids[text] for text in old), *(second.ids[text] for text in new)}
@@ -52,7 +53,7 @@ def align(first: Vocabulary, second: Vocabulary) -> Alignment:
 
 
 def first_names(vocabulary: Vocabulary) -> Mapping[str, str]:
-    """Returns the name that each renamed token had at first, by its present name."""
+    """Maps the present name of each token that `edit --rename` changed to its original name."""
     names = vocabulary.conventions.config.get(RENAMED) or {}
     return {text: first for text, first in names.items() if text in vocabulary.ids}
 
@@ -60,7 +61,7 @@ def first_names(vocabulary: Vocabulary) -> Mapping[str, str]:
 def align_tokens(
     first: Sequence[Hashable], second: Sequence[Hashable], renamed: Collection[int] = ()
 ) -> Alignment:
-    """Aligns two lists of tokens. At the `renamed` ids, two names may stand for one token."""
+    """Aligns two lists of tokens. At an id in `renamed`, different names count as the same token."""
     same = {index for index, pair in enumerate(zip(first, second, strict=False)) if pair[0] == pair[1]}
     old, new = ({token: i for i, token in enumerate(each) if i not in same} for each in (first, second))
     lost = {index for index, token in enumerate(first) if index not in same and token not in new}
@@ -119,7 +120,7 @@ def _blanks(vocabulary: Vocabulary) -> dict[str, str]:
 
 
 def control_ids(vocabulary: Vocabulary) -> set[int]:
-    """Returns the ids of special tokens and markers, which stand for no text and can have any name."""
+    """Returns the ids of the special tokens, reserved tokens and markers such as <think>."""
     added, blanks = {token.id: token.special for token in vocabulary.added}, _blanks(vocabulary)
     typed = {
         index: kind is not PieceType.USER_DEFINED

@@ -18,9 +18,10 @@ from .runtime.tokenizer.settings import AddedToken as AddedToken
 
 Pair = tuple[str, str]
 PipelinePart = Literal["normalizer", "pre_tokenizer", "post_processor", "decoder"]
-#: A piece that scores below this merges after every piece that we add. LLaMA's runs of spaces score -1e9.
+#: LLaMA gives its runs of spaces a score of -1e9, so that they merge last. New pieces are ranked after the
+#: ordinary pieces, but before any that score below this limit.
 PARKED = -1e8
-#: The key of tokenizer_config.json that lists the ordinary pieces which are terms, so that prune keeps them.
+#: The key of tokenizer_config.json that lists the pieces made for a user's terms, which `prune` keeps.
 TERM_PIECES = "term_pieces"
 
 
@@ -36,7 +37,7 @@ class PieceType(IntEnum):
 
 
 class Piece(NamedTuple):
-    """One piece. Byte-level ones spell `text` in GPT-2's alphabet, and only some models have scores."""
+    """One token of a model. A byte-level piece spells `text` in GPT-2's printable alphabet for bytes."""
 
     text: str
     score: float = 0.0
@@ -63,18 +64,19 @@ class Obstacle(Enum):
 
 
 class Model(ABC):
-    """What a vocabulary holds besides its pieces. Each kind is a frozen dataclass in a module of formats/.
+    """The tokenization algorithm and its settings: everything in a model file but the pieces.
 
-    Other code asks the model and does not test its kind. A new kind is also listed in formats/readers.py.
+    Each kind is a frozen dataclass in a module of formats/, and is listed in formats/readers.py. Other code
+    calls these methods instead of testing which kind it has.
     """
 
-    #: The kind's name in a folder's settings and in family data.
+    #: The name by which tokenizer_config.json and the family files refer to this kind of model.
     engine: ClassVar[str]
     #: The file of a folder that decides the ids.
     file_name: ClassVar[str] = MODEL_FILE
     #: Which of our tokenizer classes can load it. The first gives the exact ids.
     classes: ClassVar[tuple[str, ...]] = ("exact", "fast")
-    #: Whether a BPE piece's score is written to the file, where it ranks the merge.
+    #: Whether the model file stores a score for each BPE piece, and merges by it, as SentencePiece does.
     ranks_by_score: ClassVar[bool] = False
 
     algorithm: str
@@ -82,9 +84,9 @@ class Model(ABC):
     byte_fallback: bool = False
     dummy_prefix: bool = False
     collapses_spaces: bool = False
-    #: None where the file does not say.
+    #: SentencePiece's split_digits setting. Other model files do not record it, and have None.
     splits_digits: bool | None = None
-    #: The regular expression that splits text into words, where the model holds it as a setting.
+    #: tiktoken's split pattern. It is empty until a family supplies it, and None for other kinds of model.
     pattern: str | None = None
     #: The merges in rank order, where the file lists them.
     merges: tuple[Pair, ...] = ()
@@ -111,10 +113,8 @@ class Model(ABC):
     @property
     def continuing_prefix(self) -> str:
         """What marks a piece that continues a word, such as WordPiece's "##". Most models have none."""
-        return (
-            self.pipeline.get("model", {}).get("continuing_subword_prefix", "##" if self.is_wordpiece else "")
-            or ""
-        )
+        default = "##" if self.is_wordpiece else ""
+        return self.pipeline.get("model", {}).get("continuing_subword_prefix", default) or ""
 
     def steps(self, *parts: PipelinePart) -> list[dict[str, Any]]:
         """Lists the steps of these parts of a source tokenizer.json. Other kinds of model have none."""
@@ -126,15 +126,15 @@ class Model(ABC):
 
     @abstractmethod
     def canonical_form(self, vocabulary: "Vocabulary") -> dict[str, Any]:
-        """Returns the kind's part of the fingerprint. Users store the hashes, so this may never change."""
+        """Returns the values that the fingerprint hashes. Users store hashes, so these may never change."""
 
     @abstractmethod
     def why_inexact(self, vocabulary: "Vocabulary") -> Obstacle | None:
         """Says why tokenizer.json cannot give the same ids on every supported version, if it cannot."""
 
     @abstractmethod
-    def open_engine(self, vocabulary: "Vocabulary", one_thread: bool) -> Any:
-        """Returns the engine of runtime/ that gives the exact ids, or None where tokenizers itself does."""
+    def open_engine(self, vocabulary: "Vocabulary") -> Any:
+        """Returns the encoder from runtime/ that gives the exact ids, or None if tokenizers gives them."""
 
     def json_parts(self, vocabulary: "Vocabulary") -> dict[str, Any]:
         """Returns the parts of tokenizer.json by key. Any "added_tokens" join the vocabulary's own."""
@@ -153,11 +153,14 @@ class Model(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no BPE")
 
     def merge_scores(self, vocabulary: "Vocabulary") -> tuple[dict[str, float], float]:
-        """Returns each ordinary BPE piece's score, highest merged first, and that of the next new one."""
+        """Returns each ordinary BPE piece's merge priority, highest first, and the next free priority."""
         raise NotImplementedError(f"{type(self).__name__} has no BPE")
 
     def declared_token(self, token: AddedToken, piece: Piece | None) -> AddedToken | None:
-        """Says how a token that a config declares is matched, or None if the engine matches `piece`."""
+        """Returns a config's added token with the flags to match it by, or None if the model matches it.
+
+        `piece` is the model's piece at the token's id, if it has one.
+        """
         if piece and piece.type is PieceType.USER_DEFINED and not token.special:
             return None
         return token._replace(normalized=not token.special)
@@ -191,7 +194,7 @@ class Model(ABC):
 
 
 class Behaviour(TypedDict, total=False):
-    """What only our tokenizer classes can do. The runtime's ClassSettings explains each entry."""
+    """Settings that only our own tokenizer classes obey. ClassSettings in runtime/ explains each."""
 
     requires: list[str]
     max_blank: int
@@ -207,11 +210,11 @@ class Behaviour(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Origin:
-    """A source that transformers loads without trust. The writer compares each new folder with it."""
+    """What is remembered of a source that loads without trust, to compare each new folder with it."""
 
-    #: The vocabulary as it was read. Whatever a later one has otherwise is a change that was asked for.
+    #: The vocabulary as it was read. The writer takes every difference from it for a requested change.
     vocabulary: "Vocabulary"
-    #: The source's folder, or None if transformers would not read the same vocabulary there.
+    #: The source's folder, or None if transformers would load another vocabulary from it than we read.
     folder: Path | None
     #: The sizes and times of its files, which tell whether it was overwritten after the reading.
     stamp: Any
@@ -233,7 +236,8 @@ class Conventions:
     family: str | None = None
     #: Such as {"eos_token": "</s>"}.
     roles: Mapping[str, str] = field(default_factory=dict)
-    #: What surrounds the texts $A and $B. A source tokenizer.json has its own post-processor instead.
+    #: The templates of one text and of a pair, such as ("<s>", "$A"). A model that is a tokenizer.json
+    #: ignores them, and uses its own post-processor.
     single: tuple[str, ...] = ("$A",)
     pair: tuple[str, ...] = ("$A", "$B")
     #: Entries of tokenizer_config.json that pass through, such as chat_template and padding_side. If the
@@ -264,7 +268,7 @@ class Vocabulary:
 
     @cached_property
     def entries(self) -> tuple[Piece, ...]:
-        """One piece for each id, with the added tokens that follow the model as control pieces."""
+        """All tokens in id order: the pieces, then the added tokens beyond them as control pieces."""
         after = sorted(token for token in self.added if token.id >= len(self.pieces))
         return self.pieces + tuple(Piece(token.text, 0.0, PieceType.CONTROL) for token in after)
 
@@ -278,12 +282,12 @@ class Vocabulary:
 
     @cached_property
     def obstacle(self) -> Obstacle | None:
-        """Why tokenizer.json cannot give the same ids on every supported version, or None if it can."""
+        """Why a tokenizer.json cannot give the model's ids on all of transformers 4.33 to 5, or None."""
         return self.model.why_inexact(self)
 
     @property
     def inexact(self) -> Obstacle | None:
-        """The obstacle, if it holds on transformers 4.57 and 5, and not only on 4.33."""
+        """Why a tokenizer.json cannot give the model's ids even on transformers 4.57 and 5, or None."""
         obstacle = self.obstacle
         return None if obstacle in (Obstacle.INNER_WORDS, Obstacle.PREFIX, Obstacle.WHOLE_WORDS) else obstacle
 
@@ -295,21 +299,22 @@ class Vocabulary:
         return {text: score for text, score, kind in self.pieces if kind == PieceType.NORMAL}
 
     def words(self) -> set[str]:
-        """Returns the added tokens and user-defined symbols that are cut out of ordinary text."""
+        """Returns the tokens, other than control tokens, that are matched before the model splits a text."""
         symbols = {piece.text for piece in self.pieces if piece.type is PieceType.USER_DEFINED}
         return symbols | {token.text for token in self.added if not token.special}
 
     def readable(self, index: int) -> str:
-        """Returns a token as people read it. A byte-level piece has \\xNN for part of a character."""
+        """Returns a token for display, with ▁ for a space and \\xNN for a byte of a partial character."""
         text, _, kind = self.entries[index]
-        if not self.byte_level or kind is not PieceType.NORMAL or max(text, default="") > LAST_BYTE_LETTER:
-            return text
-        return to_bytes(text).decode(errors="backslashreplace").replace(" ", SPACE)
+        if self.byte_level and kind is PieceType.NORMAL and max(text, default="") <= LAST_BYTE_LETTER:
+            text = to_bytes(text).decode(errors="backslashreplace")
+        return text.replace(" ", SPACE)
 
     def with_pieces(self, pieces: Iterable[Piece], merges: Iterable[Pair] = ()) -> "Vocabulary":
         """Appends pieces from id `len(self)`, and their merges where the model lists merges."""
         model = self.model.with_merges((*self.model.merges, *merges))
-        # Added tokens move into the model, because tokenizers silently renumbers one that sits in a gap.
+        # The added tokens become pieces first. tokenizers would otherwise renumber them to follow the new
+        # pieces.
         return replace(self, pieces=(*self.entries, *pieces), model=model)
 
 
@@ -334,7 +339,7 @@ def is_text(raw: bytes) -> bool:
 
 
 def steps(part: Any) -> Iterator[dict[str, Any]]:
-    """Yields the steps of a normalizer, pre-tokenizer, post-processor or decoder, with sequences opened."""
+    """Yields the steps of one part of a tokenizer.json, such as its normalizer, flattening any Sequence."""
     if part and part["type"] == "Sequence":
         for inner in next(value for value in part.values() if isinstance(value, list)):
             yield from steps(inner)

@@ -1,6 +1,6 @@
-"""Which files of a folder are its tokenizer's, which are its model's, and which are a stranger's.
+"""Tells which files of a folder belong to its tokenizer, and which to its model.
 
-A repo on the Hub is judged by the same functions, on a local mirror of it.
+`push` applies the same functions to a local mirror of a repo on the Hub.
 """
 
 import json
@@ -38,7 +38,8 @@ CODE_FILES = (f"{ENTRY}.py", *(f"glm_{part}.py" for part in _PARTS.split()))
 WORD_CODE_FILES = (f"{WORD_ENTRY}.py", *CODE_FILES[1:], *(f"word_{part}.py" for part in _WORD_PARTS.split()))
 #: What some classes of transformers call their SentencePiece model.
 _CLASS_MODELS = ("spiece.model", "sentencepiece.bpe.model", "spm.model", "sentencepiece.model")
-#: The names that a tokenizer's files can have. A family's own model file and code are not among them.
+#: The names that a tokenizer's files can have. A family's original files, such as ice_text.model, are left
+#: out, so that we never replace them.
 TOKENIZER_FILES = frozenset(
     {CONFIG_FILE, JSON_FILE, MODEL_FILE, PROVENANCE_FILE, ID_MAP_FILE, *CODE_FILES, *OVERRULING_FILES}
     | {CURVE_FILE, "vocab.json", "merges.txt", "vocab.txt", WORDS_FILE, *WORD_CODE_FILES}
@@ -60,9 +61,13 @@ _IMPORT = re.compile(r"^\s*(?:from\s+\.\s+import|from\s+\.?|import\s)\s*(\w+(?:\
 
 
 def tokenizer_files(folder: Path) -> list[Path]:
-    """Lists the files that a new tokenizer replaces or removes, judged by more than their names."""
+    """Lists the files that a new tokenizer replaces or removes.
+
+    A name such as vocab.txt could be a user's own file, so its content and its neighbours are checked too.
+    """
     config, provenance = peek_json(folder / CONFIG_FILE), peek_json(folder / PROVENANCE_FILE)
-    # We write the older vocabulary files only where they are all that holds the vocabulary.
+    # Beside our tokenizer.json or model file we never write vocab.json, merges.txt or vocab.txt, so there
+    # such a file is the user's.
     is_ours_without = provenance and matching(folder, [JSON_FILE, MODEL_FILE, WORDS_FILE])
     has_older = not is_ours_without and bool(matching(folder, [CONFIG_FILE, JSON_FILE, MODEL_CONFIG_FILE]))
 
@@ -98,7 +103,7 @@ def _class_files(name: str) -> list[str]:
 
 
 def foreign_tokenizer_files(folder: Path) -> list[Path]:
-    """Lists the code and model files of a tokenizer that is not ours. A model may need them to stay."""
+    """Lists the code and model files of a tokenizer that we did not write. Its model may import them."""
     config = peek_json(folder / CONFIG_FILE)
     if CONFIG_KEY in config or (folder / PROVENANCE_FILE).exists() or not config:
         return []

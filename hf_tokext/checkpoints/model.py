@@ -1,8 +1,8 @@
-"""Which vocabulary a model's weights were trained for.
+"""Works out which vocabulary a model's weights were trained for.
 
-Three records tell. `adapt` writes one into config.json, where it survives a fine-tune. An
-extension writes one into hf_tokext.json, which holds until the spare rows are trained. And id_map.json tells
-which rows belong to the tokens of a pruned tokenizer that lies beside the old weights.
+Three records can tell. `adapt` writes one into config.json, where it survives fine-tuning. A command that
+appends tokens writes one into hf_tokext.json, which is valid until the embedding's spare rows are trained.
+`prune` writes id_map.json, which gives the old row of each token that it kept.
 """
 
 import json
@@ -51,7 +51,7 @@ _NOT_COMPUTED = re.compile(
 
 
 class Mismatch(TokextError):
-    """The weights mean something else by a tokenizer's ids, and no record tells what."""
+    """The weights were trained with other token ids than the tokenizer's, and no record maps the two."""
 
 
 def vocabulary_record(vocabulary: Vocabulary) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def vocabulary_record(vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def settings_digests(config: dict[str, Any]) -> dict[str, str]:
-    """Hashes each setting that decides what the layers compute, so that a later change shows."""
+    """Hashes each setting of config.json that affects what the layers compute, to detect a later change."""
     return {
         key: sha256(json.dumps(value).encode()).hexdigest()[:8]
         for section in sections(text_section({**config, RECORD: None}))
@@ -84,7 +84,7 @@ def id_ranges(ids: Iterable[int]) -> list[list[int]]:
 
 
 def _digest(vocabulary: Vocabulary, count: int, controls: Collection[int]) -> str:
-    """Hashes the first `count` tokens but for the names of `controls`. Models store the result."""
+    """Hashes the texts of the first `count` tokens, except `controls`. Stored, so it may never change."""
     texts = [None if i in controls else piece.text for i, piece in enumerate(vocabulary.entries[:count])]
     return sha256(json.dumps(texts).encode()).hexdigest()
 
@@ -105,7 +105,7 @@ class Checkpoint:
     """
 
     def __init__(self, folder: Path, shapes: Shapes | None = None) -> None:
-        self.folder, self._shapes = folder, shapes
+        self.folder, self._given_shapes = folder, shapes
         self.config = peek_json(folder / MODEL_CONFIG_FILE)
         self.has_weights = bool(weight_files(folder) or foreign_weight_files(folder))
         self.is_adapter = not self.config and (folder / ADAPTER_FILE).exists()
@@ -114,34 +114,31 @@ class Checkpoint:
     def weights(self) -> dict[str, Weight]:
         """Empty where the files cannot be read, as in a clone that holds only Git's pointers to them."""
         with suppress(TokextError):
-            return read_weights(
-                weight_files(self.folder) if self.is_adapter else find_shards(self.folder, "")
-            )
+            files = weight_files(self.folder) if self.is_adapter else find_shards(self.folder, "")
+            return read_weights(files)
         return {}
 
     @cached_property
-    def _embedding(self) -> tuple[str, int] | None:
-        shapes = self._shapes or {name: weight.shape for name, weight in self.weights.items()}
-        declared = declared_rows(self.config)
+    def _shapes(self) -> Shapes:
+        return self._given_shapes or {name: weight.shape for name, weight in self.weights.items()}
+
+    @cached_property
+    def _embedding(self) -> str | None:
+        shapes, declared = self._shapes, declared_rows(self.config)
         name = embedding_name(shapes, declared)
-        if name is None or (
-            shapes[name][0] < (declared or 0) and any(declared in s for s in shapes.values())
-        ):
-            return None  # The embedding has a name that we do not know.
-        return name, shapes[name][0]
+        if name and shapes[name][0] < (declared or 0) and any(declared in each for each in shapes.values()):
+            return None  # The embedding is that tensor of the declared size, whose name we do not know.
+        return name
 
     @property
     def rows(self) -> int | None:
         """The embedding's rows, or those that the config declares where the weights do not show them."""
-        return self._embedding[1] if self._embedding else declared_rows(self.config)
+        return self._shapes[self._embedding][0] if self._embedding else declared_rows(self.config)
 
     @property
     def has_untied_head(self) -> bool:
         """Whether the config says that the head is tied, and the weights have one that differs."""
-        head, embedding = (
-            self.weights.get("lm_head.weight"),
-            self.weights.get(self._embedding[0] if self._embedding else ""),
-        )
+        head, embedding = self.weights.get("lm_head.weight"), self.weights.get(self._embedding or "")
         is_tied = text_section(self.config).get("tie_word_embeddings", self.config.get("tie_word_embeddings"))
         if not (is_tied and head and embedding and {head.dtype, embedding.dtype} <= FLOATS.keys()):
             return False
@@ -170,7 +167,7 @@ class Checkpoint:
         return None
 
     def recognises(self, vocabulary: Vocabulary) -> bool:
-        """Says whether the vocabulary begins with the one that `adapt` recorded."""
+        """Says whether the vocabulary's first tokens are those that `adapt` recorded in config.json."""
         record = self.record
         if not record or record["tokens"] > len(vocabulary):
             return False
@@ -186,15 +183,15 @@ class Checkpoint:
         )
 
     def recorded_part(self, vocabulary: Vocabulary) -> Vocabulary:
-        """Returns the tokens that `adapt` recorded, of a vocabulary that the weights recognise."""
+        """Cuts a vocabulary that `recognises` accepts down to the size that `adapt` recorded."""
         return truncated(vocabulary, self.record["tokens"])
 
     def trained_for(self, vocabulary: Vocabulary) -> Vocabulary:
-        """Returns the vocabulary that the rows stand for, given the one that lies beside them.
+        """Returns the vocabulary that the embedding was trained for, given the tokenizer in its folder.
 
-        It is `vocabulary` itself where all is well. It is shorter where tokens were appended and have no
-        trained rows, and it has the old ids where the tokenizer was pruned. Raises Mismatch where nothing
-        tells.
+        Usually that is `vocabulary` itself. It is shorter if tokens were appended that have no trained rows,
+        and it has the old ids if the tokenizer was pruned. Raises Mismatch if no record explains a
+        difference.
         """
         if not self.recognises(vocabulary):
             if unpruned := self._before_pruning(vocabulary):
@@ -209,7 +206,7 @@ class Checkpoint:
         return trained
 
     def extension_record(self, trained: Vocabulary) -> dict[str, Any]:
-        """Returns the record by which an extension of `trained` says which tokens these weights know."""
+        """Returns the entry of hf_tokext.json which says that these weights know only `trained`."""
         return {
             "format": KNOWN_FORMAT,
             "tokens": len(trained),
@@ -219,11 +216,11 @@ class Checkpoint:
         }
 
     def could_be_for(self, tokens: int) -> bool:
-        """Says whether the rows exceed so many tokens by no more than models are padded with."""
+        """Says whether the rows beyond this many tokens are few enough to be the embedding's padding."""
         return self.rows is None or self.rows <= tokens * 1.05 + 256
 
     def _spare_digest(self, tokens: int) -> str | None:
-        weight = self.weights.get(self._embedding[0]) if self._embedding else None
+        weight = self.weights.get(self._embedding or "")
         return weight.digest(tokens) if weight and weight.dtype in FLOATS else None
 
     def _extension_record(self, vocabulary: Vocabulary) -> dict[str, Any]:
@@ -233,13 +230,14 @@ class Checkpoint:
             now = self._spare_digest(known["tokens"])
             is_untrained = None in (now, known["spare_sha256"]) or now == known["spare_sha256"]
             return known if known["rows"] == self.rows and is_untrained else {}
-        # Release 0.1.0 kept no such record. A model that was resized for an extension has no row to spare.
+        # Release 0.1.0 wrote no such record. If the embedding has exactly a row for each token, the user
+        # resized it for the extension. Otherwise the new tokens are taken to be untrained.
         is_old = provenance.get("version") == "0.1.0" and provenance.get("command") in _EXTENSIONS
         base = provenance.get("base") if is_old and self.has_weights and not self.record else None
         return {"tokens": base["tokens"]} if base and self.rows != len(vocabulary) else {}
 
     def _before_pruning(self, pruned: Vocabulary) -> Vocabulary | None:
-        """Returns the vocabulary at the ids from before `prune`, if the weights are from before it too."""
+        """Returns the pruned vocabulary at its old ids, or None unless the weights still use those."""
         id_map = peek_json(self.folder / ID_MAP_FILE)
         old_to_new = id_map.get("old_to_new")
         if not isinstance(old_to_new, list) or id_map.get("new_size") != len(pruned):
@@ -282,9 +280,8 @@ def _versioned(record: Any, file: str, formats: dict[int, set[str]]) -> dict[str
     """Returns a stored record, if it has the keys that `formats` gives for its format."""
     if record is None:
         return {}
-    keys = (
-        isinstance(record, dict) and isinstance(record.get("format"), int) and formats.get(record["format"])
-    )
+    has_format = isinstance(record, dict) and isinstance(record.get("format"), int)
+    keys = formats.get(record["format"]) if has_format else None
     if not keys or not keys <= record.keys():
         known = " or ".join(map(str, formats))
         raise TokextError(f"{file}: its record of the weights is not of format {known}. Upgrade hf-tokext.")

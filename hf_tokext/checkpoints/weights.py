@@ -20,7 +20,7 @@ from ..files.reading import MAX_FILE_BYTES, read_json
 from .files import ADAPTER_FILE, INDEX, shard_names
 
 SAFE, PICKLED = "model.safetensors", "pytorch_model.bin"
-#: By safetensors' name: how numpy holds a number, and the largest relative error of rounding to it.
+#: For each float type of safetensors: the numpy type that holds it, and its largest relative rounding error.
 FLOATS = {
     "F64": ("<f8", 2.0**-24),
     "F32": ("<f4", 2.0**-24),
@@ -43,7 +43,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """Yields the config and each one within it."""
+    """Yields a model's config and every config nested in it."""
     yield config
     for value in config.values():
         if isinstance(value, dict):
@@ -61,8 +61,8 @@ def declared_rows(config: Mapping[str, Any]) -> int | None:
 
 
 def embedding_name(shapes: Shapes, declared: int | None) -> str | None:
-    """Returns the embedding matrix: one with the rows that the config declares, or else the longest."""
-    # The shortest name first: a deeper one is a copy, or belongs to a further part of the model.
+    """Names the input embedding: the candidate with the declared number of rows, or else with the most."""
+    # On a tie the shortest name wins, since a longer one is a copy or belongs to a submodel.
     named = sorted((name for name in shapes if EMBEDDING.fullmatch(name) and len(shapes[name]) == 2), key=len)
     return max(named, key=lambda name: (shapes[name][0] == declared, shapes[name][0]), default=None)
 
@@ -112,9 +112,9 @@ class Weight:
         return part.astype(np.float32, order="C")
 
     def digest(self, first_row: int = 0) -> str:
-        """Returns a hash of an even sample of the values from `first_row` on. Training changes it."""
+        """Hashes a sample of the values from `first_row` on, which is enough to show any training."""
         values = self.stored(sampled=True)[first_row:].reshape(-1)
-        # Runs of neighbours, since each place that is read costs a page of the disk.
+        # The sample is eight contiguous runs, because every separate position costs a disk page.
         starts = np.linspace(0, len(values), 8, endpoint=False).astype(int)
         sample = np.concatenate([values[start : start + _HASHED_WEIGHTS // 8] for start in starts])
         return sha256(self.floats(sample).tobytes()).hexdigest()

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from ..alignment import RENAMED, first_names
 from ..corpus.terms import control_token_fault, read_tokens
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..formats.added_tokens import with_controls, with_tokens
-from ..formats.encoder import Encoder
+from ..formats.pipeline import templates
 from ..formats.sentencepiece import ModelProto, SentencePieceModel
-from ..reading.chat_templates import checked_template, renamed_template, replacer
+from ..reading.chat_templates import checked_template
 from ..reading.locate import Source, locate, source_name
 from ..reading.provenance import recorded_edits
 from ..reading.read import read_located
@@ -22,11 +22,13 @@ from ..runtime.tokenizer.json_parts import sparing_words
 from ..runtime.tokenizer.settings import ROLES
 from ..summaries import FolderResult, plural
 from ..vocabulary import SPACE, AddedToken, Model, PieceType, Vocabulary, runtime_settings, steps
+from ..writing.renaming import renamed
 from ..writing.staging import Folder
 from ..writing.write import TokenizerOutput
 
 MAX_TOKEN_LENGTH = 100
 
+_SPECIAL = Option("special_tokens")
 _ROLE = re.compile(r"([A-Za-z_]+)=(.*)", re.DOTALL)
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 _TAG = re.compile(r"<.+>|\[.+\]")
@@ -92,15 +94,15 @@ def edit(
         ['<|pad|>', '<think>']
     """
     if not (special_tokens or tokens or token_file or rename or chat_template):
-        raise TokextError(
-            "nothing to edit. Pass --special-token, --token, --token-file, --rename or --chat-template."
-        )
+        others = [part for name in ("tokens", "token_file", "rename") for part in (", ", Option(name))]
+        raise TokextError("nothing to edit. Pass ", _SPECIAL, *others, " or ", Option("chat_template"), ".")
     roles, controls = parse_special_tokens(special_tokens)
     names = dict(rename or {})
     if both := {*tokens} & {*controls}:
-        raise TokextError(f"{min(both)} is both a --token and a --special-token. Pass it as one of them.")
+        twice = f"{min(both)} is given both as ", Option("tokens"), " and as ", _SPECIAL
+        raise TokextError(*twice, ". Pass it as one of them.")
     described = read_tokens(token_file, list_column) if token_file else {}
-    # The file may also describe a marker, which then stays one.
+    # True is a control token. A token in the file stays a marker if `tokens` names it too.
     kinds = dict.fromkeys(controls, True) | dict.fromkeys(described, True) | dict.fromkeys(tokens, False)
 
     is_file = chat_template and os.path.isfile(os.path.expanduser(chat_template))
@@ -118,9 +120,8 @@ def edit(
                 {**vocabulary.conventions.roles, **roles},
                 _whole_tokens(vocabulary),
             )
-            vocabulary = _with_template(
-                vocabulary, template.text, for_processor=bool(base.conventions.processor_template)
-            )
+            has_own = bool(base.conventions.processor_template)
+            vocabulary = _with_template(vocabulary, template.text, for_processor=has_own)
             if template.end_of_answer not in (None, vocabulary.conventions.roles.get("eos_token")):
                 roles.setdefault("eos_token", str(template.end_of_answer))
         vocabulary = _with_roles(vocabulary, roles)
@@ -135,40 +136,36 @@ def parse_special_tokens(entries: Iterable[str]) -> tuple[dict[str, str], list[s
     roles: dict[str, str] = {}
     texts = []
     for entry in entries:
-        text = entry
+        text, place = entry, Option("special_tokens", entry)
         if match := _ROLE.fullmatch(entry):
             role, text = match[1].lower().removesuffix("_token") + "_token", match[2]
             if role not in ROLES:
                 choices = ", ".join(name.removesuffix("_token") for name in ROLES)
-                raise TokextError(f"--special-token {entry}: there is no such role. Choose from {choices}.")
+                raise TokextError(place, f": there is no such role. Choose from {choices}.")
             if roles.setdefault(role, text) != text:
-                raise TokextError(f"--special-token {entry}: {roles[role]} has that role too. Give it once.")
+                raise TokextError(place, f": {roles[role]} has that role too. Give it once.")
         texts.append(text)
     return roles, texts
 
 
-def _spelling_fault(text: str, is_control: bool) -> str | None:
-    if not 0 < len(text) <= MAX_TOKEN_LENGTH:
-        return f"must have 1 to {MAX_TOKEN_LENGTH} characters"
-    if " " in text or not text.isprintable():
-        return "holds a space or a character that does not print"
-    return control_token_fault(text) if is_control else None
-
-
 def _check_new(vocabulary: Vocabulary, text: str, is_control: bool) -> None:
-    """Refuses a text that the vocabulary could not hold as one token, and give back unchanged."""
-    fault = _spelling_fault(text, is_control)
-    if not vocabulary.byte_level and (SPACE in text or _BYTE.search(text)):
+    """Refuses a text that the vocabulary could not hold as one token and decode unchanged."""
+    fault = control_token_fault(text) if is_control else None
+    if not 0 < len(text) <= MAX_TOKEN_LENGTH:
+        fault = f"must have 1 to {MAX_TOKEN_LENGTH} characters"
+    elif " " in text or not text.isprintable():
+        fault = "holds a space or a character that does not print"
+    elif not vocabulary.byte_level and (SPACE in text or _BYTE.search(text)):
         fault = "spells a space or a byte in this vocabulary"
     # The byte-level decoder of tokenizers reads such a token as if each letter stood for a byte.
-    if vocabulary.byte_level and not text.isascii() and max(text) <= LAST_BYTE_LETTER:
+    elif vocabulary.byte_level and not text.isascii() and max(text) <= LAST_BYTE_LETTER:
         fault = "has accented letters, which a byte-level decoder would garble"
     if fault:
         raise TokextError(f"the token {text[:40]!r} {fault}. Write it as in <|name|> or <name>.")
 
 
 def _check_free(vocabulary: Vocabulary, texts: Iterable[str]) -> None:
-    """Refuses to change a piece that spells ordinary text, such as a word, a byte or a run of spaces."""
+    """Refuses to repurpose a piece that spells ordinary text, such as a word, a byte or a run of spaces."""
     settings, added = runtime_settings(vocabulary), {token.text for token in vocabulary.added}
     spaces = {*placeholders(settings.max_blank).values()}
     for text in texts:
@@ -182,8 +179,8 @@ def _check_free(vocabulary: Vocabulary, texts: Iterable[str]) -> None:
 
 
 def _whole_tokens(vocabulary: Vocabulary) -> set[str]:
-    symbols = (piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED)
-    return {*symbols, *(token.text for token in vocabulary.added)}
+    """Returns the tokens that are matched in a text before the model splits it."""
+    return vocabulary.words() | {token.text for token in vocabulary.added}
 
 
 def _with_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> Vocabulary:
@@ -192,39 +189,31 @@ def _with_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> Vocabulary:
         return vocabulary
     _check_names(vocabulary, names)
     conventions, whole = vocabulary.conventions, _whole_tokens(vocabulary)
-    config = _substituted(conventions.config, names)
+    config, behaviour, roles, single, pair = (
+        renamed(getattr(conventions, name), names, conventions.roles)
+        for name in ("config", "behaviour", "roles", "single", "pair")
+    )
     config[RENAMED] = {
         **{text: first for text, first in first_names(vocabulary).items() if text not in names},
         **{new: first_names(vocabulary).get(old, old) for old, new in names.items()},
     }
-    template = conventions.config.get("chat_template")
-    if isinstance(template, str):
-        config["chat_template"] = renamed_template(template, names, conventions.roles)
-    elif template:
-        config["chat_template"] = [
-            {**entry, "template": renamed_template(entry["template"], names, conventions.roles)}
-            for entry in template
-        ]
-    if conventions.processor_template:
-        own = renamed_template(conventions.processor_template, names, conventions.roles)
-        conventions = replace(conventions, processor_template=own)
-    if "response_template" in config:
-        config["response_template"] = _substituted(conventions.config["response_template"], names, True)
-    behaviour = _substituted(conventions.behaviour, names)
     if conventions.family:
         # The model's own code asks for its tokens by their old names, as in get_command("<|user|>").
         aliases = conventions.behaviour.get("aliases", {})
         behaviour["aliases"] = {alias: names.get(text, text) for alias, text in aliases.items()} | {**names}
-    roles, single, pair = _substituted([conventions.roles, conventions.single, conventions.pair], names)
-    renamed = Vocabulary(
+    own = renamed(conventions.processor_template, names, conventions.roles, "chat_template")
+    conventions = replace(
+        conventions, roles=roles, single=single, pair=pair, config=config, behaviour=behaviour
+    )
+    result = Vocabulary(
         tuple(p._replace(text=names[p.text]) if p.text in names else p for p in vocabulary.pieces),
         vocabulary.model,
         tuple(token._replace(text=names.get(token.text, token.text)) for token in vocabulary.added),
-        replace(conventions, roles=roles, single=single, pair=pair, config=config, behaviour=behaviour),
+        replace(conventions, processor_template=own),
     )
-    renamed = replace(renamed, model=_renamed_model(renamed, names))
-    # No text produces a spare piece such as BERT's [unused0] until it is declared.
-    return with_controls(renamed, [new for old, new in names.items() if old not in whole], "--rename")
+    result = replace(result, model=_renamed_model(result, names))
+    # No text produces a spare piece such as BERT's [unused0] until it is declared as a control token.
+    return with_controls(result, [new for old, new in names.items() if old not in whole], "the renaming")
 
 
 def _check_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> None:
@@ -232,7 +221,7 @@ def _check_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> None:
     merged = {left + right for left, right in vocabulary.model.merges}
     taken = set(vocabulary.ids)
     for old, new in names.items():
-        place = f"--rename {old} {new}"
+        place = f"cannot rename {old} to {new}"
         if old not in vocabulary.ids:
             raise TokextError(f"{place}: there is no token {old}. `hf-tokext vocab` lists them.")
         if new in taken:
@@ -241,22 +230,11 @@ def _check_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> None:
         _check_new(vocabulary, new, old in controls)
         if old in _GLM_NAMES and runtime_settings(vocabulary).positions:
             raise TokextError(f"{place}: a GLM model's code needs that name. Add a new token instead.")
-        # SentencePiece and tiktoken list no merges: there, any ordinary piece of a BPE is the result of one.
+        # SentencePiece and tiktoken list no merges, so any of their ordinary pieces may be the result of one.
         is_piece = vocabulary.entries[vocabulary.ids[old]].type is PieceType.NORMAL
         if old in merged or (is_piece and not vocabulary.model.is_json):
             raise TokextError(f"{place}: ordinary text is cut into that piece. Add a new token instead.")
     _check_free(vocabulary, names)
-
-
-def _substituted(value: Any, names: Mapping[str, str], inside: bool = False) -> Any:
-    """Copies nested settings with each string that `names` lists replaced, or with `inside` each mention."""
-    if isinstance(value, str):
-        return replacer(names)(value) if inside else names.get(value, value)
-    if isinstance(value, Mapping):
-        return {names.get(key, key): _substituted(item, names, inside) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_substituted(item, names, inside) for item in value)
-    return value
 
 
 def _renamed_model(vocabulary: Vocabulary, names: Mapping[str, str]) -> Model:
@@ -270,7 +248,7 @@ def _renamed_model(vocabulary: Vocabulary, names: Mapping[str, str]) -> Model:
     if not model.is_json:
         return model
     spared = [token.text for token in vocabulary.added if token.normalized and token.text in names.values()]
-    parts = _substituted({name: model.pipeline[name] for name in ("post_processor", "model")}, names)
+    parts = renamed({name: model.pipeline[name] for name in ("post_processor", "model")}, names, {})
     return _with_parts(model, **parts, normalizer=_sparing(model, spared) or model.pipeline["normalizer"])
 
 
@@ -279,7 +257,7 @@ def _with_parts(model: Any, /, **parts: Any) -> Model:
 
 
 def _sparing(model: Model, markers: list[str]) -> dict[str, Any] | None:
-    """Returns a normalizer that puts no space around these markers, if the old one would."""
+    """Returns a normalizer that adds no leading space to these markers, or None if the old one adds none."""
     normalizers = model.steps("normalizer")
     if markers and any(step["type"] == "Prepend" for step in normalizers[:-1]):
         return sparing_words({"type": "Sequence", "normalizers": normalizers}, markers)
@@ -314,13 +292,15 @@ def _with_kinds(vocabulary: Vocabulary, kinds: Mapping[str, bool]) -> Vocabulary
 
 
 def _check_demoted(vocabulary: Vocabulary, texts: set[str]) -> None:
-    """Refuses to make a marker of a control token that has a role or surrounds every text."""
-    before, after = Encoder(vocabulary, controls=True).ends()
+    """Refuses to turn a control token into a marker if it has a role or is part of the template."""
     conventions = vocabulary.conventions
     named = (value for key, value in conventions.config.items() if key.endswith("_token"))
-    around = (vocabulary.entries[index].text for index in before + after)
-    if needed := texts.intersection([*conventions.roles.values(), *map(str, named), *around]):
-        raise TokextError(f"--token {min(needed)}: that control token has a role, so it must stay one.")
+    if needed := texts.intersection(
+        [*conventions.roles.values(), *map(str, named), *templates(vocabulary)[0]]
+    ):
+        raise TokextError(
+            Option("tokens", min(needed)), ": that control token has a role, so it must stay one."
+        )
 
 
 def _with_template(
@@ -337,22 +317,23 @@ def _with_template(
 
 
 def _with_roles(vocabulary: Vocabulary, roles: Mapping[str, str]) -> Vocabulary:
-    """Sets the roles. Where the old bos or eos opened or closed every text, the new one does."""
+    """Sets roles such as eos_token. If the old bos or eos was in the template, the new one replaces it."""
     conventions, model = vocabulary.conventions, vocabulary.model
     unknown = next((piece.text for piece in vocabulary.pieces if piece.type is PieceType.UNKNOWN), None)
     if unknown and roles.get("unk_token", unknown) != unknown:
-        raise TokextError(f"--special-token unk: the model writes {unknown} for that. Use --rename.")
+        raise TokextError(f"the model itself writes {unknown} as its unk token. Use ", Option("rename"), ".")
     moved = {role: old for role, old in conventions.roles.items() if roles.get(role, old) != old}
     names: dict[str, str] = {}
     # A family's model was trained with its own tokens around a text, whatever roles they have.
-    if moved.keys() & {"bos_token", "cls_token", "eos_token", "sep_token"} and not conventions.family:
-        before, after = Encoder(vocabulary, controls=True).ends()
+    if not conventions.family:
+        around = templates(vocabulary)[0]
+        before, after = around[: around.index("$A")], around[around.index("$A") :]
         ends = {"bos_token": before, "cls_token": before, "eos_token": after, "sep_token": after}
-        names = {old: roles[role] for role, old in moved.items() if vocabulary.ids[old] in ends.get(role, ())}
+        names = {old: roles[role] for role, old in moved.items() if old in ends.get(role, ())}
     if names and model.is_json:
-        processor = _with_ids(_substituted(model.pipeline["post_processor"], names), vocabulary.ids)
+        processor = _with_ids(renamed(model.pipeline["post_processor"], names, {}), vocabulary.ids)
         model = _with_parts(model, post_processor=processor)
-    single, pair = _substituted([conventions.single, conventions.pair], names)
+    single, pair = renamed([conventions.single, conventions.pair], names, {})
     conventions = replace(conventions, roles={**conventions.roles, **roles}, single=single, pair=pair)
     return replace(vocabulary, model=model, conventions=conventions)
 
@@ -368,11 +349,11 @@ def _with_ids(processor: dict[str, Any], ids: Mapping[str, int]) -> dict[str, An
 
 
 def _for_adapt(source: Path, names: Mapping[str, str], described: Mapping[str, str]) -> dict[str, Any]:
-    """Records what `adapt` needs to choose rows, together with what earlier edits of the source recorded."""
+    """Returns the renames and descriptions, earlier edits' too, from which `adapt` initialises new rows."""
     earlier = recorded_edits(source) if source.is_dir() else {}
-    renamed = dict(earlier.get("renamed", {}))
+    firsts = dict(earlier.get("renamed", {}))
     for old, new in names.items():
-        renamed[new] = renamed.pop(old, old)
+        firsts[new] = firsts.pop(old, old)
     descriptions = {names.get(token, token): text for token, text in earlier.get("descriptions", {}).items()}
     descriptions |= {token: text for token, text in described.items() if text}
-    return {"renamed": {new: old for new, old in renamed.items() if new != old}, "descriptions": descriptions}
+    return {"renamed": {new: old for new, old in firsts.items() if new != old}, "descriptions": descriptions}

@@ -1,1 +1,1 @@
-"""The kinds of model and their files. Nothing here knows a folder or an algorithm."""
+"""Reads and writes the model files: SentencePiece, tiktoken ranks, tokenizer.json and word lists."""

@@ -33,16 +33,13 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
             added[token.id] = matched
     result = replace(vocabulary, pieces=tuple(pieces), added=tuple(sorted(added.values())))
     if result == vocabulary:
-        result = vocabulary  # with the tables that it has cached
+        result = vocabulary  # The original has its lookup tables cached.
     for token in result.added:
-        if result.ids[token.text] != token.id or (
-            token.id >= len(pieces)
-            and token.text in vocabulary.ids
-            and vocabulary.ids[token.text] != token.id
-        ):
+        before = vocabulary.ids.get(token.text, token.id) if token.id >= len(pieces) else token.id
+        if other := {before, result.ids[token.text]} - {token.id}:
             raise TokextError(
                 f"the config puts {token.text!r} at id {token.id}, but the model's {len(pieces):,} pieces "
-                f"make it {vocabulary.ids.get(token.text, result.ids[token.text])}. {_CURE}"
+                f"make it {min(other)}. {_CURE}"
             )
     return result
 
@@ -60,7 +57,7 @@ def _renames(vocabulary: Vocabulary, token: AddedToken, piece: Piece) -> bool:
 
 
 def with_controls(vocabulary: Vocabulary, texts: Iterable[str], named_by: str) -> Vocabulary:
-    """Makes control tokens of entries that are already there."""
+    """Marks existing tokens as control tokens. An error for a missing one blames `named_by`."""
     added = {token.text: token for token in vocabulary.added}
     for text in texts:
         if text not in vocabulary.ids:

@@ -1,4 +1,4 @@
-"""Exact ids without transformers, which takes seconds to import."""
+"""Encodes text to a vocabulary's exact ids without transformers, which takes seconds to import."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,6 +11,7 @@ import regex
 
 from ..runtime.tokenizer.splitting import Splitter
 from ..vocabulary import Vocabulary, runtime_settings
+from .pipeline import template_probe
 from .tokenizer_json import load_backend, tokenizer_json
 
 
@@ -19,7 +20,7 @@ def flat(rows: Iterable[Iterable[int]]) -> np.ndarray:
 
 
 def backend_ids(backend: Any, texts: list[str], *, one_thread: bool) -> list[list[int]]:
-    """Encodes with tokenizers. It has no thread limit for a call, but a batch of one uses no pool."""
+    """Encodes with tokenizers. It has no limit on threads, so `one_thread` sends batches of one text."""
     batches = [[text] for text in texts] if one_thread else [texts]
     return [
         row.ids for batch in batches for row in backend.encode_batch_fast(batch, add_special_tokens=False)
@@ -50,16 +51,16 @@ class Encoder:
             added_tokens = "all" if controls else "words"
         self.controls = added_tokens == "all"
         self.vocabulary, self.added_tokens, self._one_thread = vocabulary, added_tokens, one_thread
-        self.engine = vocabulary.model.open_engine(vocabulary, one_thread)
-        self.backend = backend
-        if self.engine is None:
-            if added_tokens == "none":
-                self.backend = load_backend(tokenizer_json(replace(vocabulary, added=())))
-            elif backend is None:
-                self.backend = load_backend(tokenizer_json(vocabulary, for_our_code=True))
-            self.backend.encode_special_tokens = added_tokens != "all"
-        elif added_tokens != "none":
-            self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
+        self.engine, self.backend = vocabulary.model.open_engine(vocabulary), backend
+        if self.engine is not None:
+            self.engine.one_thread = one_thread
+            if added_tokens != "none":
+                self._splitter = Splitter(self.engine, runtime_settings(vocabulary), vocabulary.added)
+        elif added_tokens == "none":
+            self.backend = load_backend(tokenizer_json(replace(vocabulary, added=())))
+        else:
+            self.backend = backend or load_backend(tokenizer_json(vocabulary, for_our_code=True))
+            self.backend.encode_special_tokens = added_tokens == "words"
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if self.backend is not None:
@@ -69,7 +70,7 @@ class Encoder:
         return self._splitter.encode(texts, controls=self.added_tokens == "all")
 
     def encode_words(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
-        """Returns the ids of plain texts, and the token at which the pre-tokenizer starts each word."""
+        """Returns each text's ids, and where in all those ids the pre-tokenizer starts a new word."""
         if self.backend is not None:
             batches = [[text] for text in texts] if self._one_thread else [texts]
             found = [
@@ -90,11 +91,6 @@ class Encoder:
 
     def ends(self) -> tuple[list[int], list[int]]:
         """Returns the ids that the tokenizer puts before and after one text."""
-        if self.backend is None:
-            single, ids = self.vocabulary.conventions.single, self.vocabulary.ids
-            cut = single.index("$A")
-            return [ids[text] for text in single[:cut]], [ids[text] for text in single[cut + 1 :]]
-        # The probe must give at least one token. The vocabulary may lack "a", so add its own last piece.
-        encoding = self.backend.encode(f"a {self.vocabulary.readable(len(self.vocabulary.pieces) - 1)}")
-        inside = [place for place, text in enumerate(encoding.sequence_ids) if text is not None]
-        return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
+        encoding = template_probe(self.vocabulary).encode("$A")
+        cut = encoding.sequence_ids.index(0)
+        return encoding.ids[:cut], encoding.ids[cut + 1 :]

@@ -1,4 +1,4 @@
-"""What a vocabulary's engines can produce: why tokenizers differs, test texts, and unreachable pieces."""
+"""Tests what a vocabulary produces: texts on which to compare encoders, and pieces that never occur."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from ..vocabulary import SPACE, PieceType, Vocabulary, steps
 from .tokenizer_json import load_backend
 
-# Model-written. Engines have been seen to give different ids on each of these.
+# These texts are model-written. Two encoders have been seen to give different ids on each of them.
 _HARD_TEXTS = (
     "Hello, world! It's 2023, and 3.14159 isn't 1,000,000.",
     " leading space",
@@ -31,7 +31,7 @@ _MODEL_FLAGS = ("type", "byte_fallback", "ignore_merges", "end_of_word_suffix")
 
 
 def control_probes(vocabulary: Vocabulary) -> list[str]:
-    """Returns text before and after the tokens that have roles, and the last few of each other kind."""
+    """Returns test texts that put a sample of the special and added tokens next to ordinary text."""
     controls = [token.text for token in vocabulary.added if token.special]
     words = [token.text for token in vocabulary.added if not token.special]
     chosen = dict.fromkeys([*vocabulary.conventions.roles.values(), *controls[-3:], *words[-_PROBED_WORDS:]])
@@ -39,9 +39,10 @@ def control_probes(vocabulary: Vocabulary) -> list[str]:
 
 
 def cuts_alike(held: Mapping[str, Any], built: Mapping[str, Any]) -> bool:
-    """Says whether two tokenizer.json files have the same kind of model, and give it the same words.
+    """Says whether two tokenizer.json files normalise and pre-tokenize alike, for the same kind of model.
 
-    A Precompiled step of `built` stands for the character map of `held`.
+    `held` is a folder's file, and `built` is what a class of transformers builds. The table of classes stores
+    no character maps, so a Precompiled step of `built` is given that of `held`.
     """
     charsmap = next((step for step in steps(held["normalizer"]) if step["type"] == "Precompiled"), None)
 
@@ -54,7 +55,8 @@ def cuts_alike(held: Mapping[str, Any], built: Mapping[str, Any]) -> bool:
         }
         backend = load_backend(json.dumps(document))
         results = [parts["model"].get(flag) or None for flag in _MODEL_FLAGS]
-        # These texts cannot show every difference between two patterns, or any after a control token.
+        # The test texts could miss a difference between two patterns, and have no control token after which a
+        # prefix space would show. So those settings are compared directly.
         for step in steps(parts["pre_tokenizer"]):
             if pattern := step.get("pattern", {}).get("Regex"):
                 results.append(_CONTROL_CHOICE.sub("", pattern))
@@ -63,13 +65,13 @@ def cuts_alike(held: Mapping[str, Any], built: Mapping[str, Any]) -> bool:
             results.append([word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)])
         return results
 
-    # Some classes take the unknown token to be at one id, wherever it is.
+    # Some classes hard-code the id of the unknown token.
     unknown = built["model"].get("unk_id", held["model"].get("unk_id"))
     return unknown == held["model"].get("unk_id") and seen(held) == seen(built)
 
 
 def probes(vocabulary: Vocabulary, *, most_pieces: int, first_id: int = 0) -> list[str]:
-    """Returns the hard texts, and a sample of the pieces from `first_id` on, apart and joined."""
+    """Returns test texts: known hard cases, and a sample of the pieces from `first_id` on, run together."""
     pieces = enumerate(vocabulary.pieces[first_id:], first_id)
     normal = [index for index, piece in pieces if piece.type is PieceType.NORMAL]
     chosen = normal[:: -max(len(normal) // most_pieces, 1)]
@@ -77,7 +79,7 @@ def probes(vocabulary: Vocabulary, *, most_pieces: int, first_id: int = 0) -> li
     groups = [sample[start : start + _PIECES_PER_PROBE] for start in range(0, len(sample), _PIECES_PER_PROBE)]
     texts = [*_HARD_TEXTS, *(glue.join(group) for group in groups for glue in ("", "\n"))]
     if vocabulary.model.is_json:
-        return texts  # Its engine matches added tokens itself.
+        return texts  # tokenizers matches added tokens itself, so the texts may spell them.
     added = [token.text.replace(SPACE, " ").strip() or token.text for token in vocabulary.added]
     return [text for text in texts if not any(token in text for token in added)]
 

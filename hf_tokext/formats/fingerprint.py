@@ -1,4 +1,4 @@
-"""The hash by which states, counts and manifests recognise their vocabulary.
+"""Hashes a vocabulary, so that a saved state, count file or manifest can tell which one it was made with.
 
 Users keep these hashes, so no version here may ever change. To hash something else, add a version.
 """

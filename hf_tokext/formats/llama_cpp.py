@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..files.reading import CONFIGS
 from ..vocabulary import Vocabulary
+from .pipeline import split_pattern
 
 
 class PreTokenizer(NamedTuple):
@@ -15,9 +16,9 @@ class PreTokenizer(NamedTuple):
     name: str
     #: Regular expressions that cut the text in turn, as `Split` steps with the behaviour `Isolated` do.
     splits: tuple[str, ...]
-    #: Whether llama.cpp takes a word that is a piece whole, even where the merges would not reach it.
+    #: Whether llama.cpp looks a whole word up in the vocabulary before it tries the merges.
     ignore_merges: bool
-    #: Where llama.cpp only approximates the pattern, how.
+    #: How llama.cpp's behaviour differs from the pattern, if it only approximates it.
     caution: str | None = None
 
 
@@ -39,7 +40,7 @@ def ignores_merges(vocabulary: Vocabulary) -> bool:
 
 
 def split_patterns(vocabulary: Vocabulary) -> tuple[str, ...] | None:
-    """Returns the patterns that cut the text in turn, or None if a step does more than that."""
+    """Returns a byte-level model's split patterns in order, or None if patterns cannot describe a step."""
     model = vocabulary.model
     if model.pattern:
         return (model.pattern,)
@@ -47,20 +48,10 @@ def split_patterns(vocabulary: Vocabulary) -> tuple[str, ...] | None:
         return None
     patterns: list[str] = []
     for step in model.steps("pre_tokenizer"):
-        if (found := _patterns_of(step)) is None:
+        if pattern := split_pattern(step):
+            patterns.append(pattern)
+        elif step["type"] == "Digits":
+            patterns.append(r"\p{N}" if step.get("individual_digits") else r"\p{N}+")
+        elif step["type"] != "ByteLevel" or step.get("add_prefix_space"):
             return None
-        patterns += found
     return tuple(patterns)
-
-
-def _patterns_of(step: Mapping[str, Any]) -> tuple[str, ...] | None:
-    if step["type"] == "ByteLevel" and not step.get("add_prefix_space"):
-        return pre_tokenizers()["gpt-2"].splits if step.get("use_regex", True) else ()
-    if step["type"] == "Digits":
-        return (r"\p{N}" if step.get("individual_digits") else r"\p{N}+",)
-    if step["type"] == "Split" and "Regex" in step["pattern"]:
-        # Files converted from tiktoken keep the matches and drop the rest, of which there is none.
-        keeps_matches = step["behavior"] == "Removed" and step.get("invert")
-        if step["behavior"] == "Isolated" or keeps_matches:
-            return (step["pattern"]["Regex"],)
-    return None

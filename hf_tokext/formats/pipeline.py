@@ -1,4 +1,4 @@
-"""A tokenizer.json that is a vocabulary in its own right, not a translation of a model file."""
+"""The kind of model whose model file is a tokenizer.json, such as Qwen3's or BERT's."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import TokextError
-from ..runtime.tokenizer.json_parts import portable_merges, template_processor
+from ..runtime.tokenizer.json_parts import portable_merges
 from ..runtime.tokenizer.settings import BREAK, JSON_FILE
 from ..vocabulary import (
     BYTE_PIECES,
@@ -20,7 +20,7 @@ from ..vocabulary import (
     steps,
 )
 from .added_tokens import with_tokens
-from .tokenizer_json import PARTS, load_backend, split_step, tokenizer_json, with_old_keys
+from .tokenizer_json import PARTS, load_backend, post_processor, split_step, tokenizer_json, with_old_keys
 
 #: The pattern that a ByteLevel step applies when `use_regex` is set.
 _BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -28,7 +28,7 @@ _BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{
 
 @dataclass(frozen=True)
 class PipelineModel(Model):
-    """A tokenizer.json apart from its vocabulary and added tokens."""
+    """The steps, model options and merges of a tokenizer.json. The Vocabulary holds its tokens."""
 
     engine = "tokenizers"
     file_name = JSON_FILE
@@ -50,7 +50,7 @@ class PipelineModel(Model):
     def why_inexact(self, vocabulary: Vocabulary) -> None:
         return None
 
-    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> None:
+    def open_engine(self, vocabulary: Vocabulary) -> None:
         return None
 
     def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def _with_split_patterns(pre_tokenizer: Any, change: Callable[[str], str | None]
     old = list(steps(pre_tokenizer))
     new: list[dict[str, Any]] = []
     for step in old:
-        pattern = _pattern_of(step)
+        pattern = split_pattern(step)
         if pattern is None or (changed := change(pattern)) == pattern:
             new.append(step)
             continue
@@ -117,12 +117,14 @@ def _with_split_patterns(pre_tokenizer: Any, change: Callable[[str], str | None]
     return pre_tokenizer if new == old else {"type": "Sequence", "pretokenizers": new}
 
 
-def _pattern_of(step: dict[str, Any]) -> str | None:
+def split_pattern(step: dict[str, Any]) -> str | None:
+    """Returns the regular expression of a pre-tokenizer step, if a plain Split step could take its place."""
     if step["type"] == "ByteLevel":
         # After a Split step, add_prefix_space would put a space before every word, not only the first.
         movable = step.get("use_regex", True) and not step.get("add_prefix_space")
         return _BYTE_LEVEL_PATTERN if movable else None
-    # Files converted from tiktoken keep the matches and drop the rest, of which there is none.
+    # Files converted from tiktoken keep the matches and drop the text between them. Their patterns match
+    # every character, so that equals "Isolated".
     keeps_matches = step.get("behavior") == "Removed" and step.get("invert")
     if step["type"] == "Split" and (step["behavior"] == "Isolated" or keeps_matches):
         return step["pattern"].get("Regex")
@@ -130,7 +132,7 @@ def _pattern_of(step: dict[str, Any]) -> str | None:
 
 
 def _renumbered(part: Any, new_ids: Mapping[int, int], key: str = "") -> Any:
-    """Returns a part of tokenizer.json, whose post-processor, padding and Unigram model name tokens by id."""
+    """Copies a part of tokenizer.json, with every token id in it mapped by `new_ids`."""
     if isinstance(part, Mapping):
         return {name: _renumbered(value, new_ids, name) for name, value in part.items()}
     if isinstance(part, list):
@@ -145,9 +147,9 @@ def listed_tokens(document: dict[str, Any]) -> list[AddedToken]:
 
 
 def as_pipeline(vocabulary: Vocabulary) -> Vocabulary:
-    """Turns a model that tokenizer.json expresses exactly into that file, which needs no code."""
+    """Converts a vocabulary to one whose model is a tokenizer.json. The caller knows that to be exact."""
     conventions, parts = vocabulary.conventions, vocabulary.model.json_parts(vocabulary)
-    parts["post_processor"] = template_processor(conventions.single, conventions.pair, vocabulary.ids)
+    parts["post_processor"] = post_processor(vocabulary)
     added = [{"id": token.id, **token.entry()} for token in vocabulary.added]
     plain = Conventions(roles=conventions.roles, config=conventions.config, notes=conventions.notes)
     return replace(parse_pipeline({**parts, "added_tokens": added}), conventions=plain)
@@ -193,7 +195,7 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
     if model.get("byte_fallback"):
         kinds.update((piece.text, piece.type) for piece in BYTE_PIECES)
     pipeline = {name: document.get(name) for name in PARTS}
-    # The step that a folder with our code adds is no part of the vocabulary.
+    # `tokenizer_json` puts this step first for our fast class. It is not part of the vocabulary.
     first, *rest = [*steps(pipeline["normalizer"])] or [{}]
     if first.get("pattern") == {"String": BREAK}:
         pipeline["normalizer"] = {"type": "Sequence", "normalizers": rest} if rest else None
@@ -210,7 +212,7 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
 
 
 def template_of(document: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-    """Returns the layouts of one text and of a pair, where the file has a template."""
+    """Returns the templates of one text and of a pair, if the file has a TemplateProcessing step."""
 
     def names(parts: list[dict[str, Any]]) -> tuple[str, ...]:
         return tuple(f"${p['Sequence']['id']}" if "Sequence" in p else p["SpecialToken"]["id"] for p in parts)
@@ -221,12 +223,16 @@ def template_of(document: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, .
     return None
 
 
-def templates(vocabulary: Vocabulary) -> list[list[str]]:
-    """Returns the tokens that the vocabulary puts around the text $A, and around the pair $A and $B."""
-    if not vocabulary.model.is_json:
-        return [list(vocabulary.conventions.single), list(vocabulary.conventions.pair)]
-    # Post-processors come in several kinds, so the templates are read off what they add to one token.
+def template_probe(vocabulary: Vocabulary) -> Any:
+    """Returns a tokenizer with the vocabulary's post-processor, whose only words are $A and $B.
+
+    Post-processors come in several kinds. Running one shows what it adds, without parsing each kind.
+    """
     words = {"type": "WordLevel", "vocab": {"$A": 0, "$B": 1}, "unk_token": "$A"}
-    document = {"model": words, "post_processor": vocabulary.model.pipeline["post_processor"]}
-    probe = load_backend(json.dumps(document))
+    return load_backend(json.dumps({"model": words, "post_processor": post_processor(vocabulary)}))
+
+
+def templates(vocabulary: Vocabulary) -> list[list[str]]:
+    """Returns the templates of one text and of a pair, such as ["[CLS]", "$A", "[SEP]"] for BERT's first."""
+    probe = template_probe(vocabulary)
     return [probe.encode("$A").tokens, probe.encode("$A", "$B").tokens]

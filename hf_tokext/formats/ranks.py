@@ -23,7 +23,7 @@ from ..vocabulary import (
 from .pipeline import as_pipeline
 from .tokenizer_json import bpe_model, split_step
 
-#: Stands where the ranks skip an id, until a control token claims it.
+#: The placeholder for an id that the ranks skip, until a control token is given that id.
 GAP = Piece("", 0.0, PieceType.CONTROL)
 _MAX_GAPS = 100_000
 
@@ -53,10 +53,8 @@ class RanksModel(Model):
     def why_inexact(self, vocabulary: Vocabulary) -> Obstacle:
         return Obstacle.WHOLE_WORDS
 
-    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
-        engine = TiktokenEngine(self.serialise(vocabulary), runtime_settings(vocabulary))
-        engine.one_thread = one_thread
-        return engine
+    def open_engine(self, vocabulary: Vocabulary) -> Any:
+        return TiktokenEngine(self.serialise(vocabulary), runtime_settings(vocabulary))
 
     def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
         step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
@@ -64,7 +62,7 @@ class RanksModel(Model):
             "normalizer": {"type": "NFC"} if vocabulary.conventions.behaviour.get("nfc") else None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split_step(self.pattern), step]},
             "decoder": step,
-            # tiktoken takes a word that is a piece as it is, even where merging would not reach it.
+            # tiktoken looks a whole word up before it merges, which is what ignore_merges does.
             "model": bpe_model(vocabulary.pieces, fuse_unk=False, byte_fallback=False, ignore_merges=True),
         }
 
@@ -120,7 +118,7 @@ def parse_ranks(data: bytes) -> Vocabulary:
 
 
 def with_extra_ranks(vocabulary: Vocabulary, data: bytes) -> Vocabulary:
-    """Appends the ranks of Qwen's extra_vocab_file. Its class skips a piece or an id that is taken."""
+    """Appends the ranks of Qwen's extra_vocab_file. Like Qwen's class, it skips a piece or id in use."""
     size = len(vocabulary)
     found = sorted(_ranked_pieces(data, size).items())
     extra = {rank: piece for rank, piece in found if rank >= size and piece.text not in vocabulary.ids}
@@ -130,7 +128,7 @@ def with_extra_ranks(vocabulary: Vocabulary, data: bytes) -> Vocabulary:
 
 
 TEKKEN_FILE = "tekken.json"
-# Files up to version 7 do not list their control tokens, and have these.
+# A tekken.json up to version 7 does not list its control tokens. These are the ones that it has.
 _EARLY_CONTROLS = (
     "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS] "
     "[TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] [SYSTEM_PROMPT] "

@@ -1,6 +1,6 @@
-"""The kinds of model, and the file formats that are read into them. A new one of either is listed here."""
+"""Chooses the parser for a model file. A new kind of model or file format is added here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ READABLE = (
     "We read tokenizer.json, SentencePiece models, tiktoken ranks, tekken.json, vocab.json with merges.txt, "
     "and BERT's vocab.txt."
 )
+_UNREADABLE = f"and not in a tokenizer format that we read. {READABLE} Pass one of those, or its folder."
 #: The first bytes of files that are often passed by mistake.
 _OTHER_FORMATS = {
     b"GGUF": "a GGUF file",
@@ -29,12 +30,6 @@ _OTHER_FORMATS = {
     b"\x80": "a Python pickle",
 }
 _FAILED_OR_MODEL = (b"\n", b"<!doctype", b"<html", b"version https://git-lfs")
-#: For files other than JSON: a test of the path and the content, and the parser. The first match reads it.
-_READERS: tuple[tuple[Callable[[Path, bytes], bool], Callable[[bytes], Vocabulary]], ...] = (
-    (lambda path, data: path.name == WordModel.file_name, parse_words),
-    (lambda path, data: is_ranks(data), parse_ranks),
-    (lambda path, data: True, parse_sentencepiece),
-)
 
 
 def kind_named(engine: object) -> type[Model]:
@@ -46,42 +41,41 @@ def kind_named(engine: object) -> type[Model]:
 
 def read_model_file(path: Path) -> tuple[Vocabulary, dict[str, Any]]:
     """Returns the vocabulary, and the file's JSON if it is a tokenizer.json."""
-    if path.suffix.lower() == ".json" and path.name != WordModel.file_name:
+    if path.suffix.lower() == ".json":
         document = read_json(path)
         with blamed_on(path):
             if is_tekken(document):
                 return parse_tekken(document), {}
             if not isinstance(document.get("model"), dict):
-                raise _other_format("a JSON file")
+                raise TokextError(f"a JSON file, {_UNREADABLE}")
             return parse_pipeline(document), document
-    with blamed_on(path):
-        if kind := _other_kind(path):
-            raise _other_format(kind)
+    is_words = path.name == WordModel.file_name
+    if not is_words and (kind := _other_kind(path)):
+        raise TokextError(f"{path}: {kind}, {_UNREADABLE}")
     data = read_bytes(path)
+    parse = parse_words if is_words else parse_ranks if is_ranks(data) else parse_sentencepiece
     with blamed_on(path):
-        return next(parse for matches, parse in _READERS if matches(path, data))(data), {}
-
-
-def _other_format(kind: str) -> TokextError:
-    return TokextError(
-        f"{kind}, and not in a tokenizer format that we read. {READABLE} Pass one of those, or its folder."
-    )
+        return parse(data), {}
 
 
 def _other_kind(path: Path) -> str | None:
-    """Returns what the file is, if its start shows that it is no model file, whether whole or cut short."""
+    """Names the type of a file that was passed by mistake, or returns None if it may be a model file."""
     try:
         with path.open("rb") as file:
             head = file.read(4096)
     except OSError:
         return None  # read_bytes explains it.
-    if path.name == WordModel.file_name or is_ranks(head):
-        return None
     if head[8:10] == b'{"':
         return "a safetensors file"
     known = next((kind for start, kind in _OTHER_FORMATS.items() if head.startswith(start)), None)
-    # A SentencePiece model starts with a newline. An error page and an LFS pointer are failed downloads.
-    if known or not head or head.lstrip(b"\xef\xbb\xbf").lower().startswith(_FAILED_OR_MODEL):
+    # A SentencePiece model starts with a newline. An error page or an LFS pointer is a failed download of a
+    # model file, for which a later error has better advice.
+    if (
+        known
+        or not head
+        or is_ranks(head)
+        or head.lstrip(b"\xef\xbb\xbf").lower().startswith(_FAILED_OR_MODEL)
+    ):
         return known
     return "a file of another kind" if b"\0" in head else "a text file"
 

@@ -35,13 +35,14 @@ ModelProto = model_proto_class()
 
 _ALGORITHMS = {1: "unigram", 2: "bpe"}
 _TYPES = {int(kind): kind for kind in PieceType}
-# Unigram in tokenizers matches every piece in text. At this score, spelling a control piece out always wins.
+# The Unigram model of tokenizers matches control pieces in text, and SentencePiece does not. This score is so
+# low that any other segmentation beats them.
 _NEVER = -10_000.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class SentencePieceModel(Model):
-    """A SentencePiece model. `header` is its file without the pieces, which the other fields describe."""
+    """A SentencePiece model. `header` is its file without the pieces, and the other fields come from it."""
 
     engine = "sentencepiece"
     ranks_by_score = True
@@ -89,7 +90,8 @@ class SentencePieceModel(Model):
         tied: dict[float, set[str]] = defaultdict(set)
         ties = Counter(piece.score for piece in normal)
         for text, score, _ in normal:
-            # A merge list handles tied runs of spaces, and pieces that share no character never compete.
+            # Equal scores matter only where two pieces can overlap, so they must share a character. Runs of
+            # spaces are exempt, since `bpe_model` orders their merges as SentencePiece does.
             if ties[score] > 1 and len(text) > 1 and text.strip(SPACE):
                 if not tied[score].isdisjoint(text):
                     return Obstacle.TIES
@@ -99,7 +101,7 @@ class SentencePieceModel(Model):
         if any(piece.type is PieceType.UNUSED for piece in vocabulary.pieces):
             return Obstacle.UNUSED
         symbols = [piece.text for piece in vocabulary.pieces if piece.type is PieceType.USER_DEFINED]
-        if self.dummy_prefix and not all(_is_tag(text) for text in symbols):
+        if self.dummy_prefix and not all(text.startswith("<") and text.endswith(">") for text in symbols):
             return Obstacle.LONE_SYMBOL
         inside = vocabulary.pieces[: self.json_size(vocabulary)]
         if any(piece.type is PieceType.USER_DEFINED for piece in inside) or any(
@@ -110,13 +112,67 @@ class SentencePieceModel(Model):
             return Obstacle.PREFIX
         return None
 
-    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> Any:
-        engine = SentencePieceEngine(self.serialise(vocabulary), runtime_settings(vocabulary))
-        engine.one_thread = one_thread
-        return engine
+    def open_engine(self, vocabulary: Vocabulary) -> Any:
+        return SentencePieceEngine(self.serialise(vocabulary), runtime_settings(vocabulary))
 
     def json_parts(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        return _json_parts(vocabulary, self.charsmap)
+        symbols = _user_symbols(vocabulary) if self.is_bpe else []
+        pieces, behaviour = vocabulary.pieces, vocabulary.conventions.behaviour
+        whitespace = placeholders(behaviour.get("max_blank", 0))
+        marking = [replace_step(text, name) for text, name in whitespace.items()]
+        folding = []
+        if self.charsmap:
+            folding.append({"type": "Precompiled", "precompiled_charsmap": b64encode(self.charsmap).decode()})
+        if self.collapses_spaces:
+            folding += [replace_step("  +", " ", "Regex"), replace_step(r"\A | \z", "", "Regex")]
+        prefix = [{"type": "Prepend", "prepend": SPACE}] if self.dummy_prefix else []
+        # The dummy prefix is added before whitespace becomes placeholders, so that a text of one newline
+        # keeps its prefix. Normalisation could strip the prefix, and so must come before it.
+        ordered = [*marking, *folding, *prefix] if folding else [*prefix, *marking]
+        normalizer = {"type": "Sequence", "normalizers": [*ordered, replace_step(" ", SPACE)]}
+        if self.dummy_prefix:
+            normalizer = sparing_words(normalizer, [token.text for token in symbols], alone=True)
+            normalizer = sparing_words(
+                normalizer, [token.text for token in vocabulary.added if not token.special]
+            )
+
+        decoders = [replace_step(r"\A<image_\d+>\z", "", "Regex")] if behaviour.get("image_tokens") else []
+        decoders += [replace_step(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+        if self.dummy_prefix or self.collapses_spaces:
+            decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+        decoders += [replace_step(name, text) for text, name in whitespace.items()]
+
+        unknown = next(index for index, piece in enumerate(pieces) if piece.type is PieceType.UNKNOWN)
+        splitter = None
+        if self.is_bpe:
+            flags = {"unk_token": pieces[unknown].text, "fuse_unk": True, "byte_fallback": self.byte_fallback}
+            # No merge order reproduces SentencePiece on tied scores, so use the order of transformers' own
+            # converter, which the source's fast class has.
+            tied = self.why_inexact(vocabulary) is Obstacle.TIES
+            core = bpe_model(pieces[: self.json_size(vocabulary)], longest_first=tied, **flags)
+        else:
+            matched = {PieceType.NORMAL, PieceType.USER_DEFINED}
+            scores = [(text, score if kind in matched else _NEVER) for text, score, kind in pieces]
+            core = {
+                "type": "Unigram",
+                "unk_id": unknown,
+                "vocab": scores,
+                "byte_fallback": self.byte_fallback,
+            }
+            splitter = _unknown_splitter(vocabulary)
+        decoder = {"type": "Sequence", "decoders": decoders}
+        parts: dict[str, Any] = {
+            "normalizer": normalizer,
+            "pre_tokenizer": splitter,
+            "decoder": decoder,
+            "model": core,
+            "added_tokens": symbols,
+        }
+        if "prefix_scheme" in behaviour:
+            parts = with_prefix_scheme(parts, behaviour["prefix_scheme"])
+            parts["pre_tokenizer"] = with_old_keys(parts["pre_tokenizer"])
+        parts["normalizer"] = stripping_words(parts["normalizer"], vocabulary.added)
+        return parts
 
     def json_size(self, vocabulary: Vocabulary) -> int:
         # tokenizers 0.13 ignores an added word that is in the model too, so BPE's last user-defined symbols
@@ -152,15 +208,11 @@ class SentencePieceModel(Model):
         return replace(vocabulary.with_pieces(BYTE_PIECES), model=_describe(header))
 
 
-def _is_tag(text: str) -> bool:
-    return text.startswith("<") and text.endswith(">")
-
-
 def parse_sentencepiece(data: bytes) -> Vocabulary:
     """Reads a model file with LLaMA's conventions: its own special tokens, and bos before each text."""
     try:
         proto = ModelProto.FromString(data)
-        # The specs follow the pieces, so a file that was cut between two pieces still parses.
+        # The settings come after the pieces in the file, so without them it was truncated.
         if not proto.HasField("normalizer_spec"):
             raise DecodeError
         # Recent releases of sentencepiece refuse a NUL piece, such as InternLM2's, so it has a stand-in.
@@ -201,64 +253,11 @@ def _describe(header: Any) -> SentencePieceModel:
     )
 
 
-def _json_parts(vocabulary: Vocabulary, charsmap: bytes) -> dict[str, Any]:
-    model = vocabulary.model
-    symbols = _user_symbols(vocabulary) if model.is_bpe else []
-    pieces, behaviour = vocabulary.pieces, vocabulary.conventions.behaviour
-    whitespace = placeholders(behaviour.get("max_blank", 0))
-    marking = [replace_step(text, name) for text, name in whitespace.items()]
-    folding = []
-    if charsmap:
-        folding.append({"type": "Precompiled", "precompiled_charsmap": b64encode(charsmap).decode()})
-    if model.collapses_spaces:
-        folding += [replace_step("  +", " ", "Regex"), replace_step(r"\A | \z", "", "Regex")]
-    prefix = [{"type": "Prepend", "prepend": SPACE}] if model.dummy_prefix else []
-    # Where it can, the prefix goes first: a lone newline then keeps it, and only a typed <n> loses it.
-    ordered = [*marking, *folding, *prefix] if folding else [*prefix, *marking]
-    normalizer = {"type": "Sequence", "normalizers": [*ordered, replace_step(" ", SPACE)]}
-    if model.dummy_prefix:
-        normalizer = sparing_words(normalizer, [token.text for token in symbols], alone=True)
-        normalizer = sparing_words(
-            normalizer, [token.text for token in vocabulary.added if not token.special]
-        )
-
-    decoders = [replace_step(r"\A<image_\d+>\z", "", "Regex")] if behaviour.get("image_tokens") else []
-    decoders += [replace_step(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    if model.dummy_prefix or model.collapses_spaces:
-        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    decoders += [replace_step(name, text) for text, name in whitespace.items()]
-
-    unknown = next(index for index, piece in enumerate(pieces) if piece.type is PieceType.UNKNOWN)
-    splitter = None
-    if model.is_bpe:
-        flags = {"unk_token": pieces[unknown].text, "fuse_unk": True, "byte_fallback": model.byte_fallback}
-        # No order gives SentencePiece's ids on ties, so take the one that the source has as a fast class.
-        tied = model.why_inexact(vocabulary) is Obstacle.TIES
-        core = bpe_model(pieces[: model.json_size(vocabulary)], longest_first=tied, **flags)
-    else:
-        matched = {PieceType.NORMAL, PieceType.USER_DEFINED}
-        scores = [(text, score if kind in matched else _NEVER) for text, score, kind in pieces]
-        core = {"type": "Unigram", "unk_id": unknown, "vocab": scores, "byte_fallback": model.byte_fallback}
-        splitter = _unknown_splitter(vocabulary)
-    decoder = {"type": "Sequence", "decoders": decoders}
-    parts: dict[str, Any] = {
-        "normalizer": normalizer,
-        "pre_tokenizer": splitter,
-        "decoder": decoder,
-        "model": core,
-        "added_tokens": symbols,
-    }
-    if "prefix_scheme" in behaviour:
-        parts = with_prefix_scheme(parts, behaviour["prefix_scheme"])
-        parts["pre_tokenizer"] = with_old_keys(parts["pre_tokenizer"])
-    parts["normalizer"] = stripping_words(parts["normalizer"], vocabulary.added)
-    return parts
-
-
 def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:
-    """Returns a step that splits off the characters which no ordinary piece holds, if there are any.
+    """Returns a pre-tokenizer step that isolates the characters which occur in no ordinary piece.
 
-    Such a character is unknown and scores below _NEVER, so Unigram would match a control piece that holds it.
+    Unigram scores such an unknown character even lower than _NEVER, and so would prefer a control piece that
+    contains it.
     """
     pieces = vocabulary.pieces
     letters = set("".join(text for text, _, kind in pieces if kind is not PieceType.NORMAL))
@@ -268,7 +267,7 @@ def _unknown_splitter(vocabulary: Vocabulary) -> dict[str, Any] | None:
 
 
 def _user_symbols(vocabulary: Vocabulary) -> list[AddedToken]:
-    """Imitates user-defined symbols, which tokenizers lacks, by added tokens that are matched late."""
+    """Returns the user-defined symbols as normalized added tokens, the nearest thing in tokenizers."""
     listed = {token.id for token in vocabulary.added}
     return [
         AddedToken(index, piece.text, special=False, normalized=True)

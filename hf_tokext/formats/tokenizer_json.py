@@ -1,4 +1,4 @@
-"""Any Vocabulary as a tokenizer.json of stock parts, in the form that every release of tokenizers reads."""
+"""Writes any Vocabulary as a tokenizer.json that every release of tokenizers from 0.13 on can read."""
 
 import gc
 import json
@@ -31,11 +31,10 @@ PARTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 
 @collector_paused()
 def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str:
+    """Returns the file's text. `for_our_code` adds the step that deletes our fast class's BREAK marks."""
     parts = vocabulary.model.json_parts(vocabulary)
     added = [*vocabulary.added, *parts.get("added_tokens", ())]
-    if "post_processor" not in parts:
-        conventions = vocabulary.conventions
-        parts["post_processor"] = template_processor(conventions.single, conventions.pair, vocabulary.ids)
+    parts["post_processor"] = post_processor(vocabulary)
     if for_our_code:
         parts["normalizer"] = {
             "type": "Sequence",
@@ -49,6 +48,12 @@ def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str
         **{name: parts[name] for name in (*PARTS, "model")},
     }
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+
+
+def post_processor(vocabulary: Vocabulary) -> Any:
+    if vocabulary.model.is_json:
+        return vocabulary.model.pipeline["post_processor"]
+    return template_processor(vocabulary.conventions.single, vocabulary.conventions.pair, vocabulary.ids)
 
 
 def load_backend(text: str) -> Tokenizer:
@@ -67,11 +72,10 @@ def split_step(pattern: str) -> dict[str, Any]:
 
 
 def bpe_model(pieces: Sequence[Piece], *, longest_first: bool = False, **options: Any) -> dict[str, Any]:
-    """Builds the BPE model of tokenizer.json.
+    """Builds the BPE model of tokenizer.json from pieces that have no merge list.
 
-    SentencePiece and tiktoken join any neighbours that spell a piece, so each split of it is a merge.
-
-    `longest_first` orders merges of equal score as transformers' own converter does.
+    SentencePiece and tiktoken merge any two neighbours that spell a piece, so every way to split a piece in
+    two becomes a merge. `longest_first` orders merges of equal score as transformers' own converter does.
     """
     normal = [piece for piece in pieces if piece.type is PieceType.NORMAL]
     known = {piece.text for piece in normal}

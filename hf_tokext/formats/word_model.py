@@ -1,4 +1,4 @@
-"""The model file of a tokenizer that segments when it encodes."""
+"""The model of a word tokenizer, which runs a word segmenter on each text that it encodes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ _EXTRAS = {"rjieba": "jieba", "pycrfsuite": "crf", "torch": "torch"}
 
 @dataclass(frozen=True)
 class WordModel(Model):
-    """Whole words, which the stored `segmenter` finds. It can be shown and measured, but not edited."""
+    """A vocabulary of whole words, with the `segmenter` that finds them. It cannot be edited."""
 
     engine = "words"
     file_name = WORDS_FILE
@@ -38,7 +38,7 @@ class WordModel(Model):
     def why_inexact(self, vocabulary: Vocabulary) -> None:
         return None
 
-    def open_engine(self, vocabulary: Vocabulary, one_thread: bool) -> WordEngine:
+    def open_engine(self, vocabulary: Vocabulary) -> WordEngine:
         with segmenter_faults(WORDS_FILE):
             return WordEngine(self.serialise(vocabulary))
 

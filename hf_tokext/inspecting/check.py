@@ -1,4 +1,4 @@
-"""`check`: the user's audit of any tokenizer folder, for completeness, portability and consistent ids."""
+"""`check`: tests that any tokenizer folder is complete and portable, and that its ids are consistent."""
 
 import os
 import shlex
@@ -19,8 +19,8 @@ from ..reading.source_classes import class_named, code_slots, imposed_on_5
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
 from ..summaries import Result
 from ..vocabulary import Vocabulary
+from ..writing.code import code_files
 from ..writing.inspection import COMPLETE, IDS, ORIGIN, PORTABLE, SAME_IDS, Finding, Inspection
-from ..writing.layout import code_files
 from ..writing.weights import model_fault, trained_vocabulary
 
 MODEL = "model"
@@ -89,16 +89,14 @@ def _findings(folder: Path, vocabulary: Vocabulary, shown: str, cure: str) -> It
     inspection = Inspection(folder, vocabulary, model, is_staged=False)
     code = {folder / name: content for name, content in code_files(vocabulary.model.engine).items()}
     if inspection.ours and any(not file.is_file() or file.read_bytes() != code[file] for file in code):
-        yield Finding(
-            PORTABLE, "skip", "Its code is another release's and was not run; the installed one was."
-        )
+        text = "Its code is another release's and was not run; the installed one was."
+        yield Finding(PORTABLE, "skip", text)
     for finding in inspection.findings():
         yield replace(finding, message=f"{finding.message} {cure}") if finding.status == "fail" else finding
     if not inspection.needs_trust and is_version_4():
         config, model_type = inspection.config, inspection.configs.model.get("model_type")
-        on_5 = (not code_slots(config) and imposed_on_5(model_type)) or class_named(
-            inspection.configs.class_name
-        )
+        imposed = None if code_slots(config) else imposed_on_5(model_type)
+        on_5 = imposed or class_named(inspection.configs.class_name)
         if on_5.misreads_on_5(vocabulary, config):
             text = f"On transformers 5, {on_5.name} cuts text otherwise than {JSON_FILE}. {cure}"
             yield Finding(SAME_IDS, "note", text)

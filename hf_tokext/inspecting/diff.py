@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ..alignment import Alignment, align, describe_change, meaning_of
 from ..checkpoints.model import Checkpoint, Mismatch
 from ..corpus import MAX_DOCUMENT_BYTES, CorpusLike, as_corpus
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder
 from ..formats.exactness import control_probes, probes
@@ -30,8 +30,7 @@ from ..writing.weights import adapt_command
 
 _PROBED_PIECES = 2000
 _CONTEXT_TOKENS = 4
-
-
+#: The summary shows so many tokens of each kind, so many settings, and so many characters of a value.
 _EXAMPLES, _SETTINGS, _WIDTH = 3, 12, 40
 _VERDICTS = {
     "same": "B is the same tokenizer as A.",
@@ -153,14 +152,13 @@ def diff(
     progress = as_progress(progress)
     names = source_name(a), source_name(b)
     if isinstance(family, Mapping) and (unknown := family.keys() - set(names)):
-        raise TokextError(f"--family: {min(unknown)} is neither {names[0]} nor {names[1]}.")
+        raise TokextError(Option("family"), f": {min(unknown)} is neither {names[0]} nor {names[1]}.")
     with collector_paused():
         first, second = _read(a, family), _read(b, family)
         alignment, cuts = align(first, second), _Cuts(first, second)
-    for batch in (
-        () if corpus is None else as_corpus(corpus).batches(1 << 18, progress, max_bytes=MAX_DOCUMENT_BYTES)
-    ):
-        cuts.compare(batch)
+    if corpus is not None:
+        for batch in as_corpus(corpus).batches(1 << 18, progress, max_bytes=MAX_DOCUMENT_BYTES):
+            cuts.compare(batch)
     documents, differing, tokens = cuts.documents, cuts.differing, (cuts.tokens[0], cuts.tokens[1])
     if cuts.first is None:
         samples = [(CONFIGS / "samples" / name).read_text("utf-8") for name in ("zh.txt", "en.txt")]
@@ -227,10 +225,10 @@ def _weights_verdict(
 
 
 class _Cuts:
-    """Compares the bytes of each token, since vocabularies with other ids can still cut a text alike."""
+    """Compares how two vocabularies split texts. It compares each token's bytes, since the ids may differ."""
 
     def __init__(self, first: Vocabulary, second: Vocabulary) -> None:
-        self.encoders = [Encoder(first, controls=False), Encoder(second, controls=False)]
+        self.encoders = [Encoder(each, added_tokens="words") for each in (first, second)]
         self._meanings = meaning_of(first), meaning_of(second)
         self.first: Cut | None = None
         self.documents = self.differing = 0
@@ -247,7 +245,7 @@ class _Cuts:
 
     def compare_beside_controls(self) -> None:
         first, second = (control_probes(encoder.vocabulary) for encoder in self.encoders)
-        self.encoders = [Encoder(e.vocabulary, controls=True, backend=e.backend) for e in self.encoders]
+        self.encoders = [Encoder(e.vocabulary, added_tokens="all", backend=e.backend) for e in self.encoders]
         self.compare([text for text in first if text in second])
 
     def _around_difference(self, rows: Iterable[list[int]], a: list[bytes], b: list[bytes]) -> Cut:
@@ -264,7 +262,7 @@ class _Cuts:
 
 
 def _record(vocabulary: Vocabulary) -> Record:
-    """Adds to the files' record what a class makes of them, which counts where both name that class."""
+    """Returns `describe`'s record, with the steps that the vocabulary's class builds on transformers 5."""
     record, origin = describe(vocabulary), vocabulary.conventions.origin
     named = class_named(vocabulary.conventions.config.get("tokenizer_class"))
     if origin and (built := named.built_on_5(origin.config)):
@@ -280,7 +278,8 @@ def _model_settings(
     both = first, second
     if first.byte_level and second.byte_level:
         yield "split pattern", split_patterns(first), split_patterns(second)
-    # Other kinds of file describe these in other terms, and there the test texts show a difference.
+    # These parts can be compared only between two tokenizer.json files. For others, the test texts show a
+    # difference.
     if first.model.is_json and second.model.is_json:
         for part in ["normalizer", "decoder", *([] if first.byte_level else ["pre_tokenizer"])]:
             yield part, _described(first.model.pipeline[part]), _described(second.model.pipeline[part])
@@ -297,6 +296,6 @@ def _model_settings(
 
 
 def _described(part: Mapping[str, Any] | None) -> str | None:
-    """Returns the steps of one part of tokenizer.json. A byte-level decoder's options have no effect."""
+    """Returns one part of tokenizer.json as text. ByteLevel's options are omitted: a decoder ignores them."""
     plain = (step["type"] if step["type"] == "ByteLevel" else step for step in steps(with_old_keys(part)))
     return ", ".join(json.dumps(step, ensure_ascii=False, sort_keys=True) for step in plain) or None

@@ -32,7 +32,7 @@ class Tokenization(Result):
     decoded: str
 
     def _summary(self) -> Iterator[str]:
-        """Puts each id under its piece, and under those the text that they spell. A terminal wraps."""
+        """Prints each id under its piece, and the text under pieces that are parts of characters."""
         from rich.cells import cell_len, set_cell_size
 
         room = shutil.get_terminal_size().columns - _LABEL if sys.stdout.isatty() else sys.maxsize
@@ -74,7 +74,7 @@ class _Tokenizations(Result, list[Tokenization]):
 class Entry:
     """One token: its `id`, `score` and `type`, such as "normal", "byte" or "control".
 
-    `piece` is the vocabulary's own spelling, and `text` the readable one. They differ on byte-level models.
+    `piece` is the vocabulary's own spelling, and `text` the readable one. They can differ, as Ġa and ▁a.
     """
 
     id: int
@@ -121,10 +121,12 @@ def show(
 
 
 def _coder(vocabulary: Vocabulary) -> tuple[Callable[[str, bool], list[int]], Callable[[list[int]], str]]:
-    """Functions to encode and decode. A tokenizer.json needs no transformers, which is slow to import."""
+    """Returns an encode and a decode function. It avoids transformers, which is slow to import, if it can."""
     config = vocabulary.conventions.config
     if vocabulary.model.is_json and not config.get("clean_up_tokenization_spaces"):
-        backend = Encoder(vocabulary, controls=not config.get("split_special_tokens")).backend
+        backend = Encoder(
+            vocabulary, added_tokens="words" if config.get("split_special_tokens") else "all"
+        ).backend
         return (
             lambda text, special: backend.encode(text, add_special_tokens=special).ids,
             lambda ids: backend.decode(

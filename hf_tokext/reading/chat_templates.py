@@ -1,16 +1,16 @@
-"""Renders a chat template, checks it before a tokenizer gets it, and makes it follow renamed tokens."""
+"""Reads and renders chat templates, and checks a new one before a tokenizer is given it."""
 
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import Option, TokextError
 from ..files.reading import CONFIGS, read_json, read_text
+from ..text import common_start
 
 # Private-use characters stand for the messages' texts, because no template writes them itself.
 _QUESTION, _ANSWER = "\ue000", "\ue001"
@@ -37,9 +37,6 @@ SAMPLE_TOOL: dict[str, Any] = {
 }
 _MARKER = re.compile(r"<[|｜][^\s<>|｜'\"{}]+[|｜]>")
 _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
-# These are the two ways in which templates build a marker from a role: '<|' + role + '|>' and <|{{ role }}|>.
-_BUILT_IN_EXPRESSION = re.compile(r"""(['"])<\|\1\s*[+~]\s*[\w.\[\]'"]+\s*[+~]\s*(['"])\|>[^'"]*\2""")
-_BUILT_IN_TEXT = re.compile(r"<\|\{\{\s*([\w.\[\]'\"]+)\s*\}\}\|>")
 
 
 class CheckedTemplate(NamedTuple):
@@ -60,20 +57,21 @@ def checked_template(
     Args:
         source: The name of a shipped template, a Jinja file, or a JSON file with the key "chat_template".
         controls: The tokenizer's control tokens.
-        roles: The tokens that the template knows as `eos_token` and so on.
-        markers: The tokenizer's other tokens that are never split.
+        roles: Its special tokens, under names such as "eos_token".
+        markers: Its other tokens that are never split.
     """
     place, template = Option("chat_template", str(source)), _read_template(source)
     try:
-        texts = _renderings(template, roles)
+        texts = sample_renderings(template, roles)
     except TokextError as error:
         raise TokextError(place, f": {error}. Mend the template.") from None
     if _QUESTION not in texts[0] or _ANSWER not in texts[0]:
         raise TokextError(
             place, ": it leaves out the content of the messages. Pass a Jinja template over `messages`."
         )
-    # A marker for images or tools stands only in the source. One that is built from a role stands only in a
-    # rendering, and counts for the roles that every chat model has.
+    # Both the template's source and its output are searched: a marker for images or tools shows only in the
+    # source, and one built from a role, such as <|user|>, only in the output. The output for tool roles is
+    # skipped, since many models have no marker for them.
     written = "\n".join([*texts[: len(_PLAIN_CHATS) + 1], _COMMENT.sub("", template)])
     whole = {*controls, *markers}
     if split := [marker for marker in dict.fromkeys(_MARKER.findall(written)) if marker not in whole]:
@@ -98,13 +96,14 @@ def stop_token(
     """
     present = sorted((token for token in controls if token.strip() and token in last), key=len, reverse=True)
     found = list(re.finditer("|".join(map(re.escape, present)) or "(?!)", last))
-    shared = shared_length(last, followed)
-    # The answer's own tokens come whether or not a message follows. Those before the last close inner parts.
+    shared = common_start(last, followed)
+    # The tokens that close an answer are written whether or not another message follows. If there are
+    # several, the last ends the turn and the others close parts of it.
     own = [match[0] for match in found if match.end() <= shared]
     if eos in own:
         return eos
     if len(own) > 1 and last[shared:].strip() and last[shared:] in prompt:
-        # This template always prompts another answer, with the token that opens every turn.
+        # This template always appends a generation prompt, so the last shared token opens the next turn.
         own.pop()
     return own[-1] if own else next((match[0] for match in found), None)
 
@@ -135,13 +134,8 @@ def default_template(config: Mapping[str, Any]) -> str | None:
     return template.get("default") if isinstance(template, dict) else template
 
 
-def as_messages(texts: Iterable[str]) -> list[dict[str, str]]:
-    """Makes a chat in which the user and the assistant take turns."""
-    return [{"role": role, "content": text} for text, role in zip(texts, cycle(("user", "assistant")))]
-
-
 def rendered(template: str, chat: list[dict[str, str]], roles: Mapping[str, str]) -> str:
-    """Renders a chat as transformers does, with the start of an answer unless it ends with one."""
+    """Renders a chat as transformers does, with the generation prompt unless it ends with an answer."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     options: dict[str, Any] = {"add_generation_prompt": chat[-1]["role"] != "assistant", **roles}
@@ -156,55 +150,11 @@ def rendered(template: str, chat: list[dict[str, str]], roles: Mapping[str, str]
     raise TokextError(f"it does not render ({errors[0]})")
 
 
-def _renderings(template: str, roles: Mapping[str, str]) -> list[str]:
-    """Renders each sample chat. One that the template may refuse, and does, gives ""."""
+def sample_renderings(template: str, roles: Mapping[str, str]) -> list[str]:
+    """Renders each sample chat. A chat with a role that the template rejects gives an empty string."""
     texts = [rendered(template, chat, roles) for chat in _PLAIN_CHATS]
     for chat in _OTHER_CHATS:
         texts.append("")
         with suppress(TokextError):
             texts[-1] = rendered(template, chat, roles)
     return texts
-
-
-def replacer(names: Mapping[str, str]) -> Callable[[str], str]:
-    """Makes a function that replaces each key of `names` in a text with its value, the longest first."""
-    pattern = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
-    return lambda text: pattern.sub(lambda match: names[match[0]], text)
-
-
-def renamed_template(template: str, names: Mapping[str, str], roles: Mapping[str, str]) -> str:
-    """Rewrites a template so that it writes `names[old]` wherever it wrote `old`, and tests the result."""
-    renamed = replacer(names)
-    try:
-        before = _renderings(template, roles)
-    except TokextError:
-        before = []  # It needs more than a plain chat, such as documents, so there is nothing to compare.
-    written = {old: new for old, new in names.items() if any(old in text for text in [template, *before])}
-    for new in written.values():
-        if re.search(r"""['"\\{}]""", new):
-            raise TokextError(
-                Option("rename"),
-                f": the chat template would read the quotes, braces or backslashes of {new} as code. "
-                "Choose another name.",
-            )
-
-    def follows(candidate: str) -> bool:
-        with suppress(TokextError):
-            after = _renderings(candidate, {role: names.get(text, text) for role, text in roles.items()})
-            return after == list(map(renamed, before))
-        return False
-
-    plain = renamed(template)
-    if not before or follows(plain):
-        return plain
-    filters = "".join(f" | replace({old!r}, {new!r})" for old, new in written.items())
-    built = _BUILT_IN_TEXT.sub(r"{{ '<|' ~ \1 ~ '|>' }}", plain)
-    built = _BUILT_IN_EXPRESSION.sub(lambda match: f"(({match[0]}){filters})", built)
-    if follows(built):
-        return built
-    raise TokextError(
-        Option("rename"),
-        f": the chat template puts {' or '.join(written)} together from parts, and cannot follow. Pass a ",
-        Option("chat_template"),
-        " that writes the new name.",
-    )

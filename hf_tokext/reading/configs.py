@@ -1,4 +1,4 @@
-"""What a checkpoint's config files say about its tokens and their use."""
+"""Reads a checkpoint's config files, and applies their special tokens and settings to a Vocabulary."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -52,22 +52,22 @@ _COMMON: dict[str, Any] = {
     "errors": str,
     RENAMED: dict,
 }
-#: The reader turns these into the vocabulary itself, and the writer sets those that the folder needs.
+#: These keys are not copied: the reader applies them, and the writer sets those that a folder needs.
 _HONOURED = {
     *ROLES,
     *("num_image_tokens", "additional_special_tokens", "extra_special_tokens", "auto_map"),
     *("model_specific_special_tokens", "add_bos_token", "add_eos_token", "add_prefix_space", "legacy"),
 }
-#: These say how the source was stored or loaded, and some hold local paths.
+#: These keys are dropped: they say how the source was stored or loaded, and some hold local paths.
 _RECORDS = {
     *(CONFIG_KEY, "tokenizer_class", TOKENS_KEY, *TRUST_GUARD),
     *("name_or_path", "_name_or_path", "__type", "_commit_hash", "backend", "is_local", "local_files_only"),
     *("files_loaded", VERSIONED_JSON, "from_slow", "use_fast", "vocab_size", "max_len"),
     *("trust_remote_code", "token", "use_auth_token", "cache_dir", "revision", "subfolder"),
 }
-#: When one of these is set, a class in Python changes the text or samples its pieces, and ours do not.
+#: These keys make a slow tokenizer change the text or sample its pieces, which our classes do not do.
 _UNSUPPORTED = ("sp_model_kwargs", "remove_space", "do_lower_case", "never_split", "fix_mistral_regex")
-# What transformers' model-specific classes assume where a config is silent.
+# The usual names of each special token, such as [UNK] and <unk>.
 _USUAL = {role: (f"[{role[:-6].upper()}]", f"<{role[:-6]}>") for role in ROLES}
 
 
@@ -86,7 +86,8 @@ class Configs:
     def read(cls, folder: Path) -> "Configs":
         config = read_json(folder / CONFIG_FILE)
         added, has_json = {}, (folder / JSON_FILE).exists() and not config.get(VERSIONED_JSON)
-        # A re-save by the stock class keeps our config entry, but not our code or model file, so ignore it.
+        # When a class of transformers saves our folder again, it keeps our config entry but not the code or
+        # the model file that the entry describes. The entry is then ignored.
         has_code = code_slots(config) and (folder / f"{ENTRY}.py").exists()
         if "auto_map" in config and not (needs_trust(config) or has_code):
             config.pop(CONFIG_KEY, None)
@@ -106,14 +107,12 @@ class Configs:
         if names := recorded_renames(folder):
             config.setdefault(RENAMED, names)
         found = (peek_json(folder / name) for name in ("processor_config.json", PROCESSOR_TEMPLATE_FILE))
-        own = next(
-            (each["chat_template"] for each in found if isinstance(each.get("chat_template"), str)), None
-        )
+        own = next((text for each in found if isinstance(text := each.get("chat_template"), str)), None)
         return cls(config, read_json(folder / MODEL_CONFIG_FILE), added, has_json, own)
 
     @property
     def source_class(self) -> SourceClass:
-        """The class whose defaults complete the configs. A config that is ours leaves nothing to a class."""
+        """The class of transformers whose defaults apply. For a folder with our code, none do."""
         return SourceClass() if CONFIG_KEY in self.tokenizer else class_named(self.class_name)
 
     @property
@@ -136,7 +135,7 @@ def token_text(token: Any) -> str | None:
 
 
 def special_tokens(config: Mapping[str, Any]) -> list[str] | None:
-    """Returns the special tokens without a role, under either version's key, or None for no list."""
+    """Returns additional_special_tokens, under the key of either version, or None if there is no list."""
     lists = [config.get(key) for key in ("additional_special_tokens", "extra_special_tokens")]
     found = [tokens for tokens in lists if isinstance(tokens, list)]
     return [text for tokens in found for text in map(token_text, tokens) if text] if found else None
@@ -150,13 +149,10 @@ def stamp(folder: Path) -> list[tuple[str, int, int]]:
 def with_configs(
     vocabulary: Vocabulary, configs: Configs, document: dict[str, Any], folder: Path | None
 ) -> Vocabulary:
-    """Applies the configs' tokens, roles and settings.
+    """Applies the configs' added tokens, special tokens and settings to what the model file holds.
 
-    Args:
-        vocabulary: What the model file holds.
-        configs: The files beside it.
-        document: The model's tokenizer.json, or an empty dictionary.
-        folder: Where transformers reads this same vocabulary, if anywhere.
+    `document` is the model's tokenizer.json, or empty. `folder` is the source's folder, if transformers would
+    load this same vocabulary from it.
     """
     config = {**_implied_keys(vocabulary, document), **configs.tokenizer}
     conventions, source = vocabulary.conventions, configs.source_class
@@ -174,16 +170,17 @@ def with_configs(
         *map(token_text, extra.values() if isinstance(extra, dict) else ()),
     ]
     listed = [text if text in vocabulary.ids else aliases.get(text, text) for text in filter(None, listed)]
-    # A family's named tokens, such as gmask_token, are members of our classes already.
+    # Our classes already have attributes for a family's named tokens, such as gmask_token.
     is_original = conventions.family and CONFIG_KEY not in config
     named = {} if is_original else {k: v for k, v in named_tokens(config).items() if v in vocabulary.ids}
     vocabulary = with_controls(vocabulary, [*roles.values(), *map(str, listed), *named.values()], CONFIG_FILE)
 
     is_stock = bool(configs.class_name) and not conventions.family and not needs_trust(config)
     own_code = configs.has_own_code or bool(is_original)
-    carried, lost = _carried_keys(config, own_code=own_code, obeyed=vocabulary.model.is_json)
+    carried, lost = _carried_keys(config, own_code=own_code, is_json=vocabulary.model.is_json)
     carried.update(named)
-    # transformers 4.57 makes attributes only of the named tokens that are in this dictionary too.
+    # transformers 4.57 makes an attribute of a named token, such as image_token, only if extra_special_tokens
+    # lists it too.
     grouped = {
         **(config.get("model_specific_special_tokens") or {}),
         **(extra if isinstance(extra, dict) else {}),
@@ -241,14 +238,12 @@ def _implied_keys(vocabulary: Vocabulary, document: dict[str, Any]) -> dict[str,
 
 
 def _carried_keys(
-    config: Mapping[str, Any], *, own_code: bool, obeyed: bool
+    config: Mapping[str, Any], *, own_code: bool, is_json: bool
 ) -> tuple[dict[str, Any], list[str]]:
-    """The entries that pass through, and the keys that are left out although they may matter.
+    """Returns the config's entries to copy, and the keys that are dropped although they may matter.
 
-    Args:
-        config: The source's tokenizer_config.json.
-        own_code: Whether its class is the checkpoint's own, to which any unknown key may mean something.
-        obeyed: Whether the vocabulary is a tokenizer.json, which has the text's normalisation in it.
+    If the checkpoint has its `own_code`, any unknown key may mean something to that code. If its model
+    `is_json`, the file's normalizer already does what keys such as do_lower_case ask for.
     """
     carried = {name: config[name] for name, kind in _COMMON.items() if isinstance(config.get(name), kind)}
     for side in ("padding_side", "truncation_side"):
@@ -261,7 +256,7 @@ def _carried_keys(
     for name, value in config.items():
         if name in known or _is_record(name):
             continue
-        if own_code or (name in _UNSUPPORTED and not (obeyed and name in (*BERT_KEYS, "remove_space"))):
+        if own_code or (name in _UNSUPPORTED and not (is_json and name in (*BERT_KEYS, "remove_space"))):
             lost += [name] if value else []
         elif value is not None:
             carried[name] = value
@@ -277,7 +272,8 @@ def _declared(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]
     declared = [*configs.declared_tokens(), *listed_tokens(document)]
     if not vocabulary.conventions.family:
         return declared
-    # A family's original config may list control tokens as words, and under names without brackets.
+    # A family's original config may fail to mark its control tokens as special, and may name them without
+    # brackets, as "sop" for "<sop>".
     aliases = vocabulary.conventions.behaviour.get("aliases", {})
     family = families().get(vocabulary.conventions.family, {})
     bare = family.get("original", {}).get("bare_names", ())
@@ -292,7 +288,7 @@ def _declared(vocabulary: Vocabulary, configs: Configs, document: dict[str, Any]
 
 
 def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
-    """Finds the roles that a tokenizer.json does not state, from its class, config.json or usual names."""
+    """Guesses the special tokens that the config omits, from the class, config.json or the usual names."""
     if not vocabulary.model.is_json:
         return {}
     controls = {token.id: token.text for token in vocabulary.added if token.special}
@@ -305,14 +301,12 @@ def _assumed_roles(vocabulary: Vocabulary, configs: Configs) -> dict[str, str]:
     defaults = source.roles or source.roles_on_5
     unstated = {text for role, text in defaults.items() if role not in configs.tokenizer}
     if defaults and unstated <= vocabulary.ids.keys():
-        roles = {
-            role: text for role, text in {**source.roles_on_5, **defaults}.items() if text in vocabulary.ids
-        }
+        roles = {role: text for role, text in source.assumed_roles.items() if text in vocabulary.ids}
     return {role: text for role, text in roles.items() if role not in configs.tokenizer}
 
 
 def _repaired(vocabulary: Vocabulary, carried: dict[str, Any]) -> dict[str, Any]:
-    """Replaces the checkpoint's faulty stock template with the family's. A custom one stays."""
+    """Adds the family's settings, and replaces a chat template that is known to be faulty."""
     conventions = vocabulary.conventions
     original = families().get(conventions.family or "", {}).get("original", {})
     if isinstance(template := carried.get("chat_template"), str):
@@ -337,13 +331,13 @@ def _with_class_options(
 
 
 def with_prefix(vocabulary: Vocabulary, scheme: str) -> Vocabulary:
-    """Puts SentencePiece's dummy prefix "always", only "first" in the whole text, or "never"."""
+    """Sets when SentencePiece adds its leading space: "always", "first" or "never"."""
     behaviour, model = vocabulary.conventions.behaviour.copy(), vocabulary.model
     behaviour.pop("prefix_scheme", None)
     if model.dummy_prefix and scheme == "first":
         behaviour["prefix_scheme"] = scheme
     elif model.dummy_prefix and scheme == "never":
-        # In the model file itself, so that every engine obeys it.
+        # The model file itself is changed, so that plain SentencePiece obeys it too.
         model = model.without_dummy_prefix()
     return replace(vocabulary, model=model, conventions=replace(vocabulary.conventions, behaviour=behaviour))
 
@@ -376,8 +370,8 @@ def _with_pipeline_options(
 ) -> Vocabulary:
     parts = dict(vocabulary.model.pipeline)
     held = template_of(parts)
-    # transformers 5 saves no flags, and leaves the template to tokenizer.json.
-    if source.adds_bos is not None and ("add_bos_token" in config or "add_eos_token" in config or not held):
+    # The flags decide only if the config has them or the file has no template. transformers 5 saves no flags.
+    if source.has_end_flags and ("add_bos_token" in config or "add_eos_token" in config or not held):
         single, pair = _flagged_templates(vocabulary, config, source.adds_bos)
         if tuple(single) != (held[0] if held else ("$A",)):
             template = template_processor(single, pair, vocabulary.ids)

@@ -1,4 +1,4 @@
-"""The families of tokenizer_configs/families: telling them apart, and applying their conventions."""
+"""Recognises a model family, such as ChatGLM3, and applies its file in tokenizer_configs/families."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from ..vocabulary import AddedToken, Conventions, Piece, PieceType, Vocabulary
 #: The value of `family` for a plain SentencePiece model.
 PLAIN = "sentencepiece"
 FAMILY = Option("family")
-# Models round their embedding rows up by no more than this.
+# The most rows by which a model's embedding is padded beyond its vocabulary.
 _SPARE_ROWS = 1024
 _MOST_CONTROLS = 100_000
 #: The keys of a user's own family, each with the type of its value.
@@ -41,7 +41,7 @@ _FAMILY_FILE = (
 
 
 class FamilyNeeded(TokextError):
-    """The files do not tell which family they are of, so the user has to."""
+    """The files do not show which family they belong to, so the user has to name it."""
 
 
 @cache
@@ -55,7 +55,7 @@ def _originals() -> dict[str, dict[str, Any]]:
 
 
 def original_values(key: str) -> list[str]:
-    """Returns the distinct values that families give for `key` of their original checkpoint."""
+    """Returns the distinct values of `key` in the families' descriptions of their original checkpoints."""
     return sorted({original[key] for original in _originals().values() if key in original})
 
 
@@ -83,20 +83,11 @@ def _family_file(path: Path, vocabulary: Vocabulary) -> dict[str, Any]:
         raise TokextError(f'{path}: "single" must hold "$A" once, and "pair" both "$A" and "$B". Correct it.')
     if unknown := stated.get("roles", {}).keys() - {*ROLES}:
         raise TokextError(f"{path}: there is no role {min(unknown)!r}. Choose from {', '.join(ROLES)}.")
-    behaviour = {"nfc": stated.get("nfc", False)}
-    return {
-        "controls": [],
-        "roles": {},
-        "config": {},
-        **stated,
-        "single": single,
-        "pair": pair,
-        "behaviour": behaviour,
-    }
+    return {**stated, "single": single, "pair": pair, "behaviour": {"nfc": stated.get("nfc", False)}}
 
 
 def control_tokens(family: Mapping[str, Any]) -> list[str]:
-    """Lists a family's control tokens. An entry [form, start, stop] is a run of numbered ones."""
+    """Lists a family's control tokens. An entry such as ["<|r{}|>", 0, 9] expands to numbered tokens."""
     texts = []
     for entry in family.get("controls", ()):
         if isinstance(entry, str):
@@ -119,7 +110,7 @@ def _could_be(vocabulary: Vocabulary, name: str) -> bool:
 
 
 def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
-    """Finds the family from `evidence`, the text of the configs and code. None means a plain one."""
+    """Finds the family, if any, from the model and from `evidence`, the text of its configs and code."""
     fitting = {name: original for name, original in _originals().items() if _could_be(vocabulary, name)}
     named = [name for name, original in _originals().items() if f'{original["class"]}"' in evidence]
     sized = [name for name, original in fitting.items() if original["pieces"] == len(vocabulary.pieces)]
@@ -132,7 +123,7 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
             *plain,
             ".",
         )
-    # Each family lists its clues from the strongest down.
+    # A clue is a regular expression. Each family lists up to two, and the first is the more reliable.
     for strength in range(2):
         clues = {name: fitting[name].get("clues", [])[strength : strength + 1] for name in choices}
         matched = [name for name in choices if clues[name] and re.search(clues[name][0], evidence, re.I)]
@@ -140,7 +131,7 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
     if len(choices) > 1:
         options = [part for name in choices for part in (" or ", Option("family", name))]
         raise FamilyNeeded("the files fit several families. Pass ", *options[1:], ".")
-    if not choices and vocabulary.model.pattern == "":  # It needs a pattern, which only a family has.
+    if not choices and vocabulary.model.pattern == "":  # Only a family can supply the split pattern.
         raise FamilyNeeded(
             f"{len(vocabulary.pieces):,} tiktoken ranks of no known family, and the file holds neither its "
             "split pattern nor its control tokens. Pass the folder with the model's tokenizer.json, or "
@@ -178,7 +169,10 @@ def named_family(vocabulary: Vocabulary, name: str) -> str | None:
 
 
 def refuse_other_size(model: Vocabulary, whole: Vocabulary, rows: int | None) -> None:
-    """Raises if the file has another size than the family's, whose control ids would all be wrong."""
+    """Raises if the model file has the wrong size for its family, which would shift every control token.
+
+    `whole` is `model` with the family's tokens, and `rows` is the size that config.json declares.
+    """
     name = str(whole.conventions.family)
     published = _originals()[name]["pieces"]
     if rows is not None and not len(whole) <= rows <= len(whole) + _SPARE_ROWS:
@@ -197,15 +191,13 @@ def refuse_other_size(model: Vocabulary, whole: Vocabulary, rows: int | None) ->
 def with_family(vocabulary: Vocabulary, name: str, names: Mapping[int, str] | None = None) -> Vocabulary:
     """Adds whichever of the family's tokens the model lacks, and gives it the family's conventions.
 
-    Args:
-        vocabulary: What the model file holds.
-        name: One of our families, or the path of a user's own.
-        names: The tokens that the checkpoint's config declares, by id. In a user's family, and in one whose
-            control tokens are only slots, they replace the tokens at those ids.
+    `name` is one of our families, or the path of a user's own. `names` are the tokens that the checkpoint's
+    config declares, by id. They replace the control tokens of a user's family, and of a family whose
+    checkpoints name those differently.
     """
     is_users = is_family_file(name)
     family = _family_file(Path(name).expanduser(), vocabulary) if is_users else families()[name]
-    behaviour, controls = family["behaviour"], control_tokens(family)
+    behaviour, roles, controls = family["behaviour"], family.get("roles", {}), control_tokens(family)
     if names and (is_users or family.get("controls_are_slots")):
         controls = [names.get(index, text) for index, text in enumerate(controls, len(vocabulary))]
     if len(set(controls)) < len(controls):
@@ -224,19 +216,19 @@ def with_family(vocabulary: Vocabulary, name: str, names: Mapping[int, str] | No
         vocabulary = with_tokens(vocabulary, map(AddedToken, free, missing))
     if "pattern" in family:
         vocabulary = replace(vocabulary, model=vocabulary.model.with_pattern(family["pattern"]))
-    config = dict(family["config"])
+    config = dict(family.get("config", {}))
     if "chat_template" in family:
         config["chat_template"] = (CONFIGS / "chat_templates" / family["chat_template"]).read_text("utf-8")
     layouts = tuple(family["single"]), tuple(family["pair"])
     notes = (family["note"],) if "note" in family else ()
-    conventions = Conventions(name, family["roles"], *layouts, config, behaviour, notes=notes)
+    conventions = Conventions(name, roles, *layouts, config, behaviour, notes=notes)
     around = sorted({*family["single"], *family["pair"]} - {"$A", "$B"})
     vocabulary = with_images(replace(vocabulary, conventions=conventions), behaviour)
-    return with_controls(vocabulary, [*controls, *family["roles"].values(), *around], f"the family {name}")
+    return with_controls(vocabulary, [*controls, *roles.values(), *around], f"the family {name}")
 
 
 def with_images(vocabulary: Vocabulary, behaviour: Mapping[str, Any]) -> Vocabulary:
-    """Puts the image ids, which no model file holds, before the pieces."""
+    """Inserts ChatGLM-6B's image tokens before the pieces. Its model file does not hold them."""
     count = behaviour.get("image_tokens", 0)
     if not count:
         return vocabulary

@@ -28,12 +28,9 @@ def can_skip_auto_tokenizer(model: Path | None) -> bool:
 
 
 def load_auto(folder: Path, model: Path | None, *, trust: bool) -> Any:
-    """Calls AutoTokenizer.from_pretrained.
+    """Calls AutoTokenizer.from_pretrained as if `folder` also held the config.json in `model`.
 
-    Args:
-        folder: Where the tokenizer's files are.
-        model: The folder of the config.json that lies beside those files, or that will.
-        trust: The value of trust_remote_code. Pass True only where we wrote the tokenizer's code just now.
+    `trust` runs the folder's code, so pass it only for a folder that we have just written.
     """
     import transformers
 
@@ -64,7 +61,7 @@ def load_class(folder: Path, name: object, **options: Any) -> Any:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Holds back what transformers says about a source's config, which is advice for those who load it."""
+    """Silences transformers' log, whose warnings about a source's config are not our user's concern."""
     from transformers.utils import logging
 
     logger = logging.get_logger()

@@ -18,7 +18,7 @@ from .families import original_values
 
 
 def source_name(source: Any) -> str:
-    """Returns how messages call a source."""
+    """Returns the name by which messages refer to a source."""
     return (
         os.fspath(source) if isinstance(source, str | os.PathLike) else f"the loaded {type(source).__name__}"
     )
@@ -31,7 +31,7 @@ def is_loaded(source: Any) -> bool:
 
 
 def saved(tokenizer: Any) -> Path:
-    """Returns a folder with the tokenizer as it is now. The folder is removed when the program ends."""
+    """Saves a loaded tokenizer to a temporary folder, which is removed when the program ends."""
     folder = Path(tempfile.mkdtemp(prefix="hf-tokext-"))
     atexit.register(_remove, folder, os.getpid())
     try:
@@ -41,7 +41,7 @@ def saved(tokenizer: Any) -> Path:
             (folder / MODEL_FILE).write_bytes(tokenizer.serialized_model_proto())
         else:
             tokenizer.save(str(folder / JSON_FILE), pretty=False)
-    except Exception as error:  # whatever a foreign class raises
+    except Exception as error:  # Another library's class can raise anything.
         cause = one_line(error)
         raise TokextError(
             f"{source_name(tokenizer)} cannot be saved ({cause}). Pass the folder that it was loaded from."
@@ -50,6 +50,7 @@ def saved(tokenizer: Any) -> Path:
 
 
 def _remove(folder: Path, owner: int) -> None:
+    # A forked child inherits the exit handlers, and must leave the folder to its parent.
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -68,7 +69,8 @@ _WANTED = [
     TEKKEN_FILE,
     f"{TEMPLATE_FOLDER}/*.jinja",
 ]
-# The files whose absence would silently give another tokenizer. A repo has at most one of the last group.
+# The Hub's cache is used offline only if it knows whether the repo has these files, since a missing one would
+# silently give another tokenizer. One file of each group is enough.
 _DECIDING = [
     *([name] for name in (CONFIG_FILE, MODEL_CONFIG_FILE, JSON_FILE, *OVERRULING_FILES)),
     [
@@ -112,7 +114,7 @@ def _point_to_subfolder(name: str, place: HubPlace, options: dict[str, Any]) -> 
 
     files: list[str] = []
     if not options.get("local_files_only"):
-        with suppress(Exception):  # only the advice depends on it
+        with suppress(Exception):  # The listing only improves the error's advice.
             revision = place.revision or options.get("revision")
             files = list_repo_files(place.repo, revision=revision, token=options.get("token"))
     marks = (CONFIG_FILE, JSON_FILE, MODEL_FILE)

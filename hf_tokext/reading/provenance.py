@@ -1,4 +1,4 @@
-"""hf_tokext.json, which says where a folder came from."""
+"""The format of hf_tokext.json, which records the command, base and settings that made a folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -52,7 +52,7 @@ def recorded_edits(folder: Path) -> dict[str, Any]:
 
 
 def recorded_renames(folder: Path) -> dict[str, str]:
-    """Returns the first name of each renamed token. Release 0.2.0 recorded those only in this file."""
+    """Maps each renamed token to its original name. Release 0.2.0 recorded those only in this file."""
     settings = peek_json(folder / PROVENANCE_FILE).get("settings") or {}
     adapted = (settings.get("tokenizer") or {}).get("settings") or {}
     return settings.get("renamed") or adapted.get("renamed") or {}

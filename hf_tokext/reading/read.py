@@ -8,7 +8,7 @@ from typing import Any
 from ..checkpoints.weights import declared_rows
 from ..errors import Option, TokextError
 from ..files.reading import read_bytes, read_json
-from ..formats.pipeline import as_pipeline, parse_pipeline
+from ..formats.pipeline import as_pipeline
 from ..formats.ranks import GAP, TEKKEN_FILE, is_ranks, with_extra_ranks
 from ..formats.readers import READABLE, blamed_on, kind_named, read_model_file
 from ..formats.tokenizer_json import collector_paused
@@ -20,7 +20,7 @@ from ..runtime.tokenizer.settings import (
     WORDS_FILE,
     ClassSettings,
 )
-from ..vocabulary import Conventions, Vocabulary
+from ..vocabulary import Behaviour, Conventions, Vocabulary
 from .configs import VOCAB_TEXT, Configs, with_configs, with_prefix
 from .families import (
     FAMILY,
@@ -35,32 +35,20 @@ from .families import (
 )
 from .locate import Source, locate, source_name
 from .source_classes import GENERIC_CLASSES
-from .vocab_files import VOCAB_JSON, is_class_file, read_class_files, read_vocab_files, refuse_python_class
-
-# The stored settings that describe the model or the template. All others are the family's behaviour.
-_ENGINE_SETTINGS = {
-    "engine",
-    "family",
-    "single",
-    "pair",
-    "pattern",
-    "dummy_prefix",
-    "collapses_spaces",
-    "needs",
-}
+from .vocab_files import VOCAB_JSON, built_pipeline, is_class_file, read_class_files, refuse_python_class
 
 
 def read_vocabulary(source: Source, *, family: str | None = None, words: bool = False) -> Vocabulary:
     """Reads a source. A folder or a Hub id is read with its configs, and a file is read alone.
 
-    Only a caller that passes `words` can be given a word tokenizer.
+    A word tokenizer is refused unless `words` is set, since most commands cannot work on one.
     """
     return read_located(locate(source), source_name(source), family=family, words=words)
 
 
 @collector_paused()
 def read_located(path: Path, name: str, *, family: str | None, words: bool) -> Vocabulary:
-    """Reads what `locate` found for the source that messages call `name`."""
+    """Reads the `path` that `locate` returned. Messages call the source `name`."""
     configs = Configs.read(path) if path.is_dir() else Configs()
     file = model_file(path, configs) if path.is_dir() else path
     if file.name == WORDS_FILE and not (words and path.is_dir()):
@@ -72,17 +60,19 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
             Option("algorithm"),
             ".",
         )
-    # transformers takes nothing from tekken.json as we do, and cannot guess a class.
+    # The writer can compare its result with the source only if transformers loads the same vocabulary from
+    # it. That needs a known class, and rules out tekken.json, which transformers reads otherwise.
     is_comparable = path.is_dir() and configs.class_name and file.name != TEKKEN_FILE
     if is_class_file(file, configs):
-        vocabulary, own_document, configs = _read_vocab_files(file, configs)
+        vocabulary, own_document, configs = read_class_files(file, configs)
     else:
         vocabulary, own_document = read_model_file(file)
     is_json = vocabulary.model.is_json
     document = own_document if is_json or not path.is_dir() else read_json(path / JSON_FILE)
     with blamed_on(name):
-        if not is_json and not same_pieces(vocabulary, document, configs):
-            # transformers would take a tokenizer.json that is out of date, and its generic class needs one.
+        if not is_json and not _same_pieces(vocabulary, document, configs):
+            # There is no usable tokenizer.json. transformers would still load an outdated one, and its
+            # generic class cannot load without one, so neither case can be compared.
             is_generic = configs.class_name in GENERIC_CLASSES
             document, is_comparable = {}, is_comparable and not document and not is_generic
         if CONFIG_KEY in configs.tokenizer:
@@ -97,26 +87,8 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
     return vocabulary
 
 
-def _read_vocab_files(file: Path, configs: Configs) -> tuple[Vocabulary, dict[str, Any], Configs]:
-    document, source = read_class_files(file, configs)
-    with blamed_on(file):
-        vocabulary = parse_pipeline(document)
-    if configs.source_class.name:
-        return vocabulary, document, configs
-    config = {**configs.tokenizer, "tokenizer_class": source.name}
-    note = (
-        f"No config names the class of {file.name}, so it was read as {source.name} reads it. "
-        f"For another, pass a folder whose {CONFIG_FILE} sets tokenizer_class."
-    )
-    return (
-        replace(vocabulary, conventions=Conventions(notes=(note,))),
-        document,
-        replace(configs, tokenizer=config),
-    )
-
-
 def model_file(folder: Path, configs: Configs) -> Path:
-    """Finds the file that decides the ids. Beside a model file, tokenizer.json is only derived."""
+    """Finds the file that decides the ids. A SentencePiece or tiktoken file outranks a tokenizer.json."""
     stored = configs.tokenizer.get(CONFIG_KEY)
     if isinstance(stored, dict):
         with blamed_on(folder):
@@ -127,7 +99,8 @@ def model_file(folder: Path, configs: Configs) -> Path:
     for name in (JSON_FILE, *source.files) if source.has_own_files else ():
         if (folder / name).exists():
             return folder / name
-    # A family's own file stays in a folder when we replace its tokenizer.
+    # We never delete a family's original file, such as qwen.tiktoken. Once the config names the generic
+    # class, that file is a leftover.
     is_replaced = configs.tokenizer.get("tokenizer_class") in GENERIC_CLASSES
     names = [*([] if is_replaced else original_values("file")), MODEL_FILE, JSON_FILE, TEKKEN_FILE]
     for name in names:
@@ -150,27 +123,28 @@ def has_readable_model(folder: Path, configs: Configs) -> bool:
     """Says whether the folder's vocabulary can be read without transformers."""
     try:
         file = model_file(folder, configs)
-        return not is_class_file(file, configs) or read_vocab_files(file, configs) is not None
+        return not is_class_file(file, configs) or built_pipeline(file, configs) is not None
     except TokextError:
         return False
 
 
 def _is_foreign_ranks(folder: Path, configs: Configs) -> bool:
-    """Says whether the model file is ranks of no family, whose pattern only tokenizer.json has."""
+    """Says whether tokenizer.model holds ranks of no known family, so tokenizer.json must be read."""
     known = any(
         mark in str(configs.tokenizer.get("tokenizer_class")) for mark in original_values("class_mark")
     )
     return not known and (folder / JSON_FILE).exists() and is_ranks(read_bytes(folder / MODEL_FILE))
 
 
-def same_pieces(model: Vocabulary, document: dict[str, Any], configs: Configs) -> bool:
-    """Says whether a tokenizer.json has the model file's size, and so is no stale leftover."""
+def _same_pieces(model: Vocabulary, document: dict[str, Any], configs: Configs) -> bool:
+    """Says whether a tokenizer.json has as many pieces as the model file, and so is not out of date."""
     images = configs.tokenizer.get(CONFIG_KEY, {}).get("image_tokens", 0)
     size = len(document.get("model", {}).get("vocab", ())) - images
     return size in (len(model.pieces), model.model.json_size(model))
 
 
 def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | None) -> Vocabulary:
+    """Applies the settings that a folder with our code stores in its config."""
     try:
         settings = ClassSettings.read(stored)
     except ValueError as error:
@@ -179,9 +153,8 @@ def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | N
         converted = settings.family or "a plain tokenizer"
         raise TokextError(f"already converted, as {converted}. Leave out ", FAMILY, ".")
     defaults = asdict(ClassSettings())
-    behaviour: Any = {
-        k: v for k, v in asdict(settings).items() if k not in _ENGINE_SETTINGS and v != defaults[k]
-    }
+    changed = {key: value for key, value in asdict(settings).items() if value != defaults[key]}
+    behaviour: Any = {key: value for key, value in changed.items() if key in Behaviour.__annotations__}
     conventions = Conventions(
         settings.family, {}, tuple(settings.single), tuple(settings.pair), {}, behaviour
     )

@@ -4,7 +4,7 @@ It is all in tokenizer_configs/source_classes.json, which tests/reading/derive_c
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -15,7 +15,7 @@ from ..runtime.tokenizer.saving import ENTRY
 from ..runtime.tokenizer.settings import MODEL_FILE
 from ..vocabulary import Vocabulary
 
-#: The class that takes tokenizer.json as it is. transformers 5 has a second name for it, which 4 lacks.
+#: The generic class, which loads tokenizer.json unchanged. transformers 5 has a second name for it.
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 GENERIC_CLASSES = (GENERIC_CLASS, "TokenizersBackend")
 #: These classes come with a checkpoint's own code, which is known to do no more than LLaMA's class does.
@@ -32,39 +32,44 @@ _CHARSMAP = "_spm_precompiled_charsmap"
 
 @dataclass(frozen=True)
 class SourceClass:
-    """What one class adds to a folder's files. Unless a field says otherwise, that is on version 4.57."""
+    """The defaults and behaviour of one tokenizer class, on transformers 4.57 unless a field says 5."""
 
     #: The name without "Fast" at its end. It is empty for the generic class.
     name: str = ""
+    #: Whether either version of transformers has the class.
+    exists: bool = False
+    #: Whether it has a fast form, or only a form in Python. Both are false if 4.57 lacks the class.
+    has_fast_form: bool = False
+    is_python_only: bool = False
     #: The files that hold its vocabulary where there is no tokenizer.json.
-    files: tuple[str, ...] = ()
-    #: The special tokens that it assumes where the config is silent, and the other settings likewise.
+    files: Sequence[str] = ()
+    #: Its default special tokens, and its other defaults, such as padding_side.
     roles: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
-    #: The default of add_bos_token, for a class that makes its template from that and add_eos_token.
-    adds_bos: bool | None = None
+    #: Whether it builds its template from add_bos_token and add_eos_token, and the default of the first.
+    has_end_flags: bool = False
+    adds_bos: bool = False
     #: Whether it fills in additional_special_tokens where the config has none.
     lists_tokens: bool = False
-    #: Its choice of languages and its own methods, which the generic class lacks.
-    extras: tuple[str, ...] = ()
+    #: The language options and the methods that it has and the generic class lacks.
+    extras: Sequence[str] = ()
     #: On transformers 5 most classes take only the pieces, merges and template from tokenizer.json, and build
-    #: the rest. These are the options that they heed in that, and the pipeline for each set of options.
+    #: the other steps. `options` are the config keys that affect those steps, with their defaults, and
+    #: `pipelines` says which entry of the table each combination of values builds.
     options: Mapping[str, Any] = field(default_factory=dict)
     pipelines: Mapping[str, str] = field(default_factory=dict)
-    #: The special tokens that it assumes on transformers 5.
+    #: Its default special tokens on transformers 5.
     roles_on_5: Mapping[str, str] = field(default_factory=dict)
-    #: The versions of transformers that have it, and those of them in which it runs on tokenizers.
-    versions: frozenset[str] = frozenset()
-    fast_versions: frozenset[str] = frozenset()
+
+    @property
+    def assumed_roles(self) -> dict[str, str]:
+        """The default special tokens of either version. Where the two differ, 4.57's count."""
+        return {**self.roles_on_5, **self.roles}
 
     @property
     def own_code(self) -> bool:
-        """Whether it is the checkpoint's own class, and one that we know."""
+        """Whether it is a checkpoint's own class, such as Baichuan's, that is known to behave as LLaMA's."""
         return self.name.removesuffix("Tokenizer") in _LIKE_LLAMA
-
-    @property
-    def is_python_only(self) -> bool:
-        return "4.57" in self.versions - self.fast_versions
 
     @property
     def has_own_files(self) -> bool:
@@ -73,13 +78,13 @@ class SourceClass:
 
     @property
     def builds_by_version(self) -> bool:
-        """Whether only transformers can read its files. Each version then makes its own tokenizer of them."""
+        """Whether we need transformers to read its files, so that the result depends on the version."""
         return self.has_own_files and self.name not in (*BERT, *ROBERTA, *QWEN, *GPT2, CLIP)
 
     @property
     def makes_frame(self) -> bool:
-        """Whether the class, and not the files, may decide the tokens around a text, as NLLB's does."""
-        return bool(self.name) and self.adds_bos is None
+        """Whether the class may build its own template and ignore the file's, as NLLB's does."""
+        return bool(self.name) and not self.has_end_flags
 
     @property
     def has_languages(self) -> bool:
@@ -115,16 +120,18 @@ def class_named(name: object) -> SourceClass:
         return SourceClass()
     name = name.removesuffix("Fast")
     if SourceClass(name).own_code:
-        return SourceClass(name, adds_bos=True)
+        return SourceClass(name, has_end_flags=True, adds_bos=True)
     on_4, on_5 = (_table()[version]["classes"].get(name, {}) for version in ("4.57", "5"))
     return SourceClass(
         name,
-        **{**on_4, **{key: tuple(on_4.get(key, ())) for key in ("files", "extras")}},
+        exists=any(name in version["classes"] for version in _table().values()),
+        has_fast_form="roles" in on_4,
+        is_python_only=name in _table()["4.57"]["classes"] and "roles" not in on_4,
+        has_end_flags="adds_bos" in on_4,
         options=on_5.get("options", {}),
         pipelines=on_5.get("pipelines", {}),
         roles_on_5=on_5.get("roles", {}),
-        versions=frozenset(version for version, part in _table().items() if name in part["classes"]),
-        fast_versions=frozenset(version for version, on in (("4.57", on_4), ("5", on_5)) if "roles" in on),
+        **on_4,
     )
 
 
@@ -142,17 +149,18 @@ def imposed_on_5(model_type: object) -> SourceClass | None:
 
 
 def code_slots(config: dict[str, Any]) -> list[str | None]:
-    """Returns the exact and the fast class that auto_map names; empty for a stock folder."""
+    """Returns the slow and the fast class that a config's auto_map names, or nothing if it has none."""
     auto_map = config.get("auto_map") or {}
     slots = auto_map.get("AutoTokenizer") or [] if isinstance(auto_map, dict) else auto_map
     return [slots] if isinstance(slots, str) else list(slots)
 
 
 def needs_trust(config: dict[str, Any]) -> bool:
-    """Says whether a folder loads only with trust. One with code and the generic class needs none.
+    """Says whether a folder loads only with trust_remote_code.
 
-    Where the code is ours, any other class of transformers will do as well.
+    Code is optional if the config names the generic class, or if it is our code and the config names any
+    class of transformers.
     """
     slots, name = code_slots(config), config.get("tokenizer_class")
-    is_optional = f"{ENTRY}." in str(slots) and bool(class_named(name).versions)
+    is_optional = f"{ENTRY}." in str(slots) and class_named(name).exists
     return bool(slots) and name not in GENERIC_CLASSES and not is_optional

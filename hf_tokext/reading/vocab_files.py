@@ -1,18 +1,22 @@
-"""Vocabularies whose pipeline only their class knows: vocab.json with merges.txt, vocab.txt, spiece.model.
+"""Reads files such as vocab.txt, vocab.json and spiece.model, which say nothing of how text is split.
 
-We build the pipelines of the commonest classes ourselves, and ask transformers for the others.
+The tokenizer's class supplies that. We build the pipelines of the commonest classes ourselves, and ask
+transformers for the others.
 """
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..errors import TokextError, one_line
 from ..files.reading import read_bytes, read_json, read_text
+from ..formats.pipeline import parse_pipeline
+from ..formats.readers import blamed_on
 from ..formats.tokenizer_json import split_step
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE, AddedToken
-from ..vocabulary import steps, to_text
+from ..vocabulary import Conventions, Vocabulary, steps, to_text
 from .configs import BERT_KEYS, VOCAB_TEXT, Configs, token_text
 from .loading import load_class
 from .source_classes import BERT, CLIP, GPT2, QWEN, ROBERTA, SourceClass, class_named
@@ -40,25 +44,41 @@ def refuse_python_class(folder: Path, source: SourceClass) -> NoReturn:
     )
 
 
-def read_class_files(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass]:
-    """Returns the tokenizer.json that the source's class builds, and that class, maybe a guess."""
-    source = configs.source_class
-    if found := read_vocab_files(path, configs):
-        return found
+def read_class_files(path: Path, configs: Configs) -> tuple[Vocabulary, dict[str, Any], Configs]:
+    """Returns the vocabulary, the tokenizer.json that its class builds, and configs that name that class."""
+    document, source = built_pipeline(path, configs) or (
+        _ask_transformers(path, configs),
+        configs.source_class,
+    )
+    with blamed_on(path):
+        vocabulary = parse_pipeline(document)
+    if not configs.source_class.name:
+        note = (
+            f"No config names the class of {path.name}, so it was read as {source.name} reads it. "
+            f"For another, pass a folder whose {CONFIG_FILE} sets tokenizer_class."
+        )
+        vocabulary = replace(vocabulary, conventions=Conventions(notes=(note,)))
+        configs = replace(configs, tokenizer={**configs.tokenizer, "tokenizer_class": source.name})
+    return vocabulary, document, configs
+
+
+def _ask_transformers(path: Path, configs: Configs) -> dict[str, Any]:
     try:
-        tokenizer = load_class(path.parent, configs.class_name)
-        return json.loads(tokenizer.backend_tokenizer.to_str()), source
-    except Exception as error:  # whatever a foreign class raises
+        return json.loads(load_class(path.parent, configs.class_name).backend_tokenizer.to_str())
+    except Exception as error:  # A class of transformers can raise anything.
         raise TokextError(
-            f"{path}: only {source.name} can read it, and transformers could not make a {JSON_FILE} with "
-            f"that class ({one_line(error)}). Pass a folder that has that file."
+            f"{path}: only {configs.source_class.name} can read it, and transformers could not make a "
+            f"{JSON_FILE} with that class ({one_line(error)}). Pass a folder that has that file."
         ) from None
 
 
-def read_vocab_files(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass] | None:
-    """Does what `read_class_files` does, but returns None unless we can build the pipeline ourselves."""
+def built_pipeline(path: Path, configs: Configs) -> tuple[dict[str, Any], SourceClass] | None:
+    """Builds the file's tokenizer.json without transformers, or returns None if we do not know how.
+
+    The class is returned with it, since it is guessed where no config names one.
+    """
     source = configs.source_class
-    read_bytes(path)  # refuses an empty file, a huge one and a Git LFS pointer
+    read_bytes(path)  # This refuses an empty file, a huge one and a Git LFS pointer.
     known = {VOCAB_TEXT: BERT, VOCAB_JSON: (*GPT2, *ROBERTA, *QWEN, CLIP)}.get(path.name, ())
     if source.name and (source.name not in known or configs.tokenizer.get("add_bos_token")):
         return None
@@ -107,21 +127,21 @@ def _bert(path: Path, vocab: dict[str, int], roles: dict[str, str], configs: Con
             f"{path}: many of its pieces have capitals, and nothing says whether text is lowercased first. "
             f'Put {{"do_lower_case": false}}, or true, in a {CONFIG_FILE} beside it, and pass their folder.'
         )
-    # BERT's class lets the later of two equal lines win, and the earlier id then stands for nothing.
+    # If a line occurs twice, BERT's class uses the later id. The earlier one gets a placeholder.
     free = sorted({*range(max(vocab.values()))} - {*vocab.values()})
     vocab = {**vocab, **{f"[repeated line {index}]": index for index in free}}
     model = {"unk_token": roles["unk_token"], "continuing_subword_prefix": "##"}
     return {
         "normalizer": {"type": "BertNormalizer", "clean_text": True, **flags},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", **_ends(vocab, roles)},
+        "post_processor": _processor("Bert", vocab, roles["cls_token"], roles["sep_token"]),
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {"type": "WordPiece", **model, "max_input_chars_per_word": 100, "vocab": vocab},
     }
 
 
-def _ends(vocab: dict[str, int], roles: dict[str, str]) -> dict[str, Any]:
-    return {name: [roles[f"{name}_token"], vocab[roles[f"{name}_token"]]] for name in ("sep", "cls")}
+def _processor(kind: str, vocab: dict[str, int], cls: str, sep: str) -> dict[str, Any]:
+    return {"type": f"{kind}Processing", "sep": [sep, vocab[sep]], "cls": [cls, vocab[cls]]}
 
 
 def _bpe(
@@ -148,22 +168,16 @@ def _bpe(
         "decoder": _BYTE_LEVEL,
         "model": {"type": "BPE", "vocab": vocab, "merges": merges},
     }
+    flags = {"trim_offsets": source.name != CLIP, "add_prefix_space": False}
     if source.name in ROBERTA:
-        flags = {"trim_offsets": True, "add_prefix_space": False}
-        parts["post_processor"] = {"type": "RobertaProcessing", **_ends(vocab, roles), **flags}
+        parts["post_processor"] = _processor("Roberta", vocab, roles["cls_token"], roles["sep_token"]) | flags
     built = source.built_on_5({}) or {}
     if source.name == CLIP:
         parts.update({name: built[name] for name in ("normalizer", "pre_tokenizer", "decoder")})
         parts["model"].update(
             unk_token=roles["unk_token"], continuing_subword_prefix="", end_of_word_suffix="</w>"
         )
-        ends = _ends(vocab, {"cls_token": roles["bos_token"], "sep_token": roles["eos_token"]})
-        parts["post_processor"] = {
-            "type": "RobertaProcessing",
-            **ends,
-            "trim_offsets": False,
-            "add_prefix_space": False,
-        }
+        parts["post_processor"] = _processor("Roberta", vocab, roles["bos_token"], roles["eos_token"]) | flags
     if source.name in QWEN:
         pattern = pattern or next(steps(built["pre_tokenizer"]))["pattern"]["Regex"]
         cutters = [split_step(pattern), {**_BYTE_LEVEL, "use_regex": False}]

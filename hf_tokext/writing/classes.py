@@ -1,4 +1,4 @@
-"""Our classes as the installed package offers them: they also load a checkpoint that was never converted."""
+"""The public tokenizer classes. They extend those of runtime/ to load a checkpoint that is not converted."""
 
 import tempfile
 from pathlib import Path
@@ -13,7 +13,9 @@ from ..runtime import tokenization_word
 from ..runtime.tokenizer import exact, fast
 from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY, JSON_FILE, WORDS_FILE
 from ..vocabulary import Vocabulary
-from .layout import Plan, code_files, folder_files
+from .code import code_files
+from .layout import folder_files
+from .plan import Plan
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
 

@@ -1,7 +1,7 @@
-"""The writer's gate: a staged folder must give the trained ids, and behave as its source does.
+"""The writer's gate: a new folder must give the trained ids, and behave as its source does.
 
-The source and the folder are loaded with the installed transformers, and their records are compared. Whatever
-differs between the vocabulary that was read and the one that is written was asked for.
+The source and the folder are loaded with the installed transformers, and what they do is compared. A
+difference is allowed only if the vocabulary being written has it too, since the user then asked for it.
 """
 
 from contextlib import suppress
@@ -14,7 +14,7 @@ from ..runtime.tokenizer.settings import JSON_FILE, ROLES
 from ..vocabulary import Vocabulary
 from . import records
 from .inspection import Inspection
-from .layout import STOCK, Change, Plan, end_flags, stated_defaults
+from .plan import STOCK, Change, Plan, end_flags, stated_defaults
 from .records import FRAME, PAIR_FRAME, Record, describe, differences
 
 #: Loading a larger vocabulary twice more, to try its load options, would take seconds.
@@ -29,13 +29,10 @@ _WITHOUT_CLASS = (
 def pass_gate(
     stage: Path, vocabulary: Vocabulary, model: Path | None, plan: Plan, change: Change | None
 ) -> list[str]:
-    """Raises unless the staged folder keeps its promises. Returns the notes for the user.
+    """Raises unless the folder in `stage` passes every check, and returns the notes for the user.
 
-    Args:
-        stage, vocabulary: Where the files are, and what they should hold.
-        model: The folder of the config.json that will lie beside them.
-        plan: Which classes load them.
-        change: What was asked for, if the source is one that transformers loads without trust.
+    `model` is the folder of the config.json that will lie beside the files. `change` is None where there is
+    no source that transformers can load for comparison.
     """
     is_last_resort = plan.stock_class is None and plan.auto_class in vocabulary.model.classes[:1]
     cure: Message = _REPORT if is_last_resort else _USE_EXACT
@@ -56,7 +53,7 @@ def pass_gate(
 
 
 def _load_source(change: Change, plan: Plan, **options: Any) -> Any:
-    """Returns the source as its class loads it, with the defaults that the folder states, or else None."""
+    """Loads the source with the defaults that the new folder spells out. Returns None if it fails to."""
     if change.folder:
         with suppress(Exception):
             defaults = stated_defaults(change.new, plan, change)
@@ -65,29 +62,34 @@ def _load_source(change: Change, plan: Plan, **options: Any) -> Any:
 
 
 def _as_source(change: Change, plan: Plan, texts: list[str]) -> Record:
-    """Returns the source's record, with what was asked for in place of what it replaces."""
+    """Returns what the new folder must do: what the source does, except for the requested changes."""
     base, named = change.base, change.source
     old, new = describe(base), describe(change.new)
     asked = {aspect: value for aspect, value in new.items() if value != old[aspect]}
     source = _load_source(change, plan)
     if source is None:
         return asked
-    # In other cases the source's class is no guide to the ids, which were compared with the model file's.
+    # Ids are compared with the source's only if no token changed and both load the same tokenizer.json with
+    # the same class. `Inspection` has compared them with the model file's in any case.
     is_same = change.keeps_tokens and base.model.is_json and change.origin.has_json
     record = records.observe(source, base, texts if is_same and (plan.keeps_class or not named.name) else [])
-    # transformers 5 lists every symbol of a SentencePiece model that it reads, and 4.57 does not.
+    # When it reads a SentencePiece model, transformers 5 puts every symbol in all_special_tokens, and 4.57
+    # does not.
     unsure = base.added if not change.origin.has_json else ()
     touched = (*(token.text for token in (*change.tokens, *unsure)), *change.role_tokens)
     dropped = [*records.token_record(base), *map(records.listed_aspect, touched)]
     if not (plan.keeps_class and named.makes_frame) or asked.keys() & {FRAME, PAIR_FRAME}:
-        # The folder's own template holds. It is also what transformers 5 ignores in a config's add_bos_token.
+        # Here the folder follows the vocabulary's template, and the source may not: transformers 5 ignores a
+        # config's add_bos_token.
         dropped += [PAIR_FRAME, records.TARGET, *([] if named.has_languages else [FRAME])]
     if not plan.keeps_class or plan.auto_class != STOCK:
-        # The tokens that only the source's class adds have no rows, and only version 5 assumes some roles.
+        # Another class loads the folder, and need not copy what the source's class invents: tokens that have
+        # no embedding rows, and special tokens that only transformers 5 assumes.
         assumed = named.roles_on_5.keys() - named.roles.keys() - base.conventions.roles.keys()
         absent = (role for role in ROLES if record[role] and record[role] not in base.ids)
         dropped += [records.ADDED_ON_LOAD, *assumed, *absent]
-        # That class may also have a decoder for another kind of model, so only a text that comes back counts.
+        # The source's class may also have a decoder that does not suit the model, so a decoding is compared
+        # only where it restores the text.
         dropped += [
             key
             for key in record
@@ -97,11 +99,11 @@ def _as_source(change: Change, plan: Plan, texts: list[str]) -> Record:
 
 
 def _with_options(change: Change, plan: Plan, stage: Path) -> tuple[Record, Record]:
-    """Loads the source and the folder with other load options, and returns the tokens around their texts."""
+    """Returns the templates of the source and the folder, each loaded with options such as src_lang."""
     codes = [token.text for token in change.base.added[-2:]]
     languages = {"language": "zh", "task": "translate", **dict(zip(("src_lang", "tgt_lang"), codes))}  # noqa: B905
     options: dict[str, Any] = {name: languages[name] for name in change.source.extras if name in languages}
-    if change.source.adds_bos is not None:
+    if change.source.has_end_flags:
         options.update((name, not value) for name, value in end_flags(change.base).items())
     is_comparable = options and describe(change.base)[FRAME] == describe(change.new)[FRAME]
     if not is_comparable or (source := _load_source(change, plan, **options)) is None:

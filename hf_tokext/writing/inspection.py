@@ -1,4 +1,4 @@
-"""The checks of a folder that the writer's gate and the user's audit share."""
+"""The checks of a folder that both the writer's gate and `check` run."""
 
 import re
 from collections.abc import Iterator
@@ -102,17 +102,19 @@ class Inspection:
 
     @cached_property
     def trained(self) -> Record:
-        """The vocabulary's tokens, and the ids of its own engine, which `encode` and `export` use too."""
-        # A tokenizer.json that is the model and that we wrote has the config's options in it already.
+        """The right answers: the vocabulary's token ids, and its own encoder's ids for the test texts."""
+        # If we wrote the tokenizer.json and it is the model, the config's options are already applied to it,
+        # so the loaded copy can be reused.
         backend = self.backend if self.is_staged and self.has_json and self.vocabulary.model.is_json else None
         rows = Encoder(self.vocabulary, added_tokens="all", backend=backend).encode(self.texts)
         return token_record(self.vocabulary) | ids_record(self.texts, rows)
 
     def _json_findings(self) -> Iterator[Finding]:
+        """Compares tokenizer.json with the model file and the configs."""
         backend, vocabulary = self.backend, self.vocabulary
         held, wanted = backend.get_vocab(), vocabulary.ids
         pieces = backend.get_vocab_size(with_added_tokens=False)
-        # A stock class adds on load a token that only the config lists.
+        # A class of transformers adds any token that only the config lists, so tokenizer.json may lack it.
         moved = [text for text in (wanted if self.ours else held) if held.get(text) != wanted.get(text)]
         sizes_fit = pieces in (len(vocabulary.pieces), vocabulary.model.json_size(vocabulary))
         if not sizes_fit and (moved or pieces < len(vocabulary.pieces)):
@@ -124,10 +126,10 @@ class Inspection:
             yield Finding(IDS, "fail", f"{text!r} gets {ids}.")
         else:
             yield Finding(IDS, "ok", f"{JSON_FILE} loads every token at its declared id.")
-            # No class reads the file where the exact class is the only one that loads.
-            if not (
-                vocabulary.inexact or vocabulary.model.is_json or TRUST_GUARD.keys() <= self.config.keys()
-            ):
+            # Its ids do not matter if only the exact class can load the folder, since that reads the model
+            # file.
+            is_unused = TRUST_GUARD.keys() <= self.config.keys()
+            if not (is_unused or vocabulary.inexact or vocabulary.model.is_json):
                 rows = backend_ids(backend, self.texts, one_thread=False)
                 yield self._compared(JSON_FILE, self.trained, ids_record(self.texts, rows))
 
@@ -142,26 +144,25 @@ class Inspection:
         return load_auto(self.folder, self.model, trust=trust)
 
     def _class_findings(self, *, trust: bool) -> Iterator[Finding]:
+        """Loads the folder as a user would, and compares the result with the model file."""
         import transformers
 
         version = f"transformers {transformers.__version__}"
         try:
             tokenizer = self._load(trust)
-        except Exception as error:  # whatever a foreign folder makes transformers raise is the finding
+        except Exception as error:  # A broken folder can make transformers raise anything.
             if trust or not self.needs_trust:
                 yield Finding(PORTABLE, "fail", f"It does not load on {version} ({one_line(error)}).")
             return
-        name = type(tokenizer).__name__
-        yield Finding(
-            PORTABLE, "ok", f"It loads on {version}, as {name}{'' if trust else ', without trust'}."
-        )
+        name, how = type(tokenizer).__name__, "" if trust else ", without trust"
+        yield Finding(PORTABLE, "ok", f"It loads on {version}, as {name}{how}.")
         with quiet():
             seen = observe(tokenizer, self.vocabulary, self.texts)
         if trust or not self.needs_trust:
             self.records.append(seen)
         if (inexact := self.vocabulary.inexact) and tokenizer.is_fast:
             fault = f"{name} can give other ids than the model file: {inexact.value}."
-            if self.needs_trust and code_slots(self.config)[-1]:  # --auto-class fast asked for it.
+            if self.needs_trust and code_slots(self.config)[-1]:  # The user chose the fast class.
                 yield Finding(SAME_IDS, "note", f"{fault} To avoid that, pass --auto-class exact.")
             else:
                 yield Finding(SAME_IDS, "fail", f"It loads without trust, and {fault}")

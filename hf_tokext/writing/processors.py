@@ -14,49 +14,37 @@ from ..alignment import first_names
 from ..checkpoints.files import PROCESSOR_FILES, PROCESSOR_TEMPLATE_FILE, TEMPLATE_FOLDER, matching
 from ..errors import TokextError
 from ..files.reading import peek_json
-from ..reading.chat_templates import renamed_template
 from ..reading.loading import quiet
 from ..runtime.tokenizer.saving import TEMPLATE_FILE, config_bytes
 from ..vocabulary import Vocabulary
 from .records import describe
+from .renaming import renamed
 
 
-def _new_names(vocabulary: Vocabulary) -> dict[str, str]:
-    return {first: text for text, first in first_names(vocabulary).items() if first not in vocabulary.ids}
+def _with_new_names(config: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any]:
+    names = {first: text for text, first in first_names(vocabulary).items() if first not in vocabulary.ids}
+    return renamed(config, names, vocabulary.conventions.roles)
 
 
 def renamed_settings(folder: Path, vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
-    """Returns each config of a processor that names a renamed token, as it must now be."""
-    names = _new_names(vocabulary)
-
-    def renamed(key: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: renamed(name, each) for name, each in value.items()}
-        if key == "chat_template" and isinstance(value, str):
-            return renamed_template(value, names, vocabulary.conventions.roles)
-        return names.get(value, value) if isinstance(value, str) else value
-
-    configs = {path.name: peek_json(path) for path in matching(folder, [PROCESSOR_FILES]) if names}
-    return {name: new for name, old in configs.items() if (new := renamed("", old)) != old}
+    """Returns, by file name, the updated form of each processor config that has a token's old name."""
+    configs = {path.name: peek_json(path) for path in matching(folder, [PROCESSOR_FILES])}
+    return {name: new for name, old in configs.items() if (new := _with_new_names(old, vocabulary)) != old}
 
 
 def inherited_template(folder: Path, vocabulary: Vocabulary) -> dict[str, bytes]:
     """Returns a model's chat_template.json, if it has one, with the vocabulary's names for its tokens."""
-    path, names = folder / PROCESSOR_TEMPLATE_FILE, _new_names(vocabulary)
-    if not (template := peek_json(path).get("chat_template")):
+    path = folder / PROCESSOR_TEMPLATE_FILE
+    if not (old := peek_json(path)).get("chat_template"):
         return {}
-    if not names:
-        return {path.name: path.read_bytes()}
-    renamed = renamed_template(template, names, vocabulary.conventions.roles)
-    return {path.name: config_bytes({"chat_template": renamed})}
+    new = _with_new_names(old, vocabulary)
+    return {path.name: path.read_bytes() if new == old else config_bytes(new)}
 
 
 def template_files(vocabulary: Vocabulary, homes: Sequence[Path]) -> dict[str, bytes]:
     """Returns the files from which a processor gets its chat template, if the tokenizer belongs to one.
 
-    Args:
-        vocabulary: What is being written.
-        homes: The staged folder and the target, whose files will lie together.
+    `homes` are the staged folder and the target, whose files will end up together.
     """
     conventions = vocabulary.conventions
     if conventions.processor_template:
@@ -79,15 +67,12 @@ def _processor_configs(homes: Sequence[Path]) -> list[Path]:
 
 
 def require_processor_template(vocabulary: Vocabulary, homes: Sequence[Path]) -> None:
-    """Raises if the processor would lack its chat template, or take another than the one written for it.
+    """Raises if the processor would lack its chat template, or load another than the one written for it.
 
-    It runs the part of a processor's loading that all have in common. The rest may need torchvision or the
-    model's own code.
+    Only the loading step that all processors share is run. The rest may need torchvision or the model's code.
     """
-    own = vocabulary.conventions.processor_template
-    if not (own or "chat_template" in vocabulary.conventions.config) or not (
-        configs := _processor_configs(homes)
-    ):
+    own, configs = vocabulary.conventions.processor_template, _processor_configs(homes)
+    if not (configs and (own or "chat_template" in vocabulary.conventions.config)):
         return
     from transformers import ProcessorMixin
 

@@ -1,4 +1,4 @@
-"""Records of what a tokenizer does. The writer's gate, `check` and `diff` compare two of them."""
+"""Describes what a tokenizer does as a dictionary, so that the gate, `check` and `diff` can compare two."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -10,12 +10,12 @@ from ..runtime.tokenizer.settings import ROLES
 from ..text import common_start
 from ..vocabulary import Vocabulary
 
-#: What was seen, by a phrase that names it, such as "padding_side" or "the ids of 'a b'".
+#: Maps the name of each aspect, such as "padding_side" or "the ids of 'a b'", to its value.
 Record = dict[str, Any]
 
 SIZE, FRAME, PAIR_FRAME, TARGET = "the number of tokens", "around a text", "around a pair", "around a target"
 ADDED_ON_LOAD, DECODING = "the tokens that its class adds", "decoding"
-#: The settings that change what a model is fed, with what their absence from a config means.
+#: The settings that change a model's input, each with its default.
 _SETTINGS = {
     "chat_template": None,
     "response_template": None,
@@ -54,7 +54,7 @@ def ids_record(texts: Iterable[str], rows: Iterable[list[int]]) -> Record:
 
 
 def describe(vocabulary: Vocabulary) -> Record:
-    """Returns what a vocabulary's files say about its roles, its settings and the tokens around a text."""
+    """Returns the special tokens, settings and templates that a vocabulary's files declare."""
     conventions = vocabulary.conventions
     config = {
         **_SETTINGS,
@@ -69,16 +69,10 @@ def describe(vocabulary: Vocabulary) -> Record:
 
 
 def observe(tokenizer: Any, vocabulary: Vocabulary, texts: list[str]) -> Record:
-    """Returns what a tokenizer of transformers does: the aspects of `describe`, its ids, and more.
-
-    Args:
-        tokenizer: The loaded tokenizer.
-        vocabulary: What it should hold.
-        texts: The texts whose ids to record.
-    """
+    """Runs a loaded tokenizer, and records the aspects of `describe`, the ids of `texts`, and decodings."""
     size, listed = len(vocabulary), set(tokenizer.all_special_tokens)
     beyond = {tokenizer.convert_ids_to_tokens(index): index for index in range(size, len(tokenizer))}
-    # Code Llama's gap marker is never fed to a model.
+    # Code Llama's class adds <FILL_ME>, but replaces it before a model sees it.
     beyond.pop(getattr(tokenizer, "fill_token", None), None)
     return {
         SIZE: min(len(tokenizer), size),
@@ -96,7 +90,7 @@ def observe(tokenizer: Any, vocabulary: Vocabulary, texts: list[str]) -> Record:
 
 
 def token_record(vocabulary: Vocabulary) -> Record:
-    """Returns the aspects of `observe` that say which tokens there are, as the vocabulary has them."""
+    """Returns the size and the added tokens' ids that `observe` should find for this vocabulary."""
     return {SIZE: len(vocabulary), **{f"the id of {token.text!r}": token.id for token in vocabulary.added}}
 
 
@@ -105,13 +99,10 @@ def listed_aspect(text: str) -> str:
 
 
 def frames(tokenizer: Any) -> Record:
-    """Returns the tokens that a tokenizer puts around a text, a pair and a target, and a pair's type ids."""
+    """Returns the special tokens that a tokenizer puts around a text, a pair and a target, with type ids."""
     record: Record = {}
-    for aspect, names in {
-        FRAME: ["text"],
-        PAIR_FRAME: ["text", "text_pair"],
-        TARGET: ["text_target"],
-    }.items():
+    inputs_of = {FRAME: ["text"], PAIR_FRAME: ["text", "text_pair"], TARGET: ["text_target"]}
+    for aspect, names in inputs_of.items():
         arguments = dict.fromkeys(names, PLAIN_TEXTS[-1])
         try:
             inputs = tokenizer(**arguments, return_special_tokens_mask=True, return_token_type_ids=True)
@@ -129,7 +120,7 @@ def frames(tokenizer: Any) -> Record:
 
 
 def _decodings(tokenizer: Any) -> Iterator[tuple[str, str]]:
-    """Names each decoding by its tokens, so that two tokenizers are compared only where they cut alike."""
+    """Decodes sample texts. The key lists the tokens, so only equal token sequences get compared."""
     for ids in class_ids(tokenizer, PLAIN_TEXTS):
         if tokenizer.unk_token_id not in ids:
             text = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
@@ -145,13 +136,9 @@ def _setting(name: str, value: Any) -> Any:
 
 
 def class_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
-    """Encodes texts with a loaded class, which adds no token and matches every control token."""
-    options = {
-        "add_special_tokens": False,
-        "split_special_tokens": False,
-        "verbose": False,
-    }
+    """Encodes with a loaded tokenizer, matching control tokens in the texts and adding none around them."""
+    options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
     try:
         return tokenizer(texts, **options)["input_ids"]
-    except Exception:  # As in `frames`.
+    except Exception:  # LayoutLM's classes take no plain text, but their backend does.
         return [tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids for text in texts]

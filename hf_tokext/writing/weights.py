@@ -1,4 +1,4 @@
-"""Keeps a tokenizer with the weights that it belongs to: the rule for `check`, the writer and `push`."""
+"""Checks that a tokenizer suits the weights in its folder, for the writer, `check`, `push` and `export`."""
 
 import shlex
 from contextlib import suppress
@@ -62,7 +62,7 @@ def model_fault(model: Checkpoint, vocabulary: Vocabulary, shown: str) -> str | 
 
 
 def stop_fault(model: Checkpoint, trained: Vocabulary, new: Vocabulary) -> str | None:
-    """Reports an old token that has become eos, if the model's configs do not end a text with it."""
+    """Reports if an existing token was made eos, and the model's configs do not stop generation at it."""
     eos = new.conventions.roles.get("eos_token")
     before = trained.ids.get(trained.conventions.roles.get("eos_token", ""))
     if eos is None or new.ids[eos] == before or new.ids[eos] >= len(trained):
@@ -76,16 +76,14 @@ def stop_fault(model: Checkpoint, trained: Vocabulary, new: Vocabulary) -> str |
 
 
 def trained_vocabulary(model: Checkpoint, new: Vocabulary, source: Vocabulary | None = None) -> Vocabulary:
-    """The vocabulary that the weights know. Raises Mismatch unless `new` keeps all of its ids.
+    """Returns the vocabulary that the weights were trained for. Raises Mismatch if `new` moves its ids.
 
-    Args:
-        model: The weights, with whatever tokenizer lies beside them now.
-        new: The tokenizer that would take its place.
-        source: What `new` was made from. It stands in where the model has no tokenizer that can be read.
+    `new` is to replace the tokenizer in the model's folder. If that has none that can be read, the weights
+    are assumed to be for `source`, which `new` was made from.
     """
     there = tokenizer_beside(model, new.conventions.family)
     if model.record and not (there and model.recognises(there)):
-        # The tokenizer there is missing or wrong, so this may be the one that belongs there.
+        # The folder's tokenizer is missing or wrong, so the user may be putting the right one back.
         if model.recognises(new):
             return model.recorded_part(new)
         raise Mismatch(f"they were adapted to another vocabulary, of {model.record['tokens']:,} tokens.")
@@ -103,6 +101,7 @@ def trained_vocabulary(model: Checkpoint, new: Vocabulary, source: Vocabulary | 
 
 
 def tokenizer_beside(model: Checkpoint, family: str | None) -> Vocabulary | None:
+    """Reads the tokenizer in a model's folder, trying `family` if needed. Returns None on failure."""
     for guess in dict.fromkeys([None, family]):
         with suppress(TokextError):
             return read_vocabulary(model.folder, family=guess, words=True)
@@ -110,7 +109,7 @@ def tokenizer_beside(model: Checkpoint, family: str | None) -> Vocabulary | None
 
 
 def _is_base_of(model: Checkpoint, new: Vocabulary) -> bool:
-    """Says whether `new` was pruned in place, beside weights that still have the old rows."""
+    """Says whether the model's tokenizer was pruned from `new`, and its weights still have `new`'s rows."""
     provenance = peek_json(model.folder / PROVENANCE_FILE)
     if provenance.get("command") != "prune" or (model.rows or 0) < len(new):
         return False
@@ -119,7 +118,7 @@ def _is_base_of(model: Checkpoint, new: Vocabulary) -> bool:
 
 
 def outranking_fault(folder: Path, new: Vocabulary) -> str | None:
-    """Reports a tekken.json, which transformers 5 and vLLM prefer if mistral-common is installed."""
+    """Reports a tekken.json with other tokens, which transformers 5 and vLLM would load instead of ours."""
     if not (path := folder / TEKKEN_FILE).is_file():
         return None
     alignment = align(read_model_file(path)[0], new)

@@ -24,9 +24,6 @@ class TokenizerOutput(FolderOutput):
     """The folder that a command is going to write. Enter it before the work, and call `write` at the end.
 
     Args:
-        target: The folder, as the user named it.
-        command: The command's name.
-        overwrite: Whether a tokenizer that is there may be replaced.
         sources: The tokenizers that the command reads. With `overwrite`, the target may be one of them.
         inputs: Whatever else it reads, such as corpora and term lists.
         names: Files that it writes besides the tokenizer's.
@@ -74,9 +71,10 @@ class TokenizerOutput(FolderOutput):
         )
 
     def _weights_record(self, vocabulary: Vocabulary, base: Vocabulary | None) -> dict[str, Any] | None:
-        """Refuses ids that the weights in the target would misread, and records which tokens they know.
+        """Refuses ids that the target's weights would misread, and records which tokens they know.
 
-        The source's weights are recorded likewise, in case the user copies the new files over to them.
+        If the target has no weights, the source's are recorded, in case the user copies the new files to
+        them.
         """
         trained = None
         if (model := Checkpoint(self.path)).has_weights:
@@ -90,10 +88,8 @@ class TokenizerOutput(FolderOutput):
             with suppress(Mismatch):
                 trained = model.trained_for(base)
             trained = trained if trained and align(trained, vocabulary).keeps_ids else None
-        if trained and (len(trained), trained.conventions.roles) != (
-            len(vocabulary),
-            vocabulary.conventions.roles,
-        ):
+        roles = vocabulary.conventions.roles
+        if trained and (len(trained) != len(vocabulary) or trained.conventions.roles != roles):
             return model.extension_record(trained)
         return None
 

@@ -149,7 +149,7 @@ def test_a_faulty_template_is_refused(template, message, tiny, tmp_path):
         ("llama", {"special_tokens": ["padding=<p>"]}, "no such role"),
         ("llama", {"special_tokens": ["pad=<a>", "pad=<b>"]}, "that role too"),
         ("llama", {"special_tokens": ["pad="]}, "1 to 100"),
-        ("llama", {"special_tokens": ["unk=<new>"]}, "--rename"),
+        ("llama", {"special_tokens": ["unk=<new>"]}, "Use `rename`"),
         ("llama", {"special_tokens": ["pad=he"]}, "ordinary text"),
         ("llama", {"special_tokens": ["<0x41>"]}, "ordinary text"),
         ("llama", {"special_tokens": ["<a>"], "tokens": ["<a>"]}, "both"),

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from transformers import AutoTokenizer
 
-from hf_tokext.writing.layout import code_files
+from hf_tokext.writing.code import code_files
 
 
 @pytest.fixture(params=["sentencepiece", "words"])
