@@ -1,4 +1,4 @@
-"""The one check of the arguments that a Python program passes: each must fit its annotation."""
+"""The one check of values against annotations: for the arguments of public functions, and for presets."""
 
 import inspect
 import math
@@ -119,15 +119,10 @@ def _accepted(name: str, value: Any, hint: Any) -> Any:
     # NumPy's numbers become Python's, which can be stored as JSON.
     if type(value).__module__ == "numpy" and not getattr(value, "ndim", 1):
         value = value.item()
-    options = _options(hint)
-    if not _fits(value, hint):
-        shown = f"{name}={reprlib.repr(value)}"
-        if choices := [
-            str(c) for option in options if get_origin(option) is Literal for c in get_args(option)
-        ]:
-            raise TokextError(f"{shown}: choose {_either(choices)}.")
-        raise TokextError(f"{shown}: pass {_described(hint)}.")
-    items = [get_args(option)[0] for option in options if get_origin(option) is Iterable]
+    if not fits(value, hint):
+        verb = "choose" if Literal in map(get_origin, _options(hint)) else "pass"
+        raise TokextError(f"{name}={reprlib.repr(value)}: {verb} {described(hint)}.")
+    items = [get_args(option)[0] for option in _options(hint) if get_origin(option) is Iterable]
     if isinstance(value, Iterator) and items and items[0] is not Any:
         # A generator can be read only once, so its items are checked as they pass.
         return (_accepted(f"{name}[{index}]", item, items[0]) for index, item in enumerate(value))
@@ -138,12 +133,13 @@ def _options(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def fits(value: Any, hint: Any) -> bool:
+    """Says whether a value has the type `hint`. NaN is no number, and True is none either."""
     kind, inner = get_origin(hint) or hint, get_args(hint)
     if kind in (Union, UnionType):
         # Beside a path, Any stands for a loaded tokenizer or model, which no built-in value can be.
         built_in = str in inner and type(value).__module__ == "builtins"
-        return any(_fits(value, option) for option in inner if not (option is Any and built_in))
+        return any(fits(value, option) for option in inner if not (option is Any and built_in))
     if kind is Literal:
         return isinstance(value, str | int) and value in inner
     if kind is bool:
@@ -162,31 +158,28 @@ def _fits(value: Any, hint: Any) -> bool:
         return isinstance(value, kind)
     if issubclass(kind, Mapping):
         pairs = value.items() if isinstance(value, Mapping) else None
-        return pairs is not None and all(
-            _fits(key, inner[0]) and _fits(item, inner[1]) for key, item in pairs
-        )
+        return pairs is not None and all(fits(key, inner[0]) and fits(item, inner[1]) for key, item in pairs)
+    # JSON has lists for tuples, and an array serves as a sequence.
+    container: Any = {Iterable: Iterable, tuple: list | tuple}.get(kind, Collection)
     # A string would be taken for a list of its characters.
-    if isinstance(value, str | bytes) or not isinstance(value, Iterable if kind is Iterable else Collection):
+    if isinstance(value, str | bytes) or not isinstance(value, container):
         return False
-    return inner[0] is Any or not isinstance(value, Collection) or all(_fits(i, inner[0]) for i in value)
+    return inner[0] is Any or not isinstance(value, Collection) or all(fits(i, inner[0]) for i in value)
 
 
-def _described(hint: Any) -> str:
+def described(hint: Any) -> str:
+    """Returns the type `hint` in words, such as "a string or a path"."""
     words = []
     for option in _options(hint):
         kind, inner = get_origin(option) or option, get_args(option)
         if kind in _NAMES:
             words.append(_NAMES[kind])
         elif kind is Literal:
-            words += map(repr, inner)
+            words += map(str, inner)
         elif inner:
             container = "a dictionary" if issubclass(kind, Mapping) else "a list"
             item = inner[issubclass(kind, Mapping)]
-            words.append(container if item is Any else f"{container} whose items are each {_described(item)}")
+            words.append(container if item is Any else f"{container} whose items are each {described(item)}")
         elif kind is not NoneType:
             words.append(f"a {kind.__name__}")
-    return _either(words)
-
-
-def _either(words: list[str]) -> str:
     return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

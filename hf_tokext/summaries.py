@@ -9,7 +9,7 @@ from typing import Any
 
 from .text import printable, whole_characters
 
-#: They are translucent, so that the text can be read on a light page and on a dark one.
+#: The tokens' backgrounds are translucent, so that text can be read on a light page and on a dark one.
 _COLOURS = ("#3b82f640", "#f59e0b40", "#10b98140", "#d946ef40")
 
 
@@ -17,7 +17,7 @@ class Result:
     """A function's result. It prints as its command's summary, and `dataclasses.asdict` gives all of it."""
 
     def __init_subclass__(cls) -> None:
-        # A dataclass keeps a repr of the class's own. Its generated one would list thousands of pieces.
+        # @dataclass would generate a repr that lists thousands of pieces, unless the class itself has one.
         cls.__repr__ = Result.__str__  # type: ignore[assignment, method-assign]
 
     def _summary(self) -> Iterable[str]:

@@ -27,7 +27,7 @@ def common_start(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 def whole_characters(pieces: Sequence[str]) -> list[tuple[str, int]]:
-    """Joins the readable pieces that spell a character only together, and counts those in each text."""
+    """Joins byte pieces into whole characters. Returns each text with its number of pieces."""
     groups: list[tuple[str, int]] = []
     start = 0
     while start < len(pieces):

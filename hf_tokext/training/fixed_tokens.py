@@ -9,12 +9,13 @@ from itertools import count, islice
 import regex
 
 from ..corpus.terms import control_token_fault
-from ..errors import TokextError
+from ..editing.edit import parse_special_tokens
+from ..errors import Option, TokextError
 from ..learning.evidence import Evidence
 from ..reading.chat_templates import checked_template
 from ..reading.families import families
 from ..runtime.tokenizer.engines import placeholders
-from ..runtime.tokenizer.settings import ROLES, plain_templates
+from ..runtime.tokenizer.settings import plain_templates
 from ..vocabulary import SPACE, Conventions
 from .settings import SENTENCEPIECE, TrainingSettings, too_large
 
@@ -26,17 +27,19 @@ _KEPT_SHARE = 0.1
 _PLAIN_ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
 _BERT_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
+#: Matches at the start of a term whose script puts spaces between words.
 _SPACED = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}])")
 
 
 @dataclass(frozen=True)
 class Fixed:
     controls: tuple[str, ...]
-    #: The markers and the terms. Both are cut out of a text before the model sees it, and are decoded.
+    #: The markers and the terms. Both are split off before the model sees a text, and decoding keeps them.
     words: tuple[str, ...]
     conventions: Conventions
+    #: The longest run of spaces that has a placeholder, such as ChatGLM's <|blank_4|>. 0 if there are none.
     max_blank: int = 0
-    #: How many ids may be left spare, if the corpus has evidence for too few pieces.
+    #: How many ids may be left spare, if the corpus gives too few pieces.
     most_spare: int = 0
 
     @property
@@ -54,9 +57,13 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
     named, others = _special_tokens(settings.special_tokens)
     family = families()[settings.family] if settings.family else {}
     if family and named:
-        raise TokextError(f"--preset {settings.family} fixes the roles. Pass --special-token without ROLE=.")
+        raise TokextError(
+            f"the preset {settings.family} fixes the roles. Pass ",
+            Option("special_tokens"),
+            " without ROLE=.",
+        )
     roles |= named
-    # A preset's marker stays one, since a control token in a message is encoded as its spelling.
+    # A token that is named as both stays a marker: a message that spells a control token does not get its id.
     markers = tuple(dict.fromkeys(settings.tokens))
     others = [text for text in others if text not in markers]
     reserved = islice(reserved_names(), settings.reserve)
@@ -71,11 +78,13 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
     conventions = replace(_conventions(settings, roles), config=config)
     fixed = Fixed(controls, (), conventions, family.get("behaviour", {}).get("max_blank", 0))
     if taken := set(controls) & set(fixed.placeholders):
-        raise TokextError(f"--special-token {min(taken)}: with this --preset that stands for whitespace.")
+        raise TokextError(
+            Option("special_tokens", min(taken)), ": in this preset that stands for whitespace."
+        )
     for marker in markers:
-        _check_spelling(marker, f"--token {marker!r}")
+        _check_spelling(marker, Option("tokens", marker))
         if fault := _fault(marker, fixed):
-            raise TokextError(f"--token {marker!r} {fault}. Choose another name.")
+            raise TokextError(Option("tokens", marker), f" {fault}. Choose another name.")
     words = [word for word in words if word not in markers]
     _check_words(words, fixed)
     # A word in a sentence has a space before it, which would otherwise cost a token of its own.
@@ -107,31 +116,37 @@ def reserved_names() -> Iterator[str]:
 
 
 def _special_tokens(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the roles, and the tokens without one. A role's first entry wins, and presets come last."""
     named: dict[str, str] = {}
     others = []
     for entry in entries:
-        role, _, text = entry.partition("=")
-        role = role.removesuffix("_token") + "_token"
-        if "=" in entry and role in ROLES:
-            named.setdefault(role, text)
+        roles, [text] = parse_special_tokens([entry])
+        if roles:
+            named.setdefault(next(iter(roles)), text)
         else:
-            others.append(text := entry)
-        _check_spelling(text, f"--special-token {entry!r}")
+            others.append(text)
+        _check_spelling(text, Option("special_tokens", entry))
         # A new vocabulary may reserve a word, such as UNK.
         if not text.isalpha() and (fault := control_token_fault(text)):
-            raise TokextError(f"--special-token {entry!r} {fault}. Pass one token such as <sep> at a time.")
+            raise TokextError(
+                Option("special_tokens", entry), f" {fault}. Pass one token such as <sep> at a time."
+            )
     return named, others
 
 
-def _check_spelling(text: str, place: str) -> None:
+def _check_spelling(text: str, option: Option) -> None:
     if len(text) < 2 or _BYTE.search(text) or SPACE in text or " " in text or not text.isprintable():
-        raise TokextError(f"{place}: write two or more characters and no space, as in <sep>.")
+        raise TokextError(option, ": write two or more characters and no space, as in <sep>.")
 
 
 def _conventions(settings: TrainingSettings, roles: dict[str, str]) -> Conventions:
     if settings.algorithm == "wordpiece":
         if settings.add_bos or settings.add_eos:
-            raise TokextError("wordpiece always has BERT's template. Leave out --add-bos and --add-eos.")
+            raise TokextError(
+                "wordpiece always has BERT's template. Leave out ",
+                Option("add_bos" if settings.add_bos else "add_eos"),
+                ".",
+            )
         single = (roles["cls_token"], "$A", roles["sep_token"])
         return Conventions(None, roles, single, (*single, "$B", roles["sep_token"]))
     ends = (
@@ -146,7 +161,8 @@ def _check_words(words: Sequence[str], fixed: Fixed) -> None:
     for word in words:
         if fault := _fault(word, fixed):
             raise TokextError(
-                f"--words: {word[:40]!r} {fault}. Put one term on each line, or take it off the list."
+                Option("words"),
+                f": {word[:40]!r} {fault}. Put one term on each line, or take it off the list.",
             )
 
 

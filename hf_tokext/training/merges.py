@@ -47,7 +47,7 @@ def byte_merges(
 ) -> Iterator[tuple[bytes, bytes]]:
     """Yields the merges of byte-level BPE, best first, after those that build the `alphabet`."""
     counts = {c: count for c, count in count_characters(words).items() if not evidence.bars(c)}
-    # A character is built from the left, and each step saves a token wherever a character starts that way.
+    # Bytes are merged from the left. Each merge saves a token in every character with that prefix.
     steps: dict[bytes, float] = {}
     for character, count in (counts | dict.fromkeys(alphabet, math.inf)).items():
         raw = character.encode()
@@ -88,7 +88,7 @@ def _learner(
     evidence: Evidence,
     allowed: Callable[[str], bool] = lambda piece: True,
 ) -> Callable[[Material], Iterator[Learned]]:
-    """Sets the learner up for these words. Call it before `as_material` empties them."""
+    """Returns the merge learner for these words. Call this before `as_material` empties `words`."""
     longest = settings.max_piece_length or math.inf
 
     def classify(piece: str) -> PieceClass:

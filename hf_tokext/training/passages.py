@@ -23,14 +23,14 @@ _WORDS = (
     r"\s+",
 )
 _ENDING = re.compile(r"(?<=\S)(?=\s)|(?<=[。，！？；、])(?=\w)")
-#: No trainer's own pattern joins two of these, so equal ones are counted once before it is applied.
+#: A run of text with the whitespace before it. No piece spans two, so each distinct one is split only once.
 _CHUNK = re.compile(r"\s*\S+[\r\n]*|\s+")
 #: Unigram's trainer slows down with the length of a run of text that has no spaces.
 _UNIGRAM_PASSAGE = 256
 
 
 def word_pattern(rules: Sequence[str]) -> str:
-    """Matches all of any text, and means the same to the regex module and to tokenizers."""
+    """Returns a split pattern that covers any text, and means the same to `regex` and to tokenizers."""
     return "|".join([*rules, *_WORDS])
 
 
@@ -78,7 +78,7 @@ class PassageCutter:
         return chain.from_iterable(map(self.words, texts))
 
     def _between_fixed(self, texts: list[str]) -> list[str]:
-        """Yields the text between the fixed tokens, which encoding also splits off before the model."""
+        """Returns the text between the fixed tokens, which encoding also splits off before the model."""
         if self._fixed.max_blank:
             texts = [write_placeholders(text, self._fixed.max_blank) for text in texts]
         split = re.compile("|".join(map(re.escape, self._tokens))).split

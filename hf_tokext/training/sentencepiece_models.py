@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -38,9 +38,10 @@ _SCRIPT_RUN = regex.compile(rf"(?V1) *(?:[{_HAN}]+|[\p{{L}}\p{{M}}--[{_HAN}]]+|[
 _UNUSABLE = re.compile("\0|^<0x[0-9a-fA-F]{2}>$")
 #: The trainer's own pieces: its unknown token, which we replace, and the bytes.
 _META = 1 + 256
-# The trainer drops any row that holds this character, but keeps a NUL out of every piece.
+# The trainer drops any row that holds this character. It is replaced by a NUL, which enters no piece.
 _DROPS_ROW = "▅"
-# Where a row is one word, the trainer would cut it at whitespace. Noncharacters stand in for that.
+# With a preset's rules each row is one word, which the trainer would split at whitespace. So whitespace is
+# replaced by Unicode noncharacters during training.
 _HIDDEN = "\ufdd2\ufdd3\ufdd4\ufdd5"
 _HIDE, _SHOW = str.maketrans(" \t\r\n", _HIDDEN), str.maketrans(_HIDDEN + SPACE, " \t\r\n ")
 # Unigram's result depends on the number of threads, so that is the same on every machine.
@@ -57,7 +58,7 @@ def learn_sentencepiece(
     # Without a piece for the space, it would be encoded as the bytes of "▁", and decode as "▁".
     forced = [" ", *settings.alphabet.replace(SPACE, " ")]
     if settings.algorithm == "bpe":
-        # An ASCII piece saves nothing over its byte, but byte tokens never merge.
+        # An ASCII character is one token as a byte too, but it needs a piece to be merged with others.
         forced += [c for c in string.printable if c in characters and not evidence.bars(c)]
         forced += covering(characters, settings, evidence) if settings.character_coverage else []
     forced = [c for c in dict.fromkeys(forced) if c not in fixed.words and c != "\0"]
@@ -91,7 +92,7 @@ def _bpe(
 def _unigram(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, forced: list[str], room: int
 ) -> dict[str, float]:
-    """Returns the pieces and their scores. It trains again at a larger size while too few have evidence."""
+    """Returns the pieces and their scores. If too many lack evidence, it trains again at a larger size."""
     coverage = settings.character_coverage or _worthwhile_coverage(words)
     rows = [word.replace(_DROPS_ROW, "\0") for word in words.elements()]
     if settings.rules:
@@ -147,9 +148,11 @@ def _train_unigram(rows: list[str], settings: TrainingSettings, coverage: float,
             lambda: SentencePieceTrainer.train(sentence_iterator=iter(rows), model_writer=model, **options)
         )
     except RuntimeError as error:
-        if not (found := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))):
+        # The trainer refuses a size that the covered characters do not fit in. All characters always fit.
+        characters = len(set(chain(" ", *rows)))
+        if size >= characters:
             raise TokextError(f"SentencePiece could not learn from this corpus: {error}") from None
-        return _train_unigram(rows, replace(settings, max_piece_length=1), coverage, int(found[1]) - _META)
+        return _train_unigram(rows, replace(settings, max_piece_length=1), coverage, characters)
     return model.getvalue()
 
 

@@ -4,11 +4,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, get_type_hints
 
 import regex
 
-from ..errors import TokextError
+from ..arguments import described, fits
+from ..corpus.rows import Documents
+from ..errors import Message, Option, TokextError
 from ..files.reading import CONFIGS, read_json
 from ..reading.families import families
 
@@ -22,10 +24,10 @@ MAX_SIZE = 1_000_000
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    algorithm: str = "bpe"
+    algorithm: Algorithm = "bpe"
     vocab_size: int = 0
     family: str | None = None
-    documents: Literal["line", "paragraph", "file"] | None = None
+    documents: Documents | None = None
     #: Each is TEXT or ROLE=TEXT.
     special_tokens: tuple[str, ...] = ()
     #: Markers such as <think>, which are never split and which decoding keeps.
@@ -36,7 +38,7 @@ class TrainingSettings:
     #: A shipped template's name, or a file.
     chat_template: str | None = None
     alphabet: str = ""
-    #: None lets characters compete with longer pieces, or keeps all where there is no byte fallback.
+    #: With None, a character competes with longer pieces for a place. Without byte fallback, all are kept.
     character_coverage: float | None = None
     max_piece_length: int | None = None
     min_frequency: int = 0
@@ -46,23 +48,13 @@ class TrainingSettings:
     rules: tuple[str, ...] = ()
     #: Patterns whose matches each become one token, if the corpus holds them more than once.
     keep: tuple[str, ...] = ()
-    #: Whether a piece needs independent evidence; see `learning/evidence.py`.
+    #: Whether a piece must occur in several different passages; see `learning/evidence.py`.
     evidence: bool = True
     sample_mb: float | None = None
     seed: int = 0
 
 
-_TYPES: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("algorithm", "family", "documents", "alphabet", "chat_template"), (str, "a string")),
-    **dict.fromkeys(
-        ("vocab_size", "reserve", "max_piece_length", "min_frequency", "seed"), (int, "a whole number")
-    ),
-    **dict.fromkeys(("character_coverage", "sample_mb"), (int | float, "a number")),
-    **dict.fromkeys(
-        ("add_bos", "add_eos", "split_digits", "leading_space", "evidence"), (bool, "true or false")
-    ),
-    **dict.fromkeys(("special_tokens", "tokens", "rules", "keep"), (list | tuple, "a list of strings")),
-}
+_TYPES = get_type_hints(TrainingSettings)
 #: Settings that only some algorithms have. For the others, a preset's value is ignored and a flag is refused.
 _ONLY_FOR = {
     "character_coverage": (*SENTENCEPIECE, "wordpiece", "char"),
@@ -73,34 +65,30 @@ _ONLY_FOR = {
 }
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str, Any]) -> TrainingSettings:
-    """Merges the settings. A flag beats --preset, then --domain, then --language. Lists add up."""
+    """Merges the settings. `flags` override `preset`, then `domain`, then `language`. Lists are joined."""
     given = {name: value for name, value in flags.items() if value is not None}
     layers = [_read("language", language), _read("domain", domain), _read("preset", preset), given]
     _check_types(given, "")
     if both := {*given.get("tokens", ())} & {*given.get("special_tokens", ())}:
-        raise TokextError(f"{min(both)} is both a --token and a --special-token. Pass it as one of them.")
+        raise TokextError(Option("tokens", min(both)), " is both a marker and a control token. Pass it once.")
     merged = _merged(layers)
     algorithm = merged.get("algorithm", TrainingSettings.algorithm)
     if algorithm == "byte-bpe" and merged.get("chat_template"):
         # Rules would become the split pattern, and llama.cpp runs only the patterns that it knows by name.
         layers[0].pop("rules", None)
         merged = _merged(layers)
-    if algorithm not in get_args(Algorithm):
-        raise TokextError(
-            f"there is no algorithm {algorithm!r}. Choose from {', '.join(get_args(Algorithm))}."
-        )
     for name, algorithms in _ONLY_FOR.items():
         if algorithm not in algorithms:
             if given.get(name):
-                raise TokextError(f"{algorithm} has no {flag(name)}. It is for {', '.join(algorithms)}.")
+                raise TokextError(
+                    f"{algorithm} has no ", Option(name), f". It is for {', '.join(algorithms)}."
+                )
             merged.pop(name, None)
     if "vocab_size" not in merged:
-        raise TokextError("no size was given. Pass --vocab-size N, or a --language that sets one.")
+        raise TokextError(
+            "no size was given. Pass ", Option("vocab_size"), ", or a ", Option("language"), " that sets one."
+        )
     settings = TrainingSettings(**merged)
     _check_values(settings)
     return settings
@@ -115,7 +103,7 @@ def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def own_files(*names: Preset) -> list[str]:
-    """Returns the user's files among presets and templates. A folder that has a preset's name is none."""
+    """Returns the user's files among presets and templates. A folder named like a preset is not one."""
     paths = (os.path.expanduser(name) for name in names if name)
     return list(filter(os.path.isfile, paths))
 
@@ -147,7 +135,7 @@ def _read(kind: str, name: Preset) -> dict[str, Any]:
     shipped = {path.stem: path for path in sorted((CONFIGS / f"{kind}s").glob("*.json"))}
     path = shipped.get(name.lower() if isinstance(name, str) else "", Path(os.path.expanduser(str(name))))
     if not path.is_file():
-        raise TokextError(f"--{kind} {name}: no such preset or file. Choose from {', '.join(shipped)}.")
+        raise TokextError(Option(kind, name), f": no such preset or file. Choose from {', '.join(shipped)}.")
     values = read_json(path)
     if values.pop("format", FORMAT) != FORMAT:
         raise TokextError(f"{path}: not format {FORMAT}, which this release reads. Upgrade hf-tokext.")
@@ -162,15 +150,9 @@ def _check_types(values: Mapping[str, Any], place: str) -> None:
             raise TokextError(
                 f"{place}there is no setting {name!r}. Choose from {', '.join(sorted(_TYPES))}."
             )
-        kind, wording = _TYPES[name]
-        items = value if isinstance(value, list | tuple) else ()
-        if (
-            not isinstance(value, kind)
-            or isinstance(value, bool) != (kind is bool)
-            or not all(isinstance(item, str) for item in items)
-        ):
-            raise TokextError(f"{place}{name} must be {wording}, not {value!r}.")
-        for pattern in items if name in ("rules", "keep") else ():
+        if not fits(value, _TYPES[name]):
+            raise TokextError(f"{place}{name} must be {described(_TYPES[name])}, not {value!r}.")
+        for pattern in value if name in ("rules", "keep") else ():
             try:
                 compiled = regex.compile(pattern)
             except regex.error as error:
@@ -179,12 +161,16 @@ def _check_types(values: Mapping[str, Any], place: str) -> None:
                 raise TokextError(f"{place}{pattern} must match some text, and group only with (?:...).")
 
 
+def _least_coverage(settings: TrainingSettings) -> float:
+    """SentencePiece's trainer refuses a character coverage under 0.98."""
+    return 0.98 if settings.algorithm in SENTENCEPIECE else 0.5
+
+
 def _check_values(settings: TrainingSettings) -> None:
     ranges = {
         "vocab_size": (1, MAX_SIZE),
         "reserve": (0, MAX_SIZE),
-        # SentencePiece's own bounds.
-        "character_coverage": (0.98 if settings.algorithm in SENTENCEPIECE else 0.5, 1),
+        "character_coverage": (_least_coverage(settings), 1),
         "max_piece_length": (1, 512),
         "min_frequency": (0, 10**12),
         "sample_mb": (0.01, 10**6),
@@ -192,7 +178,7 @@ def _check_values(settings: TrainingSettings) -> None:
     for name, (low, high) in ranges.items():
         value = getattr(settings, name)
         if value is not None and not low <= value <= high:
-            raise TokextError(f"{flag(name)} {value}: pass a value from {low:,} to {high:,}.")
+            raise TokextError(Option(name, value), f": pass a value from {low:,} to {high:,}.")
     # A family with an original checkpoint describes that checkpoint, so it cannot be trained anew.
     trainable = [name for name, family in families().items() if "original" not in family]
     if settings.family not in (None, *trainable):
@@ -200,11 +186,15 @@ def _check_values(settings: TrainingSettings) -> None:
             f"there is no family {settings.family!r} to train. Choose from {', '.join(trainable)}."
         )
     if settings.family and settings.algorithm not in SENTENCEPIECE:
-        raise TokextError(f"--preset {settings.family} needs SentencePiece. Pass --algorithm bpe or unigram.")
-    if settings.family and (settings.add_bos or settings.add_eos or settings.chat_template):
         raise TokextError(
-            f"--preset {settings.family} has its own template. "
-            "Leave out --add-bos, --add-eos and --chat-template."
+            f"the preset {settings.family} needs SentencePiece. Pass ",
+            Option("algorithm", "bpe"),
+            " or unigram.",
+        )
+    framing = [name for name in ("add_bos", "add_eos", "chat_template") if getattr(settings, name)]
+    if settings.family and framing:
+        raise TokextError(
+            f"the preset {settings.family} has its own template. Leave out ", Option(framing[0]), "."
         )
 
 
@@ -221,26 +211,38 @@ def too_small(
 
     `given` counts the fixed tokens. `minimum` is the smallest size that works through byte fallback.
     """
-    floor = 0.98 if settings.algorithm in SENTENCEPIECE else 0.5
-    other = ""
-    if minimum:
-        other = f" (from {minimum} it works, but spells more characters in bytes)" if minimum < enough else ""
-    elif settings.algorithm != "byte-bpe" and (settings.character_coverage or 1) > floor:
-        other = ", or a lower --character-coverage"
+    other: Message = ()
+    coverage = settings.character_coverage or 1
+    if 0 < minimum < enough:
+        other = (f" (from {minimum} it works, but spells more characters in bytes)",)
+    elif not minimum and settings.algorithm != "byte-bpe" and coverage > _least_coverage(settings):
+        other = (", or a lower ", Option("character_coverage"))
     unit = "bytes" if settings.algorithm == "byte-bpe" else "characters"
     return TokextError(
-        f"--vocab-size {settings.vocab_size} is too small for {characters} {unit} and {given} other tokens. "
-        f"Pass --vocab-size {enough} or more{other}."
+        Option("vocab_size", settings.vocab_size),
+        f" is too small for {characters} {unit} and {given} other tokens. Pass ",
+        Option("vocab_size", enough),
+        " or more",
+        *other,
+        ".",
     )
 
 
 def too_large(settings: TrainingSettings, most: int) -> TooLarge:
-    other = "a lower --min-frequency" if settings.min_frequency > 1 else "more text"
+    other: Message = ("a lower ", Option("min_frequency")) if settings.min_frequency > 1 else ("more text",)
     if settings.evidence:
-        other += ". --no-evidence also learns pieces that rest on one passage, which may quote private text"
+        other += (
+            ". ",
+            Option("evidence", False),
+            " also learns pieces that occur in only one passage, which may quote private text",
+        )
     error = TooLarge(
-        f"--vocab-size {settings.vocab_size} is more than this corpus can fill. "
-        f"Pass --vocab-size {most} or less, or {other}."
+        Option("vocab_size", settings.vocab_size),
+        " is more than this corpus can fill. Pass ",
+        Option("vocab_size", most),
+        " or less, or ",
+        *other,
+        ".",
     )
     error.most = most
     return error

@@ -10,7 +10,7 @@ from typing import Literal
 
 from ..corpus import Corpus, CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..learning.evidence import Evidence
 from ..learning.words import Limits, WordCounter
 from ..progress import Progress, as_progress, silent
@@ -143,7 +143,7 @@ def train(
         excluded = read_words(exclude, flag="--exclude", column=list_column)
         rules = Evidence(settings.evidence, excluded)
         rules.check_terms(terms)
-        # A row for a piece without evidence would hardly be trained, so a spare id loses the model nothing.
+        # A piece that occurs in one passage would hardly be trained, so a spare id instead costs nothing.
         most_spare = settings.vocab_size * 2 // 3 if settings.evidence else 0
         vocabulary, share = learn(
             texts, settings, rules, terms, progress, loaded_segmenter, most_spare=most_spare
@@ -183,10 +183,12 @@ def _open_segmenter(
 ) -> Segmenter | None:
     if algorithm != "word":
         if segmenter is not None and algorithm in _LOSSY_NOTES:
-            raise TokextError(f"{algorithm} has no --segmenter. It is for bpe, unigram, byte-bpe, word.")
+            raise TokextError(
+                f"{algorithm} has no ", Option("segmenter"), ". It is for bpe, unigram, byte-bpe, word."
+            )
         return None if segmenter is None else load_segmenter(segmenter)
     if auto_class == "fast":
-        raise TokextError("word has no fast class. Leave out --auto-class.")
+        raise TokextError("word has no fast class. Leave out ", Option("auto_class"), ".")
     loaded = load_segmenter("jieba" if segmenter is None else segmenter)
     if isinstance(loaded, Function):
         raise TokextError(
@@ -211,7 +213,9 @@ def learn(
     Up to `most_spare` ids that the corpus cannot fill become spare control tokens. More raise TooLarge.
     """
     if settings.algorithm == "word" and not segmenter:
-        raise TokextError("word needs a segmenter, which only train takes. Choose another --algorithm.")
+        raise TokextError(
+            "word needs a segmenter, which only train takes. Choose another ", Option("algorithm"), "."
+        )
     fixed = replace(fixed_tokens(settings, terms), most_spare=most_spare)
     documents: Iterable[str] = evidence.watch(corpus.read(progress, repeats=not evidence.independent))
     if settings.leading_space:
@@ -224,7 +228,7 @@ def learn(
 
     counter = WordCounter(_limits(settings, segmenter), settings.seed)
     cutter = PassageCutter(settings, fixed, segmenter)
-    # A single character quotes nothing, and char must see them all.
+    # A character vocabulary cannot quote private text, and needs every character, so nothing is screened.
     screen = evidence.screen() if settings.algorithm != "char" else None
     counter.count(passages(documents, _PASSAGE), cutter, screen)
     del screen
@@ -232,7 +236,7 @@ def learn(
     for text in sorted(cutter.matches.keys() - set(fixed.words)):
         words.update(dict.fromkeys(cutter.words(text), round(cutter.matches[text] * counter.share) or 1))
     if settings.algorithm == "wordpiece":
-        # WordPiece has no bytes to fall back on, so it keeps the characters of the keys and numbers too.
+        # WordPiece has no byte fallback, so it keeps ASCII that occurs only in screened keys and numbers.
         kept = "".join(sorted(c for c in characters if "!" <= c <= "~" and not evidence.bars(c)))
         settings = replace(settings, alphabet=settings.alphabet + kept)
     progress(f"Training {settings.algorithm}", 0, None)
@@ -249,7 +253,9 @@ def _from_words(
     segmenter: Segmenter | None,
 ) -> Vocabulary:
     if not any(word.strip(" \t\r\n\0▅") for word in words):
-        raise TokextError("the corpus holds nothing but special tokens and --words. Add text to learn from.")
+        raise TokextError(
+            "the corpus holds nothing but special tokens and ", Option("words"), ". Add text to learn from."
+        )
     if segmenter and settings.algorithm == "word":
         return learn_words(words, settings, fixed, evidence, segmenter)
     if settings.algorithm not in SENTENCEPIECE:

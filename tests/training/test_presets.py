@@ -95,6 +95,8 @@ def test_a_flag_beats_a_users_file_which_beats_a_shipped_preset(tmp_path):
         ('{"vocab-size": 9}', "no setting 'vocab-size'.*vocab_size"),
         ('{"vocab_size": "9"}', "must be a whole number"),
         ('{"reserve": true}', "must be a whole number"),
+        ('{"documents": "page"}', "must be line, paragraph or file"),
+        ('{"rules": {"a": 1}}', "must be a list whose items are each a string"),
         ('{"rules": ["("]}', "no regular expression"),
         ('{"rules": ["(a)b"]}', "group only with"),
         ('{"keep": ["a*"]}', "must match some text"),
@@ -109,7 +111,7 @@ def test_a_bad_preset_file(tmp_path, text, message):
 
 
 def test_an_unknown_preset_lists_the_known():
-    with pytest.raises(TokextError, match=r"--language fr: .*ar, en, hi, ja, th, tr, zh"):
+    with pytest.raises(TokextError, match=r'`language="fr"`: .*ar, en, hi, ja, th, tr, zh'):
         resolve("fr", None, None, {})
 
 

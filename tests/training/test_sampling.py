@@ -28,6 +28,8 @@ def test_a_corpus_that_fits_is_kept_whole():
 @pytest.mark.parametrize("limits", [Limits(100_000), Limits(1e9, 110_000)])
 def test_a_sample_is_even_and_follows_its_seed(limits):
     words, share = counted(numbered(40_000), limits, 1)
+    # Each text is kept at random, so 1,000 of them vary by 3%, and the 100 in a tenth by 10%: the limits are
+    # about three standard deviations. The distinct words' limit thins by 15% at a time, hence 850.
     assert 850 < len(words) < 1100 and share == pytest.approx(len(words) / 40_000, rel=0.1)
     tenths = Counter(int(text) // 4000 for text in words)
     assert len(tenths) == 10 and all(65 < count < 135 for count in tenths.values())
@@ -44,7 +46,11 @@ def test_100_mb_of_chinese_with_no_space_or_newline_is_sampled_in_bounded_memory
     share = counted(passages([document], 4096), Limits(3e6))[1]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 15e6 and share == pytest.approx(0.03, rel=0.15)
+    # The sample takes 2.5 MB. The rest of the 9.6 MB peak is the batch that is being cut into words, whose
+    # size does not depend on the corpus.
+    assert peak < 11e6
+    # Passages are skipped at random, so the share has a standard deviation of 2.8% over seeds.
+    assert share == pytest.approx(0.03, rel=3 * 0.028)
 
 
 def test_cutting_loses_nothing():

@@ -194,7 +194,7 @@ def test_the_same_inputs_give_the_same_bytes(sample, tmp_path, algorithm):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"vocab_size": None}, "Pass `vocab_size=N`, or a `language`"),
+        ({"vocab_size": None}, "Pass `vocab_size`, or a `language`"),
         ({"vocab_size": 10**9}, "from 1 to 1,000,000"),
         ({"algorithm": "morph"}, "choose bpe"),
         ({"min_frequency": 2}, "bpe has no `min_frequency`"),
