@@ -1,6 +1,7 @@
 """The one exception that bad input raises, and that a missing optional library raises too."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _FLAGS = {
     "tokens": "--token",
     "weights": "--weight",
 }
+_SHELL_CHARACTERS = frozenset(" \t\r\n\"'`\\$&|;<>()[]{}*?!#")
 
 
 class Option(NamedTuple):
@@ -37,7 +39,11 @@ class Option(NamedTuple):
             return f"--{'' if self.value else 'no-'}{self.name.replace('_', '-')}"
         flag = self.flag or _FLAGS.get(f"{self.owner}.{self.name}") or _FLAGS.get(self.name)
         flag = flag or f"--{self.name.replace('_', '-')}"
-        return flag if self.value is None else f"{flag} {self.value}"
+        if self.value is None:
+            return flag
+        # Users paste advice into a shell. `shlex.quote` alone would also quote every word that is not ASCII.
+        value = str(self.value)
+        return f"{flag} {shlex.quote(value) if not value or _SHELL_CHARACTERS & set(value) else value}"
 
     def as_keyword(self) -> str:
         value = f'"{self.value}"' if isinstance(self.value, str) else self.value

@@ -72,7 +72,7 @@ class Runner:
             case "dictionary":
                 from ..corpus import read_words
 
-                terms = read_words(value, flag="--dictionary")
+                terms = read_words(value, option="dictionary")
                 for note in terms.notes:
                     print(printable(note), file=sys.stderr)
                 return terms

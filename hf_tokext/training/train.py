@@ -140,7 +140,7 @@ def train(
     with TokenizerOutput(output, "train", overwrite=overwrite, inputs=inputs) as target:
         loaded_segmenter = _open_segmenter(segmenter, settings.algorithm, auto_class)
         terms = read_words(words, column=list_column)
-        excluded = read_words(exclude, flag="--exclude", column=list_column)
+        excluded = read_words(exclude, option="exclude", column=list_column)
         rules = Evidence(settings.evidence, excluded)
         rules.check_terms(terms)
         # A piece that occurs in one passage would hardly be trained, so a spare id instead costs nothing.
