@@ -9,59 +9,67 @@ from ..errors import TokextError
 from ..formats.exactness import unreachable
 from ..formats.llama_cpp import PreTokenizer, find_pre_tokenizer, ignores_merges, split_patterns
 from ..formats.pipeline import PipelineModel
-from ..vocabulary import SPACE, Vocabulary, to_bytes
+from ..vocabulary import SPACE, Pair, Vocabulary, to_bytes
 
 _ELSEWHERE = "Serve this model with transformers or vLLM"
-_RETRAIN = f"{_ELSEWHERE}, or train a tokenizer with --algorithm bpe."
 
 
 @dataclass(frozen=True)
 class Algorithm:
-    #: Metadata, by what follows "tokenizer.ggml." in its keys.
+    """How llama.cpp is to tokenize with a vocabulary, and where its ids will differ from the folder's."""
+
+    #: GGUF metadata. The keys lack their prefix, "tokenizer.ggml.".
     entries: Mapping[str, Any]
     #: The score of each piece, where the algorithm needs scores.
     scores: list[float] | None = None
-    #: How llama.cpp spells an ordinary piece.
+    #: Converts an ordinary piece to llama.cpp's spelling.
     spell: Callable[[str], str] = str
-    #: Whether the folder composes text to NFC, which llama.cpp leaves to its caller.
-    needs_nfc: bool = False
-    #: Symbols that llama.cpp reads in its own way, in every model. A note names them.
-    reserved: tuple[str, ...] = ()
+    #: Strings that llama.cpp tokenizes differently in every model, such as "~". A note names each.
+    misread: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
+
+
+def composes_nfc(vocabulary: Vocabulary) -> bool:
+    """Says whether the tokenizer normalises text to NFC, which llama.cpp and tiktoken do not."""
+    steps = vocabulary.model.steps("normalizer")
+    return bool(vocabulary.conventions.behaviour.get("nfc")) or any(step["type"] == "NFC" for step in steps)
 
 
 def choose_algorithm(vocabulary: Vocabulary) -> Algorithm:
     model = vocabulary.model
     if vocabulary.conventions.behaviour.get("max_blank"):
-        raise TokextError(f"llama.cpp cannot turn whitespace into <n> and <|blank_N|>. {_RETRAIN}")
+        raise _unsupported("llama.cpp cannot turn whitespace into <n> and <|blank_N|>")
     options = model.pipeline.get("model", {})
     if model.is_bpe:
         if marker := options.get("continuing_subword_prefix") or options.get("end_of_word_suffix"):
-            raise TokextError(f"llama.cpp's BPE cannot mark parts of words with {marker!r}. {_RETRAIN}")
+            raise _unsupported(f"llama.cpp's BPE cannot mark parts of words with {marker!r}")
         return _byte_level_bpe(vocabulary) if model.byte_level else _sentencepiece_bpe(vocabulary)
     if model.is_unigram:
         return _unigram(vocabulary)
     if model.is_wordpiece:
         return _wordpiece(vocabulary)
-    raise TokextError(f"llama.cpp has no {model.algorithm} tokenizer. {_RETRAIN}")
+    raise _unsupported(f"llama.cpp has no {model.algorithm} tokenizer")
 
 
-def _unfollowed(step: Mapping[str, Any]) -> TokextError:
-    return TokextError(f"llama.cpp cannot follow the {step['type']} step of its tokenizer.json. {_RETRAIN}")
+def _unsupported(reason: str) -> TokextError:
+    return TokextError(f"{reason}. {_ELSEWHERE}, or make a tokenizer with `hf-tokext train --algorithm bpe`.")
+
+
+def _unsupported_step(step: Mapping[str, Any]) -> TokextError:
+    return _unsupported(f"llama.cpp cannot follow the {step['type']} step of its tokenizer.json")
 
 
 def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
-    normalizers = vocabulary.model.steps("normalizer")
-    for step in normalizers:
+    for step in vocabulary.model.steps("normalizer"):
         if step["type"] != "NFC":
-            raise _unfollowed(step)
+            raise _unsupported_step(step)
     known = find_pre_tokenizer(vocabulary)
     if known is None:
         patterns = split_patterns(vocabulary)
         shown = f" {' then '.join(map(repr, patterns))}" if patterns else ""
         raise TokextError(
-            f"llama.cpp knows split patterns only by name, and has none for this one{shown}. Extend the base "
-            f"with --boundaries base, or train with --algorithm bpe or --preset chatml. "
+            f"llama.cpp knows split patterns only by name, and has none for this one{shown}. Run `hf-tokext "
+            "extend --boundaries base` on the base, or `hf-tokext train --preset chatml`. "
             f"{_ELSEWHERE} as it is."
         )
     merges = vocabulary.model.merges or _derived_merges(vocabulary)
@@ -70,35 +78,28 @@ def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
     # llama.cpp demands a list of merges, and gguf cannot write an empty one. No text holds this pair.
     listed = [f"{left} {right}" for left, right in merges] or ["\0 \0"]
     notes = [f"With the pattern {known.name}, {known.caution}."] if known.caution else []
-    # llama.cpp's own list of the ASCII symbols, which stands in for this class, lacks the tilde.
-    reserved: tuple[str, ...] = ("~",) if any(r"\p{S}" in split for split in known.splits) else ()
-    if reserved:
-        notes.append(
+    misread = {}
+    # For the class \p{S}, llama.cpp has its own list of ASCII symbols, which lacks the tilde.
+    if any(r"\p{S}" in split for split in known.splits):
+        misread["~"] = (
             f"With the pattern {known.name}, llama.cpp does not take ~ for a symbol, in any model, so a text "
             "that holds one can get other ids there."
         )
     if "</s>" in vocabulary.ids and all(token.text != "</s>" for token in vocabulary.added):
-        reserved += ("</s>",)
-        notes.append(
+        misread["</s>"] = (
             "llama.cpp takes the ordinary piece </s> for a control token, in the base model too. Keep it out "
             "of prompts."
         )
-    return Algorithm(
-        {"model": "gpt2", "pre": known.name, "merges": listed},
-        needs_nfc=bool(normalizers or vocabulary.conventions.behaviour.get("nfc")),
-        reserved=reserved,
-        notes=notes,
-    )
+    entries = {"model": "gpt2", "pre": known.name, "merges": listed}
+    return Algorithm(entries, misread=tuple(misread), notes=[*notes, *misread.values()])
 
 
-def _derived_merges(vocabulary: Vocabulary) -> tuple[tuple[str, str], ...]:
+def _derived_merges(vocabulary: Vocabulary) -> tuple[Pair, ...]:
     listed = vocabulary.model.json_parts(vocabulary)["model"]["merges"]
     return tuple((left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in listed))
 
 
-def _refuse_unmerged_words(
-    vocabulary: Vocabulary, merges: tuple[tuple[str, str], ...], known: PreTokenizer
-) -> None:
+def _refuse_unmerged_words(vocabulary: Vocabulary, merges: tuple[Pair, ...], known: PreTokenizer) -> None:
     """Raises if it matters that llama.cpp and the folder disagree on `ignore_merges`.
 
     It matters only if some piece is a whole word, and the merges cannot produce it.
@@ -140,7 +141,10 @@ def _spacing(vocabulary: Vocabulary) -> _Spacing:
             spacing.dummy_prefix = True
         elif kind == "Replace" and (pattern, step["content"]) == (" ", SPACE):
             marks_spaces = True
-        elif kind == "Metaspace" and step["replacement"] == SPACE and _may_split(vocabulary, step):
+        elif kind == "Metaspace" and step["replacement"] == SPACE:
+            # llama.cpp does not split at spaces, which changes the ids only if some piece spans a space.
+            if step.get("split", True) and any(SPACE in text[1:] for text in vocabulary.ordinary_scores()):
+                raise _unsupported_step(step)
             marks_spaces = True
             prepends = step.get("add_prefix_space", True) and step.get("prepend_scheme") != "never"
             spacing.dummy_prefix |= prepends
@@ -148,29 +152,19 @@ def _spacing(vocabulary: Vocabulary) -> _Spacing:
             spacing.collapses_spaces = True
         # Gemma splits at spaces after it has replaced them all, which does nothing.
         elif not (kind == "Split" and pattern == " " and marks_spaces):
-            raise _unfollowed(step)
+            raise _unsupported_step(step)
     if not marks_spaces:
-        raise TokextError(f"llama.cpp writes each space as {SPACE}, and this tokenizer does not. {_RETRAIN}")
+        raise _unsupported(f"llama.cpp writes each space as {SPACE}, and this tokenizer does not")
     return spacing
-
-
-def _may_split(vocabulary: Vocabulary, metaspace: Mapping[str, Any]) -> bool:
-    """Says whether ids are the same without Metaspace's splitting at spaces, which llama.cpp lacks.
-
-    It does if it is off, or if no piece has a space after its first character.
-    """
-    return not metaspace.get("split", True) or not any(SPACE in t[1:] for t in vocabulary.ordinary_scores())
 
 
 def _sentencepiece_bpe(vocabulary: Vocabulary) -> Algorithm:
     model, spacing = vocabulary.model, _spacing(vocabulary)
     if spacing.charsmap or spacing.collapses_spaces:
         change = "folds characters, as NFKC does" if spacing.charsmap else "removes repeated spaces"
-        raise TokextError(f"its normaliser {change}, and llama.cpp's BPE cannot. {_RETRAIN}")
+        raise _unsupported(f"its normaliser {change}, and llama.cpp's BPE cannot")
     if not model.byte_fallback:
-        raise TokextError(
-            f"it has no byte fallback, so llama.cpp would crash on an unknown character. {_RETRAIN}"
-        )
+        raise _unsupported("it has no byte fallback, so llama.cpp would crash on an unknown character")
     scores = [piece.score for piece in vocabulary.pieces]
     if model.is_json:
         # llama.cpp merges by score, so each piece gets the rank of its first merge.
@@ -181,7 +175,7 @@ def _sentencepiece_bpe(vocabulary: Vocabulary) -> Algorithm:
 
 def _unigram(vocabulary: Vocabulary) -> Algorithm:
     if vocabulary.model.byte_fallback:
-        raise TokextError(f"llama.cpp's Unigram has no byte fallback, and this one needs it. {_RETRAIN}")
+        raise _unsupported("llama.cpp's Unigram has no byte fallback, and this one needs it")
     spacing = _spacing(vocabulary)
     entries = {
         "model": "t5",
@@ -198,10 +192,10 @@ def _unigram(vocabulary: Vocabulary) -> Algorithm:
 def _wordpiece(vocabulary: Vocabulary) -> Algorithm:
     found = vocabulary.model.steps("normalizer", "pre_tokenizer")
     if [step["type"] for step in found] != ["BertNormalizer", "BertPreTokenizer"]:
-        raise TokextError(f"llama.cpp's WordPiece follows only BERT's own steps. {_RETRAIN}")
+        raise _unsupported("llama.cpp's WordPiece follows only BERT's own steps")
     normalizer = found[0]
     if not (normalizer["clean_text"] and normalizer["handle_chinese_chars"]):
-        raise _unfollowed(normalizer)
+        raise _unsupported_step(normalizer)
     lowercase, strips = normalizer["lowercase"], normalizer["strip_accents"]
     strips = lowercase if strips is None else strips
     entries = {"model": "bert", "pre": "default", "normalizer.lowercase": lowercase}
@@ -214,6 +208,6 @@ def _wordpiece(vocabulary: Vocabulary) -> Algorithm:
         spell=lambda text: (
             text[len(prefix) :] if text.startswith(prefix) and text != prefix else SPACE + text
         ),
-        reserved=(SPACE,),
+        misread=(SPACE,),
         notes=[korean if lowercase and strips else older, f"It reads {SPACE} in a text as a space."],
     )

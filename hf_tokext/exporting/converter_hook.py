@@ -1,7 +1,7 @@
-"""A program: converter_hook.py CONVERTER ARGUMENT..., with the tokenizer's metadata as JSON on its input.
+"""Usage: python converter_hook.py CONVERTER ARGUMENT... < METADATA.json
 
-It runs llama.cpp's converter without the step that reads a tokenizer, and so without the hash by which that
-step refuses a changed one. It changes nothing in the checkout, and imports nothing of ours.
+Runs llama.cpp's converter with our tokenizer metadata in place of its own, because its own step refuses a
+changed tokenizer by its hash. It changes nothing in the checkout, and imports nothing of ours.
 """
 
 import json
@@ -30,7 +30,7 @@ def main() -> None:
         initialise(model, *arguments, **options)
 
     def write_header_with_tokenizer(writer: Any, *arguments: Any, **options: Any) -> None:
-        # What the converter says of the model stays, such as a reranker's template, unless we say it too.
+        # The converter's own entries, such as a reranker's template, are kept unless ours have the same key.
         theirs = {key: entry for key, entry in writer.kv_data[0].items() if key not in metadata}
         if (names := writer.kv_data[0].get(_TEMPLATES)) and _TEMPLATES in metadata:
             metadata[_TEMPLATES][0] = sorted({*names.value, *metadata[_TEMPLATES][0]})

@@ -1,25 +1,26 @@
 """Writes a tokenizer, alone or with its model, as a GGUF file that gives the same ids in llama.cpp."""
 
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..checkpoints.files import ADAPTER_FILE
 from ..checkpoints.model import Checkpoint
 from ..corpus import CorpusLike, as_corpus
-from ..errors import TokextError, require
-from ..formats.encoder import Encoder
+from ..errors import OUTPUT, Option, TokextError, require
+from ..formats.readers import blamed_on
 from ..progress import Progress, as_progress, silent
 from ..reading.locate import Source, locate, source_name
-from ..reading.read import blamed_on, read_vocabulary
+from ..reading.read import read_vocabulary
 from ..summaries import WrittenResult, format_bytes, note_lines, plural
 from ..vocabulary import Vocabulary
 from ..writing.weights import model_fault
-from .algorithms import choose_algorithm
+from .output import GgufOutput
 from .ranks_file import RanksExport, export_ranks
 
 _CHARACTERS_IN_A_RUN = 4 << 20
+_BASE, _CONVERTER = Option("base_gguf"), Option("llama_cpp")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Export(WrittenResult):
     #: llama.cpp's names for the algorithm, such as "gpt2", and for the split pattern, such as "qwen2".
     algorithm: str
     pre_tokenizer: str
-    #: The number of tensors in the file, and the names of those that replace or join a base file's.
+    #: The number of tensors in the file, and the names of those that were rebuilt, not copied from the base.
     tensors: int
     replaced: tuple[str, ...]
     #: The texts and tokens on which llama-tokenize matched the folder. Both are 0 if it is not on the path.
@@ -98,90 +99,75 @@ def export(
     """
     progress = as_progress(progress)
     if base_gguf is not None and llama_cpp is not None:
-        raise TokextError("--base-gguf and --llama-cpp are two sources for the same weights. Pass one.")
+        raise TokextError(_BASE, " and ", _CONVERTER, " are two sources for the same weights. Pass one.")
     if converter_flags and llama_cpp is None:
-        raise TokextError("--converter-flag is for the converter of --llama-cpp. Pass that too, or neither.")
+        raise TokextError(Option("converter_flags"), " needs ", _CONVERTER, ". Pass that too, or neither.")
+    if (ending := Path(output).suffix.lower()) not in (".gguf", ".tiktoken", ""):
+        raise TokextError(f"{output}: export writes .gguf and .tiktoken files. Name one with ", OUTPUT, ".")
     texts = None if corpus is None else as_corpus(corpus)
-    if (ending := Path(output).suffix.lower()) == ".tiktoken":
+    batches = texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ()
+    if ending == ".tiktoken":
         if base_gguf or llama_cpp:
-            raise TokextError(f"{output}: holds no weights. Leave out --base-gguf and --llama-cpp.")
+            raise TokextError(f"{output}: holds no weights. Leave out ", _BASE, " and ", _CONVERTER, ".")
         vocabulary = read_vocabulary(path := locate(folder), family=family, words=True)
         with blamed_on(source_name(folder)):
-            batches = texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ()
             return export_ranks(vocabulary, output, batches, [[*path.glob("*.json")] or path, texts])
-    if ending not in (".gguf", ""):
-        raise TokextError(f"{output}: export writes .gguf and .tiktoken files. Name one of those with -o.")
     require("gguf", extra="gguf", purpose="export")
-    from .base_model import read_base
-    from .comparison import PROGRAM, LlamaComparison
-    from .routes import GgufOutput, find_converter, write_by_converter, write_from_base, write_vocabulary
+    from .base_model import read_base, write_from_base
+    from .comparison import LlamaComparison
+    from .converter import find_converter, write_by_converter
+    from .tokenizer_metadata import write_vocabulary
 
-    converter = None if llama_cpp is None else find_converter(llama_cpp)
+    script = None if llama_cpp is None else find_converter(Path(llama_cpp))
     path = locate(folder)
-    # An earlier export may lie in the folder.
+    # An earlier export may lie in the folder, and is no input.
     files = [file for file in path.glob("*") if file.is_file() and file.suffix != ".gguf"]
     target = GgufOutput(output, overwrite, [files or path, base_gguf, texts])
     with target, target.staging() as stage:
         base = None if base_gguf is None else read_base(Path(os.path.expanduser(base_gguf)))
         vocabulary = read_vocabulary(path, family=family, words=True)
         with blamed_on(source_name(folder)):
-            _require_own_weights(Checkpoint(path), vocabulary, source_name(folder), bool(base or converter))
-            algorithm, encoder = choose_algorithm(vocabulary), Encoder(vocabulary, controls=True)
+            model = Checkpoint(path)
+            _require_own_weights(model, vocabulary, source_name(folder), bool(base or script))
             if base:
-                written = write_from_base(stage, path, encoder, algorithm, base, progress)
-            elif converter:
-                written = write_by_converter(
-                    stage, path, encoder, algorithm, (converter, converter_flags), progress
-                )
+                written = write_from_base(stage, model, vocabulary, base, progress)
+            elif script:
+                progress("Running the converter", 0, None)
+                written = write_by_converter(stage, model, vocabulary, script, converter_flags)
             else:
-                written = write_vocabulary(stage, path, encoder, algorithm)
+                written = write_vocabulary(stage, path, vocabulary)
         target.complete_mark()
-
-        notes, compared = [*written.tokenizer.notes, *written.notes], (0, 0)
-        uncomposed = overlaps = 0
-        if program := shutil.which(PROGRAM):
-            progress("Comparing the ids", 0, None)
-            comparison = LlamaComparison(program, stage, encoder, written.tokenizer, algorithm)
-            comparison.compare_probes()
-            for batch in texts.batches(_CHARACTERS_IN_A_RUN, progress) if texts else ():
-                comparison.compare(batch)
-            uncomposed, overlaps = comparison.uncomposed, comparison.overlaps
-            compared = comparison.texts - uncomposed - comparison.misread, comparison.tokens
-            if count := comparison.misread:
-                symbols = " or ".join(algorithm.reserved)
-                notes.append(f"{symbols} gives other ids in {count:,} of the corpus's documents.")
-        else:
-            notes.append(f"The file was not compared with the folder: {PROGRAM} is not on the path.")
-        if algorithm.needs_nfc:
-            notes.append(_about_nfc(uncomposed))
+        tokenizer = written.tokenizer
+        comparison = LlamaComparison(stage, tokenizer)
+        notes = (*tokenizer.notes, *written.notes, *comparison.run(batches, progress))
         target.publish()
-    get = written.tokenizer.get
-    names = get("model"), get("pre")
     return Export(
-        target.shown,
-        len(get("tokens")),
-        *names,
-        written.tensors,
-        written.replaced,
-        *compared,
-        tuple(notes),
+        path=target.shown,
+        size=len(tokenizer.get("tokens")),
+        algorithm=tokenizer.get("model"),
+        pre_tokenizer=tokenizer.get("pre"),
+        tensors=written.tensors,
+        replaced=written.replaced,
+        compared_texts=comparison.texts,
+        compared_tokens=comparison.tokens,
+        notes=notes,
         bytes=target.shown.stat().st_size,
-        overlaps=overlaps,
+        overlaps=comparison.overlaps,
     )
 
 
 def _require_own_weights(model: Checkpoint, vocabulary: Vocabulary, shown: str, with_weights: bool) -> None:
-    """Raises if a model's rows do not fit its tokens. A vocabulary alone may still await its rows."""
+    """Raises if a model's rows do not fit its tokens. Without weights, new tokens may still lack rows."""
     trained = model.trained_for(vocabulary) if model.has_weights else vocabulary
+    if not with_weights:
+        return
+    # Control tokens past the model's last row, as Gemma 3 has, are left out of the file.
     controls = {token.id for token in vocabulary.added if token.special and token.id >= (model.rows or 0)}
-    only_controls = len(trained) < len(vocabulary) and controls.issuperset(
-        range(len(trained), len(vocabulary))
-    )
-    if with_weights and not only_controls and (fault := model_fault(model, vocabulary, shown)):
+    untrained = range(len(trained), len(vocabulary))
+    if not (untrained and controls.issuperset(untrained)) and (
+        fault := model_fault(model, vocabulary, shown)
+    ):
         raise TokextError(fault)
-
-
-def _about_nfc(uncomposed: int) -> str:
-    note = "The folder composes text to Unicode's NFC, and llama.cpp does not, for the base model either."
-    found = f" The corpus gets other ids there in {uncomposed:,} of its documents."
-    return f"{note}{found if uncomposed else ''} Compose prompts before you send them."
+    if (model.folder / ADAPTER_FILE).exists():
+        cure = "Merge it with merge_and_unload(), save the result to a new folder, and export that with "
+        raise TokextError(f"holds a peft adapter, which the file would lack. {cure}", _CONVERTER, ".")

@@ -1,4 +1,4 @@
-"""Writes rows in a tensor's own type, and tells whether stored rows are the rounding of given ones."""
+"""Quantises rows to GGUF's types, and tests whether stored rows are a quantisation of given ones."""
 
 import gguf
 import numpy as np
@@ -10,8 +10,8 @@ from ..checkpoints.weights import FLOATS
 _BY_GGUF = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
 #: The types in which `quantise` can write. llama-quantize uses no other for token tables above three bits.
 WRITABLE = frozenset(TensorType[name] for name in (*_BY_GGUF, "Q4_K", "Q5_K", "Q6_K"))
-# In every type of b bits a weight, the root mean square error is 0.7 to 1.1 times 2**-b of the largest
-# magnitude among 32 neighbours. An importance matrix adds a little.
+# With b bits per weight, every type's root mean square error is 0.7 to 1.1 times 2**-b of the largest
+# magnitude in a block of 32 weights. The limit is higher, because an importance matrix adds a little.
 _NOISE = 1.5
 # Q8_0 rounds to the nearest of 127 steps, and its scale is rounded to float16.
 _Q8_ERROR = 0.5 / 127 + 2.0**-10
@@ -20,12 +20,22 @@ _TINY = 2.0**-24
 
 
 def dequantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
-    # As one row, since gguf goes through short ones slowly.
+    # gguf is slow on many short rows, so it gets them as one.
     return gguf.dequantize(np.ascontiguousarray(rows).reshape(1, -1), kind).reshape(len(rows), -1)
 
 
-def agreeing_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact_type: str) -> np.ndarray:
-    """Says of each row whether `stored`, dequantised from `kind`, can be the rounding of `exact`."""
+def rounded_rows(
+    stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact_type: str, ordered: int
+) -> np.ndarray:
+    """Says of each row whether `stored`, dequantised from `kind`, can be the rounding of `exact`.
+
+    The error must be small, and the first `ordered` weights must keep their order.
+    """
+    is_ordered = _ordered_rows(stored[:, :ordered], kind, exact[:, :ordered])
+    return is_ordered & _close_rows(stored, kind, exact, exact_type)
+
+
+def _close_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact_type: str) -> np.ndarray:
     error = stored - exact
     if kind.name in FLOATS:
         precision = max(FLOATS[kind.name][1], FLOATS[exact_type][1])
@@ -39,12 +49,11 @@ def agreeing_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact
     return np.asarray(squares <= np.einsum("ij,ij->i", largest, largest) * noise**2 + _TINY**2)
 
 
-def ordered_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> np.ndarray:
-    """Says of each row whether each 16 stored weights are in the same order as the exact ones.
+def _ordered_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> np.ndarray:
+    """Says of each row whether every group of 16 stored weights sorts as the exact weights do.
 
-    Such a group shares a scale. Rounding never swaps two numbers, however coarse it is, and a fine-tune swaps
-    some, however slight it is. Only the types that round several weights together, to a lattice, swap them
-    too.
+    A group shares one scale, so even coarse rounding keeps its order, and even a slight fine-tune swaps some
+    weights. The types IQ1 to IQ3 round several weights together to a lattice, and do not keep the order.
     """
     if kind.name in FLOATS or kind.name.startswith(("IQ1", "IQ2", "IQ3")):
         return np.ones(len(stored), bool)
@@ -54,7 +63,7 @@ def ordered_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> np.
 
 
 def _largest(rows: np.ndarray) -> np.ndarray:
-    """Returns the largest magnitude among each 32 neighbours. numpy reduces a long axis much faster."""
+    """Returns the largest magnitude in each block of 32. numpy reduces the transposed array much faster."""
     return np.asarray(np.abs(rows.reshape(-1, 32).T, order="C").max(axis=0).reshape(len(rows), -1))
 
 
@@ -112,7 +121,7 @@ def _q4_or_q5_k(blocks: np.ndarray, bits: int) -> np.ndarray:
     scales = _steps(wanted, unit, 0, 63)
     levels = _steps(raised, scales * unit, 0, top).astype(np.uint8)
 
-    # Sixteen numbers of six bits share twelve bytes.
+    # The eight scales and eight offsets, of six bits each, are packed into twelve bytes.
     (scale, late_scale), (offset, late_offset) = (
         np.split(each[..., 0].astype(np.uint8), 2, axis=1) for each in (scales, offsets)
     )

@@ -16,6 +16,7 @@ from ..formats.llama_cpp import split_patterns
 from ..formats.ranks import GAP, RanksModel
 from ..summaries import WrittenResult, note_lines, plural
 from ..vocabulary import Vocabulary
+from .algorithms import composes_nfc
 
 _PROBED_PIECES = 20_000
 
@@ -63,27 +64,20 @@ def export_ranks(
         raise TokextError(
             f"it has no token for the byte {missing[0]:#04x}, which tiktoken needs. Load the folder itself."
         )
-    # The format has no room for a mark of ours, so only a file that is the same already is replaced.
+    # Nothing in a ranks file can show that we wrote it, so only an identical file is replaced.
     target: FileOutput = FileOutput(
         output, "export", lambda _: target.path.read_bytes() == content, inputs=inputs
     )
     with target:
         engine = tiktoken.Encoding("", pat_str=patterns[0], mergeable_ranks=ranks, special_tokens=special)
-        encoder, compared = Encoder(vocabulary, controls=True), 0
-        steps = vocabulary.model.steps("normalizer")
-        composes = vocabulary.conventions.behaviour.get("nfc") or any(step["type"] == "NFC" for step in steps)
+        encoder, compared = Encoder(vocabulary, added_tokens="all"), 0
+        composes = composes_nfc(vocabulary)
         for batch in chain([probes(vocabulary, most_pieces=_PROBED_PIECES)], batches):
             for text, ids in zip(batch, encoder.encode(batch), strict=True):
-                if (
-                    engine.encode(
-                        unicodedata.normalize("NFC", text) if composes else text, allowed_special="all"
-                    )
-                    != ids
-                ):
+                given = unicodedata.normalize("NFC", text) if composes else text
+                if engine.encode(given, allowed_special="all") != ids:
                     raise TokextError(f"tiktoken gives other ids for {text[:40]!r}. Load the folder itself.")
             compared += len(batch)
         target.write(content)
-    notes = ["The folder composes text to Unicode's NFC, and tiktoken does not. Compose it first."] * bool(
-        composes
-    )
-    return RanksExport(target.shown, len(ranks), patterns[0], special, compared, tuple(notes))
+    note = "The folder composes text to Unicode's NFC, and tiktoken does not. Compose it first."
+    return RanksExport(target.shown, len(ranks), patterns[0], special, compared, (note,) if composes else ())

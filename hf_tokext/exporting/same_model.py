@@ -1,4 +1,4 @@
-"""Tells whether a GGUF file holds a folder's model, apart from the tensors with a row for each token."""
+"""Checks that a base GGUF file holds the same layers and settings as a model's folder."""
 
 import math
 import re
@@ -15,38 +15,37 @@ from ..checkpoints.weights import FLOATS, Weight, layers_digest, text_section
 from ..errors import TokextError
 from ..files.reading import peek_json
 from ..progress import Progress
-from .gguf_file import Header, StoredTensor, size_in_bytes
-from .quantisation import agreeing_rows, dequantise, ordered_rows
+from .gguf_file import LLAMA_CPP, Header, StoredTensor, size_in_bytes, unknown_to_gguf
+from .quantisation import dequantise, rounded_rows
 from .tokenizer_metadata import model_facts
 
 #: How many weights are compared in all. Training changes every row of a tensor, so a sample of rows shows it.
 _COMPARED_WEIGHTS = 1 << 24
-#: Of each tensor's sample, so many are also sorted, which takes longer.
+#: How many weights of each tensor's sample are also checked for their order, which is slower.
 _ORDERED_WEIGHTS = 1 << 16
 _EXPERT = re.compile(r"(?<=experts)\.(\d+)")
 _LAYER = re.compile(r"blk\.\d+\.")
-# Some converters rearrange or recompute these in ways of their own.
+# Some converters rearrange or recompute these tensors, so a mismatch there does not prove another model.
 _RECOMPUTED = re.compile(r"attn_(q|k|qkv|kv_b)\.|ssm_|time_mix|position_embd")
 KNOWN_ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
-_CONVERT = "Pass --llama-cpp instead, or the GGUF of the very model that was adapted."
 
-#: The folder's tensors by their names in the file. Experts are stacked there, and listed here by number.
+#: The folder's weights by their GGUF tensor name, then by expert number. An ordinary tensor has the key None.
 Counterparts = Mapping[str, Mapping[int | None, Weight]]
 
 
-def counterparts(base: Header, weights: Mapping[str, Weight]) -> Counterparts:
-    if base.architecture not in KNOWN_ARCHITECTURES:
-        raise TokextError(
-            f"gguf does not know the architecture {base.architecture!r} of {base.path}. "
-            "Run `pip install -U gguf`, or pass --llama-cpp instead."
-        )
-    names = gguf.get_tensor_name_map(
-        KNOWN_ARCHITECTURES[base.architecture], base.get("{arch}.block_count", 0)
-    )
+def wrong_base(reason: str) -> TokextError:
+    cure = "Pass the GGUF of the very model that was adapted, or convert the folder's own weights with "
+    return TokextError(f"{reason}. {cure}", LLAMA_CPP, ".")
+
+
+def counterparts(header: Header, model: Checkpoint) -> Counterparts:
+    """Names the folder's floating-point weights as a GGUF file of this architecture does."""
+    architecture = KNOWN_ARCHITECTURES[header.architecture]
+    names = gguf.get_tensor_name_map(architecture, header.get("{arch}.block_count", 0))
     # gguf's name map omits the output head for some architectures that can have one, so use LLaMA's too.
     heads = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 0)
     found: dict[str, dict[int | None, Weight]] = defaultdict(dict)
-    for name, weight in weights.items():
+    for name, weight in model.weights.items():
         expert = _EXPERT.search(name)
         plain = _EXPERT.sub("", name).replace("language_model.", "")
         # Checkpoints differ in whether they name the module that holds the layers.
@@ -54,7 +53,7 @@ def counterparts(base: Header, weights: Mapping[str, Weight]) -> Counterparts:
         mapped = (
             table.get_name(each, (".weight", ".bias")) for table in (names, heads) for each in spellings
         )
-        if target := next(filter(None, mapped), None):
+        if (target := next(filter(None, mapped), None)) and weight.dtype in FLOATS and weight.shape:
             found[target].setdefault(int(expert[1]) if expert else None, weight)
     return dict(found)
 
@@ -62,41 +61,41 @@ def counterparts(base: Header, weights: Mapping[str, Weight]) -> Counterparts:
 def require_same_model(
     base: Header, tensors: list[StoredTensor], found: Counterparts, model: Checkpoint, progress: Progress
 ) -> list[str]:
-    """Refuses unless `tensors` and the settings are `model`'s. Returns the tensors that were not compared."""
-    unknown = _require_same_weights(
-        base, tensors, found, text_section(model.config).get("num_hidden_layers"), progress
-    )
+    """Raises unless the base's `tensors` and settings match `model`. Returns the tensors that it skipped."""
+    layers = text_section(model.config).get("num_hidden_layers")
+    if isinstance(layers, int) and layers > (blocks := base.get("{arch}.block_count", layers)):
+        raise wrong_base(f"{base.path} is another model: it has {blocks} layers, not {layers}")
+    skipped = _require_same_weights(base, tensors, found, progress)
     recorded = model.record.get("layers_sha256")
-    is_exact = not unknown and all(tensor.type.name in FLOATS for tensor in tensors)
+    is_exact = not skipped and all(tensor.type.name in FLOATS for tensor in tensors)
     if recorded and not is_exact and recorded != layers_digest(model.weights):
         raise TokextError(
             f"adapt or a fine-tune has changed its layers, and {base.path} is too coarse to show whether "
-            "it has that change. Pass --llama-cpp instead."
+            "it has that change. Pass ",
+            LLAMA_CPP,
+            " instead.",
         )
-    for name in _changed_settings(base, model):
-        raise TokextError(f"{name}, and the file would keep the value of {base.path}. {_CONVERT}")
-    return unknown
+    for change in _changed_settings(base, model):
+        raise wrong_base(f"{change}, and the file would keep the value of {base.path}")
+    return skipped
 
 
 def _changed_settings(base: Header, model: Checkpoint) -> Iterator[str]:
     """Yields the settings that differ from those in the base file, or from those that `adapt` recorded."""
     config = text_section(model.config)
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    # Gemma 3 has one set for each kind of layer.
+    # Gemma 3 has rope parameters for each kind of layer.
     rope = rope.get("full_attention") or rope
     settings = {**config, **rope, "rope_type": rope.get("rope_type") or rope.get("type") or "default"}
     for name, key in model_facts()["settings"].items():
-        ours, theirs = settings.get(name), base.get(f"{{arch}}.{key}")
-        if (
-            isinstance(ours, int | float)
-            and isinstance(theirs, int | float)
-            and not math.isclose(ours, theirs, rel_tol=1e-5)
-        ):
+        ours, theirs = settings.get(name, ""), base.get(f"{{arch}}.{key}")
+        are_numbers = isinstance(ours, int | float) and isinstance(theirs, int | float)
+        if are_numbers and not math.isclose(ours, theirs, rel_tol=1e-5):
             yield f"its {name} is {ours:g}, not {theirs:g}"
-    # Other kinds of scaling are stored as tensors.
-    kinds = {"ours": settings["rope_type"], "theirs": base.get("{arch}.rope.scaling.type", "none")}
-    if len({*kinds.values()}) > 1 and {"linear", "yarn"} & {*kinds.values()}:
-        yield f"its rope scaling is {kinds['ours']}, not {kinds['theirs']}"
+    # A GGUF file names only linear and YaRN scaling. It stores the other kinds as tensors.
+    ours, theirs = settings["rope_type"], base.get("{arch}.rope.scaling.type", "none")
+    if ours != theirs and {"linear", "yarn"} & {ours, theirs}:
+        yield f"its rope scaling is {ours}, not {theirs}"
     recorded = peek_json(model.folder / PROVENANCE_FILE).get("settings", {}).get("config", {})
     for name, digest in settings_digests(model.config).items():
         if recorded.get(name, digest) != digest:
@@ -104,10 +103,9 @@ def _changed_settings(base: Header, model: Checkpoint) -> Iterator[str]:
 
 
 def _require_same_weights(
-    base: Header, tensors: list[StoredTensor], found: Counterparts, layers: object, progress: Progress
+    base: Header, tensors: list[StoredTensor], found: Counterparts, progress: Progress
 ) -> list[str]:
-    if isinstance(layers, int) and layers > base.get("{arch}.block_count", layers):
-        raise _another_model(base, f"it has {base.get('{arch}.block_count')} layers, not {layers}")
+    another = f"{base.path} is another model"
     similarity: dict[str, float | None] = {}
     for done, tensor in enumerate(tensors):
         progress("Comparing the weights", done, len(tensors))
@@ -115,7 +113,7 @@ def _require_same_weights(
         for expert, weight in parts.items():
             part = tensor if expert is None else _expert(tensor, expert)
             if part is None or math.prod(part.shape) != math.prod(weight.shape):
-                raise _another_model(base, f"its {tensor.name} has another shape than {weight.name}")
+                raise wrong_base(f"{another}: its {tensor.name} has another shape than {weight.name}")
             result = _similarity(base, part, weight, _COMPARED_WEIGHTS // len(tensors) // len(parts))
             if similarity.get(tensor.name) is None:
                 similarity[tensor.name] = result
@@ -125,26 +123,19 @@ def _require_same_weights(
     recomputed = {n for n in unrelated if _RECOMPUTED.search(n) and _LAYER.sub("", n) not in related_kinds}
     matrices = [t.name for t in tensors if len(t.shape) > 1 and t.name in similarity]
     if not matrices or 2 * len(unrelated.intersection(matrices) - recomputed) > len(matrices):
-        raise _another_model(base, "its weights are not the folder's")
+        raise wrong_base(f"{another}: its weights are not the folder's")
     if differing := [n for n, cosine in similarity.items() if cosine is not None and n not in recomputed]:
-        raise TokextError(
+        raise wrong_base(
             f"its weights differ from those of {base.path} in {len(differing):,} of {len(similarity):,} "
-            f"tensors, such as {differing[0]}. For a fine-tuned model, pass --llama-cpp instead; "
-            "otherwise pass the GGUF of the very model that was adapted."
+            f"tensors, such as {differing[0]}, as after a fine-tune"
         )
     layers_found = {match[0] for name in similarity if (match := _LAYER.match(name))}
     for tensor in tensors:
         if (match := _LAYER.match(tensor.name)) and match[0] not in layers_found:
-            raise _another_model(base, f"the folder has no layer for its {tensor.name}")
+            raise wrong_base(f"{another}: the folder has no layer for its {tensor.name}")
     # The converter computes the rotary tables from the config.
     names = (tensor.name for tensor in tensors if not tensor.name.startswith("rope_"))
     return [name for name in names if name not in similarity or name in recomputed]
-
-
-def _another_model(base: Header, reason: str) -> TokextError:
-    return TokextError(
-        f"{base.path} is another model: {reason}. Pass the GGUF of the model that was adapted."
-    )
 
 
 def _expert(tensor: StoredTensor, number: int) -> StoredTensor | None:
@@ -154,21 +145,18 @@ def _expert(tensor: StoredTensor, number: int) -> StoredTensor | None:
 
 
 def _similarity(base: Header, tensor: StoredTensor, weight: Weight, budget: int) -> float | None:
-    """Returns None if a sample of the rows agrees, and otherwise its best cosine to the folder's."""
+    """Returns None if a sample of `tensor`'s rows is a rounding of `weight`'s, else their cosine."""
     width = tensor.shape[-1]
     count = math.prod(tensor.shape) // width
     rows = np.unique(np.linspace(0, count - 1, min(max(budget // width, 4), count)).astype(int))
     try:
         stored = dequantise(tensor.rows(count, sampled=True)[rows], tensor.type).reshape(1, -1)
     except NotImplementedError:
-        raise TokextError(
-            f"gguf cannot read the type {tensor.type.name} of {base.path}. Pass --llama-cpp instead."
-        ) from None
+        raise unknown_to_gguf(base.path, f"the type {tensor.type.name}") from None
     best = -1.0
     for view in _as_converted(base, tensor, weight, rows):
         exact = view.reshape(1, -1)
-        is_ordered = ordered_rows(stored[:, :_ORDERED_WEIGHTS], tensor.type, exact[:, :_ORDERED_WEIGHTS])[0]
-        if is_ordered and agreeing_rows(stored, tensor.type, exact, weight.dtype)[0]:
+        if rounded_rows(stored, tensor.type, exact, weight.dtype, _ORDERED_WEIGHTS)[0]:
             return None
         lengths = float(np.linalg.norm(stored) * np.linalg.norm(exact))
         best = max(best, float(np.vdot(stored, exact)) / lengths if lengths else 0.0)
@@ -182,7 +170,7 @@ def _as_converted(
     matrix = weight.stored(sampled=True).reshape(-1, tensor.shape[-1])
     yield weight.floats(matrix[rows])
     if "norm" in tensor.name:
-        # Gemma stores a norm's weight less one.
+        # Gemma's checkpoints store a norm's weight minus one, and the converter adds the one.
         yield weight.floats(matrix[rows]) + 1
     if kind := re.search(r"attn_([qk])\.", tensor.name):
         # LLaMA interleaves the two halves of each head, for its rotary embedding.

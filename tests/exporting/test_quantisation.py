@@ -2,7 +2,7 @@ import gguf
 import numpy as np
 import pytest
 
-from hf_tokext.exporting.quantisation import WRITABLE, agreeing_rows, quantise
+from hf_tokext.exporting.quantisation import WRITABLE, quantise, rounded_rows
 
 
 @pytest.mark.parametrize("kind", sorted(WRITABLE), ids=lambda kind: kind.name)
@@ -12,5 +12,5 @@ def test_gguf_reads_back_what_was_written_and_other_rows_do_not_agree(kind, scal
     rows[0] = np.abs(rows[0])
     found = gguf.dequantize(quantise(rows, kind), kind)
     assert np.linalg.norm(found - rows) <= 0.12 * np.linalg.norm(rows)
-    assert agreeing_rows(found, kind, rows, "F32").all()
-    assert not scale or not agreeing_rows(found, kind, rows * 1.3, "F32").any()
+    assert rounded_rows(found, kind, rows, "F32", ordered=512).all()
+    assert not scale or not rounded_rows(found, kind, rows * 1.3, "F32", ordered=512).any()
