@@ -51,7 +51,7 @@ class TokenTally:
         self.lengths: Counter[int] = Counter()
         self.exact = 0
         self.encoding_seconds = self.decoding_seconds = 0.0
-        #: Tokens per character, and the start of the document.
+        #: The documents with the most tokens per character: that ratio, and the start of the text.
         self.worst: list[tuple[float, str]] = []
 
     def add(self, texts: list[str]) -> None:
@@ -105,7 +105,7 @@ class TokenTally:
         return lengths[int(np.searchsorted(reached * 100, reached[-1] * percent))]
 
     def worst_characters(self, text: TextTally, count: int) -> list[tuple[str, int, int | None]]:
-        """Lists characters with their frequency and tokens (None if unknown), most wasteful first."""
+        """Lists (character, occurrences, tokens), by the tokens wasted. Unknown ones lead, with None."""
         characters = [character for character in text.characters if not character.isspace()]
         found: list[tuple[str, int, int | None]] = []
         for character, ids in zip(characters, self.tokenizer.encode(characters), strict=True):
@@ -119,7 +119,7 @@ class TokenTally:
 
 @dataclass
 class CorpusResults:
-    """One corpus under every tokenizer: the metrics, and what the report shows beside them."""
+    """What was measured on one corpus. `tallies`, `results` and `curves` have an item for each tokenizer."""
 
     name: str
     text: TextTally

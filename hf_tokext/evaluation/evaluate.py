@@ -1,31 +1,27 @@
 """Measures tokenizers on corpora, reading each corpus once."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
-from ..errors import TokextError, require
+from ..errors import Option, TokextError, require
 from ..files.output import FileOutput
 from ..progress import Progress, as_progress, silent
 from . import health
 from .counters import CorpusResults, TextTally, TokenTally
 from .footprint import footprint
 from .labels import GROUPS
-from .loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers, named
-from .word_metrics import (
-    SAMPLE_CHARACTERS,
-    File,
-    Passages,
-    WordSample,
-    boundary_metrics,
-    han_coverage,
-    parity,
-    read_gold,
-)
+from .language_metrics import File, boundary_metrics, han_coverage, parity, read_gold
+from .loading import Families, LoadedTokenizer, Tokenizers, load_tokenizers
+from .word_metrics import SAMPLE_CHARACTERS, Passages, WordSample
 
-_UNMEASURED_IMPACT = {
-    metric.key + suffix: None for metric in GROUPS["Model impact"] for suffix in ("", "_sd")
+#: Every result has every key. A metric that was not measured stays None.
+_UNMEASURED = {
+    **{metric.key: None for metrics in GROUPS.values() for metric in metrics},
+    **{f"{metric.key}_sd": None for metric in GROUPS["Model impact"]},
+    "parity": None,
 }
 
 
@@ -68,46 +64,29 @@ def evaluate(
     """
     progress = as_progress(progress)
     if seeds < 1 or not impact_mb > 0:
-        raise TokextError("--seeds and --impact-mb must be over 0.")
+        raise TokextError(Option("seeds"), " and ", Option("impact_mb"), " must be over 0.")
     if model_impact:
         require("torch", extra="torch", purpose="Model impact")
-    sources = corpus if isinstance(corpus, Mapping) else named([corpus], lambda _: "corpus")
+    label = os.fspath(corpus) if isinstance(corpus, str | os.PathLike) else "corpus"
+    sources = corpus if isinstance(corpus, Mapping) else {label: corpus}
     corpora = {name: as_corpus(source) for name, source in sources.items()}
     if not corpora:
         raise TokextError("No corpus: name a file, a folder or a dataset.")
     inputs = [*corpora.values(), gold, *parallel]
     with nullcontext() if html is None else FileOutput(html, "evaluate", _is_report, inputs=inputs) as report:
-        labelled = None if gold is None else read_gold(gold, encoding)
+        labelled = [] if gold is None else read_gold(gold, encoding)
         loaded = load_tokenizers(tokenizers, family=family, trust_remote_code=trust_remote_code)
         corpus_independent = [
-            boundary_metrics(tokenizer, labelled)
-            | _parity_metrics(ratios)
-            | han_coverage(tokenizer)
-            | footprint(tokenizer)
+            boundary_metrics(tokenizer, labelled) | ratios | han_coverage(tokenizer) | footprint(tokenizer)
             for tokenizer, ratios in zip(loaded, parity(loaded, parallel, encoding), strict=True)
         ]
-        impact_characters = int(impact_mb * 1e6) if model_impact else 0
         per_corpus = []
         for name, texts in corpora.items():
-            measured, for_model = _read(name, texts, loaded, impact_characters, progress)
-            words = WordSample(measured.passages)
-            impacts: list[Mapping[str, Any]] = [_UNMEASURED_IMPACT] * len(loaded)
-            if model_impact:
-                from .model_impact import ImpactExperiment
-
-                experiment = ImpactExperiment(name, for_model, impact_mb)
-                runs = [experiment.run(tokenizer, seeds, progress) for tokenizer in loaded]
-                impacts, measured.curves = [metrics for metrics, _ in runs], [curve for _, curve in runs]
-            for tally, fixed, impact in zip(measured.tallies, corpus_independent, impacts, strict=True):
-                result: dict[str, Any] = {"tokenizer": tally.tokenizer.name, "corpus": name}
-                result.update(
-                    tally.metrics(measured.text) | words.metrics(tally.tokenizer), **fixed, **impact
-                )
-                verdicts = health.verdicts(
-                    result, measured.text.characters, extendable=tally.tokenizer.extendable
-                )
+            measured = _measure(name, texts, loaded, impact_mb if model_impact else 0, seeds, progress)
+            for result, fixed, tokenizer in zip(measured.results, corpus_independent, loaded, strict=True):
+                result.update(fixed)
+                verdicts = health.verdicts(result, measured.text.characters, extendable=tokenizer.extendable)
                 result.update(health.score(result), health=list(verdicts))
-                measured.results.append(result)
             per_corpus.append(measured)
         if report:
             from .report import render
@@ -120,19 +99,27 @@ def _is_report(head: bytes) -> bool:
     return b"<title>Tokenizer comparison</title>" in head
 
 
-def _parity_metrics(ratios: dict[str, Any] | None) -> dict[str, Any]:
-    """Measures parity. The worst is the most tokens of any language over the fewest of any."""
-    values = [*(ratios or {}).values()]
-    return {"parity": ratios, "worst_parity": max(values) / min(values) if values and all(values) else None}
-
-
-def _read(
-    name: str, corpus: Corpus, tokenizers: list[LoadedTokenizer], model_characters: int, progress: Progress
-) -> tuple[CorpusResults, list[str]]:
-    text, tallies = TextTally(), [TokenTally(tokenizer) for tokenizer in tokenizers]
-    samples = [Passages(size) for size in (SAMPLE_CHARACTERS, model_characters) if size]
+def _measure(
+    name: str, corpus: Corpus, loaded: list[LoadedTokenizer], impact_mb: float, seeds: int, progress: Progress
+) -> CorpusResults:
+    """Reads a corpus once, for all tokenizers. With an `impact_mb` of 0, no model is trained."""
+    text, tallies = TextTally(), [TokenTally(tokenizer) for tokenizer in loaded]
+    samples = [Passages(size) for size in (SAMPLE_CHARACTERS, int(impact_mb * 1e6)) if size]
     collectors: list[TextTally | TokenTally | Passages] = [text, *tallies, *samples]
     for batch in corpus.batches(1 << 18, progress, max_bytes=MAX_DOCUMENT_BYTES):
         for collector in collectors:
             collector.add(batch)
-    return CorpusResults(name, text, tallies, list(samples[0])), list(samples[-1])
+    words = WordSample(samples[0])
+    measured = CorpusResults(name, text, tallies, words.texts)
+    for tokenizer, tally in zip(loaded, tallies, strict=True):
+        result: dict[str, Any] = {"tokenizer": tokenizer.name, "corpus": name, **_UNMEASURED}
+        measured.results.append(result | tally.metrics(text) | words.metrics(tokenizer))
+    if impact_mb:
+        from .model_impact import ImpactExperiment
+
+        experiment = ImpactExperiment(name, list(samples[-1]), impact_mb)
+        for tokenizer, result in zip(loaded, measured.results, strict=True):
+            metrics, curve = experiment.run(tokenizer, seeds, progress)
+            result.update(metrics)
+            measured.curves.append(curve)
+    return measured

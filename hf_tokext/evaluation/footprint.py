@@ -1,4 +1,4 @@
-"""The time and memory that a tokenizer's engine takes to load, in a process that has done nothing else."""
+"""Measures the time and memory that a tokenizer's engine takes to load, in a fresh process."""
 
 import json
 import subprocess
@@ -25,7 +25,7 @@ def footprint(tokenizer: "LoadedTokenizer") -> dict[str, float | None]:
     elif tokenizer.hf.is_fast:
         settings, model = ClassSettings(engine="tokenizers"), tokenizer.hf.backend_tokenizer.to_str().encode()
     else:
-        return {"load_seconds": None, "memory_mb": None}
+        return {}
     command = [sys.executable, "-m", __name__, json.dumps(settings.stored())]
     return json.loads(subprocess.run(command, input=model, capture_output=True, check=True).stdout)
 
@@ -39,13 +39,9 @@ def _measure(settings: ClassSettings, model: bytes) -> dict[str, float]:
     library = import_module(module, __package__)
     process = psutil.Process()
     memory, start = process.memory_info().rss, time.process_time()
-    loaded = load(library)
-    figures = {
-        "load_seconds": time.process_time() - start,
-        "memory_mb": (process.memory_info().rss - memory) / 1e6,
-    }
-    del loaded
-    return figures
+    _loaded = load(library)  # The name keeps it in memory while that is measured.
+    seconds = time.process_time() - start
+    return {"load_seconds": seconds, "memory_mb": (process.memory_info().rss - memory) / 1e6}
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Any
 
 import regex
 
-#: Tokens per character: good up to the first figure, bad beyond the second.
+#: Tokens per character for each script: good up to the first figure, and bad beyond the second.
 BANDS = {
     "Han": (0.85, 1.2),
     "Hiragana": (0.65, 1.0),
@@ -20,9 +20,9 @@ BANDS = {
 OTHER_BAND = (0.55, 1.0)
 _WORST_UNKNOWN = 0.05
 
-#: Efficiency is shown but not counted: it is a matter of the engine, and favours the smallest vocabulary.
+#: The score's parts. Efficiency has no weight: it depends on the engine, and favours a small vocabulary.
 WEIGHTS = {"basic": 0.40, "linguistic": 0.25, "model_impact": 0.35, "efficiency": 0.0}
-#: For each further part, its metrics with the values that score 0 and 1.
+#: The metrics of each part but "basic", each with the value that scores 0 and the one that scores 1.
 SCALES: dict[str, dict[str, tuple[float, float]]] = {
     "linguistic": {"boundary_f1": (0.5, 1), "worst_parity": (3, 1)},
     "model_impact": {"bits_per_byte": (5, 2), "convergence": (1, 0), "gradient_variation": (1, 0)},
@@ -57,10 +57,8 @@ def verdicts(
         return {"metric": name, "level": level, "advice": None if is_good else f"{problem}. {cure}."}
 
     if (rate := metrics["unk_rate"]) is not None:
-        problem = f"{rate:.1%} of the tokens are unknown"
-        yield verdict(
-            "unk_rate", rate < 0.02, rate > _WORST_UNKNOWN, problem, f"{train} makes one that loses nothing"
-        )
+        problem, cure = f"{rate:.1%} of the tokens are unknown", f"{train} makes one that loses nothing"
+        yield verdict("unk_rate", rate < 0.02, rate > _WORST_UNKNOWN, problem, cure)
     cost = metrics["tokens_per_character"]
     if (kept := metrics["consistency"]) is not None:
         problem = f"Words keep their cuts in only {kept:.0%} of changed settings"
@@ -75,7 +73,7 @@ def verdicts(
 
 def score(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the parts that were measured, and their weighted mean."""
-    # The share of steps that it saves over reading bytes, less what it loses of the text.
+    # The basic part is the share of tokens saved against one token per byte, scaled down for lost text.
     saved = max(1 - 1 / metrics["bytes_per_token"], 0.0) if metrics["bytes_per_token"] else 0.0
     known = max(1 - (metrics["unk_rate"] or 0) / _WORST_UNKNOWN, 0.0)
     parts = {

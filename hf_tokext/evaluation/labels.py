@@ -73,7 +73,7 @@ class Cell(NamedTuple):
 
 
 def table(results: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, list[tuple[str, list[Cell]]]]]:
-    """Groups of rows for one corpus, with a cell for each tokenizer. Unmeasured metrics are left out."""
+    """Yields each group's rows for one corpus, with a cell for each tokenizer. It skips empty rows."""
     for group, metrics in GROUPS.items():
         rows = [
             (metric.label, _cells(metric, results))
@@ -82,10 +82,9 @@ def table(results: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, list[tupl
         ]
         if group == "Linguistic":
             files = [*(results[0]["parity"] or ())]
+            parities = [result["parity"] for result in results]
             for file, name in zip(files[1:], short_names(files)[1:], strict=True):
-                rows.append(
-                    (f"Parity of {name}", _cells(Metric(file, "", ".2f"), [r["parity"] for r in results]))
-                )
+                rows.append((f"Parity of {name}", _cells(Metric(file, "", ".2f"), parities)))
         if rows:
             yield group, rows
 
@@ -111,7 +110,7 @@ def score_basis(result: Mapping[str, Any]) -> str:
 
 
 def short_names(names: Sequence[str]) -> list[str]:
-    """Returns the shortest ends of these paths that tell them apart."""
+    """Shortens paths to as few trailing components as keep them distinct."""
     parts = [PurePath(name).parts or (name,) for name in names]
     for depth in range(1, max(map(len, parts), default=0) + 1):
         short = ["/".join(each[-depth:]).replace("//", "/") for each in parts]

@@ -11,13 +11,13 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ..downloads import HubPlace
-from ..errors import TokextError, one_line
+from ..errors import Option, TokextError, one_line
 from ..learning.editors import uneditable_kind
 from ..reading.configs import Configs
 from ..reading.families import FamilyNeeded
 from ..reading.families import families as all_families
 from ..reading.locate import Source, locate
-from ..reading.read import has_readable_model, read_vocabulary
+from ..reading.read import has_readable_model, read_located
 from ..reading.source_classes import code_slots
 from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 
@@ -27,6 +27,7 @@ Tokenizers = Source | Sequence[Any] | Mapping[str, Any]
 Families = str | Mapping[str, str] | None
 
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
+_FAMILY, _TRUST = Option("family"), Option("trust_remote_code", True)
 
 
 class Token(NamedTuple):
@@ -46,11 +47,9 @@ class LoadedTokenizer:
         self.extendable = vocabulary is not None and not uneditable_kind(vocabulary)
         self.unknown: int | None = tokenizer.unk_token_id
         if vocabulary:
-            # A byte-level config may name an unk_token that its model never gives.
-            kinds = (
-                index for index, piece in enumerate(vocabulary.pieces) if piece.type is PieceType.UNKNOWN
-            )
-            self.unknown = next(kinds, None)
+            # A byte-level config may name an unk_token that its model never produces.
+            kinds = [piece.type for piece in vocabulary.pieces]
+            self.unknown = kinds.index(PieceType.UNKNOWN) if PieceType.UNKNOWN in kinds else None
         self.special = sorted(set(tokenizer.all_special_ids) - {self.unknown})
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -79,11 +78,11 @@ class LoadedTokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same whether the tokenizer was read from its files or passed loaded."""
+        """A hash of the vocabulary, which is the same for a tokenizer's folder and for the loaded object."""
         return sha256(json.dumps(sorted(self.hf.get_vocab().items())).encode()).hexdigest()
 
     def is_byte(self, index: int) -> bool:
-        """Says whether a token is a fallback byte, or a byte-level piece that is no whole text."""
+        """Says whether a token is a fallback byte, or a byte-level piece with part of a character."""
         if self.vocabulary and self.vocabulary.byte_level:
             text, _, kind = self.vocabulary.entries[index]
             return kind is PieceType.NORMAL and "\\x" in self.piece(index) and not is_text(to_bytes(text))
@@ -117,6 +116,7 @@ class LoadedTokenizer:
         return result
 
     def _decoded_spans(self, text: str, ids: list[int]) -> list[tuple[int, int]]:
+        """Finds offsets for a slow tokenizer, from the length of each prefix of the ids when decoded."""
         prefixes = self.decode([ids[: count + 1] for count in range(len(ids))])
         whole = prefixes[-1] if ids else ""
         place = _alignment(whole, text)
@@ -148,48 +148,47 @@ def _alignment(decoded: str, text: str) -> Sequence[int]:
 
 
 def lost_bytes(text: str, decoded: str) -> int:
-    """Returns the size of the characters that decoding does not bring back."""
+    """Returns the UTF-8 size of the characters of `text` that `decoded` lacks."""
     return 0 if decoded == text else len("".join((Counter(text) - Counter(decoded)).elements()).encode())
 
 
-def named(values: Any, name: Any) -> dict[str, Any]:
-    """Returns a dict by name, from one value, a list or a mapping. A repeated name gets a number."""
-    if isinstance(values, Mapping):
-        return dict(values)
-    result: dict[str, Any] = {}
-    for value in values if isinstance(values, list | tuple) else [values]:
-        label = os.fspath(value) if isinstance(value, str | os.PathLike) else name(value)
-        result[f"{label} ({len(result) + 1})" if label in result else label] = value
-    return result
+def _by_name(tokenizers: Tokenizers) -> dict[str, Any]:
+    """Names each tokenizer by its path, or else by its class. A repeated name gets a number."""
+    if isinstance(tokenizers, Mapping):
+        return dict(tokenizers)
+    sources: dict[str, Any] = {}
+    for source in tokenizers if isinstance(tokenizers, list | tuple) else [tokenizers]:
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+        name = name or getattr(source, "name_or_path", "") or type(source).__name__
+        sources[f"{name} ({len(sources) + 1})" if name in sources else name] = source
+    return sources
 
 
 def load_tokenizers(
     tokenizers: Tokenizers, *, family: Families = None, trust_remote_code: bool = False
 ) -> list[LoadedTokenizer]:
-    sources = named(tokenizers, lambda loaded: getattr(loaded, "name_or_path", "") or type(loaded).__name__)
+    sources = _by_name(tokenizers)
     if not sources:
         raise TokextError("No tokenizer: name a folder, a model file or a Hub id.")
     families = dict(family) if isinstance(family, Mapping) else {}
     if unknown := families.keys() - sources.keys():
-        raise TokextError(f"--family: {min(unknown)} is not among the tokenizers {', '.join(sources)}.")
+        raise TokextError(_FAMILY, f": {min(unknown)} is not among the tokenizers {', '.join(sources)}.")
     if isinstance(family, str) and len(sources) == 1:
         families = dict.fromkeys(sources, family)
     loaded = []
     for name, source in sources.items():
         try:
             loaded.append(_load(name, source, families.get(name), trust_remote_code))
-        except FamilyNeeded as error:
+        except FamilyNeeded:
             if name in families or not isinstance(family, str):
-                raise TokextError(f"{name}: {error.message.removeprefix(f'{name}: ')}") from None
+                raise
             families[name] = family
             loaded.append(_load(name, source, family, trust_remote_code))
+        if name in families and loaded[-1].vocabulary is None:
+            raise TokextError(f"{name}: transformers loads this tokenizer. Leave out ", _FAMILY, ".")
     if isinstance(family, str) and not families:
-        raise TokextError(
-            f"No tokenizer needs a family. To set one anyway, pass --family TOKENIZER={family}."
-        )
-    for tokenizer in loaded:
-        if tokenizer.name in families and tokenizer.vocabulary is None:
-            raise TokextError(f"{tokenizer.name}: transformers loads this tokenizer. Leave out --family.")
+        cure = "To set one anyway, name its tokenizer too in "
+        raise TokextError(f"No tokenizer needs a family. {cure}", _FAMILY, ".")
     return loaded
 
 
@@ -205,13 +204,11 @@ def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedToke
     of_a_family = any(each.removesuffix("Tokenizer") in str(slots) for each in known)
     foreign = configs.has_own_code and not of_a_family and not configs.source_class.own_code
     if foreign and not trust:
-        raise TokextError(
-            f"{name}: this tokenizer needs its own code. If you trust that, pass --trust-remote-code."
-        )
+        raise TokextError(f"{name}: this tokenizer needs its own code. If you trust that, pass ", _TRUST, ".")
     if not foreign and (not (config or configs.model) or has_readable_model(path, configs)):
         from ..writing.classes import exact_tokenizer
 
-        vocabulary = read_vocabulary(path, family=family, words=True)
+        vocabulary = read_located(path, name, family=family, words=True)
         return LoadedTokenizer(name, exact_tokenizer(vocabulary), vocabulary)
 
     from transformers import AutoTokenizer

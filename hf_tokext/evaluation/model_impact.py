@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..formats.encoder import flat
 from ..progress import Progress
 from .loading import LoadedTokenizer, lost_bytes
@@ -20,14 +20,14 @@ _BATCH = 8
 _CHECKPOINTS = 10
 _HELD_OUT_SHARE = 0.05
 _RATE = 4e-3
-# The output layer ranks tokens by frequency and spends little on rare ones, or it would be most of the work.
+# The cutoffs of the adaptive softmax, in ranks by frequency. A full softmax would take most of the time.
 _CLUSTERS = (512, 4096, 16384)
 
 
 class _SmallModel(nn.Module):
     def __init__(self, size: int, seen: int, length: int) -> None:
         super().__init__()
-        # Ids that training never shows would keep their random rows anyway, so they share one.
+        # Tokens that the training text lacks would keep a random embedding anyway, so they share one.
         self.tokens, self.positions = nn.Embedding(seen + 2, _WIDTH), nn.Embedding(length, _WIDTH)
         for table in (self.tokens, self.positions):
             nn.init.normal_(table.weight, std=0.05)
@@ -68,7 +68,9 @@ class ImpactExperiment:
         if _size(self.texts) < MIN_BYTES:
             raise TokextError(
                 f"{corpus}: model impact needs {MIN_BYTES:,} bytes of text, and got {_size(self.texts):,}. "
-                "Pass more text, or a larger --impact-mb."
+                "Pass more text, or a larger ",
+                Option("impact_mb"),
+                ".",
             )
         self.held = math.ceil(len(self.texts) * _HELD_OUT_SHARE)
 

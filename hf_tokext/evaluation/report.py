@@ -15,9 +15,8 @@ from .counters import CorpusResults
 from .labels import score_basis, short_names, table
 from .loading import LoadedTokenizer, Token
 
-_PASSAGES = 2
-_CHARACTERS = 16
-_ADDITIONS = 40
+#: How many passages, worst characters and added pieces the report shows.
+_PASSAGES, _CHARACTERS, _ADDITIONS = 2, 16, 40
 
 
 class SpelledRun(NamedTuple):
@@ -32,7 +31,7 @@ def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[Sp
     """Splits all of `text` into runs. Characters that the tokenizer drops join the run after them."""
     start = end = 0
     ids: list[int] = []
-    # A dummy space spells nothing, and would make the first character look split.
+    # A dummy prefix covers no character, and would make the first character look split.
     for token in (token for token in tokens if token.start < token.end):
         if ids and end <= token.start:
             yield SpelledRun(text[start:end], ids, unknown in ids)
@@ -48,16 +47,8 @@ def _visible(text: str) -> str:
     return "".join(marks.get(character) or printable(character) for character in text)
 
 
-def _passages(measured: CorpusResults, tokenizers: Sequence[LoadedTokenizer]) -> list[list[dict[str, Any]]]:
-    texts = sorted(measured.passages[: _PASSAGES * 4], key=len, reverse=True)[:_PASSAGES]
-    rows = [tokenizer.tokens(texts) for tokenizer in tokenizers]
-    return [
-        [
-            {"count": len(tokens[index]), "runs": list(runs(text, tokens[index], tokenizer.unknown))}
-            for tokenizer, tokens in zip(tokenizers, rows, strict=True)
-        ]
-        for index, text in enumerate(texts)
-    ]
+def _passages(measured: CorpusResults) -> list[str]:
+    return sorted(measured.passages[: _PASSAGES * 4], key=len, reverse=True)[:_PASSAGES]
 
 
 def _charts(measured: CorpusResults, names: list[str]) -> dict[str, Markup]:
@@ -93,11 +84,7 @@ def _additions(
         new = list(alignment.added)
         used = sorted((index for index in new if counts[index]), key=lambda index: -counts[index])
         yield {
-            "place": position,
-            "added": len(new),
-            "lacking": len(alignment.lost),
-            "moved": len(alignment.moved),
-            "keeps_ids": alignment.keeps_ids,
+            "alignment": alignment,
             "used": len(used),
             "share": counts[new].sum() / max(counts.sum(), 1),
             "pieces": [(tokenizer.pieces[index], counts[index]) for index in used[:_ADDITIONS]],
@@ -114,27 +101,14 @@ def render(tokenizers: Sequence[LoadedTokenizer], per_corpus: Sequence[CorpusRes
         lstrip_blocks=True,
     )
     environment.filters.update(visible=_visible, number=format)
-    sections = [
-        {
-            "name": name,
-            "results": measured.results,
-            "table": list(table(measured.results)),
-            "basis": score_basis(measured.results[0]),
-            "charts": _charts(measured, names),
-            "passages": _passages(measured, tokenizers),
-            "worst": [
-                (tally.worst, tally.worst_characters(measured.text, _CHARACTERS))
-                for tally in measured.tallies
-            ],
-        }
-        for name, measured in zip(
-            short_names([measured.name for measured in per_corpus]), per_corpus, strict=True
-        )
-    ]
-    return environment.get_template("report.html").render(
+    helpers = {"table": table, "basis": score_basis, "charts": _charts, "passages": _passages, "runs": runs}
+    return environment.get_template("report.html", globals=helpers).render(
+        tokenizers=tokenizers,
         names=names,
         colours=list(map(charts.colour, range(len(names)))),
-        sections=sections,
+        sections=per_corpus,
+        titles=short_names([measured.name for measured in per_corpus]),
+        worst_characters=_CHARACTERS,
         additions=list(_additions(tokenizers, per_corpus)),
         version=__version__,
     )

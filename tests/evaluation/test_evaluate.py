@@ -12,8 +12,9 @@ from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
 from hf_tokext import GLMTokenizerFast, TokextError, evaluate, extend, train
 from hf_tokext.evaluation import health
+from hf_tokext.evaluation.language_metrics import cuts
 from hf_tokext.evaluation.loading import load_tokenizers
-from hf_tokext.evaluation.word_metrics import Passages, WordSample, cuts
+from hf_tokext.evaluation.word_metrics import Passages, WordSample
 from tests.support.tiny import TEXT
 
 PIECES = ["<unk>", "<s>", "a", "b", "c", "A", " ", ".", "(", ")", "ab", "b."]
