@@ -1,12 +1,17 @@
-"""Finds in a rendered chat what the model must write: from the end of a prompt to the token that stops it."""
+"""Finds the characters to train on in a rendered chat: from each generation prompt to its stop token.
+
+What a template writes before and after an answer is learned by rendering small sample chats.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from ..errors import TokextError
-from ..reading.chat_templates import shared_length, stop_token
+from ..reading.chat_templates import stop_token
+from ..text import common_start
 from .chat import Chat, Message, Role, refuse_long
 from .dialects import ANSWER, CALL, QUESTION, REASONED, RESULT, SYSTEM, Dialect
 from .parts import REASONING, Part, Rendering
@@ -28,7 +33,7 @@ _KINDS = {
 
 
 class Span(NamedTuple):
-    """The characters of one answer. The token after them has the label `stop`, whichever it is."""
+    """The characters of one answer. The next token is labelled `stop`, even where the row has another."""
 
     start: int
     end: int
@@ -43,11 +48,13 @@ class Passage(NamedTuple):
 
 
 class _Opening(NamedTuple):
-    """The end of a prompt: what stands before every answer, and what only some go on with, as <think>."""
+    """A template's generation prompt, such as "<|im_end|>\\n<|im_start|>assistant\\n<think>"."""
 
+    #: The part that precedes every answer.
     always: str
-    #: `always` from its last control token on. What stands before that may vary, as with the id of a call.
+    #: `always` from its last control token on. The text before that token may vary, as with a call's id.
     heading: str
+    #: The rest, such as "<think>", which precedes only some answers.
     further: str
 
 
@@ -56,9 +63,9 @@ class _Ending(NamedTuple):
 
     closing: str
     stop: str
-    #: Whether the template writes no stop token, so that the next message's role serves as one.
+    #: Whether the template writes no stop token, so that the next message's role token serves as one.
     by_next_role: bool = False
-    #: The token that replaces `stop` once the answer is history, as <|end|> does <|return|> in gpt-oss.
+    #: What earlier answers have in place of `stop`. gpt-oss ends them with <|end|>, the last with <|return|>.
     stand_in: str | None = None
 
 
@@ -67,13 +74,13 @@ class Answers:
 
     def __init__(self, dialect: Dialect, controls: Spellings, eos: str) -> None:
         self.dialect, self._controls, self._eos = dialect, controls, eos
-        self._openings: dict[tuple[Role, bool], _Opening | None] = {}
-        self._endings: dict[bool, _Ending] = {}
+        self._opening, self._ending = cache(self._sampled_opening), cache(self._sampled_ending)
 
     def passages(self, chat: Chat) -> tuple[list[Passage], list[str]]:
-        """Returns a chat's passages, and what was left out on purpose. It refuses to lose anything else.
+        """Returns a chat's passages, and the reasons for what was left out. Raises if anything else is lost.
 
-        There is one passage, and another for each answer that the template mangles once it is history.
+        Most chats give one passage. If the template drops part of an answer once more messages follow, that
+        answer gets a passage of its own, in which it comes last.
         """
         chat = self.dialect.adapted(chat)
         pending = [at for at, message in enumerate(chat.messages) if message.trained]
@@ -110,7 +117,7 @@ class Answers:
     def _spans(
         self, messages: list[Message], rendering: Rendering, wanted: set[int]
     ) -> Iterator[tuple[int, Span]]:
-        """Yields the span of each wanted answer whose parts stand together, in their turn."""
+        """Yields the index and span of each wanted answer whose parts are adjacent and in message order."""
         text, found = rendering.text, [(0, 0, -1), *rendering.found, (len(rendering.text), 0, len(messages))]
         sizes = Counter(at for _, _, at in found)
         for first, (start, _, at) in enumerate(found):
@@ -138,22 +145,17 @@ class Answers:
             return place, stop
         if is_last:
             return len(gap), stop
-        # The history goes on with plain text, as in ChatGLM2. What closes a call depends on its arguments.
+        # No token ends this earlier answer, as in ChatGLM2. After a tool call, the end is then unknown.
         if answer.calls:
             return None
         spaces = answer.text[len(answer.text.rstrip()) :]
-        return shared_length(gap, spaces + closing if gap.startswith(spaces) else closing), stop
+        return common_start(gap, spaces + closing if gap.startswith(spaces) else closing), stop
 
     def _new_controls(self, text: str, known: str) -> list[str]:
         return [token for token in self._controls.within(text) if token not in known]
 
-    def _opening(self, previous: Role, is_last: bool) -> _Opening | None:
-        if (previous, is_last) not in self._openings:
-            self._openings[previous, is_last] = self._sampled_opening(previous, is_last)
-        return self._openings[previous, is_last]
-
     def _sampled_opening(self, previous: Role, is_last: bool) -> _Opening | None:
-        """Compares the prompt after a message of this role with the text before an answer to it."""
+        """Finds how much of the generation prompt after a `previous` message also precedes a real answer."""
         history = {
             "system": [SYSTEM],
             "user": [QUESTION],
@@ -165,12 +167,12 @@ class Answers:
         gap, reasoned = (self._gap([*history, each, *later], len(history)) for each in (ANSWER, REASONED))
         if prompt is None or gap is None:
             return None
-        # The two may differ before the answer's heading, as by a newline. Its last token joins them again.
-        end = shared_length(prompt, gap)
+        # The two may differ early on, as by a newline. Realign them at the prompt's last control token.
+        end = common_start(prompt, gap)
         for token in list(self._controls.within(prompt[end:]))[-1:]:
             if (place := gap.find(token, max(end - len(token), 0))) >= 0:
                 prompt = gap[:place] + prompt[prompt.rindex(token) :]
-        always = prompt[: min(shared_length(prompt, each) for each in (gap, reasoned or gap))]
+        always = prompt[: min(common_start(prompt, each) for each in (gap, reasoned or gap))]
         always = _PART_OF_TAG.sub("", always)
         # ChatGLM-6B's prompt stands only before the last answer, so each needs a row of its own.
         if prompt and not always and not is_last:
@@ -179,19 +181,16 @@ class Answers:
         heading = always[always.rindex(tokens[-1]) :] if tokens else always
         return _Opening(always, heading, prompt[len(always) :])
 
-    def _ending(self, calls: bool) -> _Ending:
-        if calls not in self._endings:
-            self._endings[calls] = self._call_ending() if calls else self._text_ending()
-        return self._endings[calls]
-
-    def _text_ending(self) -> _Ending:
+    def _sampled_ending(self, calls_a_tool: bool) -> _Ending:
+        if calls_a_tool:
+            return self._call_ending()
         last, followed, stop = self._closings(ANSWER, QUESTION)
         later = list(self._controls.within(followed))
         if stop is None and len(later) > 1:
             # The template closes an answer only when a message follows.
             return _Ending(followed[: followed.index(later[0])], later[0])
         if stop is None:
-            return _Ending(last[: shared_length(last, followed)], self._eos, by_next_role=True)
+            return _Ending(last[: common_start(last, followed)], self._eos, by_next_role=True)
         closing = last[: last.index(stop)]
         replacements = [] if stop in followed else self._new_controls(followed, closing)
         return _Ending(closing, stop, stand_in=next(iter(replacements), None))
@@ -215,7 +214,7 @@ class Answers:
         return last, followed, stop_token(last, followed, prompt, set(self._controls.within(last)), self._eos)
 
     def _gap(self, messages: list[Message], at: int, *, prompting: bool = False) -> str | None:
-        """Returns the template's own text between the messages before `at` and the rest."""
+        """Renders sample messages, and returns the text that the template writes before `messages[at]`."""
         if not (sample := self.dialect.sample(messages, prompting=prompting)):
             return None
         start = max((end for _, end, owner in sample.found if owner < at), default=0)
@@ -227,7 +226,7 @@ def _prompt_length(gap: str, opening: _Opening) -> int | None:
     for known in (opening.always, opening.heading):
         if (place := gap.rfind(known)) >= 0:
             place += len(known)
-            return place + shared_length(gap[place:], opening.further) if opening.further else place
+            return place + common_start(gap[place:], opening.further) if opening.further else place
     return None
 
 

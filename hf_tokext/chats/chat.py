@@ -25,14 +25,14 @@ class Message(NamedTuple):
     #: Whether this is an answer that gets labels.
     trained: bool = False
     reasoning: str = ""
-    #: Where the record had the reasoning inside the text: the whitespace around <think> and </think>.
+    #: If the record had the reasoning inside the text, the whitespace before and after <think> and </think>.
     spacing: Sequence[str] = ()
     calls: Sequence[Call] = ()
     #: The id of the call that a tool's result belongs to.
     call_id: str = ""
     #: The name of the speaker, or of the tool.
     name: str = ""
-    #: GLM's `metadata`, which follows the role. In an answer, it names the tool that the text is for.
+    #: GLM's `metadata`, which follows the role token. In an answer, it names the tool that is called.
     heading: str = ""
 
     @property

@@ -1,4 +1,4 @@
-"""Gives a chat to a template in the form that the template takes, which small sample chats reveal."""
+"""Passes a chat to a template in the message format that it expects, found by trying sample chats."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from ..corpus.records import REASONING
 from ..errors import TokextError
 from ..reading.chat_templates import SAMPLE_TOOL
+from ..runtime.tokenizer.settings import BREAK
 from .chat import Call, Chat, Message, Role
 from .parts import NONCE, Rendering, frame_of, framed, located
 from .rendering import Program
@@ -24,34 +25,36 @@ RESULT = Message("tool", "Sunny")
 _SHORT_ID = 9
 _MAX_FRAMES = 256
 _SPACING = ("", "\n", "\n", "\n\n")
-#: Splits </think> while a template runs, so that it does not cut off the reasoning before it.
+#: Put inside </think> while a template runs, so that DeepSeek-R1's does not cut off the reasoning before it.
 _SHIELD = f"{NONCE}s"
 REASONED = ANSWER._replace(reasoning="The sun is out.")
-#: A template that expects a string prints an object whole. One that has closed the reasoning takes no more.
+_ESCAPED_BREAK = ascii(BREAK)[1:-1]
+#: Signs of a wrong format in a rendered sample: a Python dict printed as text, or a second <think> block.
 _GARBLED = re.compile(
     rf"""\{{'city': 'W|type.: .(text|thinking).,|</think>\s*<think>\s*{REASONED.reasoning}"""
 )
 
 
 class Form(NamedTuple):
-    """How a template takes each kind of part. The defaults are those of transformers."""
+    """The message format that a template expects. The defaults are transformers' conventions."""
 
     content_as_parts: bool = False
     no_tools: tuple[()] | None = None
     #: Whether the system prompt goes into the first question, since the template drops it.
     system_in_question: bool = False
-    #: With "heading" and "python", a call is a message under the tool's name, as in GLM-4 and ChatGLM3.
+    #: A call's arguments are an "object" or a JSON "string". GLM-4 ("heading") and ChatGLM3 ("python") take
+    #: a call as a message of its own, whose `metadata` is the tool's name.
     calls: Literal["object", "string", "heading", "python"] = "object"
     content_beside_calls: Literal[""] | None = ""
     renumbers_calls: bool = False
     result_role: str = "tool"
     tools: Literal["variable", "system", "system as JSON"] = "variable"
-    #: "text" is between <think> tags. So is "shielded", for a template that would cut it from there, as R1's.
+    #: "text" puts the reasoning in the content, between <think> tags. "shielded" also adds _SHIELD.
     reasoning: Literal["field", "part", "text", "shielded", "none"] = "field"
 
 
 class Dialect:
-    """One template, with one set of `variables`. `tokens` are the tokenizer's added tokens."""
+    """A template with one set of `variables`, and its `Form`. `tokens` are the tokenizer's added tokens."""
 
     def __init__(self, program: Program, variables: Mapping[str, Any], tokens: Collection[str]) -> None:
         self._program, self._variables = program, dict(variables)
@@ -60,7 +63,7 @@ class Dialect:
         plain = [QUESTION, ANSWER]
         bases = product((False, True), (None, ()))
         self._choose(plain, *({"content_as_parts": parts, "no_tools": tools} for parts, tools in bases))
-        # A template that raises on a system prompt means to have none, and the chat is refused.
+        # A system prompt moves only if the template drops it silently. If that raises, the chat is refused.
         if (sample := self.sample([SYSTEM, *plain])) and sample.lost:
             self._choose([SYSTEM, *plain], {"system_in_question": True})
         self._learn_tools(tokens)
@@ -73,7 +76,7 @@ class Dialect:
         return chat._replace(messages=list(map(_with_call_for_heading, chat.messages)))
 
     def render(self, chat: Chat) -> Rendering:
-        """Renders a chat and locates its parts. Plain chats with the same roles share one frame."""
+        """Renders a chat and locates its parts. For a plain chat, a cached frame saves a second rendering."""
         text, roles = self._text(chat), tuple([message.role for message in chat.messages if message.is_plain])
         if len(roles) == len(chat.messages) and not chat.tools and (frame := self._frame(roles)):
             return framed(chat, text, frame) or located(chat, text, self._text)
@@ -86,7 +89,7 @@ class Dialect:
     def sample(
         self, messages: list[Message], *, prompting: bool = False, tools: bool = False
     ) -> Rendering | None:
-        """Renders messages that were made up for a comparison, or gives None if the template refuses them."""
+        """Renders sample messages, or returns None if the template refuses them."""
         tools |= self._takes_tools and any(message.calls for message in messages)
         chat = Chat(messages, [SAMPLE_TOOL] * tools, self._variables)
         with suppress(TokextError):
@@ -94,7 +97,7 @@ class Dialect:
         return None
 
     def _choose(self, messages: list[Message], *changes: dict[str, Any], tools: bool = False) -> str | None:
-        """Keeps the first change of form with which the template writes every part, and returns that text."""
+        """Adopts the first of the `changes` to the form that renders `messages` whole. Returns that text."""
         before = self._form
         for change in changes:
             self._form = before._replace(**change)
@@ -143,11 +146,12 @@ class Dialect:
             if isinstance(message["content"], str):
                 message["content"] = [{"type": "text", "text": message["content"]}]
         given = {"messages": messages, "tools": tools or form.no_tools, "add_generation_prompt": prompting}
-        text = self._program(chat.variables | given)
+        # An argument that is written as a Python literal, as for ChatGLM3, has its BREAK escaped.
+        text = self._program(chat.variables | given).replace(_ESCAPED_BREAK, BREAK)
         return text.replace(_SHIELD, "") if form.reasoning == "shielded" else text
 
     def _messages(self, messages: list[Message]) -> Iterator[dict[str, Any]]:
-        """Yields the template's messages. A call without an id gets one, and results follow in order."""
+        """Yields the dicts for the template. A result without a known id belongs to the next open call."""
         numbers, ids = count(1), dict[str, str]()
         for message in messages:
             fields: dict[str, Any] = {"role": message.role, "content": message.text}
@@ -166,10 +170,7 @@ class Dialect:
             if message.calls:
                 calls = [self._call(call, numbers) for call in message.calls]
                 ids = {old.id or new["id"]: new["id"] for old, new in zip(message.calls, calls, strict=True)}
-                fields |= {
-                    "content": fields["content"] or self._form.content_beside_calls,
-                    "tool_calls": calls,
-                }
+                fields.update(content=fields["content"] or self._form.content_beside_calls, tool_calls=calls)
             yield fields
 
     def _call(self, call: Call, numbers: Iterator[int]) -> dict[str, Any]:
@@ -186,7 +187,7 @@ class Dialect:
         form = self._form.reasoning
         if not (message.reasoning or message.spacing):
             return {}
-        # Tags that the record wrote into its text stay there, unless the template has a better place.
+        # If the template has no place for reasoning, <think> tags from the record's own text stay there.
         if form in ("text", "shielded") or (message.spacing and form == "none"):
             before, after_open, before_close, after = message.spacing or _SPACING
             close = f"</{_SHIELD}think>" if form == "shielded" and is_last else "</think>"

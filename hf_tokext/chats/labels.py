@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import TokextError
+from ..reading.chat_templates import SAMPLE_TOOL
 from .answers import Answers, Passage
 from .chat import Chat
 from .dialects import QUESTION, Dialect
@@ -15,18 +16,18 @@ from .offsets import IGNORED, Encode, Offsets
 from .rendering import Program
 from .tokens import ChatTokens, Spellings
 
-#: A shorter heading, such as ChatGLM2's 答：, also stands in ordinary text.
+#: A shorter role header, such as ChatGLM2's 答：, also occurs in ordinary text.
 _MIN_HEADING = 6
-#: Each set of a template's variables has a dialect, and every record may bring its own.
+#: A Dialect is cached for each set of template variables, and every record may have a set of its own.
 _MAX_DIALECTS = 64
 
 
 class Row(NamedTuple):
-    """One training row, in which `labels[i]` follows `ids[:i]`. The model itself does the shifting."""
+    """One training row. The labels are not shifted: the model does that."""
 
     ids: list[int]
     labels: list[int]
-    #: ChatGLM-6B's two rows of positions, where the ids alone do not tell them.
+    #: ChatGLM-6B's 2-D position ids, for blank infilling, where they cannot be derived from the ids.
     positions: Any = None
 
 
@@ -47,8 +48,9 @@ class Labeller:
         self._tokenizer, self._allowed = tokenizer, tuple(allowed)
         self._eos: int = tokenizer.eos_token_id
         self.tokens = ChatTokens(tokenizer, self._allowed)
-        self._programs: dict[str, Program] = {}
-        self._dialects: dict[tuple[bool, str], Answers] = {}
+        self._offsets = Offsets({*self.tokens.written, tokenizer.eos_token}, self.tokens.ids)
+        self._controls = Spellings(self.tokens.controls)
+        self._program, self._answers = cache(self._compiled), lru_cache(_MAX_DIALECTS)(self._new_answers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A compiled template cannot be pickled, as the workers of a DataLoader or of `map` need.
@@ -87,9 +89,10 @@ class Labeller:
         return self._encode(answer)
 
     def render(self, chat: Chat) -> Rendered:
-        """Renders a chat whole, or refuses it."""
+        """Renders a chat. Raises if the template would drop a part of it."""
         chat, spelled = self.tokens.guarded(chat)
-        return Rendered(*self._answers(chat).passages(chat), spelled)
+        variables = json.dumps(chat.variables, default=str) if chat.variables else "{}"
+        return Rendered(*self._answers(bool(chat.tools), variables).passages(chat), spelled)
 
     def rows(
         self, passages: list[Passage], encode: Encode | None = None
@@ -97,37 +100,22 @@ class Labeller:
         """Yields the ids and the labels of each passage. `encode` is a faster way to the tokenizer's ids."""
         return self._offsets.rows(passages, encode or self.tokens.encode)
 
-    @cached_property
-    def _offsets(self) -> Offsets:
-        return Offsets({*self.tokens.written, self._tokenizer.eos_token}, self.tokens.ids)
+    def _new_answers(self, has_tools: bool, variables: str) -> Answers:
+        dialect = Dialect(self._program(has_tools), json.loads(variables), self.tokens.ids)
+        return Answers(dialect, self._controls, self._tokenizer.eos_token)
 
-    @cached_property
-    def _controls(self) -> Spellings:
-        return Spellings(self.tokens.controls)
-
-    def _answers(self, chat: Chat) -> Answers:
-        key = (bool(chat.tools), json.dumps(chat.variables, default=str) if chat.variables else "")
-        if key not in self._dialects:
-            if len(self._dialects) >= _MAX_DIALECTS:
-                self._dialects.clear()
-            dialect = Dialect(self._program(chat), chat.variables, self.tokens.ids)
-            self._dialects[key] = Answers(dialect, self._controls, self._tokenizer.eos_token)
-        return self._dialects[key]
-
-    def _program(self, chat: Chat) -> Program:
+    def _compiled(self, has_tools: bool) -> Program:
         try:
             # A tokenizer may have another template for chats with tools.
-            source = self._tokenizer.get_chat_template(None, chat.tools or None)
+            source = self._tokenizer.get_chat_template(None, [SAMPLE_TOOL] if has_tools else None)
         except ValueError:
             raise TokextError(
                 "the tokenizer has no chat template, or no default one. Set one with hf-tokext edit."
             ) from None
-        if source not in self._programs:
-            self._programs[source] = Program(source, self._tokenizer.special_tokens_map)
-        return self._programs[source]
+        return Program(source, self._tokenizer.special_tokens_map)
 
     def is_chat(self, ids: list[int]) -> bool:
-        """Tells whether the ids hold what the template puts before or after a user's message."""
+        """Tells whether the ids hold a role header that the template puts before or after a question."""
         text = self._unspaced(ids) if self._headings else ""
         return any(heading in text for heading in self._headings)
 
@@ -135,12 +123,12 @@ class Labeller:
     def _headings(self) -> list[str]:
         if not self._tokenizer.chat_template:
             return []
-        sample = self._answers(Chat([], [], {})).dialect.sample([QUESTION], prompting=True)
+        sample = self._answers(False, "{}").dialect.sample([QUESTION], prompting=True)
         before, _, after = (
             self._unspaced(self._encode(part))
             for part in (sample.text if sample else "").partition(QUESTION.text)
         )
-        # A lone <s> opens every text.
+        # If only <s> precedes the question, that is no sign of a chat: it opens every text.
         headings = [after] if before in self._unspaced(self._tokenizer.encode("")) else [before, after]
         return [heading for heading in headings if len(heading) >= _MIN_HEADING]
 

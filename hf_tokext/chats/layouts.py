@@ -17,15 +17,18 @@ from ..corpus.records import (
     folded,
     is_message,
 )
-from ..errors import TokextError
+from ..errors import Option, TokextError
+from ..runtime.tokenizer.model_inputs import as_builtins
 from .chat import MAX_MESSAGES, Chat, Message, refuse_long
 from .messages import OFF, ON, answer, as_json, filled, read_messages, read_tools, text_of
 
 _SYSTEM = ("system", "system_prompt")
 _TOOLS = ("tools", "functions")
-#: A prompt and an answer are plain text, as in TRL, unless the record has `response` or one of these.
+#: With one of these columns, or `response`, a prompt and its answer are a chat, and otherwise plain text.
 _OF_CHATS = ("instruction", "history", *_SYSTEM, *_TOOLS, *REASONING)
-#: A shorter prompt may stand inside a message by chance.
+#: The columns that a user expects to change a row, so that the collator warns if one is not used.
+PARTS = frozenset((*_OF_CHATS, *ANSWERS, "weight"))
+#: A prompt of this length that occurs inside a message is a copy of it. A shorter one may occur by chance.
 _MIN_QUOTED = 20
 #: The arguments of `apply_chat_template`, and the names that it gives every template.
 _RESERVED = {
@@ -36,14 +39,14 @@ _RESERVED = {
 
 
 class Barred(TokextError):
-    """The record says that none of its answers is to be trained on. That is no fault."""
+    """The record excludes all of its answers from training, as with `weight: 0`. Callers count it."""
 
 
 class Record:
-    """A record's cells, by their folded names. It remembers which have been read."""
+    """A record's cells, by their lower-case column names. It tracks which columns have been used."""
 
     def __init__(self, cells: Mapping[Any, Any]) -> None:
-        #: Each column as the record spells it, the empty ones too.
+        #: The original spelling of every column's name, also of the empty columns.
         self.names = {folded(name): str(name) for name in cells}
         self.cells = {folded(name): value for name, value in filled(cells).items()}
         self._unread = {name: None for name, value in self.cells.items() if not _is_blank(value)}
@@ -53,9 +56,9 @@ class Record:
         return next(filter(self._unread.__contains__, names), None)
 
     def peek(self, names: Sequence[str]) -> Any:
-        """Returns the value of that column, or None. A CSV file holds a list as a string."""
+        """Returns the value of the column that `find` gives, or None. A list in a CSV cell is parsed."""
         name = self.find(names)
-        return _plain(decoded_cell(name, self.cells[name])) if name else None
+        return as_builtins(decoded_cell(name, self.cells[name])) if name else None
 
     def take(self, names: Sequence[str]) -> Any:
         value = self.peek(names)
@@ -71,15 +74,28 @@ def read_chat(record: Record, *, chosen: bool = False) -> Chat | None:
     if not _holds_chat(record):
         return None
     _refuse_barred(record)
-    if record.find((*CHOSEN, *REJECTED)) and not chosen:
-        raise TokextError("this is preference data. To train on its chosen answers alone, pass --chosen.")
+    if (is_preference := record.find((*CHOSEN, *REJECTED))) and not chosen:
+        raise TokextError(
+            "this is preference data. To train on its chosen answers alone, pass ",
+            Option("chosen", True),
+            ".",
+        )
     while media := record.find(MEDIA_COLUMNS):
         if record.take([media]) not in ([], "[]"):
             raise TokextError(f"a chat has the column {media}, and a row holds only text. Remove it.")
     variables = _variables(record)
-    tools = read_tools(record.take(_TOOLS) or variables.get("tools") or [])
-    variables.pop("tools", None)
-    messages = _preferred(record, tools) if record.find(CHOSEN) else _conversation(record, tools)
+    tools = read_tools(record.take(_TOOLS))
+    tools += [tool for tool in read_tools(variables.pop("tools", None)) if tool not in tools]
+    history = _history(record, tools)
+    turns = read_messages(record.take(CONVERSATIONS), tools) if record.find(CONVERSATIONS) else []
+    turns = (_preferred if record.find(CHOSEN) else _conversation)(record, turns, tools)
+    # The history goes after the system message with which the turns may open.
+    opening = int(bool(turns) and turns[0].role == "system")
+    messages = turns[:opening] + history + turns[opening:]
+    if is_preference:
+        # The preference concerns only what follows the last question.
+        last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
+        messages[:last] = _as_context(messages[:last])
     if not (messages and messages[0].role == "system") and (system := record.take(_SYSTEM)):
         messages.insert(0, Message("system", text_of(system, "the system prompt")))
     _refuse_unfit(messages)
@@ -87,7 +103,7 @@ def read_chat(record: Record, *, chosen: bool = False) -> Chat | None:
 
 
 def _holds_chat(record: Record) -> bool:
-    """Tells what goes into the chat template from plain text, as TRL's prompt and completion are."""
+    """Tells whether a record needs the chat template. TRL's prompt and completion, as strings, do not."""
     if record.find((*CONVERSATIONS, *CHOSEN)):
         return True
     if not record.find(PROMPTS):
@@ -104,7 +120,7 @@ def _holds_chat(record: Record) -> bool:
 
 
 def _refuse_barred(record: Record) -> None:
-    """Reads KTO's verdict, or the weight of a whole record. Any other value makes it an unused column."""
+    """Raises Barred if KTO's `label` or the record's `weight` is false. It ignores what is not a boolean."""
     for name in filter(record.cells.__contains__, VERDICTS):
         if (word := folded(record.cells[name])) not in (*ON, *OFF):
             continue
@@ -117,33 +133,26 @@ def _refuse_barred(record: Record) -> None:
         record.take([name])
 
 
-def _conversation(record: Record, tools: list[dict[str, Any]]) -> list[Message]:
-    """Joins the history, the list of messages, the prompt and the answer, as far as the record has them."""
-    history = _history(record, tools)
-    turns = read_messages(record.take(CONVERSATIONS), tools) if record.find(CONVERSATIONS) else []
+def _conversation(record: Record, turns: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
+    """Appends the record's prompt and answer columns to its `turns`, if it has them."""
     if not record.find(ANSWERS):
-        return history + turns
+        return turns
     asked = _prompt(record, turns, tools)
-    # Beside a finished conversation, an answer with no new question is a copy or a reference.
+    # If the turns end with an answer and no new question follows, the column is a copy or a reference answer.
     if turns and turns[-1].role == "assistant" and not asked:
-        return history + turns
-    return history + turns + asked + _answers(record, ANSWERS, tools)
+        return turns
+    return turns + asked + _answers(record, ANSWERS, tools)
 
 
-def _preferred(record: Record, tools: list[dict[str, Any]]) -> list[Message]:
-    """Makes the chat of a preference record. Only what follows the last question is trained on."""
-    history = _history(record, tools)
-    turns = read_messages(record.take(CONVERSATIONS) or [], tools)
+def _preferred(record: Record, turns: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
+    """Joins the `turns`, the prompt and the chosen side of a preference record, without repeating any."""
     preferred = _answers(record, CHOSEN, tools)
     if any(message.role == "user" for message in preferred):
         # The chosen side is a whole conversation, which other columns may repeat.
         turns = preferred if preferred[: len(turns)] == turns else turns + preferred
-        messages = history + _prompt(record, turns, tools) + turns
-    else:
-        turns = turns[: -len(preferred)] if turns[-len(preferred) :] == preferred else turns
-        messages = history + turns + _prompt(record, turns, tools) + preferred
-    last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
-    return _as_context(messages[:last]) + messages[last:]
+        return _prompt(record, turns, tools) + turns
+    turns = turns[: -len(preferred)] if turns[-len(preferred) :] == preferred else turns
+    return turns + _prompt(record, turns, tools) + preferred
 
 
 def _prompt(record: Record, turns: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
@@ -206,7 +215,7 @@ def _refuse_unfit(messages: list[Message]) -> None:
         roles = ", ".join(message.role for message in messages[:6]) or "none"
         raise TokextError(f"a conversation has no assistant message to learn from (its roles: {roles}).")
     if messages[0].trained:
-        # Nothing prompts a greeting that opens the chat.
+        # A greeting that opens the chat has no prompt before it, so it is only context.
         messages[0] = messages[0]._replace(trained=False)
     if not (trained := [message for message in messages if message.trained]):
         raise Barred("it bars every answer")
@@ -224,23 +233,3 @@ def _are_messages(value: Any) -> bool:
 
 def _is_blank(value: Any) -> bool:
     return isinstance(value, str) and not value.strip()
-
-
-def _plain(value: Any) -> Any:
-    """Makes lists and dictionaries of the arrays and objects that pandas and API clients give."""
-    if _is_json(value):
-        return value
-    # This imports transformers, for which a corpus of plain text should not wait.
-    from ..runtime.tokenizer.chat import as_builtins
-
-    return as_builtins(value)
-
-
-def _is_json(value: Any) -> bool:
-    kind = type(value)
-    if kind is dict or kind is list:
-        for item in value.values() if kind is dict else value:
-            if type(item) is not str and not _is_json(item):
-                return False
-        return True
-    return value is None or kind in (str, bool, int, float)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ..corpus.records import REASONING, as_list, folded, without_nulls
@@ -20,9 +20,11 @@ _ROLES: dict[str, Role] = {
 _CALLERS = ("function_call", "tool_call")
 _TEXTS = ("content", "value", "text", "refusal")
 _TEXT_PARTS = ("text", "input_text", "output_text")
+#: The keys of a content part that hold nothing for the model to read.
+_PART_SETTINGS = ("type", "cache_control", "signature", "closed", "index", "annotations", "logprobs")
 #: Each of these says whether an answer is trained on.
 _SWITCHES = ("weight", "loss", "loss_scale")
-#: What a switch may hold, as text, since a CSV file has nothing else.
+#: The values of a switch. They are compared as text, since a CSV file has nothing else.
 ON, OFF = ("true", "1", "1.0"), ("false", "0", "0.0")
 _ANY_ROLE = ("role", "from", "name", "metadata", *_TEXTS, *_SWITCHES)
 _KEYS = {
@@ -52,7 +54,7 @@ def _is_on(name: str, value: Any) -> bool:
 
 
 def as_json(value: Any, what: str) -> Any:
-    """Parses a value that the record holds as a string. In any other, it drops the nulls that Arrow adds."""
+    """Parses a JSON string. From a value that is parsed already, it drops the null keys that Arrow adds."""
     if not isinstance(value, str):
         return without_nulls(value)
     try:
@@ -62,7 +64,7 @@ def as_json(value: Any, what: str) -> Any:
 
 
 def read_tools(value: Any) -> list[dict[str, Any]]:
-    tools = as_json(value, "the list of tools") or []
+    tools = as_json(value or [], "the list of tools") or []
     tools = [as_json(t, "a tool") if isinstance(t, str) else t for t in as_list(tools)]
     if not all(isinstance(tool, dict) for tool in tools):
         raise TokextError('tools must be a list of schemas such as [{"name": "weather", ...}, ...].')
@@ -83,7 +85,7 @@ def read_messages(turns: Any, tools: list[dict[str, Any]]) -> list[Message]:
             if role == "assistant":
                 messages.append(answer(text))
                 continue
-        _add(messages, _fields(turn), tools)
+        _add(messages, turn, tools)
     return messages
 
 
@@ -100,36 +102,38 @@ def answer(text: str, reasoning: str = "", trained: bool = True) -> Message:
 def text_of(value: Any, what: str) -> str:
     """Returns a text, a number as text, or the joined text of OpenAI's content parts."""
     if isinstance(value, list):
-        return "".join(map(_part_text, value))
+        return "".join(map(_text_part, value))
     if type(value) in (int, float) or isinstance(value, str):
         return str(value)
     raise TokextError(f"{what} is {type(value).__name__}, not text. Write it as a string.")
 
 
-def _fields(turn: Any) -> dict[str, Any]:
+def _refuse_other_keys(fields: Mapping[str, Any], known: Collection[str], what: str) -> None:
+    for key, value in fields.items():
+        if key not in known and value not in ("", [], {}):
+            raise TokextError(
+                f"{what} has the key {key[:40]!r}, which would be lost. Remove it, or move its text to the "
+                "content."
+            )
+
+
+def _add(messages: list[Message], turn: Any, tools: list[dict[str, Any]]) -> None:
     fields = {folded(key): value for key, value in filled(turn).items()} if isinstance(turn, dict) else {}
     if fields.keys().isdisjoint(("role", "from")):
         raise TokextError(f"a message has no role: {_NO_LIST}")
-    return fields
-
-
-def _add(messages: list[Message], fields: dict[str, Any], tools: list[dict[str, Any]]) -> None:
     speaker = folded(fields.get("role", fields.get("from")))
     role = "assistant" if speaker in _CALLERS else _ROLES.get(speaker)
     if role is None:
         raise TokextError(
             f"a message has the role {speaker[:40]!r}. Rename it to system, user, assistant or tool."
         )
-    if unknown := [key for key in fields if key not in _KEYS[role] and fields[key] not in ("", [], {})]:
-        raise TokextError(
-            f"a {speaker} message has the key {unknown[0][:40]!r}, which would be lost. "
-            "Remove it, or move its text to the content."
-        )
+    _refuse_other_keys(fields, _KEYS[role], f"a {speaker} message")
     content = _only(fields, _TEXTS)
     name, heading = (text_of(fields.get(key, ""), f"a message's {key}") for key in ("name", "metadata"))
     trained = all(_is_on(key, fields[key]) for key in _SWITCHES if key in fields)
     if speaker in _CALLERS:
-        _add_calls(messages, _answer(fields | {"tool_calls": content}, "", trained))
+        calls = _only(fields, (*_TEXTS, "tool_calls")) if fields.get("tool_calls") else content
+        _add_calls(messages, _answer(fields | {"tool_calls": calls}, "", trained))
     elif role == "assistant":
         messages.append(_answer(fields, content, trained)._replace(name=name, heading=heading))
     elif role == "tool":
@@ -141,7 +145,7 @@ def _add(messages: list[Message], fields: dict[str, Any], tools: list[dict[str, 
         call_id = str(fields.get("tool_call_id", ""))
         messages.append(Message(role, _result_text(content), call_id=call_id, name=name, heading=heading))
     else:
-        tools += (own := read_tools(fields.get("tools") or []))
+        tools += (own := read_tools(fields.get("tools")))
         if (text := text_of(content, "a message's content")) or not own:
             messages.append(Message(role, text, name=name, heading=heading))
 
@@ -158,7 +162,7 @@ def _answer(fields: Mapping[str, Any], content: Any, trained: bool) -> Message:
     reasoning = text_of(_only(fields, REASONING), "an answer's reasoning")
     if isinstance(content, list):
         thoughts = [part for part in content if isinstance(part, dict) and part.get("type") in REASONING]
-        reasoning += "".join(str(_only(filled(part), (*REASONING, "text"))) for part in thoughts)
+        reasoning += "".join(_part_text(filled(part), (*REASONING, "text")) for part in thoughts)
         content = [part for part in content if part not in thoughts]
     given = (fields[key] for key in ("tool_calls", "function_call") if fields.get(key))
     calls = tuple(_call(call) for each in given for call in as_list(_parsed(each)))
@@ -166,16 +170,12 @@ def _answer(fields: Mapping[str, Any], content: Any, trained: bool) -> Message:
 
 
 def _add_calls(messages: list[Message], caller: Message) -> None:
-    """Adds a message that is only calls. They belong to the answer before it, if there is one."""
+    """Adds a message that holds only tool calls. If an answer precedes it, the calls join that answer."""
     last = messages[-1] if messages else None
     if not caller.calls:
         raise TokextError("a message with the role of a tool call holds none. Mend it.")
-    if last and (last.role, last.trained, last.heading, caller.reasoning) == (
-        caller.role,
-        caller.trained,
-        "",
-        "",
-    ):
+    is_bare = last and last.role == "assistant" and not (last.heading or caller.reasoning)
+    if last and is_bare and last.trained == caller.trained:
         messages[-1] = last._replace(calls=(*last.calls, *caller.calls))
     else:
         messages.append(caller)
@@ -208,13 +208,19 @@ def _is_part(item: Any) -> bool:
     return isinstance(item, dict) and str(item.get("type")).endswith(("text", "image", "image_url", "audio"))
 
 
-def _part_text(part: Any) -> str:
+def _text_part(part: Any) -> str:
     if not isinstance(part, dict):
         raise TokextError("a text is given as a list of several. Join them, or make a record of each.")
     fields = filled(part)
-    kind = str(fields.pop("type", next(iter(fields), "unknown")))
+    kind = str(fields.get("type", next(iter(fields), "unknown")))
     if kind not in _TEXT_PARTS or not isinstance(fields.get("text"), str):
         raise TokextError(
             f"a message has a part of the type {kind[:40]!r}, and a row holds only text. Remove the part."
         )
-    return str(fields["text"])
+    return _part_text(fields, ["text"])
+
+
+def _part_text(part: Mapping[str, Any], keys: Collection[str]) -> str:
+    """Returns a content part's text under any of `keys`. Mistral's reasoning is a list of parts."""
+    _refuse_other_keys(part, (*keys, *_PART_SETTINGS), "a part of a message")
+    return text_of(_only(part, keys), "a part of a message")

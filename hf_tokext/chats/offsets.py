@@ -1,7 +1,8 @@
-"""Turns the characters of answers into their tokens, for any tokenizer, since many give no offsets.
+"""Maps the character spans of answers to tokens, without offset mappings, which many tokenizers lack.
 
-The number of tokens before a character is found by encoding the text up to it. To keep that linear, the text
-starts at the last control token, whose place is known, or else a little before the previous character.
+The number of tokens before a position is found by encoding the text up to it. To keep the time linear, only a
+window is encoded: from the last control token, whose index in the row is known, or else from a little before
+the previous position.
 """
 
 from bisect import bisect_right
@@ -10,28 +11,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..reading.chat_templates import shared_length
+from ..text import common_start
 from .answers import Passage
 from .tokens import any_of
 
 #: The label of a token that gets no loss.
 IGNORED = -100
-#: So many characters before a place decide how the text after it is cut into tokens.
+#: How many characters before the previous position a window starts.
 _CONTEXT = 64
-#: A window is trusted if so many of its tokens before the previous place are those that were found there.
+#: A window is trusted if its last 4 tokens before the previous position match the previous window's.
 _COMPARED = 4
 
 Encode = Callable[[list[str]], list[np.ndarray]]
 
 
 class _Window(NamedTuple):
-    """The `text` that leads up to `place`, from the control token at `anchor`, after so many `tokens`."""
+    """The `text` that is encoded to count the tokens before the character at `place`."""
 
     place: int
+    #: The last control token before `place`: its character offset, and the number of tokens before it.
     anchor: int
     tokens: int
     text: str
-    #: If `text` starts later than the anchor: its part up to the previous place.
+    #: The part of `text` before the previous window's `place`, or None if `text` starts at the anchor.
     overlap: str | None
 
 
@@ -63,7 +65,7 @@ class Offsets:
         text, matches = passage.text, list(self._find(passage.text))
         counts = np.flatnonzero(self._is_anchor.take(ids, mode="clip"))
         starts = [0, *(match.start() for match in matches)]
-        # A tokenizer may not match a control token everywhere, and then none can serve.
+        # If the tokenizer did not match every control token that the text spells, none can be an anchor.
         if ids[counts].tolist() != [self._ids[match[0]] for match in matches]:
             starts = [0]
         before, previous = [0, *counts.tolist()], 0
@@ -100,4 +102,4 @@ class Offsets:
                 tail = encode([text[window.anchor : window.place]])[0].tolist()
                 total = window.tokens + len(tail)
             own = row[total - len(tail) : total]
-            yield total if own == tail else total - len(tail) + shared_length(own, tail), total
+            yield total if own == tail else total - len(tail) + common_start(own, tail), total

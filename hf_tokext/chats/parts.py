@@ -12,7 +12,7 @@ from .chat import Call, Chat, Message
 #: Marks are letters and digits, which no template escapes. They are random, so that no chat can hold one.
 NONCE = f"q{token_hex(6)}"
 _MARK = re.compile(rf"{NONCE}(\d+)x")
-#: Templates look for tags and switches at the ends of a prompt, such as /nothink, so those stay unmarked.
+#: Templates test whether a question starts or ends with a tag or with /nothink, so the marks go inside those.
 _MARKUP = r"(?:\s*(?:</?\w+>|/\w+)){1,4}\s*"
 _LEADING, _TRAILING = re.compile(_MARKUP), re.compile(rf"{_MARKUP}\Z")
 _LONGEST_MARKUP = 40
@@ -23,7 +23,7 @@ REASONING = "reasoning"
 
 
 class Part(NamedTuple):
-    """A text that must be in the row. `at` is the place of its message."""
+    """A text of the chat that the template must write. `at` is the index of its message."""
 
     at: int
     kind: str
@@ -38,7 +38,7 @@ class Rendering(NamedTuple):
 
 
 def frame_of(rendering: Rendering, count: int) -> list[str] | None:
-    """Returns the template's own text around `count` messages, if each is one part and they are in order."""
+    """Returns the frame: the template's own strings between `count` plain messages, if those are in order."""
     if [at for _, _, at in rendering.found] != list(range(count)):
         return None
     edges = [0, *(edge for start, end, _ in rendering.found for edge in (start, end)), len(rendering.text)]
@@ -56,7 +56,7 @@ def framed(chat: Chat, text: str, frame: list[str]) -> Rendering | None:
 
 
 def located(chat: Chat, text: str, render: Callable[[Chat], str]) -> Rendering:
-    """Locates the parts in `text`. A search could take a short part for the template's own words."""
+    """Locates the parts in `text` by their marks. A plain search could hit the template's own words."""
     marker = _Marker()
     pieces = _MARK.split(render(marker.chat(chat)))
     if "".join(pieces[::2]) != text:
@@ -69,7 +69,7 @@ def located(chat: Chat, text: str, render: Callable[[Chat], str]) -> Rendering:
     found, lost = [], []
     for number, (at, kind, part) in enumerate(marker.parts):
         start, end = places.get(2 * number, len(text)), places.get(2 * number + 1, 0)
-        # Escaping makes a text longer. Nothing but whitespace may be missing.
+        # A template may lengthen a part by escaping it, but may remove only whitespace.
         if end - start >= len(part) or _visible(text[start:end]) >= _visible(part):
             found.append((start, end, at))
         else:

@@ -15,8 +15,8 @@ from ..runtime.tokenizer.splitting import keep_as_text
 from ..vocabulary import steps
 from .chat import Chat
 
-#: Such as <think> and <tool_call>. Unless they are special tokens, they are markup that messages may hold.
-_TAG = re.compile(r"</?\w+>")
+#: Added tokens that messages may hold, unless they are special: tags such as <think>, and terms such as XML.
+_TAG_OR_TERM = re.compile(r"</?\w+>|\s*\w.*", re.DOTALL)
 #: Templates build these from a role's name, so that they do not stand in the source.
 _ROLE_TOKENS = " ".join(f"<|{role}|>" for role in ("system", "user", "assistant", "tool", "observation"))
 
@@ -57,13 +57,13 @@ class ChatTokens:
         # A template may mark its turns with tokens that are not special, as DeepSeek's does with <｜User｜>.
         named = getattr(tokenizer, "chat_control_tokens", None)
         if named is None:
-            named = [text for text in self.written if not _TAG.fullmatch(text)]
+            named = [text for text in self.written if not _TAG_OR_TERM.fullmatch(text)]
         self.special = {token.content for token in added.values() if token.special}
         controls = self.special.union(named)
         permitted = _matching(allowed, set(self.ids))
         self._guarded = controls - permitted
         self._spellings = Spellings(self._guarded)
-        #: The tokens that may end an answer. An audio code, which belongs to the answer, may not.
+        #: The tokens that may end an answer. An allowed token, such as an audio code, is part of it instead.
         self.controls = (controls - (permitted - self.written) - {tokenizer.unk_token}) & self.ids.keys()
         self.controls.add(tokenizer.eos_token)
         self.ids[tokenizer.eos_token] = tokenizer.eos_token_id
@@ -72,9 +72,8 @@ class ChatTokens:
         """Returns the chat with BREAK inside each control token that it spells, and those tokens."""
         texts = "\0".join([message.text for message in chat.messages])
         others = [message[3:] for message in chat.messages if not message.is_plain]
-        if spelled := list(
-            dict.fromkeys(self._spellings.within([texts, others, chat.tools, chat.variables]))
-        ):
+        found = self._spellings.within([texts, others, chat.tools, chat.variables])
+        if spelled := list(dict.fromkeys(found)):
             chat = Chat.unpacked(keep_as_text(chat.packed(), spelled))
         return chat, spelled
 
@@ -84,7 +83,7 @@ class ChatTokens:
     def _ids(self, text: str) -> list[int]:
         if BREAK in text and self._tokenizer.is_fast:
             return list(self._guarded_backend.encode(text, add_special_tokens=False).ids)
-        # Our exact class removes BREAK itself. For any other class in Python, the text is cut there.
+        # Our exact class removes BREAK itself. For any other slow tokenizer, the text is split at it.
         parts = [text] if hasattr(self._tokenizer, "_settings") else text.split(BREAK)
         options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
         return [index for part in parts for index in self._tokenizer.encode(part, **options)]

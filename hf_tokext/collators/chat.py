@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import torch
 
-from ..arguments import checked, naming_keywords
+from ..arguments import checked
 from ..chats.chat import Chat
 from ..chats.labels import Labeller, Row
-from ..chats.layouts import Barred, Record, read_chat
+from ..chats.layouts import PARTS, Barred, Record, read_chat
 from ..chats.offsets import IGNORED
+from ..corpus.records import folded
 from ..errors import TokextError
 from ..runtime.tokenizer.model_inputs import untensored
 from .batches import Batcher, unknown_columns
@@ -71,40 +72,43 @@ class ChatCollator:
 
     def _all_rows(self, examples: Iterable[Mapping[str, Any]]) -> list[Row]:
         rows: list[Row] = []
-        with naming_keywords(ChatCollator.__init__):
-            for example in examples:
-                try:
-                    rows += map(self._shortened, self._rows(example))
-                except Barred as reason:
-                    warnings.warn(f"A row is left out, since {reason}.", stacklevel=3)
+        for example in examples:
+            try:
+                rows += map(self._shortened, self._rows(example))
+            except Barred as reason:
+                warnings.warn(f"A row is left out, since {reason}.", stacklevel=3)
         return rows
 
     def _rows(self, example: Mapping[str, Any]) -> list[Row]:
         record = Record(example if isinstance(example, Mapping) else {})
         given = record.cells
+        encoded = None
         if {"input_ids", "labels"} <= given.keys():
-            row = Row(list(untensored(given["input_ids"])), list(untensored(given["labels"])))
-            # TRL's SFTTrainer encodes chats before the collator sees them, and labels every token.
-            if row.labels != row.ids:
-                return [row]
-            if chat := read_chat(record, chosen=self._chosen):
-                return self._chat_rows(chat)
-            if self._labeller.is_chat(row.ids):
+            encoded = Row(list(untensored(given["input_ids"])), list(untensored(given["labels"])))
+            # TRL's SFTTrainer encodes chats itself and labels every token. Only such a row is encoded again.
+            if encoded.labels != encoded.ids:
+                return [encoded]
+        if chat := read_chat(record, chosen=self._chosen):
+            rows = self._chat_rows(chat)
+        elif encoded:
+            if self._labeller.is_chat(encoded.ids):
                 raise TokextError(
                     "a row is a chat with every token labelled, the user's too. Under TRL's SFTTrainer, "
                     "pass remove_unused_columns=False to SFTConfig, or map the dataset with "
                     "collator.encode first. To learn whole chats, set each first label to -100."
                 )
-            return [row]
-        if chat := read_chat(record, chosen=self._chosen):
-            return self._chat_rows(chat)
-        if "prompt" in given and given.keys() & {"answer", "completion"}:
-            return [self._labeller.pair(given["prompt"], given.get("answer", given.get("completion")))]
-        wanted = (
-            "messages, or prompt and answer, or conversations, or instruction and output, "
-            "or input_ids and labels"
-        )
-        raise unknown_columns(given or example, wanted)
+            return [encoded]
+        elif "prompt" in given and (names := [name for name in ("completion", "answer") if name in given]):
+            name = record.find(names) or names[0]
+            record.take([name])
+            rows = [self._labeller.pair(given["prompt"], given[name])]
+        else:
+            wanted = "messages, or prompt and answer, or conversations, or instruction and output"
+            raise unknown_columns(given or example, f"{wanted}, or input_ids and labels")
+        for name in record.unused():
+            if folded(name) in PARTS:
+                warnings.warn(f"In some rows, the column {name!r} is not used.", stacklevel=4)
+        return rows
 
     def _chat_rows(self, chat: Chat) -> list[Row]:
         if self._last_only:
@@ -114,7 +118,7 @@ class ChatCollator:
         passages, omitted, spelled = self._labeller.render(chat)
         for omission in omitted:
             warnings.warn(f"In some chats, {omission}.", stacklevel=2)
-        # Python shows each wording once, which would still be a thousand times for as many audio codes.
+        # Python hides only repeats of the same text, and a thousand audio codes would give a thousand texts.
         if spelled and not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -125,7 +129,7 @@ class ChatCollator:
         return [Row(ids.tolist(), labels.tolist()) for ids, labels in self._labeller.rows(passages)]
 
     def _shortened(self, row: Row) -> Row:
-        """Drops the prompt's start until the first answer has up to half of the room, then truncates."""
+        """Truncates a row: on the left until the first answer has up to half of it, then on the right."""
         limit = self._batcher.max_length
         first = next((at for at, label in enumerate(row.labels) if at and label != IGNORED), None)
         if first is None or len(row.ids) != len(row.labels):

@@ -1,4 +1,4 @@
-"""GLM's training task: cut spans out of a text, and write them after it."""
+"""GLM's pretraining task, blank infilling: spans of a text are masked, and generated after it."""
 
 import math
 import re
@@ -52,11 +52,7 @@ class InfillingCollator:
         pad_to_multiple_of: int | None = None,
     ) -> None:
         weights = dict.fromkeys(_MASKS, 1.0) if masks is None else dict(masks)
-        if (
-            not weights.keys() <= set(_MASKS)
-            or min(weights.values(), default=0) < 0
-            or not sum(weights.values())
-        ):
+        if weights.keys() - set(_MASKS) or not any(weights.values()) or min(weights.values()) < 0:
             raise TokextError(f"masks is {masks}. Give weights of 0 or more to some of {', '.join(_MASKS)}.")
         if not 0 < ratio <= 0.5:
             raise TokextError(f"ratio is {ratio}. Pass more than 0 and at most 0.5.")
@@ -120,7 +116,7 @@ class InfillingCollator:
         while (left := wanted - sum(lengths)) > 0:
             lengths.append(min(max(int(chance.poisson(_MEAN_SPAN)), 1), left))
         chance.shuffle(lengths)
-        # Each span goes into another gap between the tokens that stay.
+        # Each span gets a gap of its own between the unmasked tokens, so that no two spans touch.
         gaps = np.sort(chance.choice(count - wanted + 1, len(lengths), replace=False))
         ends = gaps + np.cumsum(lengths)
         return [(int(end) - length, int(end)) for end, length in zip(ends, lengths, strict=True)]
@@ -151,7 +147,7 @@ class InfillingCollator:
         if self._batcher.two_dimensional:
             blanks = [blanks[at] for at in chance.permutation(len(blanks))]
             if mask != self._ids.get("[gMASK]"):
-                # The context as the tokenizer makes it at inference, up to its <sop>.
+                # At inference the tokenizer appends [gMASK] <sop>. Add the same, without the <sop>.
                 ids = self._tokenizer.build_inputs_with_special_tokens(ids)[:-1]
         places, steps, labels = list(range(len(ids))), [0] * len(ids), [IGNORED] * (len(ids) + 1)
         for place, span in blanks:

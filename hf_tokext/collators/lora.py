@@ -67,7 +67,7 @@ def add_lora(model: Any, **options: Any) -> Any:
 
 
 def _named(modules: list[str], names: str | Iterable[str] | None) -> list[str]:
-    """Selects the modules that an option of peft names: by their last parts, or by one regular expression."""
+    """Selects modules as peft does: by a list of name suffixes, or by one regular expression."""
     if isinstance(names, str):
         return [module for module in modules if re.fullmatch(names, module)]
     return [module for module in modules if any(f".{module}".endswith(f".{name}") for name in names or ())]

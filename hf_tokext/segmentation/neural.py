@@ -18,7 +18,7 @@ from ..runtime.segmenters.bilstm import (
     windows,
 )
 from ..runtime.segmenters.segmenter import Segmenter
-from ..runtime.segmenters.text_arrays import package
+from ..runtime.tokenizer.engines import package
 from .taggers import Sentences, tagged, word_counts
 
 EPOCHS = 16

@@ -10,7 +10,7 @@ import pytest
 from hf_tokext import ChatCollator, TokextError
 from hf_tokext.chats import chat, offsets
 from hf_tokext.chats.layouts import Barred, Record, read_chat
-from tests.chats.support import Chats, assistant, call, result, schema, user
+from tests.chats.support import Chats, assistant, call, result, schema, tokenizer_for, user
 
 QWEN = "trl/qwen2_5"
 CHAT = [user("Q1"), assistant("A1")]
@@ -100,12 +100,55 @@ def test_preference_data_is_trained_on_its_chosen_side_on_request(record):
         ChatCollator(on(QWEN).tokenizer)([record])
     encoded = on(QWEN)(record, chosen=True)
     assert encoded.text == applied(QWEN, [*CHAT, user("Q2"), assistant("A2")])
-    assert encoded.learned[-1] == "A2<|im_end|>"
+    assert encoded.learned == ["A2<|im_end|>"]
 
 
 @pytest.mark.parametrize("record", [{"messages": [*CHAT, user("Q2")]}, {"messages": CHAT, "query": "Q2"}])
 def test_a_response_follows_the_turns(record):
     assert on(QWEN)(record | {"response": "A2"}).learned == ["A1<|im_end|>", "A2<|im_end|>"]
+
+
+def test_the_history_follows_the_system_message():
+    system = {"role": "system", "content": "S"}
+    encoded = on(QWEN)({"history": [["Q0", "A0"]], "messages": [system, *CHAT]})
+    assert encoded.text == applied(QWEN, [system, user("Q0"), assistant("A0"), *CHAT])
+
+
+def test_tools_come_from_their_column_and_from_the_templates_variables():
+    one, two = schema("ONE"), schema("TWO")
+    text = on(QWEN)({"messages": CHAT, "tools": [one], "chat_template_kwargs": {"tools": [one, two]}}).text
+    assert text.count("ONE") == text.count("TWO") == 1
+
+
+def test_mistrals_reasoning_is_a_list_of_parts():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "T"}], "closed": True}
+    answer = assistant([thinking, {"type": "text", "text": "A"}])
+    assert on("trl/qwen3")([user("Q"), answer]).learned == ["<think>\nT\n</think>\n\nA<|im_end|>"]
+
+
+def test_a_term_that_the_template_also_writes_is_no_control_token():
+    tokenizer = tokenizer_for(QWEN)
+    assert "XML" in tokenizer.chat_template and tokenizer.add_tokens(["XML"])
+    messages = [user("What is XML?"), assistant("XML is markup.")]
+    [(ids, labels)] = Chats(tokenizer)(messages).rows
+    assert ids == tokenizer.apply_chat_template(messages)["input_ids"][:-1]
+    assert tokenizer.convert_tokens_to_ids("XML") in labels
+
+
+@pytest.mark.parametrize(
+    ("record", "column", "learned"),
+    [
+        ({"messages": CHAT, "reasoning": "T", "id": 7}, "reasoning", "A1<|im_end|>"),
+        ({"messages": [{"role": "system", "content": "S"}, *CHAT], "System": "S2"}, "System", "A1<|im_end|>"),
+        ({"prompt": "Q", "completion": "6 * 7 = 42", "answer": "42"}, "answer", "6 * 7 = 42</s>"),
+    ],
+)
+def test_the_collator_names_a_part_that_is_in_no_row(record, column, learned):
+    tokenizer = on(QWEN).tokenizer
+    with pytest.warns(UserWarning) as warned:
+        [labels] = ChatCollator(tokenizer)([record])["labels"]
+    assert [str(each.message) for each in warned] == [f"In some rows, the column {column!r} is not used."]
+    assert tokenizer.decode(labels[labels != -100]) == learned
 
 
 def test_a_question_may_repeat_one_of_the_history():
@@ -207,6 +250,12 @@ def test_a_name_that_the_template_leaves_out_is_counted():
         ([user([{"type": "image_url", "image_url": {"url": "a.png"}}]), CHAT[1]], "type 'image_url'"),
         ({"messages": CHAT, "images": ["a.png"]}, "column images"),
         ([user("Q", mood="glad"), CHAT[1]], "the key 'mood'"),
+        ([user([{"text": "Q", "image": "a.png"}]), CHAT[1]], "the key 'image'"),
+        ([CHAT[0], assistant([{"type": "reasoning", "summary": ["T"]}, {"text": "A"}])], "the key 'summary'"),
+        (
+            [CHAT[0], {"role": "tool_call", "content": '{"name": "f"}', "tool_calls": [call()]}],
+            "both content and tool_calls",
+        ),
         ([user("Q", reasoning="T"), CHAT[1]], "the key 'reasoning'"),
         ([user("Q", value="other"), CHAT[1]], "both content and value"),
         ([user({"text": "Q"}), CHAT[1]], "dict, not text"),

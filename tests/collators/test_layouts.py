@@ -36,6 +36,7 @@ def encoded(tokenizer, row):
         ALPACA | {"system": "好", "input": None},
     ],
 )
+@pytest.mark.filterwarnings("ignore:In some rows, the column 'system'")
 def test_each_layout_gives_the_batch_of_its_messages(tokenizer, row):
     expected = encoded(tokenizer, {"messages": MESSAGES})
     table = Dataset.from_list([row])

@@ -276,6 +276,14 @@ def test_a_call_ends_at_glms_observation_in_every_layout(load, name):
     assert chats([QUESTION, answer("", tool_calls=[CALL])]).rows[0][1][-1] == observation
 
 
+def test_an_argument_that_spells_a_control_token_stays_as_it_is_in_chatglm3s_python(load):
+    call = {"name": "weather", "arguments": {"city": "a<|user|>b"}}
+    chats = Chats(load("chatglm3-6b"))
+    encoded = chats([QUESTION, answer("", tool_calls=[call])])
+    assert "tool_call(city='a<|user|>b')" in encoded.learned[0]
+    assert encoded.rows[0][0].count(chats.tokenizer.get_command("<|user|>")) == 1
+
+
 def test_chatglm2s_own_layout_has_rounds_and_labels(load):
     tokenizer, history = load("chatglm2-6b"), [["你是谁", "我是助手"]]
     encoded = Chats(tokenizer)({"prompt": "天气好吗", "response": "很好", "history": history})

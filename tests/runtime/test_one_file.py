@@ -35,7 +35,7 @@ def test_no_two_modules_define_one_name(source):
 def test_the_header_names_every_library(source):
     header = ast.get_docstring(ast.parse(source))
     stated = re.findall(r"^\s*(?:import (\w+)|from (\w+)[\w.]* import)", source, re.MULTILINE)
-    late = re.findall(r'(?:import_module|_library|package)\("(\w+)', source)
+    late = re.findall(r'(?:import_module|package)\("(\w+)', source)
     libraries = {*map("".join, stated), *late} - sys.stdlib_module_names
     assert "transformers" in libraries and not [name for name in libraries if name not in header]
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..tokenizer.engines import package
 from .segmenter import Segmenter
 from .tagging import UNIT, viterbi
-from .text_arrays import Text, mixed, package, rows_of, shifted
+from .text_arrays import Text, mixed, rows_of, shifted
 
 #: A longer run of characters is read in windows, each with a margin of context on both sides.
 WINDOW, MARGIN = 200, 20
@@ -74,7 +75,7 @@ def new_network(known: int, width: int, hidden: int) -> Any:
 
 
 class Reading:
-    """A text as the network takes it. `known` holds the keys of `contexts` that have an embedding."""
+    """A text as the network's inputs. `known` holds the keys of `contexts` that have an embedding."""
 
     def __init__(self, text: Text, known: np.ndarray) -> None:
         self.rows = rows_of(known, contexts(text).ravel()).reshape(-1, 4)
@@ -84,12 +85,14 @@ class Reading:
         self.offsets = np.flatnonzero(np.append(leads, True))
 
     def scores(self, network: Any, batch: list[Window], noise: Any = None) -> tuple[np.ndarray, Any]:
-        """Returns the places that these windows tag, and their scores. `noise` is for training."""
+        """Returns the positions that the windows tag, and 4 tag scores for each. `noise` is the dropout."""
         torch = package("torch")
 
         def tensor(array: np.ndarray) -> Any:
             return torch.from_numpy(array).to(network["tags"].weight.device)
 
+        # `read`, `column` and `sizes` give each character's position in the text, its window and its bytes.
+        # `owner` and `places` give each byte's index in `read`, and its position in `self.bytes`.
         read = np.concatenate([np.arange(window.start, window.end) for window in batch])
         start, first, last, end = np.array(batch).T
         column = np.repeat(np.arange(len(batch)), end - start)
@@ -104,7 +107,7 @@ class Reading:
 
         tagged = (read >= first[column]) & (read < last[column])
         last_byte = np.cumsum(sizes) - 1
-        # Two one-way LSTMs, each padded at its own end: padding changes no result, and nothing is packed.
+        # Each direction is an LSTM of its own whose padding comes last, so no packed sequence is needed.
         ways = (
             ("ahead", places - self.offsets[start][column[owner]], last_byte),
             ("back", self.offsets[end][column[owner]] - 1 - places, last_byte - sizes + 1),
@@ -113,9 +116,8 @@ class Reading:
         for name, step, closing in ways:
             cells = step * len(batch) + column[owner]
             grid = inputs.new_zeros(((step.max() + 1) * len(batch), inputs.shape[1]))
-            output, _ = network[name](
-                grid.index_copy(0, tensor(cells), inputs).unflatten(0, (-1, len(batch)))
-            )
+            grid = grid.index_copy(0, tensor(cells), inputs)
+            output, _ = network[name](grid.unflatten(0, (-1, len(batch))))
             states.append(output.flatten(0, 1).index_select(0, tensor(cells[closing[tagged]])))
         state = torch.cat(states, 1)
         return read[tagged], network["tags"](noise.values(state) if noise else state)

@@ -1,4 +1,4 @@
-"""What the CRF sees at each character. Models hold these keys, so a change here is a new format."""
+"""The CRF's features at each character. Trained models store their hashes, so a change is a new format."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from zlib import crc32
 
 import numpy as np
 
+from ..tokenizer.engines import package
 from .lexicon import Lexicon
 from .segmenter import starts_of
-from .text_arrays import BLANK, HAN, NUMERAL, Text, mixed, package, shifted
+from .text_arrays import BLANK, HAN, NUMERAL, Text, mixed, shifted
 
 
 def features(text: Text, lexicon: Lexicon, *, jieba: bool) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each template's name, and its key at each character. No window spans two texts."""
+    """Yields each feature template's name, and the hash of its value at each character."""
     reach = _Reach(text, lexicon)
     templates = {**_characters(text), **_known_words(text, reach)}
     if jieba:
@@ -23,7 +24,7 @@ def features(text: Text, lexicon: Lexicon, *, jieba: bool) -> Iterator[tuple[str
 
 
 class _Cut:
-    """One way of cutting the text. `place` tells a character's offset in its word, and that word's length."""
+    """A segmentation, as arrays. `place` encodes a character's offset in its word and the word's length."""
 
     def __init__(self, starts: np.ndarray) -> None:
         self.starts = np.flatnonzero(starts)
@@ -76,7 +77,7 @@ def _known_words(text: Text, reach: _Reach) -> dict[str, tuple[np.ndarray, ...]]
 
 
 def _jieba(text: Text, lexicon: Lexicon, reach: _Reach) -> dict[str, tuple[np.ndarray, ...]]:
-    """Gives features from jieba, which follows another convention but has a far larger dictionary."""
+    """Gives features from jieba's words and parts of speech. Its dictionary is far larger than the CRF's."""
     library, string, here = package("rjieba"), text.string, text.folded
     words, parts_of_speech = zip(*library.tag(string))
     # jieba joins \r to a following \n, which may belong to the separator between texts.
@@ -103,7 +104,7 @@ def _jieba(text: Text, lexicon: Lexicon, reach: _Reach) -> dict[str, tuple[np.nd
         "speeches after": (*_around(speech, 0, 1), *_around(place, 0, 1)),
         "speech before": (shifted(speech, -1), here, place),
         "speech after": (shifted(speech, 1), here, place),
-        # Without its HMM, jieba guesses at no new word.
+        # "plain" is jieba's segmentation without its HMM, which gives only words of its dictionary.
         "plain": (place, plain),
         "plain character": (plain, here),
         "plains": _around(plain, -1, 0, 1),

@@ -15,7 +15,7 @@ from .text_arrays import Text, rows_of, shifted
 MAX_WORD = 100
 MATCHINGS = ("forward", "backward", "bidirectional", "probable")
 _POINTS = 0x110000
-# Costs are whole numbers, so that a text is cut alike whatever came before it in its batch.
+# Costs are integers, so that rounding cannot make a text's cuts depend on the texts before it in its batch.
 _UNIT = 1000
 
 
@@ -36,7 +36,7 @@ class Lexicon:
 
     @cached_property
     def _trie(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The sorted edges, each a node and a character, with the node and the word that each reaches."""
+        """The trie as arrays: its edges' sorted keys, and the node and word (or -1) that each reaches."""
         nodes: dict[int, int] = {}
         ends = {}
         for index, word in enumerate(self.counts):
@@ -71,9 +71,8 @@ class Lexicon:
         """Forces cuts so that each match of this lexicon, leftmost and then longest, is one word."""
         # A match may not start or end inside an unbroken run, as "AI" would in "SAID". It may span a forced
         # cut, as "New York" does at its space.
-        found = _allowed(
-            self.matches(text), np.zeros_like(text.must), (text.never | text.unbroken) & ~text.must
-        )
+        closed = (text.never | text.unbroken) & ~text.must
+        found = _allowed(self.matches(text), np.zeros_like(text.must), closed)
         longest = np.zeros(len(text), np.int64)
         np.maximum.at(longest, found.start, found.end)
         done = 0
@@ -128,6 +127,7 @@ class Lexicon:
 
 
 def _allowed(found: Matches, must: np.ndarray, closed: np.ndarray) -> Matches:
+    """Drops the matches that span a `must` boundary, or that start or end at a `closed` position."""
     closed, cuts = np.append(closed & ~must, False), np.cumsum(must)
     return found.where(~closed[found.start] & ~closed[found.end] & (cuts[found.end - 1] == cuts[found.start]))
 
@@ -158,7 +158,7 @@ def _walk_back(back: list[int]) -> np.ndarray:
 
 
 def _better(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
-    """Chooses between the directions: fewer words, then fewer single characters, then backward."""
+    """Where the directions disagree, prefers fewer words, then fewer single characters, then backward."""
     stretch = np.cumsum(forward & backward) - 1
 
     def excess(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..tokenizer.engines import package
 from .lexicon import Lexicon
-from .text_arrays import FLAG, HAN, NUMERAL, SYMBOL, Text, package
+from .text_arrays import FLAG, HAN, NUMERAL, SYMBOL, Text
 
 #: Separates the texts of a batch. It is wider than any feature's window, so texts do not affect each other.
 GAP = "\n\n\n"
@@ -20,11 +21,7 @@ _LAST_PAUSE = re.compile(r".*(?:[。！？；]|\s)", re.DOTALL)
 
 
 class Segmenter:
-    """Cuts text into words which, joined, are the text. A run of whitespace is a word of its own.
-
-    Args:
-        counts: The words that it was trained on, and how often each occurred.
-        arrays, settings: The weights and options of its method.
+    """Cuts text into words, and drops no character. A run of whitespace is a word of its own.
 
     Example:
         >>> hf_tokext.load_segmenter("jieba")("今天下雨")
@@ -43,33 +40,22 @@ class Segmenter:
     ) -> None:
         #: The words that it was trained on.
         self.lexicon = Lexicon(counts or {})
+        #: The weights and the options of its method.
         self.arrays = dict(arrays or {})
         self.settings = dict(settings or {})
         #: The user's words, each of which comes out whole.
         self.dictionary = Lexicon({})
 
     def starts(self, text: Text) -> np.ndarray:
-        """True at each character that starts a word.
-
-        Args:
-            text: The characters as arrays. The caller enforces `text.must` and `text.never`.
-        """
+        """Returns True at each character that starts a word. `cut` then applies `text.must` and `never`."""
         raise NotImplementedError
 
     def knows(self, word: str) -> bool:
-        """Whether training or the dictionary gave it a word.
-
-        Args:
-            word: The word.
-        """
+        """Says whether the word was in the training data or is in the dictionary."""
         return word in self.lexicon.counts or word in self.dictionary.counts
 
     def with_dictionary(self, counts: Mapping[str, int]) -> Segmenter:
-        """A copy that keeps these words whole.
-
-        Args:
-            counts: Each word with its frequency.
-        """
+        """Returns a copy that keeps these words whole. `counts` maps each word to its frequency."""
         other = copy(self)
         other.dictionary = Lexicon({**self.dictionary.counts, **counts})
         return other
@@ -78,11 +64,7 @@ class Segmenter:
         return self.cut([text])[0]
 
     def cut(self, texts: Sequence[str]) -> list[list[str]]:
-        """The words of each text. One call for many texts is far faster than a call for each.
-
-        Args:
-            texts: A list of texts.
-        """
+        """Returns the words of each text. One call for many texts is far faster than a call for each."""
         if isinstance(texts, str):
             raise TypeError("Pass a list of texts, not one string.")
         rows: list[list[str]] = [[] for _ in texts]

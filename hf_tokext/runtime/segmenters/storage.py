@@ -9,11 +9,11 @@ import zlib
 
 import numpy as np
 
+from ..tokenizer.engines import package
 from .bilstm import Neural
 from .lexicon import Lexicon
 from .segmenter import Dict, Jieba, Rule, Segmenter
 from .tagging import CRF, HMM
-from .text_arrays import package
 
 SEGMENTER_FORMAT = 1
 METHODS: dict[str, type[Segmenter]] = {kind.method: kind for kind in (Rule, Dict, HMM, Jieba, CRF, Neural)}
@@ -35,7 +35,7 @@ def segmenter_bytes(segmenter: Segmenter) -> bytes:
 
 
 def parse_segmenter(data: bytes) -> Segmenter:
-    """Raises ValueError for a damaged file and ImportError for a missing package, not at first use."""
+    """Loads a segmenter and runs it once, so that a damaged file or a missing package raises here."""
     try:
         arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False))
         header = json.loads(arrays.pop("header").tobytes())

@@ -51,7 +51,7 @@ def viterbi(text: Text, scores: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 
 class HMM(Segmenter):
-    """A tag emits a character, and the kind of the one before. An unseen character is scored by its kind."""
+    """Each tag emits a character and the kind of the previous one. An unseen one is scored by its kind."""
 
     method = "hmm"
 
@@ -69,9 +69,8 @@ class _Index:
         bits = len(known).bit_length() + 2
         self._shift = np.uint64(64 - bits)
         self._known = np.append(known, np.uint64(2**64 - 1))
-        self._first = np.searchsorted(known >> self._shift, np.arange(1 << bits, dtype=np.uint64)).astype(
-            np.int32
-        )
+        prefixes = np.arange(1 << bits, dtype=np.uint64)
+        self._first = np.searchsorted(known >> self._shift, prefixes).astype(np.int32)
 
     def rows(self, keys: np.ndarray) -> np.ndarray:
         places = self._first.take((keys >> self._shift).view(np.int64))

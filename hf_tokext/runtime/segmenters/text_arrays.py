@@ -1,10 +1,8 @@
-"""Text as the arrays that every segmenter reads, with the cuts that none of them may overrule."""
+"""Text as arrays of code points and character kinds, with the word boundaries that every segmenter obeys."""
 
 from __future__ import annotations
 
 from functools import cached_property
-from importlib import import_module
-from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -75,14 +73,6 @@ def rows_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.where(known[places] == keys, places + 1, 0)
 
 
-def package(name: str) -> Any:
-    # Not an import statement: transformers would demand every package of every folder.
-    try:
-        return import_module(name)
-    except ImportError:
-        raise ImportError(f"This segmenter needs {name}: pip install {name}", name=name) from None
-
-
 class Text:
     """A word `must` start at some characters, and may `never` start at others. `must` wins."""
 
@@ -110,7 +100,7 @@ class Text:
 
     @cached_property
     def folded(self) -> np.ndarray:
-        """The characters as a model sees them: widths are folded, as are all digits and all small letters."""
+        """The code points after NFKC, with every digit as 0, and every Latin letter as A or a."""
         return _folded[self.points]
 
     @cached_property
@@ -121,7 +111,7 @@ class Text:
 
     @cached_property
     def unbroken(self) -> np.ndarray:
-        """Inside a number, or a word of a script that is written with spaces."""
+        """True where a character continues a number, or a word of a script that is written with spaces."""
         kinds, before, after = self.kinds, self.kinds_before, shifted(self.kinds, 1)
         inside = (kinds == before) & ((kinds >= UPPER) | (kinds == DIGIT))
         inside |= (before == UPPER) & (kinds == LOWER)
@@ -138,9 +128,5 @@ class Text:
         joins = ((self.points == ord("'")) | (self.points == ord("’"))) & latin_before & shifted(latin, 1)
         thousands = shifted(digit, 1) & shifted(digit, 2) & shifted(digit, 3) & ~shifted(digit, 4)
         joins |= (self.points == ord(",")) & (before == DIGIT) & thousands
-        return (
-            self.unbroken
-            | ((latin | digit) & (latin_before | (before == DIGIT)))
-            | joins
-            | shifted(joins, -1)
-        )
+        inside = (latin | digit) & (latin_before | (before == DIGIT))
+        return self.unbroken | inside | joins | shifted(joins, -1)

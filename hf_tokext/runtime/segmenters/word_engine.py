@@ -60,11 +60,9 @@ class WordEngine:
         return rows
 
     def _spelled(self, word: str) -> list[int]:
-        ids: list[int] = []
-        for part in fallback(word, self._words):
-            ids += (
-                [self._words[part]] if part in self._words else [self._first_byte + b for b in part.encode()]
-            )
+        ids, known = [], self._words
+        for part in fallback(word, known):
+            ids += [known[part]] if part in known else [self._first_byte + byte for byte in part.encode()]
         return ids
 
     def piece(self, index: int) -> str:
@@ -75,5 +73,5 @@ class WordEngine:
 
 
 def fallback(word: str, known: Container[str]) -> Sequence[str]:
-    """Returns the parts of a word that is not known."""
+    """Splits an unknown word into its leading space and a known word, or else into characters."""
     return (" ", word[1:]) if word[0] == " " and word[1:] in known else word

@@ -10,10 +10,10 @@ from typing import Any
 from transformers.utils import logging
 
 from .compat import without_generation_tags
-from .model_inputs import pad_columns
+from .model_inputs import padded
 
 _ENCODING_OPTIONS = ("padding", "truncation", "max_length")
-#: So many characters before a part of the chat decide how its start is normalised.
+#: Each part of a chat is encoded after this many characters, since normalisation depends on what precedes it.
 _CONTEXT = 64
 
 
@@ -25,21 +25,16 @@ def with_assistant_masks(tokenizer: Any, apply: Callable[..., Any], options: dic
     if options.get("continue_final_message"):
         raise ValueError("return_assistant_tokens_mask cannot be used with continue_final_message.")
     tensors = options.pop("return_tensors", None)
-    encoding = {name: options.pop(name) for name in _ENCODING_OPTIONS if name in options}
+    given = {name: options.pop(name) for name in _ENCODING_OPTIONS if name in options}
     # As in transformers' own call, max_length alone does not truncate.
-    encoding = {
-        "truncation": False,
-        **encoding,
-        **options.pop("tokenizer_kwargs"),
-        "add_special_tokens": False,
-    }
+    encoding = {"truncation": False, **given, **options.pop("tokenizer_kwargs"), "add_special_tokens": False}
     source = tokenizer.get_chat_template(options.pop("chat_template", None), options.get("tools"))
     template = without_generation_tags(source, "{{ generation_mark }}")
     if template == source:
         logging.get_logger("transformers").warning_once(
             "The assistant masks are all 0, since the chat template has no {% generation %} block."
         )
-    # Random, so that no message can hold it.
+    # The mark is random, so that no message can hold it.
     mark = token_hex(16)
     rendered = apply(**options, chat_template=template, tokenize=False, generation_mark=mark)
     batched = not isinstance(rendered, str)
@@ -53,9 +48,7 @@ def with_assistant_masks(tokenizer: Any, apply: Callable[..., Any], options: dic
         mask = _mask(tokenizer, parts)
         kept = len(tokenizer.encode(text, **{**encoding, "padding": False, "pad_to_multiple_of": None}))
         mask = mask[len(mask) - kept :] if tokenizer.truncation_side == "left" else mask[:kept]
-        columns = {"input_ids": [mask], "assistant_masks": [mask]}
-        pad_columns(columns, len(row), side, 0)
-        masks += columns["assistant_masks"]
+        masks.append(padded(mask, len(row), side, 0))
     inputs["assistant_masks"] = masks if batched or tensors else masks[0]
     return inputs.convert_to_tensors(tensors)
 

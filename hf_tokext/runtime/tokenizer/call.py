@@ -8,7 +8,7 @@ from typing import Any
 from transformers import BatchEncoding
 
 from .compat import lengths
-from .model_inputs import context_length, forbidden_mask, pad_columns, positions_2d, untensored
+from .model_inputs import TOKENS_2D, masks_and_positions, pad_columns, untensored
 from .settings import first_part
 from .splitting import keep_as_text
 from .tokens import TokensMixin
@@ -38,11 +38,8 @@ class CallMixin(TokensMixin):
     ) -> BatchEncoding:
         if len(args) > len(_CALL_ARGUMENTS):
             raise TypeError("Pass the options after pad_to_multiple_of by name.")
-        options = {
-            **dict(zip(_CALL_ARGUMENTS, args)),
-            **(options.pop("tokenizer_kwargs", None) or {}),
-            **options,
-        }
+        nested = options.pop("tokenizer_kwargs", None) or {}
+        options = {**dict(zip(_CALL_ARGUMENTS, args)), **nested, **options}
         if text is None and text_target is None:
             raise ValueError("Pass text or text_target.")
         target_length = options.pop("max_target_length", None) or options.get("max_length")
@@ -59,11 +56,7 @@ class CallMixin(TokensMixin):
         return self.encode_plus(text, text_pair, *args, **{**options, "only_ids": True})["input_ids"]
 
     def encode_plus(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> BatchEncoding:
-        """Encodes one text or pair, as in transformers 4.
-
-        Args:
-            text, text_pair, *args: As for calling the tokenizer.
-        """
+        """Encodes one text or pair, as in transformers 4."""
         if text is None:
             raise TypeError("A text must be a str, not None.")
         # Here a list is the tokens of one text, not a batch; the fast class has no such form.
@@ -72,11 +65,7 @@ class CallMixin(TokensMixin):
         return self(text, text_pair, None, None, *args, **options)
 
     def batch_encode_plus(self, batch_text_or_text_pairs: Any, *args: Any, **options: Any) -> BatchEncoding:
-        """Encodes a batch, as in transformers 4.
-
-        Args:
-            batch_text_or_text_pairs, *args: As for calling the tokenizer.
-        """
+        """Encodes a batch, as in transformers 4."""
         if batch_text_or_text_pairs is None:
             raise TypeError("A batch must be a list, not None.")
         return self(batch_text_or_text_pairs, None, None, None, *args, **options)
@@ -99,14 +88,13 @@ class CallMixin(TokensMixin):
         allowed_special: Any = "all",
         **options: Any,
     ) -> BatchEncoding:
-        verbose = options.get("verbose", True)
         padding, truncation, max_length = lengths(
             self,
             padding=padding,
             truncation=truncation,
             max_length=max_length,
             pad_to_multiple_of=pad_to_multiple_of,
-            verbose=verbose,
+            verbose=options.get("verbose", True),
         )
         if options.get("split_special_tokens") is None:
             options["split_special_tokens"] = getattr(self, "split_special_tokens", False)
@@ -114,9 +102,7 @@ class CallMixin(TokensMixin):
         if not allowed_special:
             options["split_special_tokens"] = True
         elif allowed_special != "all":
-            others = [
-                name for name, token in self._added.items() if token.special and name not in allowed_special
-            ]
+            others = [token.text for token in self._controls() if token.text not in allowed_special]
             text, pair = keep_as_text([text, pair], others)
         if batched is None:
             nested = isinstance(text, (list, tuple)) and bool(text) and isinstance(text[0], (list, tuple))
@@ -134,9 +120,7 @@ class CallMixin(TokensMixin):
         if return_length:
             columns["length"] = list(map(len, columns["input_ids"]))
         if not only_ids:
-            self._add_masks_and_positions(
-                columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length)
-            )
+            self._add_masks_and_positions(columns, return_attention_mask, padding, max_length)
         self._pad_rows(columns, encodings, padding, max_length, pad_to_multiple_of, padding_side)
         if not batched and return_tensors is None and "overflow_to_sample_mapping" not in columns:
             columns = {name: rows[0] for name, rows in columns.items()}
@@ -172,34 +156,23 @@ class CallMixin(TokensMixin):
             for name, rows in encoded_inputs.items()
         }
         padding, _, max_length = lengths(self, padding=padding, max_length=max_length, verbose=verbose)
-        self._add_masks_and_positions(
-            columns, return_attention_mask, sized=padding != "do_not_pad" or bool(max_length)
-        )
+        self._add_masks_and_positions(columns, return_attention_mask, padding, max_length)
         self._pad_rows(columns, None, padding, max_length, pad_to_multiple_of, padding_side)
         columns = {main if name == "input_ids" else name: rows for name, rows in columns.items()}
         rows = columns if batched else {name: rows[0] for name, rows in columns.items()}
         return BatchEncoding(rows, tensor_type=return_tensors)
 
-    def _add_masks_and_positions(self, columns: dict[str, Any], mask: bool | None, *, sized: bool) -> None:
-        """Adds the attention mask and the positions, unless they are there."""
-        rows, names = columns["input_ids"], self.model_input_names
-        masks = ("attention_mask" in names if mask is None else mask) and "attention_mask" not in columns
-        positions = "position_ids" in names and "position_ids" not in columns
-        if self._settings.positions != "2d":
-            if masks:
-                columns["attention_mask"] = [[1] * len(ids) for ids in rows]
-            if positions:
-                places = list(range(max(map(len, rows), default=0)))
-                columns["position_ids"] = [places[: len(ids)] for ids in rows]
-        # ChatGLM-6B needs both only for padded rows. For others it builds its own, and misreads a flat mask.
-        elif sized or mask:
-            sop, *blanks = self.convert_tokens_to_ids(["<sop>", "[MASK]", "[gMASK]"])
-            if masks:
-                columns["attention_mask"] = [
-                    forbidden_mask(len(ids), context_length(ids, sop)) for ids in rows
-                ]
-            if positions:
-                columns["position_ids"] = [positions_2d(ids, sop, blanks) for ids in rows]
+    def _add_masks_and_positions(
+        self, columns: dict[str, Any], mask: bool | None, padding: str, max_length: int | None
+    ) -> None:
+        """Adds the model's inputs that `columns` lacks. `mask` is transformers' return_attention_mask."""
+        names, is_2d = set(self.model_input_names), self._settings.positions == "2d"
+        if mask is not None:
+            names = names | {"attention_mask"} if mask else names - {"attention_mask"}
+        # ChatGLM-6B builds both itself for rows that are not padded, and would misread a flat mask.
+        if not is_2d or mask or max_length or padding != "do_not_pad":
+            ids_2d = self.convert_tokens_to_ids(TOKENS_2D) if is_2d else None
+            columns.update(masks_and_positions(columns["input_ids"], names - columns.keys(), ids_2d))
 
     def _pad_rows(
         self,
@@ -226,7 +199,7 @@ class CallMixin(TokensMixin):
         return self.convert_tokens_to_ids(single[:cut]), self.convert_tokens_to_ids(single[cut + 1 :])
 
     def _mask_ids(self) -> set[int]:
-        """Returns the mask tokens' ids, if this family adds no [gMASK] to a text that has a mask."""
+        """Returns the mask tokens' ids in early ChatGLM-6B, which adds no [gMASK] to a text that has one."""
         return set(self.convert_tokens_to_ids(["[MASK]", "[gMASK]"])) if self._settings.keeps_masks else set()
 
     def _template(self, first: list[int], paired: bool) -> list[str]:
@@ -255,21 +228,13 @@ class CallMixin(TokensMixin):
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
-        """The ids with the special tokens around them.
-
-        Args:
-            token_ids_0, token_ids_1: The ids of a text, and of the second of a pair.
-        """
+        """Returns the ids of a text, or of a pair, with the special tokens around them."""
         return self._layout(token_ids_0, token_ids_1)[0]
 
     def create_token_type_ids_from_sequences(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
-        """0 for each token of the first text's part, and 1 for each of the second's.
-
-        Args:
-            token_ids_0, token_ids_1: The ids of a text, and of the second of a pair.
-        """
+        """Returns 0 for the first text and its special tokens, and 1 for the second text and its own."""
         return self._layout(token_ids_0, token_ids_1)[2]
 
     def get_special_tokens_mask(
@@ -280,7 +245,7 @@ class CallMixin(TokensMixin):
     ) -> list[int]:
         if not already_has_special_tokens:
             return self._layout(token_ids_0, token_ids_1)[1]
-        controls = {token.id for token in self._added.values() if token.special}
+        controls = {token.id for token in self._controls()}
         return [int(index in controls) for index in untensored(token_ids_0)]
 
 

@@ -27,22 +27,10 @@ def library_token(token: AddedToken) -> Any:
     return tokenizers.AddedToken(**flags)
 
 
-def extra_special_tokens(tokenizer: Any) -> list[str]:
-    """Returns the special tokens that have no role.
-
-    transformers 5 renamed the list, and in 4.57 the new name is a dict of something else.
-    """
-    return list(getattr(tokenizer, _extra_name(tokenizer), None) or [])
-
-
-def set_extra_special_tokens(tokenizer: Any, tokens: list[str]) -> None:
-    setattr(tokenizer, _extra_name(tokenizer), tokens)
-
-
-def _extra_name(tokenizer: Any) -> str:
-    return (
-        "extra_special_tokens" if hasattr(tokenizer, "_extra_special_tokens") else "additional_special_tokens"
-    )
+def extra_tokens_attribute(tokenizer: Any) -> str:
+    """Names the list of special tokens without a role. 5 renamed it, and 4.57 has a dict of the new name."""
+    is_renamed = hasattr(tokenizer, "_extra_special_tokens")
+    return "extra_special_tokens" if is_renamed else "additional_special_tokens"
 
 
 def ignored_flags(needs: list[str], unigram: bool) -> list[str]:
@@ -128,6 +116,8 @@ def _compile(source: str) -> Any:
 
 
 class FastBridges:
+    """Turns off three steps by which transformers would change a fast tokenizer as it loads."""
+
     @classmethod
     def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
         """Passes the files on as they are. transformers 5 would withhold tokenizer.json from our class."""
@@ -135,7 +125,7 @@ class FastBridges:
 
     @classmethod
     def _patch_mistral_regex(cls, tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """Skips transformers' lookup of a large vocabulary's model, and its warning of a Mistral fault."""
+        """Skips the check for Mistral's faulty regex, which looks up any large vocabulary's model."""
         return tokenizer
 
     def update_post_processor(self) -> None:

@@ -25,7 +25,7 @@ class Decoder(dict):
         hidden: Iterable[int],
         native: Callable[[Sequence[int]], bytes] | None = None,
     ) -> None:
-        """Builds the decoder. `native` is faster than the table, but raises for an id outside its pieces."""
+        """`native` is tiktoken's decoder, which is faster than the table but raises for an added token."""
         self._piece = piece
         self._size = size
         self._settings = settings
@@ -35,12 +35,11 @@ class Decoder(dict):
             settings.dummy_prefix or settings.collapses_spaces
         )
         for token in added:
-            if token.special or settings.byte_level:
-                # A word that is also a byte-level piece must go on decoding as that piece.
-                if token.special or token.id >= size or not self._is_piece(token.id):
-                    self[token.id] = token.text.encode()
-            else:
+            if not (token.special or settings.byte_level):
                 self[token.id] = self._spell(token.id, token.text)
+            # An added word that is also a byte-level piece must go on decoding as that piece.
+            elif token.special or token.id >= size or not self._is_piece(token.id):
+                self[token.id] = token.text.encode()
         self.update(dict.fromkeys(hidden, b""))
         self._own = frozenset(self)
         self._native = native
@@ -70,9 +69,10 @@ class Decoder(dict):
             while start < end and ids[end - 1] in self._own:
                 end -= 1
             if (middle := self._native_bytes(ids[start:end])) is not None:
-                return b"".join(
-                    [*map(self.__getitem__, ids[:start]), middle, *map(self.__getitem__, ids[end:])]
-                )
+                return self._from_table(ids[:start]) + middle + self._from_table(ids[end:])
+        return self._from_table(ids)
+
+    def _from_table(self, ids: Sequence[int]) -> bytes:
         return b"".join(map(self.__getitem__, ids))
 
     def __missing__(self, index: int) -> bytes:
@@ -102,6 +102,7 @@ class Decoder(dict):
             return _STRAY_BYTE.sub("\ufffd", raw.decode(errors="surrogateescape"))
 
     def _dummy_spaces(self, ids: Sequence[int]) -> int:
+        """Counts the leading spaces that SentencePiece drops: one, or all if it collapses spaces."""
         count = 0
         for index in ids:
             if self[index]:

@@ -31,10 +31,10 @@ LAST_BYTE_LETTER = chr(max(_UNSPELL))
 _SPACES = re.compile("  +")
 # Starting threads costs more than encoding fewer characters than this.
 _WORTH_THREADS = 20_000
-# Encoding each distinct word once is about this many times faster, but splitting into words uses one thread.
+# Encoding each distinct word once is about 4 times as fast, but uses one thread, so more threads beat it.
 _WORDS_GAIN = 4
 _LONGEST_MEAN_WORD = 12
-# tiktoken's regex engine aborts at a million steps of backtracking, which a run of whitespace takes.
+# tiktoken's regex engine backtracks through a run of whitespace, and aborts after a million steps.
 MAX_WHITESPACE_RUN = 500_000
 
 
@@ -60,7 +60,7 @@ def image(index: int) -> str:
 
 
 def placeholders(max_blank: int) -> dict[str, str]:
-    """Returns whitespace and the piece that stands for it, in the order of replacement."""
+    """Maps whitespace to ChatGLM-6B's pieces for it, such as <n>, in the order in which they replace it."""
     if not max_blank:
         return {}
     return {"\n": NEWLINE, "\t": TAB, **{" " * length: blank(length) for length in range(max_blank, 1, -1)}}
@@ -76,14 +76,14 @@ def write_placeholders(text: str, max_blank: int) -> str:
 
 
 def glued_characters(pieces: Iterable[str]) -> str:
-    """Returns the spaces, and every character that some piece joins to a space after it."""
+    """Returns the characters after which a space may not start a word, since some piece spans that place."""
     inner = (piece for piece in pieces if SPACE in piece[1:])
     before = {character for piece in inner for character in re.findall(f"(?s)(.)(?={SPACE})", piece)}
     return "".join(sorted({" ", SPACE, *before}))
 
 
 def usable_threads() -> int:
-    """Obeys the variables that limit tokenizers, so that one setting rules both classes."""
+    """Obeys the environment variables of tokenizers, so that they limit the threads of both classes."""
     if os.environ.get("TOKENIZERS_PARALLELISM", "").lower() in ("false", "0"):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -91,9 +91,7 @@ def usable_threads() -> int:
 
 
 def _threads_for(texts: list[str], one_thread: bool) -> int:
-    return (
-        min(usable_threads(), len(texts)) if not one_thread and sum(map(len, texts)) > _WORTH_THREADS else 1
-    )
+    return 1 if one_thread or sum(map(len, texts)) <= _WORTH_THREADS else min(usable_threads(), len(texts))
 
 
 def _has_many_words(texts: list[str], one_thread: bool) -> bool:
@@ -103,12 +101,12 @@ def _has_many_words(texts: list[str], one_thread: bool) -> bool:
     return sum(text.count(" ") for text in texts) * _LONGEST_MEAN_WORD > size
 
 
-def _library(name: str) -> Any:
-    # Not an import statement: transformers would demand both libraries of every folder.
+def package(name: str) -> Any:
+    # transformers scans a folder's code for import statements, and would demand every package that they name.
     try:
         return import_module(name)
     except ImportError:
-        raise ImportError(f"This tokenizer needs {name}: pip install {name}") from None
+        raise ImportError(f"This tokenizer needs {name}: pip install {name}", name=name) from None
 
 
 class SentencePieceEngine:
@@ -122,7 +120,7 @@ class SentencePieceEngine:
         self._model = images + model
         self._max_blank = settings.max_blank
         self._dummy_prefix = settings.dummy_prefix
-        self.native = _library("sentencepiece").SentencePieceProcessor(model_proto=self._model)
+        self.native = package("sentencepiece").SentencePieceProcessor(model_proto=self._model)
         self.size: int = self.native.get_piece_size()
         nul = self.native.piece_to_id(NUL_PIECE)
         self._nul = nul if self.native.id_to_piece(nul) == NUL_PIECE else None
@@ -136,10 +134,7 @@ class SentencePieceEngine:
 
     @cached_property
     def glued(self) -> str | None:
-        """A space starts a word that BPE merges on its own, unless it follows one of these characters.
-
-        None where the words of a text cannot be encoded apart.
-        """
+        """The `glued_characters` of this model, or None if its words cannot be encoded one at a time."""
         # The appended protobuf bytes set BPE, no character map and no removal of spaces. If they leave the
         # model unchanged, it had those settings already.
         plain = type(self.native)(model_proto=self._model + b"\x12\x02\x18\x02\x1a\x04\x12\x00\x20\x00")
@@ -170,6 +165,7 @@ class SentencePieceEngine:
         return rows
 
     def _encode_words(self, texts: list[str], glued: str) -> list[list[int]]:
+        """Splits the texts at spaces, and encodes each distinct word only once."""
         split = re.compile(f" (?<![{re.escape(glued)}] )").split
         rows = [split(" " + text if text and self._dummy_prefix else text) for text in texts]
         heads = self.encode([row.pop(0) for row in rows], verbatim=True)
@@ -191,7 +187,7 @@ class TiktokenEngine:
     def __init__(self, model: bytes, settings: ClassSettings) -> None:
         cells = model.split()
         self._ranks = dict(zip(map(a2b_base64, cells[::2]), map(int, cells[1::2])))
-        self.native = _library("tiktoken").Encoding(
+        self.native = package("tiktoken").Encoding(
             "glm", pat_str=settings.pattern, mergeable_ranks=self._ranks, special_tokens={}
         )
         self.size: int = self.native.n_vocab

@@ -1,4 +1,4 @@
-"""The exact class: the model's own engine on the model's own file."""
+"""The exact class, which runs SentencePiece or tiktoken on the model's own file."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 from transformers import PreTrainedTokenizer
 
 from .chat import ChatMixin
-from .compat import ChatFallback
-from .engines import SentencePieceEngine, TiktokenEngine, open_engine
+from .compat import ChatFallback, library_token
+from .engines import open_engine
 from .grammars import GrammarMixin
 from .model_inputs import untensored
 from .retraining import RetrainingMixin
@@ -35,14 +35,11 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
         self._finish_loading(config)
 
     @property
-    def _engine(self) -> SentencePieceEngine | TiktokenEngine:
-        if "engine" not in self._cache:
-            self._cache["engine"] = self._open_engine()
-        return self._cache["engine"]
+    def _engine(self) -> Any:
+        return self._cache.built("engine", self._open_engine)
 
     def _open_engine(self) -> Any:
-        assert self._model is not None
-        return open_engine(self._model, self._settings)
+        return open_engine(self._model or b"", self._settings)
 
     @property
     def vocab_size(self) -> int:
@@ -51,15 +48,15 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
     def _piece(self, index: int) -> str:
         return self._engine.piece(index)
 
-    def _native_decoder(self) -> Any:
-        return self._engine.native.decode_bytes if self._settings.byte_level else None
-
     def _id_of(self, piece: str) -> int | None:
         return self._engine.index(piece)
 
     # transformers 4.33 assigns these two in its constructor.
     added_tokens_encoder = property(lambda self: self.get_added_vocab(), lambda self, ignored: None)
     added_tokens_decoder = property(lambda self: self._library_tokens(), lambda self, ignored: None)
+
+    def _library_tokens(self) -> dict[int, Any]:
+        return {token.id: library_token(token) for token in sorted(self._added.values())}
 
     def get_added_vocab(self) -> dict[str, int]:
         return {token.text: token.id for token in sorted(self._added.values())}
@@ -85,9 +82,8 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
         ids = untensored(ids)
         if isinstance(ids, int):
             return self.convert_ids_to_tokens([ids])[0]
-        if "by id" not in self._cache:
-            self._cache["by id"] = {token.id: token for token in self._added.values()}
-        added, size = self._cache["by id"], self.vocab_size
+        added = self._cache.built("by id", lambda: {token.id: token for token in self._added.values()})
+        size = self.vocab_size
         return [
             added[index].text if index in added else self._piece(index) if 0 <= index < size else None
             for index in map(int, ids)
@@ -99,9 +95,8 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
 
     def _ids(self, texts: list[Any], words: bool, controls: bool) -> list[list[int]]:
         """Returns the ids of `texts`, each of which is a string, or a list of words, tokens or ids."""
-        if "splitter" not in self._cache:
-            self._cache["splitter"] = Splitter(self._engine, self._settings, self._added.values())
-        splitter = self._cache["splitter"]
+        added = self._added.values()
+        splitter = self._cache.built("splitter", lambda: Splitter(self._engine, self._settings, added))
         if all(isinstance(text, str) for text in texts):
             return splitter.encode(texts, controls=controls)
 

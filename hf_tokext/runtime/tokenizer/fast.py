@@ -1,9 +1,8 @@
-"""The fast class: tokenizers on a tokenizer.json of stock parts, with offsets."""
+"""The fast class, which runs tokenizers on tokenizer.json, and so has offsets."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
@@ -58,7 +57,7 @@ class GLMTokenizerFast(
     def __init__(
         self, vocab_file: str | None = None, tokenizer_file: str | None = None, **config: Any
     ) -> None:
-        # The folder's tokenizer.json is made from its model file already.
+        # from_slow would rebuild tokenizer.json from the model file, which the writer has done already.
         config.pop("from_slow", None)
         config["tokenizer_file"] = tokenizer_file
         self._configure(vocab_file, config)
@@ -66,11 +65,8 @@ class GLMTokenizerFast(
             raise ValueError(
                 f"The fast class needs {JSON_FILE}. Run: hf-tokext convert DIR -o DIR --overwrite"
             )
-        if (
-            self._settings.dummy_prefix
-            and self._settings.prefix_scheme == "first"
-            and not has_prefix_schemes()
-        ):
+        only_first = self._settings.dummy_prefix and self._settings.prefix_scheme == "first"
+        if only_first and not has_prefix_schemes():
             raise ValueError(
                 f"tokenizers {tokenizers.__version__} puts a space after every control token, and would give "
                 "wrong ids for this vocabulary. Upgrade transformers, or pass use_fast=False."
@@ -96,18 +92,16 @@ class GLMTokenizerFast(
         setattr(self._tokenizer, name, load_part(name, part))
 
     def _adjust_to_sentencepiece(self) -> None:
-        """Applies the prefix scheme, which a load option can change, word ids, and the added words' flags."""
+        """Rewrites the pipeline for the chosen dummy prefix, for lstrip and rstrip, and for word ids."""
         parts = {name: self._part(name) for name in ("normalizer", "pre_tokenizer", "decoder")}
         if self._settings.dummy_prefix:
             had_prefix = any(step["type"] == "Prepend" for step in parts["normalizer"]["normalizers"])
             parts = with_prefix_scheme(parts, self._settings.prefix_scheme)
             if not had_prefix:
-                tokens = self.get_added_vocab()
-                symbols = [text for text in tokens if text not in self._added]
+                symbols = [text for text in self.get_added_vocab() if text not in self._added]
                 words = [token.text for token in self._added.values() if not token.special]
-                parts["normalizer"] = sparing_words(
-                    sparing_words(parts["normalizer"], symbols, alone=True), words
-                )
+                normalizer = sparing_words(parts["normalizer"], symbols, alone=True)
+                parts["normalizer"] = sparing_words(normalizer, words)
         parts["normalizer"] = stripping_words(parts["normalizer"], self._added.values())
         glued = glued_characters(self._tokenizer.get_vocab(with_added_tokens=False))
         parts["pre_tokenizer"] = splitting_words(parts["pre_tokenizer"], glued)
@@ -161,8 +155,10 @@ class GLMTokenizerFast(
         if words and self._settings.marks_spaces:
             normalizer = sparing_words(self._part("normalizer"), words)
             self._set_part("normalizer", stripping_words(normalizer, self._added.values()))
-        for special, run in _runs(changed):
-            (self._tokenizer.add_special_tokens if special else self._tokenizer.add_tokens)(run)
+        # The order of adding decides the ids, so only neighbours of one kind go into one call.
+        for special, run in groupby(changed, key=lambda token: token.special):
+            add = self._tokenizer.add_special_tokens if special else self._tokenizer.add_tokens
+            add(list(map(library_token, run)))
         return len(self) - before
 
     def _encode_rows(
@@ -180,9 +176,7 @@ class GLMTokenizerFast(
             passed["split_special_tokens"] = options["split_special_tokens"]
         elif options["split_special_tokens"]:
             given = [texts, pairs]
-            texts, pairs = keep_as_text(
-                given, (token.text for token in self._added.values() if token.special)
-            )
+            texts, pairs = keep_as_text(given, (token.text for token in self._controls()))
             if passed.get("return_offsets_mapping") and [texts, pairs] != given:
                 raise ValueError("Offsets together with split_special_tokens need a newer transformers.")
         rows = texts if pairs is None else list(zip(texts, pairs))
@@ -195,7 +189,7 @@ class GLMTokenizerFast(
         return columns, batch.encodings
 
     def _respect_masks(self, columns: dict[str, Any], encodings: list[Any]) -> None:
-        """Replaces or removes the added [gMASK] where the text has a mask. No post-processor can."""
+        """Replaces or removes the appended [gMASK] if the text has a mask, which no post-processor can do."""
         masks = self._mask_ids()
         for row, encoding in enumerate(encodings):
             place = encoding.special_tokens_mask.index(1)
@@ -224,9 +218,3 @@ class GLMTokenizerFast(
 
     def _files(self) -> dict[str, bytes]:
         return {**super()._files(), JSON_FILE: portable_json(self._tokenizer).encode()}
-
-
-def _runs(tokens: Iterable[Any]) -> Iterable[tuple[bool, list[Any]]]:
-    """Groups consecutive tokens by `special`, to add each group in one call. Their order decides the ids."""
-    for special, run in groupby(tokens, key=lambda token: token.special):
-        yield special, list(map(library_token, run))

@@ -1,7 +1,7 @@
-"""What xgrammar, which constrains the output of vLLM and SGLang, needs to read the vocabulary rightly.
+"""Lets xgrammar, which constrains the output of vLLM and SGLang, read the vocabulary correctly.
 
-It has no way to be told how tokens are spelled, and guesses from a few probes. The right answers to those
-would be wrong for other callers, so they are given only when the call comes from xgrammar itself.
+xgrammar guesses how tokens are spelled from a few probing calls. The answers that it needs would be wrong for
+other callers, so they are given only when the call comes from xgrammar itself.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 from .call import CallMixin
 from .engines import placeholders
 
-#: How far above our method the caller may be. Subclasses and wrappers come between.
+#: How many stack frames are searched for xgrammar, since subclasses and wrappers add frames.
 _CALLER_DEPTH = 5
 
 
@@ -27,7 +27,7 @@ def _called_by_xgrammar() -> bool:
 
 class GrammarMixin(CallMixin):
     def __getattr__(self, name: str) -> Any:
-        """Exposes the engine, by which xgrammar tells the kind of a class that is not fast."""
+        """Exposes `sp_model` or `tokenizer`, by which xgrammar tells SentencePiece from tiktoken."""
         if name in ("sp_model", "tokenizer") and not self.is_fast:
             if name == "sp_model" and self._settings.marks_spaces:
                 return self._engine.native

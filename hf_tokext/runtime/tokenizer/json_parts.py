@@ -33,29 +33,15 @@ def _steps_of(part: Mapping[str, Any] | None, key: str) -> list[Any]:
 
 
 def template_processor(single: Sequence[str], pair: Sequence[str], ids: Mapping[str, int]) -> dict[str, Any]:
-    def steps(template: Sequence[str]) -> list[dict[str, Any]]:
-        return [
-            {
-                "Sequence": {
-                    "id": part[1],
-                    "type_id": int(place >= first_part(single, pair) and template is pair),
-                }
-            }
-            if part in ("$A", "$B")
-            else {
-                "SpecialToken": {
-                    "id": part,
-                    "type_id": int(place >= first_part(single, pair) and template is pair),
-                }
-            }
-            for place, part in enumerate(template)
-        ]
+    def step(part: str, type_id: int) -> dict[str, Any]:
+        kind, name = ("Sequence", part[1]) if part in ("$A", "$B") else ("SpecialToken", part)
+        return {kind: {"id": name, "type_id": type_id}}
 
     used = sorted({*single, *pair} - {"$A", "$B"})
     return {
         "type": "TemplateProcessing",
-        "single": steps(single),
-        "pair": steps(pair),
+        "single": [step(part, 0) for part in single],
+        "pair": [step(part, int(place >= first_part(single, pair))) for place, part in enumerate(pair)],
         "special_tokens": {text: {"id": text, "ids": [ids[text]], "tokens": [text]} for text in used},
     }
 
@@ -127,8 +113,8 @@ def with_prefix_scheme(parts: Mapping[str, Any], scheme: str) -> dict[str, Any]:
         normalizers.insert(place, {"type": "Prepend", "prepend": SPACE})
     cutters = [s for s in _steps_of(parts["pre_tokenizer"], "pretokenizers") if s["type"] != "Metaspace"]
     if scheme == "first":
-        # One step would add nothing to a text that starts with a space, where SentencePiece does. So the
-        # first adds a plain space, of which the normalizer has left none, and the second makes it ▁.
+        # Metaspace adds no prefix to a text that starts with ▁, but SentencePiece does. So the first step
+        # prepends a plain space, which no normalised text starts with, and the second turns that into ▁.
         cutters[:0] = [
             {"type": "Metaspace", "replacement": mark, "prepend_scheme": where, "split": False}
             for mark, where in ((" ", "first"), (SPACE, "never"))
@@ -146,7 +132,7 @@ def with_prefix_scheme(parts: Mapping[str, Any], scheme: str) -> dict[str, Any]:
 
 
 def splitting_words(pre_tokenizer: Mapping[str, Any] | None, glued: str) -> dict[str, Any]:
-    """Starts a word at each ▁, for word ids. No id changes if pieces join ▁ only to `glued` characters."""
+    """Splits at each ▁, so that word ids work, but not after a `glued` character, where ids would change."""
     steps = [s for s in _steps_of(pre_tokenizer, "pretokenizers") if s.get("behavior") != "MergedWithNext"]
     pattern = {"Regex": f"(?<![{_escaped(glued)}]){SPACE}"}
     split = {"type": "Split", "pattern": pattern, "behavior": "MergedWithNext", "invert": False}

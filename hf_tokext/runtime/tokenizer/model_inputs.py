@@ -1,27 +1,62 @@
-"""What a model takes beside the ids: masks, positions and padding."""
+"""Attention masks, position ids and padding, and plain Python values from the arrays that callers pass."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 # The mask grows with the square of the length: this is 256 MB a row, and eight times ChatGLM-6B's context.
 MAX_MASK_LENGTH = 16_384
+#: ChatGLM-6B's masks and 2-D positions depend on where these tokens stand.
+TOKENS_2D = ("<sop>", "[MASK]", "[gMASK]")
 
 
 def untensored(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def context_length(ids: list[int], sop: int) -> int:
+def as_builtins(value: Any) -> Any:
+    """Converts the arrays, mappings and message objects of pandas and API clients to lists and dicts."""
+    if isinstance(value, (str, bytes, type)):
+        return value
+    if type(value) is list:
+        return list(map(as_builtins, value))
+    if isinstance(value, (dict, Mapping)):
+        return {key: as_builtins(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {field.name: as_builtins(getattr(value, field.name)) for field in fields(value)}
+    for method in ("tolist", "model_dump"):
+        if hasattr(value, method):
+            return as_builtins(getattr(value, method)())
+    if hasattr(value, "messages"):
+        return as_builtins(value.messages)
+    iterable = isinstance(value, Iterable) or (hasattr(value, "__getitem__") and hasattr(value, "__len__"))
+    return [as_builtins(item) for item in value] if iterable else value
+
+
+def masks_and_positions(rows: list[Any], names: Container[str], ids_2d: list[int] | None) -> dict[str, Any]:
+    """Returns attention_mask and position_ids, if in `names`. ChatGLM-6B passes the ids of TOKENS_2D."""
+    columns: dict[str, Any] = {}
+    if "attention_mask" in names:
+        columns["attention_mask"] = [_mask_2d(ids, ids_2d[0]) if ids_2d else [1] * len(ids) for ids in rows]
+    if "position_ids" in names:
+        flat = list(range(max(map(len, rows), default=0)))
+        columns["position_ids"] = [
+            _positions_2d(ids, *ids_2d) if ids_2d else flat[: len(ids)] for ids in rows
+        ]
+    return columns
+
+
+def _context_length(ids: list[int], sop: int) -> int:
     return ids.index(sop) if sop in ids else len(ids)
 
 
-def positions_2d(ids: list[int], sop: int, masks: Sequence[int]) -> np.ndarray:
-    """Returns positions as [2, length]. Generated tokens take that of the first of `masks` in the ids."""
-    context = context_length(ids, sop)
+def _positions_2d(ids: list[int], sop: int, *masks: int) -> np.ndarray:
+    """Returns [2, length]. From <sop> on, the first row repeats the mask's position and the second counts."""
+    context = _context_length(ids, sop)
     positions = np.zeros((2, len(ids)), dtype=np.int64)
     positions[0] = np.arange(len(ids))
     mask = next((mask for mask in masks if mask in ids), None)
@@ -31,11 +66,11 @@ def positions_2d(ids: list[int], sop: int, masks: Sequence[int]) -> np.ndarray:
     return positions
 
 
-def forbidden_mask(length: int, context: int) -> np.ndarray:
-    """Returns [1, length, length], True where attention is barred. Only the context is bidirectional."""
-    _refuse_huge_mask(length)
-    places = np.arange(length)
-    return (places > np.maximum(places, context - 1)[:, None])[None]
+def _mask_2d(ids: list[int], sop: int) -> np.ndarray:
+    """Returns [1, length, length], True where attention is forbidden. Before <sop> it is bidirectional."""
+    _refuse_huge_mask(len(ids))
+    places = np.arange(len(ids))
+    return (places > np.maximum(places, _context_length(ids, sop) - 1)[:, None])[None]
 
 
 def _refuse_huge_mask(length: int) -> None:
@@ -47,7 +82,7 @@ def _refuse_huge_mask(length: int) -> None:
 
 
 def pad_columns(columns: dict[str, Any], width: int, side: str, pad_id: int, pad_type_id: int = 0) -> None:
-    """Pads the rows of the columns that run along the tokens, in place. Longer rows stay as they are."""
+    """Pads every column that has a value for each token, in place. Longer rows stay as they are."""
     if side not in ("left", "right"):
         raise ValueError(f"padding_side is {side!r}. Use 'left' or 'right'.")
     fillers = {
@@ -59,18 +94,20 @@ def pad_columns(columns: dict[str, Any], width: int, side: str, pad_id: int, pad
         "assistant_masks": 0,
         "offset_mapping": (0, 0),
     }
-    gaps = [max(width - len(ids), 0) for ids in columns["input_ids"]]
     for name in fillers.keys() & columns.keys():
-        columns[name] = [
-            _padded(name, row, gap, side, fillers[name]) for row, gap in zip(columns[name], gaps)
-        ]
+        columns[name] = [padded(row, width, side, fillers[name]) for row in columns[name]]
 
 
-def _padded(name: str, row: Any, gap: int, side: str, filler: Any) -> Any:
-    if name == "offset_mapping" or not len(row) or np.ndim(row[0]) == 0:
-        return [filler] * gap + row if side == "left" else row + [filler] * gap
+def padded(row: Any, width: int, side: str, filler: Any) -> Any:
+    """Pads a list with `filler`, or else ChatGLM-6B's 2-D positions with 0 and its mask with True."""
+    # The items of an offset mapping are pairs, but it is padded as a flat list.
+    depth = np.ndim(row[0]) if len(row) and not isinstance(filler, tuple) else 0
+    if depth == 0:
+        padding = [filler] * (width - len(row))
+        return padding + row if side == "left" else row + padding
+    gap = max(width - len(row[0]), 0)
     edges = (gap, 0) if side == "left" else (0, gap)
-    if name == "position_ids":
+    if depth == 1:
         return np.pad(row, [(0, 0), edges])
     _refuse_huge_mask(len(row[0]) + gap)
     return np.pad(np.asarray(row, dtype=bool), [(0, 0), edges, edges], constant_values=True)

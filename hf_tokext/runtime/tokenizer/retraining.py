@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import tokenizers
@@ -21,11 +20,11 @@ from .json_parts import (
     with_template,
 )
 from .saving import named_tokens
-from .settings import CONFIG_KEY, ROLES, AddedToken
+from .settings import CONFIG_KEY, ROLES, AddedToken, ClassSettings
 from .tokens import TokensMixin
 
 _BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
-#: Unigram matches every piece in text. At this score, spelling a control or byte piece out always wins.
+#: The score of control and byte pieces in a Unigram model, which would otherwise match their literal text.
 _NEVER_MATCHED = -10_000.0
 
 
@@ -53,8 +52,7 @@ class RetrainingMixin(TokensMixin):
             **options: For the trainer of tokenizers.
         """
         document, renamed, settings = self._json_document(), special_tokens_map or {}, self._settings
-        old = [token for token in sorted(self._added.values()) if token.special]
-        controls = [token._replace(text=renamed.get(token.text, token.text)) for token in old]
+        controls = [old._replace(text=renamed.get(old.text, old.text)) for old in sorted(self._controls())]
         for new in new_special_tokens or ():
             token = AddedToken(0, new) if isinstance(new, str) else AddedToken.read(0, new)
             controls.append(token._replace(special=True, normalized=False))
@@ -69,19 +67,12 @@ class RetrainingMixin(TokensMixin):
         template = template_processor(single, pair, ids)
         trained["post_processor"] = with_template(document["post_processor"], template)
         model = trained["model"]
-        settings = replace(
-            settings,
+        settings = ClassSettings(
             engine="tokenizers",
-            family=None,
             single=single,
             pair=pair,
-            pattern=None,
-            dummy_prefix=False,
-            collapses_spaces=False,
-            prefix_scheme="always",
-            nfc=False,
-            max_blank=0,
-            image_tokens=0,
+            keeps_masks=settings.keeps_masks,
+            positions=settings.positions,
             needs=["byte_fallback"] * (model["type"] == "Unigram" and bool(model.get("byte_fallback"))),
             hidden=[renamed.get(text, text) for text in settings.hidden],
             aliases={name: renamed.get(text, text) for name, text in settings.aliases.items()},
@@ -89,7 +80,7 @@ class RetrainingMixin(TokensMixin):
         )
         config = self._config([token._replace(id=ids[token.text]) for token in controls], renamed)
         named = named_tokens(config)
-        # As objects, the tokens with roles keep their flags, as they do in a tokenizer that was loaded.
+        # The roles get AddedToken objects, not strings, so that their flags survive as they do in loading.
         objects = {token.text: library_token(token) for token in controls}
         config.update({role: objects[config[role]] for role in ROLES if config.get(role) in objects})
         # transformers 5 reads only one of the two lists of special tokens in a constructor's arguments.
@@ -122,13 +113,12 @@ def _trained(
     unigram, fallback = old["type"] == "Unigram", _BYTE_PIECES * bool(old.get("byte_fallback"))
     reserved = {*fallback, *(token.text for token in controls)}
     if unigram:
-        # An unknown character scores lowest of all, so a reserved piece that held one would be matched.
+        # An unknown character scores below _NEVER_MATCHED, so those of the reserved pieces must be known.
         options.setdefault("initial_alphabet", sorted(set("".join(reserved))))
     # transformers 4.33 overlooks a ByteLevel step inside a sequence.
     if '"ByteLevel"' in json.dumps(document["pre_tokenizer"]):
         options["initial_alphabet"] = list(to_text(bytes(range(256))))
-    bare = dict(document)
-    bare.update(model={**old, "ignore_merges": False}, added_tokens=[], post_processor=None)
+    bare = dict(document, model={**old, "ignore_merges": False}, added_tokens=[], post_processor=None)
     stock = PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer.from_str(json.dumps(bare)))
     backend = stock.train_new_from_iterator(
         texts, max(size - len(fallback), 0), length, list(map(library_token, controls)), renamed, **options

@@ -1,4 +1,4 @@
-"""The files of a folder with our code. What transformers itself saves loads only on its own version."""
+"""Saves a folder that every supported version loads. What transformers saves may load only on its own."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .settings import (
 ENTRY = "tokenization_glm"
 WORD_ENTRY = "tokenization_word"
 TEMPLATE_FILE = "chat_template.jinja"
-#: What other savers leave behind. transformers would let them overrule our config.
+#: Files from an earlier save by transformers, which would take precedence over our config.
 OVERRULING_FILES = ("added_tokens.json", "special_tokens_map.json", TEMPLATE_FILE)
 
 
@@ -52,9 +52,7 @@ def named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
     found = {name: value for name, value in config.items() if name.endswith("_token") and name not in ROLES}
     if isinstance(config.get("extra_special_tokens"), dict):
         found.update(config["extra_special_tokens"])
-    texts = {
-        name: value.get("content") if isinstance(value, dict) else value for name, value in found.items()
-    }
+    texts = {name: each.get("content") if isinstance(each, dict) else each for name, each in found.items()}
     return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
@@ -73,12 +71,12 @@ def class_config(settings: ClassSettings, *, fast: bool) -> dict[str, Any]:
 
 
 def with_optional_code(config: dict[str, Any], pieces: int) -> dict[str, bytes]:
-    """Changes the config of a folder that a stock class can load too, and returns the files that this needs.
+    """Edits the config of a folder that loads with or without our code, and returns the extra files for it.
 
-    That class saves auto_map again, but not the code, and what it saved would not load with trust. So
-    special_tokens_map.json blanks the entry for it. transformers reads that file only if the config has no
-    table of added tokens, which therefore moves into our own entry. llama.cpp's converter finds the tokens
-    that follow the model's `pieces` in added_tokens.json.
+    A stock class saves auto_map without the code, and that copy would fail under trust_remote_code. So
+    special_tokens_map.json overrides auto_map with {} for such a class. transformers reads that file only if
+    the config has no added_tokens_decoder, which therefore moves under our own key. llama.cpp's converter
+    then needs added_tokens.json, for the tokens whose ids follow the model's `pieces`.
     """
     entries, stored, bos = config.pop(TOKENS_KEY), config[CONFIG_KEY], config.get("bos_token")
     config[CONFIG_KEY] = {**stored, "format": 3, TOKENS_KEY: entries}
@@ -103,11 +101,9 @@ def save_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) ->
     # A processor reads its chat template only from this file, so one that is there is kept up to date.
     if (folder / TEMPLATE_FILE).is_file() and isinstance(config.get("chat_template"), str):
         files = {**files, TEMPLATE_FILE: config["chat_template"].encode()}
-    stale = [
-        name for name in (*OVERRULING_FILES, *(path.name for path in held_code(folder))) if name not in files
-    ]
+    stale = {*OVERRULING_FILES, *(path.name for path in held_code(folder))} - files.keys()
     if JSON_FILE not in files and not _holds_same_tokens(folder, files.get(MODEL_FILE), config):
-        stale.append(JSON_FILE)
+        stale.add(JSON_FILE)
     files = {**files, CONFIG_FILE: config_bytes(config)}
     for name, content in files.items():
         # Replaced, not rewritten: in the Hub's cache the file is a link to a blob that others share.

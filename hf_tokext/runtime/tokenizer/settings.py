@@ -11,8 +11,8 @@ _FORMAT_2 = ("prefix_scheme", "nfc", "members")
 CONFIG_KEY = "glm"
 #: The config's table of added tokens. Format 3 keeps it under CONFIG_KEY; `with_optional_code` says why.
 TOKENS_KEY = "added_tokens_decoder"
-#: Beside some config.json files, transformers 5 takes its generic class where it may not run our code.
-#: That class alone reads this entry, and stops with these words, where it would give other ids.
+#: Without trust_remote_code, transformers 5 may fall back on its generic class, which would give wrong ids.
+#: Only that class reads this config entry. It fails on the invalid direction, and shows these words.
 TRUST_GUARD = {"tokenizer_padding": {"direction": "this tokenizer needs trust_remote_code=True"}}
 CONFIG_FILE = "tokenizer_config.json"
 MODEL_FILE = "tokenizer.model"
@@ -116,7 +116,7 @@ class ClassSettings:
         return {"format": 1 if kept.keys().isdisjoint(_FORMAT_2) else 2, **kept}
 
     def with_prefix_options(self, add_prefix_space: bool | None, legacy: bool | None) -> ClassSettings:
-        """Obeys LLaMA's two load options. A family's own class never had them."""
+        """Applies LLaMA's two load options. A family such as ChatGLM ignores them, as its own class does."""
         if self.family or not self.dummy_prefix:
             return self
         scheme = self.prefix_scheme
@@ -155,5 +155,5 @@ def with_end(
 
 
 def first_part(single: Sequence[str], pair: Sequence[str]) -> int:
-    """Returns how many steps of a template have the token type 0."""
+    """Returns how many items at the start of the `pair` template have the token type 0."""
     return min(len(single), pair.index("$B")) if "$B" in pair else len(single)

@@ -7,8 +7,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from .engines import NEWLINE, write_placeholders
-from .settings import AddedToken
+from .engines import NEWLINE, package, write_placeholders
+from .settings import AddedToken, ClassSettings
 
 
 def model_proto_class() -> Any:
@@ -22,11 +22,11 @@ def model_proto_class() -> Any:
 
 
 class TextTokenizer:
-    """The model file alone: its ids have no image offset."""
+    """The SentencePiece model alone. Its ids are not shifted by ChatGLM-6B's image tokens."""
 
     def __init__(self, model: bytes) -> None:
         self._model = model
-        self.sp = import_module("sentencepiece").SentencePieceProcessor(model_proto=model)
+        self.sp = package("sentencepiece").SentencePieceProcessor(model_proto=model)
         self.num_tokens: int = self.sp.get_piece_size()
 
     @cached_property
@@ -53,34 +53,23 @@ class TextTokenizer:
 
 
 class SPTokenizer:
-    """Plain text to ids and back, with no control token recognised or added. Get it as `sp_tokenizer`.
+    """A tokenizer's `sp_tokenizer`: plain text to ids and back, with no control token recognised or added."""
 
-    Args:
-        owner, model: The tokenizer, and the bytes of its model file.
-        image_tokens, max_blank: As in the tokenizer's settings.
-
-    Example:
-        >>> hf_tokext.GLMTokenizer.from_pretrained("base").sp_tokenizer.num_image_tokens
-        0
-    """
-
-    def __init__(self, owner: Any, model: bytes, image_tokens: int, max_blank: int) -> None:
+    def __init__(self, owner: Any, model: Any, settings: ClassSettings) -> None:
         self._owner = owner
-        self._max_blank = max_blank
+        self._max_blank = settings.max_blank
         self.text_tokenizer = TextTokenizer(model)
-        self.num_image_tokens = image_tokens
+        self.num_image_tokens = settings.image_tokens
         self.num_text_tokens = self.text_tokenizer.num_tokens
-        self.num_tokens = image_tokens + self.num_text_tokens
+        self.num_tokens = self.num_image_tokens + self.num_text_tokens
 
     def encode(
         self, text: str, linebreak: bool = True, whitespaces: bool = True, add_dummy_prefix: bool = True
     ) -> list[int]:
-        """The ids of a text.
+        """Returns the ids of a text. The options apply only to ChatGLM-6B.
 
-        Args:
-            text: Any text.
-            linebreak, whitespaces: Whether newlines, and tabs and spaces, get ChatGLM-6B's pieces.
-            add_dummy_prefix: Whether ChatGLM-6B puts a space first.
+        `linebreak` writes newlines as <n>, `whitespaces` writes tabs and runs of spaces as their own pieces,
+        and `add_dummy_prefix` puts a space before the text.
         """
         if self._max_blank:
             lines = text.split("\n")
@@ -95,19 +84,11 @@ class SPTokenizer:
         return [index + self.num_image_tokens for index in ids]
 
     def tokenize(self, text: str, *args: bool, **options: bool) -> list[str]:
-        """The pieces of a text.
-
-        Args:
-            text, *args: As for `encode`.
-        """
+        """Returns the pieces of a text. It takes the options of `encode`."""
         return self._owner.convert_ids_to_tokens(self.encode(text, *args, **options))
 
     def decode(self, text_ids: list[int]) -> str:
-        """The text, without control tokens.
-
-        Args:
-            text_ids: The ids, as `encode` gives them.
-        """
+        """Returns the text of the ids, without control tokens."""
         return self._owner.decode(text_ids, skip_special_tokens=True)
 
     def __getitem__(self, key: int | str) -> int | str:

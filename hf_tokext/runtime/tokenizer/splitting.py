@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from .engines import SPACE, SentencePieceEngine, TiktokenEngine
@@ -13,11 +14,7 @@ from .settings import BREAK, AddedToken, ClassSettings
 
 
 class TokenFinder:
-    """Finds added tokens in text as tokenizers does: the leftmost, and the longest there.
-
-    Args:
-        tokens: Each token, by the spelling to look for.
-    """
+    """Finds added tokens as tokenizers does: leftmost, then longest. `tokens` is keyed by their text."""
 
     def __init__(self, tokens: Mapping[str, AddedToken]) -> None:
         self._tokens = tokens
@@ -60,9 +57,10 @@ def _is_word_character(character: str) -> bool:
 
 
 class Splitter:
-    """Cuts added tokens out of text. What follows one is encoded alone, and may get a dummy prefix.
+    """Encodes text that may hold added tokens.
 
-    An ordinary added token is different: no space is added or removed around it.
+    Text after a control token is encoded as a text of its own, and may get a dummy prefix. Around an added
+    word, no space is added or removed.
     """
 
     def __init__(
@@ -80,7 +78,7 @@ class Splitter:
         self._words = TokenFinder(words) if words else None
 
     def encode(self, texts: list[str], *, controls: bool = True) -> list[list[int]]:
-        """Returns the ids of each text, in one native call. Without `controls`, their spellings stay text."""
+        """Returns the ids of each text. Without `controls`, text that spells a control token stays text."""
         find = self._controls.find
         always_cut = self._words or self._scheme == "never"
         cut = {
@@ -90,23 +88,19 @@ class Splitter:
         }
         if not cut:
             return self._engine.encode(texts)
-        parts = [part for row in cut.values() for part in row]
-        whole = self._engine.encode([text for row, text in enumerate(texts) if row not in cut])
-        plain = self._engine.encode([part for part in parts if isinstance(part, str)])
+        rows = [cut.get(row, [text]) for row, text in enumerate(texts)]
+        parts = list(chain.from_iterable(rows))
+        plain = iter(self._engine.encode([part for part in parts if isinstance(part, str)]))
         inner = [part[0] for part in parts if isinstance(part, tuple)]
-        sources: dict[type, Iterator[list[int]]] = {
-            str: iter(plain),
-            tuple: iter(self._engine.encode(inner, verbatim=True) if inner else ()),
-        }
-        others = iter(whole)
+        verbatim = iter(self._engine.encode(inner, verbatim=True) if inner else ())
 
         def joined(row: list[str | tuple[str] | int]) -> list[int]:
             ids: list[int] = []
             for part in row:
-                ids += [part] if isinstance(part, int) else next(sources[type(part)])
+                ids += [part] if isinstance(part, int) else next(plain if isinstance(part, str) else verbatim)
             return ids
 
-        return [joined(cut[row]) if row in cut else next(others) for row in range(len(texts))]
+        return list(map(joined, rows))
 
     def _parts(self, text: str, controls: bool) -> Iterator[str | tuple[str] | int]:
         """Yields token ids, separate texts, and 1-tuples of text to encode verbatim, with no dummy prefix."""
@@ -152,7 +146,7 @@ class Splitter:
 
 
 def keep_as_text(value: Any, controls: Iterable[str]) -> Any:
-    """Returns a copy of nested messages in which no string spells a control token."""
+    """Copies nested lists and dicts, with BREAK inside each of the `controls` that a string spells."""
     start = re.compile("(?=" + ("|".join(map(re.escape, controls)) or "(?!)") + ").", re.DOTALL)
 
     def broken(item: object) -> object:

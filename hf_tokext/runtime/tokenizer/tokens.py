@@ -1,4 +1,4 @@
-"""What both classes share about their tokens: adding, decoding and saving them."""
+"""The base of both classes: it loads, adds, decodes and saves tokens, in place of transformers' own code."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .compat import extra_special_tokens, library_token, set_extra_special_tokens
+from .compat import extra_tokens_attribute
 from .decoding import Decoder
 from .engines import to_text
 from .model_inputs import untensored
@@ -37,7 +37,7 @@ _SAVED = (
     "response_template",
 )
 _END_FLAGS = ("add_bos_token", "add_eos_token")
-#: The keys of the config that a save makes anew. It carries all others over.
+#: The keys of the config that a save computes again. It copies all other keys from the loaded config.
 _REWRITTEN = (
     *_SAVED,
     *_END_FLAGS,
@@ -56,7 +56,7 @@ def _control_member(text: str, as_id: bool) -> property:
 
 
 def _end_flag(role: str, *, last: bool) -> property:
-    """Says whether the token of this role starts, or with `last` ends, every text."""
+    """Makes the property add_bos_token, or with `last` add_eos_token, which reads and edits the templates."""
 
     def get(self: TokensMixin) -> bool:
         return self._templates()[0][-last] == self.special_tokens_map.get(role)
@@ -71,45 +71,17 @@ def _end_flag(role: str, *, last: bool) -> property:
 
 
 class _Cache(dict):
+    def built(self, key: object, build: Callable[[], Any]) -> Any:
+        if key not in self:
+            self[key] = build()
+        return self[key]
+
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # Pickled empty, so that datasets computes the same fingerprint before and after a call.
         return type(self), ()
 
 
-class Members:
-    """The members that the mixins use without defining them, declared so that mypy can check the mixins.
-
-    It holds only annotations, so it hides nothing of the transformers class that follows it.
-    """
-
-    # From transformers.
-    _processor_class: str | None
-    all_special_tokens: list[str]
-    chat_template: Any
-    clean_up_tokenization: Callable[[str], str]
-    clean_up_tokenization_spaces: bool
-    add_tokens: Callable[..., int]
-    convert_ids_to_tokens: Callable[..., Any]
-    is_fast: bool
-    model_input_names: list[str]
-    pad_token: str
-    pad_token_id: int
-    pad_token_type_id: int
-    padding_side: str
-    push_to_hub: Callable[..., Any]
-    special_tokens_map: dict[str, Any]
-
-    # From the exact or the fast class.
-    vocab_files_names: dict[str, str]
-    vocab_size: Any
-    _engine: Any
-    _json_document: Callable[[], dict[str, Any]]
-    _encode_rows: Callable[..., tuple[dict[str, Any], Any]]
-    _id_of: Callable[..., int | None]
-    _piece: Callable[..., str]
-
-
-class TokensMixin(Members):
+class TokensMixin:
     gmask_token, gmask_token_id = _control_member("[gMASK]", False), _control_member("[gMASK]", True)
     eop_token, eop_token_id = _control_member("<eop>", False), _control_member("<eop>", True)
     end_token, end_token_id = _control_member("</s>", False), _control_member("</s>", True)
@@ -117,7 +89,7 @@ class TokensMixin(Members):
 
     @classmethod
     def _from_pretrained(cls, files: dict[str, Any], *arguments: Any, **options: Any) -> Any:
-        """Ignores the two files that are for stock classes. transformers 4.33 would add tokens twice."""
+        """Skips two files that only stock classes need. From them, 4.33 would add our tokens twice."""
         files = {**files, "added_tokens_file": None, "special_tokens_map_file": None}
         return super()._from_pretrained(files, *arguments, **options)  # type: ignore[misc]
 
@@ -134,7 +106,7 @@ class TokensMixin(Members):
                 config.pop("add_prefix_space", None), config.pop("legacy", None)
             )
         self._settings = settings
-        #: What decoding does with part of a character, as in `bytes.decode` and Qwen's own class.
+        #: How to decode an incomplete UTF-8 character, as in `bytes.decode`. Qwen's class has this option.
         self.errors = config.pop("errors", None) or "replace"
         self._ends = {name: config.pop(name) for name in _END_FLAGS if name in config}
         # Read from the file, since the constructor's arguments can also hold local paths and a Hub token.
@@ -144,11 +116,8 @@ class TokensMixin(Members):
         stored = json.loads(path.read_bytes()) if path and path.is_file() else {}
         self._named = named_tokens(stored)
         self._stock_class = stored.get("tokenizer_class") if TOKENS_KEY in own else None
-        rewritten = {
-            *_REWRITTEN,
-            *self._named,
-            *(() if settings.json_only else ("add_prefix_space", "legacy")),
-        }
+        prefix_options = () if settings.json_only else ("add_prefix_space", "legacy")
+        rewritten = {*_REWRITTEN, *self._named, *prefix_options}
         self._carried = {name: value for name, value in stored.items() if name not in rewritten}
         # Kept in memory, so that a save works after the folder is gone.
         self._model = Path(vocab_file).read_bytes() if vocab_file and not settings.json_only else None
@@ -158,8 +127,8 @@ class TokensMixin(Members):
         self._cache = _Cache()
 
     def _finish_loading(self, config: dict[str, Any]) -> None:
-        """Does what is left to do after transformers' constructor."""
-        self.chat_template = self.chat_template or config.get("chat_template")
+        """Runs after transformers' constructor, which on 4.33 ignores the chat template."""
+        self.chat_template: Any = self.chat_template or config.get("chat_template")
         for name, wanted in self._ends.items():
             setattr(self, name, wanted)
 
@@ -171,7 +140,7 @@ class TokensMixin(Members):
         self._settings = replace(self._settings, single=single, pair=pair)
 
     def __getattr__(self, name: str) -> Any:
-        """Finds the family's own members, and named tokens on versions of transformers that ignore them."""
+        """Finds a family's attributes, such as Qwen's eod_id, and tokens such as image_token on 4.33."""
         try:
             return super().__getattr__(name)  # type: ignore[misc]
         except AttributeError:
@@ -184,16 +153,14 @@ class TokensMixin(Members):
             raise AttributeError(f"{type(self).__name__} has no attribute {name}") from None
 
     def _glm_member(self, name: str) -> Any:
-        """Finds a member of the original ChatGLM classes. Other families must not get such common names."""
+        """Returns `name`, `special_tokens` or `tokenizer`, as the original ChatGLM classes have them."""
         settings = self._settings
         if name == "name":
             return "GLM4Tokenizer" if settings.byte_level else "GLMTokenizer"
         if not (settings.marks_spaces and settings.positions == "flat" and self._model):
             raise AttributeError(f"Only the tokenizers of ChatGLM2 and ChatGLM3 have the attribute {name}")
         if name == "special_tokens":
-            return {
-                alias: self.convert_tokens_to_ids(alias) for alias in ("<bos>", "<eos>", "<unk>", "<pad>")
-            }
+            return {text: self.convert_tokens_to_ids(text) for text in ("<bos>", "<eos>", "<unk>", "<pad>")}
         return ModelTokenizer(self, self.sp_tokenizer, self._added.values(), settings.aliases)
 
     def as_target_tokenizer(self) -> Any:
@@ -201,12 +168,11 @@ class TokensMixin(Members):
         return nullcontext()
 
     def preprocess_text(self, inputs: str) -> str:
-        """Returns the text as it is, as ChatGLM-6B's own class does with its published settings.
-
-        Args:
-            inputs: Any text.
-        """
+        """Returns the text as it is, as ChatGLM-6B's own class does with its published settings."""
         return inputs
+
+    def _controls(self) -> list[AddedToken]:
+        return [token for token in self._added.values() if token.special]
 
     def __len__(self) -> int:
         return max([self.vocab_size, *(token.id + 1 for token in self._added.values())])
@@ -233,10 +199,11 @@ class TokensMixin(Members):
     def _list_as_special(self, tokens: Iterable[AddedToken]) -> None:
         named = set(self.all_special_tokens)
         extra = [token.text for token in tokens if token.special and token.text not in named]
-        set_extra_special_tokens(self, extra_special_tokens(self) + extra)
+        name = extra_tokens_attribute(self)
+        setattr(self, name, [*(getattr(self, name, None) or ()), *extra])
 
     def add_special_tokens(self, *arguments: Any, **options: Any) -> int:
-        """Adds control tokens. Those that they replace stay special, which transformers would undo."""
+        """Adds control tokens. Unlike in transformers, a token whose role they take over stays special."""
         count = super().add_special_tokens(*arguments, **options)  # type: ignore[misc]
         self._list_as_special(self._added.values())
         return count
@@ -254,12 +221,10 @@ class TokensMixin(Members):
         if text in self._added:
             return self._added[text].id
         index = self._id_of(text)
-        if index is None:
-            other = self._added.get(
-                self._settings.aliases.get(text) or str(self.special_tokens_map.get("unk_token"))
-            )
-            return other and other.id
-        return index
+        if index is not None:
+            return index
+        name = self._settings.aliases.get(text) or str(self.special_tokens_map.get("unk_token"))
+        return self._added[name].id if name in self._added else None
 
     def decode(
         self,
@@ -284,7 +249,7 @@ class TokensMixin(Members):
         **ignored: Any,
     ) -> list[str]:
         rows = ([row] if isinstance(row, int) else row for row in map(untensored, untensored(sequences)))
-        # A list of tensor elements would miss the table at every id.
+        # The decoder's table is keyed by int, and a tensor element does not hash as one.
         ids = [
             row if not row or type(row[0]) is int is type(row[-1]) else list(map(int, row)) for row in rows
         ]
@@ -293,21 +258,18 @@ class TokensMixin(Members):
             clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
         return list(map(self.clean_up_tokenization, texts)) if clean_up_tokenization_spaces else texts
 
-    def _native_decoder(self) -> Any:
-        return None
-
     def _hidden_ids(self, skip: bool | None) -> list[int]:
         names = self._settings.hidden if skip is None else ["*"] if skip else []
-        controls = (token for token in self._added.values() if token.special)
-        return [token.id for token in controls if "*" in names or token.text in names]
+        return [token.id for token in self._controls() if "*" in names or token.text in names]
 
     def _decoder(self, skip: bool | None) -> Decoder:
-        key = ("decoder", skip)
-        if key not in self._cache:
+        def build() -> Decoder:
             added, hidden = self._added.values(), self._hidden_ids(skip)
-            native = self._native_decoder()
-            self._cache[key] = Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
-        return self._cache[key]
+            has_tiktoken = self._settings.byte_level and not self.is_fast
+            native = self._engine.native.decode_bytes if has_tiktoken else None
+            return Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
+
+        return self._cache.built(("decoder", skip), build)
 
     def _decode_rows(self, rows: list[list[int]], skip: bool | None, errors: str) -> list[str]:
         decode = self._decoder(skip).decode
@@ -326,14 +288,7 @@ class TokensMixin(Members):
     def sp_tokenizer(self) -> SPTokenizer:
         if not self._settings.marks_spaces or self._model is None:
             raise AttributeError("sp_tokenizer needs a SentencePiece model.")
-        if "sp" not in self._cache:
-            self._cache["sp"] = SPTokenizer(
-                self, self._model, self._settings.image_tokens, self._settings.max_blank
-            )
-        return self._cache["sp"]
-
-    def _library_tokens(self) -> dict[int, Any]:
-        return {token.id: library_token(token) for token in sorted(self._added.values())}
+        return self._cache.built("sp", lambda: SPTokenizer(self, self._model, self._settings))
 
     def save_pretrained(
         self,
@@ -360,7 +315,7 @@ class TokensMixin(Members):
         return saved
 
     def _config(self, added: Iterable[AddedToken], renamed: Mapping[str, str]) -> dict[str, Any]:
-        """Returns the config without its class. `renamed` gives special tokens other texts."""
+        """Returns tokenizer_config.json, less the keys that name the class. `renamed` maps special tokens."""
         config = {name: getattr(self, name) for name in _SAVED if getattr(self, name, None) is not None}
         if isinstance(config.get("chat_template"), dict):
             config["chat_template"] = [{"name": k, "template": v} for k, v in config["chat_template"].items()]
