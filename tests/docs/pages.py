@@ -9,6 +9,8 @@ import pytest
 from tests.docs.stand_ins import ROOT
 
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
+TRANSLATED = [page for page in PAGES if page.name.endswith(".zh.md")]
+ENGLISH = [page for page in PAGES if page not in TRANSLATED]
 FENCE = re.compile(
     r"(?:<!-- not run: (?P<reason>[^>]+?) -->\s*)?^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.M | re.S
 )

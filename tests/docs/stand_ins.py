@@ -1,14 +1,16 @@
 """Small stand-ins for the files and checkpoints that the examples name, made from the shipped samples."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
 
 import hf_tokext
-from tests.support import tiny
+from tests.support import stacks, tiny
 
 ROOT = Path(__file__).parents[2]
+LLAMA_CPP = Path(os.environ.get("HF_TOKEXT_LLAMA_CPP", stacks.HOME / "llama-cpp"))
 SAMPLES = ROOT / "tokenizer_configs" / "samples"
 ZH, EN = ((SAMPLES / f"{language}.txt").read_text("utf-8").splitlines() for language in ("zh", "en"))
 CHATS = [
@@ -65,6 +67,18 @@ def chat_model(path, get):
     edit_json(path / "tokenizer_config.json", chat_template=CHAT_TEMPLATE)
 
 
+def chatglm3(path, get):
+    from tests.adapting.checkpoints import chatglm
+
+    chatglm(path, lambda family: tiny.build(family, path.with_name("tokenizer")), "chatglm3-6b")
+
+
+def gguf_file(path, get):
+    file = path.with_suffix(".gguf")
+    hf_tokext.export(get("model"), file, llama_cpp=LLAMA_CPP / "source")
+    file.rename(path)
+
+
 def adapted(path, get):
     wider = path.with_name("wider")
     hf_tokext.extend(get("model"), ZH, wider, add=20)
@@ -105,11 +119,11 @@ _BUILDERS = {
     "en.txt": text(EN),
     "labelled.txt train.txt dev.txt test.txt": labelled,
     "zh.jsonl corpus.jsonl test.jsonl held-out.jsonl january.jsonl february.jsonl": documents(ZH),
-    "zh/train.jsonl zh/test.jsonl": documents(ZH),
+    "zh/train.jsonl zh/test.jsonl law/train.jsonl law/test.jsonl": documents(ZH),
     "mixed.jsonl sample.jsonl": documents(ZH + EN),
     "corpus": folder(documents(ZH)),
     "en": folder(documents(EN)),
-    "chat.jsonl": rows(CHATS),
+    "chat.jsonl chat/train.jsonl": rows(CHATS),
     "chat": folder(rows(CHATS)),
     "base llama2 en-16k ar-16k": trained(EN),
     "other zh-16k": trained(ZH),
@@ -117,14 +131,17 @@ _BUILDERS = {
     "chinese_sp.model": donor,
     "my-lora": lora,
     "model my-fine-tune HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolLM2-360M-Instruct": chat_model,
+    "llama2-7b": chat_model,
+    "base.gguf": gguf_file,
     "adapted": adapted,
     "qwen3": checkpoint("byte-bpe"),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": sentence_encoder,
     "google-bert/bert-base-uncased": bert,
-    "en/train.jsonl": documents(EN),
+    "en/train.jsonl en/test.jsonl": documents(EN),
     "tr/train.jsonl": documents(EN[:5]),
     "names.txt": text(["菜市场"]),
     "terms.txt": text(["riverside", "hillside"]),
     **{family: checkpoint(family) for family in tiny.GLM_FAMILIES},
+    "chatglm3-6b": chatglm3,
 }
 STAND_INS = {name: builder for names, builder in _BUILDERS.items() for name in names.split()}

@@ -7,8 +7,10 @@
 - Write real names, such as `llama2` or `zh.jsonl`. Where a block names an input that is listed at the end of
   stand_ins.py and does not exist yet, a small stand-in is put there. Add a line there for a new name.
 - Write real sizes. SUBSTITUTIONS, below, shrinks them to what the samples allow.
-- A command is `hf-tokext ...`, `python scripts/...` or one of UTILITIES, and may be piped into another. It
-  must exit with 0. In a `console` block it follows `$ `; the output shown there is not compared.
+- A command is `hf-tokext ...`, `python scripts/...`, a program of llama.cpp or one of UTILITIES, and may be
+  piped into another. It must exit with 0. In a `console` block it follows `$ `; the output shown there is not
+  compared.
+- A Chinese page is not run. It must have the code of its English page, apart from comments.
 - A usage line, which has `[--optional]` parts or `ARGUMENTS...`, is not run, but its flags must exist.
 - To skip a block, say why on the line before it: `<!-- not run: it needs a GPU -->`.
 """
@@ -17,6 +19,7 @@ import ast
 import inspect
 import io
 import json
+import os
 import re
 import runpy
 import shlex
@@ -27,8 +30,9 @@ from itertools import groupby, pairwise
 import pytest
 
 import hf_tokext
-from tests.docs.pages import blocks, commands, each_page
-from tests.docs.stand_ins import ROOT, ZH
+from tests.conftest import missing
+from tests.docs.pages import ENGLISH, TRANSLATED, blocks, commands
+from tests.docs.stand_ins import LLAMA_CPP, ROOT, ZH
 
 # Regular expressions and their replacements, applied to every command and Python block.
 SUBSTITUTIONS = {
@@ -42,6 +46,9 @@ SUBSTITUTIONS = {
     r"(hf-tokext adapt .*(with-terms|my-fine-tune) .*)": r"\1 --for-training",
     r"(hf_tokext\.adapt\([^)]*corpus=\w+)": r"\1, for_training=True, steps=2",
     r"(--steps |\bmax_steps=)\d+": r"\g<1>2",
+    r"--pack \d+": "--pack 32",
+    # Left to choose, `extend` finds no piece in the samples that is frequent enough to train.
+    r"(hf-tokext extend (?!.*--add).*--eval.*)": r"\1 --add 20",
     # A preset's size, and the sizes that `tune` tries, are too large for the samples.
     r"(hf-tokext train .*--language \w+)": r"\1 --vocab-size 600",
     r'(hf_tokext\.train\((?!.*vocab_size).*language="\w+")': r"\1, vocab_size=600",
@@ -76,7 +83,16 @@ def input_names(tree):
 
 @pytest.fixture
 def run_page(provide, cli, capsys, monkeypatch):
+    def use_llama_cpp():
+        if not (LLAMA_CPP / "versions").exists():
+            missing("needs llama.cpp: run scripts/install_llama_cpp.sh")
+        monkeypatch.setenv("PATH", str(LLAMA_CPP / "bin"), prepend=os.pathsep)
+        # Its threads spin while they wait for a busy core.
+        monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
+
     def run_program(words, stdin):
+        if any(word.endswith(".gguf") for word in words):
+            use_llama_cpp()
         provide(word for before, word in pairwise(words) if before not in ("-o", "--output", "--train"))
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8"))
         if words[0] == "hf-tokext":
@@ -91,10 +107,13 @@ def run_page(provide, cli, capsys, monkeypatch):
             except SystemExit as stop:
                 assert not stop.code, capsys.readouterr().err
             return capsys.readouterr().out
-        assert words[0] in UTILITIES, (
+        assert words[0] in UTILITIES or words[0].startswith("llama-"), (
             f"{words[0]} is not run here. Put <!-- not run: why --> before the block."
         )
-        return subprocess.run(words, input=stdin, capture_output=True, encoding="utf-8", check=True).stdout
+        # A model with random weights writes bytes that are not UTF-8.
+        done = subprocess.run(words, input=stdin, capture_output=True, encoding="utf-8", errors="replace")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def run_command(command):
         piped = ""
@@ -129,9 +148,23 @@ def run_page(provide, cli, capsys, monkeypatch):
     return run
 
 
-@each_page
+@pytest.mark.parametrize("page", ENGLISH, ids=lambda page: page.name)
 def test_the_examples_run(page, run_page):
     run_page(page.read_text("utf-8"), str(page))
+
+
+@pytest.mark.parametrize("page", TRANSLATED, ids=lambda page: page.name)
+def test_a_chinese_page_has_the_code_of_its_english_page(page):
+    def code(path):
+        found = blocks(path.read_text("utf-8"))
+        return [(block.language, re.sub(r" +# .*", "", block.code), block.reason_not_run) for block in found]
+
+    assert code(page) == code(page.with_name(page.name.replace(".zh", "")))
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/walkthroughs/*.md")), ids=lambda page: page.name)
+def test_a_walkthrough_skips_no_block(page):
+    assert not [block for block in blocks(page.read_text("utf-8")) if block.reason_not_run]
 
 
 @pytest.mark.parametrize(
