@@ -253,17 +253,26 @@ def test_what_the_converter_or_the_base_says_of_the_model_stays(tiny, llama_cpp,
     assert again["suppress_tokens"] == [pruned.old_to_new[kept]]
 
 
-def test_roberta_loads(tiny, llama_cpp, tmp_path, file):
+def test_roberta_gives_the_ids_and_the_hidden_states_of_transformers(tiny, llama_cpp, tmp_path, file):
     roles = ["bos=<s>", "eos=</s>", "pad=<pad>"]
     folder = hf_tokext.edit(tiny("byte-bpe"), tmp_path / "model", special_tokens=roles).folder.path
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    transformers.RobertaModel(
-        transformers.RobertaConfig(vocab_size=480, type_vocab_size=1, **sizes)
-    ).save_pretrained(folder)
-    export(folder, file, llama_cpp=llama_cpp / "source")
+    torch.manual_seed(0)
+    config = transformers.RobertaConfig(vocab_size=480, type_vocab_size=1, initializer_range=0.2, **sizes)
+    (model := transformers.RobertaModel(config).eval()).save_pretrained(folder)
+    export(folder, file, llama_cpp=llama_cpp / "source", converter_flags=["--outtype", "f32"])
     assert metadata(file)["token_type_count"] == 1
-    # `run` checks the exit status. The vector is not read, since the program may exit before it prints it.
-    run("llama-embedding", "-m", file, "-p", "a", "--pooling", "mean", "-t", 1)
+
+    # llama-embedding may exit before its log is printed. llama-debug writes the result to files.
+    text, saved = "The old river 黄河", tmp_path / "saved"
+    flags = ["--embedding", "--pooling", "none", "--embd-normalize", -1, "--tensor-filter", "none", "-t", 1]
+    run("llama-debug", "-m", file, "-p", text, *flags, "--save-logits", "--logits-output-dir", saved)
+    ids = transformers.AutoTokenizer.from_pretrained(folder).encode(text)
+    assert np.fromfile(*saved.glob("*-tokens.bin"), np.int32).tolist() == ids
+    wanted = model(torch.tensor([ids])).last_hidden_state[0].detach().numpy()
+    found = np.fromfile(*saved.glob("*-embeddings.bin"), np.float32).reshape(wanted.shape)
+    # The states are about 1 in size. llama.cpp computes GELU and attention in float16, which costs 0.002.
+    assert np.abs(found - wanted).max() < 0.005
 
 
 def test_a_head_that_the_converter_would_drop_is_refused(converted, llama_cpp, tmp_path, file):

@@ -14,7 +14,7 @@ from tests.support.tiny import GLM_FAMILIES
 
 # Where tokenizers' Precompiled normaliser and its float64 sums part from SentencePiece; see docs/glm.md.
 FOLDED_DIFFERENTLY = {"ａ́ ﬁ́", "ｶﾞｷﾞ ガギ"}
-MOST_NEAR_TIES = 4
+NEAR_TIES = 2
 
 
 def documents(shared, name):
@@ -82,7 +82,7 @@ def test_corpora(tok, family, expected, shared):
         rows = tok(documents(shared, name), add_special_tokens=False, verbose=False)["input_ids"]
         for ids, digest in zip(rows, digests, strict=True):
             wrong += digest not in (None, hashlib.sha1(",".join(map(str, ids)).encode()).hexdigest()[:8])
-    assert wrong <= MOST_NEAR_TIES * is_approximate(tok, family)
+    assert wrong == (NEAR_TIES if is_approximate(tok, family) else 0)
 
 
 @pytest.mark.parametrize("name", ["llama2", "chinese-llama"])
