@@ -59,7 +59,7 @@ class _Opening(NamedTuple):
 
 
 class _Ending(NamedTuple):
-    """What stands between an answer's last part and the token that stops it."""
+    """How a template ends an answer: with the text `closing`, such as </tool_call>, and then `stop`."""
 
     closing: str
     stop: str
@@ -70,7 +70,7 @@ class _Ending(NamedTuple):
 
 
 class Answers:
-    """Cuts the chats of one dialect into passages. `controls` are the tokens that may end an answer."""
+    """Renders chats with one template, and locates their answers. Any of `controls` may end an answer."""
 
     def __init__(self, dialect: Dialect, controls: Spellings, eos: str) -> None:
         self.dialect, self._controls, self._eos = dialect, controls, eos
@@ -174,7 +174,7 @@ class Answers:
                 prompt = gap[:place] + prompt[prompt.rindex(token) :]
         always = prompt[: min(common_start(prompt, each) for each in (gap, reasoned or gap))]
         always = _PART_OF_TAG.sub("", always)
-        # ChatGLM-6B's prompt stands only before the last answer, so each needs a row of its own.
+        # ChatGLM-6B writes its generation prompt only before the last answer, so each answer needs a row.
         if prompt and not always and not is_last:
             return None
         tokens = list(self._controls.within(always))
@@ -207,7 +207,7 @@ class Answers:
         return plain if stop is None or plain.stop in last + several else _Ending("", stop)
 
     def _closings(self, answer: Message, following: Message) -> tuple[str, str, str | None]:
-        """Returns the text after an answer when it is last and when it is followed, and its stop token."""
+        """Returns what the template writes after a last answer and after an earlier one, and the stop token."""
         last = self._gap([QUESTION, answer], 2) or ""
         followed = self._gap([QUESTION, answer, following, ANSWER], 2) or last
         prompt = self._gap([QUESTION], 1, prompting=True) or ""

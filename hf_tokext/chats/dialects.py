@@ -21,7 +21,7 @@ QUESTION = Message("user", "Is it warm?")
 ANSWER = Message("assistant", "It is.")
 CALL = Message("assistant", "", calls=(Call("weather", {"city": "Wuhan"}),))
 RESULT = Message("tool", "Sunny")
-#: Mistral's templates take only ids of this length.
+#: Mistral's templates accept only tool call ids of this length.
 _SHORT_ID = 9
 _MAX_FRAMES = 256
 _SPACING = ("", "\n", "\n", "\n\n")
@@ -70,7 +70,7 @@ class Dialect:
         self._learn_reasoning("<think>" in tokens or "think>" in program.source)
 
     def adapted(self, chat: Chat) -> Chat:
-        """Turns GLM's calls into ordinary ones, unless the template takes them as they are."""
+        """Converts GLM's tool calls, which name the tool in `metadata`, unless the template is GLM's."""
         if self._form.calls in ("heading", "python") or not any(m.heading for m in chat.messages):
             return chat
         return chat._replace(messages=list(map(_with_call_for_heading, chat.messages)))
@@ -91,7 +91,7 @@ class Dialect:
     ) -> Rendering | None:
         """Renders sample messages, or returns None if the template refuses them."""
         tools |= self._takes_tools and any(message.calls for message in messages)
-        chat = Chat(messages, [SAMPLE_TOOL] * tools, self._variables)
+        chat = Chat(messages, [SAMPLE_TOOL] if tools else [], self._variables)
         with suppress(TokextError):
             return located(chat, self._text(chat, prompting), partial(self._text, prompting=prompting))
         return None
@@ -126,14 +126,14 @@ class Dialect:
         self._choose([*asked, RESULT, ANSWER], *({"result_role": role} for role in roles))
 
     def _learn_reasoning(self, knows_tags: bool) -> None:
-        forms = ["field", "part", *["text", "shielded"] * knows_tags]
+        forms = ["field", "part", "text", "shielded"] if knows_tags else ["field", "part"]
         holds = self._choose([QUESTION, REASONED], *({"reasoning": form} for form in forms))
         if not holds and not knows_tags:
             self._form = self._form._replace(reasoning="none")
 
     def _text(self, chat: Chat, prompting: bool = False) -> str:
         form, messages = self._form, list(self._messages(chat.messages))
-        # ChatGLM3 reads bare schemas.
+        # ChatGLM3 takes each tool's schema without OpenAI's wrapper.
         tools: Any = [t.get("function", t) if form.calls == "python" else _wrapped(t) for t in chat.tools]
         if form.system_in_question and [m["role"] for m in messages[:2]] == ["system", "user"]:
             system = messages.pop(0)

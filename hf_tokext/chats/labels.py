@@ -67,10 +67,10 @@ class Labeller:
         else:
             if len(first) > len(plain) and first[-1] == self._eos:
                 first.pop()
-            # Nothing predicts a row's first token.
+            # A model is never trained on a row's first token, so an empty prompt gets bos or eos.
             first = first or [self._eos if tokenizer.bos_token_id is None else tokenizer.bos_token_id]
             rest = self._continuation(prompt, plain, answer)
-            ids = first + rest + [self._eos] * (rest[-1:] != [self._eos])
+            ids = first + rest if rest[-1:] == [self._eos] else [*first, *rest, self._eos]
         return Row(ids, [IGNORED] * len(first) + ids[len(first) :])
 
     def _encode(self, text: str, special: bool = False) -> list[int]:

@@ -114,7 +114,7 @@ def _holds_chat(record: Record) -> bool:
     if is_chat or _are_messages(record.peek(ANSWERS)):
         return True
     if record.find(["completion"]):
-        # KTO's rows may be plain text too.
+        # A plain prompt and completion can have KTO's `label: false` too.
         _refuse_barred(record)
     return False
 

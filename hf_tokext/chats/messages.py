@@ -22,7 +22,7 @@ _TEXTS = ("content", "value", "text", "refusal")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 #: The keys of a content part that hold nothing for the model to read.
 _PART_SETTINGS = ("type", "cache_control", "signature", "closed", "index", "annotations", "logprobs")
-#: Each of these says whether an answer is trained on.
+#: The keys of a message that say whether it gets labels.
 _SWITCHES = ("weight", "loss", "loss_scale")
 #: The values of a switch. They are compared as text, since a CSV file has nothing else.
 ON, OFF = ("true", "1", "1.0"), ("false", "0", "0.0")
@@ -151,7 +151,7 @@ def _add(messages: list[Message], turn: Any, tools: list[dict[str, Any]]) -> Non
 
 
 def _only(fields: Mapping[str, Any], keys: Iterable[str]) -> Any:
-    """Returns the value that any of these synonyms has. Some exports fill in two of them."""
+    """Returns the value under any of the synonymous `keys`. Raises if two of them differ."""
     given = [key for key in keys if fields.get(key, "") != ""]
     if other := next((key for key in given if fields[key] != fields[given[0]]), None):
         raise TokextError(f"a message has both {given[0]} and {other}, which differ. Keep one.")

@@ -55,7 +55,7 @@ class Offsets:
             labels = np.full(len(ids), IGNORED, np.int32)
             counts = self._counts(passage.text, ids, each, known, encode)
             for span, (settled, _), (_, end) in zip(passage.spans, counts, counts, strict=True):
-                # Nothing predicts a row's first token.
+                # A row's first token has no context to be predicted from, so it gets no label.
                 start, end = max(settled, 1), min(end, len(ids) - 1)
                 labels[start:end] = ids[start:end]
                 labels[end] = self._ids[span.stop]
@@ -86,7 +86,7 @@ class Offsets:
         known: Mapping[str, list[int]],
         encode: Encode,
     ) -> Iterator[tuple[int, int]]:
-        """Yields for each place how many tokens lie wholly before it, and how many reach up to it."""
+        """Yields the number of tokens before each window's place, without and with a token that spans it."""
         row, total, tail = ids.tolist(), 0, list[int]()
         for window in windows:
             overlap = known[window.overlap or ""]
@@ -95,7 +95,7 @@ class Offsets:
                 total = window.tokens + len(tail)
             elif overlap[-_COMPARED:] == tail[-_COMPARED:]:
                 total += len(known[window.text]) - len(overlap)
-                # The window's first tokens lack their context.
+                # Drop the window's first tokens, which were encoded without their context.
                 tail = known[window.text][max(len(overlap) - _COMPARED, 0) :]
             else:
                 # In a long run of one character, the cuts depend on more context than the window has.

@@ -17,7 +17,7 @@ _MARKUP = r"(?:\s*(?:</?\w+>|/\w+)){1,4}\s*"
 _LEADING, _TRAILING = re.compile(_MARKUP), re.compile(rf"{_MARKUP}\Z")
 _LONGEST_MARKUP = 40
 
-#: The tools belong to no message.
+#: The message index of a tool's schema, which belongs to no message.
 NO_MESSAGE = -1
 REASONING = "reasoning"
 

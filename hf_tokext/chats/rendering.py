@@ -23,7 +23,7 @@ class Program:
             self._template = _faster(_compile_jinja_template("").environment).from_string(source)
         except Exception as error:  # Jinja compiles to Python, whose compiler has errors of its own.
             raise TokextError(f"the chat template does not compile ({one_line(error)}). Mend it.") from None
-        # Every rendering copies these, which is slow for Jinja's ChainMap.
+        # Every rendering copies the globals, which is faster for a dict than for Jinja's ChainMap.
         self._template.globals = dict(self._template.globals)
         # Some templates write the time, which must not change between two renderings of one chat.
         self._constants = {**constants, "documents": None, "strftime_now": datetime.now().strftime}
@@ -51,7 +51,7 @@ def _faster(sandbox: Any) -> Any:
         return checked_attribute(value, name)
 
     def is_safe(value: Any, name: str, found: Any) -> bool:
-        # The verdict depends only on the type and the name.
+        # Whether an attribute is safe depends only on the type and the name, so it is cached.
         if (key := (type(value), name)) not in verdicts:
             verdicts[key] = sandbox.is_safe_attribute(value, name, found)
         return verdicts[key]

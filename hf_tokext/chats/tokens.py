@@ -17,7 +17,7 @@ from .chat import Chat
 
 #: Added tokens that messages may hold, unless they are special: tags such as <think>, and terms such as XML.
 _TAG_OR_TERM = re.compile(r"</?\w+>|\s*\w.*", re.DOTALL)
-#: Templates build these from a role's name, so that they do not stand in the source.
+#: Templates may build these tokens from a role's name, so a search of their source would miss them.
 _ROLE_TOKENS = " ".join(f"<|{role}|>" for role in ("system", "user", "assistant", "tool", "observation"))
 
 

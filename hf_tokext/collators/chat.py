@@ -61,10 +61,9 @@ class ChatCollator:
         return self._batcher(rows)
 
     def encode(self, columns: Mapping[str, Sequence[Any]]) -> dict[str, list[list[int]]]:
-        """For `dataset.map(collator.encode, batched=True, remove_columns=dataset.column_names)`.
+        """Encodes a batch that is given as a list of values for each column.
 
-        Args:
-            columns: A batch of rows, as a list of values for each column.
+        Use it as `dataset.map(collator.encode, batched=True, remove_columns=dataset.column_names)`.
         """
         cells = zip(*(columns[name] for name in columns), strict=True)
         rows = self._all_rows(dict(zip(columns, values, strict=True)) for values in cells)

@@ -98,7 +98,7 @@ class InfillingCollator:
             row = self._filled(text, self._spans(text, mask, chance), self._ids[mask], chance)
             if len(row.ids) <= limit:
                 return row
-            # The control tokens need room too, and how many there are depends on the spans.
+            # Try a shorter text. How many control tokens a row has is known only once its spans are drawn.
             length = max(length - (len(row.ids) - limit), 1)
 
     def _spans(self, ids: list[int], mask: str, chance: np.random.Generator) -> list[Span]:
@@ -130,7 +130,7 @@ class InfillingCollator:
             at
             for at in range(1, len(ids))
             if stops[at - 1] and not stops[at]
-            # The point of 3.14 or example.org has no space after it.
+            # A full stop with no space after it, as in 3.14 or example.org, ends no sentence.
             if stops[at - 1] != "."
             or not self._tokenizer.decode(ids[at - 1 : at + 1]).rpartition(".")[2][:1].isalnum()
         ]
@@ -143,7 +143,7 @@ class InfillingCollator:
             blanks.append((len(ids) - 1, text[start:end]))
             done = end
         ids += text[done:]
-        # Only 2-D positions can tell a model which blank it is filling. The others fill them in order.
+        # Only 2-D positions can tell a model which blank it is filling. Other models fill them in order.
         if self._batcher.two_dimensional:
             blanks = [blanks[at] for at in chance.permutation(len(blanks))]
             if mask != self._ids.get("[gMASK]"):

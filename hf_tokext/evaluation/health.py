@@ -63,7 +63,7 @@ def verdicts(
     if (kept := metrics["consistency"]) is not None:
         problem = f"Words keep their cuts in only {kept:.0%} of changed settings"
         cure = f"{learn} makes more of them one token; --segmenter keeps pieces inside words"
-        # More pieces do not help a vocabulary that knows the language already.
+        # If the text already takes few tokens and none is unknown, more pieces would not help.
         yield verdict("consistency", kept > 0.9 or (cost <= good and not rate), kept < 0.7, problem, cure)
     problem = f"{cost:.2f} tokens a character, where up to {good:.2f} is good for these scripts"
     yield verdict(

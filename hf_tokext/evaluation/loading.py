@@ -23,7 +23,7 @@ from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 
 #: Sources or loaded tokenizers; a mapping gives them names.
 Tokenizers = Source | Sequence[Any] | Mapping[str, Any]
-#: One family for the tokenizers whose files do not tell theirs, or families by tokenizer name.
+#: One family, such as "chatglm3-6b", for all tokenizers that need one, or a family for each tokenizer name.
 Families = str | Mapping[str, str] | None
 
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
@@ -193,7 +193,7 @@ def load_tokenizers(
 
 
 def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedTokenizer:
-    # Anything else that is no path, such as None or a set, is refused by locate.
+    # This is a loaded tokenizer. `locate` refuses any other value that is not a path.
     if hasattr(source, "batch_decode"):
         return LoadedTokenizer(name, source, None)
     path = locate(source)

@@ -42,7 +42,7 @@ def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[Sp
 
 
 def _visible(text: str) -> str:
-    # The joiners hold emoji and Persian words together, so they stay as they are.
+    # Zero-width joiners and non-joiners shape emoji and Persian words, so they are not escaped.
     marks = {"\n": "↵", "\t": "⇥", "\u200c": "\u200c", "\u200d": "\u200d"}
     return "".join(marks.get(character) or printable(character) for character in text)
 
@@ -67,7 +67,7 @@ def _charts(measured: CorpusResults, names: list[str]) -> dict[str, Markup]:
     if measured.curves:
         curves = dict(zip(names, measured.curves, strict=True))
         drawn["A small model's learning"] = charts.lines(curves, "bytes trained on", "held-out bits per byte")
-    # matplotlib has escaped the names.
+    # The SVG is safe to insert as it is, since matplotlib has escaped the tokenizers' names.
     return {title: Markup(svg) for title, svg in drawn.items()}
 
 

@@ -184,7 +184,7 @@ def write_gguf(
     writer = GGUFWriter(path, metadata[ARCHITECTURE].value)
     writer.data_alignment = _alignment(metadata)
     for key, entry in metadata.items():
-        # The writer has the architecture already, and cannot write an empty array.
+        # GGUFWriter has added the architecture already, and cannot write an empty array.
         if key != ARCHITECTURE and entry.value != []:
             writer.add_key_value(key, *entry)
     sizes = [size_in_bytes(tensor.shape, tensor.type) for tensor in tensors]

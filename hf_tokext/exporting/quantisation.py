@@ -15,7 +15,7 @@ WRITABLE = frozenset(TensorType[name] for name in (*_BY_GGUF, "Q4_K", "Q5_K", "Q
 _NOISE = 1.5
 # Q8_0 rounds to the nearest of 127 steps, and its scale is rounded to float16.
 _Q8_ERROR = 0.5 / 127 + 2.0**-10
-# float16 has no precision below this, and a file may have passed through it.
+# The smallest float16. A converter may have rounded the weights to float16 before quantising them.
 _TINY = 2.0**-24
 
 
@@ -96,7 +96,7 @@ def _q6_k(blocks: np.ndarray) -> np.ndarray:
     extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2, keepdims=True), axis=2)
     wanted = extreme / -32
     unit = (np.abs(wanted).max(axis=1, keepdims=True) / 127).astype(np.float16)
-    # Small units are coarse in float16, and one that was rounded down would clip the largest weights.
+    # Round the unit up: float16 is coarse near zero, and too small a unit would clip the largest weights.
     unit = np.nextafter(unit, np.float16(np.inf))
     scales = _steps(wanted, unit, -127, 127)
     levels = (_steps(blocks, scales * unit, -32, 31) + 32).astype(np.uint8)

@@ -271,7 +271,7 @@ def test_roberta_gives_the_ids_and_the_hidden_states_of_transformers(tiny, llama
     assert np.fromfile(*saved.glob("*-tokens.bin"), np.int32).tolist() == ids
     wanted = model(torch.tensor([ids])).last_hidden_state[0].detach().numpy()
     found = np.fromfile(*saved.glob("*-embeddings.bin"), np.float32).reshape(wanted.shape)
-    # The states are about 1 in size. llama.cpp computes GELU and attention in float16, which costs 0.002.
+    # The states are about 1 in size. llama.cpp computes some steps in float16, and is off by up to 0.002.
     assert np.abs(found - wanted).max() < 0.005
 
 

@@ -1,4 +1,4 @@
-"""What all segmenters share, and those that need no statistics: rules, a dictionary and jieba."""
+"""The base class of word segmenters, and the three that need no training: rules, a dictionary and jieba."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Segmenter:
     """
 
     method = ""
-    #: What it imports besides numpy and regex, which come with transformers.
+    #: The packages that the method needs besides numpy and regex, which come with transformers.
     packages: tuple[str, ...] = ()
 
     def __init__(
@@ -38,7 +38,7 @@ class Segmenter:
         arrays: Mapping[str, np.ndarray] | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        #: The words that it was trained on.
+        #: The words of the training data, with their counts.
         self.lexicon = Lexicon(counts or {})
         #: The weights and the options of its method.
         self.arrays = dict(arrays or {})

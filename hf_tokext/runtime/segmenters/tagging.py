@@ -11,7 +11,7 @@ from .segmenter import Segmenter
 from .text_arrays import BLANK, Text, rows_of, shifted
 
 B, M, E, S = range(4)
-#: Scores are stored in thousandths. Sums of whole numbers are the same in any batch and on any machine.
+#: Scores are stored as integer thousandths, so that their sums are the same in any batch and on any machine.
 UNIT = 1000
 _BARRED = -(1 << 30)
 
@@ -82,13 +82,13 @@ class _Index:
 
 
 class CRF(Segmenter):
-    """Runs on the weights that CRFsuite learned. Passing it features as strings would be far slower."""
+    """Applies the weights that CRFsuite learned. CRFsuite itself takes features as strings, which is slow."""
 
     method = "crf"
 
     @property
     def packages(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("rjieba",) * self.settings["jieba"]
+        return ("rjieba",) if self.settings["jieba"] else ()
 
     @cached_property
     def _indexes(self) -> dict[str, _Index]:

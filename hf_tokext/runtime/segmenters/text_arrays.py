@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import regex
 
-# Trained models hold these numbers, so a change to the list is a new format.
+# The kinds of character. Trained models store their numbers, so a change to the list is a new file format.
 _KINDS = {
     "blank": r"[\s\x1c-\x1f]",
     "mark": r"[\p{M}\p{Emoji_Modifier}\u200c\u200d\U000e0020-\U000e007f]",
@@ -74,7 +74,7 @@ def rows_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 class Text:
-    """A word `must` start at some characters, and may `never` start at others. `must` wins."""
+    """A text as arrays. `must` is True where a word has to start, and `never` where none may. `must` wins."""
 
     def __init__(self, string: str) -> None:
         self.string = string

@@ -58,7 +58,7 @@ def _mask(tokenizer: Any, parts: list[str]) -> list[int]:
 
     Offsets are counted in decoded bytes, so they include what the model's normalisation adds or folds.
     """
-    text, table = "".join(parts), tokenizer._decoder(False)
+    text, table = "".join(parts), tokenizer._decoder(hidden=())
     edges = [0, *accumulate(map(len, parts))]
     windows = [
         text[max(start - _CONTEXT, 0) : stop] for start, end in zip(edges, edges[1:]) for stop in (start, end)

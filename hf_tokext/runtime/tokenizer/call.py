@@ -98,7 +98,7 @@ class CallMixin(TokensMixin):
         )
         if options.get("split_special_tokens") is None:
             options["split_special_tokens"] = getattr(self, "split_special_tokens", False)
-        # tiktoken's option, with which Qwen's chat code keeps the control tokens in a message as text.
+        # Qwen's chat code passes tiktoken's allowed_special, to keep the control tokens in a message as text.
         if not allowed_special:
             options["split_special_tokens"] = True
         elif allowed_special != "all":

@@ -49,7 +49,7 @@ def can_split_special_tokens() -> bool:
 
 
 def has_prefix_schemes() -> bool:
-    """Says whether only the first text can get a prefix. tokenizers 0.13 gives it to all or none."""
+    """Says whether the dummy prefix can go only at the start. 0.13 also puts it after control tokens."""
     return hasattr(tokenizers.pre_tokenizers.Metaspace, "prepend_scheme")
 
 
@@ -100,7 +100,7 @@ class ChatFallback:
 def without_generation_tags(template: str, mark: str = "") -> str:
     """Returns the template in plain Jinja, with `mark` in place of transformers' `generation` tags."""
     tag = r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})"
-    # Each end of the replacement is a tag with the old one's sign, so the same whitespace is trimmed.
+    # The replacement keeps the old tag's - and + signs, so that Jinja trims the same whitespace.
     return re.sub(tag, rf"\1 \2with %}}{mark}{{% with %}}{{% endwith \3", template)
 
 
@@ -129,7 +129,7 @@ class FastBridges:
         return tokenizer
 
     def update_post_processor(self) -> None:
-        """Keeps the template, which transformers 5 would replace with its own bos and eos."""
+        """Keeps our post-processor, which transformers 5 would replace with one that adds only bos and eos."""
 
 
 def lengths(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:

@@ -114,7 +114,7 @@ class SentencePieceEngine:
     one_thread = False
 
     def __init__(self, model: bytes, settings: ClassSettings) -> None:
-        # Protobuf messages concatenate, so putting UNUSED pieces first shifts every id inside the engine.
+        # Prepend an UNUSED piece for each image token, as raw protobuf, so that the engine shifts every id.
         names = (image(index).encode() for index in range(settings.image_tokens))
         images = b"".join(b"\x0a%c\x0a%c%s\x18\x05" % (len(name) + 4, len(name), name) for name in names)
         self._model = images + model
@@ -141,7 +141,7 @@ class SentencePieceEngine:
         if self._max_blank or plain.serialized_model_proto() != self.native.serialized_model_proto():
             return None
         ids = range(self.size)
-        # How an unused piece is split again depends on the whole text, and unknown characters run together.
+        # Words are not independent if the model has UNUSED pieces, or if ▁ is unknown and joins an <unk>.
         if any(map(plain.is_unused, ids)) or self.index(SPACE) is None:
             return None
         return glued_characters(map(plain.id_to_piece, ids))

@@ -28,7 +28,7 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
             name = self.vocab_files_names["vocab_file"]
             cure = "Use GLMTokenizerFast without one." if name == MODEL_FILE else "Restore it."
             raise ValueError(f"The exact class needs the folder's {name}. {cure}")
-        # Opened now, so that a damaged file or a missing library shows at load time.
+        # The engine is opened now, so that a damaged file or a missing library shows at load time.
         self._cache["engine"] = self._open_engine()
         super().__init__(**config)
         self.init_kwargs["vocab_file"] = vocab_file
@@ -141,7 +141,9 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
             seconds = self._ids(list(pairs), is_split_into_words, not split_special_tokens)
         columns: dict[str, Any] = {}
         if truncation != "do_not_truncate" and max_length is not None:
-            room = max_length - add_special_tokens * self.num_special_tokens_to_add(pair=pairs is not None)
+            room = max_length
+            if add_special_tokens:
+                room -= self.num_special_tokens_to_add(pair=pairs is not None)
             excess = [max(len(a) + len(b or ()) - room, 0) for a, b in zip(firsts, seconds)]
             cut = [self._truncated(*row, truncation, stride) for row in zip(firsts, seconds, excess)]
             firsts, seconds = [row[0] for row in cut], [row[1] for row in cut]
@@ -186,7 +188,7 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
             keep[shorter] = min(keep[shorter], room // 2)
             keep[1 - shorter] = room - keep[shorter]
         else:
-            keep[strategy == "only_second"] -= excess
+            keep[1 if strategy == "only_second" else 0] -= excess
         if min(keep) < 0:
             raise ValueError(f"max_length is too small: {strategy} truncation cannot remove {excess} tokens.")
         kept, overflow = [], []

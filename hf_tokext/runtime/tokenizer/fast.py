@@ -111,7 +111,7 @@ class GLMTokenizerFast(
     def _templates(self) -> tuple[list[str], list[str]]:
         if not self._settings.json_only:
             return super()._templates()
-        # Post-processors come in several kinds, so the templates are read off what they add to one token.
+        # Post-processors come in several kinds, so run this one on the tokens $A and $B to see its output.
         probe = tokenizers.Tokenizer(tokenizers.models.WordLevel({"$A": 0, "$B": 1}, "$A"))
         if self._tokenizer.post_processor is not None:
             probe.post_processor = self._tokenizer.post_processor
@@ -209,12 +209,13 @@ class GLMTokenizerFast(
             )
         return super()._layout(first, second)
 
-    def _decode_rows(self, rows: list[list[int]], skip: bool | None, errors: str) -> list[str]:
+    def _decode_rows(self, rows: list[list[int]], hidden: tuple[str, ...], errors: str) -> list[str]:
         if not self._settings.json_only:
-            return super()._decode_rows(rows, skip, errors)
-        known, hidden = range(len(self)), {*self._hidden_ids(None)} if skip is None else ()
-        rows = [[index for index in ids if index in known and index not in hidden] for ids in rows]
-        return self._tokenizer.decode_batch(rows, skip_special_tokens=bool(skip))
+            return super()._decode_rows(rows, hidden, errors)
+        # tokenizers can skip all control tokens, but not only some.
+        known, dropped = range(len(self)), self._hidden_ids(hidden) if hidden and "*" not in hidden else ()
+        rows = [[index for index in ids if index in known and index not in dropped] for ids in rows]
+        return self._tokenizer.decode_batch(rows, skip_special_tokens="*" in hidden)
 
     def _files(self) -> dict[str, bytes]:
         return {**super()._files(), JSON_FILE: portable_json(self._tokenizer).encode()}

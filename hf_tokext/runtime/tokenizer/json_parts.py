@@ -58,7 +58,7 @@ def sparing_words(normalizer: dict[str, Any], words: Iterable[str], *, alone: bo
         return normalizer
     before = load_part("normalizer", {"type": "Sequence", "normalizers": steps[:place]})
     choices = [
-        _escaped(word) + r"\z" * (alone or word[0] in f" {SPACE}")
+        _escaped(word) + (r"\z" if alone or word[0] in f" {SPACE}" else "")
         for word in map(before.normalize_str, words)
         if word
     ]
@@ -91,10 +91,12 @@ def stripping_words(normalizer: dict[str, Any], tokens: Iterable[AddedToken]) ->
         before, after = [], []
         for word in words:
             spelling = _escaped(spell(word.text))
-            before += [spelling + r"(?!\w)" * word.single_word] * word.lstrip
-            after += [r"\b" * (word.single_word and word.text[0].isalnum()) + spelling] * word.rstrip
-        patterns = [f"{_SPACE_RUN}(?={'|'.join(before)})"] * bool(before)
-        patterns += [f"(?<={'|'.join(after)}){_SPACE_RUN}"] * bool(after)
+            if word.lstrip:
+                before.append(rf"{spelling}(?!\w)" if word.single_word else spelling)
+            if word.rstrip:
+                after.append(rf"\b{spelling}" if word.single_word and word.text[0].isalnum() else spelling)
+        patterns = [f"{_SPACE_RUN}(?={'|'.join(before)})"] if before else []
+        patterns += [f"(?<={'|'.join(after)}){_SPACE_RUN}"] if after else []
         return [{"type": "Replace", "pattern": {"Regex": pattern}, "content": " "} for pattern in patterns]
 
     normalize = load_part("normalizer", {"type": "Sequence", "normalizers": steps}).normalize_str

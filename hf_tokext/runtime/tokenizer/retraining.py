@@ -73,7 +73,7 @@ class RetrainingMixin(TokensMixin):
             pair=pair,
             keeps_masks=settings.keeps_masks,
             positions=settings.positions,
-            needs=["byte_fallback"] * (model["type"] == "Unigram" and bool(model.get("byte_fallback"))),
+            needs=["byte_fallback"] if model["type"] == "Unigram" and model.get("byte_fallback") else [],
             hidden=[renamed.get(text, text) for text in settings.hidden],
             aliases={name: renamed.get(text, text) for name, text in settings.aliases.items()},
             members={name: renamed.get(text, text) for name, text in settings.members.items()},
@@ -110,7 +110,7 @@ def _trained(
 ) -> dict[str, Any]:
     """Trains as a stock tokenizer does, and restores byte fallback, which the trainers drop."""
     old, options = document["model"], dict(options)
-    unigram, fallback = old["type"] == "Unigram", _BYTE_PIECES * bool(old.get("byte_fallback"))
+    unigram, fallback = old["type"] == "Unigram", _BYTE_PIECES if old.get("byte_fallback") else []
     reserved = {*fallback, *(token.text for token in controls)}
     if unigram:
         # An unknown character scores below _NEVER_MATCHED, so those of the reserved pieces must be known.

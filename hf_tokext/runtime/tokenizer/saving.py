@@ -60,7 +60,7 @@ def class_config(settings: ClassSettings, *, fast: bool) -> dict[str, Any]:
     if settings.engine == "words":
         auto_map = {"AutoTokenizer": [f"{WORD_ENTRY}.WordTokenizer", None]}
         return {"tokenizer_class": "WordTokenizer", "auto_map": auto_map, CONFIG_KEY: settings.stored()}
-    # transformers 5 ignores use_fast, so an empty second slot is the only way to choose the exact class.
+    # transformers 5 ignores use_fast, and takes the exact class only if auto_map names no fast one.
     exact_slot = f"{ENTRY}.GLMTokenizer" if not settings.json_only else None
     fast_slot = f"{ENTRY}.GLMTokenizerFast" if fast else None
     return {
@@ -81,8 +81,8 @@ def with_optional_code(config: dict[str, Any], pieces: int) -> dict[str, bytes]:
     entries, stored, bos = config.pop(TOKENS_KEY), config[CONFIG_KEY], config.get("bos_token")
     config[CONFIG_KEY] = {**stored, "format": 3, TOKENS_KEY: entries}
     overrides: dict[str, Any] = {"auto_map": {}}
-    # transformers 5 discards this key of the config, and its generic class would then let add_eos_token=True
-    # take BOS away.
+    # transformers 5 discards add_bos_token from the config, and its generic class would then drop BOS
+    # when it is loaded with add_eos_token=True.
     is_generic = config["tokenizer_class"] == "PreTrainedTokenizerFast"
     if is_generic and bos and (stored["single"], stored["pair"]) == plain_templates(bos, None):
         overrides["add_bos_token"] = True
@@ -106,7 +106,7 @@ def save_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) ->
         stale.add(JSON_FILE)
     files = {**files, CONFIG_FILE: config_bytes(config)}
     for name, content in files.items():
-        # Replaced, not rewritten: in the Hub's cache the file is a link to a blob that others share.
+        # Rename over the file, since in the Hub's cache it is a link to a blob that other revisions share.
         partial = folder / f".{name}.{os.getpid()}"
         partial.write_bytes(content)
         partial.replace(folder / name)

@@ -140,7 +140,8 @@ def with_end(
 
     def changed(template: list[str]) -> list[str]:
         rest = template[::-1] if last else template
-        rest = [token] * wanted + rest[rest[0] == token :]
+        rest = rest[1:] if rest[0] == token else rest
+        rest = [token, *rest] if wanted else rest
         return rest[::-1] if last else rest
 
     def doubled(template: list[str]) -> list[str]:

@@ -128,7 +128,7 @@ class ModelTokenizer:
         """Encodes plain text. With any of transformers' `options`, the outer tokenizer does so."""
         if options:
             return self._owner.encode(s, **options)
-        return [self.bos_id] * bos + self.sp_model.encode(s) + [self.eos_id] * eos
+        return ([self.bos_id] if bos else []) + self.sp_model.encode(s) + ([self.eos_id] if eos else [])
 
     def tokenize(self, s: str, encode_special_tokens: bool = False) -> list[str]:
         return self._owner.tokenize(s, split_special_tokens=not encode_special_tokens)

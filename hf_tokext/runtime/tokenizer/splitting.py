@@ -130,9 +130,9 @@ class Splitter:
         # A text that starts with an added word gets no dummy prefix, unless that word starts with a space and
         # more text follows. Decoding drops one leading space, which must then be the dummy.
         dummy = self._settings.dummy_prefix and not (start == 0 and (spaced[0] != " " or end == len(spaced)))
-        parts = list(self._words.split(" " * dummy + spaced))
+        parts = list(self._words.split(f" {spaced}" if dummy else spaced))
         if dummy and parts[0]:
-            # As a plain space it would be counted into a <|blank_N|>.
+            # The dummy prefix is written as ▁, since a plain space could become part of a <|blank_N|>.
             parts[0] = SPACE + str(parts[0])[1:]
         if len(parts) == 1:
             yield text

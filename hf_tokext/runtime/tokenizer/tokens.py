@@ -59,7 +59,7 @@ def _end_flag(role: str, *, last: bool) -> property:
     """Makes the property add_bos_token, or with `last` add_eos_token, which reads and edits the templates."""
 
     def get(self: TokensMixin) -> bool:
-        return self._templates()[0][-last] == self.special_tokens_map.get(role)
+        return self._templates()[0][-1 if last else 0] == self.special_tokens_map.get(role)
 
     def put(self: TokensMixin, wanted: bool | None) -> None:
         token = self.special_tokens_map.get(role)
@@ -253,26 +253,29 @@ class TokensMixin:
         ids = [
             row if not row or type(row[0]) is int is type(row[-1]) else list(map(int, row)) for row in rows
         ]
-        texts = self._decode_rows(ids, skip_special_tokens, errors or self.errors)
+        hidden = tuple(self._settings.hidden)
+        if skip_special_tokens is not None:
+            hidden = ("*",) if skip_special_tokens else ()
+        texts = self._decode_rows(ids, hidden, errors or self.errors)
         if clean_up_tokenization_spaces is None:
             clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
         return list(map(self.clean_up_tokenization, texts)) if clean_up_tokenization_spaces else texts
 
-    def _hidden_ids(self, skip: bool | None) -> list[int]:
-        names = self._settings.hidden if skip is None else ["*"] if skip else []
-        return [token.id for token in self._controls() if "*" in names or token.text in names]
+    def _hidden_ids(self, hidden: tuple[str, ...]) -> set[int]:
+        """Returns the ids of the control tokens that decoding drops. In `hidden`, "*" stands for all."""
+        return {token.id for token in self._controls() if "*" in hidden or token.text in hidden}
 
-    def _decoder(self, skip: bool | None) -> Decoder:
+    def _decoder(self, hidden: tuple[str, ...]) -> Decoder:
         def build() -> Decoder:
-            added, hidden = self._added.values(), self._hidden_ids(skip)
+            added, dropped = self._added.values(), self._hidden_ids(hidden)
             has_tiktoken = self._settings.byte_level and not self.is_fast
             native = self._engine.native.decode_bytes if has_tiktoken else None
-            return Decoder(self._piece, self.vocab_size, self._settings, added, hidden, native)
+            return Decoder(self._piece, self.vocab_size, self._settings, added, dropped, native)
 
-        return self._cache.built(("decoder", skip), build)
+        return self._cache.built(("decoder", hidden), build)
 
-    def _decode_rows(self, rows: list[list[int]], skip: bool | None, errors: str) -> list[str]:
-        decode = self._decoder(skip).decode
+    def _decode_rows(self, rows: list[list[int]], hidden: tuple[str, ...], errors: str) -> list[str]:
+        decode = self._decoder(hidden).decode
         return [decode(ids, errors) for ids in rows]
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
