@@ -53,8 +53,8 @@ from .exporting.ranks_file import RanksExport as RanksExport
 from .extending.extend import Extension as Extension
 from .extending.merge import Merge as Merge
 from .growing.dynamic import DynamicVocabulary as DynamicVocabulary
-from .growing.dynamic import Statistics as Statistics
-from .growing.dynamic import TokenDetails as TokenDetails
+from .growing.state import Statistics as Statistics
+from .growing.lookup import TokenDetails as TokenDetails
 from .growing.grow import Growth as Growth
 from .growing.state import Update as Update
 from .growing.state import Usage as Usage

@@ -1,4 +1,4 @@
-"""Chooses a tokenizer for each document from its characters, without encoding it with the others."""
+"""Predicts from a document's characters which tokenizer gives the fewest tokens, and encodes with that."""
 
 import json
 import os
@@ -24,7 +24,7 @@ FORMAT = 1
 _ROUTED_LINE = re.compile(rb'\{"tokenizer":".*","input_ids":\[')
 _SNIPPET = 400
 _RIDGE = 1e-4
-#: A snippet whose leverage in the regression is over this is unlike those measured so far.
+#: A snippet is novel, and worth encoding with every tokenizer, if its leverage in the regression is higher.
 _NOVEL = 0.15
 #: Each batch gets up to `_ROUNDS` rounds, each of which measures up to `_AT_ONCE` novel snippets.
 _AT_ONCE, _ROUNDS = 24, 12
@@ -33,7 +33,7 @@ _AT_ONCE, _ROUNDS = 24, 12
 def _feature_table() -> np.ndarray:
     """Returns each code point's feature. Saved routers depend on it, so a change needs a new FORMAT."""
     table = np.zeros(0x110000, np.uint8)
-    # Blocks of 128 follow the alphabets closely; the large scripts are one feature each.
+    # Below the CJK range, a block of 128 code points is about one alphabet. Each large script is one feature.
     table[:0x3400] = np.arange(0x3400) >> 7
     starts = (0x3400, 0x4E00, 0xA000, 0xAC00, 0xD7B0, 0xFF00, 0x10000, 0x1F000, 0x20000)
     for feature, start in enumerate(starts, start=104):
@@ -47,11 +47,12 @@ def _feature_table() -> np.ndarray:
 
 _TABLE = _feature_table()
 _FEATURES = int(_TABLE.max()) + 1
-# Until it is measured, a character is taken to cost this many tokens with every tokenizer.
+#: The regression's prior: a kind of character that was never measured costs this many tokens.
 _PRIOR = 1.0
 
 
 def _shares(texts: Sequence[str]) -> np.ndarray:
+    """Returns a row for each text, with the share of its characters that belong to each feature."""
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
     cells = np.repeat(np.arange(len(texts)) * _FEATURES, lengths) + _TABLE[code_points("".join(texts))]
     counts = np.bincount(cells, minlength=len(texts) * _FEATURES).reshape(-1, _FEATURES)
@@ -71,9 +72,7 @@ class Router:
     The prediction is a ridge regression of tokens per character on the shares of scripts and letters.
 
     Args:
-        tokenizers: Folders, model files, Hub ids or loaded tokenizers: one, a list, or a mapping from names.
         family: The family of those tokenizers whose files do not tell, or a mapping from tokenizer names.
-        trust_remote_code: Allow a tokenizer's own code to run.
 
     Example:
         >>> router = hf_tokext.Router(["base", "other"])
@@ -88,16 +87,13 @@ class Router:
     ) -> None:
         self._tokenizers = load_tokenizers(tokenizers, family=family, trust_remote_code=trust_remote_code)
         self.names = [tokenizer.name for tokenizer in self._tokenizers]
+        # The normal equations of each tokenizer's regression, XᵀX and Xᵀy, which observations are added to.
         self._grams = np.zeros((len(self.names), _FEATURES, _FEATURES))
         self._moments = np.zeros((len(self.names), _FEATURES))
         self._rates: np.ndarray | None = None
 
     def learn(self, corpus: CorpusLike) -> None:
-        """Fits the router, by encoding with every tokenizer the snippets that are unlike any seen so far.
-
-        Args:
-            corpus: Text like that which will be routed.
-        """
+        """Fits the router to `corpus`, by encoding its novel snippets with every tokenizer."""
         for batch in as_corpus(corpus).batches(max_bytes=MAX_DOCUMENT_BYTES):
             self._learn(batch)
 
@@ -125,12 +121,7 @@ class Router:
             weights[rows] = 0
 
     def feedback(self, text: str, tokenizer: str, tokens: float) -> None:
-        """Adds one observation to the regression.
-
-        Args:
-            text, tokenizer: A text, and the name of the tokenizer that encoded it.
-            tokens: What it really cost, such as the length of its ids.
-        """
+        """Teaches the router that `text` really cost so many `tokens` with the named `tokenizer`."""
         if tokenizer not in self.names:
             raise TokextError(
                 f"the router has no tokenizer {tokenizer!r}. Choose from {', '.join(self.names)}."
@@ -155,19 +146,11 @@ class Router:
         return (_shares(texts) @ self._rates.T).argmin(axis=1)
 
     def encode(self, text: str) -> Routed:
-        """Chooses a tokenizer, and encodes with it.
-
-        Args:
-            text: One document.
-        """
+        """Chooses a tokenizer for one document, and encodes `text` with it."""
         return self.encode_batch([text])[0]
 
     def encode_batch(self, texts: Sequence[str]) -> list[Routed]:
-        """Like `encode`, but faster for many documents.
-
-        Args:
-            texts: The documents. Each gets its own choice.
-        """
+        """Like `encode` on each of `texts`, but faster."""
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise TokextError("Pass one string to encode(), or a list of strings to encode_batch().")
         choices, routed = self._choices(list(texts)), {}
@@ -178,11 +161,7 @@ class Router:
         return [routed[row] for row in range(len(texts))]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes what was learned, with each tokenizer's name and hash, but not the tokenizers.
-
-        Args:
-            path: The JSON file to write.
-        """
+        """Writes what was learned to the JSON file `path`, with each tokenizer's name and hash."""
         with _state_output(path) as output:
             output.write(self._state_bytes())
 
@@ -207,15 +186,9 @@ class Router:
         family: Families = None,
         trust_remote_code: bool = False,
     ) -> "Router":
-        """Reads a router that `save` wrote.
-
-        Args:
-            path: The saved file.
-            tokenizers: The tokenizers that it learned with. By default they are loaded from the saved names.
-            family, trust_remote_code: As for `Router`.
-        """
+        """Reads the router that `save` wrote to `path`. `tokenizers` default to the saved names."""
         file = Path(os.path.expanduser(path))
-        read_bytes(file)
+        read_bytes(file)  # This raises for a missing file, which read_json takes for an empty one.
         state = read_json(file)
         if state.get("router_format") != FORMAT:
             raise TokextError(
@@ -227,11 +200,9 @@ class Router:
             router = cls(sources, family=family, trust_remote_code=trust_remote_code)
             if saved.keys() != {tokenizer.fingerprint for tokenizer in router._tokenizers}:
                 raise TokextError(f"{path}: learned with other tokenizers. Pass those, or start a new file.")
-            for index, tokenizer in enumerate(router._tokenizers):
-                router._grams[index] = np.reshape(
-                    saved[tokenizer.fingerprint]["gram"], (_FEATURES, _FEATURES)
-                )
-                router._moments[index] = np.reshape(saved[tokenizer.fingerprint]["moment"], _FEATURES)
+            entries = [saved[tokenizer.fingerprint] for tokenizer in router._tokenizers]
+            router._grams[:] = np.reshape([entry["gram"] for entry in entries], router._grams.shape)
+            router._moments[:] = np.reshape([entry["moment"] for entry in entries], router._moments.shape)
         except (KeyError, TypeError, ValueError):
             raise TokextError(f"{path}: the router's state is damaged. Delete it, and learn again.") from None
         return router

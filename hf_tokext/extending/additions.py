@@ -1,161 +1,132 @@
-"""Learning pieces for a base: which, how many are worth adding, and whether wider boundaries would pay."""
+"""The part of `extend` that needs a corpus: reads it, decides how many pieces to add, and collects notes."""
 
-import math
-from collections.abc import Container, Iterator
-from copy import copy
-from itertools import islice, pairwise, takewhile
+from collections.abc import Iterator
 
-import numpy as np
 import regex
 
-from ..errors import TokextError
+from ..corpus import Corpus
+from ..corpus.sampling import Sampler
+from ..errors import Message, Option, TokextError
 from ..learning.boundaries import Boundaries, widen
-from ..learning.counting import SymbolCounts, as_material, count
-from ..learning.editors import Editor
-from ..learning.learner import Learned, PieceClass, learn
-from ..learning.rules import Rules
+from ..learning.comparison import Sample
+from ..learning.counting import count
+from ..learning.extender import Extender
+from ..learning.rules import NO_PROTECTION
+from ..learning.screen import SEPARATOR
 from ..learning.symbols import Symbols
-from ..progress import Progress, silent
+from ..runtime.segmenters.segmenter import Segmenter
 from ..vocabulary import Vocabulary
+from .review import REVIEWED_CHARACTERS
+from .stored_counts import counts_folder, read_counts
 
-#: A piece has evidence enough to train its row if it saves this many tokens, with repeats discounted.
-TRAINABLE = 25
-#: A piece pays for its row if it saves this share of the tokens. In a model of GPT-2's shape with a
-#: vocabulary of 100,000, one more row adds about that share to the computation for every token.
-_PAYING_SHARE = 1 / 200_000
-#: An extension that saves less than this share of the tokens is not worth the training that the model needs.
-_WORTHWHILE_SAVING = 0.1
-
-#: A wider setting is suggested if it needs this share fewer tokens than the best narrower one.
-CLEAR_GAIN = 0.05
-_FEWEST_CHARACTERS = 20_000
-_MOST_PIECES = 2_000
-# Long passages are cut, so that a sample of few documents still has a part to hold out.
+#: If this share of a corpus is ASCII, a note says that protecting ASCII leaves little to learn.
+_MOSTLY_ASCII = 0.8
+#: Wider boundaries are suggested if they need this share fewer tokens than the best narrower ones.
+_CLEAR_GAIN = 0.05
+#: The trial of wider boundaries needs a sample of this many characters, and learns up to this many pieces.
+_TRIAL_CHARACTERS, _TRIAL_PIECES = 20_000, 2_000
+#: The trial cuts documents to this length, so that a sample of few documents still has a part to hold out.
 _PASSAGE = 2_000
 _MARK = regex.compile(r"[\p{M}\u200c\u200d]")
 
 
-def learn_pieces(
-    model: Editor,
-    rules: Rules,
-    symbols: Symbols,
-    counts: SymbolCounts,
-    add: int,
-    progress: Progress = silent,
-    *,
-    min_score: float = 0,
-) -> list[float]:
-    """Appends up to `add` pieces to `model`, fewer if `counts` can give no more. Returns their scores."""
-    return list(islice(_appending(model, rules, symbols, counts, progress, add, min_score), add))
+class Additions:
+    """Counts a corpus for `extender`, and then learns from it.
 
+    The corpus is read once, and so `sample` (for the comparison) and, with `review`, `reviewed` (for the
+    review table) are drawn on the way. `notes` are for the summary.
+    """
 
-def learn_worthwhile_pieces(
-    model: Editor, rules: Rules, symbols: Symbols, counts: SymbolCounts, progress: Progress
-) -> int:
-    """Returns how many pieces can train a row and pay for it. It appends up to twice as many to `model`."""
-    least = max(TRAINABLE, np.count_nonzero(counts.symbols >= 0) * _PAYING_SHARE)
-    scores = _appending(model, rules, symbols, counts, progress, None, 0)
-    worthwhile = sum(1 for _ in takewhile(lambda score: score >= least, scores))
-    # The piece that fell short has been appended too.
-    list(islice(scores, max(worthwhile - 1, 0)))
-    return worthwhile
-
-
-def worth_note(saving: float) -> tuple[str, ...]:
-    """Returns a note if an extension that saves this share of the tokens is not worth making."""
-    if saving >= _WORTHWHILE_SAVING:
-        return ()
-    return (
-        f"Extending is not worth it here: it saves {saving:.1%} of the tokens, and the model must be trained "
-        f"on the new rows. Under {_WORTHWHILE_SAVING:.0%}, keep the base: it knows such text already, "
-        "unless the corpus is too small to tell.",
-    )
-
-
-def _appending(
-    model: Editor,
-    rules: Rules,
-    symbols: Symbols,
-    counts: SymbolCounts,
-    progress: Progress,
-    total: int | None,
-    min_score: float,
-) -> Iterator[float]:
-    """Appends one piece to `model` at each step, and yields its score."""
-    progress("Learning", 0, total)
-    for piece in _learned(model, rules, symbols, counts, min_score):
-        # A new piece can make an unreachable old piece reachable, which the learner does not see.
-        # The editor does, and declines the few later pieces that would then never form.
-        if model.append(piece.text):
-            if len(model.new) % 100 == 0:
-                progress("Learning", len(model.new), total)
-            yield piece.score
-
-
-def _learned(
-    known: Editor | Container[str], rules: Rules, symbols: Symbols, counts: SymbolCounts, min_score: float = 0
-) -> Iterator[Learned]:
-    return learn(
-        as_material(counts, symbols, rules.evidence),
-        lambda piece: PieceClass.FORBIDDEN if piece in known else rules.piece_class(piece),
-        lambda piece: rules.evidence.contexts(rules.surface(piece)),
-        min_score=min_score,
-    )
-
-
-def wider_hint(
-    base: Vocabulary, symbols: Symbols, rules: Rules, sample: list[str], add: int
-) -> tuple[str, ...]:
-    """Notes if wider boundaries save more. It learns on 3/4 of `sample`, and counts on the rest."""
-    size = sum(map(len, sample))
-    if not base.byte_level or size < _FEWEST_CHARACTERS:
-        return ()
-    passages = [text[at : at + _PASSAGE] for text in sample for at in range(0, len(text), _PASSAGE)]
-    held_out = len(passages) // 4
-    trial = _Trial(base, rules, passages[held_out:], passages[:held_out], min(add, _MOST_PIECES))
-    has_marks = sum(len(_MARK.findall(text)) for text in sample) > size / 100
-    settings: list[Boundaries] = ["words", "phrases"] if has_marks else ["phrases"]
-    narrow = best = trial.tokens(symbols)
-    gains = []
-    for boundaries in settings:
-        try:
-            widening = widen(base, boundaries, keep_ascii=rules.protects_ascii, keep_whole_words=False)
-        except TokextError:
-            return ()
-        if widening.changed and (tokens := trial.tokens(Symbols(widening.vocabulary))) < best * (
-            1 - CLEAR_GAIN
-        ):
-            best = tokens
-            gains.append(f"{1 - tokens / narrow:.0%} fewer tokens with --boundaries {boundaries}")
-    if not gains:
-        return ()
-    return (
-        f"The base's split pattern limits the gain. On a sample, up to {trial.pieces:,} new pieces gave "
-        f"{', and '.join(gains)}.",
-    )
-
-
-class _Trial:
     def __init__(
-        self, base: Vocabulary, rules: Rules, training: list[str], held_out: list[str], pieces: int
+        self, extender: Extender, corpus: Corpus, segmenter: Segmenter | None, sample: Sample, *, review: bool
     ) -> None:
-        self._base, self._rules, self._training, self._held_out = base, copy(rules), training, held_out
-        # What a trial sets aside must not replace the figure for the whole corpus.
-        self._rules.evidence = copy(rules.evidence)
-        self.pieces = pieces
+        self._extender, self._sample, evidence = extender, sample, extender.rules.evidence
+        self.reviewed = Sampler(REVIEWED_CHARACTERS)
+        self.notes: list[Message] = []
+        if stored := counts_folder(corpus):
+            if segmenter:
+                cause = f"{stored}: these counts mark no words. Leave out "
+                raise TokextError(cause, Option("segmenter"), ", or pass the text.")
+            self._counts, self.notes = read_counts(stored, extender.base, corpus, sample)
+            if review or not evidence.bars_something:
+                self.reviewed.add(text for text in evidence.watch(self._counted_texts()) if review)
+        else:
+            texts = evidence.watch(corpus.read(extender.progress, repeats=not evidence.independent))
+            texts = sample.watch(self.reviewed.watch(texts) if review else texts)
+            self._counts = count(extender.symbols, texts, segmenter)
+        shares = {"pieces were learned from": self._counts.share, "review counts": self.reviewed.share}
+        for what, share in shares.items():
+            if share < 1:
+                self.notes.append((f"The {what} an even sample: {share * 100:.3g}% of the corpus.",))
+        text = "".join(sample.texts)
+        share = len(text.encode("ascii", "ignore")) / len(text)
+        if extender.rules.protect.ascii and share >= _MOSTLY_ASCII:
+            cause = f"The corpus is {share:.0%} ASCII, whose ids are protected, so there is little to learn. "
+            self.notes.append((cause, NO_PROTECTION, " learns from all of it."))
 
-    def tokens(self, symbols: Symbols) -> int:
-        learned = _learned(self._base.ids, self._rules, symbols, count(symbols, self._training))
-        ranks = {piece.text: rank for rank, piece in enumerate(islice(learned, self.pieces))}
-        return sum(_merged_length(word, ranks) for words in symbols.tokens(self._held_out) for word in words)
+    def _counted_texts(self) -> Iterator[str]:
+        """Recovers the documents from stored counts."""
+        for symbols in self._counts.batches():
+            for raw in self._extender.symbols.decode(symbols)[0].split(SEPARATOR)[:-1]:
+                text = raw.decode(errors="ignore")
+                yield text.removeprefix(" ") if self._extender.base.model.dummy_prefix else text
 
+    def learn(self, add: int | None, for_words: int, *, try_wider: bool) -> list[Vocabulary]:
+        """Returns the base with `add` new pieces, of which the terms have taken `for_words` already.
 
-def _merged_length(parts: list[str], ranks: dict[str, int]) -> int:
-    """Counts the tokens that the new merges leave, far more quickly than an engine loads them."""
-    order = [ranks.get(left + right, math.inf) for left, right in pairwise(parts)]
-    while (best := min(order, default=math.inf)) < math.inf:
-        at = order.index(best)
-        parts[at : at + 2] = [parts[at] + parts[at + 1]]
-        start = max(at - 1, 0)
-        order[start : at + 2] = [ranks.get(a + b, math.inf) for a, b in pairwise(parts[start : at + 2])]
-    return len(parts)
+        Without `add`, it returns the base with the pieces that are worth adding, and then with half and with
+        twice as many. With `try_wider`, a note says if wider boundaries would save clearly more.
+        """
+        extender, evidence = self._extender, self._extender.rules.evidence
+        if add is None:
+            best = extender.learn_worthwhile(self._counts)
+        else:
+            best = extender.learn(self._counts, add - for_words)
+        evidence.require_text()
+        others = () if add else (best // 2 or best, min(2 * best, len(extender.editor.new)))
+        vocabularies = extender.vocabularies([best, *others])
+        if try_wider and (add or best):
+            self._try_wider_boundaries(min(add or best, _TRIAL_PIECES))
+        found = for_words + best
+        if found < (add or 1):
+            notes = (part for note in self.notes for part in (" ", *note))
+            raise TokextError(*self._too_few(add, found), *notes)
+        return [vocabularies.pop(best), *reversed(vocabularies.values())]
+
+    def _too_few(self, add: int | None, found: int) -> Message:
+        if add is None:
+            cause = "Extending is not worth it here: no piece occurs often enough to train its row. "
+            return cause, "Pass more text, or ", Option("add"), " to add the best pieces that there are."
+        cure: Message = (Option("add", found), " or less, or more text.") if found else ("more text.",)
+        evidence = self._extender.rules.evidence
+        if evidence.independent and not evidence.notes():
+            cure += " ", Option("evidence", False), " also learns from repeats, which may quote private text."
+        return Option("add", add), f": this corpus can give {found:,} new pieces. Pass ", *cure
+
+    def _try_wider_boundaries(self, pieces: int) -> None:
+        """Learns on 3/4 of the sample with each split pattern, and compares the token counts of the rest."""
+        extender, base, texts = self._extender, self._extender.base, self._sample.texts
+        size = sum(map(len, texts))
+        if not base.byte_level or size < _TRIAL_CHARACTERS:
+            return
+        passages = [text[at : at + _PASSAGE] for text in texts for at in range(0, len(text), _PASSAGE)]
+        held_out, training = passages[: len(passages) // 4], passages[len(passages) // 4 :]
+        has_marks = sum(len(_MARK.findall(text)) for text in texts) > size / 100
+        settings: list[Boundaries] = ["words", "phrases"] if has_marks else ["phrases"]
+        keep_ascii = extender.rules.protect.ascii
+        narrow = best = extender.trial(extender.symbols, training, held_out, pieces)
+        gains: list[str | Option] = []
+        for boundaries in settings:
+            try:
+                wider = widen(base, boundaries, keep_ascii=keep_ascii, keep_whole_words=False)
+            except TokextError:
+                return
+            if not wider.changed:
+                continue
+            tokens = extender.trial(Symbols(wider.vocabulary), training, held_out, pieces)
+            if tokens < best * (1 - _CLEAR_GAIN):
+                gain = f"{', and ' if gains else ''}{1 - tokens / narrow:.0%} fewer tokens with "
+                best, gains = tokens, [*gains, gain, Option("boundaries", boundaries)]
+        if gains:
+            trial = f"On a sample, up to {pieces:,} new pieces gave "
+            self.notes.append(("The base's split pattern limits the gain. ", trial, *gains, "."))

@@ -1,42 +1,33 @@
 """Adding pieces to a vocabulary, from a corpus, a list of terms or both."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from ..corpus import Corpus, CorpusLike, as_corpus, read_words
-from ..corpus.sampling import Sampler
+from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
-from ..errors import TokextError
+from ..errors import Option, TokextError, with_flags
 from ..learning.boundaries import Boundaries, widen
 from ..learning.comparison import Comparison, Sample, compare, count_tokens, read_held_out
-from ..learning.counting import SymbolCounts, count, spelled
-from ..learning.editors import open_extender
+from ..learning.editors import require_editable
 from ..learning.evidence import Evidence
+from ..learning.extender import Extender, worth_note
 from ..learning.rules import ProtectedText, Rules
-from ..learning.screen import SEPARATOR
-from ..learning.symbols import open_symbols
 from ..progress import Progress, as_progress, silent
 from ..reading.locate import Source
 from ..reading.read import read_vocabulary
-from ..runtime.segmenters.segmenter import Segmenter
 from ..segmentation.loading import SegmenterLike, load_segmenter
 from ..summaries import FolderResult, added_line, examples, note_lines
 from ..vocabulary import Vocabulary
 from ..writing.staging import Folder
 from ..writing.write import TokenizerOutput
-from .additions import learn_pieces, learn_worthwhile_pieces, wider_hint, worth_note
-from .review import REVIEWED_CHARACTERS, review_output, review_table
-from .stored_counts import counts_folder, read_counts
+from .additions import Additions
+from .review import review_output, review_table
 from .terms import with_terms
-
-#: From this share of ASCII characters, protecting ASCII leaves most of a corpus as it was.
-MOSTLY_ASCII = 0.8
-
 
 _LISTED_STEPS = 200
 
@@ -45,10 +36,10 @@ _LISTED_STEPS = 200
 class Extension(FolderResult):
     """The `folder` that `extend` wrote, its new `pieces` from id `first_id`, and their `comparison`.
 
-    The first `for_words` pieces were added for the terms. Of those, `steps` only lead up to a term, and can
-    form in other text too. `refused_words` gives the reason for each term that did not become one token.
-    `notes` are cautions for the user. Where `extend` chose how many pieces to add, `alternatives` gives the
-    tokens that the compared text takes with half and with twice as many, by the number of pieces added.
+    The first `for_words` pieces were added for the terms. Among them, `steps` are the intermediate merges on
+    the way to a term, which can form in other text too. `refused_words` gives the reason for each term that
+    did not become one token. `notes` are cautions for the user. If `extend` chose the number of pieces,
+    `alternatives` maps half and twice that number to the compared text's token count with as many.
     """
 
     folder: Folder
@@ -143,71 +134,60 @@ def extend(
         protect = "none" if texts is None else "ascii"
     protected = ProtectedText.parse(protect)
     inputs = [texts, words, exclude, *protected.corpora, eval_corpus]
-    with ExitStack() as outputs:
-        target = TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs)
-        table = None if review is None else review_output(review, target.path, [base, *inputs])
-        for each in filter(None, (target, table)):
-            outputs.enter_context(each)
+    target = TokenizerOutput(output, "extend", overwrite=overwrite, sources=[base], inputs=inputs)
+    table = None if review is None else review_output(review, target.path, [base, *inputs])
+    with target, table or nullcontext():
         old = read_vocabulary(base, family=family)
         notes: tuple[str, ...] = ()
         if texts is None and old.byte_level and boundaries != "base":
             boundaries = "base"
             notes = ("Terms need no --boundaries on this base, so its split pattern stays.",)
         widening = widen(old, boundaries, keep_ascii=protected.ascii)
-        open_extender(widening.vocabulary, "extend")
+        require_editable(old, "extend")
         terms = read_words(words, column=list_column)
-        excluded = read_words(exclude, flag="--exclude", column=list_column)
+        excluded = read_words(exclude, option="exclude", column=list_column)
         word_segmenter = None if segmenter is None else load_segmenter(segmenter)
         held_out = read_held_out(eval_corpus)
         rules = Rules(
-            old,
+            widening,
             protected,
+            Evidence(evidence, excluded),
             punctuation=punctuation,
             join_digits=join_digits,
-            widening=widening,
-            evidence=Evidence(evidence, excluded),
         )
         rules.evidence.check_terms(terms)
-        added = with_terms(widening.vocabulary, terms, rules, protected.corpora, alone=texts is None)
+        added = with_terms(widening.vocabulary, terms, rules, alone=texts is None)
         new, for_words, sample = added.vocabulary, len(added.vocabulary) - len(old), Sample()
         notes += (*widening.notes, *excluded.notes)
         others: list[Vocabulary] = []
         if texts is None:
-            added.require_new()
             sample.add(terms)
+        elif add is not None and for_words > add:
+            cause = f": the terms alone need {for_words:,} pieces. Pass "
+            raise TokextError(Option("add", add), cause, Option("add", for_words), " or more.")
         else:
-            if add is not None and for_words > add:
-                raise TokextError(
-                    f"--add {add}: the --words alone need {for_words:,} pieces. "
-                    f"Pass --add {for_words} or more."
-                )
-            learning = _Learning(
-                new, for_words, rules, sample, progress, hint=boundaries == "base" and not segmenter
-            )
-            learning.read(texts, word_segmenter, reviewed=table is not None)
+            extender = Extender(new, rules, progress)
+            additions = Additions(extender, texts, word_segmenter, sample, review=table is not None)
             with rules.evidence.explaining():
-                new, *others = learning.worthwhile() if add is None else [learning.exactly(add)]
-            notes = (*rules.evidence.notes(), *notes, *learning.notes)
+                new, *others = additions.learn(
+                    add, for_words, try_wider=boundaries == "base" and not segmenter
+                )
+            notes = (*rules.evidence.notes(), *notes, *map(with_flags, additions.notes))
 
         comparison = compare(old, new, held_out, sample)
         compared = held_out or [sample.texts]
         alternatives = {len(each) - len(old): count_tokens(each, compared) for each in others}
-        notes += added.notes(new, list(chain.from_iterable(compared)) if texts or held_out else [])
+        notes += terms.notes + added.notes(new, list(chain(*compared)) if texts or held_out else [])
         if texts is not None and add is None:
             notes += worth_note(1 - comparison.tokens_after / comparison.tokens_before)
         progress("Writing and checking", 0, None)
         if table:
             with table.open() as file:
-                file.write(review_table(old, new, learning.reviewed.texts))
+                file.write(review_table(old, new, additions.reviewed.texts))
         settings = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
+        settings |= rules.settings | ({"segmenter": word_segmenter.method} if word_segmenter else {})
         folder = target.write(
-            new,
-            base=old,
-            settings=settings
-            | rules.settings
-            | ({"segmenter": word_segmenter.method} if word_segmenter else {}),
-            corpus=None if texts is None else texts.summary(),
-            auto_class=auto_class,
+            new, base=old, settings=settings, corpus=texts and texts.summary(), auto_class=auto_class
         )
         if table:
             table.publish()
@@ -217,7 +197,7 @@ def extend(
         len(old),
         pieces,
         for_words,
-        added.refused,
+        {term: str(refusal) for term, refusal in added.refused.items()},
         comparison,
         notes,
         added.steps,
@@ -231,111 +211,9 @@ def extend(
 def _check(corpus: object, add: int | None, words: object, segmenter: object, review: object) -> None:
     """Raises if the arguments of `extend` do not fit together."""
     if corpus is None and words is None:
-        raise TokextError("Nothing to add: pass a corpus, or --words FILE.")
-    if corpus is None and (add, segmenter, review) != (None, None, None):
-        raise TokextError(
-            "--add, --segmenter and --review need a corpus. Leave them out to add only the --words."
-        )
+        raise TokextError("Nothing to add: pass a corpus, or a list of terms as ", Option("words"), ".")
+    for name, value in {"add": add, "segmenter": segmenter, "review": review}.items():
+        if corpus is None and value is not None:
+            raise TokextError(Option(name), " needs a corpus. Leave it out to add only the terms.")
     if add is not None and add < 1:
-        raise TokextError(f"--add {add}: pass 1 or more.")
-
-
-class _Learning:
-    """Learns pieces from one corpus for `start`, which is the base with `for_words` pieces for the terms.
-
-    Reading fills `sample` for the comparison, `reviewed` for the review, and `notes` for the user. With
-    `hint`, a note says if wider boundaries would save clearly more.
-    """
-
-    def __init__(
-        self,
-        start: Vocabulary,
-        for_words: int,
-        rules: Rules,
-        sample: Sample,
-        progress: Progress,
-        *,
-        hint: bool,
-    ) -> None:
-        self._model = open_extender(start, "extend")
-        self._start, self._for_words, self._rules = self._model.vocabulary(), for_words, rules
-        self._sample, self._progress, self._hint = sample, progress, hint
-        self._symbols = open_symbols(self._start)
-        self.reviewed = Sampler(REVIEWED_CHARACTERS)
-        self.notes: tuple[str, ...] = ()
-
-    def read(self, corpus: Corpus, segmenter: Segmenter | None, *, reviewed: bool) -> None:
-        evidence = self._rules.evidence
-        if stored := counts_folder(corpus):
-            if segmenter:
-                raise TokextError(
-                    f"{stored}: these counts mark no words. Leave out --segmenter, or pass the text."
-                )
-            self._counts, self.notes = read_counts(stored, self._start, corpus, self._sample)
-            if reviewed or not evidence.bars_something:
-                self.reviewed.add(text for text in evidence.watch(self._spelled(self._counts)) if reviewed)
-        else:
-            texts = evidence.watch(corpus.read(self._progress, repeats=not evidence.independent))
-            texts = self._sample.watch(self.reviewed.watch(texts) if reviewed else texts)
-            self._counts = count(self._symbols, texts, segmenter)
-        shares = {"pieces were learned from": self._counts.share, "review counts": self.reviewed.share}
-        for what, share in shares.items():
-            if share < 1:
-                self.notes += (f"The {what} an even sample: {share * 100:.3g}% of the corpus.",)
-        if self._rules.protects_ascii:
-            self.notes += _ascii_note(self._sample.texts)
-
-    def _spelled(self, counts: SymbolCounts) -> Iterable[str]:
-        for symbols in counts.batches():
-            for raw in spelled(symbols, self._symbols)[0].split(SEPARATOR)[:-1]:
-                text = raw.decode(errors="ignore")
-                yield text.removeprefix(" ") if self._start.model.dummy_prefix else text
-
-    def exactly(self, add: int) -> Vocabulary:
-        """Returns the vocabulary with `add` new pieces, those for the terms included."""
-        learn_pieces(
-            self._model, self._rules, self._symbols, self._counts, add - self._for_words, self._progress
-        )
-        self._rules.evidence.require_text()
-        self._try_wider_boundaries(add)
-        if (found := self._for_words + len(self._model.new)) < add:
-            cure = f"Pass --add {found} or less, or more text." if found else "Pass more text, or other text."
-            if self._rules.evidence.independent and not self._rules.evidence.notes():
-                cure += " --no-evidence also learns from repeats, which may quote private text."
-            raise TokextError(
-                " ".join([f"--add {add}: this corpus can give {found:,} new pieces.", cure, *self.notes])
-            )
-        return self._model.vocabulary()
-
-    def worthwhile(self) -> list[Vocabulary]:
-        """Returns the vocabulary with the pieces worth adding, and with half and twice as many."""
-        model = self._model
-        best = learn_worthwhile_pieces(model, self._rules, self._symbols, self._counts, self._progress)
-        self._rules.evidence.require_text()
-        self._try_wider_boundaries(best)
-        if not best and not self._for_words:
-            cause = (
-                "Extending is not worth it here: no piece occurs often enough to train its row. "
-                "Pass more text, or --add N to add the best that there are."
-            )
-            raise TokextError(" ".join([cause, *self.notes]))
-        vocabularies = {}
-        for size in sorted({best // 2 or best, best, min(2 * best, len(model.new))}, reverse=True):
-            model.undo(size)
-            vocabularies[size] = model.vocabulary()
-        return [vocabularies.pop(best), *reversed(vocabularies.values())]
-
-    def _try_wider_boundaries(self, add: int) -> None:
-        if self._hint and add:
-            self.notes += wider_hint(self._start, self._symbols, self._rules, self._sample.texts, add)
-
-
-def _ascii_note(texts: list[str]) -> tuple[str, ...]:
-    text = "".join(texts)
-    share = len(text.encode("ascii", "ignore")) / len(text)
-    if share < MOSTLY_ASCII:
-        return ()
-    return (
-        f"The corpus is {share:.0%} ASCII, whose ids are protected, so there is little to learn. "
-        "--protect none learns from all of it.",
-    )
+        raise TokextError(Option("add", add), ": pass 1 or more.")

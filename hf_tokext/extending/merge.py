@@ -1,22 +1,22 @@
-"""`merge`: joins two tokenizers of one kind, so that the first keeps its ids."""
+"""`merge`, which appends the pieces of a second tokenizer, the donor, to a base."""
 
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import regex
 
 from ..corpus import CorpusLike
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..formats.fingerprint import fingerprint
 from ..formats.llama_cpp import split_patterns
 from ..formats.sentencepiece import SentencePieceModel
 from ..learning.boundaries import Widening, has_phrases, widen, word_patterns
 from ..learning.editors import open_extender, to_marked
-from ..learning.rules import ProtectedText, Refusal, Rules, reserved_texts
+from ..learning.rules import ProtectedText, Refusal, Rules, control_texts
 from ..reading.locate import Source, source_name
 from ..reading.read import read_vocabulary
 from ..summaries import FolderResult, added_line, examples, note_lines
@@ -24,12 +24,10 @@ from ..vocabulary import TERM_PIECES, Piece, PieceType, Vocabulary, to_bytes, to
 from ..writing.staging import Folder
 from ..writing.write import TokenizerOutput
 from .reaching import reach
-from .terms import with_added
+from .terms import with_added, with_term_pieces
 
-_PRESENT = "is in the base already"
-_SPECIAL = "is a control token or a byte of the donor"
-
-Skipped = dict[str, list[str]]
+#: The donor's pieces that were left out, by reason.
+Skipped = dict[Refusal, list[str]]
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def merge(
     auto_class: Literal["exact", "fast"] | None = None,
     overwrite: bool = False,
 ) -> Merge:
-    """Add the pieces of one SentencePiece model to another. No old id moves.
+    """Add the pieces of one tokenizer to another of the same kind. No old id moves.
 
     The donor's pieces, terms and added tokens are appended so that text can reach each of them.
 
@@ -81,43 +79,39 @@ def merge(
     """
     if classic and protect is not None:
         raise TokextError(
-            "--classic is the usual recipe exactly, and protects nothing. Leave out it or --protect."
+            Option("classic", True),
+            " protects nothing, like the usual recipe. Leave out ",
+            Option("protect"),
+            ".",
         )
     protected = ProtectedText.parse("ascii" if protect is None else protect)
     with TokenizerOutput(
         output, "merge", overwrite=overwrite, sources=[base, donor], inputs=protected.corpora
     ) as target:
         old, given = read_vocabulary(base, family=family), read_vocabulary(donor)
-        kinds = [_kind(old), _kind(given)]
-        if kinds[0] != kinds[1] or (
-            classic and not all(isinstance(each.model, SentencePieceModel) for each in (old, given))
-        ):
-            wanted = "two SentencePiece models with --classic" if classic else "two tokenizers of one kind"
-            raise TokextError(
-                f"{source_name(donor)}: it is {kinds[1]} and the base is {kinds[0]}, and merge joins "
-                f"{wanted}. Learn pieces from the donor's text with hf-tokext extend."
-            )
-        _refuse_collisions(old, given, donor)
-
+        _require_mergeable(old, given, source_name(donor), classic)
         if classic:
             new, skipped = merge_classic(old, given)
             settings = {}
             notes = ["the classic recipe can change the ids of English text. Without --classic they stay."]
         else:
             widening = _widening(old, given)
-            rules = Rules(old, protected, join_digits=True, widening=widening)
-            # As in extend, a term was named on purpose, and only a --protect that is given holds against it.
-            for_terms = rules if protect is not None else Rules(old, "none", join_digits=True)
+            rules = Rules(widening, protected, join_digits=True)
+            # As in `extend`, terms were chosen on purpose, so the default protection does not apply to them.
+            unprotected = Rules(Widening(old, old), ProtectedText(ascii=False), join_digits=True)
+            for_terms = unprotected if protect is None else rules
             new, skipped = merge_safely(widening.vocabulary, given, rules, for_terms)
             settings, notes = rules.settings, [*widening.notes, *_conflicts(old, given)]
         ids = range(len(old), len(new))
         pieces = tuple(map(new.readable, ids))
         if not pieces:
-            reasons = "; ".join(
-                f"{len(texts):,} skipped, as each {reason}" for reason, texts in skipped.items()
+            reasons = (
+                part
+                for reason, texts in skipped.items()
+                for part in (f"{len(texts):,} skipped, as each ", *reason.value, ". ")
             )
             raise TokextError(
-                f"{source_name(donor)}: adds nothing to the base ({reasons}). Choose another donor."
+                f"{source_name(donor)}: adds nothing to the base. ", *reasons, "Choose another donor."
             )
 
         folder = target.write(
@@ -127,62 +121,65 @@ def merge(
             auto_class=auto_class,
         )
     bridges = tuple(new.readable(index) for index in ids if new.entries[index].text not in given.ids)
-    return Merge(folder, len(old), pieces, bridges, skipped, tuple(notes))
+    by_reason = {str(reason): texts for reason, texts in skipped.items()}
+    return Merge(folder, len(old), pieces, bridges, by_reason, tuple(notes))
+
+
+def _require_mergeable(base: Vocabulary, donor: Vocabulary, name: str, classic: bool) -> None:
+    are_sentencepiece = all(isinstance(each.model, SentencePieceModel) for each in (base, donor))
+    if _kind(base) != _kind(donor) or (classic and not are_sentencepiece):
+        wanted = "SentencePiece models in the classic recipe" if classic else "tokenizers of one kind"
+        raise TokextError(
+            f"{name}: it is {_kind(donor)} and the base is {_kind(base)}, and merge joins two {wanted}. "
+            "Learn pieces from the donor's text with hf-tokext extend."
+        )
+    controls = set(control_texts(base)) - {token.text for token in donor.added}
+    if colliding := next(filter(controls.__contains__, donor.ordinary_scores()), None):
+        raise TokextError(
+            f"{name}: its piece {colliding} collides with a control token of the base. "
+            "Train the donor without that text, or use hf-tokext extend."
+        )
 
 
 def merge_classic(base: Vocabulary, donor: Vocabulary) -> tuple[Vocabulary, Skipped]:
-    new = [Piece(piece.text) for piece in donor.pieces if piece.text not in base.ids]
-    return base.with_pieces(new), {_PRESENT: [piece.text for piece in donor.pieces if piece.text in base.ids]}
+    new = base.with_pieces(Piece(piece.text) for piece in donor.pieces if piece.text not in base.ids)
+    return new, {Refusal.PRESENT: [piece.text for piece in donor.pieces if piece.text in base.ids]}
 
 
 def merge_safely(
     base: Vocabulary, donor: Vocabulary, rules: Rules, for_terms: Rules
 ) -> tuple[Vocabulary, Skipped]:
     """Appends the donor's pieces in the order of its merges, and then its added tokens."""
-    model = open_extender(base, "merge")
+    model, crosses_words = open_extender(base, "merge"), _crosses_words(base, donor)
     ranks = {piece.text: (-piece.score, index) for index, piece in enumerate(donor.pieces)}
-    added, terms = (
-        {token.text: token for token in donor.added},
-        {*donor.conventions.config.get(TERM_PIECES, ())},
-    )
-    crosses_words = _crosses_words(base, donor)
+    added, terms = {token.text for token in donor.added}, {*donor.conventions.config.get(TERM_PIECES, ())}
+
+    def donors_first(step: str) -> tuple[float, ...]:
+        return *ranks.get(step, (math.inf, 0)), len(step)
+
     skipped: Skipped = {}
     for text, _, kind in sorted(donor.pieces, key=lambda piece: ranks[piece.text]):
-        spelled = to_marked(text, donor.model.continuing_prefix) if donor.model.is_wordpiece else text
-        reason: str | None = None
         if text in base.ids:
-            reason = _PRESENT
+            refusal: Refusal | None = Refusal.PRESENT
         elif text in added:
             continue
         elif kind not in (PieceType.NORMAL, PieceType.USER_DEFINED):
-            reason = _SPECIAL
+            refusal = Refusal.SPECIAL
         elif crosses_words(text):
-            reason = Refusal.WORDS.value
-        elif refusal := reach(
-            model,
-            for_terms if text in terms else rules,
-            spelled,
-            lambda step: (*ranks.get(step, (math.inf, 0)), len(step)),
-        ):
-            reason = refusal.value
-        if reason:
-            skipped.setdefault(reason, []).append(donor.readable(donor.ids[text]))
-    new = model.vocabulary() if model.new else base
-    if listed := {*base.conventions.config.get(TERM_PIECES, ()), *terms} & new.ids.keys():
-        config = {**new.conventions.config, TERM_PIECES: sorted(listed)}
-        new = replace(new, conventions=replace(new.conventions, config=config))
+            refusal = Refusal.WORDS
+        else:
+            spelled = to_marked(text, donor.model.continuing_prefix) if donor.model.is_wordpiece else text
+            refusal = reach(model, for_terms if text in terms else rules, spelled, donors_first)
+        if refusal:
+            skipped.setdefault(refusal, []).append(donor.readable(donor.ids[text]))
     tokens = []
     for token in (token for token in donor.added if token.text not in base.ids):
-        refusal = (
-            None
-            if token.special
-            else for_terms.refusal(to_text(token.text.encode()) if base.byte_level else token.text)
-        )
-        if refusal in (Refusal.ASCII, Refusal.PROTECTED):
-            skipped.setdefault(refusal.value, []).append(token.text)
+        refusal = for_terms.refusal(to_text(token.text.encode()) if base.byte_level else token.text)
+        if not token.special and refusal in (Refusal.ASCII, Refusal.PROTECTED):
+            skipped.setdefault(refusal, []).append(token.text)
         else:
             tokens.append(token)
-    return with_added(new, tokens), skipped
+    return with_added(with_term_pieces(model.vocabulary() if model.new else base, terms), tokens), skipped
 
 
 def _kind(vocabulary: Vocabulary) -> str:
@@ -192,7 +189,7 @@ def _kind(vocabulary: Vocabulary) -> str:
 
 
 def _widening(base: Vocabulary, donor: Vocabulary) -> Widening:
-    """Widens the base's split pattern as the donor's was, if it was, since its pieces need that."""
+    """If `--boundaries` widened the donor's split pattern, widens the base's too, as the pieces need."""
     wanted = word_patterns(donor)
     if base.byte_level and wanted != word_patterns(base) and not has_phrases(base):
         with suppress(TokextError):
@@ -219,7 +216,7 @@ def _crosses_words(base: Vocabulary, donor: Vocabulary) -> Callable[[str], bool]
 
 
 def _conflicts(base: Vocabulary, donor: Vocabulary) -> Iterator[str]:
-    """Names the donor's roles and chat template, where the base has others, which it keeps."""
+    """Yields notes on the donor's special-token roles and chat template, if the base keeps other ones."""
     ours, theirs = base.conventions, donor.conventions
     roles = [
         f"{role.removesuffix('_token')} is {ours.roles[role]} and not {text}"
@@ -230,14 +227,3 @@ def _conflicts(base: Vocabulary, donor: Vocabulary) -> Iterator[str]:
         yield f"The base's roles are kept: {', '.join(roles)}. To change one, run hf-tokext edit."
     if theirs.config.get("chat_template") not in (None, ours.config.get("chat_template")):
         yield "The donor has another chat template, which was not taken. To take it, run hf-tokext edit."
-
-
-def _refuse_collisions(base: Vocabulary, donor: Vocabulary, source: Source) -> None:
-    controls = set(reserved_texts(base)) - {token.text for token in base.added if not token.special}
-    own = {token.text for token in donor.added}
-    for piece in donor.pieces:
-        if piece.type == PieceType.NORMAL and piece.text in controls - own:
-            raise TokextError(
-                f"{source_name(source)}: its piece {piece.text} collides with a control token of the base. "
-                "Train the donor without that text, or use hf-tokext extend."
-            )

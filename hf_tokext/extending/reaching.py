@@ -1,4 +1,4 @@
-"""Appends a piece by name, with the steps that BPE needs on the way."""
+"""Appends a given text as one piece, with the intermediate merges ("steps") that BPE needs to reach it."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -19,13 +19,13 @@ def reach(
     named: bool = False,
     stepless: bool = False,
 ) -> Refusal | None:
-    """Make a text one token, or change nothing and say why.
+    """Makes a text one token, or else changes nothing and returns the reason.
 
     Args:
-        model, rules: Where to add it, and what is allowed.
+        model, rules: The editor to add pieces to, and the rules that they must meet.
         tokens: The text itself, or its tokens in the base, which saves merging them again.
         order: Which steps to try first.
-        named: Whether the user listed this very text, which then may be a repetition in a Unigram model too.
+        named: Whether the user listed this text. Only then does a Unigram model take a repetition.
         stepless: Whether to add it with no merge, for a model that looks up whole words.
     """
     text = "".join(tokens)

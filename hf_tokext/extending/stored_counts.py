@@ -1,4 +1,4 @@
-"""The counting pass in files, one from each task of a cluster, which add up in bounded memory."""
+"""Writes the counts of each task of a cluster to a file, and adds those files up for `extend`."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import numpy as np
 from ..corpus import Corpus
 from ..corpus import corpus as reading
 from ..corpus.corpus import setup_of
-from ..errors import TokextError
+from ..errors import Message, Option, TokextError
 from ..files.output import FileOutput
 from ..formats.fingerprint import fingerprint
 from ..learning.comparison import Sample
@@ -26,16 +26,18 @@ FORMATS = (1, 2)
 #: The most tokens that the tasks may keep. Learning from so many takes about 9 GB.
 MAX_TOKENS = 250_000_000
 _PATTERN = "counts-*-of-*.npz"
-#: A task keeps up to this many times its even share of the limit.
+#: Tasks can differ in size, so each may keep up to this many times an equal share of the limit.
 _SLACK = 4
 _OLD_FORMAT_NOTE = (
     "These counts are from release 0.1.0 and lack the words that are one token, so some repeats, addresses "
-    "and keys cannot be recognised in them. Before you publish, count again or read the --review."
+    "and keys cannot be recognised in them. Before you publish, count again or check the pieces with ",
+    Option("review"),
+    ".",
 )
 
 
 def counts_output(folder: Path, task: int, tasks: int, corpus: Corpus) -> FileOutput:
-    # An archive starts with the name of its first entry.
+    # An .npz file is a zip archive, which starts with the name of its first entry.
     return FileOutput(
         folder / _name(task, tasks),
         "CountStep",
@@ -78,8 +80,8 @@ def counts_folder(corpus: Corpus) -> Path | None:
 
 def read_counts(
     folder: Path, base: Vocabulary, corpus: Corpus, sample: Sample
-) -> tuple[SymbolCounts, tuple[str, ...]]:
-    """Sums the stored counts, and returns notes too. It fills `sample` and the counts of `corpus`."""
+) -> tuple[SymbolCounts, list[Message]]:
+    """Returns the sum of the stored counts, and notes. It also fills `sample` and `corpus.counts`."""
     found = sorted(path.name for path in folder.glob(_PATTERN))
     tasks = int(found[0].removesuffix(".npz").rpartition("-")[2])
     if odd := sorted({_name(task, tasks) for task in range(tasks)} ^ set(found)):
@@ -88,8 +90,11 @@ def read_counts(
     records = [_record(folder / name) for name in found]
     if any(fingerprint(base, stored) != stored for stored in {record["base"] for record in records}):
         raise TokextError(
-            f"{folder}: counted with another tokenizer. Pass that one as the base, "
-            "with the --boundaries and --protect of the count, and without --words."
+            f"{folder}: counted with another tokenizer. Pass that one as the base, with the ",
+            Option("boundaries"),
+            " and ",
+            Option("protect"),
+            " of the count, and with no terms.",
         )
     total = BoundedSum(min(record["limit"] for record in records))
     for name, record in zip(found, records, strict=True):
@@ -104,7 +109,7 @@ def read_counts(
     corpus.counts[:] = [reading.Counts(os.fspath(folder), documents, size, skipped)]
     corpus.counts[0].note_columns(name for source in sources for name in source.get("columns", ()))
     sample.add(text for record in records for text in record["sample"])
-    return kept, (_OLD_FORMAT_NOTE,) if any(record["format"] == 1 for record in records) else ()
+    return kept, [_OLD_FORMAT_NOTE] if any(record["format"] == 1 for record in records) else []
 
 
 def _name(task: int, tasks: int) -> str:

@@ -1,4 +1,4 @@
-"""`--words`: terms that each become one token, as added tokens where the base allows that, or else by merges.
+"""Makes each term of `--words` one token: an added token where the base allows that, or else a piece.
 
 docs/terms.md gives the reasons for each choice.
 """
@@ -8,7 +8,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -16,88 +16,67 @@ from itertools import accumulate
 import regex
 
 from ..alignment import meaning_of
-from ..corpus import MAX_DOCUMENT_BYTES, Corpus
-from ..corpus.terms import Terms
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder
 from ..learning.boundaries import has_phrases
 from ..learning.editors import BpeEditor, Editor, from_marked, open_extender
-from ..learning.rules import Refusal, Rules, reserved_texts
+from ..learning.rules import ProtectedText, Refusal, Rules, any_of, control_texts
 from ..learning.symbols import Symbols, open_symbols
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER
 from ..runtime.tokenizer.splitting import TokenFinder
 from ..vocabulary import SPACE, TERM_PIECES, AddedToken, PieceType, Vocabulary
-from .reaching import reach
+from .reaching import StepOrder, reach
 
 #: A term of fewer characters is likely to occur inside unrelated words.
 _SHORT = 5
-#: A word that starts more of the base's words than this, as "c" and "art" do, cannot end an added token.
+#: An added token may not end in a word that starts more of the base's words than this, as "c" and "art" do.
 _MOST_LONGER_WORDS = 20
 #: tokenizers finds added tokens in two passes. A term of this many bytes goes into the first, so that it wins
 #: over a shorter one that overlaps it from the left, as it does in llama.cpp.
 _FIRST_PASS_BYTES = 10
-#: Substrings up to this length are compared, to find steps that several terms share.
+#: Substrings up to this length are counted, to find intermediate merges that several terms can share.
 _SHARED = 12
 _BATCH, _TRIALS = 5_000, 2_000
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
 _MARK = regex.compile(r"\p{M}")
 _CONTROL_LIKE = re.compile(r"<[|｜].*[|｜]>|</?[A-Za-z][\w-]*>|\[/?g?[A-Z][A-Z_]{2,}\d*\]")
 _BROKEN_CHARACTER = re.compile(r"\\x[89a-f][0-9a-f]")
-_CUTS_WORDS = (
-    "would cut the many longer words that start like its last one; with a corpus and --boundaries phrases, "
-    "merges can form it"
-)
-_USE_EDIT = "looks like a control token; hf-tokext edit adds one, with --special-token or --token"
 
-#: One word, as the base's tokens.
+#: The base's tokens for one spelling of a term, such as with or without a space before it.
 Form = list[str]
 
 
 @dataclass(frozen=True)
 class AddedTerms:
-    """A `vocabulary` with the terms, the reason for each `refused` term, and the `steps` toward one."""
+    """A `vocabulary` with the terms, the reason for each `refused` term, and the intermediate `steps`."""
 
-    base: Vocabulary
     vocabulary: Vocabulary
-    refused: Mapping[str, str]
+    refused: Mapping[str, Refusal]
     steps: tuple[str, ...]
-    #: The ids of each term that is left to the model's merges, and so can lose a character to a neighbour.
+    #: The ids of each term that became a piece. A merge of the base can join such a term to its neighbour.
     merged: Mapping[str, set[int]]
-    remarks: tuple[str, ...]
-
-    def require_new(self) -> None:
-        """Raises if the terms added nothing to the base."""
-        if len(self.vocabulary) > len(self.base):
-            return
-        for term, reason in self.refused.items():
-            count = len(self.refused)
-            raise TokextError(
-                f"--words: nothing to add. {count:,} cannot be one token; the first, {term!r}, {reason}."
-            )
-        raise TokextError("--words: nothing to add, since every term is one token already.")
 
     def notes(self, new: Vocabulary, texts: list[str]) -> tuple[str, ...]:
-        """Lines for the summary, with how often `new` breaks up the merged terms in `texts`."""
+        """Returns a note on how often `new` splits the `merged` terms in `texts`, if it ever does."""
         if not self.merged:
-            return self.remarks
+            return ()
         where, (broken, total) = "in the text", self._broken(new, texts)
         if not total:
             where = "in sample sentences (--eval measures your own text)"
             broken, total = self._broken(new, _trial_sentences(list(self.merged)))
         if not broken:
-            return self.remarks
+            return ()
         return (
-            *self.remarks,
             f"{len(self.merged):,} of the terms are ordinary pieces, and a neighbour breaks up "
             f"{broken / total:.1%} of their {total:,} occurrences {where}. Where that matters, list the term "
             "together with its neighbour too.",
         )
 
     def _broken(self, new: Vocabulary, texts: list[str]) -> tuple[int, int]:
-        """Counts the merged terms that a token boundary cuts in `texts`, and all their occurrences.
+        """Counts the occurrences of merged terms that have a token boundary inside, and all occurrences.
 
-        One that lies inside a longer token is not broken. The text is searched as its tokens spell it.
+        The terms are sought in the decoded tokens, so that the offsets hold after normalisation.
         """
         meaning = meaning_of(new)
         sought = {token.text: token for token in self.vocabulary.added if not token.special}
@@ -105,7 +84,7 @@ class AddedTerms:
             spelling = meaning(min(ids)).decode(errors="surrogateescape").strip() or term
             sought[spelling] = AddedToken(-1, spelling, False, single_word=not _is_unspaced(term))
         find, broken, total = TokenFinder(sought).find, 0, 0
-        for ids_of_text in Encoder(new, controls=False).encode(texts):
+        for ids_of_text in Encoder(new, added_tokens="words").encode(texts):
             parts = list(map(meaning, ids_of_text))
             cuts, text = set(accumulate(map(len, parts))), b"".join(parts).decode(errors="surrogateescape")
             offsets = [0, *accumulate(len(each.encode(errors="surrogateescape")) for each in text)]
@@ -115,32 +94,23 @@ class AddedTerms:
         return broken, total
 
 
-def with_terms(
-    base: Vocabulary, terms: Terms, rules: Rules, protected: Sequence[Corpus], *, alone: bool
-) -> AddedTerms:
-    """Appends the terms to `base`.
-
-    Args:
-        base, terms: Where to add them, and what.
-        rules, protected: Which pieces are allowed, and the corpora that must keep their ids.
-        alone: Whether no pieces will be learned from a corpus afterwards.
-    """
-    if not terms:
-        return AddedTerms(base, base, {}, (), {}, ())
-    # A piece that is copied from a list of the vocabulary has its spaces marked.
-    listed = list(dict.fromkeys(term.replace(SPACE, " ").strip() or term for term in terms))
-    _refuse_control_tokens(base, listed)
-    refused = {term: _USE_EDIT for term in listed if _CONTROL_LIKE.fullmatch(term)}
-    refused |= {term: "holds part of a character" for term in listed if _BROKEN_CHARACTER.search(term)}
+def with_terms(base: Vocabulary, terms: list[str], rules: Rules, *, alone: bool) -> AddedTerms:
+    """Appends the terms to `base`. `alone` says that no pieces will be learned from a corpus afterwards."""
+    if not terms and not alone:
+        return AddedTerms(base, {}, (), {})
+    # A term that was copied from a vocabulary listing has ▁ for its spaces.
+    terms = list(dict.fromkeys(term.replace(SPACE, " ").strip() or term for term in terms))
+    _refuse_control_tokens(base, terms)
+    refused = {term: Refusal.CONTROL_LIKE for term in terms if _CONTROL_LIKE.fullmatch(term)}
+    refused |= {term: Refusal.BROKEN for term in terms if _BROKEN_CHARACTER.search(term)}
+    terms = [term for term in terms if term not in refused]
     symbols = open_symbols(base)
-    listed = [term for term in listed if term not in refused]
-    forms = dict(zip(listed, _forms(base, symbols, listed), strict=True))
+    forms = dict(zip(terms, _forms(base, symbols, terms), strict=True))
     planner = _Planner(base, symbols)
-    tokens = {term: found for term in listed if (found := planner.added_tokens(term, forms[term]))}
+    tokens = {term: found for term in terms if (found := planner.added_tokens(term, forms[term]))}
     forms = {term: found for term, found in forms.items() if term not in tokens}
-    refused |= {term: _CUTS_WORDS for term in tokens if planner.cuts_words(tokens[term][0])}
-    tokens = {term: found for term, found in tokens.items() if term not in refused}
-    refused |= _take_protected(tokens, rules, protected)
+    refused |= {term: Refusal.CUTS_WORDS for term in tokens if planner.cuts_words(tokens[term][0])}
+    refused |= _protected({term: tokens[term] for term in tokens if term not in refused}, rules.protect)
 
     new, steps, merged = base, [], {}
     if forms:
@@ -150,29 +120,37 @@ def with_terms(
         merged = {term: _ids(new, found) for term, found in forms.items() if term not in refused}
         whole = set().union(*merged.values())
         steps = [new.readable(index) for index in range(len(base), len(new)) if index not in whole]
-        pieces = {
-            *base.conventions.config.get(TERM_PIECES, ()),
-            *(new.entries[index].text for index in whole),
-        }
-        config = {**new.conventions.config, TERM_PIECES: sorted(pieces)}
-        new = replace(new, conventions=replace(new.conventions, config=config)) if pieces else new
-    new = with_added(new, [token for found in tokens.values() for token in found])
-    return AddedTerms(base, new, refused, tuple(steps), merged, terms.notes)
+        new = with_term_pieces(new, (new.entries[index].text for index in whole))
+    new = with_added(new, [token for term in tokens if term not in refused for token in tokens[term]])
+    if alone and len(new) == len(base):
+        for term, reason in refused.items():
+            first = f": nothing to add. {len(refused):,} cannot be one token; the first, {term!r}, "
+            raise TokextError(Option("words"), first, *reason.value, ".")
+        raise TokextError(Option("words"), ": nothing to add, since every term is one token already.")
+    return AddedTerms(new, refused, tuple(steps), merged)
+
+
+def with_term_pieces(vocabulary: Vocabulary, texts: Iterable[str]) -> Vocabulary:
+    """Lists these pieces as terms in the tokenizer's config, so that `prune` keeps them."""
+    conventions = vocabulary.conventions
+    listed = sorted({*conventions.config.get(TERM_PIECES, ()), *texts} & vocabulary.ids.keys())
+    config = {**conventions.config, TERM_PIECES: listed}
+    return replace(vocabulary, conventions=replace(conventions, config=config)) if listed else vocabulary
 
 
 def _is_unspaced(term: str) -> bool:
+    """Says whether the term is an emoji, or in a script that has no spaces between words."""
     return bool(_UNSPACED.search(term)) or unicodedata.category(term[0]) == "So"
 
 
 def _refuse_control_tokens(base: Vocabulary, terms: list[str]) -> None:
-    words = {token.text for token in base.added if not token.special}
-    controls = [text for text in reserved_texts(base) if text not in words]
-    find = re.compile("|".join(map(re.escape, controls)) or "(?!)").search
+    controls = any_of(control_texts(base))
     for term in terms:
-        if token := find(term):
+        if token := controls.search(term):
             raise TokextError(
-                f"--words: {term} collides with the base's control token {token[0]}. Take it off the list. "
-                "To change control tokens, use hf-tokext edit."
+                Option("words"),
+                f": {term} collides with the base's control token {token[0]}. Take it off the list. "
+                "To change control tokens, use hf-tokext edit.",
             )
 
 
@@ -181,7 +159,7 @@ class _Planner:
 
     def __init__(self, base: Vocabulary, symbols: Symbols) -> None:
         self._base, self._is_wordpiece = base, base.model.is_wordpiece
-        # Where a text gets a leading space or is trimmed, so would the text on each side of an added token.
+        # A model that adds a leading space or strips spaces would do so on each side of an added token too.
         is_verbatim = base.model.is_bpe and not base.model.collapses_spaces
         self._can_add = self._is_wordpiece or (is_verbatim and symbols.tokens(["a"]) == [[["a"]]])
 
@@ -207,9 +185,9 @@ class _Planner:
             return []
         lowercases = any(step.get("lowercase") for step in self._base.model.steps("normalizer"))
         if lowercases and term.lower() != term.upper():
-            # WordPiece would take the rest of a word that was cut for a word of its own.
+            # It must match whole words only, or WordPiece would treat the rest of a word as a new word.
             return [AddedToken(0, term.lower(), False, normalized=True, single_word=True)]
-        # With a space before it, a term takes that space along.
+        # A second token includes the space before the term, which would otherwise be a token of its own.
         spaced = term[0].isalpha() and not (_UNSPACED.match(term) or self._is_wordpiece)
         second_pass = self._base.byte_level and len(term.encode()) < _FIRST_PASS_BYTES
         return [
@@ -229,7 +207,7 @@ class _Planner:
     def cuts_words(self, token: AddedToken) -> bool:
         """Says whether a phrase would cut everyday words, as "vitamin c" would "vitamin complex".
 
-        No engine may guard against that, since llama.cpp has no rule for whole words.
+        Matching only whole words would prevent that, but llama.cpp cannot, and would then give other ids.
         """
         _, space, last = token.text.strip().rpartition(" ")
         if token.single_word or not (space and last.isalpha() and last.islower()) or _is_unspaced(last):
@@ -239,6 +217,7 @@ class _Planner:
 
 
 def with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
+    """Appends added tokens. One that is spelled like a piece takes that piece's id."""
     added, size = {token.text: token for token in base.added}, len(base)
     for token in tokens:
         if token.text not in added:
@@ -248,29 +227,24 @@ def with_added(base: Vocabulary, tokens: list[AddedToken]) -> Vocabulary:
     return replace(base, added=tuple(sorted(added.values()))) if tokens else base
 
 
-def _take_protected(
-    tokens: dict[str, list[AddedToken]], rules: Rules, corpora: Sequence[Corpus]
-) -> dict[str, str]:
-    """Removes from `tokens` the terms that would change protected text, and returns the reason for each."""
-    refused = {term: Refusal.ASCII.value for term in tokens if rules.protects_ascii and term.isascii()}
+def _protected(tokens: dict[str, list[AddedToken]], protect: ProtectedText) -> dict[str, Refusal]:
+    """Returns the terms whose added tokens would change protected text, with the reason for each."""
+    refused = {term: Refusal.ASCII for term in tokens if protect.ascii and term.isascii()}
     owners = {token.text: term for term, found in tokens.items() for token in found}
     sought = {token.text: token for term in tokens.keys() - refused for token in tokens[term]}
     is_folded, finder = any(token.single_word for token in sought.values()), TokenFinder(sought)
-    for corpus in corpora if tokens else ():
-        for batch in corpus.batches(max_bytes=MAX_DOCUMENT_BYTES):
-            texts = [text.lower() for text in batch] if is_folded else batch
-            # A term that is refused may have hidden a shorter one.
-            while found := {owners[token.text] for text in texts for *_, token in finder.find(text)}:
-                refused |= dict.fromkeys(found, Refusal.PROTECTED.value)
-                sought = {text: token for text, token in sought.items() if owners[text] not in found}
-                finder = TokenFinder(sought)
-    for term in refused:
-        del tokens[term]
+    for batch in protect.batches() if tokens else ():
+        texts = [text.lower() for text in batch] if is_folded else batch
+        # The finder takes the longest match, so search again for shorter terms once that one is refused.
+        while found := {owners[token.text] for text in texts for *_, token in finder.find(text)}:
+            refused |= dict.fromkeys(found, Refusal.PROTECTED)
+            sought = {text: token for text, token in sought.items() if owners[text] not in found}
+            finder = TokenFinder(sought)
     return refused
 
 
 def _trial_sentences(terms: list[str]) -> list[str]:
-    """Passages of the shipped samples, each with a term at a random place."""
+    """Returns passages of the shipped samples, each with a term at a random place."""
     rng, sentences = random.Random(0), []
     chinese, english = ((CONFIGS / "samples" / name).read_text("utf-8") for name in ("zh.txt", "en.txt"))
     words = english.split()
@@ -281,7 +255,7 @@ def _trial_sentences(terms: list[str]) -> list[str]:
     return sentences
 
 
-def _merge(model: Editor, rules: Rules, forms: dict[str, list[Form]], alone: bool) -> dict[str, str]:
+def _merge(model: Editor, rules: Rules, forms: dict[str, list[Form]], alone: bool) -> dict[str, Refusal]:
     """Adds terms as pieces, with the steps that BPE needs. Returns the reason for each that is refused.
 
     With a corpus, it prefers steps that many terms share, which leaves room for other pieces.
@@ -292,12 +266,12 @@ def _merge(model: Editor, rules: Rules, forms: dict[str, list[Form]], alone: boo
     refused = {}
     for term, found in forms.items():
         before = len(model.new)
-        # Such a base looks up each word before it merges, so a term between spaces needs no step at all.
+        # With ignore_merges a base looks up each word before it merges, so a spaced term needs no steps.
         stepless = whole_words and not _is_unspaced(term)
         refusals = (reach(model, rules, form, order, named=True, stepless=stepless) for form in found)
         if refusal := next(filter(None, refusals), None) if found else Refusal.WORDS:
             model.undo(before)
-            refused[term] = refusal.value
+            refused[term] = refusal
     return refused
 
 
@@ -308,7 +282,7 @@ def _ids(vocabulary: Vocabulary, forms: list[Form]) -> set[int]:
     return {vocabulary.ids[text] for text in texts}
 
 
-def _longest_first(rules: Rules) -> Callable[[str], tuple[float, ...]]:
+def _longest_first(rules: Rules) -> StepOrder:
     def key(step: str) -> tuple[float, ...]:
         text = rules.surface(step)
         return text.isascii(), -len(text.encode(errors="surrogateescape"))
@@ -316,7 +290,7 @@ def _longest_first(rules: Rules) -> Callable[[str], tuple[float, ...]]:
     return key
 
 
-def _shared_first(rules: Rules, forms: dict[str, list[Form]]) -> Callable[[str], tuple[float, ...]]:
+def _shared_first(rules: Rules, forms: dict[str, list[Form]]) -> StepOrder:
     texts = ("".join(form) for found in forms.values() for form in found[:1])
     shared = Counter(
         text[start:end]
@@ -328,7 +302,7 @@ def _shared_first(rules: Rules, forms: dict[str, list[Form]]) -> Callable[[str],
 
 
 def _forms(base: Vocabulary, symbols: Symbols, terms: list[str]) -> Iterator[list[Form]]:
-    """Finds each term's base tokens inside a sentence and alone. A term of several words gets none."""
+    """Yields each term's forms, after a space and without. One that is several words to the base has none."""
     phrases = has_phrases(base)
     for start in range(0, len(terms), _BATCH):
         batch = terms[start : start + _BATCH]
@@ -337,11 +311,11 @@ def _forms(base: Vocabulary, symbols: Symbols, terms: list[str]) -> Iterator[lis
             if len(bare) != 1:
                 yield []
             elif bare[0][0].startswith(SPACE):
-                # The model puts a space before each text, which a term lacks in an unspaced script.
+                # Drop the model's dummy prefix if the term is in a script without spaces.
                 first, *rest = bare[0]
                 yield [[*first[1:], *rest]] if _is_unspaced(term) and (first[1:] or rest) else bare
             elif phrases and len(spaced) > 1 and spaced[1:] != bare and not _is_unspaced(term):
-                # After a space, its first word is one that joins no phrase.
+                # With a space before it, the term's first word is one that may not join a phrase.
                 yield []
             elif len(spaced) != 1 or spaced == bare or _is_unspaced(term):
                 yield bare

@@ -1,1 +1,1 @@
-"""A vocabulary that watches text, and takes in its new terms."""
+"""`grow` and `DynamicVocabulary`, which add pieces to a vocabulary as new text arrives."""

@@ -1,4 +1,4 @@
-"""One batch of text through a growing vocabulary."""
+"""`grow`, which feeds one batch of text to a `DynamicVocabulary`, and saves its folder and its state."""
 
 import os
 from collections.abc import Iterator
@@ -15,8 +15,9 @@ from ..segmentation.loading import SegmenterLike
 from ..summaries import FolderResult, examples, note_lines
 from ..writing.staging import Folder
 from ..writing.write import TokenizerOutput
-from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, Statistics, write_with_state
-from .state import Update, state_output
+from .dynamic import MIN_COUNT, UPDATE_AT, DynamicVocabulary, write_with_state
+from .state import Statistics, Update
+from .state_file import state_output
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Growth(FolderResult):
     """The `folder` that `grow` wrote, and the `update` that it made, if one was due.
 
     `statistics` are from before that update. `saving` is the share of tokens that it saves, or would save.
-    `notes` are cautions for the user, and `update_at` and `evict` the settings that decided.
+    `notes` are cautions for the user, and `update_at` and `evict` are the options of those names.
     """
 
     folder: Folder

@@ -1,25 +1,26 @@
-"""All that a growing vocabulary knows besides its first base, and the file that holds it."""
+"""What a growing vocabulary remembers: its additions, how they are used, and a sample of the text."""
 
 import heapq
-import json
 import math
-import os
 import random
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, astuple, dataclass, field, replace
-from hashlib import sha256
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass, field
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import TokextError
-from ..files.output import FileOutput
-from ..files.reading import read_bytes
 from ..formats.encoder import Encoder, flat
+from ..formats.fingerprint import fingerprint
 from ..learning.boundaries import Boundaries
 from ..learning.counting import blocks
 from ..vocabulary import Piece, PieceType, Vocabulary, is_text, to_bytes
+
+#: The most characters of text that are remembered. An update learns from them in a few seconds.
+CAPACITY = 2_000_000
+#: The fixed memory cost of a passage, in characters.
+_OVERHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Usage:
 
 
 class Meter:
+    """Encodes text with one vocabulary, and measures its `Usage`."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.encode = Encoder(vocabulary).encode
@@ -58,10 +61,9 @@ class Meter:
         self._unknown, self._fallback = kinds == PieceType.UNKNOWN, kinds == PieceType.BYTE
         if vocabulary.byte_level:
             added = {token.id for token in vocabulary.added}
-            for index in np.flatnonzero(kinds == PieceType.NORMAL).tolist():
-                self._fallback[index] = index not in added and not is_text(
-                    to_bytes(vocabulary.entries[index].text)
-                )
+            for index, (text, _, kind) in enumerate(vocabulary.entries):
+                if kind is PieceType.NORMAL and index not in added:
+                    self._fallback[index] = not is_text(to_bytes(text))
 
     def usage(self, texts: list[str], ids: np.ndarray) -> Usage:
         return Usage(
@@ -70,15 +72,6 @@ class Meter:
 
     def measure(self, texts: Iterable[str]) -> Usage:
         return sum((self.usage(batch, flat(self.encode(batch))) for batch in blocks(texts)), Usage())
-
-
-#: Format 2 adds the boundaries.
-FORMATS = (1, 2)
-_KIND = "hf-tokext grow"
-#: The most characters that are kept. An update learns from them in a few seconds.
-CAPACITY = 2_000_000
-#: A passage takes the memory of about this many characters besides its own.
-_OVERHEAD = 16
 
 
 class Passage(NamedTuple):
@@ -93,7 +86,7 @@ class Passage(NamedTuple):
 class Memory:
     """The text that updates learn from: all of it at first, and then a sample that favours the recent.
 
-    It depends on the order of the passages, but not on how they were batched.
+    The sample depends on the order of the passages, but not on how they were batched.
     """
 
     heap: list[Passage] = field(default_factory=list)
@@ -120,8 +113,8 @@ class Memory:
 class Update:
     """One update of a growing vocabulary: its `number`, from 1, and the `size` of the vocabulary after it.
 
-    `characters` had been watched in all, and `saving` is the share of tokens saved on the recent text.
-    `added` gives each new piece by its id, and `evicted` the pieces whose ids those took over.
+    `characters` counts all the text that was watched until then, and `saving` is the share of tokens saved
+    on the recent text. `added` gives each new piece by its id, and `evicted` the pieces that had those ids.
     """
 
     number: int
@@ -132,15 +125,35 @@ class Update:
     evicted: dict[int, str]
 
 
+@dataclass(frozen=True)
+class Statistics:
+    """A growing vocabulary's `size` and `max_size`, and how many pieces were `added` in how many `updates`.
+
+    `unused` counts the additions that no text has used. `total` covers all text as it was encoded on arrival,
+    and `recent` the text since the last update. `drift` is the rise in tokens per character since then.
+    """
+
+    size: int
+    max_size: int
+    added: int
+    unused: int
+    updates: int
+    total: Usage
+    recent: Usage
+    drift: float | None
+
+
 @dataclass
 class State:
+    """The state file stores these fields by name, so renaming one needs a new format."""
+
     #: The fingerprints of the first base, and of that base with `boundaries` and `pieces`.
     base: str
     current: str
     base_size: int
     #: How often each id has been used since it got its piece.
     uses: list[int]
-    #: Our additions in the order of their ids, and their merges where the model lists any.
+    #: The added pieces in the order of their ids, and their merges where the model lists any.
     pieces: list[Piece] = field(default_factory=list)
     merges: list[tuple[str, str]] = field(default_factory=list)
     total: Usage = field(default_factory=Usage)
@@ -151,78 +164,53 @@ class State:
     reference: float | None = None
     history: list[Update] = field(default_factory=list)
     memory: Memory = field(default_factory=Memory)
-    #: The first run decides these two, and with them the split pattern.
+    #: The first run sets these two, which decide the split pattern.
     boundaries: Boundaries = "base"
     splits_ascii_as_base: bool = True
+
+    @classmethod
+    def start(cls, base: Vocabulary, boundaries: Boundaries, keep_ascii: bool) -> "State":
+        identity, uses = fingerprint(base), [0] * len(base)
+        return cls(
+            identity, identity, len(base), uses, boundaries=boundaries, splits_ascii_as_base=keep_ascii
+        )
 
     def grown(self, base: Vocabulary) -> Vocabulary:
         return base.with_pieces(self.pieces, self.merges) if self.pieces else base
 
-    def take_additions(self, grown: Vocabulary) -> None:
-        self.pieces = list(grown.entries[self.base_size :])
-        ours = {piece.text for piece in self.pieces}
-        self.merges = [pair for pair in grown.model.merges if "".join(pair) in ours]
+    def record_text(self, meter: Meter, texts: list[str], rows: list[list[int]]) -> None:
+        ids = flat(rows)
+        for index, uses in Counter(ids.tolist()).items():
+            self.uses[index] += uses
+        usage = meter.usage(texts, ids)
+        self.total += usage
+        self.recent += usage
+        for passage in chain.from_iterable(blocks(texts)):
+            self.memory.add(passage)
 
-    def without_additions(self, grown: Vocabulary) -> Vocabulary:
-        """Recovers the original base from a grown vocabulary, by dropping the added pieces and merges."""
-        ours = {piece.text for piece in grown.pieces[self.base_size :]}
-        model = grown.model.with_merges(pair for pair in grown.model.merges if "".join(pair) not in ours)
-        return replace(grown, pieces=grown.pieces[: self.base_size], model=model)
+    def record_update(self, old: Vocabulary, meter: Meter, saving: float) -> Update:
+        """Records the change from `old` to the vocabulary of `meter`."""
+        new = meter.vocabulary
+        changed = [i for i in range(self.base_size, len(new)) if new.entries[i].text not in old.ids]
+        added = {index: new.readable(index) for index in changed}
+        evicted = {index: old.readable(index) for index in changed if index < len(old)}
+        self.history.append(
+            Update(len(self.history) + 1, self.total.characters, len(new), saving, added, evicted)
+        )
+        self.reference = meter.measure(self.memory.texts(self.updated_at)).tokens_per_character
+        self.pieces = list(new.entries[self.base_size :])
+        texts = {piece.text for piece in self.pieces}
+        self.merges = [pair for pair in new.model.merges if "".join(pair) in texts]
+        self.current, self.recent, self.updated_at = fingerprint(new), Usage(), self.memory.seen
+        self.uses += [0] * (len(new) - len(old))
+        for index in evicted:
+            self.uses[index] = 0
+        return self.history[-1]
 
-
-def _json_bytes(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
-
-
-def state_bytes(state: State) -> tuple[bytes, str]:
-    """Returns the file's content, and the checksum in it."""
-    body = vars(state) | {
-        "total": asdict(state.total),
-        "recent": asdict(state.recent),
-        "history": list(map(vars, state.history)),
-        "memory": {"seen": state.memory.seen, "passages": sorted(state.memory.heap)},
-    }
-    checksum = sha256(_json_bytes(body)).hexdigest()
-    document = {"kind": _KIND, "format": FORMATS[-1], "sha256": checksum, "state": body}
-    return _json_bytes(document) + b"\n", checksum
-
-
-def read_state(path: Path) -> tuple[State, str] | tuple[None, None]:
-    """Returns the state and its checksum, unless the file is missing or empty."""
-    if not path.exists() or not path.stat().st_size:
-        return None, None
-    try:
-        document = json.loads(read_bytes(path))
-        if document["kind"] == _KIND and document["format"] not in FORMATS:
-            raise TokextError(f"{path}: not format 1 or 2, which this release reads. Upgrade hf-tokext.")
-        body = document["state"]
-        if document["sha256"] == sha256(_json_bytes(body)).hexdigest():
-            return _parse(body), document["sha256"]
-    except (LookupError, TypeError, ValueError, RecursionError):
-        pass
-    raise TokextError(
-        f"{path}: damaged, or not a state of grow. Restore a copy, or name a new file to start afresh."
-    )
-
-
-def _parse(body: dict[str, Any]) -> State:
-    def by_id(pieces: dict[str, str]) -> dict[int, str]:
-        return {int(index): text for index, text in pieces.items()}
-
-    parsed: dict[str, Any] = {
-        "pieces": [Piece(text, score) for text, score, _ in body["pieces"]],
-        "merges": list(map(tuple, body["merges"])),
-        "total": Usage(**body["total"]),
-        "recent": Usage(**body["recent"]),
-        "history": [
-            Update(**each | {name: by_id(each[name]) for name in ("added", "evicted")})
-            for each in body["history"]
-        ],
-        "memory": Memory([Passage(*each) for each in body["memory"]["passages"]], body["memory"]["seen"]),
-    }
-    return State(**body | parsed)
-
-
-def state_output(state: str | os.PathLike[str], *inputs: object) -> FileOutput:
-    # A file of any other kind is refused when it is read, with a more useful message.
-    return FileOutput(state, "grow", lambda head: True, inputs=inputs, private=True)
+    def statistics(self, max_size: int) -> Statistics:
+        added, rate = self.uses[self.base_size :], self.recent.tokens_per_character
+        drift = rate / self.reference - 1 if rate and self.reference else None
+        updates, unused = len(self.history), added.count(0)
+        return Statistics(
+            len(self.uses), max_size, len(added), unused, updates, self.total, self.recent, drift
+        )

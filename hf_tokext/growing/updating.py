@@ -1,20 +1,18 @@
-"""One update: which pieces are added, and which earlier additions they evict when the vocabulary is full."""
+"""Decides one update: which pieces are added, and which earlier additions they evict if there is no room."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
 
-from ..extending.additions import learn_pieces
 from ..learning.counting import count
-from ..learning.editors import open_editor
+from ..learning.extender import Extender
 from ..learning.rules import Rules
-from ..learning.symbols import Symbols
 from ..progress import Progress
-from ..pruning.prune import count_uses, least_needed, without
+from ..pruning.removal import count_uses, least_needed, without
 from ..runtime.segmenters.segmenter import Segmenter
 from ..vocabulary import Vocabulary
+from .state import Meter, State
 
 #: One update takes at most this share of the room that is left, since nobody knows how many will follow.
 SHARE_OF_FREE = 1 / 4
@@ -28,13 +26,26 @@ EVICTION_FACTOR = 2
 @dataclass(frozen=True)
 class Policy:
     max_size: int
+    update_at: float
     min_count: float
     evict: bool
     rules: Rules
     segmenter: Segmenter | None
 
 
-def updated(
+def propose(meter: Meter, state: State, policy: Policy, progress: Progress) -> tuple[Meter, float]:
+    """Returns the new vocabulary's meter (`meter` if nothing changes), and the share of tokens saved."""
+    old, recent = meter.vocabulary, state.memory.texts(state.updated_at)
+    if not recent or (new := _updated(old, state.base_size, state.memory.texts(), policy, progress)) is old:
+        return meter, 0.0
+    proposed = Meter(new)
+    before, after = meter.measure(recent), proposed.measure(recent)
+    # A piece for a character that was unknown saves no token, but is worth as much as one.
+    saved = before.tokens - after.tokens + before.unknown - after.unknown
+    return proposed, min(max(saved / (before.tokens or 1), 0.0), 1.0)
+
+
+def _updated(
     old: Vocabulary, base_size: int, texts: list[str], policy: Policy, progress: Progress
 ) -> Vocabulary:
     """Returns the vocabulary after an update, or `old` if it has no room or no frequent pair."""
@@ -43,32 +54,25 @@ def updated(
     quota = max(ceil(free * SHARE_OF_FREE), least if policy.evict else min(least, free))
     if not quota:
         return old
-    model, symbols = open_editor(old, "grow"), Symbols(old)
-    counts = count(symbols, texts, policy.segmenter)
-    learn_pieces(model, policy.rules, symbols, counts, quota, progress, min_score=policy.min_count)
-    if not model.new:
+    extender = Extender(old, policy.rules, progress)
+    if not extender.learn(
+        count(extender.symbols, texts, policy.segmenter), quota, min_score=policy.min_count
+    ):
         return old
-    new = model.vocabulary()
+    new = extender.editor.vocabulary()
     # Round scores to float32 as a model file does, so that saving and reloading changes nothing.
-    fresh = (piece._replace(score=float(np.float32(piece.score))) for piece in new.pieces[len(old) :])
+    fresh = [piece._replace(score=float(np.float32(piece.score))) for piece in new.pieces[len(old) :]]
     new = replace(new, pieces=(*old.entries, *fresh))
-    return (
-        new if len(new) <= policy.max_size else _with_evictions(old, new, base_size, texts, policy.max_size)
-    )
+    if len(new) <= policy.max_size:
+        return new
 
-
-def _with_evictions(
-    old: Vocabulary, new: Vocabulary, base_size: int, texts: list[str], size: int
-) -> Vocabulary:
-    """Drops the least useful additions, old or new. New ones that stay take the ids that are freed."""
+    # Drop the least useful additions, old or new. A tie goes against the new piece, which ranks lower.
     uses = count_uses(new, texts)
-    uses = Counter({text: n * (EVICTION_FACTOR if text in old.ids else 1) for text, n in uses.items()})
-    # Ties go against the newcomer, which has the lower score, or the higher id.
-    ours = [piece.text for piece in new.pieces[base_size:]]
-    gone = set(least_needed(open_editor(new, "grow"), uses, len(new) - size, among=ours))
-    arrivals = [piece for piece in new.pieces[len(old) :] if piece.text not in gone]
-    if not arrivals:
+    uses[: len(old)] *= EVICTION_FACTOR
+    gone = set(least_needed(new, uses, range(base_size, len(new)), len(new) - policy.max_size))
+    if not (staying := [piece for index, piece in enumerate(fresh, len(old)) if index not in gone]):
         return old
-    waiting = iter(arrivals)
-    placed = [next(waiting) if piece.text in gone else piece for piece in old.entries]
+    # The new pieces take the freed ids first, so that no other id moves.
+    waiting = iter(staying)
+    placed = [next(waiting) if index in gone else piece for index, piece in enumerate(old.entries)]
     return replace(without(new, gone), pieces=(*placed, *waiting))

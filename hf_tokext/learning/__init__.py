@@ -1,1 +1,1 @@
-"""Counting, the rules of evidence and the merge learner, for every command that learns pieces."""
+"""Counting a corpus, the rules that a new piece must meet, and the BPE learner that all commands share."""

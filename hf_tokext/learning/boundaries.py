@@ -1,6 +1,6 @@
-"""`--boundaries`: where a new piece must end. For a byte-level base, that is its split pattern.
+"""Implements `--boundaries`, which widens the split pattern of a byte-level base for longer pieces.
 
-Folders hold the patterns that are built here, and a later run recognises them by their text.
+Written folders hold these patterns, and later runs recognise them by their exact text. Do not change them.
 """
 
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal, get_args
 
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..formats.llama_cpp import find_pre_tokenizer, ignores_merges
 from ..vocabulary import Vocabulary, is_text, to_bytes
 from .editors import BpeEditor
@@ -18,19 +18,18 @@ Boundaries = Literal["base", "words", "phrases"]
 _LETTERS = r"\p{L}+"
 _LETTERS_MARKS_AND_JOINERS = r"\p{L}[\p{L}\p{M}\u200c\u200d]*"
 
-# The places where a phrase goes on from one of the base's words to the next.
 _VISIBLE = r"[^\s\p{N}]"
 _VISIBLE_NON_ASCII = r"[^\s\p{N}\x00-\x7f]"
 _SIGN = r"[^\s\p{L}\p{N}]"
 _NEXT_WORD = r"\S| (?!\s)"
-#: Each of these has a character outside ASCII nearby, so ASCII text is split as before.
+#: The word boundaries that a phrase may cross beside a non-ASCII character. ASCII text is split as before.
 _JOINS_OUTSIDE_ASCII = (
     rf"(?<={_VISIBLE_NON_ASCII})(?={_NEXT_WORD}|[\r\n])"
     rf"|(?<={_VISIBLE_NON_ASCII}{_SIGN})(?= (?!\s))"
     rf"|(?<={_VISIBLE})(?= ?{_SIGN}?{_VISIBLE_NON_ASCII})"
 )
-#: No piece of a base spans one of these places, so its merges give the same tokens as before. Runs of
-#: spaces, changes of case and the end of a run of punctuation are left out, because old pieces do span those.
+#: The word boundaries that a phrase may cross in any text. No old piece spans one, so the old merges give the
+#: same tokens as before. That rules out runs of spaces, changes of case and the end of a run of punctuation.
 _JOINS_ANYWHERE = (
     rf"(?<={_VISIBLE})(?= (?!\s))"
     rf"|(?<=\p{{L}})(?={_SIGN}|[\r\n])"
@@ -39,7 +38,7 @@ _JOINS_ANYWHERE = (
     r"|(?<=\P{L}\n)(?=\p{L})"
     rf"|{_JOINS_OUTSIDE_ASCII}"
 )
-# A step that only isolates some scripts, as DeepSeek's does with Han and kana.
+#: Matches a split pattern that only isolates some scripts, as DeepSeek's does with Han and kana.
 _SCRIPT_STEP = re.compile(r"\[(?:[^\x00-\x7f]-?)+\]\+")
 #: A longer list of whole words would make the pattern slow to load and to run.
 MAX_WORDS = 10_000
@@ -52,7 +51,7 @@ class Widening:
     """The result of `--boundaries`: `vocabulary` is `base` with its new split pattern, if it needs one.
 
     `within_words` is set if no split pattern keeps pieces inside words, so that `Rules` has to enforce that.
-    `notes` are for the user.
+    `notes` are lines for the summary.
     """
 
     base: Vocabulary
@@ -76,9 +75,9 @@ def widen(
 ) -> Widening:
     """Widens the base's split pattern. With `keep_ascii`, it splits ASCII text exactly as before.
 
-    `keep_whole_words` keeps out of phrases the words that no merge reaches. Finding them takes seconds.
+    With `keep_whole_words`, a word that is a piece but that no merge produces never joins a phrase. Finding
+    those words takes seconds.
     """
-    check_boundaries(boundaries)
     if boundaries == "base":
         return Widening(base, base)
     if not base.byte_level:
@@ -86,26 +85,26 @@ def widen(
     patterns = word_patterns(base)
     if len(patterns) != 1:
         raise TokextError(
-            f"--boundaries {boundaries}: the base's pre-tokenizer cannot be widened. That needs one pattern "
-            "that finds words, and no add_prefix_space. Leave out --boundaries."
+            Option("boundaries", boundaries),
+            ": the base's pre-tokenizer cannot be widened. That needs one pattern that finds words, and no "
+            "add_prefix_space. Leave this option out.",
         )
     if boundaries == "phrases":
-        phrases = _phrases(base, patterns[0], keep_ascii, keep_whole_words)
-        new = _changed(base, patterns[0], phrases, keep_scripts_apart=False)
+        new = _replaced(base, patterns[0], _phrases(base, patterns[0], keep_ascii, keep_whole_words))
+    elif has_phrases(base):
+        return Widening(base, base, boundaries, within_words=True)
     else:
-        new = base if has_phrases(base) else _words(base, patterns[0])
-    within_words = has_phrases(base) and boundaries == "words"
-    notes = () if within_words else _notes(base, new, boundaries)
-    return Widening(base, new, boundaries, within_words, notes)
+        new = _words(base, patterns[0])
+    return Widening(base, new, boundaries, notes=(_note(base, new, boundaries),))
 
 
 def has_phrases(vocabulary: Vocabulary) -> bool:
-    """Says whether its pattern was made by `--boundaries phrases`."""
+    """Says whether the vocabulary's split pattern was made by `--boundaries phrases`."""
     return any(map(_phrase_parts, word_patterns(vocabulary)))
 
 
 def word_patterns(vocabulary: Vocabulary) -> list[str]:
-    """Returns those of its split patterns that find words, and not digits or one script."""
+    """Returns the split patterns that match words, as opposed to only digits or one script."""
     return [pattern for pattern in _patterns(vocabulary) if r"\p{L" in pattern]
 
 
@@ -120,21 +119,23 @@ def _patterns(vocabulary: Vocabulary) -> list[str]:
     return found
 
 
-def _changed(base: Vocabulary, old: str, new: str, *, keep_scripts_apart: bool = True) -> Vocabulary:
+def _replaced(base: Vocabulary, old: str, new: str) -> Vocabulary:
+    """Replaces one split pattern. A phrase pattern also replaces those that isolate a script."""
+
     def change(pattern: str) -> str | None:
-        if pattern == old:
-            return new
-        return pattern if keep_scripts_apart or not _SCRIPT_STEP.fullmatch(pattern) else None
+        if _SCRIPT_STEP.fullmatch(pattern) and _phrase_parts(new):
+            return None
+        return new if pattern == old else pattern
 
     return base if new == old else replace(base, model=base.model.with_split_patterns(change))
 
 
 def _words(base: Vocabulary, pattern: str) -> Vocabulary:
-    # This is how Qwen3.5 changed Qwen3's pattern. It leaves out the joiners, but llama.cpp may know it.
+    # Qwen3.5 widened Qwen3's pattern like this. It omits the joiners, so it is used only if llama.cpp has it.
     marks = pattern.replace(_LETTERS, r"[\p{L}\p{M}]+").replace(_SIGN, r"[^\s\p{L}\p{M}\p{N}]")
-    if _LETTERS in pattern and find_pre_tokenizer(named := _changed(base, pattern, marks)):
+    if _LETTERS in pattern and find_pre_tokenizer(named := _replaced(base, pattern, marks)):
         return named
-    return _changed(base, pattern, pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS))
+    return _replaced(base, pattern, pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS))
 
 
 def _phrase_pattern(word: str, alone: str, joins: str) -> str:
@@ -164,52 +165,45 @@ def _phrases(base: Vocabulary, pattern: str, keep_ascii: bool, keep_whole_words:
         return pattern if keep_ascii else _phrase_pattern(*parts, _JOINS_ANYWHERE)
     word = pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS)
     for script in filter(_SCRIPT_STEP.fullmatch, _patterns(base)):
-        # That step goes. It kept a run of spaces whole before its scripts, as this now does.
+        # The script's own pattern is removed. It kept a run of spaces whole before that script, so this must.
         word = word.replace(r"\s+(?!\S)", rf"\s+(?={script[:-1]})|\s+(?!\S)")
-    alone = whole_word_pattern(base) if keep_whole_words else ""
+    alone = _whole_word_pattern(base) if keep_whole_words else ""
     return _phrase_pattern(word, alone, _JOINS_OUTSIDE_ASCII if keep_ascii else _JOINS_ANYWHERE)
 
 
-def _notes(base: Vocabulary, new: Vocabulary, boundaries: Boundaries) -> tuple[str, ...]:
+def _note(base: Vocabulary, new: Vocabulary, boundaries: Boundaries) -> str:
     if new is base:
         does = "keeps combining marks inside words" if boundaries == "words" else "joins words into phrases"
         note = f"--boundaries {boundaries} changes nothing: the base's pattern already {does}."
         if boundaries == "words" and _LETTERS_MARKS_AND_JOINERS not in word_patterns(base)[0]:
             note += " It starts a new word at a joiner, which --boundaries phrases crosses."
-        return (note,)
+        return note
     if named := find_pre_tokenizer(new):
         return (
             f"The split pattern is now the one that llama.cpp knows as {named.name}. "
-            "It keeps combining marks inside words, but starts a new word at a joiner.",
+            "It keeps combining marks inside words, but starts a new word at a joiner."
         )
-    return ("The split pattern is new, and llama.cpp has no name for it: the result will not run there.",)
+    return "The split pattern is new, and llama.cpp has no name for it: the result will not run there."
 
 
 def _without_pattern(base: Vocabulary, boundaries: Boundaries) -> Widening:
-    notes: tuple[str, ...] = ()
-    if boundaries == "phrases" and splits_at_spaces(base):
-        notes = ("--boundaries phrases changes nothing: this kind of tokenizer always splits at spaces.",)
-    elif boundaries == "phrases":
-        notes = (
-            "--boundaries phrases changes nothing: the base has no split pattern, "
-            "so its pieces can cross spaces and punctuation already.",
-        )
-    elif base.model.is_wordpiece:
-        notes = ("--boundaries words changes nothing: WordPiece keeps its pieces within words already.",)
+    """Handles a base that is not byte-level, and so has no split pattern to widen."""
+    splitters = ("Metaspace", "Whitespace", "WhitespaceSplit", "BertPreTokenizer")
+    steps = base.model.steps("pre_tokenizer")
+    if boundaries == "words":
+        reason = "WordPiece keeps its pieces within words already" if base.model.is_wordpiece else ""
+    elif any(step["type"] in splitters and step.get("split", True) for step in steps):
+        reason = "this kind of tokenizer always splits at spaces"
+    else:
+        reason = "the base has no split pattern, so its pieces can cross spaces and punctuation already"
+    notes = (f"--boundaries {boundaries} changes nothing: {reason}.",) if reason else ()
     return Widening(base, base, boundaries, boundaries == "words", notes)
 
 
-def splits_at_spaces(vocabulary: Vocabulary) -> bool:
-    """Says whether a pre-tokenizer that is no regular expression starts a new word at every space."""
-    splitters = ("Metaspace", "Whitespace", "WhitespaceSplit", "BertPreTokenizer")
-    found = vocabulary.model.steps("pre_tokenizer")
-    return any(step["type"] in splitters and step.get("split", True) for step in found)
-
-
-def whole_word_pattern(base: Vocabulary) -> str:
+def _whole_word_pattern(base: Vocabulary) -> str:
     """Returns a pattern for the pieces that the base finds only as whole words, as Llama 3 does.
 
-    No merge reaches them, so inside a phrase they would take several tokens.
+    No merge produces those pieces, so inside a phrase they would take several tokens.
     """
     if not ignores_merges(base):
         return ""
@@ -218,9 +212,11 @@ def whole_word_pattern(base: Vocabulary) -> str:
     words = [raw.decode() for raw in unmerged if is_text(raw)]
     if len(words) > MAX_WORDS:
         raise TokextError(
-            f"--boundaries phrases: {len(words):,} pieces of the base, such as {words[-1]!r}, form only as "
-            f"whole words, and a phrase pattern can keep at most {MAX_WORDS:,}. If --words added them, add "
-            "them to the original base again with --boundaries phrases."
+            Option("boundaries", "phrases"),
+            f": {len(words):,} pieces of the base, such as {words[-1]!r}, form only as whole words, and a "
+            f"phrase pattern can keep at most {MAX_WORDS:,}. If you added them with ",
+            Option("words"),
+            ", add them to the original base again, with a corpus and these boundaries.",
         )
     return rf"{_trie(sorted(words))}(?!\p{{L}})" if words else ""
 

@@ -1,4 +1,4 @@
-"""What an edit does to a text: tokens before and after, and one sentence cut both ways."""
+"""Compares two vocabularies on a text: the token count of each, and one sentence split by both."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,17 +13,17 @@ from ..text import spelled
 from ..vocabulary import Vocabulary
 from .counting import blocks
 
-#: About the most characters of a training corpus that are encoded again for the summary.
+#: Without held-out text, the comparison uses a sample of this many characters of the training corpus.
 SAMPLE = 300_000
 _SENTENCE = re.compile(r"[^\s.!?。！？][^\n.!?。！？]{0,59}[.!?。！？]?")
 
 
 @dataclass(frozen=True)
 class Comparison(Result):
-    """How many tokens a text of so many `characters` takes: `tokens_before` and `tokens_after` an edit.
+    """The token counts, `tokens_before` and `tokens_after` a change, of a text of so many `characters`.
 
-    `seen` is true if the text is from the corpus that chose the pieces, which overstates the gain.
-    `sentence` is a typical one from it, split as `pieces_before` and `pieces_after`.
+    `seen` is true if the text is from the training corpus, which overstates the gain.
+    `sentence` is a typical sentence of the text, split as `pieces_before` and `pieces_after`.
     """
 
     seen: bool
@@ -38,11 +38,7 @@ class Comparison(Result):
         return self.lines("seen text (--eval CORPUS gives a fair figure)")
 
     def lines(self, seen_text: str) -> Iterator[str]:
-        """The token counts, and the sentence split both ways.
-
-        Args:
-            seen_text: What to call the text, if it is that which chose the pieces.
-        """
+        """Yields the summary's lines. They call the text `seen_text` if it is from the training corpus."""
         before, after = self.tokens_before, self.tokens_after
         text = seen_text if self.seen else "the --eval text"
         change = f" ({after / before - 1:+.1%})" if before else ""
@@ -52,7 +48,7 @@ class Comparison(Result):
 
 
 class Sample(Sampler):
-    """A sample of a corpus that is read once. Long documents are sampled in blocks."""
+    """Samples a corpus while it is being read for another purpose. Long documents are cut into blocks."""
 
     def __init__(self) -> None:
         super().__init__(SAMPLE)
@@ -67,7 +63,7 @@ def read_held_out(corpus: CorpusLike | None) -> list[list[str]] | None:
 
 
 def count_tokens(vocabulary: Vocabulary, batches: list[list[str]]) -> int:
-    encoder = Encoder(vocabulary, controls=False)
+    encoder = Encoder(vocabulary, added_tokens="words")
     return sum(len(ids) for batch in batches for ids in encoder.encode(batch))
 
 
@@ -75,7 +71,7 @@ def compare(
     before: Vocabulary, after: Vocabulary, held_out: list[list[str]] | None, sample: Sample
 ) -> Comparison:
     """Compares on the held-out batches, or else on the sample of the training corpus."""
-    old, new = Encoder(before, controls=False), Encoder(after, controls=False)
+    old, new = Encoder(before, added_tokens="words"), Encoder(after, added_tokens="words")
     characters = tokens_before = tokens_after = 0
     sentences: list[str] = []
     for batch in held_out or [sample.texts]:
@@ -84,7 +80,7 @@ def compare(
         tokens_after += sum(map(len, new.encode(batch)))
         sentences = sentences or [found for text in batch[:50] for found in _SENTENCE.findall(text[:500])]
 
-    # The median of the sentences that change is a fair example, where the first or the best would not be.
+    # Of the sentences whose token count changes, show the one with the median change, so as not to flatter.
     sentences = sentences or [""]
     cuts = list(zip(sentences, old.encode(sentences), new.encode(sentences), strict=True))
     changed = [cut for cut in cuts if len(cut[1]) != len(cut[2])] or cuts

@@ -1,49 +1,32 @@
-"""The counting pass of an extension: a corpus as the base's own tokens. Each shard can be counted on its own.
+"""The counting pass of an extension, which turns a corpus into arrays of the base's tokens.
 
-Documents are kept in the order of a hash of their text, and past a limit only those with the lowest hashes.
-The lowest hashes of a sum are among the lowest of its parts, so neither the sample nor what is learned from
-it depends on how the corpus was divided or ordered.
+Documents are ordered by a hash of their text, and past a size limit only those with the lowest hashes are
+kept. So shards can be counted separately and added up: neither the sample nor what is learned from it
+depends on how the corpus was divided or ordered.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from hashlib import blake2b
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 
+from ..corpus.batching import batches
 from ..runtime.segmenters.segmenter import Segmenter, spaces_first
 from .evidence import Evidence
 from .learner import Material
 from .pairs import GAP, Ints
 from .screen import SEPARATOR, Screen
-
-#: No piece can cross this place.
-BREAK = -1
-#: The end of a document.
-END = -2
-#: A token that never merges, such as one for a line break. No piece can cross it either.
-FIXED = -3
+from .symbols import BREAK, END, FIXED, Symbols
 
 #: Learning holds every token in memory, at about 35 bytes each, so this many take under 3 GB.
 SAMPLE_TOKENS = 80_000_000
 #: A longer document is counted in parts of this many characters, which bounds the engine's memory.
 BLOCK = 32_768
 _BATCH = 400_000
-#: Every document's key is below this.
+#: A document's key is a 56-bit hash of its text, so this threshold keeps every document.
 KEEP_ALL = 1 << 56
-
-
-class Base(Protocol):
-    """A tokenizer that turns text into symbols. Those from `size` on are characters that it lacks."""
-
-    size: int
-
-    def encode(self, texts: list[str]) -> Ints: ...
-    def spell(self, symbol: int) -> str: ...
-    def raw(self, symbol: int) -> bytes: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,18 +39,18 @@ class SymbolCounts:
 
     @property
     def share(self) -> float:
-        """About how much of the corpus this is."""
+        """The approximate share of the corpus that was kept."""
         return self.threshold / KEEP_ALL
 
     def batches(self) -> Iterator[Ints]:
-        """Returns the symbols in parts of a bounded size that end where a document does."""
+        """Returns the symbols in batches of whole documents."""
         ends = np.flatnonzero(self.symbols == END) + 1
         last = np.diff(ends // _BATCH, append=-1) != 0
         return (self.symbols[start:end] for start, end in pairwise([0, *ends[last].tolist()]))
 
 
 class BoundedSum:
-    """A sum of counts that holds about `limit` symbols at most, by lowering its threshold."""
+    """Adds up counts, and drops the documents with the highest keys to stay near `limit` symbols."""
 
     def __init__(self, limit: int) -> None:
         self._limit, self._size = limit, 0
@@ -97,23 +80,15 @@ class BoundedSum:
 
 
 def blocks(texts: Iterable[str]) -> Iterator[list[str]]:
-    """Yields the same text, in batches of a bounded size however long a document is."""
-    batch, size = [], 0
-    for text in texts:
-        for start in range(0, len(text), BLOCK):
-            batch.append(text[start : start + BLOCK])
-            size += len(batch[-1]) + 1
-            if size >= _BATCH:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch
+    """Cuts each text into parts of BLOCK characters, and yields the parts in batches of a bounded size."""
+    parts = (text[start : start + BLOCK] for text in texts for start in range(0, len(text), BLOCK))
+    return batches(parts, _BATCH, lambda part: len(part) + 1)
 
 
 def count(
-    base: Base, texts: Iterable[str], segmenter: Segmenter | None = None, limit: int | None = None
+    base: Symbols, texts: Iterable[str], segmenter: Segmenter | None = None, limit: int | None = None
 ) -> SymbolCounts:
-    """Turns texts into symbols. If they have over `limit` (or SAMPLE_TOKENS), an even sample is kept."""
+    """Turns texts into symbols. Past `limit` symbols (or SAMPLE_TOKENS), a uniform sample is kept."""
     total = BoundedSum(limit or SAMPLE_TOKENS)
     for batch in blocks(texts):
         # A text that hashes above the threshold is dropped before it is encoded.
@@ -129,20 +104,12 @@ def _key(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "big")
 
 
-def spelled(symbols: Ints, base: Base) -> tuple[bytes, Ints]:
-    """Returns the symbols' text, with SEPARATOR for END, and where in it each symbol ends."""
-    marks = {BREAK: b"", END: SEPARATOR, FIXED: b"\n"}
-    spell = cache(lambda symbol: marks[symbol] if symbol < 0 else base.raw(symbol))
-    parts = list(map(spell, symbols.tolist()))
-    return b"".join(parts), np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
-
-
-def with_word_breaks(symbols: Ints, base: Base, segmenter: Segmenter) -> Ints:
+def with_word_breaks(symbols: Ints, base: Symbols, segmenter: Segmenter) -> Ints:
     """Inserts a BREAK into `symbols` wherever the segmenter ends a word.
 
     It segments the text that the tokens spell, not the original, so that offsets agree after normalisation.
     """
-    raw, ends = spelled(symbols, base)
+    raw, ends = base.decode(symbols)
     ends -= np.cumsum(symbols == END)
     texts = [text.decode() for text in raw.split(SEPARATOR)[:-1]]
     sizes = [len(word.encode()) for words in segmenter.cut(texts) for word in spaces_first(words)]
@@ -151,13 +118,13 @@ def with_word_breaks(symbols: Ints, base: Base, segmenter: Segmenter) -> Ints:
     is_edge[np.cumsum(sizes, dtype=np.int64)] = True
     edges = np.cumsum(is_edge)
     starts = np.concatenate([[0], ends[:-1]])
-    # A token of the base that already straddles two words may grow on neither side.
+    # A token of the base that already spans two words may merge with neither neighbour.
     straddles = edges[np.maximum(ends - 1, starts)] > edges[starts]
     breaks = (is_edge[ends] | straddles)[:-1] | straddles[1:]
     return np.insert(symbols, np.flatnonzero(breaks & (symbols[:-1] >= 0) & (symbols[1:] >= 0)) + 1, BREAK)
 
 
-def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Material:
+def as_material(counts: SymbolCounts, base: Symbols, evidence: Evidence) -> Material:
     """Converts the counts into the learner's input.
 
     Repeats are screened out here and not while counting, since the tasks of a cluster cannot see each other.
@@ -168,7 +135,7 @@ def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Materia
     symbols = np.concatenate(parts)
     del parts, screen
 
-    # The marks are negative, so they index spare entries at the end.
+    # Renumber the symbols that occur from 1. The negative marks index spare entries at the end of the table.
     occurs = np.zeros(symbols.max(initial=0) + 1 - FIXED, bool)
     occurs[symbols] = True
     occurs[FIXED:] = False
@@ -179,9 +146,9 @@ def as_material(counts: SymbolCounts, base: Base, evidence: Evidence) -> Materia
     return Material(numbers[symbols], ["", *texts.values()], np.array([0.0, *savings]), documents)
 
 
-def _screened(symbols: Ints, base: Base, screen: Screen) -> Ints:
-    """Keeps the tokens that lie within one of the screen's parts, and puts a BREAK between parts."""
-    raw, ends = spelled(symbols, base)
+def _screened(symbols: Ints, base: Symbols, screen: Screen) -> Ints:
+    """Replaces the tokens that the screen rejects by BREAK, and puts one between the parts that it keeps."""
+    raw, ends = base.decode(symbols)
     characters = np.cumsum(np.frombuffer(raw, np.uint8) & 0xC0 != 0x80) - 1
     parts = screen.parts(raw.decode(errors="surrogateescape"))[characters]
     first, last = parts[np.insert(ends[:-1], 0, 0)], parts[ends - 1]
@@ -190,7 +157,7 @@ def _screened(symbols: Ints, base: Base, screen: Screen) -> Ints:
 
 
 def character_saving(character: str) -> float:
-    """Counts the tokens that a piece for the character saves. ASCII counts too, as it enables merges."""
+    """Returns the byte tokens that a piece for the character saves. ASCII gets 0.5, as it enables merges."""
     return max(len(character.encode()) - 1, 0.5)
 
 

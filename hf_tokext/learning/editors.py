@@ -1,23 +1,17 @@
-"""Each algorithm in plain Python, for adding and removing single pieces and seeing how text is then cut.
+"""BPE, Unigram and WordPiece in plain Python, to add one piece at a time and see how text is then split.
 
-WordPiece gets a spelling in which joining two pieces joins their texts. BERT marks a piece that continues a
-word, as in "play" and "##ing"; here the start of a word is marked instead, with a space: " play" and "ing".
+WordPiece is respelled so that joining two pieces simply joins their texts. BERT marks a piece that continues
+a word, as in "play" and "##ing". Here the start of a word is marked instead, by a space: " play" and "ing".
 """
 
 import math
 import random
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import pairwise
 
-import numpy as np
-
 from ..errors import TokextError
-from ..formats.encoder import Encoder
 from ..vocabulary import PARKED, Pair, Piece, PieceType, Vocabulary
-
-_CACHED_WORDS = 1 << 18
 
 
 def to_marked(text: str, prefix: str) -> str:
@@ -35,54 +29,10 @@ def marked_ids(vocabulary: Vocabulary) -> dict[str, int]:
     return {to_marked(piece.text, prefix): index for index, piece in pieces if piece.type is PieceType.NORMAL}
 
 
-class WordPieceSplitter:
-    """Splits a word by the longest match, as WordPiece does, but keeps a character that it lacks.
-
-    Such a character is `len(vocabulary)` plus twice its code point, plus 1 at the start of a word.
-    """
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._ids, self._size = marked_ids(vocabulary), len(vocabulary)
-        self._texts = {index: text for text, index in self._ids.items()}
-        self._backend = Encoder(vocabulary).backend
-        self._longest = self._backend.model.max_input_chars_per_word
-        self._split_word = lru_cache(_CACHED_WORDS)(lambda word: tuple(self._matches(f" {word}")))
-
-    def spell(self, symbol: int) -> str:
-        if symbol < self._size:
-            return self._texts[symbol]
-        code, starts_word = divmod(symbol - self._size, 2)
-        return " " * starts_word + chr(code)
-
-    def encode(self, texts: list[str], word_end: int, text_end: int) -> np.ndarray:
-        normalizer, pre_tokenizer = self._backend.normalizer, self._backend.pre_tokenizer
-        symbols: list[int] = []
-        for text in texts:
-            text = normalizer.normalize_str(text) if normalizer else text
-            for word, _ in pre_tokenizer.pre_tokenize_str(text) if pre_tokenizer else [(text, None)]:
-                # A longer word is the unknown token, whatever pieces there are.
-                if 0 < len(word) <= self._longest:
-                    symbols += self._split_word(word)
-                    symbols.append(word_end)
-            symbols.append(text_end)
-        return np.array(symbols, np.int32)
-
-    def _matches(self, word: str) -> Iterator[int]:
-        start = 0
-        while start < len(word):
-            shortest = max(start, 1) + 1
-            end = next((e for e in range(len(word), shortest - 1, -1) if word[start:e] in self._ids), None)
-            if end is None:
-                yield self._size + 2 * ord(word[shortest - 1]) + (start == 0)
-            else:
-                yield self._ids[word[start:end]]
-            start = end or shortest
-
-
 #: A new Unigram piece's log probability exceeds that of its best segmentation by MARGIN, plus a share of
 #: SPREAD that differs for each piece. With one margin for all, new pieces AB and BC would tie in ABC.
 MARGIN, SPREAD = 2.0, 2.0
-#: The margin of a term that the user listed, which must also beat cuts that run into its neighbours.
+#: A listed term gets a wider margin, since it must also beat pieces that overlap it and a neighbouring word.
 TERM_MARGIN = 8.0
 _REPETITION = re.compile(r"(.+)\1+", re.DOTALL)
 
@@ -114,7 +64,7 @@ class BpeEditor(_Editor):
         self._listed = (
             {pair: -rank for rank, pair in enumerate(base.model.merges)} if base.model.is_json else None
         )
-        #: Whether a word that is a piece is taken at once, without merges.
+        #: Whether the model looks up a whole word before it merges, which tokenizers calls ignore_merges.
         self.whole_words = "ignore_merges" in base.model.needed_flags()
         self._merges: dict[str, Pair] = {}
 
@@ -125,6 +75,7 @@ class BpeEditor(_Editor):
         return self._listed.get(pair, -math.inf)
 
     def _states(self, text: Sequence[str], floor: float) -> Iterator[list[str]]:
+        """Runs BPE with the merges that score above `floor`, and yields the tokens at each step."""
         parts = list(text)
         scores = list(map(self._score, pairwise(parts)))
         while True:
@@ -137,20 +88,21 @@ class BpeEditor(_Editor):
             scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
 
     def cut(self, text: Sequence[str]) -> list[str]:
-        """Splits a text, or continues an earlier split, with the merges that rank before a new one."""
+        """Runs BPE on a text or a list of tokens, with the merges that would rank before a new one."""
         *_, last = self._states(text, PARKED)
         return last
 
     def parts(self, piece: str) -> list[str]:
-        """Returns the tokens that spell a piece without it. If there are two, they are its merge."""
+        """Returns the tokens of a piece's text before its last merge. If there are two, that joins them."""
         *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
         return last
 
     def reaches(self, text: str) -> bool:
+        """Says whether the text is encoded as one token."""
         return text in self.scores and (self.whole_words or len(self.cut(text)) == 1)
 
     def append(self, text: str) -> bool:
-        """Adds a piece, unless it is one already or its own text would not reach it."""
+        """Adds a piece, unless it exists already or one more merge would not produce it."""
         if text in self:
             return False
         if len(text) == 1:
@@ -193,7 +145,7 @@ class UnigramEditor(_Editor):
         self._named: set[str] = set()
 
     def _best(self, text: str) -> tuple[float, list[str]]:
-        """Returns the likeliest cut into two pieces or more."""
+        """Returns the score and the pieces of the likeliest segmentation into two pieces or more."""
         best: list[tuple[float, list[str]]] = [(0.0, [])]
         for end in range(1, len(text) + 1):
             # SentencePiece's score for a character that it lacks.
@@ -214,9 +166,9 @@ class UnigramEditor(_Editor):
         return len(text) == 1 or text not in self.base.ids or self.scores[text] > self._best(text)[0]
 
     def append(self, text: str, *, named: bool = False) -> bool:
-        """Adds a piece, unless it is one already, or is a repetition that the user has not `named`.
+        """Adds a piece, unless it exists already, or is a repetition that the user has not `named`.
 
-        AA ties with itself in AAA whatever its score, and versions of SentencePiece break ties differently.
+        In AAA, the splits AA+A and A+AA always tie, and versions of SentencePiece break ties differently.
         """
         if text in self or (not named and _REPETITION.fullmatch(text)):
             return False
@@ -227,8 +179,9 @@ class UnigramEditor(_Editor):
         return True
 
     def vocabulary(self) -> Vocabulary:
-        # Short pieces first, because they are in the cuts that the long ones must beat. Scores stay within
-        # the base's range, from whose ends SentencePiece derives those of unknown and user-defined pieces.
+        # Short pieces are scored first, since a long piece must beat the segmentations that use them. Scores
+        # stay in the base's range, because SentencePiece derives the unknown piece's score from its minimum
+        # and that of user-defined pieces from its maximum.
         spread = min(SPREAD, self._highest - self._lowest)
         for text in sorted(self.new, key=len):
             margin = TERM_MARGIN if text in self._named else MARGIN
@@ -238,7 +191,7 @@ class UnigramEditor(_Editor):
 
 
 class WordPieceEditor(_Editor):
-    """The longest piece wins, so a new one needs no step or score. Texts are spelled by `to_marked`."""
+    """Adds WordPiece pieces, spelled by `to_marked`. The longest match wins, so they need no score."""
 
     def __init__(self, base: Vocabulary) -> None:
         super().__init__(base, dict.fromkeys(marked_ids(base), 0.0))
@@ -274,19 +227,20 @@ def uneditable_kind(base: Vocabulary) -> str | None:
     return f"BPE that marks its pieces with {marked}" if marked else None
 
 
+def require_editable(base: Vocabulary, command: str, *, wordpiece: bool = True) -> None:
+    """Raises unless the base has an editor. Pass `wordpiece=False` if it must give each piece's `parts`."""
+    if kind := "a wordpiece model" if base.model.is_wordpiece and not wordpiece else uneditable_kind(base):
+        kinds = "plain BPE, Unigram or WordPiece" if wordpiece else "plain BPE or Unigram"
+        raise TokextError(
+            f"The base is {kind}, and {command} needs {kinds}. Make a new tokenizer with hf-tokext train."
+        )
+
+
 def open_extender(base: Vocabulary, command: str) -> Editor:
-    """Returns an editor for a command that only appends pieces."""
-    if kind := uneditable_kind(base):
-        raise _refusal(kind, f"{command} needs plain BPE, Unigram or WordPiece")
+    require_editable(base, command)
     return WordPieceEditor(base) if base.model.is_wordpiece else open_editor(base, command)
 
 
 def open_editor(base: Vocabulary, command: str) -> BpeEditor | UnigramEditor:
-    """Returns an editor that also knows the parts of each piece."""
-    if kind := "a wordpiece model" if base.model.is_wordpiece else uneditable_kind(base):
-        raise _refusal(kind, f"{command} needs plain BPE or Unigram")
+    require_editable(base, command, wordpiece=False)
     return BpeEditor(base) if base.model.is_bpe else UnigramEditor(base)
-
-
-def _refusal(kind: str, need: str) -> TokextError:
-    return TokextError(f"The base is {kind}, and {need}. Make a new tokenizer with hf-tokext train.")

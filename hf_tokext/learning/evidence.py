@@ -1,7 +1,7 @@
-"""What a piece must rest on, so that a published vocabulary does not quote its corpus.
+"""The rules of evidence, which keep a published vocabulary from quoting its training corpus.
 
-The screen takes repeats and identifiers out of the text before it is counted. Every occurrence of a piece
-that is left then stands in a different context, and `Evidence` says how many of those a piece needs.
+`Screen` takes repeated passages and identifiers out of the text before it is counted. Each occurrence of a
+piece in what is left then has a different context, and `Evidence` says how many contexts a piece needs.
 """
 
 import unicodedata
@@ -14,24 +14,26 @@ import numpy as np
 import regex
 from tokenizers import Tokenizer, models
 
-from ..errors import TokextError
+from ..errors import Message, Option, TokextError, with_flags
 from ..vocabulary import SPACE
 from .screen import Screen, Tally, letters
 
 #: The fewest contexts for any piece.
 MIN_CONTEXTS = 2
-#: A piece needs one context for each Han character, and one for so many letters.
+#: A piece needs one context for each Han character, and one for every this many other letters.
 _LETTERS_A_CONTEXT = 6
-#: From this share of the text, the user is told how much was set aside.
+#: If the screen removes this share of the text or more, a note says so.
 _LARGE_SHARE = 0.2
-#: Too little is left under the first share of the text, or under the second if that is so few letters.
+#: A corpus is refused if the screen leaves under 5% of its letters, or under 25% and under a million.
 _LEAST_SHARE, _SMALL_SHARE, _FEW_LETTERS = 0.05, 0.25, 1_000_000
-#: A share of fewer letters than this, a few dozen lines, is no ground for a refusal.
+#: A corpus of fewer letters than this, a few dozen lines, is too short to be refused for its repeats.
 _FEWEST_JUDGED = 2_000
-#: Up to this many characters of distinct words, `recurring` searches a corpus. A larger one needs no search,
-#: since it fills a vocabulary with frequent pairs.
-_SEARCHED_CHARACTERS, _SEARCHED_BYTES, _SEARCHED_COPIES = 2_500_000, 32, 4
-#: What a piece adds to its stem: the marks around it, and the last letter of a long word.
+#: `recurring` applies only if the distinct words have at most this many characters. A larger corpus fills a
+#: vocabulary with frequent pairs alone.
+_SEARCHED_CHARACTERS = 2_500_000
+#: Its index compares this many bytes of a stem, and holds up to this many copies of each word.
+_SEARCHED_BYTES, _SEARCHED_COPIES = 32, 4
+#: Removing this from a piece leaves its stem: the punctuation around it, and a long word's last letter.
 _AROUND_STEM = regex.compile(r"^\W+|(?:(?<=\p{Cased}{4})\p{Cased})?\W*$")
 
 
@@ -48,11 +50,11 @@ class Evidence:
         self._excluded = {_folded(text).strip() for text in exclude} - {""}
         self._excluded_lengths = {len(text) for text in self._excluded}
         self._tally = Tally()
-        #: Whether an excluded string was seen in the corpus, or there is none to look for.
+        #: Whether the corpus has been seen to hold an excluded string. True if no string is excluded.
         self.bars_something = not self._excluded
 
     def screen(self) -> Screen | None:
-        """Starts a pass over a corpus, and returns its screen if the rules hold."""
+        """Starts a new pass over a corpus. Returns its screen, or None if the rules are turned off."""
         self._tally = Tally()
         return Screen(self._tally) if self.independent else None
 
@@ -64,9 +66,9 @@ class Evidence:
         return max(MIN_CONTEXTS, han - (-others // _LETTERS_A_CONTEXT))
 
     def recurring(self, words: Mapping[str, int]) -> Callable[[str], bool] | None:
-        """Returns a test of whether a piece's stem has the piece's contexts, counting those in longer words.
+        """Returns a test of whether a piece's stem occurs often enough, counting its uses in longer words.
 
-        Most forms of a word occur once in a small corpus, yet quote nothing that other sentences do not.
+        In a small corpus most inflected forms occur once. A piece for one reveals nothing if its stem recurs.
         """
         if not self.independent or sum(map(len, words)) > _SEARCHED_CHARACTERS:
             return None
@@ -86,28 +88,33 @@ class Evidence:
 
         return recurs
 
+    def _warnings(self) -> Iterator[Message]:
+        if (share := self._tally.set_aside / (self._tally.letters or 1)) >= _LARGE_SHARE:
+            yield (
+                f"The rules of evidence set aside {int(share * 100)}% of the text, as repeats or identifiers."
+                " If it holds nothing private, and its repeats are meant as frequencies, pass ",
+                Option("evidence", False),
+                ".",
+            )
+
     def notes(self) -> tuple[str, ...]:
-        """Says how much of the last pass was set aside, if that is a large share."""
-        if (share := self._tally.set_aside / (self._tally.letters or 1)) < _LARGE_SHARE:
-            return ()
-        return (
-            f"The rules of evidence set aside {int(share * 100)}% of the text, as repeats or identifiers. "
-            "If it holds nothing private, and its repeats are meant as frequencies, pass --no-evidence.",
-        )
+        """Says how much text the screen removed in the last pass, if that is a large share."""
+        return tuple(map(with_flags, self._warnings()))
 
     def require_text(self) -> None:
-        """Raises if the last pass left too little to learn from."""
+        """Raises if the screen left too little to learn from. Call it inside `explaining`."""
         total, left = self._tally.letters, self._tally.letters - self._tally.set_aside
         if total >= _FEWEST_JUDGED and left < total * (_SMALL_SHARE if left < _FEW_LETTERS else _LEAST_SHARE):
             raise TokextError("Otherwise too little is left to learn from: pass more varied text.")
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Puts what was set aside before an error, since that may be its cause."""
+        """Starts any error with how much text the screen removed, since that may be its cause."""
         try:
             yield
         except TokextError as error:
-            error.args = (" ".join([*self.notes(), error.message]),)
+            for warning in self._warnings():
+                error.args = (*warning, " ", *error.args)
             raise
 
     def bars(self, text: str) -> bool:
@@ -128,17 +135,19 @@ class Evidence:
             yield text
         if not self.bars_something:
             raise TokextError(
-                f"--exclude: the corpus holds none of its strings, such as {min(self._excluded)[:40]!r}, so "
-                "it bars nothing. Put one string on each line, or leave the list out."
+                Option("exclude"),
+                f": the corpus holds none of its strings, such as {min(self._excluded)[:40]!r}, so it bars "
+                "nothing. Put one string on each line, or leave the list out.",
             )
 
     def check_terms(self, terms: Iterable[str]) -> None:
         """Raises if a term that must be one token holds an excluded string."""
         if term := next(filter(self.bars, terms), None):
-            raise TokextError(f"--words: {term!r} holds a string of --exclude. Take it off one of the lists.")
+            cause = f": {term!r} holds a string of "
+            raise TokextError(Option("words"), cause, Option("exclude"), ". Take it off one of the lists.")
 
     def settings(self) -> dict[str, Any]:
-        """Returns the settings for the folder's record, which is public and so omits the excluded strings."""
+        """Returns the settings for hf_tokext.json. That file is published, so it omits the excluded text."""
         return ({} if self.independent else {"evidence": False}) | (
             {"exclude": len(self._excluded)} if self._excluded else {}
         )

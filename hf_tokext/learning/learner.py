@@ -1,10 +1,10 @@
-"""The merge learner: the pieces that save the most tokens, in the order in which to rank them.
+"""The BPE learner, which yields the merges that save the most tokens, best first.
 
-A pair's score is what it would save, with its repeats inside one document discounted: a name that fills one
+A pair's score is the tokens that it saves, with repeats in one document discounted: a name that fills one
 article says less about unseen text than a word that many articles use once. Each round merges every pair
 whose score reaches a threshold, best first; a pair that overlaps a better one is scored again next round.
-When no pair reaches the threshold, it is lowered by 10%. So a round is a few array operations, and nothing
-depends on how many pieces are wanted.
+When no pair reaches the threshold, it is lowered by 10%. So a round is a few array operations, and the order
+of the merges does not depend on how many are wanted.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,11 +16,11 @@ import numpy as np
 from .evidence import MIN_CONTEXTS
 from .pairs import GAP, Ints, Pairs, Places, runs
 
-#: n uses in one document count as n to this power.
+#: A pair that occurs n times in one document scores n ** DAMPING for it.
 DAMPING = 2 / 3
 #: The factor by which the threshold is lowered.
 STEP = 0.9
-# Scores are whole numbers, so that the order of the documents cannot change a sum.
+#: Scores are integers in units of 1 / UNIT token, so that the order of the documents cannot change a sum.
 UNIT = 1024
 FIRST_THRESHOLD = 1 << 48
 #: Above DELAY_FROM, the score of a piece that crosses words grows only with this power.
@@ -31,8 +31,8 @@ DELAY_FROM = 8 * UNIT
 class PieceClass(IntEnum):
     """Whether a piece may be learned, and whether it crosses from one word into another.
 
-    Frequent merges that cross are delayed, so that whole words form first. Merged early, they would take the
-    first or last character of many words, and each of those would then need a second piece.
+    Frequent merges across words are delayed, so that whole words form first. Otherwise they would take the
+    first or last character of many words, and each of those words would then need a second piece.
     """
 
     FORBIDDEN = 1
@@ -85,7 +85,7 @@ def learn(
         material: What to learn from.
         classify, contexts: Given a piece's text, they say whether it is allowed and how often it must occur.
         recurs: Says whether a piece whose pair occurs too rarely has evidence elsewhere in the corpus.
-        min_count: How often any piece must occur. Rarer pairs are not even indexed, which saves memory.
+        min_count: How often any piece must occur. Rarer pairs are not indexed, which saves memory.
         min_score: Learning ends when no pair reaches this score.
     """
     texts = list(material.texts)
@@ -126,7 +126,7 @@ class _PairScores:
         self._bounds = np.zeros(0)
         self._classes, self._contexts = np.zeros(0, np.int8), np.zeros(0, np.int32)
         self._count = 0
-        #: The last threshold, and the pairs that reached it. No other old pair can reach it later.
+        #: The last threshold and the pairs that reached it. Until it falls, only these and new pairs can.
         self._threshold, self._chosen = 0, np.zeros(0, np.int64)
 
     def _saving(self, chosen: Ints) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A corpus as one array of symbols, with the places of every pair, and merging in bulk."""
+"""Holds a corpus as one array of symbols, indexes where each pair occurs, and merges many pairs at once."""
 
 from math import isqrt
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger]
 
-#: The symbol between words. The pair (x, GAP) stands for making a piece of the symbol x alone.
+#: The symbol between words. The pair (x, GAP) stands for giving the character x a piece of its own.
 GAP = 0
 _ERASED = -1
 # The first pairs are indexed in this many passes, since sorting takes several times the corpus's memory.
@@ -50,14 +50,14 @@ def _put(array: Ints, start: int, values: Ints) -> None:
 class Pairs:
     """Pair i joins the symbols `left[i]` and `right[i]`. It had `uses[i]` occurrences when it was indexed.
 
-    A merged symbol is written in the first and the last cell that it covers, so its neighbours are found
-    without links. A pair gains no place after it is indexed, and `find` drops those that it has lost.
+    A merged symbol is written in the first and the last cell that it covers, so finding its neighbours needs
+    no linked list. A pair never gains occurrences after it is indexed, and `find` drops the stale ones.
     """
 
     def __init__(self, cells: Ints, unknown: NDArray[np.bool_], weights: Ints | None, min_count: int) -> None:
-        """Indexes `cells`, which start and end with a GAP. An `unknown` symbol must first merge alone.
+        """Indexes `cells`, which start and end with a GAP. `weights` gives each cell a count other than 1.
 
-        `weights` says for how many occurrences each cell stands, if not for one.
+        `unknown` marks the characters that have no piece yet, and so cannot merge with a neighbour.
         """
         self._cells, self._weights = cells, weights
         self._min_count = min_count
@@ -110,7 +110,7 @@ class Pairs:
         self.count += len(sizes)
 
     def find(self, chosen: Ints) -> Places:
-        """Returns where these pairs still stand. `Places.pair` is an index into `chosen`."""
+        """Returns where the `chosen` pairs still occur. `Places.pair` is an index into `chosen`."""
         left, right, sizes = self.left[chosen], self.right[chosen], self._size[chosen]
         at = self._positions[_ranges(self._start[chosen], sizes)].astype(np.int64)
         places = Places(
@@ -124,7 +124,7 @@ class Pairs:
         return places
 
     def mergeable(self, chosen: Ints, places: Places) -> Places:
-        """Picks the places that an encoder would merge, such as the first and third in "a a a a"."""
+        """Drops a pair's overlaps with itself. In "a a a a", an encoder merges the first and third pair."""
         doubles = self.left[chosen] == self.right[chosen]
         if not doubles.any():
             return places
@@ -142,7 +142,7 @@ class Pairs:
         return np.maximum(rank, rival)[(rival >= 0) & (rival != rank)]
 
     def merge(self, chosen: Ints, winners: Ints, places: Places) -> None:
-        """Merges each of `chosen[winners]` into the next symbol. No two of their `places` overlap."""
+        """Merges each pair of `chosen[winners]` into a new symbol. No two of their `places` overlap."""
         first, cells = self.symbols, self._cells
         left, right = self.left[chosen[winners]], self.right[chosen[winners]]
         _put(self._width, first, self._width[left] + self._width[right])

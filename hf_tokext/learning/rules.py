@@ -1,4 +1,4 @@
-"""What a new piece may hold, and the protected text whose ids it must leave alone."""
+"""Decides which pieces may be added to a base, so that protected text keeps its ids."""
 
 import os
 import re
@@ -11,22 +11,23 @@ import numpy as np
 import regex
 
 from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
-from ..errors import TokextError
+from ..errors import Option, TokextError, with_flags
 from ..formats.encoder import Encoder
-from ..vocabulary import SPACE, PieceType, Vocabulary, to_bytes
+from ..runtime.segmenters.text_arrays import code_points
+from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 from .boundaries import Widening
 from .evidence import Evidence
 from .learner import PieceClass
 from .pairs import Ints
 from .symbols import Symbols, open_symbols
 
-Protected = Callable[[str], bool]
-#: What `protect` can be, other than a corpus.
+#: The values of `protect` that name no corpus.
 MODES = ("ascii", "none")
+NO_PROTECTION = Option("protect", "none")
 
 
 class ProtectedText(NamedTuple):
-    """What `protect` names: all pure-ASCII text, some corpora, both or neither."""
+    """The text whose ids must not change: all pure-ASCII text, some corpora, both or neither."""
 
     ascii: bool
     corpora: tuple[Corpus, ...] = ()
@@ -40,8 +41,11 @@ class ProtectedText(NamedTuple):
         modes = {item for item in items if _is_mode(item)}
         corpora = tuple(as_corpus(item) for item in items if not _is_mode(item))
         if "none" in modes and (corpora or len(modes) > 1):
-            raise TokextError("--protect none contradicts the other --protect. Leave one of them out.")
+            raise TokextError(NO_PROTECTION, " contradicts the other text to protect. Leave one of them out.")
         return cls("ascii" in modes, corpora)
+
+    def batches(self) -> Iterator[list[str]]:
+        return chain.from_iterable(corpus.batches(max_bytes=MAX_DOCUMENT_BYTES) for corpus in self.corpora)
 
     def setting(self) -> Any:
         """Returns `protect` as hf_tokext.json records it. Call this after the corpora are read."""
@@ -54,9 +58,9 @@ def _is_mode(item: object) -> bool:
 
 
 def _is_several(protect: object) -> bool:
-    """Says whether a value lists several things to protect. Plain strings are one corpus's documents.
+    """Says whether `protect` is a list of modes and corpora, as opposed to one corpus's documents.
 
-    "none" is also an ordinary word, so it counts as a mode only beside files.
+    "none" could be a document, so it counts as a mode only if the other strings are names of files.
     """
     if not isinstance(protect, list | tuple):
         return False
@@ -66,33 +70,25 @@ def _is_several(protect: object) -> bool:
     return any(map(_is_mode, protect)) and all(map(os.path.exists, others))
 
 
-def unchanged_by_pattern(
-    old: Vocabulary, new: Vocabulary, batches: Iterable[list[str]]
-) -> Iterator[list[str]]:
-    """Yields `batches`, and raises at a document whose ids the new split pattern alone changes."""
-    before, after = Encoder(old), Encoder(new)
-    for batch in batches:
-        for text, old_ids, new_ids in zip(batch, before.encode(batch), after.encode(batch), strict=True):
-            if old_ids != new_ids:
+def _protected_symbols(widening: Widening, protect: ProtectedText, symbols: Symbols) -> Iterator[Ints]:
+    """Yields the corpora as symbols. Raises at a document whose ids the new split pattern alone changes."""
+    encoders = [Encoder(widening.base), Encoder(widening.vocabulary)] if widening.changed else []
+    control = any_of(reserved_texts(widening.base))
+    for batch in protect.batches():
+        for text, *ids in zip(batch, *(encoder.encode(batch) for encoder in encoders), strict=True):
+            if ids and ids[0] != ids[1]:
                 raise TokextError(
-                    f"--protect: the wider split pattern alone changes the ids of {text[:40]!r}. "
-                    "Take such text out of the protected corpus, or leave out --boundaries."
+                    f"The wider split pattern alone changes the ids of {text[:40]!r}. Take such text out of "
+                    "the protected corpus, or leave out ",
+                    Option("boundaries"),
+                    ".",
                 )
-        yield batch
+        # A tokenizer may or may not be told to split a text at control tokens, so both cases are protected.
+        parts = [part for text in batch if control.search(text) for part in control.split(text)]
+        yield symbols.encode(batch + parts)
 
 
-def protection(base: Vocabulary, batches: Iterable[list[str]], controls: list[str]) -> Protected:
-    symbols = open_symbols(base)
-    # Callers may or may not cut a text at the control tokens that it spells, so both readings are kept.
-    cut = re.compile("|".join(map(re.escape, controls)) or "(?!)")
-    encoded = (
-        symbols.encode(batch + [part for text in batch if cut.search(text) for part in cut.split(text)])
-        for batch in batches
-    )
-    return (_first_merges if base.model.is_bpe else _substrings)(symbols, encoded)
-
-
-def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
+def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Callable[[str], bool]:
     """Returns a test of whether a new BPE piece could form in the protected text.
 
     The first new merge in a text always joins two of the base's tokens, or makes a piece of a character that
@@ -107,13 +103,13 @@ def _first_merges(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
     return forbidden.__contains__
 
 
-def _substrings(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
+def _substrings(symbols: Symbols, encoded: Iterable[Ints]) -> Callable[[str], bool]:
     """Returns a test of whether a piece's text occurs anywhere in the protected text.
 
     A Unigram or WordPiece piece can be chosen wherever its text occurs, whatever the old token boundaries.
     """
     text = "".join("".join(symbols.spell(s) if s >= 0 else "\0" for s in part.tolist()) for part in encoded)
-    codes = np.frombuffer(text.encode("utf-32-le"), "<i4")
+    codes = code_points(text)
     # Index positions by their first two characters, since a full search for each piece would be too slow.
     starts = codes[:-1].astype(np.int64) << 32 | codes[1:]
     order = np.argsort(starts)
@@ -130,77 +126,80 @@ def _substrings(symbols: Symbols, encoded: Iterable[Ints]) -> Protected:
     return occurs
 
 
-#: The longest piece that is learned, in characters. Longer ones come from boilerplate.
+#: The longest piece that is learned, in characters. Longer frequent strings are boilerplate.
 MAX_LENGTH = 32
 
 _DIGIT = re.compile(r"\d")
 _PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
 # A piece crosses words if it has a space after a non-space, or punctuation beside a letter.
 _CROSSES_WORDS = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
-# The same with combining marks and line breaks, for wider boundaries.
+# The same test for a widened split pattern, under which pieces can also hold marks and line breaks.
 _LEAVES_WORD = regex.compile(r"\S\s|[^\S ]\S|\p{P}[\p{L}\p{M}]|[\p{L}\p{M}]\p{P}")
-# Chinese has no spaces, but these two particles nearly always follow the end of a word.
+# Chinese has no spaces, but there is nearly always a word boundary beside these two particles.
 _JOINS_PARTICLE = regex.compile(r"\p{Han}[的了]|[的了]\p{Han}")
-_BROKEN = re.compile("[\udc80-\udcff]")
 
 
-class Refusal(str, Enum):
-    """Why a piece cannot be added, and what would allow it."""
+class Refusal(Enum):
+    """Why a piece or a term cannot be added. The value is the rest of a sentence about it."""
 
-    RESERVED = "holds a control token, or a character that no piece can"
-    ASCII = "would change the ids of ASCII text; --protect none allows it"
-    PROTECTED = "would change the ids of the protected corpus; --protect none allows it"
-    DIGITS = "joins a digit, which the base keeps apart; --join-digits allows it"
-    PUNCTUATION = "holds punctuation; leave out --no-punctuation to allow it"
-    WORDS = "is several words to the base, which never merges across them"
-    UNREACHABLE = "is a piece of the base already, but one that the base never produces"
-    REPETITION = "is a repetition, which ties with itself in a Unigram model; extend --words adds it"
+    RESERVED = ("holds a control token, or a character that no piece can",)
+    ASCII = ("would change the ids of ASCII text; ", NO_PROTECTION, " allows it")
+    PROTECTED = ("would change the ids of the protected corpus; ", NO_PROTECTION, " allows it")
+    DIGITS = ("joins a digit, which the base keeps apart; ", Option("join_digits", True), " allows it")
+    PUNCTUATION = ("holds punctuation; leave out ", Option("punctuation", False), " to allow it")
+    WORDS = ("is several words to the base, which never merges across them",)
+    UNREACHABLE = ("is a piece of the base already, but one that the base never produces",)
+    REPETITION = ("is a repetition, which ties with itself in a Unigram model; extend --words adds it",)
+    CONTROL_LIKE = ("looks like a control token; hf-tokext edit adds one, with --special-token or --token",)
+    BROKEN = ("holds part of a character",)
+    CUTS_WORDS = (
+        "would cut the many longer words that start like its last one; with a corpus and ",
+        Option("boundaries", "phrases"),
+        ", merges can form it",
+    )
+    PRESENT = ("is in the base already",)
+    SPECIAL = ("is a control token or a byte of the donor",)
+
+    def __str__(self) -> str:
+        return with_flags(self.value)
 
 
 class Rules:
-    """Decides whether a piece, as the vocabulary spells it, may be added to `base`.
+    """Decides whether a piece, as the vocabulary spells it, may be added to `widening.vocabulary`.
 
-    `widening` is the result of `widen` on that base. `evidence` applies only to pieces that are learned.
+    `evidence` applies only to pieces that are learned, not to terms. `settings` is for hf_tokext.json.
     """
 
     def __init__(
         self,
-        base: Vocabulary,
-        protect: CorpusLike | ProtectedText = "ascii",
+        widening: Widening,
+        protect: ProtectedText,
+        evidence: Evidence | None = None,
         *,
         punctuation: bool = True,
         join_digits: bool = False,
-        widening: Widening | None = None,
-        evidence: Evidence | None = None,
     ) -> None:
+        base, is_widened = widening.base, widening.boundaries != "base"
         self._byte_level = base.byte_level
-        self.evidence = evidence or Evidence()
-        widening = widening or Widening(base, base)
-        protect = ProtectedText.parse(protect)
-        self.protects_ascii = protect.ascii
-        self._protected: Protected | None = None
+        self.protect, self.evidence = protect, evidence or Evidence()
+        self._changes_corpora = None
         if protect.corpora:
-            batches: Iterable[list[str]] = chain.from_iterable(
-                corpus.batches(max_bytes=MAX_DOCUMENT_BYTES) for corpus in protect.corpora
-            )
-            if widening.changed:
-                batches = unchanged_by_pattern(base, widening.vocabulary, batches)
-            self._protected = protection(widening.vocabulary, batches, reserved_texts(base))
-        #: For the folder's record of its settings.
+            symbols = open_symbols(widening.vocabulary)
+            find = _first_merges if base.model.is_bpe else _substrings
+            self._changes_corpora = find(symbols, _protected_symbols(widening, protect, symbols))
         self.settings: dict[str, Any] = {"protect": protect.setting()} | self.evidence.settings()
-        if widening.boundaries != "base":
+        if is_widened:
             self.settings["boundaries"] = widening.boundaries
         self._within_words = widening.within_words
-        self._crosses = _LEAVES_WORD if base.byte_level and widening.boundaries != "base" else _CROSSES_WORDS
+        self._crosses = _LEAVES_WORD if base.byte_level and is_widened else _CROSSES_WORDS
         self._punctuation = punctuation
         self._digits = join_digits or not _keeps_digits_apart(base)
         # tokenizers would decode a piece such as <0x41> as a byte, and SentencePiece refuses a NUL.
-        reserved = [] if base.byte_level else ["<0x[0-9a-fA-F]{2}>", "\0"]
-        self._reserved = re.compile("|".join([*reserved, *map(re.escape, reserved_texts(base))]) or "(?!)")
+        self._reserved = any_of(reserved_texts(base), [] if base.byte_level else ["<0x[0-9a-fA-F]{2}>", "\0"])
         # The Metaspace decoder deletes every space in a text's first token.
         decoders = base.model.steps("decoder")
         self._inner_spaces = not self._within_words and all(step["type"] != "Metaspace" for step in decoders)
-        # Where spaces are trimmed, a piece that ends in one could not be made from its own text.
+        # If the normalizer strips spaces, a piece that ends in one could not be made from its own text.
         self._trims = base.model.collapses_spaces
 
     def surface(self, piece: str) -> str:
@@ -213,7 +212,7 @@ class Rules:
         text = self.surface(piece)
         if self._reserved.search(text):
             return Refusal.RESERVED
-        if self.protects_ascii and text.isascii():
+        if self.protect.ascii and text.isascii():
             return Refusal.ASCII
         if len(text) > 1:
             if not self._digits and _DIGIT.search(text):
@@ -222,13 +221,12 @@ class Rules:
                 return Refusal.PUNCTUATION
             if not self._inner_spaces and " " in text[1:]:
                 return Refusal.WORDS
-        return Refusal.PROTECTED if self._protected and self._protected(piece) else None
+        return Refusal.PROTECTED if self._changes_corpora and self._changes_corpora(piece) else None
 
     def straddles_character(self, piece: str) -> bool:
         """Says whether a piece joins part of a character to something outside that character."""
-        if not self._byte_level or not _BROKEN.search(self.surface(piece)):
-            return False
-        return any(byte & 0xC0 != 0x80 for byte in to_bytes(piece)[1:])
+        raw = to_bytes(piece) if self._byte_level else b""
+        return not is_text(raw) and any(byte & 0xC0 != 0x80 for byte in raw[1:])
 
     def piece_class(self, piece: str) -> PieceClass:
         text = self.surface(piece)
@@ -247,11 +245,20 @@ def reserved_texts(vocabulary: Vocabulary) -> list[str]:
     return sorted(texts | {token.text for token in vocabulary.added}, key=lambda text: (-len(text), text))
 
 
+def control_texts(vocabulary: Vocabulary) -> list[str]:
+    """Returns `reserved_texts` without the added tokens that are ordinary words."""
+    words = {token.text for token in vocabulary.added if not token.special}
+    return [text for text in reserved_texts(vocabulary) if text not in words]
+
+
+def any_of(texts: Iterable[str], patterns: Iterable[str] = ()) -> re.Pattern[str]:
+    """Compiles a pattern that matches any of the literal `texts` or of the `patterns`."""
+    return re.compile("|".join([*patterns, *map(re.escape, texts)]) or "(?!)")
+
+
 def _keeps_digits_apart(base: Vocabulary) -> bool:
     if base.model.splits_digits is not None:
         return base.model.splits_digits
     # A byte-level base needs no such rule: its pre-tokenizer splits digits, and no piece crosses a split.
-    texts = {piece.text for piece in base.pieces if piece.type == PieceType.NORMAL} - set(
-        reserved_texts(base)
-    )
+    texts = base.ordinary_scores().keys() - reserved_texts(base)
     return not base.byte_level and not any(len(text) > 1 and re.search("[0-9]", text) for text in texts)

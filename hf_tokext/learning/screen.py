@@ -1,7 +1,8 @@
-"""Sets aside the text that is no evidence for a piece: identifiers, and all but the first of repeats.
+"""Removes identifiers (e-mail addresses, keys, long numbers) and repeated passages from training text.
 
-The rules read a text's shape, in which one byte stands for each character's Unicode class, so they hold in
-every script. A word is a run of letters and digits, or one character of a script that has no spaces.
+The patterns here match a text's "shape", in which each character is replaced by one byte for its Unicode
+class, so that they work in every script. A word is a run of letters and digits, or one character of a script
+without spaces. A "stretch" is a run of words with REPEAT_LENGTH letters, and one starts at every word.
 """
 
 import re
@@ -20,28 +21,29 @@ from .pairs import Ints, runs
 
 Mask = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
-#: Ranges of words: the first word of each, the word after its last, and its hash.
+#: Several runs of words, as three arrays: each run's first word, the word after its last, and its hash.
 Ranges = tuple[Ints, Ints, Hashes]
 
 #: A stretch of this many letters that has occurred before is a repeat, even inside another sentence.
 REPEAT_LENGTH = 36
 #: A Han character, kana or Hangul syllable counts as this many letters.
 HAN_LENGTH = 2.5
-#: A word of so few letters, or a number of so few digits, identifies nobody.
+#: Words of up to four letters and numbers of up to three digits are too short to identify anyone.
 SHORT_WORD, SHORT_NUMBER = 4, 3
 #: The screen forgets what it has seen after this many stretches, which is about 50 MB of Chinese. A repeat
 #: then counts once more, but in that much text a piece needs far more than a few occurrences.
 _REMEMBERED = 1 << 24
-#: A batch has fewer than 2 ** _PLACE_BITS stretches, whose numbers go into the low bits of their hashes.
+#: The low bits of a hash are replaced by its index in the batch, since sort is far faster than argsort.
+#: A batch has fewer than 2 ** _PLACE_BITS hashes.
 _PLACE_BITS = 23
 #: The base of the polynomial hash, and its inverse modulo 2 ** 64.
 _BASE = 0x9E3779B97F4A7C15
 _INVERSE = pow(_BASE, -1, 1 << 64)
-#: Stands between documents. UTF-8 never holds this byte.
+#: The byte that separates the documents of a batch. It never occurs in UTF-8.
 SEPARATOR = b"\xff"
 _SEPARATOR = SEPARATOR.decode(errors="surrogateescape")
 
-#: The shape of each class of character. Any other is the ASCII character that it stands for, or a comma.
+#: The shape of each class of character. Any other character's shape is its ASCII form, or else a comma.
 _CLASSES = {
     "\n": regex.compile(rf"[\n\r\x85\u2028\u2029{_SEPARATOR}]"),
     "\t": regex.compile(r"\t|(?![.!?])\p{Sentence_Terminal}"),
@@ -54,7 +56,7 @@ _CLASSES = {
 _SHAPES = np.zeros(0x110000, np.uint8)
 _HAN = rb"[12]"
 
-#: A number is long with this many digits, whatever marks or spaces part them, or with five in a row.
+#: A long number has this many digits, with any punctuation or spaces between them, or five in a row.
 _LONG_DIGITS = 7
 _LONG_NUMBER = re.compile(rb"[01](?:(?:[^A-Za-z0-4\n]{0,7}[01]){%d,}|0{4,})" % (_LONG_DIGITS - 1))
 # These allow spaces around punctuation, because WordPiece spells text with them.
@@ -63,11 +65,11 @@ _REVERSED_MAILBOX = re.compile(rb" ?[A-Za-z04]*(?: ?[._%+-]+ ?[A-Za-z04]+)*")
 _KEY = re.compile(
     # Letters between two groups of digits, or a longer run with one group.
     rb"[^0]*0+[^A-Za-z0]*[A-Za-z][^0]*0|(?=.{16})(?=.*?0).*?[A-Za-z]"
-    # Letter case that changes as in no name, or that stays the same for longer than in most words.
+    # Random changes of case, or 12 capitals or 16 small letters in a row, which few words have.
     rb"|(?=.{16})(?:.*?(?:[a-z][A-Z][A-Z]|[A-Z][a-z][A-Z])){2}|.*?(?:(?:[A-Z]-?){12}|(?<![A-Za-z])[a-z]{16})"
 )
 _SHORTEST_KEY = 10
-#: No more of a mailbox or a key than this is looked at, which bounds the time of a match.
+#: Only this many characters of a key, or before an @, are matched, which bounds the time of a match.
 _LOOKED_AT = 128
 
 
@@ -116,7 +118,7 @@ class _Words:
         )
         self.short = spaced[self.starts] & (self.lengths <= SHORT_WORD) & (digits <= SHORT_NUMBER)
         odd_case = (capitals > 1) & (capitals < self.lengths) & (capitals * 3 >= self.lengths)
-        #: Numbers, times and ids, in which two copies of a record differ.
+        #: Marks numbers, times and ids. Two copies of a record often differ only in these.
         self.varying = (digits > 0) | (hexadecimal == self.lengths) | odd_case
 
     def touched(self, spans: Iterator[tuple[int, int]]) -> tuple[Ints, Ints]:
@@ -128,7 +130,7 @@ class _Words:
         return _covered(first, stop, len(self.starts))
 
     def stretches(self) -> Ranges:
-        """Finds the stretches within each document, which take in the varying words beside them."""
+        """Finds each document's stretches. Varying words in or beside one belong to it, unhashed."""
         fixed = np.flatnonzero(~self.varying)
         lengths = np.cumsum(self.lengths[fixed])
         last = np.searchsorted(lengths, lengths - self.lengths[fixed] + REPEAT_LENGTH)
@@ -138,7 +140,7 @@ class _Words:
         return around[first] + 1, around[stop + 1], _hashed(self.hashes[fixed], first, stop)
 
     def numbers(self) -> Ranges:
-        """Finds each long number, and each long part of one, since other numbers may stand beside it."""
+        """Finds each long number and its long parts, since a phone number may run into a date beside it."""
         first, stop = self.touched(match.span() for match in _LONG_NUMBER.finditer(self.shape))
         inner, digits = np.flatnonzero(self.within(first, stop)), np.cumsum(self.ends - self.starts)
         ends = np.searchsorted(digits, digits[inner] - (self.ends - self.starts)[inner] + _LONG_DIGITS) + 1
@@ -149,12 +151,12 @@ class _Words:
         return first[order], stop[order], _hashed(self.hashes, first[order], stop[order])
 
     def sentences(self) -> Ranges:
-        """Finds each sentence. Its hash omits varying words, and short ones where most of it is long ones."""
+        """Finds each sentence. Its hash omits varying words, and short words if long ones dominate."""
         shape = self.shape.replace(b". ", b"\t ").replace(b"! ", b"\t ").replace(b"? ", b"\t ")
         first, sizes = runs(np.cumsum(_marks(shape, rb"[\t\n]"), dtype=np.int32)[self.starts])
         balance = np.add.reduceat(np.where(self.short, -self.lengths, self.lengths) * ~self.varying, first)
         telling = ~self.varying & ~(self.short & np.repeat(balance > 0, sizes))
-        # A sentence that is nothing but numbers and ids is known by those.
+        # A sentence that has only numbers and ids is hashed by those.
         telling |= np.repeat(~np.logical_or.reduceat(telling, first), sizes)
         before = np.concatenate([[0], np.cumsum(telling)])
         return first, first + sizes, _hashed(self.hashes[telling], before[first], before[first + sizes])
@@ -162,7 +164,7 @@ class _Words:
 
 @dataclass
 class Tally:
-    """The `letters` of a corpus, short words apart, and how many of them were `set_aside`."""
+    """Counts a corpus's `letters` outside short words, and how many of them the screen has `set_aside`."""
 
     letters: int = 0
     set_aside: int = 0
@@ -175,10 +177,10 @@ class Screen:
         self._seen, self._tally = np.zeros(0, np.uint64), tally
 
     def parts(self, text: str) -> Ints:
-        """Numbers the parts that pieces may come from, and returns each character's part, or 0 for none.
+        """Splits a text into numbered parts, and returns each character's part, or 0 if it is removed.
 
-        A short word of a repeat is a part by itself, so it is learned from its frequency and joins nothing.
-        So is each group of a long number's digits, the first time that the number occurs.
+        No piece crosses from one part into another. A short word in a repeat is kept as a part of its own, so
+        it counts toward its own frequency only. So is each group of digits in a long number's first use.
         """
         words = _Words(f"{_SEPARATOR}{text}{_SEPARATOR}")
         numbers = words.numbers()
@@ -191,7 +193,7 @@ class Screen:
         in_number, cuts = words.within(*numbers[:2]), words.separators.copy()
         alone = stretch | sentence | in_number | dropped
         starts, ends = words.starts[alone], words.ends[alone]
-        # A word keeps the space before it, and the shortest keep any mark, as in +45.
+        # A word's part includes the space before it. For the shortest words it includes any sign, as in +45.
         leads = _marks(words.shape, b" ")[starts - 1] | (ends - starts <= SHORT_NUMBER)
         cuts[starts - (leads & ~words.inside[starts - 1])] = cuts[ends] = True
         for word in np.flatnonzero(in_number & (words.lengths > SHORT_WORD)).tolist():
@@ -208,7 +210,7 @@ class Screen:
 
     def _repeats(self, words: _Words, *kinds: Ranges) -> Iterator[Mask]:
         """Marks, for each kind of range, the words in those that have occurred before."""
-        # A sentence that is just one stretch or number is no repeat of itself, so kinds share no hashes.
+        # Each kind is salted, or a sentence that is also one stretch would count as a repeat of itself.
         hashes = [kind[2] ^ np.uint64(number << _PLACE_BITS) for number, kind in enumerate(kinds)]
         known = np.split(self._known(np.concatenate(hashes)), np.cumsum(list(map(len, hashes))))
         return (words.within(a[again], b[again]) for (a, b, _), again in zip(kinds, known, strict=False))

@@ -1,24 +1,41 @@
-"""Text as the input to new merges: the base's tokens, the characters that it lacks, and word boundaries."""
+"""Converts text into the symbols that new merges start from.
 
+A symbol is the id of one of the base's pieces, a number past those ids for a character that the base lacks,
+or one of the negative marks below.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, lru_cache
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer, models
 
 from ..formats.encoder import Encoder, flat
+from ..runtime.segmenters.text_arrays import code_points
 from ..vocabulary import BYTE_PIECES, PARKED, SPACE, PieceType, Vocabulary, to_bytes
-from .counting import BREAK, END, FIXED
-from .editors import WordPieceSplitter
+from .editors import marked_ids
 from .pairs import Ints
+from .screen import SEPARATOR
+
+#: A word boundary, which no piece may cross.
+BREAK = -1
+#: The end of a document.
+END = -2
+#: A token that never merges, such as an added token. No piece may cross it either.
+FIXED = -3
+#: Marks the second and later bytes of a character that the base lacks, until they are dropped.
+_DROPPED = -4
+_CACHED_WORDS = 1 << 18
 
 
 class Symbols:
-    """A symbol is a piece's id, `size` plus the code point of a character that is no piece, or a mark."""
+    """The symbols of a BPE or Unigram base. A character that it lacks is `size` plus the code point."""
 
     def __init__(self, vocabulary: Vocabulary, *, one_thread: bool = False) -> None:
         self.size = len(vocabulary)
         self._pieces, self._byte_level = vocabulary.entries, vocabulary.byte_level
-        # Each part of a text that is cut would get a leading space from a model that adds one.
+        # A model with a dummy prefix would add a space to the text on each side of an added token.
         self._terms = None if vocabulary.model.dummy_prefix else _term_finder(vocabulary)
         probe = _for_counting(vocabulary)
         self._encoder = Encoder(probe, one_thread=one_thread)
@@ -30,26 +47,32 @@ class Symbols:
             self._byte[[probe.ids[piece.text] for piece in BYTE_PIECES]] = range(256)
 
     def spell(self, symbol: int) -> str:
+        """Returns a symbol's text as the vocabulary spells it."""
         return self._pieces[symbol].text if symbol < self.size else chr(symbol - self.size)
 
-    def raw(self, symbol: int) -> bytes:
-        """Returns the bytes of the text that a symbol stands for."""
-        text = self.spell(symbol)
-        return to_bytes(text) if self._byte_level else text.replace(SPACE, " ").encode()
+    def decode(self, symbols: Ints) -> tuple[bytes, Ints]:
+        """Returns the symbols' text in UTF-8, with SEPARATOR for END, and the offset at which each ends."""
+
+        @cache
+        def raw(symbol: int) -> bytes:
+            if symbol < 0:
+                return {BREAK: b"", END: SEPARATOR, FIXED: b"\n"}[symbol]
+            text = self.spell(symbol)
+            return to_bytes(text) if self._byte_level else text.replace(SPACE, " ").encode()
+
+        parts = list(map(raw, symbols.tolist()))
+        return b"".join(parts), np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
 
     def encode(self, texts: list[str]) -> Ints:
-        """Returns each text's symbols, and an END after it. An added word never merges, so it is FIXED."""
+        """Returns the symbols of all the texts in one array, with an END after each text."""
         if self._terms is None:
             return self._encode(texts)
+        # The text between added tokens is encoded in parts, and an END inside a text then becomes FIXED.
         parts, last = [], []
         for text in texts:
             found = self._terms.encode(text)
-            between = [
-                text[start:end]
-                for token, (start, end) in zip(found.ids, found.offsets, strict=True)
-                if not token
-            ]
-            parts += between or [""]
+            spans = zip(found.ids, found.offsets, strict=True)
+            parts += [text[start:end] for token, (start, end) in spans if not token] or [""]
             last.append(len(parts) - 1)
         symbols = self._encode(parts)
         symbols[np.delete(np.flatnonzero(symbols == END), last)] = FIXED
@@ -63,16 +86,14 @@ class Symbols:
         fallback = np.flatnonzero(self._byte[ids] >= 0)
         raw = self._byte[ids[fallback]].astype(np.uint8)
         leads = raw & 0xC0 != 0x80
-        characters = np.frombuffer(raw.tobytes().decode().encode("utf-32-le"), "<i4")
-        symbols[fallback[leads]] = self.size + characters
-        rest = FIXED - 1
-        symbols[fallback[~leads]] = rest
+        symbols[fallback[leads]] = self.size + code_points(raw.tobytes().decode())
+        symbols[fallback[~leads]] = _DROPPED
 
         ends = np.cumsum([len(row) for row in rows], dtype=np.int64)
         word_starts = word_starts[~np.isin(word_starts, ends)]
         marks = np.repeat([END, BREAK], [len(ends), len(word_starts)])
         symbols = np.insert(symbols, np.concatenate([ends, word_starts]), marks)
-        return symbols[symbols != rest]
+        return symbols[symbols != _DROPPED]
 
     def tokens(self, texts: list[str]) -> list[list[list[str]]]:
         """Splits each text into words, and each word into its symbols' texts. No piece crosses a word."""
@@ -93,18 +114,48 @@ class Symbols:
 
 
 class WordPieceSymbols(Symbols):
-    """The same for WordPiece, in the spelling and with the numbers of `WordPieceSplitter`."""
+    """The symbols of a WordPiece base, spelled by `to_marked`.
+
+    Words are split by the longest match, as in WordPiece, but a character that the base lacks does not make
+    its word unknown. Its symbol is `size` plus twice the code point, plus 1 at the start of a word.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.size, self._byte_level = len(vocabulary), False
-        self._splitter = WordPieceSplitter(vocabulary)
-        self._terms = _term_finder(vocabulary)
+        self._terms, self._backend = _term_finder(vocabulary), Encoder(vocabulary).backend
+        self._ids = marked_ids(vocabulary)
+        self._texts = {index: text for text, index in self._ids.items()}
+        self._split_word = lru_cache(_CACHED_WORDS)(lambda word: (*self._matches(f" {word}"), BREAK))
 
     def spell(self, symbol: int) -> str:
-        return self._splitter.spell(symbol)
+        if symbol < self.size:
+            return self._texts[symbol]
+        code, starts_word = divmod(symbol - self.size, 2)
+        return " " * starts_word + chr(code)
 
     def _encode(self, texts: list[str]) -> Ints:
-        return self._splitter.encode(texts, BREAK, END)
+        normalizer, pre_tokenizer = self._backend.normalizer, self._backend.pre_tokenizer
+        # WordPiece gives the unknown token for a longer word, whatever pieces there are.
+        longest = self._backend.model.max_input_chars_per_word
+        symbols: list[int] = []
+        for text in texts:
+            text = normalizer.normalize_str(text) if normalizer else text
+            for word, _ in pre_tokenizer.pre_tokenize_str(text) if pre_tokenizer else [(text, None)]:
+                if 0 < len(word) <= longest:
+                    symbols += self._split_word(word)
+            symbols.append(END)
+        return np.array(symbols, np.int32)
+
+    def _matches(self, word: str) -> Iterator[int]:
+        start = 0
+        while start < len(word):
+            shortest = max(start, 1) + 1
+            end = next((e for e in range(len(word), shortest - 1, -1) if word[start:e] in self._ids), None)
+            if end is None:
+                yield self.size + 2 * ord(word[shortest - 1]) + (start == 0)
+            else:
+                yield self._ids[word[start:end]]
+            start = end or shortest
 
 
 def open_symbols(vocabulary: Vocabulary, *, one_thread: bool = False) -> Symbols:
@@ -114,7 +165,7 @@ def open_symbols(vocabulary: Vocabulary, *, one_thread: bool = False) -> Symbols
 
 
 def _term_finder(vocabulary: Vocabulary) -> Tokenizer | None:
-    """Builds a tokenizer that finds the added words, and gives the id 0 to the text between them."""
+    """Builds a tokenizer that finds the non-special added tokens, and gives the id 0 to all other text."""
     if not (terms := [AddedToken(**token.entry()) for token in vocabulary.added if not token.special]):
         return None
     finder = Tokenizer(models.WordLevel({"": 0}, ""))
@@ -123,7 +174,10 @@ def _term_finder(vocabulary: Vocabulary) -> Tokenizer | None:
 
 
 def _for_counting(vocabulary: Vocabulary) -> Vocabulary:
-    """Adds byte fallback, so that ids show missing characters, and disables merges that rank after ours."""
+    """Adds byte fallback, so that the ids show which characters the base lacks.
+
+    It also disables the merges that will rank after the new ones, such as LLaMA's runs of spaces.
+    """
     if vocabulary.byte_level:
         return vocabulary
     pieces = tuple(

@@ -1,4 +1,4 @@
-"""The counting pass of a new vocabulary: a corpus as its distinct words, counted in bounded memory."""
+"""The counting pass of `train`, which counts a corpus's distinct words in bounded memory."""
 
 import math
 import random
@@ -14,7 +14,7 @@ from .learner import Material
 from .pairs import GAP
 from .screen import Screen
 
-#: Holding a distinct word takes as much memory as this many more characters of it would.
+#: The fixed memory cost of a distinct word, in characters.
 _WORD_OVERHEAD = 3
 #: When the counts outgrow a limit, this share of them is kept.
 _THINNING = 0.85
@@ -33,7 +33,7 @@ class Limits(NamedTuple):
 
 
 class WordCounter:
-    """Counts the words of a stream, or of an even sample of it that stays within `limits`.
+    """Counts the words of a stream, or of a uniform sample of it that stays within `limits`.
 
     Past a limit, each occurrence that has been counted is kept or dropped at random, and later passages are
     skipped at the same rate. So no text is held, and `share` is the chance that any occurrence is counted.
@@ -110,7 +110,7 @@ def as_material(words: Counter[str], savings: Mapping[str, float]) -> Material:
     """Converts the words into the learner's input. It empties `words`, to save memory.
 
     `savings` has the characters that pieces may hold: 0 for one that is a piece already, and otherwise the
-    tokens that a piece for it saves at each use. Any other character parts a word.
+    tokens that a piece for it saves at each use. Any other character splits its word in two.
     """
     symbols = np.full(0x110000, GAP, np.int32)
     symbols[list(map(ord, savings))] = np.arange(1, len(savings) + 1)

@@ -1,33 +1,42 @@
-"""Which pieces stay when a vocabulary is cut, by a forecast of how often unseen text will use each.
+"""Chooses the pieces that `prune` removes, mostly by a forecast of how often unseen text will use each.
 
-A piece that occurs once or never says little about itself, so its rate is taken from pieces like it. By
-Robbins' formula, a piece that k passages hold will be in (k + 1) times the odds of k + 1 against k passages
-of as much new text. A logistic regression gives those odds from how the base ranks the piece, and from how
-often the corpus uses other pieces with the same character n-grams, which tells its language.
+A count of zero or one is too noisy to rank a piece by, so its rate is estimated from similar pieces. By
+Robbins' formula, a piece seen in k passages is expected in (k + 1) * P(k + 1) / P(k) passages of an equal
+amount of new text, where P(k) is the chance of being seen k times. A logistic regression estimates that ratio
+from the piece's rank in the base, and from how often the corpus uses other pieces with the same character
+n-grams, which indicates its language.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import Option, TokextError
 from ..formats.encoder import Encoder, flat
 from ..formats.exactness import unreachable
 from ..learning.editors import BpeEditor
+from ..runtime.segmenters.text_arrays import code_points
 from ..vocabulary import SPACE, TERM_PIECES, Vocabulary
+from .removal import least_needed
 from .template_text import template_texts
 from .usage import Characters, Counts, PieceUses, script
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 _LONGEST_NGRAM = 4
 #: From this many passages on, a piece's observed count is used as its forecast, with no regression.
 _TRUSTED = 4
 #: The fewest pieces of each outcome that a regression is fitted to.
 _FEWEST = 50
-#: Repeats within a passage count for little: they are mostly its own subject.
+#: Repeats within one passage mostly reflect its topic, so n of them count only as n ** _REPEAT_POWER.
 _REPEAT_POWER = 0.3
 _SMOOTHING, _RIDGE = 0.2, 3.0
+#: An unknown token harms a text about as much as this many pieces that are split into smaller ones.
+_UNKNOWN_COST = 8
+_SCRIPT_NAMES = {"CJK": "Chinese characters", "symbols": "emoji and symbols"}
 
 
 class Forecast:
@@ -38,7 +47,7 @@ class Forecast:
                 text if more else SPACE + text for text, more in zip(texts, characters.continues, strict=True)
             ]
         scores = np.array([piece.score for piece in base.entries])
-        #: The base's own order of likelihood: by score, or else by id.
+        #: Each piece's rank in the base, likeliest first: by score, or else by id.
         self.rank = np.argsort(np.argsort(-scores, kind="stable"))
         if not base.model.is_unigram:
             scores[:] = 0
@@ -67,13 +76,12 @@ class Forecast:
                 odds = _odds(features, next_up, these | next_up)
                 expected[these] = (count + 1) * np.minimum(odds[these], 1)
             elif count == 0:
-                # There are too few pieces to estimate a rate, but the regression can still rank the unused
-                # ones.
+                # With too few pieces to estimate a rate, the regression can still rank the unused ones.
                 odds = _odds(features, ~these, np.ones_like(these))
                 expected[these] = (0.5 * odds / (1 + odds))[these]
         return expected * (np.maximum(tokens, 1) / np.maximum(passages, 1)) ** _REPEAT_POWER
 
-    def _features(self, used: NDArray[np.bool_]) -> Floats:
+    def _features(self, used: Mask) -> Floats:
         """Returns the regression's features, with a row for each piece.
 
         Besides rank and shape, they say how much more often the other pieces that share its character n-grams
@@ -98,9 +106,8 @@ class Forecast:
 
 
 def _ngrams(texts: list[str]) -> list[tuple[Counts, Counts]]:
-    """Lists the n-grams of each length: their pieces, and a number that equal ones share."""
-    joined = "".join(f"{text}\0" for text in texts).encode("utf-32-le", "surrogatepass")
-    points = np.frombuffer(joined, np.uint32).astype(np.int64)
+    """For each n, returns the piece of every character n-gram, and an id that equal n-grams share."""
+    points = code_points("".join(f"{text}\0" for text in texts)).astype(np.int64)
     pieces = np.repeat(np.arange(len(texts)), [len(text) + 1 for text in texts])
     hashes, found = np.zeros_like(points), []
     for shift in range(_LONGEST_NGRAM):
@@ -110,7 +117,7 @@ def _ngrams(texts: list[str]) -> list[tuple[Counts, Counts]]:
     return found
 
 
-def _odds(features: Floats, outcome: NDArray[np.bool_], rows: NDArray[np.bool_]) -> Floats:
+def _odds(features: Floats, outcome: Mask, rows: Mask) -> Floats:
     """Estimates each piece's odds of `outcome`, by a logistic regression on `rows`."""
     scaled = (features - features[rows].mean(0)) / (features[rows].std(0) + 1e-3)
     design = np.column_stack([np.ones(len(features)), scaled])
@@ -125,22 +132,42 @@ def _odds(features: Floats, outcome: NDArray[np.bool_], rows: NDArray[np.bool_])
     return np.exp((design @ weights).clip(-30, 30))
 
 
-Mask = NDArray[np.bool_]
-#: An unknown token harms a text about as much as this many pieces that are split into smaller ones.
-_UNKNOWN_COST = 8
-
-
 class Selection:
-    def __init__(self, base: Vocabulary, characters: Characters, *, keep_characters: bool) -> None:
-        self._base, self._characters = base, characters
-        self._keep_characters = keep_characters or not characters.can_go
+    """Chooses the ids to remove from `base`: down `to` a size, `remove` so many, or else all unused ones.
+
+    A goal that no corpus could meet is refused at once, before the corpus is read.
+    """
+
+    def __init__(self, base: Vocabulary, to: int | None, remove: int | None) -> None:
+        if to and to > len(base):
+            raise TokextError(
+                Option("to", to), f": the base has only {len(base):,} tokens. To add some, use extend."
+            )
+        self._base, self._to, self._remove = base, to, remove
+        self.characters = characters = Characters(base)
+        self._keep_characters = bool(remove) or not characters.can_go
+        #: The pieces that the base never produces.
         self._dead = np.zeros(len(base), bool)
         self._dead[[*unreachable(base), *characters.never_produced()]] = True
-        self._lengths = np.array([len(text) for text in characters.spellings])
+        self._terms = self._term_pieces()
+        self._removable = ~characters.reserved & ~characters.single & ~self._terms
+        if remove:
+            self._require_room(len(base) - int(self._removable.sum()))
+
+    def _require_room(self, fixed: int) -> None:
+        """Raises if the goal leaves fewer tokens than the `fixed` ones, which must stay."""
+        staying = f"the {fixed:,} characters, bytes, terms and control tokens that must stay. Pass "
+        if self._remove and self._remove > (most := len(self._base) - fixed):
+            cause = Option("remove", self._remove), " would cut into "
+            raise TokextError(*cause, staying, Option("remove", most), " or less.")
+        if self._to and self._to < fixed:
+            raise TokextError(
+                Option("to", self._to), " is less than ", staying, Option("to", fixed), " or more."
+            )
 
     @cached_property
     def _forecast(self) -> Forecast:
-        return Forecast(self._base, self._characters)
+        return Forecast(self._base, self.characters)
 
     @cached_property
     def _made_of(self) -> list[tuple[int, list[int]]]:
@@ -151,65 +178,72 @@ class Selection:
         merged = sorted((text for text in editor.scores if len(text) > 1), key=len, reverse=True)
         return [(ids[text], [ids[part] for part in editor.parts(text) if part in ids]) for text in merged]
 
-    def _handed_down(self, values: Floats | Mask) -> Floats:
-        """Raises each piece's value to the highest value of any piece that is merged from it."""
+    def _with_parts(self, values: Floats | Mask) -> Floats:
+        """Raises each value so that a BPE piece is worth at least as much as any that is merged from it."""
         worth = values.astype(float).tolist()
         for piece, parts in self._made_of:
             for part in parts:
                 worth[part] = max(worth[part], worth[piece])
         return np.array(worth)
 
-    @cached_property
-    def terms(self) -> Mask:
-        """The pieces that `extend --words` made or the chat template writes, with their parts."""
+    def _term_pieces(self) -> Mask:
+        """Marks the pieces that `extend --words` made or that the chat template writes, with their parts."""
         base, is_term = self._base, np.zeros(len(self._base), bool)
-        is_term[
-            [base.ids[text] for text in base.conventions.config.get(TERM_PIECES, ()) if text in base.ids]
-        ] = True
+        listed = base.conventions.config.get(TERM_PIECES, ())
+        is_term[[base.ids[text] for text in listed if text in base.ids]] = True
         if texts := template_texts(base):
-            is_term[flat(Encoder(base, controls=True).encode(texts))] = True
-        return self._handed_down(is_term) > 0 if is_term.any() else is_term
+            is_term[flat(Encoder(base, added_tokens="all").encode(texts))] = True
+        return self._with_parts(is_term) > 0 if is_term.any() else is_term
 
     def _tiers(self, usage: PieceUses) -> tuple[Mask, Mask, Mask]:
         """Returns masks of the ids: what must stay, what the corpus needs, and its scripts' characters."""
-        characters = self._characters
+        characters = self.characters
         occurring, of_scripts = characters.in_use(usage.tokens)
         used = usage.tokens.any(0)
         kept = characters.single if self._keep_characters else occurring & (used | ~self._dead)
-        fixed = characters.reserved | self.terms | (self._handed_down(kept | usage.irreplaceable) > 0)
-        needed = fixed | (self._handed_down(used & ~characters.reserved) > 0)
+        fixed = characters.reserved | self._terms | (self._with_parts(kept | usage.irreplaceable) > 0)
+        needed = fixed | (self._with_parts(used & ~characters.reserved) > 0)
         return fixed, needed, of_scripts & ~self._dead
 
-    def unused(self, usage: PieceUses) -> list[int]:
-        """Returns the ids that the corpus never needs, but for the characters of its scripts."""
-        _, needed, of_scripts = self._tiers(usage)
-        return np.flatnonzero(~needed & ~of_scripts)[::-1].tolist()
-
-    def fewest(self, usage: PieceUses) -> int:
-        return int(self._tiers(usage)[0].sum())
-
-    def beyond(self, usage: PieceUses, size: int) -> list[int]:
-        """Returns the ids to remove so that `size` tokens remain, the least needed first."""
+    def choose(self, usage: PieceUses) -> list[int]:
+        """Returns the ids to remove, the least needed first."""
+        base = self._base
+        if self._remove and not base.model.is_wordpiece:
+            candidates, dead = np.flatnonzero(self._removable), set(np.flatnonzero(self._dead).tolist())
+            return least_needed(base, usage.tokens.sum(0), candidates, self._remove, dead)
         fixed, needed, of_scripts = self._tiers(usage)
+        if not (self._to or self._remove):
+            return np.flatnonzero(~needed & ~of_scripts)[::-1].tolist()
+        self._require_room(int(fixed.sum()))
+        size = self._to or len(base) - (self._remove or 0)
         worth = self._forecast.rates(usage)
         worth[self._dead & ~needed] = 0
-        if not self._base.model.byte_fallback:
-            worth[self._characters.single] *= _UNKNOWN_COST
+        if not base.model.byte_fallback:
+            worth[self.characters.single] *= _UNKNOWN_COST
         worth /= 2 * worth.max() or 1
-        # Each tier stays whole where there is room for it. Otherwise its pieces compete with all others.
+        # Rates are now at most 0.5, so adding 1 puts a whole tier first. Do so for each tier that fits.
         for tier in (needed | of_scripts, needed, fixed):
             if tier.sum() <= size:
                 worth += tier
-        order = np.lexsort((self._forecast.rank, self._lengths, -self._handed_down(worth)))
+        lengths = list(map(len, self.characters.spellings))
+        order = np.lexsort((self._forecast.rank, lengths, -self._with_parts(worth)))
         return order[size:][::-1].tolist()
 
-    def lost_scripts(self, usage: PieceUses, removed: list[int]) -> Counter[str]:
-        """Lists the scripts that the corpus does not use, with their counts of `removed` characters."""
-        foreign = self._characters.single & ~self._tiers(usage)[2] & ~self._dead
-        return Counter(
-            map(script, {self._characters.spellings[index] for index in removed if foreign[index]})
-        )
-
-    def lost_characters(self, usage: PieceUses, removed: list[int]) -> int:
-        """Returns how many of `removed` are characters of a script that the corpus uses."""
-        return int(self._tiers(usage)[2][removed].sum())
+    def notes(self, usage: PieceUses, removed: list[int]) -> Iterator[str]:
+        """Says which characters are unknown tokens now, if the base has no byte fallback."""
+        if self._base.model.byte_fallback:
+            return
+        _, needed, of_scripts = self._tiers(usage)
+        if lost := of_scripts[removed].sum():
+            yield (
+                f"To make room, {lost:,} rare characters of the corpus's scripts went, none of which it "
+                f"holds. They are now unknown. --to {(needed | of_scripts).sum()} or more keeps them all."
+            )
+        foreign = self.characters.single & ~of_scripts & ~self._dead
+        characters = sorted({self.characters.spellings[index] for index in removed if foreign[index]})
+        if scripts := Counter(map(script, characters)).most_common():
+            named = ", ".join(f"{_SCRIPT_NAMES.get(name, name.title())} ({n:,})" for name, n in scripts)
+            yield (
+                "Characters of scripts that the corpus does not use went, and are now unknown tokens: "
+                f"{named}. To keep a script, add a corpus in it."
+            )

@@ -1,4 +1,4 @@
-"""The text that a model's chat templates write themselves, whose pieces `prune` keeps."""
+"""Collects the fixed text of a model's chat templates, such as role names, whose pieces `prune` keeps."""
 
 from contextlib import suppress
 from itertools import product
@@ -7,7 +7,7 @@ from typing import Any
 from ..vocabulary import Vocabulary
 from ..writing.records import describe
 
-# The values are one letter each, so that they keep no piece of their own.
+# Every value is the letter x, so that only the template's own text decides which pieces stay.
 _PARAMETERS = {
     "type": "object",
     "properties": {"x": {"type": "string", "description": "x"}},
@@ -30,7 +30,7 @@ _CHATS: list[list[dict[str, Any]]] = [
 
 
 def template_texts(vocabulary: Vocabulary) -> list[str]:
-    """Returns sample chats as each template renders them, and its literals, for the other branches."""
+    """Returns sample chats as each template renders them, and its literals, which cover other branches."""
     stated = describe(vocabulary)["chat_template"]
     templates = [
         *(stated.values() if isinstance(stated, dict) else [stated]),
@@ -47,18 +47,11 @@ def _literals(template: str) -> list[str]:
 
     from ..runtime.tokenizer.compat import without_generation_tags
 
+    environment = Environment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     with suppress(TemplateError):
-        environment = Environment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        tree = environment.parse(without_generation_tags(template))
-        found = [
-            each
-            for node in tree.find_all(nodes.Output)
-            for each in node.find_all((nodes.TemplateData, nodes.Const))
-        ]
-        values = (each.as_const() for each in found)
-        return [value for value in values if isinstance(value, str)]
+        outputs = environment.parse(without_generation_tags(template)).find_all(nodes.Output)
+        found = (each for node in outputs for each in node.find_all((nodes.TemplateData, nodes.Const)))
+        return [value for each in found if isinstance(value := each.as_const(), str)]
     return []
 
 

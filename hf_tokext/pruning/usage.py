@@ -1,9 +1,9 @@
-"""How a corpus uses a vocabulary's characters and tokens, and how much held-out text a pruning cuts alike."""
+"""Counts which tokens, characters and scripts of a vocabulary a corpus uses."""
 
 import re
 import unicodedata
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..corpus import Corpus
+from ..corpus.batching import batches
 from ..formats.encoder import Encoder
 from ..learning.comparison import Sample
 from ..progress import Progress
 from ..vocabulary import SPACE, PieceType, Vocabulary
 
-#: A corpus uses a script that makes up this share of its letters. Less is a quoted name here and there.
+#: A script counts as used if it makes up this share of a corpus's letters. Less is a few quoted names.
 _USED_SHARE = 0.002
 _COMMON, _SYMBOLS = "common", "symbols"
 _SCRIPT_ALIASES = {"COMBINING": _COMMON, "IDEOGRAPHIC": "CJK"}
@@ -25,7 +26,7 @@ _SCRIPT_ALIASES = {"COMBINING": _COMMON, "IDEOGRAPHIC": "CJK"}
 
 @cache
 def script(character: str) -> str:
-    """Returns the first word of a letter's Unicode name, such as CJK, or "symbols" for a non-letter."""
+    """Returns the first word of a letter's Unicode name, such as CJK. Others are "common" or "symbols"."""
     category = unicodedata.category(character)
     if category[0] in "LM" or (category == "Nd" and not character.isascii()):
         name = re.sub("^(FULL|HALF)WIDTH ", "", unicodedata.name(character, _SYMBOLS))
@@ -36,11 +37,11 @@ def script(character: str) -> str:
 
 
 class Characters:
+    """Tells which pieces are single characters, and which pieces cannot be spelled with those."""
+
     def __init__(self, base: Vocabulary) -> None:
         self._base = base
-        self._is_wordpiece = base.model.is_wordpiece
-        prefix = base.model.continuing_prefix if self._is_wordpiece else ""
-        self._prefix = prefix
+        self._prefix = prefix = base.model.continuing_prefix
         texts = [piece.text for piece in base.entries]
         #: Whether each piece continues a word, as WordPiece's "##ing" does.
         self.continues = np.array(
@@ -56,6 +57,7 @@ class Characters:
         self.reserved = np.array(
             [kind is not PieceType.NORMAL or text in named for text, _, kind in base.entries]
         )
+        #: The other pieces that are one character.
         self.single = np.array([len(text) <= 1 for text in self.spellings]) & ~self.reserved
         has_unknown = any(piece.type is PieceType.UNKNOWN for piece in base.pieces)
         #: Whether a text can still be encoded once one of its characters is gone.
@@ -63,7 +65,7 @@ class Characters:
         self._lacks_characters = np.array([self._lacks_character(index) for index in range(len(base))])
 
     def _lacks_character(self, index: int) -> bool:
-        """Says whether the piece holds a character that is no piece by itself, in that place of a word."""
+        """Says whether the piece holds a character that has no piece of its own for that place in a word."""
         ids, text = self._base.ids, self.spellings[index]
         if self.reserved[index] or len(text) <= 1:
             return False
@@ -73,14 +75,14 @@ class Characters:
     def irreplaceable(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
         """Returns the ids in a text that must stay, since single characters cannot spell their pieces."""
         lacking = self._lacks_characters[ids]
-        if self._is_wordpiece and lacking.any():
-            # WordPiece never backtracks, so such a word is safe only while it is cut as before.
+        if self._base.model.is_wordpiece and lacking.any():
+            # WordPiece never backtracks, so such a word becomes unknown unless all of its pieces stay.
             words = np.cumsum(~self.continues[ids])
             lacking = np.isin(words, words[lacking])
         return ids[lacking]
 
     def never_produced(self) -> list[int]:
-        """Returns the ids of pieces such as "##河", which never occur as the character is always a word."""
+        """Returns the ids of pieces such as "##河", which never occur since BERT makes 河 a word."""
         candidates = np.flatnonzero(self.single & self.continues).tolist()
         if not candidates:
             return []
@@ -112,9 +114,9 @@ class Characters:
 
 
 Counts = NDArray[np.int64]
-#: Corpora past this number are counted together with earlier ones, which bounds time and memory.
+#: Each corpus has its own row of counts. Past this many, corpora share rows, which bounds time and memory.
 _MOST_GROUPS = 16
-#: A longer document is encoded in parts of so many characters, which overlap so that each word is whole.
+#: A long document is encoded in parts of _PART characters. They overlap, so each word is whole in one.
 _PART, _OVERLAP = 1 << 20, 1000
 _BATCH = 400_000
 #: A corpus's weight is its token count relative to the largest corpus's, but no less than this, so that a
@@ -157,12 +159,12 @@ class PieceUses:
 def count_usage(
     base: Vocabulary, characters: Characters, corpus: Corpus, examples: Sample, progress: Progress
 ) -> PieceUses:
-    """Reads the corpus once, and lets `examples` take its text for the summary."""
+    """Counts the corpus in one pass, in which `examples` also samples its text for the summary."""
     tokens = np.zeros((_MOST_GROUPS, len(base)), np.int64)
     usage = PieceUses(tokens, tokens.copy(), np.zeros(len(base), bool), np.ones(_MOST_GROUPS), [])
-    encoder = Encoder(base, controls=False)
+    encoder = Encoder(base, added_tokens="words")
     documents, held_tokens = [0] * _MOST_GROUPS, [0] * _MOST_GROUPS
-    for batch in _batches(corpus, progress):
+    for batch in batches(_parts(corpus, progress), _BATCH, lambda part: len(part[1])):
         texts = [text for _, text, _ in batch]
         deque(examples.watch(texts), maxlen=0)
         for (row, _, copies), encoded in zip(batch, encoder.encode(texts), strict=True):
@@ -182,8 +184,8 @@ def count_usage(
     return replace(usage, tokens=usage.tokens[:rows], passages=usage.passages[:rows], weights=weights)
 
 
-def _batches(corpus: Corpus, progress: Progress) -> Iterator[list[tuple[int, str, int]]]:
-    """Yields batches of (corpus row, text, copies). Consecutive repeats, as from weights, become copies."""
+def _parts(corpus: Corpus, progress: Progress) -> Iterator[tuple[int, str, int]]:
+    """Yields (corpus row, text, copies). A text that a weight repeats is yielded once, with its copies."""
 
     def with_rows() -> Iterator[tuple[int, str]]:
         source = 0
@@ -192,17 +194,10 @@ def _batches(corpus: Corpus, progress: Progress) -> Iterator[list[tuple[int, str
                 source += 1
             yield source % _MOST_GROUPS, text
 
-    batch, size = [], 0
     for (row, text), run in groupby(with_rows()):
         copies = sum(1 for _ in run)
         for start in range(0, len(text), _PART):
-            batch.append((row, text[max(start - _OVERLAP, 0) : start + _PART], copies))
-            size += len(batch[-1][1])
-            if size >= _BATCH:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch
+            yield row, text[max(start - _OVERLAP, 0) : start + _PART], copies
 
 
 @dataclass(frozen=True)
@@ -221,7 +216,7 @@ class Agreement:
         return self.unchanged / max(self.documents, 1)
 
 
-def agreement_of_ids(documents: Sequence[Counts], removed: Sequence[int], size: int) -> Agreement:
+def agreement(documents: Sequence[Counts], removed: Sequence[int], size: int) -> Agreement:
     """Computes the agreement from the base's ids, without encoding the documents again.
 
     Removing pieces never makes another segmentation win, so a document that uses none of them is unchanged.
@@ -230,17 +225,3 @@ def agreement_of_ids(documents: Sequence[Counts], removed: Sequence[int], size: 
     gone[list(removed)] = True
     lost, tokens = [int(gone[ids].sum()) for ids in documents], sum(map(len, documents))
     return Agreement(len(documents), lost.count(0), tokens, tokens - sum(lost))
-
-
-def agreement_on_text(old: Vocabulary, new: Vocabulary, batches: Iterable[list[str]]) -> Agreement:
-    moved = np.array([new.ids.get(piece.text, -1) for piece in old.entries])
-    before, after = Encoder(old, controls=False), Encoder(new, controls=False)
-    documents = unchanged = tokens = kept = 0
-    for batch in batches:
-        for old_ids, new_ids in zip(before.encode(batch), after.encode(batch), strict=True):
-            expected = moved[old_ids]
-            documents += 1
-            unchanged += expected.tolist() == new_ids
-            tokens += len(expected)
-            kept += int((expected >= 0).sum())
-    return Agreement(documents, unchanged, tokens, kept)

@@ -1,4 +1,4 @@
-"""Text with its word boundaries marked, and how well another way of cutting it agrees with them."""
+"""Reads text with labelled word boundaries, and scores a segmentation against it."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..corpus.text import numbered_lines
 from ..errors import TokextError
 
-#: A file that is mostly "words" of more characters than this was never segmented.
+#: If most of a file is in "words" longer than this, it is raw text and not segmented text.
 _LONG_WORD = 16
 _CONLLU_ROW = re.compile(r"\d+(?:[-.]\d+)?\t.*\t")
 _WITH_TAG = re.compile(r".+/[A-Za-z]{1,5}")
@@ -92,9 +92,9 @@ class Scores:
 
 @dataclass(frozen=True)
 class WordScores(Scores):
-    """Word `precision`, `recall` and `f1`, in percent, on a gold file of that many `words`.
+    """Word `precision`, `recall` and `f1`, in percent, on a gold file with `words` words.
 
-    `unseen` of them are out of the segmenter's vocabulary, and `unseen_recall` is on those, or None.
+    `unseen` of them are out of the segmenter's vocabulary, and `unseen_recall` is the recall on those.
     """
 
     words: int

@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 
 from ..corpus.terms import Terms, read_words
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.reading import read_bytes
 from ..formats.word_model import require_packages, segmenter_faults
-from ..runtime.segmenters.lexicon import MATCHINGS, MAX_WORD
+from ..runtime.segmenters.lexicon import MAX_WORD
 from ..runtime.segmenters.segmenter import Dict, Segmenter, starts_of
 from ..runtime.segmenters.storage import METHODS, parse_segmenter
 from ..runtime.segmenters.text_arrays import Text
@@ -22,7 +22,7 @@ Dictionary = str | os.PathLike[str] | Mapping[str, int] | Iterable[str]
 def read_dictionary(dictionary: Dictionary) -> dict[str, int]:
     """Returns each word with its count, which is 1 where none is given."""
     if isinstance(dictionary, str | os.PathLike):
-        dictionary = read_words(dictionary, flag="--dictionary")
+        dictionary = read_words(dictionary, option="dictionary")
     if isinstance(dictionary, Terms):
         return dictionary.counts
     counts = dict(dictionary) if isinstance(dictionary, Mapping) else dict.fromkeys(dictionary, 1)
@@ -35,7 +35,7 @@ def read_dictionary(dictionary: Dictionary) -> dict[str, int]:
     return counts
 
 
-#: The protocol: a text goes in, and its words come out in order. They may leave out whitespace.
+#: A user's segmenter: a function from a text to its words, in order. It may leave out whitespace.
 Cut = Callable[[str], Iterable[str]]
 SegmenterLike = str | os.PathLike[str] | Cut
 Matching = Literal["forward", "backward", "bidirectional", "probable"]
@@ -44,7 +44,7 @@ MODEL_FILE = "segmenter.npz"
 
 
 class Function(Segmenter):
-    """A user's own function, which is given one line at a time."""
+    """Wraps a user's function, calls it on one line at a time, and checks that its words spell the line."""
 
     method = "function"
 
@@ -79,8 +79,6 @@ def load_segmenter(
 
     Args:
         segmenter: "rule", "jieba", "dict", a trained model's folder, or a function from a text to its words.
-        dictionary: Words that must come out whole: a file, a list, or a mapping to counts. "dict" needs it.
-        matching: How "dict" matches: "forward" (the default), "backward", "bidirectional" or "probable".
 
     Example:
         >>> hf_tokext.load_segmenter("dict", dictionary=["研究", "生命"])("研究生命")
@@ -95,18 +93,16 @@ def load_segmenter(
     else:
         loaded = _load(segmenter)
     if matching:
-        check_matching(loaded.method, matching)
-        loaded = Dict(loaded.lexicon.counts, settings={"matching": matching}).with_dictionary(
-            loaded.dictionary.counts
-        )
+        require_method(loaded.method, "dict", Option("matching"))
+        counts = {**loaded.dictionary.counts, **counts}
+        loaded = Dict(loaded.lexicon.counts, settings={"matching": matching})
     return loaded.with_dictionary(counts) if counts else loaded
 
 
-def check_matching(method: str, matching: str) -> None:
-    if method != "dict":
-        raise TokextError(f"{method} has no --matching. It is for dict.")
-    if matching not in MATCHINGS:
-        raise TokextError(f"--matching {matching}: choose from {', '.join(MATCHINGS)}.")
+def require_method(method: str, needed: str, option: Option) -> None:
+    """Raises unless `method` is the one that takes `option`."""
+    if method != needed:
+        raise TokextError(f"{method} has no ", option, f". It is for {needed}.")
 
 
 def _load(segmenter: SegmenterLike) -> Segmenter:
@@ -118,10 +114,10 @@ def _load(segmenter: SegmenterLike) -> Segmenter:
         require_packages(*METHODS[str(segmenter)].packages)
         return METHODS[str(segmenter)]()
     if segmenter in METHODS and not os.path.isdir(segmenter):
-        needed = "a --dictionary or a model" if segmenter == "dict" else "a model"
+        needed = ("a ", Option("dictionary"), " or a model") if segmenter == "dict" else ("a model",)
+        command = f"hf-tokext train-segmenter LABELLED -o DIR --method {segmenter}"
         raise TokextError(
-            f"{segmenter} needs {needed}. Make one with "
-            f"`hf-tokext train-segmenter LABELLED -o DIR --method {segmenter}`, and pass that folder."
+            f"{segmenter} needs ", *needed, f". Make one with `{command}`, and pass that folder."
         )
     file = Path(os.path.expanduser(segmenter)) / MODEL_FILE
     if not file.is_file():

@@ -1,4 +1,4 @@
-"""Training the BiLSTM."""
+"""Trains the BiLSTM segmenter."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -26,9 +26,9 @@ _WIDTH, _HIDDEN = 64, 64
 _BATCH_CHARACTERS = 1024
 _RATE = 0.01
 _DROPOUT = 0.3
-#: A context that occurs n times is masked with probability _RARE / (_RARE + n - 1).
+#: A context (such as a pair of characters) seen n times is masked with probability _RARE / (_RARE + n - 1).
 _RARE = 2.0
-#: The most embeddings. It bounds the time of a step, which touches them all.
+#: The most contexts that get an embedding. Each optimiser step updates them all, so this bounds its time.
 _MAX_CONTEXTS = 500_000
 
 
@@ -40,7 +40,7 @@ class Epoch(NamedTuple):
 
 
 class _Dropout:
-    """Dropout, and masking of rare character pairs, since new text is full of pairs never seen."""
+    """Applies dropout, and masks rare contexts so that the model learns to cope with unseen ones."""
 
     def __init__(self, counts: np.ndarray, random: np.random.Generator) -> None:
         self._hidden = np.concatenate([[1], _RARE / (_RARE + counts - 1)])

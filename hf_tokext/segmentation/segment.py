@@ -3,23 +3,26 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
-from os.path import commonprefix
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from ..corpus import Corpus, CorpusLike, as_corpus
-from ..errors import TokextError
+from ..corpus.batching import batches
+from ..errors import Option, TokextError
 from ..progress import Progress, as_progress, silent
-from ..runtime.segmenters.segmenter import BATCH, Segmenter
+from ..runtime.segmenters.segmenter import BATCH
+from ..text import common_start
 from .labelled import Sentence, WordScores, read_labelled, word_scores
 from .loading import Dictionary, Matching, SegmenterLike, load_segmenter, read_dictionary
+
+_GOLD = Option("gold")
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    """What `method` found. `rows` yields, once, the words of each document, which joined are the document.
+    """The words that `method` found. `rows` yields a list for each document, and can be read only once.
 
-    Iterating over this object iterates over `rows`. There are `scores` only with a gold file.
+    Joining a row gives its document. Iterating over this object iterates over `rows`. `scores` needs `gold`.
     """
 
     method: str
@@ -63,18 +66,21 @@ def segment(
     if model is not None:
         segmenter = load_segmenter(Path(model), dictionary=dictionary, matching=matching)
         if method not in (None, segmenter.method):
-            raise TokextError(
-                f"{model}: a model for {segmenter.method}, not for {method}. Leave out --method."
-            )
+            cause = f"{model}: a model for {segmenter.method}, not for {method}. Leave out "
+            raise TokextError(cause, Option("method"), ".")
     elif method or dictionary:
         segmenter = load_segmenter(method or "dict", dictionary=dictionary, matching=matching)
     else:
-        raise TokextError("no segmenter was named. Pass --method rule, --method jieba or --model DIR.")
+        choices = Option("method", "rule"), ", ", Option("method", "jieba"), " or ", Option("model")
+        raise TokextError("no segmenter was named. Pass ", *choices, ".")
 
     if gold is None:
         if corpus is None:
-            raise TokextError("no text was named. Pass a corpus, - for standard input, or --gold FILE.")
-        return Segmentation(segmenter.method, _rows(segmenter, as_corpus(corpus), progress))
+            raise TokextError("no text was named. Pass a corpus, - for standard input, or ", _GOLD, ".")
+        batched = batches(
+            _with_blank_rows(as_corpus(corpus), progress), BATCH // 3, lambda text: len(text) + 1
+        )
+        return Segmentation(segmenter.method, chain.from_iterable(map(segmenter.cut, batched)))
     sentences = read_labelled(gold, encoding=encoding)
     texts = [each.text for each in sentences]
     if corpus is not None:
@@ -84,51 +90,32 @@ def segment(
     return Segmentation(segmenter.method, iter(rows), scores)
 
 
-def _rows(segmenter: Segmenter, corpus: Corpus, progress: Progress) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for text in _with_blank_rows(corpus, progress):
-        batch.append(text)
-        size += len(text) + 1
-        if size >= BATCH // 3:
-            yield from segmenter.cut(batch)
-            batch, size = [], 0
-    yield from segmenter.cut(batch)
-
-
 def _with_blank_rows(corpus: Corpus, progress: Progress) -> Iterator[str]:
     """Yields the texts, and an empty one for each row left out, so that output lines match the input."""
     given = 0
-
-    def gaps() -> list[str]:
-        nonlocal given
-        reasons = (item for counts in corpus.counts for item in counts.skipped.items())
-        before, given = given, sum(count for reason, count in reasons if not reason.startswith("files "))
-        return [""] * (given - before)
-
-    for text in corpus.read(progress, "Segmenting"):
-        yield from gaps()
-        yield text
-    yield from gaps()
+    for text in chain(corpus.read(progress, "Segmenting"), [None]):
+        skipped = sum(counts.skipped_rows for counts in corpus.counts)
+        yield from [""] * (skipped - given)
+        given = skipped
+        if text is not None:
+            yield text
 
 
 def _matching_texts(corpus: Corpus, sentences: list[Sentence], gold: str | os.PathLike[str]) -> list[str]:
+    """Returns the corpus's texts, after checking that each spells its gold sentence."""
     texts: list[str] = []
+    cure = "Leave out the corpus, and pass only ", _GOLD, "."
     for text, sentence in zip_longest(corpus, sentences):
         if text is None or sentence is None:
             count = "more" if text else f"{len(texts):,}"
-            raise TokextError(
-                f"{gold}: has {len(sentences):,} sentences, and the text has {count}. "
-                "Give both the same lines, or pass --gold with no corpus."
-            )
+            raise TokextError(f"{gold}: has {len(sentences):,} sentences, and the text has {count}. ", *cure)
         if (letters := "".join(text.split())) != sentence.text:
-            at = max(len(commonprefix([letters, sentence.text])) - 5, 0)  # noqa: RUF071
+            at = max(common_start(letters, sentence.text) - 5, 0)
             raise TokextError(
                 f"{gold}, line {sentence.line}: spells {sentence.text[at : at + 15]!r} where the text has "
                 f"{letters[at : at + 15]!r}. Only whitespace may differ."
             )
         texts.append(text)
     if all(text.split() == each.words for text, each in zip(texts, sentences, strict=True)):
-        raise TokextError(
-            f"{gold}: the text has the same spaces, which give the answers away. Pass --gold with no corpus."
-        )
+        raise TokextError(f"{gold}: the text has the same spaces, which give the answers away. ", *cure)
     return texts

@@ -22,7 +22,7 @@ def word_counts(sentences: Sentences) -> Counter[str]:
 
 
 def tagged(sentences: Sentences) -> tuple[Text, np.ndarray]:
-    """Returns the sentences as one text, and each character's tag. The gaps between them are Single."""
+    """Returns the sentences as one text, and each character's BMES tag. Gaps between sentences get S."""
     text = joined(map("".join, sentences))
     starts = np.ones(len(text), bool)
     starts[~text.blank] = starts_of([word for words in sentences for word in words])
@@ -112,7 +112,7 @@ def train_crf(sentences: Sentences, jieba: bool, progress: Progress) -> CRF:
         own = weights[first : first + len(keys)]
         first += len(keys)
         arrays[f"{name}.keys"] = keys[own.any(axis=1)]
-        # Row 0 is for a key that is not there.
+        # Row 0 holds the zero weights for a feature that training never saw.
         arrays[f"{name}.weights"] = np.insert(own[own.any(axis=1)], 0, 0, axis=0)
     return CRF(counts, arrays, {"jieba": jieba})
 

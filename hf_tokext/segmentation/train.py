@@ -1,13 +1,13 @@
-"""From labelled text to a segmenter's folder."""
+"""`train-segmenter`, which trains a word segmenter on labelled text and writes its folder."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 from .. import __version__
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json
 from ..formats.word_model import require_packages
@@ -17,7 +17,7 @@ from ..runtime.segmenters.storage import SEGMENTER_FORMAT, segmenter_bytes
 from ..runtime.tokenizer.saving import config_bytes
 from ..summaries import WrittenResult
 from .labelled import WordScores, read_labelled, word_scores
-from .loading import MODEL_FILE, Dictionary, Matching, check_matching, read_dictionary
+from .loading import MODEL_FILE, Dictionary, Matching, read_dictionary, require_method
 from .neural import EPOCHS, Epoch, train_neural
 from .taggers import Sentences, train_crf, train_hmm, word_counts
 
@@ -102,7 +102,9 @@ def train_segmenter(
         counts = {} if dictionary is None else read_dictionary(dictionary)
         if method == "neural" and not gold:
             if len(sentences) < HELD_OUT:
-                raise TokextError(f"{labelled}: too few sentences to hold some out. Pass --dev FILE.")
+                raise TokextError(
+                    f"{labelled}: too few sentences to hold some out. Pass ", Option("dev"), "."
+                )
             gold = sentences[HELD_OUT - 1 :: HELD_OUT]
             del sentences[HELD_OUT - 1 :: HELD_OUT]
 
@@ -138,18 +140,16 @@ def train_segmenter(
 
 
 def _check_options(method: str, matching: str | None, jieba: bool, epochs: int | None, seed: int) -> None:
-    if method not in get_args(Method):
-        raise TokextError(f"--method {method}: choose from {', '.join(get_args(Method))}.")
     if matching:
-        check_matching(method, matching)
-    if not jieba and method != "crf":
-        raise TokextError(f"{method} has no --no-jieba. It is for crf.")
-    if epochs is not None and method != "neural":
-        raise TokextError(f"{method} has no --epochs. It is for neural.")
-    if epochs is not None and epochs < 1:
-        raise TokextError(f"--epochs {epochs}: pass 1 or more.")
+        require_method(method, "dict", Option("matching"))
+    if not jieba:
+        require_method(method, "crf", Option("jieba", False))
+    if epochs is not None:
+        require_method(method, "neural", Option("epochs"))
+        if epochs < 1:
+            raise TokextError(Option("epochs", epochs), ": pass 1 or more.")
     if not 0 <= seed < 1 << 63:
-        raise TokextError(f"--seed {seed}: pass 0 or more, with at most 18 digits.")
+        raise TokextError(Option("seed", seed), ": pass 0 or more, with at most 18 digits.")
     crf_packages = ["pycrfsuite", "rjieba"] if jieba else ["pycrfsuite"]
     require_packages(*{"crf": crf_packages, "neural": ["torch"]}.get(method, []))
 
@@ -159,6 +159,7 @@ def _scores(segmenter: Segmenter, gold: Sentences) -> WordScores:
 
 
 def _own_files(folder: Path) -> list[Path]:
+    """Lists the files of an earlier segmenter. A training.json with other keys is the user's."""
     record = peek_json(folder / RECORD_FILE)
     names = [MODEL_FILE]
     if {"format", "method", "sentences"} <= record.keys():

@@ -1,6 +1,7 @@
-"""The candidates that `tune` tries, each measured on held-out text."""
+"""Builds the candidate tokenizers of `tune`, and measures each on held-out text."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -8,16 +9,13 @@ import numpy as np
 
 from ..corpus import Corpus
 from ..corpus.sampling import Sampler
-from ..errors import TokextError
-from ..extending.additions import TRAINABLE, learn_pieces
+from ..errors import Message, TokextError
 from ..formats.encoder import Encoder, flat
-from ..learning.boundaries import Boundaries, widen
 from ..learning.counting import count
-from ..learning.editors import open_extender
 from ..learning.evidence import Evidence
-from ..learning.rules import ProtectedText, Rules
-from ..learning.symbols import open_symbols
+from ..learning.extender import TRAINABLE, Extender
 from ..progress import Progress
+from ..pruning.removal import without
 from ..training.passages import passages
 from ..training.settings import Preset, TooLarge, resolve
 from ..training.train import learn
@@ -37,11 +35,7 @@ class Weights(NamedTuple):
     gamma: float
 
     def cost(self, size: int, mean_length: float, unk_rate: float) -> float:
-        """The cost of a tokenizer.
-
-        Args:
-            size, mean_length, unk_rate: Its vocabulary size, tokens per document and share of unknown tokens.
-        """
+        """Returns the cost of a vocabulary `size`, a `mean_length` in tokens and an `unk_rate`."""
         return self.alpha * size + self.beta * mean_length + self.gamma * unk_rate
 
 
@@ -50,13 +44,14 @@ def rule_of_thumb(hidden_size: int) -> int:
 
 
 def derived_weights(architecture: Architecture, hidden_size: int, size: int, mean_length: float) -> Weights:
-    """Returns the derivatives of a document's cost, length * (body + hidden_size * size).
+    """Derives the weights from a model's compute per document: length * (layers + hidden_size * size).
 
-    The unit is one token, so beta is 1.
+    They are that product's partial derivatives, scaled so that beta, the cost of one token, is 1.
     """
-    # A power law fitted to GPT-2 (12 layers at width 768) and LLaMA (32 at 4096).
+    # A power law for the depth, fitted to GPT-2 (12 layers at width 768) and LLaMA (32 at 4096).
     layers = max(12 * (hidden_size / 768) ** 0.6, 1)
-    # Parameters over hidden_size**2: attention and feed-forward; two LSTM layers; gated width-3 convolutions.
+    # The layers' parameters in units of hidden_size**2. The RNN is a two-layer LSTM, and the CNN has gated
+    # convolutions of width 3.
     squares = {"transformer": 12 * layers, "rnn": 2 * 8, "cnn": 6 * layers}[architecture]
     token = squares * hidden_size**2 + hidden_size * size
     return Weights(hidden_size * mean_length / token, 1.0, _TOKENS_PER_UNKNOWN * mean_length)
@@ -67,12 +62,12 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     **{name: {"algorithm": name} for name in ("bpe", "byte-bpe", "unigram", "wordpiece", "char")},
     "ngram": {"algorithm": "bpe", "max_piece_length": 3},
 }
-#: For these, the smaller sizes are cut from the largest vocabulary.
+#: For these, a smaller vocabulary is a prefix of a larger one, so one training run serves every size.
 _TRUNCATABLE = ("bpe", "byte-bpe", "ngram")
 _HELD_OUT_CHARACTERS = 400_000
 _FEW_DOCUMENTS = 20
 _SAMPLE_BYTES = 100e6
-#: A shorter text still takes about this many bytes of memory.
+#: The least memory that a text of the sample takes, in bytes.
 _ROW_BYTES = 64
 #: The numbers of pieces to try adding to a base, unless the user names others.
 _ADDITIONS = (500, 1_000, 2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000)
@@ -89,11 +84,7 @@ class Candidate:
     cost: float = 0.0
 
     def costed(self, weights: Weights) -> "Candidate":
-        """A copy with its cost under other weights.
-
-        Args:
-            weights: The weights of the cost.
-        """
+        """Returns a copy with its cost under these `weights`."""
         return replace(self, cost=weights.cost(self.size, self.mean_length, self.unk_rate))
 
 
@@ -113,10 +104,11 @@ class Search:
         self._shape, self._given = (architecture, hidden_size), given
         self._presets, self._evidence, self._progress = presets, evidence, progress
         self.tried: dict[Candidate, Vocabulary] = {}
-        self.refusals: list[str] = []
-        #: Whether the corpus has no evidence for more additions than the most that were tried.
+        #: The error of the last training run that failed.
+        self.refusal: Message = ()
+        #: Whether the corpus ran out of new pieces before the largest size.
         self.exhausted = False
-        # A held-out text is encoded whole for each candidate, so a longer one is searched in parts.
+        # Each candidate encodes the held-out documents whole, so a very long document is cut into parts.
         sample = Sampler(_SAMPLE_BYTES, size=lambda text: max(len(text.encode()), _ROW_BYTES))
         documents = evidence.watch(corpus.read(progress, repeats=not evidence.independent))
         sample.add(passages(documents, _HELD_OUT_CHARACTERS))
@@ -165,23 +157,22 @@ class Search:
             self.notes.append(f"This corpus fills at most {error.most:,} ids with {name}.")
             return self._train(name, error.most)
         except TokextError as error:
-            self.refusals.append(error.message)
+            self.refusal = error.args
             self.notes.append(f"{name} was not tried at {size:,}: {error.message}")
             return None
 
     def algorithm(self, name: str, sizes: list[int]) -> None:
-        if name in _TRUNCATABLE or name == "char":
-            if (largest := self._train(name, sizes[-1])) is None:
-                return
+        """Measures one algorithm at the ascending `sizes`."""
+        if name not in (*_TRUNCATABLE, "char"):
+            self._descend(name, sizes)
+        elif (largest := self._train(name, sizes[-1])) is not None:
             self._measure(name, largest)
             for size in sizes:
                 if name != "char" and size < len(largest) and (smaller := _first_pieces(largest, size)):
                     self._measure(name, smaller)
-        else:
-            self._descend(name, sizes)
 
     def _descend(self, name: str, sizes: list[int]) -> None:
-        """Tries sizes from the best so far until the cost rises, since each needs a training run."""
+        """Starts at the best size so far, and moves each way until the cost rises. Each step trains anew."""
 
         def cost(candidate: Candidate) -> float:
             return candidate.costed(self.weights()).cost
@@ -191,67 +182,49 @@ class Search:
             return None if vocabulary is None else self._measure(name, vocabulary)
 
         leader = min(self.tried, key=cost, default=None)
-        start = (
-            len(sizes) // 2
-            if leader is None
-            else min(int(np.searchsorted(sizes, leader.size)), len(sizes) - 1)
-        )
+        start = min(bisect_left(sizes, leader.size), len(sizes) - 1) if leader else len(sizes) // 2
         first = attempt(start)
         if first and leader and cost(first) > 1.02 * cost(leader):
             return
         for step in (-1, 1):
             index, last = start, first
-            while (last is None or step < 0 or last.size == sizes[index]) and (
-                found := attempt(index := index + step)
-            ):
-                if last and cost(found) >= cost(last):
+            # A larger size is pointless once the corpus could not fill the last one.
+            while last is None or step < 0 or last.size == sizes[index]:
+                found = attempt(index := index + step)
+                if not found or (last and cost(found) >= cost(last)):
                     break
                 last = found
 
-    def extensions(
-        self, base: Vocabulary, additions: list[int], protect: ProtectedText, boundaries: Boundaries
-    ) -> tuple[str, ...]:
-        """Measures the base as it is, and each extension. Returns the notes that apply to the extensions.
+    def extensions(self, base: Vocabulary, extender: Extender, additions: list[int]) -> None:
+        """Measures the base as it is, and with each number of `additions`.
 
-        Without `additions`, it tries only pieces that have evidence enough to train a row.
+        Without any, it tries a default list, and only with pieces that are frequent enough to train a row.
         """
-        widening = widen(base, boundaries, keep_ascii=protect.ascii)
-        model, symbols = open_extender(widening.vocabulary, "tune"), open_symbols(widening.vocabulary)
-        rules = Rules(base, protect, widening=widening, evidence=self._evidence)
         least = TRAINABLE if self._evidence.independent and not additions else 0
         additions = additions or list(_ADDITIONS)
-        counts = count(symbols, self._training)
-        learn_pieces(model, rules, symbols, counts, additions[-1], self._progress, min_score=least)
+        most = extender.learn(count(extender.symbols, self._training), additions[-1], min_score=least)
         with self._evidence.explaining():
             self._evidence.require_text()
-        if (most := len(model.new)) < additions[-1]:
+        if most < additions[-1]:
             self.exhausted = True
             kind = " with evidence enough to train a row" if least else ""
             self.notes.append(f"This corpus can give at most {most:,} new pieces{kind}.")
-        for added in sorted({min(size, most) for size in additions} - {0}, reverse=True):
-            model.undo(added)
-            self._measure("extend", model.vocabulary())
-        self._measure("extend", base)
-        return widening.notes
+        for vocabulary in [
+            *extender.vocabularies({min(size, most) for size in additions} - {0}).values(),
+            base,
+        ]:
+            self._measure("extend", vocabulary)
 
 
 def _first_pieces(largest: Vocabulary, size: int) -> Vocabulary | None:
     """Cuts a vocabulary to what `train` gives at a smaller size, or returns None if that is too small.
 
-    `train` puts BPE's pieces in the order in which it learned them, with only the kept words after them.
+    `train` puts BPE's pieces in the order in which it learned them, and only added words after them.
     """
     words = {token.id for token in largest.added}
-    learned = [
-        i for i, piece in enumerate(largest.pieces) if piece.type is PieceType.NORMAL and i not in words
-    ]
-    dropped = len(largest) - size
-    start, end = learned[-1] + 1 - dropped, learned[-1] + 1
-    if start < next((i for i in learned if len(largest.pieces[i].text) > 1), end):
-        return None
-    pieces = largest.pieces[:start] + largest.pieces[end:]
-    added = tuple(
-        token if token.id < end else token._replace(id=token.id - dropped) for token in largest.added
-    )
-    kept = {piece.text for piece in pieces}
-    merges = (merge for merge in largest.model.merges if "".join(merge) in kept)
-    return replace(largest, pieces=pieces, added=added, model=largest.model.with_merges(merges))
+    normal = (index for index, piece in enumerate(largest.pieces) if piece.type is PieceType.NORMAL)
+    learned = [index for index in normal if index not in words]
+    end = learned[-1] + 1
+    start = end - (len(largest) - size)
+    first_merged = next((index for index in learned if len(largest.pieces[index].text) > 1), end)
+    return without(largest, range(start, end)) if start >= first_merged else None

@@ -4,17 +4,18 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from .. import charts
 from ..checkpoints.files import CURVE_FILE
 from ..corpus import CorpusLike, as_corpus, read_words
 from ..corpus.terms import Words
-from ..errors import TokextError
-from ..extending.additions import worth_note
-from ..learning.boundaries import Boundaries
+from ..errors import Option, TokextError
+from ..learning.boundaries import Boundaries, widen
+from ..learning.editors import require_editable
 from ..learning.evidence import Evidence
-from ..learning.rules import ProtectedText
+from ..learning.extender import Extender, worth_note
+from ..learning.rules import ProtectedText, Rules
 from ..progress import Progress, as_progress, silent
 from ..reading.locate import Source
 from ..reading.read import read_vocabulary
@@ -64,7 +65,7 @@ class Tuning(FolderResult):
             yield [each.algorithm, f"{each.size:,}", *figures, "best" if each == self.best else ""]
 
     def _additions(self) -> Iterator[list[str]]:
-        """Compares each extension with the base, which is the first candidate."""
+        """Yields table rows that compare each extension with the base, which is the first candidate."""
         base = self.candidates[0]
         yield ["added", "mean length", "tokens", "unknown", "cost"]
         for each in self.candidates:
@@ -118,20 +119,25 @@ def tune(
         2
     """
     progress = as_progress(progress)
-    given = {
-        name: value
-        for name, value in zip(Weights._fields, (alpha, beta, gamma), strict=True)
-        if value is not None
-    }
-    _check(hidden_size, architecture, algorithms, sizes, given, extending=base is not None)
-    if base is not None and (algorithms or language or domain):
-        raise TokextError(
-            "--base continues its own algorithm. Leave out --algorithm, --language and --domain."
-        )
-    if base is None and (protect is not None or family or boundaries != "base"):
-        raise TokextError(
-            "--boundaries, --protect and --family describe a base. Pass --base, or leave them out."
-        )
+    given = {"alpha": alpha, "beta": beta, "gamma": gamma}
+    chosen = {name: weight for name, weight in given.items() if weight is not None}
+    for name, weight in chosen.items():
+        if not 0 <= weight < math.inf:
+            raise TokextError(Option(name, weight), ": pass 0 or more.")
+    if unknown := [name for name in algorithms if name not in ALGORITHMS]:
+        raise TokextError(f"there is no algorithm {unknown[0]!r}. Choose from {', '.join(ALGORITHMS)}.")
+    if hidden_size < 1:
+        raise TokextError(Option("hidden_size", hidden_size), ": pass 1 or more.")
+    if min(sizes, default=1) < (least := 1 if base is None else 0):
+        raise TokextError(Option("sizes"), f": each must be {least} or more.")
+    if base is None:
+        of_a_base = {"boundaries": boundaries != "base", "protect": protect is not None, "family": family}
+        for name in filter(of_a_base.get, of_a_base):
+            raise TokextError(Option(name), " describes a base. Pass ", Option("base"), ", or leave it out.")
+    else:
+        for_training = {"algorithms": algorithms, "language": language, "domain": domain}
+        for name in filter(for_training.get, for_training):
+            raise TokextError(Option("base"), " continues its own algorithm. Leave out ", Option(name), ".")
     texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
     protected = ProtectedText.parse("ascii" if protect is None else protect)
     inputs = [texts, *protected.corpora, exclude, *own_files(language, domain)]
@@ -139,19 +145,21 @@ def tune(
         output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
     ) as target:
         old = None if base is None else read_vocabulary(base, family=family)
-        rules = Evidence(evidence, read_words(exclude, flag="--exclude", column=list_column))
-        search = Search(texts, architecture, hidden_size, given, (language, domain), rules, progress)
+        rules = Evidence(evidence, read_words(exclude, option="exclude", column=list_column))
+        search = Search(texts, architecture, hidden_size, chosen, (language, domain), rules, progress)
         usual_size = rule_of_thumb(hidden_size)
-        boundary_notes: tuple[str, ...] = ()
         if old:
-            boundary_notes = search.extensions(old, sorted({*sizes}), protected, boundaries)
+            widening = widen(old, boundaries, keep_ascii=protected.ascii)
+            require_editable(old, "tune")
+            extender = Extender(widening.vocabulary, Rules(widening, protected, rules), progress)
+            search.extensions(old, extender, sorted({*sizes}))
         else:
             names = algorithms or ("bpe", "byte-bpe", "unigram", *_EXTRA_ALGORITHMS[architecture])
             grid = sorted({*sizes} or (size for size in SIZES if size <= max(2.2 * usual_size, SIZES[2])))
             for name in sorted({*names}, key=list(ALGORITHMS).index):
                 search.algorithm(name, grid)
         if not search.tried:
-            raise TokextError(f"No size suits this corpus: {search.refusals[-1]}")
+            raise TokextError("No size suits this corpus: ", *search.refusal)
 
         weights = search.weights()
         costed = {candidate.costed(weights): vocabulary for candidate, vocabulary in search.tried.items()}
@@ -172,7 +180,7 @@ def tune(
         shape = {"architecture": architecture, "hidden_size": hidden_size, **weights._asdict()}
         if boundaries != "base" and costed[best] is not old:
             shape["boundaries"] = boundaries
-            search.notes += boundary_notes
+            search.notes += widening.notes
         folder = target.write(
             costed[best],
             base=old,
@@ -188,26 +196,3 @@ def tune(
         notes += worth_note(1 - best.mean_length / candidates[0].mean_length)
     added = None if old is None else best.size - len(old)
     return Tuning(folder, best, tuple(candidates), weights, usual_size, added, tuple(notes))
-
-
-def _check(
-    hidden_size: int,
-    architecture: str,
-    algorithms: Sequence[str],
-    sizes: Sequence[int],
-    given: dict[str, float],
-    *,
-    extending: bool,
-) -> None:
-    if architecture not in get_args(Architecture):
-        raise TokextError(
-            f"there is no architecture {architecture!r}. Choose from {', '.join(_EXTRA_ALGORITHMS)}."
-        )
-    if isinstance(algorithms, str) or isinstance(sizes, int | str):
-        raise TokextError('algorithms and sizes take lists, such as ["bpe"] and [8000].')
-    if unknown := [name for name in algorithms if name not in ALGORITHMS]:
-        raise TokextError(f"there is no algorithm {unknown[0]!r}. Choose from {', '.join(ALGORITHMS)}.")
-    if hidden_size < 1 or min(sizes, default=1) < (0 if extending else 1):
-        raise TokextError("--hidden-size and --size must be 1 or more. With --base, --size may be 0.")
-    if not all(0 <= weight < math.inf for weight in given.values()):
-        raise TokextError("--alpha, --beta and --gamma must be 0 or more.")

@@ -23,7 +23,7 @@ import transformers
 from sentence_transformers import SentenceTransformer
 
 import hf_tokext
-from hf_tokext.pruning.prune import count_uses, without
+from hf_tokext.pruning.removal import count_uses, without
 from hf_tokext.reading.locate import locate
 from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.writing.write import TokenizerOutput
@@ -51,10 +51,10 @@ def trim(model: str, corpus: hf_tokext.Corpus, size: int, scratch: Path) -> hf_t
 def trim_by_frequency(model: str, corpus: hf_tokext.Corpus, size: int, scratch: Path) -> hf_tokext.Adaptation:
     """Control tokens and the most frequent ones stay. Ties and spare room go to the lowest ids."""
     base = read_vocabulary(model)
-    uses, controls = count_uses(base, corpus), {token.text for token in base.added}
-    order = sorted(base.ids, key=lambda text: (text not in controls, -uses[text]))
+    uses, controls = count_uses(base, corpus), {token.id for token in base.added}
+    order = sorted(range(len(base)), key=lambda index: (index not in controls, -uses[index]))
     with TokenizerOutput(scratch / "tokenizer", "prune", overwrite=False) as target:
-        folder = target.write(without(base, set(order[size:])))
+        folder = target.write(without(base, order[size:]))
     return hf_tokext.adapt(model, folder.path, scratch / "model")
 
 

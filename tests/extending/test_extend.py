@@ -135,7 +135,7 @@ def test_a_small_corpus_says_how_many_it_can_give(tiny, mixed, tmp_path):
     ("options", "message"),
     [
         ({"add": 0}, "1 or more"),
-        ({"add": 2, "words": ["阿司匹林"]}, "`words` alone need 7 pieces"),
+        ({"add": 2, "words": ["阿司匹林"]}, "`add=2`: the terms alone need 7 pieces"),
         ({"add": 9, "words": ["</s>"]}, "collides with the base's control token </s>"),
         ({"add": 9, "words": ["长" * 101]}, "one term on each line"),
         ({"add": 9, "protect": "asci"}, "asci"),

@@ -66,7 +66,7 @@ def test_classic_appends_at_score_zero_after_the_control_tokens(tiny, donor, tmp
     [
         ("llama", [], {}, "adds nothing"),
         ("llama", [], {"classic": True}, "adds nothing"),
-        ("llama", ["zebra"], {}, "adds nothing.*`protect` none"),
+        ("llama", ["zebra"], {}, 'adds nothing.*`protect="none"`'),
         ("chatglm2-6b", ["龘", "[gMASK]"], {}, r"\[gMASK\] collides"),
         ("chatglm2-6b", ["龘", "[gMASK]"], {"classic": True}, r"\[gMASK\] collides"),
         ("byte-bpe", ["龘"], {}, "one kind"),

@@ -10,13 +10,11 @@ import pytest
 from tokenizers import Tokenizer
 
 from hf_tokext import Corpus, TokextError, extend
-from hf_tokext.extending.additions import learn_pieces
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.learning.boundaries import widen
 from hf_tokext.learning.counting import count
-from hf_tokext.learning.editors import open_extender
-from hf_tokext.learning.rules import Rules
-from hf_tokext.learning.symbols import open_symbols
+from hf_tokext.learning.extender import Extender
+from hf_tokext.learning.rules import ProtectedText, Rules
 from hf_tokext.reading.read import read_vocabulary
 from tests.conftest import missing
 
@@ -63,11 +61,9 @@ def ascii_lines(text):
 
 def learned(widening, corpus, add, protect="ascii"):
     """What `extend` would write. Writing and checking a large folder takes longer than learning does."""
-    model, symbols = open_extender(widening.vocabulary, "extend"), open_symbols(widening.vocabulary)
-    rules = Rules(widening.base, protect, widening=widening)
-    learn_pieces(model, rules, symbols, count(symbols, corpus), add)
-    assert len(model.new) == add
-    return model.vocabulary()
+    extender = Extender(widening.vocabulary, Rules(widening, ProtectedText.parse(protect)))
+    assert extender.learn(count(extender.symbols, corpus), add) == add
+    return extender.editor.vocabulary()
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ SPLIT_BY_THE_PATTERN = ["Kuala Lumpur", "2012-7", "COVID-19", "Crohn's disease",
 
 
 def ids(source, texts):
-    return Encoder(read_vocabulary(source), controls=False).encode(texts)
+    return Encoder(read_vocabulary(source), added_tokens="words").encode(texts)
 
 
 def pieces_of(folder, text):
@@ -60,7 +60,7 @@ def test_on_a_byte_level_base_a_term_takes_two_ids_at_most_wherever_it_stands(ti
     terms = TERMS + SPLIT_BY_THE_PATTERN
     result = extend(tiny(name), output=tmp_path, words=terms, boundaries="phrases")
     assert (result.refused_words, result.steps) == ({}, ())
-    assert Counter(piece.strip() for piece in result.pieces) <= Counter(terms * 2)
+    assert Counter(piece.replace("▁", " ").strip() for piece in result.pieces) <= Counter(terms * 2)
     assert read_vocabulary(tmp_path).model.pattern == read_vocabulary(tiny(name)).model.pattern
     stock = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     for term in terms:
@@ -217,8 +217,8 @@ def test_the_command_names_the_steps_and_obeys_an_explicit_protection(tiny, cli,
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({}, "or `words=FILE`"),
-        ({"words": ["zq"], "add": 5}, "need a corpus"),
+        ({}, "or a list of terms as `words`"),
+        ({"words": ["zq"], "add": 5}, "`add` needs a corpus"),
         ({"words": ["the"]}, "one token already"),
         ({"words": ["zq"], "boundaries": "lines"}, "choose base, words or phrases"),
     ],

@@ -9,7 +9,8 @@ from hf_tokext import TokextError
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.formats.exactness import unreachable
 from hf_tokext.growing import state
-from hf_tokext.growing.dynamic import DynamicVocabulary, edit_distances
+from hf_tokext.growing.dynamic import DynamicVocabulary
+from hf_tokext.growing.lookup import edit_distances
 from hf_tokext.reading.read import read_vocabulary
 
 KINDS = ["llama", "byte-bpe", "chatglm-6b", "chatglm3-6b", "glm-4-9b-chat"]

@@ -5,7 +5,7 @@ import pytest
 from hf_tokext.formats.fingerprint import fingerprint
 from hf_tokext.growing.dynamic import DynamicVocabulary
 from hf_tokext.growing.grow import grow
-from hf_tokext.growing.state import state_output
+from hf_tokext.growing.state_file import state_output
 from hf_tokext.reading.read import read_vocabulary
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from hf_tokext.learning import learner, words
-from hf_tokext.learning.counting import BREAK, END, SymbolCounts, as_material, blocks
+from hf_tokext.learning.counting import SymbolCounts, as_material, blocks
 from hf_tokext.learning.evidence import Evidence
 from hf_tokext.learning.learner import PieceClass, learn
+from hf_tokext.learning.symbols import BREAK, END
 
 LETTERS = "abcd"
 UNKNOWN = "é中😊"
