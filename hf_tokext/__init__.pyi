@@ -46,7 +46,7 @@ from .corpus import Corpus as Corpus
 from .corpus.rows import Counts as Counts
 from .editing.edit import Edit as Edit
 from .encoding.array_encoder import ArrayEncoder as ArrayEncoder
-from .encoding.encode import Encoded as Encoded
+from .encoding.result import Encoded as Encoded
 from .errors import TokextError as TokextError
 from .exporting.export import Export as Export
 from .exporting.ranks_file import RanksExport as RanksExport

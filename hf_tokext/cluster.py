@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from .arguments import naming_keywords, with_keywords
+from .arguments import checked
 from .corpus import Corpus, CorpusLike, as_corpus
 from .corpus.partition import Division
-from .encoding.encode import EncodeSettings, Run
+from .encoding.run import Run
+from .encoding.settings import EncodeSettings
 from .encoding.task_outputs import gather, task_output
-from .errors import TokextError, require
+from .errors import Option, TokextError, require
 from .extending.stored_counts import MAX_TOKENS, counts_output, write_counts
-from .learning.boundaries import Boundaries, check_boundaries, widen
+from .learning.boundaries import Boundaries, widen
 from .learning.editors import open_extender
-from .learning.rules import MODES
 from .reading.locate import Source, source_name
 from .reading.read import read_vocabulary
 from .vocabulary import Vocabulary
@@ -48,6 +48,7 @@ class _Step(PipelineStep):
 
 
 class _TextStep(_Step):
+    #: Whether the step also works with a word-level tokenizer.
     _takes_words = False
 
     def __init__(
@@ -97,6 +98,7 @@ class EncodeStep(_TextStep):
     name = "EncodeStep"
     _takes_words = True
 
+    @checked
     def __init__(
         self,
         tokenizer: Source,
@@ -115,22 +117,28 @@ class EncodeStep(_TextStep):
         engine: str | None = None,
         family: str | None = None,
     ) -> None:
-        with naming_keywords(EncodeStep.__init__):
-            super().__init__(tokenizer, output, corpus, family)
-            allowed = tuple(allow_control_tokens)
-            self.settings = EncodeSettings(
-                format, pack, special_tokens, eos, parse_control_tokens, chat, separator, allowed, chosen
-            )
+        super().__init__(tokenizer, output, corpus, family)
+        self.settings = EncodeSettings(
+            format,
+            pack,
+            special_tokens,
+            eos,
+            parse_control_tokens,
+            chat,
+            separator,
+            allow_control_tokens,
+            chosen,
+        )
         self.engine = engine
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
-        with naming_keywords(EncodeStep.__init__), self.track_time("task"):
+        with self.track_time("task"):
             output = task_output(self.output, rank, world_size, self.corpus)
-            run = Run(self._vocabulary(), self.settings, self.engine, workers=1, partial=True)
+            run = Run(self._vocabulary(), output, self.engine, workers=1, is_task=True)
             corpus, task, tasks = self._share(data, rank, world_size)
-            done = run.write(corpus, output, overwrite=False, task=task, tasks=tasks)
+            done = run.write(corpus, self.settings, overwrite=False, task=task, tasks=tasks)
         for note in done.notes:
-            logger.info(with_keywords(note, EncodeStep.__init__))
+            logger.info(note)
         self.stat_update("documents", value=done.documents, unit="task")
         self.stat_update("tokens", value=done.tokens, unit="task")
 
@@ -151,9 +159,7 @@ class GatherStep(_Step):
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:
         if rank == 0:
-            # Its errors concern the options that the tasks were given.
-            with naming_keywords(EncodeStep.__init__):
-                self.stat_update("tokens", value=gather(self.output).tokens, unit="task")
+            self.stat_update("tokens", value=gather(self.output)["tokens"], unit="task")
 
 
 class CountStep(_TextStep):
@@ -163,8 +169,8 @@ class CountStep(_TextStep):
         base, family: The tokenizer to extend, as for `extend`.
         output: The folder for the counts, which every task must be able to reach.
         corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
-        max_tokens: Of a corpus with more tokens to learn from, the tasks together keep an even sample.
-        boundaries: As `extend` will be given them.
+        max_tokens: If the corpus has more tokens than this, the tasks together keep a uniform sample.
+        boundaries: The same value that `extend` will get.
         protect: "ascii" if `extend` will protect ASCII text, else "none". It decides where phrases may form.
 
     Example:
@@ -174,6 +180,7 @@ class CountStep(_TextStep):
 
     name = "CountStep"
 
+    @checked
     def __init__(
         self,
         base: Source,
@@ -187,10 +194,7 @@ class CountStep(_TextStep):
     ) -> None:
         super().__init__(base, output, corpus, family)
         if not 0 < max_tokens <= MAX_TOKENS:
-            raise TokextError(f"max_tokens={max_tokens}: pass a number from 1 to {MAX_TOKENS:,}.")
-        check_boundaries(boundaries)
-        if protect not in MODES:
-            raise TokextError(f'protect={protect!r}: pass "ascii" or "none". A corpus goes to extend alone.')
+            raise TokextError(Option("max_tokens", max_tokens), f": pass a number from 1 to {MAX_TOKENS:,}.")
         self.max_tokens, self.boundaries, self.protect = max_tokens, boundaries, protect
 
     def run(self, data: Any = None, rank: int = 0, world_size: int = 1) -> None:

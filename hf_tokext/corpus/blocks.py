@@ -29,16 +29,28 @@ from .text import read_lines, text_rows
 BLOCK_BYTES = 1 << 20
 
 
+class BlockCounts(NamedTuple):
+    #: The index of the block's source in the corpus.
+    source: int
+    documents: int
+    bytes: int
+    skipped: Counter[str]
+
+
 class Batch(NamedTuple):
     texts: pa.LargeStringArray
     skipped: Counter[str]
     #: Each text's row number, which the block's `place` turns into a place for messages. Arrow gives none.
     numbers: Sequence[int] = ()
 
+    def counts(self, source: int) -> BlockCounts:
+        size = self.texts.view(pa.large_binary()).total_values_length
+        return BlockCounts(source, len(self.texts), size, self.skipped)
+
 
 @dataclass(frozen=True)
 class Ready:
-    """Documents that the main process has read. In every block, `source` indexes the corpus's sources."""
+    """Documents that the main process has read."""
 
     source: int
     batch: Batch

@@ -1,7 +1,7 @@
 """Divides a corpus into blocks, without reading what a worker can read by itself."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
@@ -9,12 +9,11 @@ from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import TokextError
 from . import blocks
-from .blocks import Block, Lines, RowGroup, ready_blocks
+from .blocks import Block, BlockCounts, Lines, RowGroup, ready_blocks
 from .corpus import Corpus, no_text_error, setup_of
 from .json_files import is_one_value, parse_line
 from .local_files import COMPRESSIONS, Part, decompressed, file_format, format_of, read_errors, stream_parts
@@ -115,15 +114,13 @@ class Division:
             "skip_bad": self.row_filter.skip_bad,
         } | ({"corpus_format": self._options.format} if self._options.format else {})
 
-    def add(self, source: int, documents: int, size: int, skipped: Counter[str]) -> None:
-        """Adds the counts of one block."""
-        counts = self._totals[source]
-        counts.documents += documents
-        counts.bytes += size
-        counts.skipped += skipped
-
-    def close(self, *, may_be_empty: bool) -> None:
-        """Fills in the corpus's counts once every block was added, as a pass over the corpus does."""
+    def record_counts(self, counted: Iterable[BlockCounts], *, may_be_empty: bool) -> None:
+        """Adds up the counts of every block into the corpus's `counts`, as a pass over the corpus does."""
+        for block in counted:
+            counts = self._totals[block.source]
+            counts.documents += block.documents
+            counts.bytes += block.bytes
+            counts.skipped += block.skipped
         if self._serial:
             # Iterating the corpus has counted everything but the documents that were too long.
             self.corpus.counts[0].skipped += self._totals[0].skipped
@@ -136,12 +133,12 @@ class Division:
 
     def texts(self) -> Iterator[str]:
         """Yields the documents, read and counted in this process. A task's share may be empty."""
+        counted = []
         for block in self:
             batch = block.read()
-            size = pc.sum(pc.binary_length(batch.texts), min_count=0).as_py()
-            self.add(block.source, len(batch.texts), size, batch.skipped)
+            counted.append(batch.counts(block.source))
             yield from batch.texts.to_pylist()
-        self.close(may_be_empty=True)
+        self.record_counts(counted, may_be_empty=True)
 
     def _file(self, source: int, path: Path, kind: str | None, position: int, size: int) -> Iterator[Block]:
         share = range(self._start - position, self._end - position)

@@ -1,6 +1,5 @@
-"""Texts to exact ids in Arrow arrays: the path that `encode` takes, for text that is in memory."""
+"""`ArrayEncoder`: encodes texts in memory to Arrow arrays. `encode` runs one in each worker."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -10,16 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from ..arguments import checked
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..formats.encoder import Encoder
 from ..reading.locate import Source
 from ..reading.read import read_vocabulary
-from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN, TooMuchWhitespace
-from ..runtime.tokenizer.settings import BREAK
+from ..runtime.tokenizer.engines import TooMuchWhitespace
 from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, add_affixes, as_numpy, make_texts, rows_from_lists
-from .engines import open_engines
-from .fallback import Chooser, Engine, Finder, list_engine, token_finder, with_fallback
+from .chooser import Chooser
+from .fallback import Engine
 from .long_documents import MAX_WHOLE_BYTES, PART_BYTES, DocumentCutter
 
 #: About the most text that an engine is given in one call.
@@ -30,13 +28,11 @@ class ArrayEncoder:
     """Encodes texts in memory to the ids of the exact class, on one core, with the engines of `encode`.
 
     Args:
-        tokenizer: A tokenizer folder or a Hub id.
-        special_tokens: Whether to add what the tokenizer puts around a text, such as `<s>`.
-        eos: Whether to end each text with the eos token, unless the tokenizer does so already.
+        special_tokens: Add what the tokenizer puts around a text, such as <s>.
+        eos: End each text with the eos token, unless the tokenizer does so already.
         separator: A token to end each text with in the same way, in place of `eos`.
-        parse_control_tokens: Whether text that spells a control token becomes that token.
-        engine: An engine's name, such as "sentencepiece". The default is the fastest exact one.
-        family: The tokenizer's family, for a folder that does not show it.
+        parse_control_tokens: Turn text that spells a control token into that token.
+        engine: The library to encode with, such as "sentencepiece". The default is the fastest exact one.
 
     Example:
         >>> rows = hf_tokext.ArrayEncoder("base", eos=True)(["Good morning", "你好"])
@@ -64,25 +60,19 @@ class ArrayEncoder:
             "parse_control_tokens": parse_control_tokens,
             "engine": engine,
         }
-        self._exact = exact = Encoder(tokenizer, one_thread=True, controls=parse_control_tokens)
+        self._vocabulary = tokenizer
+        exact = Encoder(tokenizer, one_thread=True, added_tokens="all" if parse_control_tokens else "words")
         self._cutter = DocumentCutter(exact) if tokenizer.model.is_bpe else None
         self._special_tokens = _SpecialTokens(
             exact, special_tokens, _closing_token(tokenizer, eos, separator)
         )
-        fallback, finder = list_engine(exact.encode), _fallback_finder(exact)
-        engines = open_engines(exact, engine).items()
-        #: For `encode`, whose workers tell each other which engines were used and rejected.
-        self.chooser = Chooser(exact, {name: with_fallback(finder, fallback, run) for name, run in engines})
+        self.chooser = Chooser(exact, engine)
 
     def __reduce__(self) -> tuple[Any, tuple[Vocabulary]]:
-        return partial(type(self), **self._options), (self._exact.vocabulary,)
+        return partial(type(self), **self._options), (self._vocabulary,)
 
     def __call__(self, texts: Iterable[str] | pa.Array | pa.ChunkedArray) -> pa.LargeListArray:
-        """Returns an Arrow list array with one row of int32 ids for each text.
-
-        Args:
-            texts: Strings, or an Arrow array of strings.
-        """
+        """Returns an Arrow list array with one row of int32 ids for each of `texts`."""
         return self._encode(_as_texts(texts))
 
     def _encode(self, texts: Texts, special_tokens: bool = True) -> Rows:
@@ -101,7 +91,7 @@ class ArrayEncoder:
 
     def _encode_long(self, data: np.ndarray) -> Rows:
         if self._cutter is None and len(data) > MAX_WHOLE_BYTES:
-            raise TokextError(too_long(self._exact.vocabulary), ".")
+            raise TokextError(too_long(self._vocabulary), ".")
         ids = bytearray()
         for part, dropped in self._cutter.parts(data) if self._cutter else [(data, 0)]:
             ids += as_numpy(self.chooser.encode(make_texts(part, np.array([0, len(part)]))))[0][dropped:].data
@@ -136,35 +126,22 @@ def _as_texts(texts: Any) -> Texts:
 
 
 def _batch_ranges(offsets: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Ranges of rows: a batch of short documents, or one long one."""
+    """Returns ranges of rows, each a batch of short documents or one long document."""
     long = np.flatnonzero(np.diff(offsets) > 2 * PART_BYTES)
     full = np.searchsorted(offsets, np.arange(BATCH_BYTES, offsets[-1], BATCH_BYTES))
     edges = sorted({0, len(offsets) - 1, *long.tolist(), *(long + 1).tolist(), *full.tolist()})
     return pairwise(edges)
 
 
-def _fallback_finder(exact: Encoder) -> Finder:
-    """Finds the texts that a native engine cannot take alone, such as those that spell an added token."""
-    vocabulary = exact.vocabulary
-    tokens = [token for token in vocabulary.added if exact.controls or not token.special]
-    spells = token_finder([BREAK, *(token.text for token in tokens)])
-    # A `normalized` token is matched after the normaliser, so a search of the raw text could miss it.
-    normalizes = vocabulary.model.steps("normalizer")
-    if normalizes and any(token.normalized and not re.fullmatch("[ -~]*", token.text) for token in tokens):
-        return lambda texts: np.ones(len(texts), bool)
-    if not vocabulary.byte_level:
-        return spells
-    # The exact class refuses a very long run of whitespace, so it gets every text that could hold one.
-    return lambda texts: spells(texts) | (np.diff(as_numpy(texts)[1]) > MAX_WHITESPACE_RUN)
-
-
 def _closing_token(vocabulary: Vocabulary, eos: bool, separator: str | None) -> int | None:
     if eos and separator is not None:
-        raise TokextError("--eos and --separator each end a document. Pass one of them.")
+        raise TokextError(
+            Option("eos", True), " and ", Option("separator"), " each end a document. Pass one of them."
+        )
     if eos and (separator := vocabulary.conventions.roles.get("eos_token")) is None:
-        raise TokextError("--eos: this tokenizer has no eos_token. Give it one with hf-tokext edit.")
+        raise TokextError(Option("eos", True), ": there is no eos_token. Add one with hf-tokext edit.")
     if separator is not None and separator not in vocabulary.ids:
-        raise TokextError(f"--separator {separator}: there is no such token. `hf-tokext vocab` lists them.")
+        raise TokextError(Option("separator", separator), ": no such token. `hf-tokext vocab` lists them.")
     return None if separator is None else vocabulary.ids[separator]
 
 
@@ -187,7 +164,7 @@ class _SpecialTokens:
         return add_affixes(rows, self._before, self._after)
 
     def _closing(self, ids: Any) -> list[int]:
-        """Returns the ids that follow a text. Early ChatGLM-6B adds [gMASK] only if it has no mask."""
+        """Returns the ids that follow a text. Early ChatGLM-6B adds no [gMASK] to a text with a mask."""
         if not np.isin(ids, self._masks).any():
             return self._after
         return self._after[1:] if ids[-1] in self._masks else [self._end, *self._after[1:]]

@@ -41,12 +41,8 @@ def as_numpy(array: Texts | Rows) -> tuple[np.ndarray, np.ndarray]:
     return values[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
-def text_bytes(texts: Texts) -> int:
-    return len(as_numpy(texts)[0])
-
-
 def add_affixes(rows: Rows, before: list[int], after: list[int]) -> Rows:
-    """Puts the same ids before and after each row. Arrow does so in one pass if the rows are bytes."""
+    """Puts the same ids before and after each row. Arrow joins the rows as strings, in one pass."""
     if not before and not after:
         return rows
     ids, offsets = as_numpy(rows)

@@ -11,14 +11,14 @@ from ..runtime.tokenizer.settings import BREAK
 from .arrays import Rows, Texts, as_numpy, rows_from_lists
 from .fallback import Engine, token_finder, with_fallback
 
-#: A token is tried between these. They show whether it strips spaces, or changes how the next text starts.
+#: The contexts in which a token is tested, to see if it strips spaces or changes the ids that follow it.
 _NEIGHBOURS = (("", "a"), ("a", "b"), ("a ", " b"), ("a\n", "\n\nb"), ("好。", "好"), (" ", " "))
 
 
 class ChatEngine:
     """Cuts texts at the template's tokens, and gives what lies between them to the `plain` engine.
 
-    That is exact only for a token that leaves its neighbours as they would be alone. A text that holds any
+    That is exact only for a token that does not change the ids of the text beside it. A text that holds any
     other control token goes to the tokenizer itself.
     """
 

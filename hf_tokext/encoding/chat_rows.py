@@ -1,4 +1,4 @@
-"""Chats in `encode`: how one travels among the documents, and how it becomes rows with labels."""
+"""Chats in `encode`: a chat is read into a document, and later encoded into rows with labels."""
 
 import json
 import shlex
@@ -32,15 +32,12 @@ from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, rows_from_buffers
 from .chat_engine import ChatEngine
 from .fallback import Engine
+from .settings import EncodeSettings
 
-#: A chat travels as a document of this mark and its JSON, so that it is counted and hashed as text is.
+#: A chat is carried as this prefix and its JSON, so that the code for text can count and hash it too.
 _MARK = f"\0{BREAK}"
 NO_CHAT = Option("chat", False)
 _OR_TEXT = (" Or pass ", SKIP_BAD, " to leave it out, or ", NO_CHAT, " to encode plain text.")
-MIXED = (
-    "the corpus holds both chats and plain text, and only chats get a labels column. "
-    "Encode each kind into a new folder of its own, or all into a new one with --no-chat."
-)
 _LISTED_COLUMNS = 20
 
 _as_json = json.JSONEncoder(
@@ -52,7 +49,7 @@ def chat_or_text(record: Any, columns: Sequence[str], *, chosen: bool) -> str | 
     """Reads a record as `record_text` does, unless it is a chat."""
     row = record if isinstance(record, Mapping) and columns else {}
     only = cell(row, columns[0]) if row and len(columns) == 1 else record
-    # A list of messages is a chat under any name, where it is all that was asked for.
+    # If only one column is read and it holds a list of messages, that is a chat, whatever its name.
     is_list = isinstance(only, list) and only and all(map(is_message, only))
     if not is_list and not (row and _may_be_chats(tuple(columns))):
         return record_text(record, columns)
@@ -86,6 +83,16 @@ def count_chats(texts: Texts) -> int:
     return int(pc.starts_with(texts, _MARK).true_count)
 
 
+def refuse_mixture(chats: int, documents: int) -> None:
+    if chats not in (0, documents):
+        raise TokextError(
+            "the corpus holds both chats and plain text, and only chats get a labels column. "
+            "Encode each kind into a new folder of its own, or all into a new one with ",
+            NO_CHAT,
+            ".",
+        )
+
+
 @dataclass
 class Tally:
     """What happened to the documents of a shard, or of a whole run."""
@@ -95,9 +102,9 @@ class Tally:
     refused: int = 0
     #: The documents in which a control token stayed text, by the first such token of each.
     spelled: Counter[str] = field(default_factory=Counter)
-    #: The chats of which something was left out on purpose, by the words that say what.
+    #: The chats of which a part was left out on purpose, by the description of that part.
     omitted: Counter[str] = field(default_factory=Counter)
-    #: The columns that are in no row, by their name.
+    #: The chats with a column that was not encoded, by that column's name.
     unused: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Tally") -> None:
@@ -108,7 +115,7 @@ class Tally:
         self.unused.update(other.unused)
 
     def notes(self, unread: Iterable[str]) -> Iterator[str]:
-        """Says what is not in the rows. `unread` are the columns that the corpus's readers passed over."""
+        """Yields a note on each thing that was left out. `unread` are the columns that were never read."""
         if self.spelled:
             token = self.spelled.most_common(1)[0][0]
             kind, cure = "documents", "--parse-control-tokens"
@@ -129,29 +136,22 @@ class Tally:
 
 
 class ChatEncoder:
-    """Labels chats with the code of `ChatCollator`. It loads transformers only when it meets one.
+    """Labels chats with the code of `ChatCollator`. It loads transformers only when it meets a chat.
 
-    `plain` encodes text without control tokens. Messages may hold the `allowed` control tokens. A `conflict`
-    says why the run's settings take no chats.
+    `plain` encodes text that has no control tokens.
     """
 
     def __init__(
-        self,
-        vocabulary: Vocabulary,
-        plain: Engine,
-        allowed: Sequence[str],
-        conflict: str | None,
-        *,
-        skip_bad: bool,
+        self, vocabulary: Vocabulary, plain: Engine, settings: EncodeSettings, skip_bad: bool
     ) -> None:
-        self._vocabulary, self._plain, self._allowed = vocabulary, plain, allowed
-        self._conflict, self._skip_bad = conflict, skip_bad
+        self._vocabulary, self._plain, self._settings, self._skip_bad = vocabulary, plain, settings, skip_bad
 
     @cached_property
     def _labeller(self) -> Labeller:
         from ..writing.classes import exact_tokenizer
 
-        return Labeller(exact_tokenizer(self._vocabulary), self._allowed)
+        allowed = ["*"] if self._settings.parse_control_tokens else self._settings.allow_control_tokens
+        return Labeller(exact_tokenizer(self._vocabulary), allowed)
 
     @cached_property
     def _engine(self) -> ChatEngine:
@@ -159,11 +159,13 @@ class ChatEncoder:
 
     def __call__(self, texts: Texts, place: Callable[[int], str], tally: Tally) -> dict[str, Rows]:
         """Returns the columns of these chats' rows, and counts in `tally` what the user should know."""
-        if self._conflict:
-            raise TokextError(
-                f"the corpus holds chats, and {self._conflict}. Leave that out, or pass --no-chat to "
-                "encode their text with no roles and no labels."
+        if conflict := self._settings.conflict_with_chats():
+            cure = (
+                ". Leave that out, or pass ",
+                NO_CHAT,
+                " to encode their text with no roles and no labels.",
             )
+            raise TokextError("the corpus holds chats, and ", *conflict, *cure)
         labeller, passages = self._labeller, list[Passage]()
         for index, text in enumerate(texts.to_pylist()):
             *packed, unused = json.loads(text.removeprefix(_MARK))

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,24 +11,23 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import TokextError, require
-from ..formats.encoder import Encoder, backend_ids
-from ..formats.tokenizer_json import load_backend, tokenizer_json
+from ..formats.encoder import Encoder
+from ..formats.tokenizer_json import tokenizer_json
 from ..runtime.tokenizer.engines import write_placeholders
 from ..vocabulary import PieceType, Vocabulary, steps
-from .arrays import Rows, Texts, as_numpy, make_texts, offsets_of, rows_from_buffers, rows_from_lists
-from .fallback import EXACT, Engine, NewCharacters, list_engine, token_finder, with_fallback
+from .arrays import Rows, Texts, as_numpy, make_texts, offsets_of, rows_from_buffers
+from .fallback import Engine, NewCharacters, token_finder, with_fallback
 
 Maker = Callable[[], Engine]
 
-#: A native engine is loaded anew once it has grown by this much.
+#: An optional engine is loaded anew once its cache has added this much to the process's memory.
 MAX_GROWTH_BYTES = 200 << 20
-#: The engines that are extras, of which only the first that loads is used.
-_OPTIONAL = ("fastokens", "gigatoken")
+#: The engines that come with an extra of the same name.
+OPTIONAL = ("fastokens", "gigatoken")
 #: The word cache is emptied past this size. Each word counts as its ids plus a fixed overhead.
 _CACHE_BYTES = 48 << 20
 _ENTRY_BYTES = 160
-#: In bytes. A longer word seldom repeats.
+#: The most bytes of a cached word. A longer one seldom repeats.
 _LONGEST_CACHED = 48
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -42,92 +40,57 @@ _KNOWN_SPLITS = [
 
 
 class Unsupported(Exception):
-    """An engine would not load this vocabulary."""
+    """An engine cannot load this vocabulary, or gives wrong ids for it."""
 
 
-def open_engines(exact: Encoder, wanted: str | None) -> dict[str, Engine]:
-    """Opens the usable engines, fastest first, or only the wanted one. None handles added tokens."""
-    makers = _makers(exact)
-    if wanted is not None:
-        if wanted not in makers:
-            raise TokextError(
-                f"--engine {wanted}: no such engine is exact for this vocabulary. "
-                f"Leave it out, or pass one of: {', '.join(makers)}."
-            )
-        if wanted in _OPTIONAL:
-            require(wanted, extra=wanted, purpose=f"--engine {wanted}")
-        try:
-            return {wanted: makers[wanted]()}
-        except Unsupported as error:
-            raise TokextError(f"--engine {wanted}: {error}. Leave it out.") from None
-    del makers[EXACT]
-    if exact.backend is None:
-        # tokenizers takes a second to load, and is several times slower than the vocabulary's own engine.
-        makers.pop("tokenizers", None)
-    engines: dict[str, Engine] = {}
-    for name, make in makers.items():
-        if name in _OPTIONAL and (engines or find_spec(name) is None):
-            continue
-        try:
-            engines[name] = make()
-        except Unsupported:
-            continue
-    return engines
+def engine_makers(encoder: Encoder, exact: Engine) -> dict[str, Maker]:
+    """Returns the engines that suit the vocabulary, fastest first. The last is `exact`, which runs `encoder`.
+
+    Only `exact` matches added tokens, so the caller must send it the texts that spell one.
+    """
+    library = encoder.vocabulary.model.engine
+    makers: dict[str, Maker] = {}
+    # No other engine can stand in if the exact class adds a step of its own, or removes the dummy prefix.
+    scheme = encoder.vocabulary.conventions.behaviour.get("prefix_scheme")
+    if getattr(encoder.engine, "is_native", True) and scheme != "never":
+        if library == "sentencepiece":
+            makers.update(_for_sentencepiece(encoder.vocabulary, encoder.engine))
+        elif library in ("tiktoken", "tokenizers"):
+            makers.update(_for_byte_level(encoder.vocabulary, exact))
+            # Calling these libraries directly is no faster than calling them through the exact class.
+            makers[library] = lambda: exact
+    return {**makers, "exact": lambda: exact}
 
 
-def _makers(exact: Encoder) -> dict[str, Maker]:
-    """Returns every engine that is exact for the vocabulary, the fastest first."""
-    table = {"sentencepiece": _for_sentencepiece, "tiktoken": _for_tiktoken, "tokenizers": _for_tokenizers}
-    # Any other kind of model, such as a word tokenizer, runs on the exact class alone.
-    find = table.get(exact.vocabulary.model.engine)
-    # The exact class also runs alone if it adds a step to the native engine, or removes the dummy prefix.
-    scheme = exact.vocabulary.conventions.behaviour.get("prefix_scheme")
-    if not getattr(exact.engine, "is_native", True) or scheme == "never":
-        find = None
-    return {**(dict(find(exact)) if find else {}), EXACT: lambda: list_engine(exact.encode)}
-
-
-def _for_sentencepiece(exact: Encoder) -> Iterator[tuple[str, Maker]]:
-    vocabulary, model, engine = exact.vocabulary, exact.vocabulary.model, exact.engine
-    max_blank = vocabulary.conventions.behaviour.get("max_blank", 0)
+def _for_sentencepiece(vocabulary: Vocabulary, engine: Any) -> Iterator[tuple[str, Maker]]:
+    model, behaviour = vocabulary.model, vocabulary.conventions.behaviour
+    max_blank = behaviour.get("max_blank", 0)
     native = partial(_sentencepiece, engine.native, max_blank)
-    converts = model.is_bpe and not max_blank and _model_only(vocabulary).obstacle is None
-    if converts and model.byte_fallback and "prefix_scheme" not in vocabulary.conventions.behaviour:
+    is_plain_bpe = model.is_bpe and model.byte_fallback and not max_blank and "prefix_scheme" not in behaviour
+    if is_plain_bpe and _model_only(vocabulary).obstacle is None:
         yield "gigatoken", partial(_converted, _gigatoken, vocabulary, native)
     if model.is_bpe and engine.glued:
         words = partial(_sentencepiece, engine.verbatim, 0)
-        yield (
-            "sentencepiece-words",
-            partial(WordCache, words, native, engine.glued, prefix=model.dummy_prefix),
-        )
+        yield "sentencepiece-words", lambda: WordCache(words, native, engine.glued, prefix=model.dummy_prefix)
     yield "sentencepiece", lambda: native
-    if converts:
-        yield "tokenizers", partial(_converted, _tokenizers, vocabulary, native)
 
 
-def _for_tiktoken(exact: Encoder) -> Iterator[tuple[str, Maker]]:
-    """Lists the engines for tiktoken ranks. It looks up whole words, so a word cache gains nothing."""
-    native = partial(_tiktoken, exact.engine.native)
-    yield "fastokens", partial(_converted, _fastokens, exact.vocabulary, native)
-    yield "gigatoken", partial(_converted, _gigatoken, exact.vocabulary, native)
-    yield "tiktoken", lambda: native
-    yield "tokenizers", partial(_converted, _tokenizers, exact.vocabulary, native)
-
-
-def _for_tokenizers(exact: Encoder) -> Iterator[tuple[str, Maker]]:
-    model, native = exact.vocabulary.model, list_engine(exact.encode)
+def _for_byte_level(vocabulary: Vocabulary, exact: Engine) -> Iterator[tuple[str, Maker]]:
+    model = vocabulary.model
     normalizers = {step["type"] for step in model.steps("normalizer")}
-    if model.is_bpe and model.byte_level and normalizers <= {"NFC"}:
-        yield "fastokens", partial(_converted, _fastokens, exact.vocabulary, native)
-    if model.is_bpe and model.byte_level and not model.steps("normalizer"):
-        yield "gigatoken", partial(_converted, _gigatoken, exact.vocabulary, native)
-    if model.byte_level and _splits_at_spaces(model.pipeline):
-        yield "tokenizers-words", partial(WordCache, native, native, _WHITESPACE, prefix=False)
-    yield "tokenizers", lambda: native
+    if not model.byte_level or not normalizers <= {"NFC"}:
+        return
+    if model.is_bpe:
+        yield "fastokens", partial(_converted, _fastokens, vocabulary, exact)
+    if model.is_bpe and not normalizers:
+        yield "gigatoken", partial(_converted, _gigatoken, vocabulary, exact)
+    # tiktoken looks up whole words already, so a word cache would gain nothing there.
+    if model.engine == "tokenizers" and _splits_at_spaces(model.pipeline):
+        yield "tokenizers-words", partial(WordCache, exact, exact, _WHITESPACE, prefix=False)
 
 
 def _splits_at_spaces(pipeline: Mapping[str, Any]) -> bool:
-    """Says whether a byte-level vocabulary's own rule starts a word at each space after other text."""
+    """Says whether the pre-tokenizer starts a word at each space that follows other text."""
     splits = False
     for step in steps(pipeline["pre_tokenizer"]):
         if step["type"] == "ByteLevel" and not step.get("add_prefix_space"):
@@ -136,7 +99,7 @@ def _splits_at_spaces(pipeline: Mapping[str, Any]) -> bool:
             splits = True
         elif step["type"] != "Digits":
             return False
-    return splits and all(step["type"] == "NFC" for step in steps(pipeline["normalizer"]))
+    return splits
 
 
 def _sentencepiece(processor: Any, max_blank: int, texts: Texts) -> Rows:
@@ -145,15 +108,6 @@ def _sentencepiece(processor: Any, max_blank: int, texts: Texts) -> Rows:
     else:
         items = texts.view(pa.large_binary()).to_pylist()
     return rows_from_buffers(processor.encode(items, return_type="numpy", num_threads=1))
-
-
-def _tiktoken(encoding: Any, texts: Texts) -> Rows:
-    # encode_to_numpy also searches for special tokens, and measures a third slower.
-    return rows_from_lists(list(map(encoding.encode_ordinary, texts.to_pylist())))
-
-
-def _tokenizers(document: str) -> Engine:
-    return list_engine(partial(backend_ids, load_backend(document), one_thread=True))
 
 
 def _gigatoken(document: str) -> Engine:
@@ -167,7 +121,7 @@ def _gigatoken(document: str) -> Engine:
 def _fastokens(document: str) -> Engine:
     import fastokens
 
-    # At its first call it starts a thread for each core that it may use, and each of our workers has one.
+    # Its first call starts a thread for each core that it may use, but a worker should use only one.
     with _on_one_core():
         native = fastokens.Tokenizer.from_json_str(document)
         native.encode_batch_flat(["a", "b"])
@@ -194,14 +148,14 @@ def _on_one_core() -> Iterator[None]:
 
 
 class _Reloading:
-    """An engine's cache of words may have no limit, and in Chinese a word is a clause. This gives it one."""
+    """Bounds an engine's memory. Its word cache has no limit, and fills fast on Chinese's long words."""
 
     def __init__(self, load: Callable[[str], Engine], document: str) -> None:
         self._load = partial(load, document)
         self._reload()
 
     def _reload(self) -> None:
-        # The old engine goes first, so that two are never in memory.
+        # Free the old engine first, so that two are never in memory.
         self._engine: Any = None
         self._grown = 0
         try:

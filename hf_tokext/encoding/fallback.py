@@ -1,9 +1,7 @@
-"""Keeps fast engines exact: it spares them the texts that they could get wrong, and drops one that errs."""
+"""Finds the single texts that a fast engine could get wrong, and sends them to an exact one."""
 
-import random
-from collections import Counter
+import re
 from collections.abc import Callable, Iterable
-from time import process_time
 from unicodedata import category, ucd_3_2_0
 
 import numpy as np
@@ -11,22 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..formats.encoder import Encoder
-from ..formats.exactness import probes
+from ..runtime.tokenizer.engines import MAX_WHITESPACE_RUN
+from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import SPACE
-from .arrays import Rows, Texts, as_numpy, interleaved, rows_from_lists, text_bytes
+from .arrays import Rows, Texts, as_numpy, interleaved, rows_from_lists
 
 Engine = Callable[[Texts], Rows]
 #: For each text, whether it needs the fallback engine.
 Finder = Callable[[Texts], np.ndarray]
 
-#: The name of the exact class's own code. It is the last resort, and builds a Python list for each text.
-EXACT = "exact"
-#: The time that comparisons with the exact class may take, as a share of the time spent encoding.
-CHECK_SHARE = 0.01
-_CHECK_BYTES = 4096
-_PROBED_PIECES = 400
-#: RE2 refuses a pattern that spells out many more tokens than this.
+#: Arrow's regex engine, RE2, refuses a pattern of many more tokens. Past this, only their starts are sought.
 _MAX_SPELLED = 2000
+#: The quick search makes one pass for each first byte that the tokens have, so it pays only for a few.
 _FEW_LEADS = 3
 _UNSEEN, _AGREED, _DISPUTED = range(3)
 _CODE_POINTS = 0x110000
@@ -46,6 +40,21 @@ def with_fallback(find: Finder, fallback: Engine, fast: Engine) -> Engine:
         return interleaved(found, fallback(texts.filter(found)), fast(texts.filter(~found)))
 
     return encode
+
+
+def fallback_finder(exact: Encoder) -> Finder:
+    """Finds the texts that a native engine cannot take alone, such as those that spell an added token."""
+    vocabulary = exact.vocabulary
+    tokens = [token for token in vocabulary.added if exact.added_tokens == "all" or not token.special]
+    spells = token_finder([BREAK, *(token.text for token in tokens)])
+    # A `normalized` token is matched after the normaliser, so a search of the raw text could miss it.
+    normalizes = vocabulary.model.steps("normalizer")
+    if normalizes and any(token.normalized and not re.fullmatch("[ -~]*", token.text) for token in tokens):
+        return lambda texts: np.ones(len(texts), bool)
+    if not vocabulary.byte_level:
+        return spells
+    # The exact class refuses a very long run of whitespace, so it gets every text that could hold one.
+    return lambda texts: spells(texts) | (np.diff(as_numpy(texts)[1]) > MAX_WHITESPACE_RUN)
 
 
 def token_finder(tokens: Iterable[str]) -> Finder:
@@ -78,8 +87,8 @@ class NewCharacters:
     """Finds the texts with a character that two engines classify differently.
 
     Each engine has its own Unicode tables, so a recent character may be a letter to only one of them.
-    Every character newer than Unicode 3.2 is tried on both engines when it is first seen. An engine that
-    `normalizes` may also compose or reorder recent marks differently, which no trial of one character shows.
+    Every character newer than Unicode 3.2 is tried on both engines when it is first seen. If the vocabulary
+    `normalizes`, every recent combining mark counts as disputed, since its effect depends on its neighbours.
     """
 
     def __init__(self, first: Engine, second: Engine, *, normalizes: bool = False) -> None:
@@ -105,46 +114,3 @@ class NewCharacters:
             self._status[[ord(c) for c, a, b in zip(new, first, second, strict=True) if a != b]] = _DISPUTED
             if self._normalizes:
                 self._status[[ord(c) for c in new if category(c) in ("Mn", "Mc", "Lm", "Cn")]] = _DISPUTED
-
-
-class Chooser:
-    """Runs the first of `engines` that agrees with the exact class.
-
-    Each must match it on probes, and then on samples of its work. `used` has the bytes that each engine
-    encoded, and `rejected` the engines that differed.
-    """
-
-    def __init__(self, exact: Encoder, engines: dict[str, Engine]) -> None:
-        self._exact, self._engines = list_engine(exact.encode), engines
-        self._random = random.Random(0)
-        self._seconds_for_checks = 0.0
-        texts = pa.array(probes(exact.vocabulary, most_pieces=_PROBED_PIECES), pa.large_string())
-        expected = self._exact(texts)
-        self.rejected = {name for name, engine in engines.items() if not engine(texts).equals(expected)}
-        self.used: Counter[str] = Counter()
-
-    def encode(self, texts: Texts) -> Rows:
-        for name, engine in self._engines.items():
-            if name in self.rejected:
-                continue
-            start = process_time()
-            rows = engine(texts)
-            # The minimum is for a coarse clock, which may not have moved.
-            self._seconds_for_checks += max(process_time() - start, 1e-6) * CHECK_SHARE
-            if self._seconds_for_checks <= 0 or self._agrees(texts, rows):
-                self.used[name] += text_bytes(texts)
-                return rows
-            self.rejected.add(name)
-        self.used[EXACT] += text_bytes(texts)
-        return self._exact(texts)
-
-    def _agrees(self, texts: Texts, rows: Rows) -> bool:
-        """Compares a few texts at a random place. Short ones are favoured, so that more places are seen."""
-        start = process_time()
-        offsets = as_numpy(texts)[1]
-        places = self._random.choices(range(len(texts)), k=3)
-        first = min(places, key=lambda row: offsets[row + 1] - offsets[row])
-        last = max(int(np.searchsorted(offsets, offsets[first] + _CHECK_BYTES, "right")) - 1, first + 1)
-        agrees = self._exact(texts[first:last]).equals(rows[first:last])
-        self._seconds_for_checks -= process_time() - start
-        return bool(agrees)

@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..files.reading import file_hash
-from ..files.transaction import replacing
 from .arrays import Rows, as_numpy, offsets_of, rows_from_lists
 from .pool import map_in_order
 
 _MEGATRON_TYPES = {"uint16": 8, "int32": 4}
 _CHUNK_IDS = 1 << 20
-# Nothing is nullable, as in the shards of release 0.1.0, since a resumed output may hold both.
+# The schema of release 0.1.0, where nothing is nullable. A resumed output may hold shards that it wrote.
 _COLUMN = pa.large_list(pa.field("element", pa.int32(), False))
 # Splitting the ids into byte streams gives smaller files than plain or dictionary pages, in half the time.
 PARQUET_OPTIONS = {
@@ -31,25 +30,20 @@ PARQUET_OPTIONS = {
 }
 
 
-class Written(NamedTuple):
-    """A finished file, as the manifest lists it."""
-
+class IdFile(NamedTuple):
+    path: Path
     rows: int
     tokens: int
     bytes: int
     sha256: str
 
-
-class IdPart(NamedTuple):
-    """A raw file: the ids, then the length of each row as int32."""
-
-    path: Path
-    rows: int
-    tokens: int
+    def entry(self) -> dict[str, Any]:
+        """Returns what a manifest or a shard's marker stores about the file."""
+        return {name: value for name, value in self._asdict().items() if name != "path"}
 
 
-def _describe(path: Path, rows: int, tokens: int) -> Written:
-    return Written(rows, tokens, path.stat().st_size, file_hash(path))
+def _describe(path: Path, rows: int, tokens: int) -> IdFile:
+    return IdFile(path, rows, tokens, path.stat().st_size, file_hash(path))
 
 
 def is_intact(path: Path, sha256: str) -> bool:
@@ -61,12 +55,12 @@ def id_type(vocabulary_size: int) -> str:
     return "uint16" if vocabulary_size <= 1 << 16 else "int32"
 
 
-def write_parquet(path: Path, batches: Iterable[Mapping[str, Rows]]) -> Written:
+def write_parquet(path: Path, batches: Iterable[Mapping[str, Rows]]) -> IdFile:
     """Writes batches to a Parquet file. They have the same columns, of which one is `input_ids`."""
     rows = tokens = 0
     first = next(batches := iter(batches), {"input_ids": rows_from_lists([])})
     schema = pa.schema([pa.field(name, _COLUMN, False) for name in first])
-    with replacing(path) as file, pq.ParquetWriter(file, schema, **PARQUET_OPTIONS) as writer:
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, **PARQUET_OPTIONS) as writer:
         for batch in chain([first], batches):
             if len(ids := batch["input_ids"]):
                 writer.write_table(pa.table(list(batch.values()), schema=schema))
@@ -90,9 +84,10 @@ def rows_digest(batches: Iterable[Mapping[str, Rows]]) -> str:
     return digest.hexdigest()
 
 
-def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> Written:
+def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> IdFile:
+    """Writes a raw part: all the ids, and then the length of each row as int32."""
     lengths, tokens = [], 0
-    with replacing(path) as file:
+    with path.open("wb") as file:
         for batch in batches:
             ids, offsets = as_numpy(batch)
             file.write(ids.astype(dtype, copy=False).data)
@@ -103,8 +98,8 @@ def write_raw(path: Path, batches: Iterable[Rows], dtype: str) -> Written:
 
 
 def _write_packed(
-    path: Path, parts: Sequence[IdPart], start: int, rows: int, length: int, dtype: str
-) -> Written:
+    path: Path, parts: Sequence[IdFile], start: int, rows: int, length: int, dtype: str
+) -> IdFile:
     """Writes `rows` rows of `length` ids, from id number `start` of the joined parts."""
     step = max(_CHUNK_IDS // length, 1)
 
@@ -119,13 +114,13 @@ def _write_packed(
     return write_parquet(path, batches())
 
 
-def _write_bin(path: Path, parts: Sequence[IdPart], rows: int, tokens: int, dtype: str) -> Written:
-    with replacing(path) as file:
+def _write_bin(path: Path, parts: Sequence[IdFile], rows: int, tokens: int, dtype: str) -> IdFile:
+    with path.open("wb") as file:
         file.writelines(ids.data for ids in _ids(parts, 0, tokens, dtype))
     return _describe(path, rows, tokens)
 
 
-def _write_idx(path: Path, parts: Sequence[IdPart], rows: int, pack: int | None, dtype: str) -> Written:
+def _write_idx(path: Path, parts: Sequence[IdFile], rows: int, pack: int | None, dtype: str) -> IdFile:
     """Writes Megatron's index: the lengths, the byte offsets, and one document for each sequence."""
     width = np.dtype(dtype).itemsize
 
@@ -134,7 +129,7 @@ def _write_idx(path: Path, parts: Sequence[IdPart], rows: int, pack: int | None,
             return (np.full(min(_CHUNK_IDS, rows - row), pack, "<i4") for row in range(0, rows, _CHUNK_IDS))
         return (np.fromfile(part.path, "<i4", offset=part.tokens * width) for part in parts)
 
-    with replacing(path) as file:
+    with path.open("wb") as file:
         file.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, _MEGATRON_TYPES[dtype], rows, rows + 1))
         file.writelines(chunk.data for chunk in lengths())
         position = 0
@@ -147,17 +142,14 @@ def _write_idx(path: Path, parts: Sequence[IdPart], rows: int, pack: int | None,
     return _describe(path, 0, 0)
 
 
-def _ids(parts: Sequence[IdPart], start: int, count: int, dtype: str) -> Iterator[np.ndarray]:
+def _ids(parts: Sequence[IdFile], start: int, count: int, dtype: str) -> Iterator[np.ndarray]:
+    """Yields `count` ids of the joined parts in chunks, from id number `start`."""
     for part in parts:
         end = min(start + count, part.tokens)
         for place in range(max(start, 0), end, _CHUNK_IDS):
             offset = place * np.dtype(dtype).itemsize
             yield np.fromfile(part.path, dtype, min(_CHUNK_IDS, end - place), offset=offset)
         start -= part.tokens
-
-
-#: A file's final name, its current path, and its entry in the manifest.
-Staged = tuple[str, Path, Written]
 
 
 def part_name(index: int, count: int, suffix: str) -> str:
@@ -167,33 +159,27 @@ def part_name(index: int, count: int, suffix: str) -> str:
 
 
 def assemble(
-    shards: list[tuple[Path, Written]], stage: Path, format: str, pack: int | None, dtype: str, workers: int
-) -> list[Staged]:
-    """Makes the files that the user gets from the finished shards."""
-    files = [(path, written) for path, written in shards if written.rows]
-    parts = [IdPart(path, written.rows, written.tokens) for path, written in files]
+    shards: list[IdFile], stage: Path, format: str, pack: int | None, dtype: str, workers: int
+) -> dict[str, IdFile]:
+    """Makes the output's files from the finished shards, and returns them by their final names."""
+    parts = [shard for shard in shards if shard.rows]
     rows, tokens = sum(part.rows for part in parts), sum(part.tokens for part in parts)
     if pack:
         rows, tokens = tokens // pack, tokens - tokens % pack
     if not rows:
-        return []
+        return {}
     if format == "megatron":
-        data, index = stage / "bin.part", stage / "idx.part"
-        return [
-            ("tokens.bin", data, _write_bin(data, parts, rows, tokens, dtype)),
-            ("tokens.idx", index, _write_idx(index, parts, rows, pack, dtype)),
-        ]
-    if pack:
-        calls = list(_packing(parts, stage, pack, dtype))
-        files = list(
-            zip((call[0] for call in calls), map_in_order(_write_packed, calls, workers), strict=True)
-        )
-    return [(part_name(index, len(files), ".parquet"), *file) for index, file in enumerate(files)]
+        return {
+            "tokens.bin": _write_bin(stage / "bin.part", parts, rows, tokens, dtype),
+            "tokens.idx": _write_idx(stage / "idx.part", parts, rows, pack, dtype),
+        }
+    files = list(map_in_order(_write_packed, _packing(parts, stage, pack, dtype), workers)) if pack else parts
+    return {part_name(index, len(files), ".parquet"): file for index, file in enumerate(files)}
 
 
-def _packing(parts: list[IdPart], stage: Path, length: int, dtype: str) -> Iterator[tuple[Any, ...]]:
+def _packing(parts: list[IdFile], stage: Path, length: int, dtype: str) -> Iterator[tuple[Any, ...]]:
     """Yields the arguments of `_write_packed`: one file for each part, with the rows that end in it."""
-    pending: list[IdPart] = []
+    pending: list[IdFile] = []
     start = 0
     for index, part in enumerate(parts):
         pending.append(part)

@@ -28,15 +28,14 @@ class DocumentCutter:
     """Cuts a long document into parts that give the same ids as the whole.
 
     Each part after the first repeats the character before the cut, and that character's ids are dropped.
-
     So whatever a tokenizer does at the start of a text, such as adding a space, affects only the repeat.
     """
 
     def __init__(self, exact: Encoder) -> None:
         self._exact = exact
         self._byte_level = exact.vocabulary.byte_level
-        # A phrase pattern ends a long phrase a fixed number of words from its start, so a cut inside one
-        # would move that end. Only short phrases can be cut.
+        # A split pattern for phrases ends a long phrase after a fixed number of words, and a cut inside it
+        # would move that end. So a cut needs a digit or a newline, which ends a phrase, nearby on each side.
         self._has_phrases = has_phrases(exact.vocabulary)
 
     def parts(self, data: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
@@ -52,6 +51,7 @@ class DocumentCutter:
         yield data[start:], dropped
 
     def _cut_near(self, data: np.ndarray, start: int) -> tuple[int, int, int] | None:
+        """Returns where the repeated character starts, where the cut is, and how many ids the repeat has."""
         while data[start] & 0xC0 == 0x80:
             start += 1
         text = data[start : start + _SEARCH_BYTES].tobytes().decode(errors="ignore")

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ..errors import TokextError
+from ..errors import Option, TokextError
 
 Result = TypeVar("Result")
 
@@ -35,7 +35,7 @@ _SETTINGS_LOCK = threading.Lock()
 
 
 def refuse_unguarded_import() -> None:
-    """Stops a spawned worker that, while importing the user's script, runs into the call that started it."""
+    """Exits a spawned worker if importing the user's script calls `encode` again: it has no main guard."""
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise SystemExit(_UNGUARDED_EXIT)
 
@@ -46,7 +46,7 @@ def usable_cores() -> int:
 
 @contextmanager
 def lean_memory() -> Iterator[None]:
-    """Lowers memory use during a run. The system's allocator returns a long document's buffers."""
+    """Lowers memory use during a run. Unlike Arrow's allocator, the system's frees large buffers at once."""
     # Of several runs in threads, only the first changes the process's settings and restores them.
     if not _SETTINGS_LOCK.acquire(blocking=False):
         yield
@@ -84,7 +84,8 @@ def map_in_order(
     running: set[Future[Result]] = set()
     context = multiprocessing.get_context(START_METHOD)
     if START_METHOD == "spawn":
-        # A worker that dies before it has read its large arguments can leave its parent waiting for ever.
+        # Test for a missing main guard with an empty process. A real worker that exits before it has read
+        # its large arguments could leave its parent waiting for ever.
         probe = multiprocessing.get_context("spawn").Process()
         probe.start()
         probe.join()
@@ -105,8 +106,9 @@ def map_in_order(
                 yield waiting.popleft().result()
     except BrokenProcessPool:
         raise TokextError(
-            "a worker died, perhaps for want of memory. Run the same command again to go on, "
-            "if need be with fewer --workers."
+            "a worker died, perhaps out of memory. Run again to resume, if need be with fewer ",
+            Option("workers"),
+            ".",
         ) from None
 
 
@@ -122,7 +124,7 @@ def _end_with_parent() -> None:
     """Ends this worker when its parent dies, so that it cannot write into the next run's output."""
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
     assert parent is not None
-    # To a forked worker, its parent seems alive for as long as any later worker is.
+    # is_alive() watches a pipe that workers forked later also hold open, so the parent's id is checked too.
     while parent.is_alive() and os.getppid() == parent_id:
         parent.join(0.05)
     os._exit(1)

@@ -1,42 +1,50 @@
-"""A shard is a sequence of blocks. One worker encodes it, writes it, and records that it is finished."""
+"""Encodes one shard, a run of the corpus's blocks, and writes the marker that lets a later run reuse it.
 
-from collections import Counter
+A marker holds the hashes of the shard's text and of its file, so a kill at any moment is harmless: a shard
+whose marker or file is incomplete is encoded again.
+"""
+
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
 from xxhash import xxh3_128
 
 from ..chats.tokens import Spellings
-from ..corpus.blocks import Batch, Block
+from ..corpus.blocks import Batch, Block, BlockCounts
+from ..corpus.partition import Division
 from ..errors import TokextError
-from ..files.reading import read_json
-from ..files.transaction import write_file
+from ..files.reading import peek_json
 from ..runtime.tokenizer.saving import config_bytes
-from .array_encoder import ArrayEncoder
+from ..vocabulary import Vocabulary
+from .array_encoder import ArrayEncoder, without_special_tokens
 from .arrays import Rows, as_numpy
-from .chat_rows import MIXED, ChatEncoder, Tally, count_chats
+from .chat_rows import ChatEncoder, Tally, count_chats, refuse_mixture
+from .chooser import WrongIds
 from .fallback import Finder, token_finder
-from .id_files import Written, is_intact, write_parquet, write_raw
+from .id_files import IdFile, id_type, is_intact, write_parquet, write_raw
+from .settings import EncodeSettings
 
 #: A corpus is cut into about this many shards, within these sizes, whatever the number of workers.
 SHARDS = 32
 MIN_SHARD_BYTES = 3 << 20
 MAX_SHARD_BYTES = 64 << 20
 
+MARKERS = "[0-9]*.json"
 _REJECTED = "rejected-"
 
 
-def grouped(blocks: Iterable[Block], known_size: int) -> Iterator[list[Block]]:
-    """Groups blocks into shards. Past `known_size` bytes, as in a stream, the shards grow larger."""
+def grouped(division: Division) -> Iterator[list[Block]]:
+    """Groups blocks into shards. The size of a stream is unknown, so its shards grow as it goes on."""
     shard: list[Block] = []
     start = end = 0
-    for block in blocks:
+    for block in division:
         shard.append(block)
         end += block.size
-        if end - start >= min(max(max(known_size, end) // SHARDS, MIN_SHARD_BYTES), MAX_SHARD_BYTES):
+        if end - start >= min(max(max(division.size, end) // SHARDS, MIN_SHARD_BYTES), MAX_SHARD_BYTES):
             yield shard
             shard, start = [], end
     if shard:
@@ -45,24 +53,24 @@ def grouped(blocks: Iterable[Block], known_size: int) -> Iterator[list[Block]]:
 
 @dataclass
 class ShardText:
-    """The hash of a shard's text and, for each block, its source, documents, bytes and skipped rows."""
+    """What reading a shard found: each block's counts, the blocks' total size, and the text's hash."""
 
-    counts: list[tuple[int, int, int, Counter[str]]] = field(default_factory=list)
+    counts: list[BlockCounts] = field(default_factory=list)
     size: int = 0
     digest: str = ""
 
     @property
     def documents(self) -> int:
-        return sum(documents for _, documents, _, _ in self.counts)
+        return sum(block.documents for block in self.counts)
 
     def batches(self, blocks: list[Block]) -> Iterator[tuple[Block, Batch]]:
         digest = xxh3_128()
         for block in blocks:
-            texts, skipped, _ = batch = block.read()
-            data, offsets = as_numpy(texts)
+            batch = block.read()
+            data, offsets = as_numpy(batch.texts)
             digest.update(offsets.data)
             digest.update(data.data)
-            self.counts.append((block.source, len(texts), len(data), skipped))
+            self.counts.append(batch.counts(block.source))
             self.size += block.size
             yield block, batch
         self.digest = digest.hexdigest()
@@ -75,11 +83,14 @@ def hash_text(blocks: list[Block]) -> ShardText:
     return read
 
 
+def joined_digest(digests: Iterable[str]) -> str:
+    return sha256("".join(digests).encode()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Shard:
-    path: Path
     read: ShardText
-    written: Written
+    file: IdFile
     #: The bytes of text that each engine encoded.
     engines: dict[str, int]
     tally: Tally
@@ -96,67 +107,79 @@ def _place(block: Block, numbers: Sequence[int], index: int) -> str:
 
 
 def rejected_engines(stage: Path) -> set[str]:
+    """Names the engines whose wrong ids stopped an earlier run on this output."""
     return {path.name.removeprefix(_REJECTED) for path in stage.glob(f"{_REJECTED}*")}
 
 
 class ShardWriter:
-    """Encodes shards into `stage`, as Parquet, or as raw parts with ids of `raw_type`.
-
-    `kept_as_text` are the control tokens whose spellings are counted. `chats` is None where chats are text.
-    """
+    """Encodes shards into `stage`: as Parquet, or as raw ids where the documents will be joined."""
 
     def __init__(
         self,
-        encoder: ArrayEncoder,
-        chats: ChatEncoder | None,
-        kept_as_text: list[str],
+        vocabulary: Vocabulary,
+        settings: EncodeSettings,
+        engine: str | None,
         stage: Path,
-        raw_type: str | None,
+        skip_bad: bool,
     ) -> None:
-        self._encoder, self._chats, self._stage, self._raw_type = encoder, chats, stage, raw_type
-        self._kept_as_text = kept_as_text
+        parses = settings.parse_control_tokens
+        self._encoder = ArrayEncoder(
+            vocabulary,
+            special_tokens=settings.special_tokens,
+            eos=settings.eos,
+            separator=settings.separator,
+            parse_control_tokens=parses,
+            engine=engine,
+        )
+        plain = without_special_tokens(self._encoder)
+        self._chats = ChatEncoder(vocabulary, plain, settings, skip_bad) if settings.chat else None
+        #: The control tokens that stay plain text. The documents that spell one are counted.
+        self._kept_as_text = [token.text for token in vocabulary.added if token.special and not parses]
+        self._raw_type = id_type(len(vocabulary)) if settings.joins_documents else None
+        self._stage = stage
+
+    @cached_property
+    def _rejected(self) -> set[str]:
+        return rejected_engines(self._stage)
+
+    def refuse_rejected_engine(self) -> None:
+        """Stops a rerun with the engine that was wrong, since its random checks could miss that this time."""
+        if self._encoder.chooser.name in self._rejected:
+            raise self._encoder.chooser.wrong_ids()
 
     def __call__(self, index: int, blocks: list[Block]) -> Shard:
-        rejected = self._encoder.chooser.rejected
-        rejected |= rejected_engines(self._stage)
-        path, record_file = self._stage / f"{index:06d}.part", self._stage / f"{index:06d}.json"
-        if record := read_json(record_file):
-            read, written = hash_text(blocks), Written(**record["written"])
+        path, marker = self._stage / f"{index:06d}.part", self._stage / f"{index:06d}.json"
+        if record := peek_json(marker):
+            read, file = hash_text(blocks), IdFile(path, **record["written"])
             tally, is_same = Tally(**record.get("tally", {})), read.digest == record["text"]
-            # Chats that an earlier release read have another hash, and may have had other rows.
+            # Release 0.2.0 hashed chats in another form and gave some other rows, so those are encoded again.
             if not is_same and not tally.chats:
                 raise CorpusChanged
-            if is_same and rejected.isdisjoint(record["engines"]) and is_intact(path, written.sha256):
-                return Shard(path, read, written, record["engines"], tally, reused=True)
-        shard = self._write(path, blocks)
-        while not rejected.isdisjoint(shard.engines):
-            shard = self._write(path, blocks)
-        # The other workers, and any later run, learn of a rejected engine from these marker files.
-        for name in rejected:
-            (self._stage / f"{_REJECTED}{name}").touch()
-        record = {"text": shard.read.digest, "engines": shard.engines, "written": shard.written._asdict()}
-        write_file(record_file, config_bytes({**record, "tally": vars(shard.tally)}))
-        return shard
+            if is_same and self._rejected.isdisjoint(record["engines"]) and is_intact(path, file.sha256):
+                return Shard(read, file, record["engines"], tally, reused=True)
+        read, tally, engine = ShardText(), Tally(), self._encoder.chooser.name
+        try:
+            file = self._write(path, self.columns(read, blocks, tally))
+        except WrongIds:
+            (self._stage / f"{_REJECTED}{engine}").touch()
+            raise
+        engines = {engine: sum(block.bytes for block in read.counts)}
+        record = {"text": read.digest, "engines": engines, "written": file.entry(), "tally": vars(tally)}
+        marker.write_bytes(config_bytes(record))
+        return Shard(read, file, engines, tally, reused=False)
 
-    def _write(self, path: Path, blocks: list[Block]) -> Shard:
-        used = self._encoder.chooser.used
-        used.clear()
-        read, tally = ShardText(), Tally()
-        batches = self.columns(read, blocks, tally)
+    def _write(self, path: Path, batches: Iterator[dict[str, Rows]]) -> IdFile:
         if self._raw_type:
-            written = write_raw(path, (batch["input_ids"] for batch in batches), self._raw_type)
-        else:
-            written = write_parquet(path, batches)
-        return Shard(path, read, written, dict(used), tally, reused=False)
+            return write_raw(path, (batch["input_ids"] for batch in batches), self._raw_type)
+        return write_parquet(path, batches)
 
     def columns(self, read: ShardText, blocks: list[Block], tally: Tally) -> Iterator[dict[str, Rows]]:
-        """Yields the rows of each block, and notes what it met in `read` and `tally`."""
+        """Yields the columns of each block's rows, and fills in `read` and `tally` on the way."""
         for block, (texts, _, numbers) in read.batches(blocks):
             if not len(texts):
                 continue
             tally.chats += count_chats(texts) if self._chats else 0
-            if tally.chats not in (0, read.documents):
-                raise TokextError(MIXED)
+            refuse_mixture(tally.chats, read.documents)
             if self._chats and tally.chats:
                 yield self._chats(texts, partial(_place, block, numbers), tally)
                 continue
@@ -167,5 +190,5 @@ class ShardWriter:
 
     @cached_property
     def _control_finders(self) -> tuple[Finder, Spellings]:
-        """The first quickly picks out the few texts that the second must read."""
+        """A fast filter for texts that may spell a control token, and the exact search to run on those."""
         return token_finder(self._kept_as_text), Spellings(self._kept_as_text)

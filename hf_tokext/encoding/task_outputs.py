@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TokextError
-from .chat_rows import MIXED
-from .encode import TOTALS, Encoded, joined_digest, result
+from .chat_rows import refuse_mixture
 from .id_files import part_name
 from .output import MANIFEST, TASKS, EncodeOutput
+from .result import TOTALS
+from .shards import joined_digest
 
 
 def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: object) -> EncodeOutput:
@@ -17,11 +18,12 @@ def task_output(output: str | os.PathLike[str], task: int, tasks: int, corpus: o
     whole.refuse_other_shards()
     if whole.finished():
         raise TokextError(f"{output}: holds a finished output. Delete it, or choose another folder.")
-    return EncodeOutput(whole.stage / _task_name(task, tasks), start_anew=f"delete {whole.stage}")
+    return EncodeOutput(whole.stage / _task_name(task, tasks), start_anew=(f"delete {whole.stage}",))
 
 
-def gather(path: str | os.PathLike[str]) -> Encoded:
-    output = EncodeOutput(path, start_anew="delete it and run every task")
+def gather(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Publishes the tasks' files, unless that was done already, and returns the manifest."""
+    output = EncodeOutput(path, start_anew=("delete it and run every task",))
     with output.locked():
         manifest = output.finished()
         if manifest is not None:
@@ -31,7 +33,7 @@ def gather(path: str | os.PathLike[str]) -> Encoded:
             tasks = _finished_tasks(output)
             manifest = _joined(output, list(tasks.values()))
             output.finish(manifest, [task / file["name"] for task in tasks for file in tasks[task]["files"]])
-    return result(output, manifest, {}, [])
+    return manifest
 
 
 def _task_name(task: int, tasks: int) -> str:
@@ -60,9 +62,8 @@ def _joined(output: EncodeOutput, manifests: list[Any]) -> dict[str, Any]:
     for manifest in manifests:
         output.refuse_other(manifest, first, "a task's output")
     chats = sum(manifest.get("chats", 0) for manifest in manifests)
-    if chats not in (0, sum(manifest["documents"] for manifest in manifests)):
-        raise TokextError(f"{output.name}: {MIXED}")
-    # Megatron's two files share a number.
+    refuse_mixture(chats, sum(manifest["documents"] for manifest in manifests))
+    # Each pair of Megatron's .bin and .idx shares one part number.
     step = 2 if first["settings"]["format"] == "megatron" else 1
     files = [file for manifest in manifests for file in manifest["files"]]
     if not files:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import TokextError
+from ..errors import OVERWRITE, Option, TokextError
 from .transaction import Transaction, sync
 
 #: How much of an existing file is read to tell whether we wrote it.
@@ -58,7 +58,7 @@ class FileOutput(_Output):
         is_ours: Tells from a file's first bytes whether this command wrote it.
         inputs: Whatever the command reads: paths, corpora, and any other values, which are ignored.
         state: The output for a state file that is saved together with this one.
-        updated: Whether the command reads the earlier result, as it does with a state.
+        updated: Whether the command builds on the earlier file, which a rerun must then get back.
         private: Whether only its owner may read the file, since it holds text of a corpus.
     """
 
@@ -125,7 +125,7 @@ class FolderOutput(_Output):
         kind: What the result is, such as "a tokenizer".
         find_old: Lists the files of an earlier result in a folder. Only those are ever replaced or removed.
         overwrite: Whether they may be.
-        names: Files that the command is sure to write, so that an obstacle shows before the work.
+        names: Files that the command always writes, so that a conflict is reported before the work.
         inputs: Whatever the command reads: paths, corpora, and any other values, which are ignored.
         sources: Inputs that `overwrite` does allow to be replaced, as in an edit in place.
         state: The output for a state file that is saved together with the folder.
@@ -152,7 +152,7 @@ class FolderOutput(_Output):
         self.in_place = any(os.path.realpath(folder) == str(self.path) for folder in folders)
 
     def _prepare(self) -> None:
-        # Release 0.1.0 kept the old folder under this name between the two renames of a swap.
+        # If release 0.1.0 was killed while it swapped the folders, the old one still has this name.
         retired = self.path.parent / f".hf-tokext-old-{self.path.name}"
         if retired.is_dir() and not self.path.exists():
             retired.rename(self.path)
@@ -161,12 +161,14 @@ class FolderOutput(_Output):
         self.check(self._names)
 
     def check(self, names: Iterable[str]) -> list[str]:
-        """Refuses unless files of these names may be written. Returns the old files that will go."""
+        """Raises unless files of these names may be written. Returns the earlier result's files."""
         found = (path for path in self._find_old(self.path) if not self._is_input(path))
         old = sorted({path.relative_to(self.path).as_posix() for path in found})
         for name in names:
             if self._state and self._state.path == self.path / name:
-                raise TokextError(f"--state {self._state.name}: the output needs that name. Choose another.")
+                raise TokextError(
+                    Option("state", self._state.name), ": the output needs that name. Choose another."
+                )
             if name not in old and os.path.lexists(self.path / name):
                 raise self._refusal(self.path / name, Path(self.name, name))
             for folder in Path(name).parents[:-1]:
@@ -176,7 +178,9 @@ class FolderOutput(_Output):
         if old and not (self._overwrite or self.is_rerun):
             listed = ", ".join(old[:_LISTED]) + (f" and {len(old) - _LISTED:,} more" if old[_LISTED:] else "")
             raise TokextError(
-                f"{self.name}: already holds {self._kind}. Pass --overwrite to replace these files: {listed}."
+                f"{self.name}: already holds {self._kind}. Pass ",
+                OVERWRITE,
+                f" to replace these files: {listed}.",
             )
         return old
 
@@ -197,13 +201,13 @@ class FolderOutput(_Output):
         """Replaces the earlier result.
 
         Args:
-            last: The file that marks a result as whole. The old one leaves first, and the new one comes last.
+            last: The file that marks a result as complete. It is removed first and added last.
             staged: The new files by name, in order, if they are not in the folder that `staging` gave.
             state: The content of the state file.
         """
         with self.staging({}) as stage:
             new = dict(staged or _files_in(stage))
-            # A rerun needs no --overwrite only because it writes what the killed run wrote.
+            # A rerun needs no `overwrite`, provided that it writes the same files as the killed run.
             self.is_rerun = self.is_rerun and all(same_file(new[name], self.path / name) for name in new)
             old = self.check(new)
             for path in new.values():
@@ -234,7 +238,7 @@ class FolderOutput(_Output):
         return list(dict.fromkeys(top if top in whole else name for name, top in tops.items()))
 
     def _can_swap(self, old: list[str]) -> bool:
-        """Says whether one rename can replace the folder: it has only old files, and we are not in it."""
+        """Says whether the folder may be replaced whole: it holds only `old`, and is not the current one."""
         return not self.path.exists() or (set(os.listdir(self.path)) <= set(old) and self.path != Path.cwd())
 
 
@@ -248,11 +252,12 @@ def _files_in(folder: Path) -> dict[str, Path]:
 
 
 def _local_files(values: Iterable[object]) -> Iterator[Path]:
+    """Yields the files behind a command's arguments, which may be paths, corpora or term lists."""
     for value in values:
         if hasattr(value, "local_paths"):
             yield from value.local_paths()
         elif isinstance(value, list | tuple):
-            # The strings in a list are documents or terms.
+            # The strings in a list are documents or terms, not paths.
             yield from _local_files(item for item in value if isinstance(item, os.PathLike))
         elif isinstance(value, str | os.PathLike) and os.path.exists(name := os.path.expanduser(value)):
             path = Path(name)

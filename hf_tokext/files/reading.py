@@ -14,7 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 CONFIGS = (_PACKAGE if (_PACKAGE / "tokenizer_configs").is_dir() else _PACKAGE.parent) / "tokenizer_configs"
 
 
-# Eight times the largest tokenizer.json in use; anything larger is weights or a corpus.
+#: Eight times the largest known tokenizer.json. A larger file is weights or a corpus, passed by mistake.
 MAX_FILE_BYTES = 256 << 20
 
 

@@ -1,44 +1,31 @@
-"""Publishes a result by renames, one run at a time, and clears up after a run that was killed.
+"""How every output survives a kill: it is published by renames, which a journal lists beforehand.
 
-A killed run has either not finished its renames, and the next run undoes them, or it has, and its result
-stays. In that case a rerun of the same command gets back any input that the result replaced, such as the
-base of an edit in place, so that it does not apply its change twice.
+The next run on that output reads the journal. If the renames were not finished, it undoes them. If they were,
+the result stays, unless the run repeats the killed command. Then it first restores the inputs that the result
+replaced, such as the base of an edit in place, so that the change is not applied twice.
 """
 
 import json
 import os
 import shutil
-import tempfile
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from filelock import lock_descriptor
 
 from ..errors import TokextError
 
+FORMAT = 1
+_PREFIX = ".hf-tokext-"
+#: The journal's key for the state file. No file in a folder can have this name.
+_STATE = "/state"
 
-@contextmanager
-def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
-    """Yields a file that replaces `path` when the block ends.
-
-    A kill leaves a temporary folder in `scratch` (default: beside `path`), which the caller must clear.
-    """
-    with tempfile.TemporaryDirectory(dir=scratch or path.parent) as folder:
-        partial = Path(folder, "file")
-        with partial.open("wb") as file:
-            yield file
-        sync(partial)
-        partial.replace(path)
-
-
-def write_file(path: Path, content: bytes, scratch: Path | None = None) -> None:
-    with replacing(path, scratch) as file:
-        file.write(content)
+Move = tuple[Path, Path]
 
 
 def sync(path: Path) -> None:
@@ -63,14 +50,14 @@ if hasattr(os, "register_at_fork"):
 class Journal:
     """The lock on an output, which also records the renames that publish it.
 
-    Lock and record share one file, so that deleting it is the single step at which a run has finished.
+    Both share one file, so that a run finishes in one atomic step: the deletion of that file.
     """
 
     def __init__(self, path: Path) -> None:
         """Takes the lock, or raises BlockingIOError. The system frees it when the process ends."""
         self._path = path
         while True:
-            # The record can hold a copy of a state, which has text of the user's in it.
+            # Only the owner may read it, since it can hold a copy of a state file with corpus text.
             self._file = FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600))
             if not lock_descriptor(self._file.fileno(), blocking=False):
                 self._file.close()
@@ -98,19 +85,11 @@ class Journal:
     def close(self, *, delete: bool) -> None:
         _held.discard(self._file)
         if os.name == "nt":
-            # Windows cannot delete an open file, and so refuses if another run has opened it since.
+            # Windows cannot delete an open file. The delete still fails if another run opens it first.
             self._file.close()
         with self._file, suppress(PermissionError, FileNotFoundError):
             if delete:
                 self._path.unlink()
-
-
-FORMAT = 1
-_PREFIX = ".hf-tokext-"
-#: The journal's key for the state file. No file in a folder can have this name.
-_STATE = "/state"
-
-Move = tuple[Path, Path]
 
 
 class Transaction:
@@ -118,7 +97,7 @@ class Transaction:
 
     Args:
         target: The file or folder to write, as the user named it.
-        job: What tells a rerun of this command from another command.
+        job: Identifies the command and its inputs, so that a rerun can be told from another command.
         state: A transaction, not yet entered, on a file that is saved together with the result.
     """
 
@@ -136,7 +115,7 @@ class Transaction:
             raise TokextError(f"{self.name}: there is no such home folder. Check the path.") from None
         self.path = Path(os.path.realpath(self.shown))
         self._job = _digest(repr((job, state and state.path)).encode())
-        #: Whether the target holds the result of this same command, whose run was killed while it cleared up.
+        #: Whether this command was killed earlier just after it published, so the target holds its result.
         self.is_rerun = False
 
     def __enter__(self) -> Any:
@@ -145,7 +124,7 @@ class Transaction:
             if self._state:
                 self._cleanup.enter_context(self._state)
             self._recover()
-            self._settled = True
+            self._must_undo = False
             self._prepare()
             self._cleanup = self._cleanup.pop_all()
         return self
@@ -158,18 +137,20 @@ class Transaction:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Turns an OSError, such as a full disk, into a TokextError that names the target."""
         try:
             yield
         except OSError as error:
             raise TokextError(
-                f"{self.name}: cannot be written ({error.strerror}). Mend that, or choose another path."
+                f"{self.name}: cannot be written ({error.strerror or error}). "
+                "Mend that and run again, or choose another path."
             ) from None
 
     def _lock(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            self.path.stat()  # Reports a loop of links.
+            self.path.stat()  # Raises if symbolic links form a loop.
         parent = self.path.parent
-        # Renames are atomic only within one file system, so a mount point holds its own work.
+        # A rename cannot cross file systems, so the work folder goes inside a target that is a mount point.
         inside = self.path.is_dir() and (os.path.ismount(self.path) or not os.access(parent, os.W_OK))
         self._home = self.path if inside else parent
         missing = [folder for folder in (self._home, *self._home.parents) if not folder.is_dir()]
@@ -177,10 +158,11 @@ class Transaction:
             if folder.is_file():
                 raise TokextError(f"{self.name}: {folder.name} is a file, not a folder. Choose another path.")
             folder.mkdir(exist_ok=True)
-            self._cleanup.callback(self._remove_if_unused, folder)
+            self._cleanup.callback(_remove_if_empty, folder)
         #: A folder for files that are not published yet. It does not outlive the transaction.
         self.work = self._home / (_PREFIX + _digest(os.fsencode(self.path.name))[:12])
-        self._settled = self._published = False
+        #: Whether renames may be half done, so that the work folder may hold the only copy of the old result.
+        self._must_undo = True
         try:
             self._journal = Journal(self.work.with_suffix(".lock"))
         except BlockingIOError:
@@ -190,20 +172,14 @@ class Transaction:
         self._cleanup.callback(self._unlock)
 
     def _unlock(self) -> None:
-        # Otherwise the work folder may hold the only copy of the old result, for the next run to put back.
-        if self._settled:
+        if not self._must_undo:
             shutil.rmtree(self.work, ignore_errors=True)
-        self._journal.close(delete=self._settled or not self.work.exists())
-
-    def _remove_if_unused(self, folder: Path) -> None:
-        with suppress(OSError):
-            if not self._published:
-                folder.rmdir()
+        self._journal.close(delete=not (self._must_undo and self.work.exists()))
 
     def _recover(self) -> None:
         if record := self._journal.read():
             if record.get("format") != FORMAT:
-                raise TokextError(f"{self.name}: a later release was killed there. Upgrade hf-tokext.")
+                raise TokextError(f"{self.name}: a newer release of hf-tokext was killed there. Upgrade.")
             moves = [(self._at_home(old), self._at_home(new)) for old, new in record["moves"]]
             if moves and moves[-1][0].exists():
                 _undo(moves)
@@ -215,7 +191,7 @@ class Transaction:
         self.work.mkdir(0o700)
 
     def _restore(self, results: Mapping[str, str | None], saved: Mapping[str, str | None]) -> bool:
-        """Puts back the replaced inputs, unless someone has changed the result since."""
+        """Puts back the replaced inputs. Returns False if someone has changed the result since the kill."""
         originals = {key: None if text is None else b64decode(text) for key, text in saved.items()}
         for key, result in results.items():
             if _digest(_content(self._file(key))) not in (result, _digest(originals.get(key))):
@@ -279,7 +255,7 @@ class Transaction:
                 },
             }
         )
-        self._settled = False
+        self._must_undo = True
         try:
             for old, new in steps:
                 new.parent.mkdir(parents=True, exist_ok=True)
@@ -288,10 +264,12 @@ class Transaction:
             if steps[-1][0].exists():
                 _undo(moves)
                 self._journal.write({})
-            self._settled = True
-        self._published = True
-        if self._state:
-            self._state._published = True
+            self._must_undo = False
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _undo(moves: Sequence[Move]) -> None:
@@ -302,7 +280,7 @@ def _undo(moves: Sequence[Move]) -> None:
 
 
 def _within(folder: Path, name: str | Path) -> Path:
-    """Resolves a path of a journal inside `folder`. A journal may be downloaded, so it is not trusted."""
+    """Resolves a journal's path, which must stay in `folder`. A journal can come with a download."""
     path = Path(os.path.normpath(folder / name))
     if not (path.is_relative_to(folder) and path.parent.resolve().is_relative_to(folder.parent)):
         raise TokextError(f"{folder}: a {_PREFIX}*.lock file there is damaged. Delete it.")

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import pyarrow.parquet as pq
 
-from hf_tokext.encoding.engines import Unsupported, _makers
+from hf_tokext.encoding.engines import Unsupported, engine_makers
+from hf_tokext.encoding.fallback import list_engine
 from hf_tokext.formats.encoder import Encoder
 from hf_tokext.reading.read import read_vocabulary
 from tests.support.folders import load_tokenizer
@@ -38,12 +39,23 @@ def exact_ids(source, texts, **options):
 def engines(source):
     """All that can be chosen. The optional ones decide for themselves which vocabularies they load."""
     names = []
-    for name, make in _makers(Encoder(read_vocabulary(source, words=True), controls=False)).items():
+    exact = Encoder(read_vocabulary(source, words=True), added_tokens="words")
+    for name, make in engine_makers(exact, list_engine(exact.encode)).items():
         with suppress(Unsupported):
             if name in ("fastokens", "gigatoken"):
                 make()
             names.append(name)
     return names
+
+
+def offer_first(monkeypatch, name, change):
+    """Adds an engine before all others, which applies `change` to each text and so may give wrong ids."""
+
+    def makers(encoder, exact):
+        engine = list_engine(lambda batch: encoder.encode(list(map(change, batch))))
+        return {name: lambda: engine, **engine_makers(encoder, exact)}
+
+    monkeypatch.setattr("hf_tokext.encoding.chooser.engine_makers", makers)
 
 
 def rows(folder):

@@ -7,13 +7,10 @@ import pyarrow as pa
 import pytest
 
 from hf_tokext import ArrayEncoder, TokextError, train
-from hf_tokext.encoding import array_encoder, fallback, long_documents
-from hf_tokext.encoding.arrays import rows_from_lists
+from hf_tokext.encoding import array_encoder, chooser, long_documents
 from hf_tokext.encoding.engines import MAX_GROWTH_BYTES, WordCache
-from hf_tokext.encoding.fallback import Chooser, NewCharacters, list_engine, token_finder
-from hf_tokext.formats.encoder import Encoder
-from hf_tokext.reading.read import read_vocabulary
-from tests.encoding.support import documents, engines, exact_ids
+from hf_tokext.encoding.fallback import NewCharacters, list_engine, token_finder
+from tests.encoding.support import documents, engines, exact_ids, offer_first
 from tests.support.tiny import GLM_FAMILIES, TEXT
 
 KINDS = [*GLM_FAMILIES, "llama", "byte-bpe"]
@@ -26,7 +23,7 @@ def test_every_engine_gives_the_ids_of_the_exact_class(kind, tiny, texts):
     for engine in [None, *engines(tiny(kind))]:
         encoder = ArrayEncoder(tiny(kind), engine=engine)
         assert encoder(texts).to_pylist() == expected, engine
-        assert not encoder.chooser.rejected
+        assert encoder.chooser.name == (engine or engines(tiny(kind))[0])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -98,14 +95,13 @@ def test_an_engine_that_is_not_exact_cannot_be_named(tiny):
         ArrayEncoder(tiny("chatglm-6b"), engine="tokenizers")
 
 
-def test_the_first_engine_runs_until_it_differs_and_then_the_next(tiny, monkeypatch):
-    exact = Encoder(read_vocabulary(tiny("llama")), controls=False)
-    monkeypatch.setattr(fallback, "CHECK_SHARE", 1e9)
-    liar = list_engine(lambda batch: exact.encode([text.replace("too late", "") for text in batch]))
-    chooser = Chooser(exact, {"first": liar, "second": list_engine(exact.encode)})
-    for text in ("early", "too late", "after"):
-        assert chooser.encode(pa.array([text], pa.large_string())).to_pylist() == exact.encode([text])
-    assert (chooser.rejected, chooser.used) == ({"first"}, {"first": 5, "second": 13})
+def test_an_engine_that_differs_stops_the_work_and_the_next_is_named(tiny, monkeypatch):
+    monkeypatch.setattr(chooser, "CHECK_SHARE", 1e9)
+    offer_first(monkeypatch, "liar", lambda text: text.replace("too late", ""))
+    encoder = ArrayEncoder(tiny("llama"))
+    assert encoder(["early"]).to_pylist() == exact_ids(tiny("llama"), ["early"])
+    with pytest.raises(TokextError, match=r'liar gave other ids.*`engine="sentencepiece-words"`'):
+        encoder(["too late"])
 
 
 def test_only_text_with_spaces_goes_through_the_word_cache():
@@ -138,14 +134,14 @@ def test_fastokens_normalizes_as_the_exact_class_does(tiny, texts, tmp_path):
     texts = [*texts, "e\u0301", "\U00011935\U00011930", "a\u1df6\u0334\u0323"]
     encoder = ArrayEncoder(source)
     assert encoder(texts).to_pylist() == ArrayEncoder(source, engine="exact")(texts).to_pylist()
-    assert list(encoder.chooser.used) == ["fastokens"]
+    assert encoder.chooser.name == "fastokens"
 
 
-def test_an_engine_that_fails_the_traps_never_runs(tiny):
-    exact = Encoder(read_vocabulary(tiny("llama")), controls=False)
-    chooser = Chooser(exact, {"strips": lambda batch: rows_from_lists([[1]] * len(batch))})
-    assert chooser.encode(pa.array([" a "], pa.large_string())).to_pylist() == exact.encode([" a "])
-    assert (chooser.rejected, list(chooser.used)) == ({"strips"}, ["exact"])
+def test_an_engine_that_fails_on_the_difficult_texts_never_runs(tiny, monkeypatch):
+    offer_first(monkeypatch, "strips", str.strip)
+    assert ArrayEncoder(tiny("llama"))([" a "]).to_pylist() == exact_ids(tiny("llama"), [" a "])
+    with pytest.raises(TokextError, match='`engine="strips"`: it gives other ids'):
+        ArrayEncoder(tiny("llama"), engine="strips")
 
 
 def test_gigatoken_is_loaded_anew_when_its_cache_has_swollen(tiny, texts, monkeypatch):

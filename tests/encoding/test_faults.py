@@ -1,20 +1,17 @@
 import errno
-import io
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 
 from hf_tokext import TokextError, encode
 from hf_tokext.corpus import blocks
-from hf_tokext.encoding import array_encoder, fallback, id_files, shards
-from hf_tokext.encoding.fallback import list_engine
+from hf_tokext.encoding import chooser, id_files, shards
 from hf_tokext.encoding.output import EncodeOutput
-from tests.encoding.support import contents, exact_ids, rows, write_jsonl
+from tests.encoding.support import contents, exact_ids, offer_first, rows, write_jsonl
 
 # Sends SIGKILL to the main process at the given call of a method, which a worker may be the one to make.
 KILLED_RUN = """
@@ -105,7 +102,7 @@ def test_packing_that_an_earlier_release_began_goes_on_without_a_separator(tiny,
     (out / ".unfinished/job.json").write_text(json.dumps(job))
 
     kept, earlier, *_ = encode(source, corpus, out, pack=50).notes
-    assert rows(out) == expected and "kept from an earlier run" in kept and "no separator" in earlier
+    assert rows(out) == expected and "kept from an earlier run" in kept and "nothing separates" in earlier
     assert encode(source, corpus, out, pack=50, overwrite=True).separator == "<|endoftext|>"
 
 
@@ -126,7 +123,7 @@ def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
         patch.setattr(
             shards.ShardWriter,
             "_write",
-            lambda self, path, blocks: os._exit(9) if path.stem == "000005" else write(self, path, blocks),
+            lambda self, path, rows: os._exit(9) if path.stem == "000005" else write(self, path, rows),
         )
         encode(tiny("llama"), corpus, tmp_path / "out", workers=2)
     assert "kept from an earlier run" in encode(tiny("llama"), corpus, tmp_path / "out").notes[0]
@@ -135,22 +132,18 @@ def test_a_dead_worker(tiny, corpus, unbroken, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("format", ["parquet", "megatron"])
 def test_a_full_disk(format, tiny, corpus, unbroken, tmp_path, monkeypatch):
-    replacing, room = id_files.replacing, [15_000]
+    describe, room = id_files._describe, [15_000]
 
-    class Filling(io.FileIO):
-        def write(self, data):
-            room[0] -= (size := super().write(data))
-            if room[0] < 0:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return size
-
-    @contextmanager
-    def filling(path):
-        with replacing(path) as file:
-            yield Filling(file.fileno(), "w", closefd=False)
+    def filling(path, rows, tokens):
+        """Leaves the file that does not fit cut short."""
+        room[0] -= (size := path.stat().st_size)
+        if room[0] < 0:
+            os.truncate(path, size + room[0])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return describe(path, rows, tokens)
 
     with monkeypatch.context() as patch, pytest.raises(TokextError, match="No space left"):
-        patch.setattr(id_files, "replacing", filling)
+        patch.setattr(id_files, "_describe", filling)
         encode(tiny("llama"), corpus, tmp_path / "out", format=format, workers=1)
     assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
     assert (
@@ -182,7 +175,10 @@ def test_a_change_deep_inside_the_corpus_is_noticed(tiny, texts, tmp_path):
 
 
 def test_damage_is_mended_before_the_end_and_reported_after(unfinished, tiny, corpus, unbroken):
-    (unfinished / ".unfinished" / "000001.part").write_bytes(b"")
+    # A kill or a power cut can leave a shard or its marker cut short.
+    os.truncate(unfinished / ".unfinished/000001.part", 50)
+    os.truncate(unfinished / ".unfinished/000002.json", 50)
+    os.truncate(unfinished / ".unfinished/000003.json", 0)
     result = encode(tiny("llama"), corpus, unfinished)
     assert contents(unfinished) == unbroken()
     result.files[2].write_bytes(b"")
@@ -190,33 +186,43 @@ def test_damage_is_mended_before_the_end_and_reported_after(unfinished, tiny, co
         encode(tiny("llama"), corpus, unfinished)
 
 
+def test_a_stored_option_that_is_now_left_out_is_noticed(tiny, corpus, tmp_path):
+    encode(tiny("llama"), corpus, tmp_path / "out", chosen=True, workers=1)
+    with pytest.raises(TokextError, match="with chosen=True, not False"):
+        encode(tiny("llama"), corpus, tmp_path / "out", workers=1)
+
+
 def test_two_runs_on_one_folder(unfinished, tiny, corpus):
     with EncodeOutput(unfinished).locked(), pytest.raises(TokextError, match="another run is writing"):
         encode(tiny("llama"), corpus, unfinished)
 
 
-@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize(("read", "workers"), [(iter, 1), (list, 2)])
 def test_nothing_is_kept_of_an_engine_that_goes_wrong_late(
-    is_stream, tiny, tmp_path, small_shards, monkeypatch
+    read, workers, tiny, tmp_path, small_shards, monkeypatch
 ):
-    def open_engines(exact, wanted):
-        return {"liar": list_engine(lambda batch: exact.encode([text.replace("late", "") for text in batch]))}
+    def run(**options):
+        return encode(tiny("llama"), read(texts), tmp_path / "out", workers=workers, **options)
 
-    monkeypatch.setattr(array_encoder, "open_engines", open_engines)
-    # No time for a comparison, until the wrong ids of the first text are in a finished shard.
-    monkeypatch.setattr(fallback, "CHECK_SHARE", 0)
+    offer_first(monkeypatch, "liar", lambda text: text.replace("late", ""))
     texts = ["late", *(f"a text of some length, number {n}" for n in range(500)), *["too late"] * 2000]
-
-    def progress(stage, done, total):
-        monkeypatch.setattr(fallback, "CHECK_SHARE", 1000 * bool(done))
-
-    corpus = write_jsonl(tmp_path / "corpus.jsonl", texts)
-    if is_stream:
-        with pytest.raises(TokextError, match=r"liar differed.*of a stream"):
-            encode(tiny("llama"), iter(texts), tmp_path / "out", workers=1, progress=progress)
-        assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
-    result = encode(
-        tiny("llama"), iter(texts) if is_stream else corpus, tmp_path / "out", workers=1, progress=progress
+    # The checks miss the first text, so its wrong ids are in a finished shard.
+    agrees = chooser.Chooser._agrees
+    monkeypatch.setattr(chooser, "CHECK_SHARE", 1e9)
+    monkeypatch.setattr(
+        chooser.Chooser,
+        "_agrees",
+        lambda self, batch, ids: batch[0].as_py() == "late" or agrees(self, batch, ids),
     )
+    advice = r'liar gave other ids.*`engine="sentencepiece-words"`'
+    with pytest.raises(TokextError, match=advice):
+        run()
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
+    assert (tmp_path / "out/.unfinished/000000.json").exists()
+    # The same command is refused, even if this time no check would notice.
+    monkeypatch.setattr(chooser, "CHECK_SHARE", 0)
+    with pytest.raises(TokextError, match=advice):
+        run()
+    result = run(engine="sentencepiece-words")
     assert rows(result.path) == exact_ids(tiny("llama"), texts)
-    assert "liar differed from the exact class" in result.notes[-1]
+    assert list(result.engines) == ["sentencepiece-words"]
