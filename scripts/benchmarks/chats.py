@@ -25,7 +25,9 @@ os.environ["TOKENIZERS_PARALLELISM"] = "false"
 from transformers import AutoTokenizer
 
 from hf_tokext import Corpus
-from hf_tokext.encoding.encode import EncodeSettings, Run
+from hf_tokext.encoding.run import divide
+from hf_tokext.encoding.settings import EncodeSettings
+from hf_tokext.encoding.shards import ShardWriter
 from hf_tokext.reading.read import read_vocabulary
 
 Messages = list[dict[str, str]]
@@ -45,12 +47,12 @@ def write(path: Path, chats: list[Messages]) -> Path:
 
 def encoder(source: str, engine: str | None, scratch: Path) -> Callable[[Path], float]:
     """Loads the engines as `encode` does, and returns a function that times the rest of its work."""
-    run = Run(read_vocabulary(source), EncodeSettings(), engine, workers=1)
-    settings = run.settings.resolved(run.vocabulary)
-    writer = run._writer(settings, scratch, skip_bad=False)
+    vocabulary = read_vocabulary(source)
+    settings = EncodeSettings().resolved(vocabulary)[0]
+    writer = ShardWriter(vocabulary, settings, engine, scratch, skip_bad=False)
 
     def encode(path: Path) -> None:
-        writer(0, list(run._divide(Corpus(path), settings, 0, 1)))
+        writer(0, list(divide(Corpus(path), vocabulary, settings)))
         (scratch / "000000.json").unlink()
 
     return lambda path: seconds(lambda: encode(path))
