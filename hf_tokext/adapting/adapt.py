@@ -10,10 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
-from torch import Tensor
-
 from ..checkpoints.files import (
-    ADAPTER_FILE,
     FIT_FILE,
     GENERATION_FILE,
     ID_MAP_FILE,
@@ -21,17 +18,16 @@ from ..checkpoints.files import (
     PROVENANCE_FILE,
     weight_files,
 )
-from ..checkpoints.model import RECORD, Checkpoint, Mismatch, id_ranges, settings_digests, vocabulary_record
+from ..checkpoints.model import RECORD, Checkpoint, id_ranges, settings_digests, vocabulary_record
 from ..checkpoints.weights import layers_digest
 from ..corpus import CorpusLike, as_corpus
 from ..distilling.merging import Change
 from ..errors import OUTPUT, Option, TokextError
 from ..files.reading import read_json
 from ..progress import Progress, as_progress, silent
-from ..reading.locate import Source, locate, source_name
+from ..reading.locate import Source, locate
 from ..reading.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..reading.read import read_vocabulary
-from ..reading.source_classes import code_slots, needs_trust
 from ..resizing.control_rows import ControlRows
 from ..resizing.layout import Layout, find_layout
 from ..resizing.matching import Matching, match
@@ -45,20 +41,17 @@ from ..resizing.model_config import (
     with_whisper_class,
 )
 from ..resizing.tables import base_multiple, new_row_count, new_sizes, parameters, write_weights
-from ..resizing.weight_files import WeightFiles, save_tensors
+from ..resizing.weight_files import WeightFiles
 from ..runtime.tokenizer.saving import config_bytes
-from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
+from ..runtime.tokenizer.settings import CONFIG_FILE
 from ..vocabulary import Vocabulary
 from ..writing.staging import stage_tokenizer
-from ..writing.weights import model_fault
-from .adapters import ADAPTER_WEIGHTS, Adapter, Carrier, base_name, find_adapter
-from .companions import ModelFolder, ModelOutput
+from .adapters import adapt_adapter, find_adapter
+from .companions import ModelFolder, ModelOutput, file_bytes, own_class, own_vocabulary
 from .drafts import other_model, with_stops
 from .fitting import FitOptions, plan_fit
 from .result import Adaptation
 from .reuse import fit_file
-
-_VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
 
 
 def adapt(
@@ -121,7 +114,7 @@ def adapt(
                     Option("corpus" if texts is not None else "pad_to_multiple_of"),
                     ".",
                 )
-            return _adapt_adapter(adapter, tokenizer, target, family)
+            return adapt_adapter(adapter, tokenizer, target, family)
         options = FitOptions(
             corpus=texts,
             for_training=for_training,
@@ -151,7 +144,7 @@ def _adapt_model(
     checkpoint = WeightFiles(source.path, source.shown)
     config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
     refuse_fixed_ids(config, source.shown)
-    old = _own_vocabulary(checkpoint.folder, source.shown, family)
+    old = own_vocabulary(checkpoint.folder, source.shown, family)
     layout = find_layout(checkpoint, config, len(old))
     source.refuse_other_vocabularies(layout.rows)
     new, edits = _with_length_limit(new, old), recorded_edits(tokenizer_path)
@@ -204,7 +197,7 @@ def _adapt_model(
     }
     # The tokenizer is checked beside the model's config, which can decide its class.
     files[PROVENANCE_FILE] = provenance_bytes("adapt", old, settings, None)
-    folder = stage_tokenizer(target, new, _own_class(tokenizer_path), files)
+    folder = stage_tokenizer(target, new, own_class(tokenizer_path), files)
 
     def write(change: Change | None) -> Path:
         stored = fit_file(change, fitting.job) if change and fitting else None
@@ -231,13 +224,13 @@ def _adapt_model(
         notes += ["No new token stands for text, so the corpus was not read."] * (options.corpus is not None)
     summary = options.corpus.summary() if options.corpus is not None and fit else None
     with target.staging({PROVENANCE_FILE: provenance_bytes("adapt", old, settings, summary)}) as stage:
-        size = _file_bytes(weight_files(stage))
+        size = file_bytes(weight_files(stage))
     target.publish(CONFIG_FILE)
     if fitting:
         fitting.kept.remove()
     return Adaptation(
         folder,
-        *_token_counts(matching),
+        *matching.counts,
         layout.rows,
         rows,
         layout.tied and not untied,
@@ -245,65 +238,11 @@ def _adapt_model(
         tuple(notes),
         parameters(checkpoint, layout),
         _parameters(checkpoint, layout, rows, untied),
-        _file_bytes(checkpoint.files),
+        file_bytes(checkpoint.files),
         size,
         layout.causal,
         len(matching.spellings.keys() & controls.started),
     )
-
-
-def _adapt_adapter(adapter: Adapter, new_base: Source, target: ModelOutput, family: str | None) -> Adaptation:
-    if not (Checkpoint(locate(new_base)).config):
-        raise TokextError(
-            f"{source_name(new_base)}: a tokenizer, and an adapter needs the model that it will run on. "
-            "Adapt its base to this tokenizer first, and pass that model."
-        )
-    source = ModelFolder(new_base)
-    checkpoint, new = WeightFiles(source.path, source.shown), read_vocabulary(source.path)
-    if fault := model_fault(Checkpoint(source.path), new, source.shown):
-        raise TokextError(f"{source.shown}: {fault}")
-    layout = find_layout(checkpoint, read_json(source.path / MODEL_CONFIG_FILE), len(new))
-    if _has_tokenizer(adapter.folder) or adapter.base is None:
-        _require_tokenizer(adapter.folder, adapter.shown)
-        old = read_vocabulary(adapter.folder, family=family)
-    else:
-        old = _own_vocabulary(adapter.base, str(adapter.base), family)
-    edited = (read_provenance(source.path) or {}).get("settings", {}).get("tokenizer") or {}
-    matching = match(old, new, edited.get("settings", {}).get("renamed", {}))
-    adapter.refuse_lost_tokens(old, matching, source.shown)
-    carried = Carrier(adapter, matching, checkpoint, layout)
-    config = carried.config | {"base_model_name_or_path": base_name(source.shown), "revision": None}
-    files = {ADAPTER_FILE: config_bytes(config), PROVENANCE_FILE: provenance_bytes("adapt", old, {}, None)}
-    target.check([ADAPTER_WEIGHTS])
-    folder = stage_tokenizer(target, new, _own_class(source.path), files)
-    with target.staging({}) as stage:
-        save_tensors(carried.tensors, stage / ADAPTER_WEIGHTS)
-        size = _file_bytes([stage / ADAPTER_WEIGHTS])
-    target.publish(CONFIG_FILE)
-    before, after = (sum(map(Tensor.numel, each.values())) for each in (adapter.tensors, carried.tensors))
-    old_rows = Checkpoint(adapter.folder).rows or (adapter.base and Checkpoint(adapter.base).rows) or len(old)
-    return Adaptation(
-        folder,
-        *_token_counts(matching),
-        old_rows=old_rows,
-        rows=layout.rows,
-        tied=layout.tied,
-        fit=None,
-        notes=(),
-        old_parameters=before,
-        parameters=after,
-        old_bytes=_file_bytes(adapter.files),
-        bytes=size,
-        causal=layout.causal,
-        controls=0,
-        is_adapter=True,
-    )
-
-
-def _token_counts(matching: Matching) -> tuple[int, int, int]:
-    """Counts the tokens that are kept, new and dropped."""
-    added = len(matching.spellings)
-    return len(matching.sources) - added, added, matching.old_size - len(matching.new_ids)
 
 
 def _still_new(model: Path, matching: Matching) -> list[int]:
@@ -325,27 +264,6 @@ def _check_options(minutes: float | None, steps: int | None, seed: int, multiple
         raise TokextError(Option("pad_to_multiple_of", multiple), ": pass 1 or more.")
 
 
-def _has_tokenizer(folder: Path) -> bool:
-    return any(any(folder.glob(name)) for name in _VOCABULARY_FILES)
-
-
-def _require_tokenizer(folder: Path, shown: str) -> None:
-    if not _has_tokenizer(folder):
-        raise TokextError(
-            f"{shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
-            "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
-        )
-
-
-def _own_vocabulary(folder: Path, shown: str, family: str | None) -> Vocabulary:
-    """Returns the vocabulary that the rows were trained for, even if the tokenizer has changed since."""
-    _require_tokenizer(folder, shown)
-    try:
-        return Checkpoint(folder).trained_for(read_vocabulary(folder, family=family))
-    except Mismatch as mismatch:
-        raise TokextError(f"{shown}: {mismatch}") from None
-
-
 def _with_length_limit(new: Vocabulary, old: Vocabulary) -> Vocabulary:
     """Gives `new` the old tokenizer's length limit, which is a property of the model."""
     config = {**new.conventions.config}
@@ -359,16 +277,12 @@ def _parameters(checkpoint: WeightFiles, layout: Layout, rows: int, untied: bool
     return parameters(checkpoint, layout, rows) + head
 
 
-def _file_bytes(files: list[Path]) -> int:
-    return sum(file.stat().st_size for file in files)
-
-
 def _require_space(
     target: Path, shown: object, checkpoint: WeightFiles, layout: Layout, rows: int, untie: bool
 ) -> None:
     """Raises if the disk cannot hold the result, so that the user learns it before the long work."""
     share = _parameters(checkpoint, layout, rows, untie) / parameters(checkpoint, layout)
-    needed = _file_bytes(checkpoint.files) * share
+    needed = file_bytes(checkpoint.files) * share
     free = shutil.disk_usage(next(path for path in (target, *target.parents) if path.exists())).free
     if needed > free:
         raise TokextError(
@@ -377,16 +291,6 @@ def _require_space(
             OUTPUT,
             ".",
         )
-
-
-def _own_class(tokenizer: Path) -> str | None:
-    """Returns the class of ours that a folder needs, if any. The writer keeps optional code by itself."""
-    config = read_json(tokenizer / CONFIG_FILE)
-    return (
-        ("fast" if code_slots(config)[-1] else "exact")
-        if CONFIG_KEY in config and needs_trust(config)
-        else None
-    )
 
 
 def _cautions(

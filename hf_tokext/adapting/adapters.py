@@ -15,17 +15,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checkpoints.files import ADAPTER_FILE, MODEL_CONFIG_FILE, weight_files
+from ..checkpoints.files import ADAPTER_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE, weight_files
 from ..checkpoints.model import Checkpoint
 from ..downloads import commit_of, fetch
 from ..errors import TokextError
 from ..files.reading import read_json
-from ..reading.locate import Source, locate
+from ..reading.locate import Source, locate, source_name
+from ..reading.provenance import provenance_bytes, read_provenance
 from ..reading.read import read_vocabulary
 from ..resizing.layout import Layout, find_layout, table_role
-from ..resizing.matching import Matching
-from ..resizing.weight_files import WeightFiles, load_tensors
+from ..resizing.matching import Matching, match
+from ..resizing.weight_files import WeightFiles, load_tensors, save_tensors
+from ..runtime.tokenizer.saving import config_bytes
+from ..runtime.tokenizer.settings import CONFIG_FILE
 from ..vocabulary import Vocabulary
+from ..writing.staging import stage_tokenizer
+from ..writing.weights import model_fault
+from .companions import ModelFolder, ModelOutput, file_bytes, has_tokenizer, own_class, own_vocabulary
+from .result import Adaptation
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _PREFIX = "base_model.model."
@@ -98,6 +105,57 @@ def find_adapter(source: Source) -> Adapter | None:
     if not os.path.exists(os.path.expanduser(shown)) and not (folder / MODEL_CONFIG_FILE).exists():
         folder = fetch(shown, ["adapter_*"], "*/*", [[ADAPTER_FILE]], commit_of(folder))
     return Adapter(folder, shown) if Checkpoint(folder).is_adapter else None
+
+
+def adapt_adapter(adapter: Adapter, new_base: Source, target: ModelOutput, family: str | None) -> Adaptation:
+    """Writes `adapter` for `new_base`, with that model's tokenizer."""
+    if not Checkpoint(locate(new_base)).config:
+        raise TokextError(
+            f"{source_name(new_base)}: a tokenizer, and an adapter needs the model that it will run on. "
+            "Adapt its base to this tokenizer first, and pass that model."
+        )
+    source = ModelFolder(new_base)
+    checkpoint, new = WeightFiles(source.path, source.shown), read_vocabulary(source.path)
+    if fault := model_fault(Checkpoint(source.path), new, source.shown):
+        raise TokextError(f"{source.shown}: {fault}")
+    layout = find_layout(checkpoint, read_json(source.path / MODEL_CONFIG_FILE), len(new))
+    if adapter.base and not has_tokenizer(adapter.folder):
+        old = own_vocabulary(adapter.base, str(adapter.base), family)
+    else:
+        old = own_vocabulary(adapter.folder, adapter.shown, family)
+    edited = (read_provenance(source.path) or {}).get("settings", {}).get("tokenizer") or {}
+    matching = match(old, new, edited.get("settings", {}).get("renamed", {}))
+    adapter.refuse_lost_tokens(old, matching, source.shown)
+    carried = Carrier(adapter, matching, checkpoint, layout)
+    # peft must find the base from any working directory.
+    path = os.path.expanduser(source.shown)
+    name = os.path.abspath(path) if os.path.exists(path) else source.shown
+    config = carried.config | {"base_model_name_or_path": name, "revision": None}
+    files = {ADAPTER_FILE: config_bytes(config), PROVENANCE_FILE: provenance_bytes("adapt", old, {}, None)}
+    target.check([ADAPTER_WEIGHTS])
+    folder = stage_tokenizer(target, new, own_class(source.path), files)
+    with target.staging({}) as stage:
+        save_tensors(carried.tensors, stage / ADAPTER_WEIGHTS)
+        size = file_bytes([stage / ADAPTER_WEIGHTS])
+    target.publish(CONFIG_FILE)
+    before, after = (sum(map(Tensor.numel, each.values())) for each in (adapter.tensors, carried.tensors))
+    old_rows = Checkpoint(adapter.folder).rows or (adapter.base and Checkpoint(adapter.base).rows) or len(old)
+    return Adaptation(
+        folder,
+        *matching.counts,
+        old_rows=old_rows,
+        rows=layout.rows,
+        tied=layout.tied,
+        fit=None,
+        notes=(),
+        old_parameters=before,
+        parameters=after,
+        old_bytes=file_bytes(adapter.files),
+        bytes=size,
+        causal=layout.causal,
+        controls=0,
+        is_adapter=True,
+    )
 
 
 class Carrier:
@@ -281,9 +339,3 @@ def _table(checkpoint: WeightFiles, layout: Layout, is_head: bool, kind: str = "
             f"{checkpoint.shown}: its head has no bias, and the adapter's has. Pass its own base."
         )
     return checkpoint.tensor(name)
-
-
-def base_name(source: str) -> str:
-    """Returns the name by which peft finds a model from any working directory."""
-    path = os.path.expanduser(source)
-    return os.path.abspath(path) if os.path.exists(path) else source

@@ -25,21 +25,27 @@ from ..checkpoints.files import (
     visible_names,
     weight_files,
 )
+from ..checkpoints.model import Checkpoint, Mismatch
 from ..checkpoints.weights import read_weights
 from ..downloads import commit_of, fetch
 from ..errors import OUTPUT, TokextError
 from ..files.output import FolderOutput
 from ..files.reading import peek_json, read_json
 from ..reading.locate import Source, is_loaded, locate, source_name
+from ..reading.read import read_vocabulary
+from ..reading.source_classes import code_slots, needs_trust
 from ..resizing.model_config import Renumbering
 from ..resizing.weight_files import WeightFiles
 from ..runtime.tokenizer.saving import config_bytes
+from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary
 from ..writing.processors import inherited_template, renamed_settings
 
 #: What else a model needs, or must be passed on with.
 _COPIED = ("*.py", *LICENCES, *COMPANIONS)
 _VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "whitespacetokenizer_config.json")
+_VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
+#: A note names at most so many files.
 _LISTED = 30
 
 
@@ -150,6 +156,38 @@ class ModelFolder:
             with suppress(Exception):
                 names += hub.list_repo_files(self.shown, revision=self.root.name)
         return [name for name in names if not name.startswith(".")]
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(name)) for name in _VOCABULARY_FILES)
+
+
+def own_vocabulary(folder: Path, shown: str, family: str | None) -> Vocabulary:
+    """Returns the vocabulary that the weights were trained for, even if the tokenizer has changed since."""
+    if not has_tokenizer(folder):
+        raise TokextError(
+            f"{shown}: has no tokenizer of its own, so nothing tells what its rows stand for. "
+            "Copy the tokenizer.json or tokenizer.model that it was trained with into its folder."
+        )
+    model, vocabulary = Checkpoint(folder), read_vocabulary(folder, family=family)
+    try:
+        return vocabulary if model.is_adapter else model.trained_for(vocabulary)
+    except Mismatch as mismatch:
+        raise TokextError(f"{shown}: ", *mismatch.args) from None
+
+
+def own_class(tokenizer: Path) -> str | None:
+    """Returns the class of ours that a folder needs, if any. The writer keeps optional code by itself."""
+    config = read_json(tokenizer / CONFIG_FILE)
+    return (
+        ("fast" if code_slots(config)[-1] else "exact")
+        if CONFIG_KEY in config and needs_trust(config)
+        else None
+    )
+
+
+def file_bytes(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files)
 
 
 def _has_size(weights: Path, rows: int) -> bool:

@@ -30,7 +30,7 @@ class ControlRows:
 
     Args:
         old, new: The vocabulary that the model was trained with, and the one that it gets.
-        matching: Which old row each new token takes.
+        matching: Maps new tokens to old ids.
         edits: What `edit` recorded: the `descriptions` of tokens, and which were `renamed`.
         checkpoint, layout: The model's weights, which show whether an old token was ever trained.
     """

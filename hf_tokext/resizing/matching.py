@@ -1,4 +1,4 @@
-"""Which old row each new token takes, or which old tokens spell it."""
+"""Maps each new token to its old id, or to the old tokens that spell it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,9 +21,14 @@ class Matching:
     spellings: dict[int, tuple[int, ...]]
     old_size: int
 
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        """How many tokens are kept, new and dropped."""
+        return len(self.sources) - len(self.spellings), len(self.spellings), self.old_size - len(self.new_ids)
+
     @cached_property
     def new_ids(self) -> dict[int, int]:
-        """By old id."""
+        """Maps the old id of each kept token to its new id."""
         pairs = reversed(list(enumerate(self.sources)))
         return {old: new for new, old in pairs if old is not None}
 
