@@ -207,7 +207,7 @@ class Answers:
         return plain if stop is None or plain.stop in last + several else _Ending("", stop)
 
     def _closings(self, answer: Message, following: Message) -> tuple[str, str, str | None]:
-        """Returns what the template writes after a last answer and after an earlier one, and the stop token."""
+        """Returns the text that follows a last answer, that after an earlier one, and the stop token."""
         last = self._gap([QUESTION, answer], 2) or ""
         followed = self._gap([QUESTION, answer, following, ANSWER], 2) or last
         prompt = self._gap([QUESTION], 1, prompting=True) or ""

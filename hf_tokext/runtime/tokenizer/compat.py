@@ -129,7 +129,7 @@ class FastBridges:
         return tokenizer
 
     def update_post_processor(self) -> None:
-        """Keeps our post-processor, which transformers 5 would replace with one that adds only bos and eos."""
+        """Keeps our post-processor, which transformers 5 would replace with one of only bos and eos."""
 
 
 def lengths(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:
