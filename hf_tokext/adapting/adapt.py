@@ -29,7 +29,7 @@ from ..reading.locate import Source, locate
 from ..reading.provenance import provenance_bytes, read_provenance, recorded_edits
 from ..reading.read import read_vocabulary
 from ..resizing.control_rows import ControlRows
-from ..resizing.layout import Layout, find_layout
+from ..resizing.layout import find_layout
 from ..resizing.matching import Matching, match
 from ..resizing.model_config import (
     Renumbering,
@@ -142,7 +142,7 @@ def _adapt_model(
     new = read_vocabulary(tokenizer_path)
     source = ModelFolder(model)
     checkpoint = WeightFiles(source.path, source.shown)
-    config, generation = (read_json(source.path / name) for name in (MODEL_CONFIG_FILE, GENERATION_FILE))
+    config = read_json(source.path / MODEL_CONFIG_FILE)
     refuse_fixed_ids(config, source.shown)
     old = own_vocabulary(checkpoint.folder, source.shown, family)
     layout = find_layout(checkpoint, config, len(old))
@@ -163,7 +163,11 @@ def _adapt_model(
         refuse_moved_timestamps(old, matching, layout.rows, rows, source.shown)
         new = with_whisper_class(new)
     untied = bool(fitting and layout.tied and not fitting.job.tied)
-    _require_space(target.path, target.name, checkpoint, layout, rows, untied)
+    old_parameters, old_bytes = parameters(checkpoint, layout), file_bytes(checkpoint.files)
+    new_parameters = (
+        parameters(checkpoint, layout, rows) + untied * rows * checkpoint.shapes[layout.inputs[0]][1]
+    )
+    _require_space(target, old_bytes * new_parameters / old_parameters)
 
     renumbering = Renumbering(matching, old, new, layout.rows, new_sizes(checkpoint, layout, rows))
     companions = source.files(renumbering, new)
@@ -172,19 +176,16 @@ def _adapt_model(
     new_rows = id_ranges({*matching.spellings, *controls.to_train, *_still_new(source.path, matching)})
     # The stop tokens of a fit's own base are not those of a fine-tune that reuses the fit.
     stops = other.stops if other and layout.causal and not (fitting and fitting.reused) else {}
+    record = {"layers_sha256": layers_digest(checkpoint.weights), "new_rows": new_rows}
+    # LLaMA-Factory's merge saves a head of its own and leaves the config tied.
+    has_own_head = untied or bool(layout.causal and layout.output and says_tied(config))
     if config:
-        record = vocabulary_record(new) | {
-            "layers_sha256": layers_digest(checkpoint.weights),
-            "new_rows": new_rows,
+        written = with_stops(renumbering.model_config(config), stops) | {
+            RECORD: vocabulary_record(new) | record
         }
-        written = with_stops(renumbering.model_config(config, MODEL_CONFIG_FILE), stops) | {RECORD: record}
-        # LLaMA-Factory's merge saves a head of its own and leaves the config tied.
-        is_untied = untied or (layout.causal and layout.output and says_tied(config))
-        files[MODEL_CONFIG_FILE] = config_bytes(untied_config(written) if is_untied else written)
-    if generation:
-        files[GENERATION_FILE] = config_bytes(
-            with_stops(renumbering.generation_config(generation, GENERATION_FILE), stops)
-        )
+        files[MODEL_CONFIG_FILE] = config_bytes(untied_config(written) if has_own_head else written)
+    if generation := read_json(source.path / GENERATION_FILE):
+        files[GENERATION_FILE] = config_bytes(with_stops(renumbering.generation_config(generation), stops))
     notes = [*renumbering.notes, *_cautions(old, new, matching, controls, tokenizer_path)]
     if left_out := source.left_out(checkpoint, {*companions, *files, FIT_FILE}):
         notes.append(left_out)
@@ -212,13 +213,8 @@ def _adapt_model(
     if fitting:
         fit = fitting.run(write)
         notes += fitting.notes(fit)
-        passed = bool(fit and fit.comparison.passed)
-        settings |= {
-            "train": fitting.job.scope.value,
-            "steps": fitting.state.step,
-            "seed": options.seed,
-            "passed": passed,
-        }
+        settings |= {"train": fitting.job.scope.value, "steps": fitting.state.step, "seed": options.seed}
+        settings["passed"] = bool(fit and fit.comparison.passed)
     else:
         write(None)
         notes += ["No new token stands for text, so the corpus was not read."] * (options.corpus is not None)
@@ -236,9 +232,9 @@ def _adapt_model(
         layout.tied and not untied,
         fit,
         tuple(notes),
-        parameters(checkpoint, layout),
-        _parameters(checkpoint, layout, rows, untied),
-        file_bytes(checkpoint.files),
+        old_parameters,
+        new_parameters,
+        old_bytes,
         size,
         layout.causal,
         len(matching.spellings.keys() & controls.started),
@@ -272,25 +268,12 @@ def _with_length_limit(new: Vocabulary, old: Vocabulary) -> Vocabulary:
     return replace(new, conventions=replace(new.conventions, config=config))
 
 
-def _parameters(checkpoint: WeightFiles, layout: Layout, rows: int, untied: bool) -> int:
-    head = rows * checkpoint.shapes[layout.inputs[0]][1] if untied else 0
-    return parameters(checkpoint, layout, rows) + head
-
-
-def _require_space(
-    target: Path, shown: object, checkpoint: WeightFiles, layout: Layout, rows: int, untie: bool
-) -> None:
-    """Raises if the disk cannot hold the result, so that the user learns it before the long work."""
-    share = _parameters(checkpoint, layout, rows, untie) / parameters(checkpoint, layout)
-    needed = file_bytes(checkpoint.files) * share
-    free = shutil.disk_usage(next(path for path in (target, *target.parents) if path.exists())).free
+def _require_space(target: ModelOutput, needed: float) -> None:
+    """Raises if the disk lacks so many bytes, so that the user learns it before the long work."""
+    free = shutil.disk_usage(next(path for path in (target.path, *target.path.parents) if path.exists())).free
     if needed > free:
-        raise TokextError(
-            f"{shown}: the model needs {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free. "
-            "Make room, or choose another with ",
-            OUTPUT,
-            ".",
-        )
+        sizes = f"the model needs {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free"
+        raise TokextError(f"{target.name}: {sizes}. Make room, or choose another with ", OUTPUT, ".")
 
 
 def _cautions(

@@ -202,16 +202,24 @@ class Fitting:
         if (runtime := self.runtime) is None:
             write(self._change())
             return None
-        texts = self._texts(runtime)
-        choosing, reporting = (
-            Examination(part, job.tokens, texts.is_foreign, bool(job.new.pieces))
-            for part in (texts.choosing, texts.reporting)
-        )
-        can_train = bool(texts.training.passages or not job.new.pieces)
+        passages: list[str] = []
+        if self._options.corpus is not None:
+            passages, self._whole_corpus = sample_passages(self._options.corpus, progress)
+        can_train, stop = bool(passages or not job.new.pieces), Stop.PROMISING
         for comparisons in count(1):
-            # A reused fit is judged before anything is trained.
-            trains = can_train and (comparisons > 1 or bool(state.step) or not self.reused)
-            stop = self._train(runtime, texts, choosing if trains else None, reporting)
+            with runtime.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
+                base = Speaker(network, job.tokens[0])
+                if comparisons == 1:
+                    texts = split_texts(passages, job.new.terms) if can_train else self._written_texts(base)
+                    choosing, reporting = (
+                        Examination(part, job.tokens, texts.is_foreign, bool(job.new.pieces))
+                        for part in (texts.choosing, texts.reporting)
+                    )
+                # A reused fit is judged before anything is trained.
+                trains = can_train and (comparisons > 1 or state.step or not self.reused)
+                rounds = Rounds(job, texts, network, state, self._save, progress) if trains else None
+                self._hear(base, reporting)
+                stop = self._train(rounds, choosing) if rounds else stop
             # The files are judged, as transformers loads them, since rounding the weights can undo a change.
             written = WeightFiles(write(change := self._change()), job.checkpoint.shown)
             config = read_json(written.folder / MODEL_CONFIG_FILE)
@@ -242,44 +250,32 @@ class Fitting:
             raise self._refusal(fit, stop, can_train)
         return fit
 
-    def _texts(self, runtime: Runtime) -> Texts:
-        job, corpus = self.job, self._options.corpus
-        if corpus is not None:
-            passages, self._whole_corpus = sample_passages(corpus, self._options.progress)
-            return split_texts(passages, job.new.terms)
-        if not job.new.pieces:
-            return split_texts([], job.new.terms)
-        # A reused fit needs no corpus. To judge it, the base writes passages that begin with the new pieces.
-        pieces = [job.tokens[1].meanings[index].decode(errors="ignore").strip() for index in job.new.pieces]
-        chance = random.Random(0)
+    def _written_texts(self, base: Speaker) -> Texts:
+        """Has the base write text with the new pieces, so that a reused fit is judged without a corpus."""
+        new, meanings = self.job.new, self.job.tokens[1].meanings
+        pieces, chance = (
+            [meanings[index].decode(errors="ignore").strip() for index in new.pieces],
+            random.Random(0),
+        )
         prompts = [Prompt("".join(chance.choices(pieces, k=3))) for _ in range(_WRITTEN_PASSAGES)]
-        with runtime.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
-            texts = Speaker(network, job.tokens[0]).write(
-                prompts, _WRITTEN_BYTES, torch.Generator().manual_seed(0)
-            )
+        texts = base.write(prompts, _WRITTEN_BYTES, torch.Generator().manual_seed(0))
         passages = [prompt.text + each.text for prompt, each in zip(prompts, texts, strict=True)]
-        return split_texts(passages, job.new.terms, held=len(passages))
+        return split_texts(passages, new.terms, held=len(passages))
 
-    def _train(
-        self, runtime: Runtime, texts: Texts, choosing: Examination | None, reporting: Examination
-    ) -> Stop:
-        """Loads the base, lets it take the tests for the report, and with `choosing` trains."""
-        job, progress = self.job, self._options.progress
-        with runtime.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
-            rounds = Rounds(job, texts, network, self.state, self._save, progress) if choosing else None
-            progress("Letting the base answer", 0, None)
-            began = time.monotonic()
-            reporting.hear(rounds.base if rounds else Speaker(network, job.tokens[0]))
-            # The result will need about as long to answer.
-            self._deadline -= time.monotonic() - began
-            if not (rounds and choosing):
-                return Stop.PROMISING
-            try:
-                if self.reused and not self.state.tensors:
-                    rounds.begin_from(self.reused)
-                return rounds.run(choosing, self._is_at_limit)
-            finally:
-                self._save()
+    def _hear(self, base: Speaker, reporting: Examination) -> None:
+        self._options.progress("Letting the base answer", 0, None)
+        began = time.monotonic()
+        reporting.hear(base)
+        # The result will need about as long to answer, so training must end that much earlier.
+        self._deadline -= time.monotonic() - began
+
+    def _train(self, rounds: Rounds, choosing: Examination) -> Stop:
+        try:
+            if self.reused and not self.state.tensors:
+                rounds.begin_from(self.reused)
+            return rounds.run(choosing, self._is_at_limit)
+        finally:
+            self._save()
 
     def _save(self) -> None:
         if self.state.step:

@@ -1,10 +1,11 @@
-"""What a model's configs say about it, and those configs with the new size and the new ids."""
+"""Reads a model's configs, and rewrites them with the new vocabulary size and the new token ids."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ..checkpoints.files import GENERATION_FILE, MODEL_CONFIG_FILE
 from ..checkpoints.model import RECORD
 from ..checkpoints.weights import SIZE_KEYS, declared_rows, sections, text_section
 from ..errors import Option, TokextError
@@ -25,6 +26,7 @@ _POSITIONS_FROM_PADDING = re.compile("roberta|camembert|longformer|mpnet")
 #: With an eos_token_id of 2, these take the highest id of a text for its end, and pool there.
 _POOLS_AT_HIGHEST_ID = re.compile("clip|groupvit")
 _WHISPER_CONTROL = "<|endoftext|>"
+#: A note quotes a setting only if it has at most so many entries.
 _LISTED = 8
 
 
@@ -73,11 +75,11 @@ class Renumbering:
         after = {role: new.ids[text] for role, text in new.conventions.roles.items()}
         self._roles = {f"{role}_id": index for role, index in after.items() if before.get(role) != index}
         self._old_eos = before.get("eos_token")
-        #: What could not be carried over.
+        #: A note for each id in the configs whose token is gone.
         self.notes: list[str] = []
 
-    def generation_config(self, config: Mapping[str, Any], file: str) -> dict[str, Any]:
-        result = self.config(config, file)
+    def generation_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        result = self.config(config, GENERATION_FILE)
         return result | self._new_roles(result, generates=True)
 
     def _new_roles(self, config: Mapping[str, Any], *, generates: bool) -> dict[str, Any]:
@@ -93,8 +95,8 @@ class Renumbering:
             roles.pop("pad_token_id", None)
         return roles
 
-    def model_config(self, config: Mapping[str, Any], file: str) -> dict[str, Any]:
-        result = self.config(config, file)
+    def model_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        result = self.config(config, MODEL_CONFIG_FILE)
         text = text_section(result)
         for section in (result, text):
             section.update({key: self._rows for key in SIZE_KEYS if section.get(key) is not None})
