@@ -25,7 +25,7 @@ from ..reading.source_classes import class_named
 from ..summaries import Result, coloured_tokens, html_text, plural, table_lines
 from ..text import common_start, spelled
 from ..vocabulary import SPACE, Vocabulary, steps
-from ..writing.records import Record, describe, differences
+from ..writing.records import Record, describe, differences, excerpts
 from ..writing.weights import adapt_command
 
 _PROBED_PIECES = 2000
@@ -113,19 +113,9 @@ class Diff(Result):
         renamed = ([f"{index} {name}" for name in names] for index, names in self.renamed.items())
         yield from first(renamed, "Renamed", len(self.renamed))
         for name, values in islice(self.settings.items(), _SETTINGS):
-            yield [name, *_excerpts(values)]
+            yield [name, *excerpts(["none" if each is None else str(each) for each in values], _WIDTH)]
         if len(self.settings) > _SETTINGS:
             yield [f"{len(self.settings) - _SETTINGS:,} more settings"]
-
-
-def _excerpts(values: tuple[Any, Any]) -> list[str]:
-    """Returns the two values, or of long ones the part where they begin to differ."""
-    texts = ["none" if value is None else str(value) for value in values]
-    start = max(common_start(*texts) - _WIDTH // 4, 0) if max(map(len, texts)) > _WIDTH else 0
-    return [
-        ("…" if start else "") + text[start : start + _WIDTH] + ("…" if text[start + _WIDTH :] else "")
-        for text in texts
-    ]
 
 
 def diff(

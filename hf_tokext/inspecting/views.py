@@ -1,14 +1,11 @@
 """`show` and `vocab`: how a tokenizer splits text, and which tokens it has, in readable form."""
 
-import operator
 import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from ..corpus import MAX_DOCUMENT_BYTES
 from ..errors import TokextError
@@ -101,9 +98,8 @@ def show(
         >>> hf_tokext.show("base", "Hello")[0].decoded
         'Hello'
     """
-    inputs = list(
-        map(_checked, texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
-    )
+    items = [texts] if isinstance(texts, str) else texts
+    inputs = [_checked(each) if isinstance(each, str) else list(map(int, each)) for each in items]
     vocabulary = read_vocabulary(tokenizer, family=family, words=True)
 
     encode, decode = _coder(vocabulary)
@@ -143,21 +139,12 @@ def _coder(vocabulary: Vocabulary) -> tuple[Callable[[str, bool], list[int]], Ca
     )
 
 
-def _checked(text: Any) -> str | list[int]:
-    if isinstance(text, str):
-        if len(text.encode(errors="replace")) > MAX_DOCUMENT_BYTES:
-            raise TokextError(
-                f"show takes texts of up to {MAX_DOCUMENT_BYTES // 10**6} MB. Pass a part of it."
-            )
-        if re.search("[\ud800-\udfff]", text):
-            raise TokextError(f"{text[:40]!r} holds a lone surrogate. Pass the text in UTF-8.")
-        return text
-    if not isinstance(text, bytes):
-        with suppress(TypeError):
-            return list(map(operator.index, text))
-    raise TokextError(
-        f"{repr(text)[:40]} is neither a text nor a list of ids. Pass texts, or lists such as [[1, 2, 3]]."
-    )
+def _checked(text: str) -> str:
+    if len(text.encode(errors="replace")) > MAX_DOCUMENT_BYTES:
+        raise TokextError(f"show takes texts of up to {MAX_DOCUMENT_BYTES // 10**6} MB. Pass a part of it.")
+    if re.search("[\ud800-\udfff]", text):
+        raise TokextError(f"{text[:40]!r} holds a lone surrogate. Pass the text in UTF-8.")
+    return text
 
 
 def vocab(tokenizer: Source, *, unreachable: bool = False, family: str | None = None) -> list[Entry]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,12 +106,6 @@ def stop_token(
         # This template always appends a generation prompt, so the last shared token opens the next turn.
         own.pop()
     return own[-1] if own else next((match[0] for match in found), None)
-
-
-def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """Returns the length of the start that two texts, or two lists of ids, have in common."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def _read_template(source: str | os.PathLike[str]) -> str:

@@ -36,10 +36,15 @@ class Difference(NamedTuple):
     second: Any
 
     def __str__(self) -> str:
-        is_long = isinstance(self.first, list) and isinstance(self.second, list) and len(self.first) > 8
-        start = common_start(self.first, self.second) if is_long else 0
-        first, second = (repr(value[start:] if start else value)[:100] for value in self[1:])
+        first, second = excerpts([repr(self.first), repr(self.second)], 100)
         return f"{self.aspect[:70]}: {second}, not {first}"
+
+
+def excerpts(texts: list[str], width: int) -> list[str]:
+    """Shortens two texts to the `width` characters around their first difference."""
+    start = max(common_start(*texts) - width // 4, 0) if max(map(len, texts)) > width else 0
+    end = start + width
+    return [("…" if start else "") + text[start:end] + ("…" if text[end:] else "") for text in texts]
 
 
 def differences(first: Record, second: Record) -> list[Difference]:

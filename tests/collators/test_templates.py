@@ -23,7 +23,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import hf_tokext
 from hf_tokext import ChatCollator, Corpus, TokextError
-from hf_tokext.reading.chat_templates import shared_length
+from hf_tokext.text import common_start
 from tests.chats.support import Chats, Sample
 from tests.conftest import missing
 from tests.support.folders import load_tokenizer
@@ -136,7 +136,7 @@ def test_plain_chats_have_the_templates_ids_and_each_answer_follows_its_prompt(l
             assert labels[end] == stop if stop else labels[end] in tokenizer.all_special_ids
             prompt = apply(messages[:at], add_generation_prompt=True)
             # The answer's first characters may merge with the prompt's last tokens.
-            assert start == shared_length(prompt, ids) and len(prompt) - 2 <= start
+            assert start == common_start(prompt, ids) and len(prompt) - 2 <= start
             text, content = tokenizer.decode(ids[start:end]), messages[at]["content"]
             assert not re.search(r"Q\d", text) and not re.search(r"\[Round", text)
             assert (

@@ -180,8 +180,9 @@ def test_a_token_file_is_read_as_a_spreadsheet_saves_it(tiny, tmp_path):
 @pytest.mark.parametrize("line", ["<|a|>,dog", "<|a|> a dog", "控制符", "32000\t<|a|>", '["<|a|>","<|b|>"]'])
 def test_a_line_that_is_no_token_is_named(line, tiny, tmp_path):
     (tmp_path / "t.tsv").write_text(f"<|ok|>\n{line}\n", "utf-8")
-    with pytest.raises(TokextError, match=r"t\.tsv, line 2"):
+    with pytest.raises(TokextError) as error:
         edit(tiny("byte-bpe"), tmp_path / "out", token_file=tmp_path / "t.tsv")
+    assert "t.tsv, line 2" in error.value.message
 
 
 def test_a_second_edit_keeps_the_first_ones_descriptions_and_renames(tiny, tmp_path):

@@ -119,3 +119,11 @@ def test_unreachable_pieces_are_listed(tiny, tmp_path, name):
 
 def test_the_classic_merge_loses_pieces(real):
     assert {"越来越", "俱乐部"} <= {entry.piece for entry in vocab(real("chinese-llama"), unreachable=True)}
+
+
+def test_a_fast_class_without_its_file_gets_one_cure(converted, tmp_path):
+    folder = shutil.copytree(converted("llama", "fast"), tmp_path / "folder")
+    (folder / "tokenizer.json").unlink()
+    (failure,) = (finding.message for finding in check(folder).findings if finding.status == "fail")
+    cure = f"Run: hf-tokext convert {folder} -o {folder} --overwrite"
+    assert failure == f"It does not load, since its fast class needs tokenizer.json. {cure}"

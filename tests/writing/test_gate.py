@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, check, convert, extend, show
-from hf_tokext.writing import gate, staging
+from hf_tokext.writing import gate, records, staging
 from tests.support.tiny import byte_bpe
 
 OPTIONS = [{}, {"add_eos_token": True}, {"add_bos_token": False}, {"add_prefix_space": False}]
@@ -107,7 +107,11 @@ def test_a_difference_that_was_not_asked_for_stops_the_write(tiny, tmp_path, mon
         return {**made, "tokenizer_config.json": json.dumps(config).encode()}
 
     monkeypatch.setattr(staging, "folder_files", with_keys)
-    with pytest.raises(TokextError, match=f"(would not behave as its source in|such as) {aspect}"):
+    # Wrong ids are caught by the comparison with the model file, before that with the source.
+    lead = (
+        "model file differ in .* such as" if aspect == "the ids of" else "would not behave as its source in"
+    )
+    with pytest.raises(TokextError, match=f"{lead} {aspect}"):
         convert(tiny("byte-bpe"), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
@@ -145,3 +149,8 @@ def test_a_class_in_python_is_refused_with_advice_that_works(tiny, tmp_path):
     with pytest.raises(TokextError, match="MarianTokenizer works only in Python") as error:
         convert(tmp_path, tmp_path / "out")
     assert convert(str(error.value).rpartition(" pass ")[2], tmp_path / "out").size == 560
+
+
+def test_a_difference_late_in_a_long_value_is_shown():
+    text = str(records.Difference("chat_template", "x" * 500 + "old", "x" * 500 + "new"))
+    assert "xnew', not …" in text and text.endswith("xold'")

@@ -104,6 +104,8 @@ def test_every_engine_gives_one_answer_or_refuses(shared, on_stack, name, tmp_pa
             folders.append(tmp_path / command)
         except TokextError as error:
             print(command, "does not apply:", str(error)[:200])
+            # Every command applies to LLaMA 2. Some other models cannot be extended, as CLIP's cannot.
+            assert name != "llama2"
             assert command in ("words", "extend", "merge") and "failed its check" not in str(error)
     jobs, expected = [], []
     for folder in folders:

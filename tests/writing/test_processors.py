@@ -29,6 +29,7 @@ def model(request, tiny, tmp_path):
 
 def template_of(folder):
     processor = AutoProcessor.from_pretrained(folder)
+    # A chat_template.json belongs to the processor alone, so the tokenizer may have no template.
     assert processor.tokenizer.chat_template in (None, processor.chat_template)
     assert processor.image_token in processor.tokenizer.get_vocab()
     return processor.chat_template
@@ -61,3 +62,9 @@ def test_it_follows_a_rename_and_a_new_template(model, tmp_path):
     (file := tmp_path / "other.jinja").write_text("Chat: " + renamed)
     edit(model, model, chat_template=file, overwrite=True)
     assert template_of(model) == "Chat: " + renamed
+
+
+def test_an_old_name_in_a_list_of_the_processors_is_found(model):
+    (model / "processor_config.json").write_text(json.dumps({"media_tokens": ["<image>"]}))
+    with pytest.raises(TokextError, match=r"processor_config\.json has the old name"):
+        edit(model, model, rename={"<image>": "<|picture|>"}, overwrite=True)
