@@ -19,6 +19,8 @@ CORPUS_HELP = (
 )
 #: These commands read every document once, so they have no use for mixing corpora by weight.
 _UNWEIGHTED = ("diff", "evaluate", "export", "route", "segment")
+#: A parameter for click, how the help shows it, and what the help adds to its description.
+_Entry = tuple[click.Parameter, str, str]
 
 
 class Command(click.Command):
@@ -58,39 +60,9 @@ class Command(click.Command):
         return not (parameter.keyword_only or parameter.name == "output" or after_several)
 
     def _add(self, parameter: Parameter, owner: str = "") -> click.Parameter:
-        name, metavar, many = parameter.name, _metavar(parameter), _takes_many(parameter)
-        text = self._with_flags(parameter.description.text)
-        # `encode` has a `format`, and so has `Corpus`.
-        key = f"corpus_{name}" if owner else name
-        made: click.Parameter
-        if self._is_argument(parameter):
-            shown = f"{parameter.description.metavar.rstrip('.') or name.upper()}{'...' if many else ''}"
-            usage = shown if parameter.required else f"[{shown}]"
-            made = click.Argument([name], required=parameter.required, nargs=-1 if many else 1, metavar=usage)
-        elif parameter.takes("bool"):
-            # A switch that may be on without its flag also gets the flag that turns it off.
-            values = [True] if parameter.default is False else [True, False]
-            shown = " / ".join(Option(name, value).as_flag() for value in values)
-            default = False if parameter.default is False else None
-            made = click.Option([key, shown], is_flag=True, default=default)
-            text += " Default: on." if parameter.default else ""
-        else:
-            flags = [Option(name, owner=owner).as_flag(), *(["--output"] if name == "output" else [])]
-            # `extend` gives `output` a default only so that `corpus`, before it, can have one.
-            required = parameter.required or not parameter.keyword_only
-            default = None if many else parameter.default
-            made = click.Option(
-                [key, *flags],
-                type=_type(parameter),
-                metavar=metavar,
-                nargs=len(metavar.split()),
-                multiple=many,
-                **{"required": True} if required else {"default": default},
-            )
-            shown = f"{', '.join(flags)} {metavar}{'...' if name == 'corpus' else ''}"
-            text += " Repeatable." if many and name != "corpus" else ""
-            text += " Required." if required else "" if default is None else f" Default: {default}."
-        self.entries[made] = (shown, text)
+        make = _argument if self._is_argument(parameter) else _switch if parameter.takes("bool") else _option
+        made, shown, remarks = make(parameter, owner)
+        self.entries[made] = (shown, self._with_flags(parameter.description.text) + remarks)
         return made
 
     def _with_flags(self, text: str) -> str:
@@ -158,7 +130,7 @@ class Command(click.Command):
             for name, value in ctx.params.items()
             if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE and value not in (None, ())
         }
-        reading = {name: given.pop(f"corpus_{name}") for name in self._reading if f"corpus_{name}" in given}
+        reading = {name: given.pop(key) for name in self._reading if (key := _key(name, "Corpus")) in given}
         printing = {name: given.pop(name) for name in self._printing if name in given}
         if "encoding" in self._own and "encoding" in reading:
             given["encoding"] = reading["encoding"]
@@ -167,6 +139,46 @@ class Command(click.Command):
             getattr(commands, self._function)(run, **printing)
         else:
             run()
+
+
+def _argument(parameter: Parameter, owner: str) -> _Entry:
+    many = _takes_many(parameter)
+    shown = (parameter.description.metavar.rstrip(".") or parameter.name.upper()) + ("..." if many else "")
+    usage = shown if parameter.required else f"[{shown}]"
+    made = click.Argument(
+        [parameter.name], required=parameter.required, nargs=-1 if many else 1, metavar=usage
+    )
+    return made, shown, ""
+
+
+def _switch(parameter: Parameter, owner: str) -> _Entry:
+    shown, default = Option(parameter.name, True).as_flag(), parameter.default
+    # A switch that may be on without its flag also gets the flag that turns it off.
+    if default is not False:
+        shown, default = f"{shown} / {Option(parameter.name, False).as_flag()}", None
+    made = click.Option([_key(parameter.name, owner), shown], is_flag=True, default=default)
+    return made, shown, " Default: on." if parameter.default else ""
+
+
+def _option(parameter: Parameter, owner: str) -> _Entry:
+    name, metavar, many = parameter.name, _metavar(parameter), _takes_many(parameter)
+    flags = [Option(name, owner=owner).as_flag(), *(["--output"] if name == "output" else [])]
+    settings = {"type": _type(parameter), "metavar": metavar, "nargs": len(metavar.split()), "multiple": many}
+    remarks = " Repeatable." if many and name != "corpus" else ""
+    # `extend` gives `output` a default only so that `corpus`, before it, can have one.
+    if parameter.required or not parameter.keyword_only:
+        settings["required"] = True
+        remarks += " Required."
+    elif parameter.default is not None and not many:
+        settings["default"] = parameter.default
+        remarks += f" Default: {parameter.default}."
+    shown = f"{', '.join(flags)} {metavar}{'...' if name == 'corpus' else ''}"
+    return click.Option([_key(name, owner), *flags], **settings), shown, remarks
+
+
+def _key(name: str, owner: str) -> str:
+    """Returns the name under which click keeps a value. `encode` has a `format`, and so has `Corpus`."""
+    return f"{owner.lower()}_{name}" if owner else name
 
 
 def _takes_many(parameter: Parameter) -> bool:
