@@ -2,6 +2,7 @@ import random
 import tracemalloc
 from collections import Counter
 
+import numpy as np
 import pytest
 import regex
 
@@ -30,6 +31,7 @@ def test_a_sample_is_even_and_follows_its_seed(limits):
     words, share = counted(numbered(40_000), limits, 1)
     # Each text is kept at random, so 1,000 of them vary by 3%, and the 100 in a tenth by 10%: the limits are
     # about three standard deviations. The distinct words' limit thins by 15% at a time, hence 850.
+    # About 1,000 texts are kept at random, with a standard deviation of 3%, and of 10% in each tenth.
     assert 850 < len(words) < 1100 and share == pytest.approx(len(words) / 40_000, rel=0.1)
     tenths = Counter(int(text) // 4000 for text in words)
     assert len(tenths) == 10 and all(65 < count < 135 for count in tenths.values())
@@ -41,16 +43,20 @@ def test_repeated_words_cost_nothing():
 
 
 def test_100_mb_of_chinese_with_no_space_or_newline_is_sampled_in_bounded_memory():
-    document = "".join(map(chr, range(0x4E00, 0x4E00 + 10_000))) * 3334
+    # Random characters, since equal passages are stored once, and would hide a sample that is too large.
+    points = np.random.default_rng(0).integers(0x4E00, 0x9FA5, 33_333_333, np.uint16)
+    document = points.tobytes().decode("utf-16")
     tracemalloc.start()
-    share = counted(passages([document], 4096), Limits(3e6))[1]
+    words, share = counted(passages([document], 256), Limits(3e6))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    # The sample takes 2.5 MB. The rest of the 9.6 MB peak is the batch that is being cut into words, whose
-    # size does not depend on the corpus.
+    # The share follows the random choice of about 4,000 passages. Over 30 seeds it is off by 1.7% at most,
+    # and the sample's size by 3.1%.
+    assert share == pytest.approx(0.03, rel=0.02)
+    assert len("".join(words).encode()) == pytest.approx(3e6, rel=0.04)
+    # The counts take about 4 MB just before they are thinned. The rest is one batch of 800,000 characters,
+    # as passages, joined and in UTF-8, which does not grow with the corpus. The peak measures 10.2 MB.
     assert peak < 11e6
-    # Passages are skipped at random, so the share has a standard deviation of 2.8% over seeds.
-    assert share == pytest.approx(0.03, rel=3 * 0.028)
 
 
 def test_cutting_loses_nothing():
