@@ -66,7 +66,7 @@ from .inspecting.views import Entry as Entry
 from .inspecting.views import Tokenization as Tokenization
 from .learning.comparison import Comparison as Comparison
 from .pruning.prune import Pruning as Pruning
-from .pruning.usage import Agreement as Agreement
+from .pruning.prune import Agreement as Agreement
 from .routing import Routed as Routed
 from .routing import Router as Router
 from .runtime.segmenters.segmenter import Segmenter as Segmenter

@@ -168,10 +168,9 @@ def extend(
         else:
             extender = Extender(new, rules, progress)
             additions = Additions(extender, texts, word_segmenter, sample, review=table is not None)
+            try_wider = boundaries == "base" and not segmenter
             with rules.evidence.explaining():
-                new, *others = additions.learn(
-                    add, for_words, try_wider=boundaries == "base" and not segmenter
-                )
+                new, *others = additions.learn(add, for_words, try_wider=try_wider)
             notes = (*rules.evidence.notes(), *notes, *map(with_flags, additions.notes))
 
         comparison = compare(old, new, held_out, sample)

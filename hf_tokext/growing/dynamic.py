@@ -88,7 +88,7 @@ class DynamicVocabulary:
         self._state = stored or State.start(given, boundaries or "base", protected.ascii)
         first = truncated(given, self._state.base_size)
         widening = widen(first, self._state.boundaries, keep_ascii=self._state.splits_ascii_as_base)
-        self._base, self._boundary_notes = widening.vocabulary, () if stored else widening.notes
+        self._base = widening.vocabulary
         if widening.changed and not stored:
             self._state.current = fingerprint(self._base)
         self._meter = Meter(self._state.grown(self._base))
@@ -101,6 +101,7 @@ class DynamicVocabulary:
                 Option("max_size", max_size), cause, "Pass the total size, not the number to add."
             )
         excluded = read_words(exclude, option="exclude", column=list_column)
+        self._notes = excluded.notes + (() if stored else widening.notes)
         rules = Rules(widening, protected, Evidence(evidence, excluded))
         word_segmenter = None if segmenter is None else load_segmenter(segmenter)
         self._policy = Policy(max_size, update_at, min_count, evict, rules, word_segmenter)
@@ -110,8 +111,8 @@ class DynamicVocabulary:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Notes on text that the rules of evidence set aside and, in a state's first run, on boundaries."""
-        return (*self._policy.rules.evidence.notes(), *self._boundary_notes)
+        """Notes on text that was set aside, on the `exclude` list and, in a first run, on boundaries."""
+        return (*self._policy.rules.evidence.notes(), *self._notes)
 
     def __len__(self) -> int:
         return len(self._meter.vocabulary)

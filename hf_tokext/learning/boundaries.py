@@ -6,7 +6,7 @@ Written folders hold these patterns, and later runs recognise them by their exac
 import re
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Literal, get_args
+from typing import Literal
 
 from ..errors import Option, TokextError
 from ..formats.llama_cpp import find_pre_tokenizer, ignores_merges
@@ -63,11 +63,6 @@ class Widening:
     @property
     def changed(self) -> bool:
         return self.vocabulary is not self.base
-
-
-def check_boundaries(boundaries: str) -> None:
-    if boundaries not in get_args(Boundaries):
-        raise TokextError(f"--boundaries {boundaries}: choose base, words or phrases.")
 
 
 def widen(

@@ -7,6 +7,7 @@ or one of the negative marks below.
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
+from itertools import groupby
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer, models
@@ -97,19 +98,10 @@ class Symbols:
 
     def tokens(self, texts: list[str]) -> list[list[list[str]]]:
         """Splits each text into words, and each word into its symbols' texts. No piece crosses a word."""
-        found: list[list[list[str]]] = []
-        words: list[list[str]] = []
-        word: list[str] = []
-        for symbol in self.encode(texts).tolist():
-            if symbol >= 0:
-                word.append(self.spell(symbol))
-                continue
-            if word:
-                words.append(word)
-                word = []
-            if symbol == END:
-                found.append(words)
-                words = []
+        symbols, found = self.encode(texts), []
+        for text in np.split(symbols, np.flatnonzero(symbols == END) + 1)[:-1]:
+            runs = groupby(text.tolist(), lambda symbol: symbol >= 0)
+            found.append([list(map(self.spell, run)) for is_word, run in runs if is_word])
         return found
 
 

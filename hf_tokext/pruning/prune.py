@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -22,7 +23,23 @@ from ..writing.staging import Folder
 from ..writing.write import TokenizerOutput
 from .removal import without
 from .selection import Selection
-from .usage import Agreement, agreement, count_usage
+from .usage import Counts, count_usage
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of `documents` held-out documents, `unchanged` are cut exactly as before."""
+
+    documents: int = 0
+    unchanged: int = 0
+    #: The base's tokens in them, and how many of those are pieces that stayed.
+    tokens: int = 0
+    kept_tokens: int = 0
+
+    @property
+    def share(self) -> float:
+        """`unchanged` as a share of `documents`."""
+        return self.unchanged / max(self.documents, 1)
 
 
 @dataclass(frozen=True)
@@ -112,12 +129,10 @@ def prune(
         new = without(old, removed)
         if held_out is None:
             trial = selection.choose(usage.without_sample()) if usage.sample else []
-            agreed = agreement([ids for _, ids, _ in usage.sample], trial, len(old))
+            agreement = _agreement([ids for _, ids, _ in usage.sample], trial, len(old))
         else:
-            rows = map(Encoder(old, added_tokens="words").encode, held_out)
-            agreed = agreement(
-                [np.array(ids, np.int64) for batch in rows for ids in batch], removed, len(old)
-            )
+            rows = chain.from_iterable(map(Encoder(old, added_tokens="words").encode, held_out))
+            agreement = _agreement([np.array(ids, np.int64) for ids in rows], removed, len(old))
         old_to_new = tuple(new.ids.get(piece.text) for piece in old.entries)
         id_map = {"version": 1, "old_size": len(old), "new_size": len(new), "old_to_new": old_to_new}
         comparison = compare(old, new, held_out, sample)
@@ -131,6 +146,16 @@ def prune(
             extra_files={ID_MAP_FILE: json.dumps(id_map).encode() + b"\n"},
         )
     names, used = tuple(map(old.readable, removed)), int(np.count_nonzero(usage.tokens.sum(0)[removed]))
-    return Pruning(
-        folder, names, used, old_to_new, comparison, agreed, tuple(selection.notes(usage, removed))
-    )
+    notes = tuple(selection.notes(usage, removed))
+    return Pruning(folder, names, used, old_to_new, comparison, agreement, notes)
+
+
+def _agreement(documents: list[Counts], removed: list[int], size: int) -> Agreement:
+    """Computes the agreement from the base's ids, without encoding the documents again.
+
+    Removing pieces never makes another segmentation win, so a document that uses none of them is unchanged.
+    """
+    gone = np.zeros(size, bool)
+    gone[removed] = True
+    lost, tokens = [int(gone[ids].sum()) for ids in documents], sum(map(len, documents))
+    return Agreement(len(documents), lost.count(0), tokens, tokens - sum(lost))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
@@ -198,30 +198,3 @@ def _parts(corpus: Corpus, progress: Progress) -> Iterator[tuple[int, str, int]]
         copies = sum(1 for _ in run)
         for start in range(0, len(text), _PART):
             yield row, text[max(start - _OVERLAP, 0) : start + _PART], copies
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """Of `documents` held-out documents, `unchanged` are cut exactly as before."""
-
-    documents: int = 0
-    unchanged: int = 0
-    #: The base's tokens in them, and how many of those are pieces that stayed.
-    tokens: int = 0
-    kept_tokens: int = 0
-
-    @property
-    def share(self) -> float:
-        """`unchanged` as a share of `documents`."""
-        return self.unchanged / max(self.documents, 1)
-
-
-def agreement(documents: Sequence[Counts], removed: Sequence[int], size: int) -> Agreement:
-    """Computes the agreement from the base's ids, without encoding the documents again.
-
-    Removing pieces never makes another segmentation win, so a document that uses none of them is unchanged.
-    """
-    gone = np.zeros(size, bool)
-    gone[list(removed)] = True
-    lost, tokens = [int(gone[ids].sum()) for ids in documents], sum(map(len, documents))
-    return Agreement(len(documents), lost.count(0), tokens, tokens - sum(lost))

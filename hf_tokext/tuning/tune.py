@@ -130,13 +130,12 @@ def tune(
         raise TokextError(Option("hidden_size", hidden_size), ": pass 1 or more.")
     if min(sizes, default=1) < (least := 1 if base is None else 0):
         raise TokextError(Option("sizes"), f": each must be {least} or more.")
-    if base is None:
-        of_a_base = {"boundaries": boundaries != "base", "protect": protect is not None, "family": family}
-        for name in filter(of_a_base.get, of_a_base):
+    base_options = {"boundaries": boundaries != "base", "protect": protect is not None, "family": family}
+    for name, is_set in base_options.items():
+        if is_set and base is None:
             raise TokextError(Option(name), " describes a base. Pass ", Option("base"), ", or leave it out.")
-    else:
-        for_training = {"algorithms": algorithms, "language": language, "domain": domain}
-        for name in filter(for_training.get, for_training):
+    for name, value in {"algorithms": algorithms, "language": language, "domain": domain}.items():
+        if value and base is not None:
             raise TokextError(Option("base"), " continues its own algorithm. Leave out ", Option(name), ".")
     texts = as_corpus(corpus, documents=resolve(language, domain, None, {"vocab_size": 1}).documents)
     protected = ProtectedText.parse("ascii" if protect is None else protect)
@@ -145,7 +144,8 @@ def tune(
         output, "tune", overwrite=overwrite, sources=[base], inputs=inputs, names=[CURVE_FILE]
     ) as target:
         old = None if base is None else read_vocabulary(base, family=family)
-        rules = Evidence(evidence, read_words(exclude, option="exclude", column=list_column))
+        excluded = read_words(exclude, option="exclude", column=list_column)
+        rules = Evidence(evidence, excluded)
         search = Search(texts, architecture, hidden_size, chosen, (language, domain), rules, progress)
         usual_size = rule_of_thumb(hidden_size)
         if old:
@@ -189,7 +189,7 @@ def tune(
             auto_class=auto_class,
             extra_files={CURVE_FILE: picture.encode()},
         )
-    notes, curve = [*rules.notes(), *search.notes], curves[best.algorithm]
+    notes, curve = [*rules.notes(), *excluded.notes, *search.notes], curves[best.algorithm]
     if len(curve) > 1 and best.size == curve[-1][0] and not search.exhausted:
         notes.append(_AT_THE_EDGE)
     if old:

@@ -69,14 +69,14 @@ def learned(widening, corpus, add, protect="ascii"):
 @pytest.mark.parametrize(
     ("name", "language", "add", "boundaries", "protect", "limit"),
     [
-        ("qwen3", "hi", 4_000, "words", "ascii", 28_900),
-        ("qwen3", "hi", 4_000, "phrases", "ascii", 26_800),
-        ("qwen3", "th", 4_000, "words", "ascii", 40_900),
-        (SMOLLM2, "zh", 16_000, "phrases", "ascii", 236_300),
-        ("qwen3", "en", 2_000, "phrases", "none", 83_600),
+        ("qwen3", "hi", 4_000, "words", "ascii", 28_795),
+        ("qwen3", "hi", 4_000, "phrases", "ascii", 26_602),
+        ("qwen3", "th", 4_000, "words", "ascii", 40_870),
+        (SMOLLM2, "zh", 16_000, "phrases", "ascii", 234_305),
+        ("qwen3", "en", 2_000, "phrases", "none", 83_536),
     ],
 )
-def test_it_beats_a_hand_edited_pattern(
+def test_wider_boundaries_need_no_more_tokens_than_documented(
     read, text, ascii_lines, name, language, add, boundaries, protect, limit
 ):
     old = read(name)

@@ -41,7 +41,7 @@ def test_classic_gives_the_published_file(shared, folders):
 
 
 def test_chinese_needs_few_tokens(folders, text):
-    assert tokens(folders / "extended", text("zh")) <= 233_800
+    assert tokens(folders / "extended", text("zh")) <= 233_178
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ def test_300_law_terms_on_qwen3(shared, on_stack, tmp_path):
     law = [word for word, _ in words.most_common(300)]
     terms = [*law, "Kuala Lumpur", "2012-7", "metformin", "tort", "art", "大学", "5G", "vitamin c"]
     result = extend(shared / "vocab/qwen3", output=tmp_path / "out", words=terms, boundaries="phrases")
-    assert len(result.pieces) < 310 and [*result.refused_words] == ["vitamin c"]
+    assert len(result.pieces) == 198 and [*result.refused_words] == ["vitamin c"]
 
     base, new = (
         Tokenizer.from_file(str(path / "tokenizer.json"))
@@ -177,7 +177,7 @@ def test_300_law_terms_on_qwen3(shared, on_stack, tmp_path):
     spans = {match.span() for match in re.finditer("|".join(sorted(law, key=len, reverse=True)), text)}
     cuts = {start for start, _ in new.encode(text).offsets}
     fresh = [(a, b) for a, b in spans if len(base.encode(text[a:b]).ids) > 1]
-    assert sum(cuts.isdisjoint(range(a + 1, b)) for a, b in fresh) > 0.99 * len(fresh)
+    assert fresh and all(cuts.isdisjoint(range(a + 1, b)) for a, b in fresh)
     others = [
         *list(Corpus(shared / "corpus/th/test.jsonl"))[:20],
         "a party, a tortoise and a vitamin complex",

@@ -58,6 +58,11 @@ def test_every_run_writes_its_folder_and_says_why_it_did_or_did_not_update(run, 
     assert json.loads((tmp_path / "e/hf_tokext.json").read_bytes())["settings"]["reused_ids"] == [reused]
 
 
+def test_the_summary_counts_the_lines_that_the_exclude_list_lost(run, batch, tmp_path):
+    (tmp_path / "veto.txt").write_text(f"{batch(0)[0][:2]}\n" * 2, "utf-8")
+    assert "1 left out as repeats" in run("--exclude", tmp_path / "veto.txt").out
+
+
 def test_bad_input_leaves_the_old_state(run, tiny, tmp_path):
     run(output="older")
     run(topic=1)

@@ -227,7 +227,8 @@ def test_ordinary_corpora_cost_little(tmp_path, kind):
     held_out, rest = lines[::5], [line for n, line in enumerate(lines) if n % 5]
     folders = [train(rest, tmp_path / str(on), vocab_size=700, evidence=on) for on in (True, False)]
     ours, plain = (sum(len(each.ids) for each in show(folder, held_out)) for folder in folders)
-    assert ours <= 1.1 * plain
+    # Running words, one on a line, cost the most (4%), since every repeated word is a repeated line.
+    assert ours <= 1.05 * plain
 
 
 def test_logs_are_refused_with_the_share_and_the_flag(cli, tiny, tmp_path):
@@ -387,5 +388,5 @@ def test_on_real_text_only_pieces_that_can_train_a_row_are_recommended(cli, shar
     base, law = shared / "vocab/qwen3", shared / "corpus/zh-law/train.jsonl"
     run = cli("tune", law, "--base", base, "-o", tmp_path / "tuned")
     added = pieces_of(tmp_path / "tuned")[len(pieces_of(base)) :]
-    assert 500 < len(added) < 4000 and sum(len(piece) >= 10 for piece in added) < 20
+    assert 800 < len(added) < 1000 and sum(len(piece) >= 10 for piece in added) < 10
     assert f"extend --add {len(added)}" in run.out and "%" in run.out and "not worth it" not in run.out

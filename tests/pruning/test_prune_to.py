@@ -57,6 +57,12 @@ def test_every_size_is_exact_and_adds_no_unknown(source, tmp_path):
         assert size < unused.folder.size or all(is_cut_as_before(source, result, corpus))
 
 
+def test_the_agreement_is_what_encoding_with_both_tokenizers_shows(source, mixed, tmp_path):
+    unseen = [word for text in [*TEXT, *RUSSIAN, *mixed(9, 20)] for word in text.split()]
+    result = prune(source, TEXT[:5], tmp_path, unused=True, eval_corpus=unseen)
+    assert 0 < result.agreement.unchanged == sum(is_cut_as_before(source, result, unseen)) < len(unseen)
+
+
 @pytest.mark.parametrize("make", [wordpiece, unigram])
 def test_only_the_characters_of_other_scripts_go(make, tmp_path):
     make(source := tmp_path / "base", [*TEXT, *RUSSIAN, "龘 靐"])

@@ -141,7 +141,7 @@ def test_a_model_survives_bad_text_and_is_replaced_only_when_asked(cli, trained,
     assert not (folder / "curves.svg").exists()
 
 
-@pytest.mark.parametrize(("method", "target"), [("dict", 79), ("hmm", 81.5)])
+@pytest.mark.parametrize(("method", "target"), [("dict", 81), ("hmm", 84.1)])
 def test_the_quick_methods_reach_their_targets_on_the_treebank(shared, tmp_path, method, target):
     data = shared / "corpus" / "segmentation"
     assert (
