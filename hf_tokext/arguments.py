@@ -4,8 +4,7 @@ import inspect
 import math
 import reprlib
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, wraps
 from numbers import Integral, Real
 from os import PathLike
@@ -13,14 +12,12 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from .errors import Keyword, TokextError, name_keywords
+from .errors import TokextError
 from .summaries import WrittenResult
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-#: The flags that are not named as their keywords are.
-_FLAGS = {"output": "-o", "eval_corpus": "--eval"}
 _NAMES: dict[Any, str] = {
     bool: "True or False",
     int: "a whole number",
@@ -35,14 +32,10 @@ _NAMES: dict[Any, str] = {
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Wraps `function`, so that an argument which does not fit its annotation raises TokextError.
 
-    The result of another function is passed on as its path, and errors name this function's keywords.
+    The result of another function is passed on as its path.
     The package applies this to every public function. A public class applies it to its own `__init__`.
     """
     signature = inspect.signature(function)
-
-    def iterate(items: Iterator[Any]) -> Any:
-        with naming_keywords(function):
-            yield from items
 
     @wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
@@ -51,43 +44,9 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
             parameter = signature.parameters[name]
             if name in hints and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 bound.arguments[name] = _accepted(name, _as_paths(value), hints[name])
-        with naming_keywords(function):
-            result = function(*bound.args, **bound.kwargs)
-        return iterate(result) if inspect.isgenerator(result) else result
+        return function(*bound.args, **bound.kwargs)
 
     return call
-
-
-@contextmanager
-def naming_keywords(function: Callable[..., Any]) -> Iterator[None]:
-    """Makes the errors that pass name the keywords of `function`, and not the command's flags."""
-    try:
-        yield
-    except TokextError as error:
-        name_keywords(error, _keywords(inspect.unwrap(function)))
-        raise
-
-
-def with_keywords(text: str, function: Callable[..., Any]) -> str:
-    """Rewrites the flags in a note as the keywords of `function`."""
-    name_keywords(error := TokextError(text), _keywords(function))
-    return str(error)
-
-
-def _keywords(function: Callable[..., Any]) -> dict[str, Keyword]:
-    """Returns the keyword for each flag that stands for a parameter of `function`."""
-    keywords: dict[str, Keyword] = {}
-    for name, hint in _hints(function).items():
-        flag, options = name.replace("_", "-"), _options(hint)
-        if bool in options:
-            keywords |= {f"--{flag}": Keyword(name, True), f"--no-{flag}": Keyword(name, False)}
-            continue
-        choices = tuple(c for option in options if get_origin(option) is Literal for c in get_args(option))
-        keywords[_FLAGS.get(name, f"--{flag}")] = Keyword(name, choices=choices)
-        if {get_origin(option) for option in options} - {None} == {Sequence} and name.endswith("s"):
-            # A flag that is repeated is named in the singular.
-            keywords[f"--{flag[:-1]}"] = Keyword(name)
-    return keywords
 
 
 def _as_paths(value: Any) -> Any:

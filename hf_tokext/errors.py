@@ -1,24 +1,21 @@
 """The one exception that bad input raises, and that a missing optional library raises too."""
 
-import re
 import shlex
-from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import NamedTuple
 
-#: The flags that are not their parameter's name with dashes. A flag that is repeated is in the singular.
-_FLAGS = {
-    "output": "-o",
-    "eval_corpus": "--eval",
-    "Corpus.format": "--corpus-format",
-    "algorithms": "--algorithm",
-    "allow_control_tokens": "--allow-control-token",
-    "converter_flags": "--converter-flag",
-    "sizes": "--size",
-    "special_tokens": "--special-token",
-    "tokens": "--token",
-    "weights": "--weight",
-}
+#: The flags that are not their parameter's name with dashes.
+_FLAGS = {"output": "-o", "eval_corpus": "--eval", "Corpus.format": "--corpus-format"}
+#: The parameters that take a list. Their flag is in the singular, and is repeated for each item.
+_LISTS = (
+    "algorithms",
+    "allow_control_tokens",
+    "converter_flags",
+    "sizes",
+    "special_tokens",
+    "tokens",
+    "weights",
+)
 _SHELL_CHARACTERS = frozenset(" \t\r\n\"'`\\$&|;<>()[]{}*?!#")
 
 
@@ -27,7 +24,7 @@ class Option(NamedTuple):
 
     #: The name of the parameter.
     name: str
-    #: The value to show with it, if any. True and False give `--name` and `--no-name`.
+    #: The value to show with it, if any, or a list of them. True and False give `--name` and `--no-name`.
     value: object = None
     #: The flag, where it is not the name with dashes.
     flag: str = ""
@@ -38,18 +35,25 @@ class Option(NamedTuple):
         if isinstance(self.value, bool):
             return f"--{'' if self.value else 'no-'}{self.name.replace('_', '-')}"
         flag = self.flag or _FLAGS.get(f"{self.owner}.{self.name}") or _FLAGS.get(self.name)
-        flag = flag or f"--{self.name.replace('_', '-')}"
-        if self.value is None:
-            return flag
-        # Users paste advice into a shell. `shlex.quote` alone would also quote every word that is not ASCII.
-        value = str(self.value)
-        return f"{flag} {shlex.quote(value) if not value or _SHELL_CHARACTERS & set(value) else value}"
+        flag = flag or f"--{self.name[:-1] if self.name in _LISTS else self.name}".replace("_", "-")
+        return " ".join(f"{flag} {_quoted(str(item))}" for item in self._items) or flag
 
     def as_keyword(self) -> str:
-        value = f'"{self.value}"' if isinstance(self.value, str) else self.value
+        value = ", ".join(f'"{item}"' if isinstance(item, str) else str(item) for item in self._items)
+        if value and self.name in _LISTS and not isinstance(self.value, bool):
+            value = f"[{value}]"
         if self.owner:
-            return f"`{self.owner}(..., {self.name}={'...' if value is None else value})`"
-        return f"`{self.name}`" if value is None else f"`{self.name}={value}`"
+            return f"`{self.owner}(..., {self.name}={value or '...'})`"
+        return f"`{self.name}={value}`" if value else f"`{self.name}`"
+
+    @property
+    def _items(self) -> list[object]:
+        return self.value if isinstance(self.value, list) else [] if self.value is None else [self.value]
+
+
+def _quoted(value: str) -> str:
+    """Quotes a value for a shell. `shlex.quote` alone would also quote every word that is not ASCII."""
+    return shlex.quote(value) if not value or _SHELL_CHARACTERS & set(value) else value
 
 
 #: The parts of an error's text, which are joined with nothing between them.
@@ -58,31 +62,8 @@ OUTPUT, OVERWRITE = Option("output"), Option("overwrite", True)
 
 
 def with_flags(message: Message) -> str:
+    """Returns a message as the command line shows it."""
     return "".join(part.as_flag() if isinstance(part, Option) else str(part) for part in message)
-
-
-class Keyword(NamedTuple):
-    """What Python calls a flag: its `name`, a switch's `value`, and the `form` of the whole argument."""
-
-    name: str
-    value: bool | None = None
-    choices: tuple[str, ...] = ()
-    form: str = "{}"
-
-
-#: The flags that say how a corpus is read. Python passes them to `Corpus`, whichever function then reads it.
-_CORPUS_FLAGS = {
-    "--text-column": Keyword("text_column", form="Corpus(..., {})"),
-    "--corpus-format": Keyword("format", form="Corpus(..., {})"),
-    "--documents": Keyword("documents", choices=("line", "paragraph", "file"), form="Corpus(..., {})"),
-    "--encoding": Keyword("encoding", form="Corpus(..., {})"),
-    "--skip-bad": Keyword("skip_bad", True, form="Corpus(..., {})"),
-}
-#: Commands and quoted text are matched first, so that the flags in them stay.
-_FLAG = re.compile(
-    r"`[^`]*`|hf-tokext [a-z].*?(?=[.;,] |\.?$)|(?<!\w)'[^']*'"
-    r"|(?<![^\s(])(?P<flag>--[a-z]+(?:-[a-z]+)*|-o\b)(?=(?: (?P<word>\S+?)(?P<end>[.,:;]?)(?: |$))?)"
-)
 
 
 class TokextError(Exception):
@@ -92,42 +73,12 @@ class TokextError(Exception):
     The text names Python's keywords. `message` is the same line with the command's flags.
     """
 
-    _keywords: Mapping[str, Keyword] = _CORPUS_FLAGS
-
     @property
     def message(self) -> str:
         return with_flags(self.args)
 
     def __str__(self) -> str:
-        text = "".join(part.as_keyword() if isinstance(part, Option) else str(part) for part in self.args)
-        for found in reversed(list(_FLAG.finditer(text))):
-            if keyword := self._keywords.get(found["flag"]):
-                value: str | bool | None = keyword.value
-                end = found.end()
-                if value is None and _is_value(found["word"], found["end"], keyword):
-                    value, end = found["word"], found.end("word")
-                text = f"{text[: found.start()]}`{_argument(keyword, value)}`{text[end:]}"
-        return text
-
-
-def name_keywords(error: TokextError, keywords: Mapping[str, Keyword]) -> None:
-    """Tells an error what the flags are called in the public function that it is leaving."""
-    error._keywords = {**error._keywords, **keywords}
-
-
-def _is_value(word: str | None, punctuation: str, keyword: Keyword) -> bool:
-    """Says whether the word after a flag is its value, and not the next word of the sentence."""
-    if not word or word.startswith("--") or word in ("too", "instead"):
-        return False
-    return word in keyword.choices or bool(punctuation) or not re.fullmatch("[a-z]+", word)
-
-
-def _argument(keyword: Keyword, value: str | bool | None) -> str:
-    if isinstance(value, str) and not re.fullmatch(r"-?[\d.]+|[A-Z]+|'.*'", value):
-        value = f'"{value}"'
-    if value is None:
-        return keyword.name if keyword.form == "{}" else keyword.form.format(f"{keyword.name}=...")
-    return keyword.form.format(f"{keyword.name}={value}")
+        return "".join(part.as_keyword() if isinstance(part, Option) else str(part) for part in self.args)
 
 
 def one_line(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """A result prints as its summary and stands for its path, and an error names keywords or flags."""
 
-import inspect
 import pickle
 import random
 from html.parser import HTMLParser
@@ -11,8 +10,6 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError
-from hf_tokext.arguments import _keywords
-from hf_tokext.errors import name_keywords
 from hf_tokext.text import whole_characters
 from tests.support.tiny import TEXT
 
@@ -119,22 +116,3 @@ def test_an_error_names_the_keyword_in_python_and_the_flag_in_a_shell(cli, tiny,
 def test_an_error_of_a_lazy_result_names_the_keyword(tiny, corpus):
     with pytest.raises(TokextError, match="`family`: other is not among"):
         list(hf_tokext.route([tiny("llama")], corpus, family={"other": "qwen"}))
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("--add 0: pass 1 or more.", "`add=0`: pass 1 or more."),
-        ("Pass --boundaries words or --no-evidence.", 'Pass `boundaries="words"` or `evidence=False`.'),
-        ("Leave out --eval and pass --words too.", "Leave out `eval_corpus` and pass `words` too."),
-        ("Choose another with -o.", "Choose another with `output`."),
-        ("Mend it, or pass --skip-bad.", "Mend it, or pass `Corpus(..., skip_bad=True)`."),
-        ("'a --add b' is refused.", None),
-        ("Run `hf-tokext extend a --add 5`, or hf-tokext convert a -o b --overwrite.", None),
-        ("a--add/--add: no such file. --unknown is no flag.", None),
-    ],
-)
-def test_only_our_own_flags_are_respelled(message, expected):
-    error = TokextError(message)
-    name_keywords(error, _keywords(inspect.unwrap(hf_tokext.extend)))
-    assert str(error) == (expected or message)
