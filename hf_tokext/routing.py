@@ -24,7 +24,7 @@ FORMAT = 1
 _ROUTED_LINE = re.compile(rb'\{"tokenizer":".*","input_ids":\[')
 _SNIPPET = 400
 _RIDGE = 1e-4
-#: A snippet is novel, and worth encoding with every tokenizer, if its leverage in the regression is higher.
+#: A snippet is novel, and worth encoding with every tokenizer, if its regression leverage exceeds this.
 _NOVEL = 0.15
 #: Each batch gets up to `_ROUNDS` rounds, each of which measures up to `_AT_ONCE` novel snippets.
 _AT_ONCE, _ROUNDS = 24, 12
@@ -113,7 +113,7 @@ class Router:
             novel = np.flatnonzero(leverage > _NOVEL)
             if not len(novel):
                 break
-            # Spread over all the novel snippets, since the most novel would all be in one rare script.
+            # Pick evenly from the novel snippets, since the most novel ones would all be in one rare script.
             rows = novel[np.argsort(-leverage[novel])][:: -(-len(novel) // _AT_ONCE)]
             chosen = [snippets[row] for row in rows]
             for index, tokenizer in enumerate(self._tokenizers):

@@ -183,8 +183,8 @@ def extend(
         if table:
             with table.open() as file:
                 file.write(review_table(old, new, additions.reviewed.texts))
-        settings = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
-        settings |= rules.settings | ({"segmenter": word_segmenter.method} if word_segmenter else {})
+        given = {"add": add, "words": len(terms), "punctuation": punctuation, "join_digits": join_digits}
+        settings = given | rules.settings | ({"segmenter": word_segmenter.method} if word_segmenter else {})
         folder = target.write(
             new, base=old, settings=settings, corpus=texts and texts.summary(), auto_class=auto_class
         )

@@ -32,8 +32,8 @@ from .reaching import StepOrder, reach
 _SHORT = 5
 #: An added token may not end in a word that starts more of the base's words than this, as "c" and "art" do.
 _MOST_LONGER_WORDS = 20
-#: tokenizers finds added tokens in two passes. A term of this many bytes goes into the first, so that it wins
-#: over a shorter one that overlaps it from the left, as it does in llama.cpp.
+#: tokenizers matches non-normalized added tokens before normalized ones. A term of at least this many bytes
+#: is made non-normalized, so that it beats a shorter term that overlaps it from the left, as in llama.cpp.
 _FIRST_PASS_BYTES = 10
 #: Substrings up to this length are counted, to find intermediate merges that several terms can share.
 _SHARED = 12

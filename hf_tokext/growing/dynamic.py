@@ -75,6 +75,7 @@ class DynamicVocabulary:
         if not 2 <= min_count < 1e9:
             raise TokextError(Option("min_count", min_count), ": pass 2 or more, and under a billion.")
         self._path = None if state is None else state_output(state).path
+        self._checksum: str | None
         stored, self._checksum = read_state(self._path) if self._path else (None, None)
         given, protected = read_vocabulary(base, family=family), ProtectedText.parse(protect)
         require_editable(given, "grow", wordpiece=False)

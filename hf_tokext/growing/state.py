@@ -145,7 +145,7 @@ class Statistics:
 
 @dataclass
 class State:
-    """The state file stores these fields by name, so renaming one needs a new format."""
+    """All that `grow` keeps between runs. Its file has these fields' names, so do not rename one."""
 
     #: The fingerprints of the first base, and of that base with `boundaries` and `pieces`.
     base: str

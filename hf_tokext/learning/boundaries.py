@@ -34,15 +34,15 @@ _JOINS_ANYWHERE = (
     rf"(?<={_VISIBLE})(?= (?!\s))"
     rf"|(?<=\p{{L}})(?={_SIGN}|[\r\n])"
     rf"|(?<=\p{{L}}{_SIGN})(?=\p{{L}})"
-    # After a line break, but not that of "assistant\n", with which a chat prompt ends.
+    # A phrase may cross a line break, except one after a letter, since chat prompts end in "assistant\n".
     r"|(?<=\P{L}\n)(?=\p{L})"
     rf"|{_JOINS_OUTSIDE_ASCII}"
 )
 #: Matches a split pattern that only isolates some scripts, as DeepSeek's does with Han and kana.
 _SCRIPT_STEP = re.compile(r"\[(?:[^\x00-\x7f]-?)+\]\+")
-#: A longer list of whole words would make the pattern slow to load and to run.
+#: The most words that a phrase pattern may list as exceptions. More would make it slow to load and to run.
 MAX_WORDS = 10_000
-# re.escape also escapes spaces and other characters, which not every engine accepts.
+#: The characters to escape in a pattern. re.escape also escapes spaces, which some regex engines reject.
 _SPECIAL = re.compile(r"[\\.^$|?*+()\[\]{}]")
 
 
@@ -126,7 +126,8 @@ def _replaced(base: Vocabulary, old: str, new: str) -> Vocabulary:
 
 
 def _words(base: Vocabulary, pattern: str) -> Vocabulary:
-    # Qwen3.5 widened Qwen3's pattern like this. It omits the joiners, so it is used only if llama.cpp has it.
+    # Qwen3.5's pattern is Qwen3's with this change. It still splits at zero-width joiners, so it is worth
+    # using only if the result is a pattern that llama.cpp knows.
     marks = pattern.replace(_LETTERS, r"[\p{L}\p{M}]+").replace(_SIGN, r"[^\s\p{L}\p{M}\p{N}]")
     if _LETTERS in pattern and find_pre_tokenizer(named := _replaced(base, pattern, marks)):
         return named
@@ -160,7 +161,8 @@ def _phrases(base: Vocabulary, pattern: str, keep_ascii: bool, keep_whole_words:
         return pattern if keep_ascii else _phrase_pattern(*parts, _JOINS_ANYWHERE)
     word = pattern.replace(_LETTERS, _LETTERS_MARKS_AND_JOINERS)
     for script in filter(_SCRIPT_STEP.fullmatch, _patterns(base)):
-        # The script's own pattern is removed. It kept a run of spaces whole before that script, so this must.
+        # DeepSeek's separate pattern for Han and kana is about to be removed. It kept a run of spaces in one
+        # piece before those scripts, so the word pattern must now do that.
         word = word.replace(r"\s+(?!\S)", rf"\s+(?={script[:-1]})|\s+(?!\S)")
     alone = _whole_word_pattern(base) if keep_whole_words else ""
     return _phrase_pattern(word, alone, _JOINS_OUTSIDE_ASCII if keep_ascii else _JOINS_ANYWHERE)

@@ -135,7 +135,7 @@ def as_material(counts: SymbolCounts, base: Symbols, evidence: Evidence) -> Mate
     symbols = np.concatenate(parts)
     del parts, screen
 
-    # Renumber the symbols that occur from 1. The negative marks index spare entries at the end of the table.
+    # Give the symbols that occur new numbers from 1. The negative marks index the table's end, and get GAP.
     occurs = np.zeros(symbols.max(initial=0) + 1 - FIXED, bool)
     occurs[symbols] = True
     occurs[FIXED:] = False
@@ -162,7 +162,7 @@ def character_saving(character: str) -> float:
 
 
 def _without_lone_tokens(symbols: Ints, base_size: int) -> Ints:
-    """Drops the words of one token, which have nothing to merge. In English most words are such."""
+    """Drops the words of one token, which have nothing to merge. That is most words of English text."""
     token = np.pad(symbols >= 0, 1)
     useful = token[1:-1] & (token[:-2] | token[2:] | (symbols >= base_size))
     closes = np.insert(useful[:-1], 0, False) & (symbols < 0)

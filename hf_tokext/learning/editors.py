@@ -93,7 +93,7 @@ class BpeEditor(_Editor):
         return last
 
     def parts(self, piece: str) -> list[str]:
-        """Returns the tokens of a piece's text before its last merge. If there are two, that joins them."""
+        """Returns the tokens of a piece's text before its last merge. Two mean that it is reachable."""
         *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
         return last
 
@@ -148,7 +148,7 @@ class UnigramEditor(_Editor):
         """Returns the score and the pieces of the likeliest segmentation into two pieces or more."""
         best: list[tuple[float, list[str]]] = [(0.0, [])]
         for end in range(1, len(text) + 1):
-            # SentencePiece's score for a character that it lacks.
+            # SentencePiece scores an unknown character 10 below its lowest piece.
             paths = [(best[-1][0] + self.scores.get(text[end - 1], self._lowest - 10), end - 1)]
             for start in range(end == len(text), end - 1):
                 if text[start:end] in self.scores:

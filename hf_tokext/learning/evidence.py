@@ -18,7 +18,7 @@ from ..errors import Message, Option, TokextError, with_flags
 from ..vocabulary import SPACE
 from .screen import Screen, Tally, letters
 
-#: The fewest contexts for any piece.
+#: Every piece must occur at least this often in the screened text.
 MIN_CONTEXTS = 2
 #: A piece needs one context for each Han character, and one for every this many other letters.
 _LETTERS_A_CONTEXT = 6
@@ -31,7 +31,7 @@ _FEWEST_JUDGED = 2_000
 #: `recurring` applies only if the distinct words have at most this many characters. A larger corpus fills a
 #: vocabulary with frequent pairs alone.
 _SEARCHED_CHARACTERS = 2_500_000
-#: Its index compares this many bytes of a stem, and holds up to this many copies of each word.
+#: `recurring` compares this many bytes of a stem, and counts up to this many copies of each word.
 _SEARCHED_BYTES, _SEARCHED_COPIES = 32, 4
 #: Removing this from a piece leaves its stem: the punctuation around it, and a long word's last letter.
 _AROUND_STEM = regex.compile(r"^\W+|(?:(?<=\p{Cased}{4})\p{Cased})?\W*$")
@@ -68,7 +68,7 @@ class Evidence:
     def recurring(self, words: Mapping[str, int]) -> Callable[[str], bool] | None:
         """Returns a test of whether a piece's stem occurs often enough, counting its uses in longer words.
 
-        In a small corpus most inflected forms occur once. A piece for one reveals nothing if its stem recurs.
+        In a small corpus most inflected forms occur once. A piece for one reveals little if its stem recurs.
         """
         if not self.independent or sum(map(len, words)) > _SEARCHED_CHARACTERS:
             return None

@@ -1,5 +1,6 @@
 """Learns pieces from a corpus and appends them to a base. `extend`, `grow` and `tune` all do this here."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import copy
 from itertools import islice, takewhile
@@ -66,7 +67,8 @@ class Extender:
         material = as_material(count(symbols, training), symbols, copy(self.rules.evidence))
         list(islice(self._append(material, silent), most))
         # Merging in Python is far quicker than loading a large vocabulary into an engine.
-        return sum(len(self.editor.cut(word)) for words in symbols.tokens(held_out) for word in words)
+        words = Counter(tuple(word) for words in symbols.tokens(held_out) for word in words)
+        return sum(uses * len(self.editor.cut(word)) for word, uses in words.items())
 
     def _append(
         self, material: Material, progress: Progress, total: int | None = None, min_score: float = 0

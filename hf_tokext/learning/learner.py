@@ -23,7 +23,7 @@ STEP = 0.9
 #: Scores are integers in units of 1 / UNIT token, so that the order of the documents cannot change a sum.
 UNIT = 1024
 FIRST_THRESHOLD = 1 << 48
-#: Above DELAY_FROM, the score of a piece that crosses words grows only with this power.
+#: A merge across words is delayed: above DELAY_FROM, its score grows only as the count ** DELAY_POWER.
 DELAY_POWER = 0.8
 DELAY_FROM = 8 * UNIT
 
@@ -126,7 +126,7 @@ class _PairScores:
         self._bounds = np.zeros(0)
         self._classes, self._contexts = np.zeros(0, np.int8), np.zeros(0, np.int32)
         self._count = 0
-        #: The last threshold and the pairs that reached it. Until it falls, only these and new pairs can.
+        #: The last threshold and the pairs that reached it. No other old pair can reach that threshold.
         self._threshold, self._chosen = 0, np.zeros(0, np.int64)
 
     def _saving(self, chosen: Ints) -> np.ndarray:

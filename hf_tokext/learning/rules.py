@@ -140,7 +140,7 @@ _JOINS_PARTICLE = regex.compile(r"\p{Han}[的了]|[的了]\p{Han}")
 
 
 class Refusal(Enum):
-    """Why a piece or a term cannot be added. The value is the rest of a sentence about it."""
+    """Why a piece or a term cannot be added. Each value completes a sentence that starts with the piece."""
 
     RESERVED = ("holds a control token, or a character that no piece can",)
     ASCII = ("would change the ids of ASCII text; ", NO_PROTECTION, " allows it")

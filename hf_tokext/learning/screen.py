@@ -59,13 +59,13 @@ _HAN = rb"[12]"
 #: A long number has this many digits, with any punctuation or spaces between them, or five in a row.
 _LONG_DIGITS = 7
 _LONG_NUMBER = re.compile(rb"[01](?:(?:[^A-Za-z0-4\n]{0,7}[01]){%d,}|0{4,})" % (_LONG_DIGITS - 1))
-# These allow spaces around punctuation, because WordPiece spells text with them.
+# The patterns for e-mail addresses allow spaces around punctuation, because WordPiece inserts them.
 _DOMAIN = re.compile(rb"@ ?[A-Za-z04]+(?:(?: ?[.\t-] ?|--)[A-Za-z04]+)+")
 _REVERSED_MAILBOX = re.compile(rb" ?[A-Za-z04]*(?: ?[._%+-]+ ?[A-Za-z04]+)*")
 _KEY = re.compile(
-    # Letters between two groups of digits, or a longer run with one group.
+    # A key has letters between two groups of digits, or is 16 characters long with letters and a digit.
     rb"[^0]*0+[^A-Za-z0]*[A-Za-z][^0]*0|(?=.{16})(?=.*?0).*?[A-Za-z]"
-    # Random changes of case, or 12 capitals or 16 small letters in a row, which few words have.
+    # Or it changes case at random, or has 12 capitals or 16 small letters in a row, as few words do.
     rb"|(?=.{16})(?:.*?(?:[a-z][A-Z][A-Z]|[A-Z][a-z][A-Z])){2}|.*?(?:(?:[A-Z]-?){12}|(?<![A-Za-z])[a-z]{16})"
 )
 _SHORTEST_KEY = 10
@@ -130,7 +130,7 @@ class _Words:
         return _covered(first, stop, len(self.starts))
 
     def stretches(self) -> Ranges:
-        """Finds each document's stretches. Varying words in or beside one belong to it, unhashed."""
+        """Finds the stretches. Each covers the numbers and ids in and beside it, but its hash omits them."""
         fixed = np.flatnonzero(~self.varying)
         lengths = np.cumsum(self.lengths[fixed])
         last = np.searchsorted(lengths, lengths - self.lengths[fixed] + REPEAT_LENGTH)

@@ -225,7 +225,7 @@ class Selection:
         for tier in (needed | of_scripts, needed, fixed):
             if tier.sum() <= size:
                 worth += tier
-        lengths = list(map(len, self.characters.spellings))
+        lengths = np.array([len(text) for text in self.characters.spellings])
         order = np.lexsort((self._forecast.rank, lengths, -self._with_parts(worth)))
         return order[size:][::-1].tolist()
 

@@ -47,7 +47,7 @@ class Characters:
         self.continues = np.array(
             [bool(prefix) and text.startswith(prefix) and text != prefix for text in texts]
         )
-        #: Each piece without that prefix.
+        #: Each piece's text without the "##".
         self.spellings = [
             text[len(prefix) :] if continues else text
             for text, continues in zip(texts, self.continues, strict=True)
@@ -57,7 +57,7 @@ class Characters:
         self.reserved = np.array(
             [kind is not PieceType.NORMAL or text in named for text, _, kind in base.entries]
         )
-        #: The other pieces that are one character.
+        #: The pieces that are one character, and not reserved.
         self.single = np.array([len(text) <= 1 for text in self.spellings]) & ~self.reserved
         has_unknown = any(piece.type is PieceType.UNKNOWN for piece in base.pieces)
         #: Whether a text can still be encoded once one of its characters is gone.

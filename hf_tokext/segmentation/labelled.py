@@ -54,7 +54,7 @@ def _conllu_sentence(path: str | os.PathLike[str], rows: Iterable[tuple[int, str
             raise TokextError(f"{path}, line {number}: not a CoNLL-U row. Separate its ten fields with tabs.")
         start = start or number
         index, form, _ = row.split("\t", 2)
-        # The text spells a contraction, such as 1-2 "du", but not its parts, nor an empty node such as 2.1.
+        # Keep a contraction (row 1-2, "du"). Skip its parts (rows 1 and 2) and empty nodes (row 2.1).
         if "-" in index:
             low, high = map(int, index.split("-"))
             parts = range(low, high + 1)
@@ -65,7 +65,7 @@ def _conllu_sentence(path: str | os.PathLike[str], rows: Iterable[tuple[int, str
 
 
 def _fault(sentences: list[Sentence]) -> str | None:
-    """Says why the file is not segmented text, on which training would succeed but be useless."""
+    """Says why the file is not segmented text, if so. Training on it would give a useless model silently."""
     words = [word for sentence in sentences for word in sentence.words]
     if not words:
         return "no text"

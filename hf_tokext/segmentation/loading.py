@@ -88,7 +88,7 @@ def load_segmenter(
     loaded: Segmenter
     if segmenter == "dict" and counts:
         loaded = Dict(counts, settings={"matching": "forward"})
-        # Matching stops at a space, so a word with a space is kept whole afterwards, as in other methods.
+        # "dict" never matches across a space, so words with one go to `with_dictionary` below instead.
         counts = {word: count for word, count in counts.items() if len(word.split()) > 1}
     else:
         loaded = _load(segmenter)

@@ -172,7 +172,7 @@ class Search:
                     self._measure(name, smaller)
 
     def _descend(self, name: str, sizes: list[int]) -> None:
-        """Starts at the best size so far, and moves each way until the cost rises. Each step trains anew."""
+        """Trains at the best size so far, and then at smaller and larger sizes until the cost rises."""
 
         def cost(candidate: Candidate) -> float:
             return candidate.costed(self.weights()).cost
