@@ -79,7 +79,7 @@ def _accepted(name: str, value: Any, hint: Any) -> Any:
     if type(value).__module__ == "numpy" and not getattr(value, "ndim", 1):
         value = value.item()
     if not fits(value, hint):
-        verb = "choose" if Literal in map(get_origin, _options(hint)) else "pass"
+        verb = "choose" if any(get_origin(option) is Literal for option in _options(hint)) else "pass"
         raise TokextError(f"{name}={reprlib.repr(value)}: {verb} {described(hint)}.")
     items = [get_args(option)[0] for option in _options(hint) if get_origin(option) is Iterable]
     if isinstance(value, Iterator) and items and items[0] is not Any:
