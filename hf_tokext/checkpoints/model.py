@@ -51,7 +51,10 @@ _NOT_COMPUTED = re.compile(
 
 
 class Mismatch(TokextError):
-    """The weights were trained with other token ids than the tokenizer's, and no record maps the two."""
+    """The weights were trained with other token ids than the tokenizer's, and no record maps the two.
+
+    Its first argument is the cause. One from `Checkpoint.trained_for` has the cure as its last.
+    """
 
 
 def vocabulary_record(vocabulary: Vocabulary) -> dict[str, Any]:
@@ -248,8 +251,9 @@ class Checkpoint:
             return None
         if self.record.get("tokens", size) != size or not self.could_be_for(size):
             raise Mismatch(
-                f"its {ID_MAP_FILE} starts from {size:,} tokens, and the weights are for another vocabulary. "
-                "Put back the tokenizer that they were trained with."
+                f"its {ID_MAP_FILE} starts from {size:,} tokens, and the weights are for another vocabulary.",
+                " ",
+                "Put back the tokenizer that they were trained with.",
             )
         old_ids = {new: old for old, new in enumerate(old_to_new) if new is not None}
         pieces = tuple(
@@ -265,14 +269,17 @@ class Checkpoint:
         if self.record:
             raise Mismatch(
                 f"its weights were adapted to another vocabulary, of {self.record['tokens']:,} tokens, than "
-                f"its tokenizer's {len(vocabulary):,}. Put back the tokenizer that adapt wrote; "
-                "`hf-tokext diff` shows how the two differ."
+                f"its tokenizer's {len(vocabulary):,}.",
+                " ",
+                "Put back the tokenizer that adapt wrote; `hf-tokext diff` shows how the two differ.",
             )
         eos = text_section(self.config).get("eos_token_id")
         if self.has_weights and isinstance(eos, int) and len(vocabulary) <= eos < (self.rows or 0):
             raise Mismatch(
                 f"its model ends a text with id {eos}, and its tokenizer has only {len(vocabulary):,} "
-                "tokens. Put back the tokenizer that the model was trained with."
+                "tokens.",
+                " ",
+                "Put back the tokenizer that the model was trained with.",
             )
 
 

@@ -45,11 +45,7 @@ class Encoder:
         one_thread: bool = False,
         added_tokens: Literal["none", "words", "all"] = "none",
         backend: Any = None,
-        controls: bool | None = None,
     ) -> None:
-        if controls is not None:
-            added_tokens = "all" if controls else "words"
-        self.controls = added_tokens == "all"
         self.vocabulary, self.added_tokens, self._one_thread = vocabulary, added_tokens, one_thread
         self.engine, self.backend = vocabulary.model.open_engine(vocabulary), backend
         if self.engine is not None:

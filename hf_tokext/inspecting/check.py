@@ -127,7 +127,7 @@ def _model_findings(folder: Path, vocabulary: Vocabulary, shown: str) -> Iterato
     base = model.base()
     rows = model.rows or (base and base.rows)
     if fault := (_base_fault(model, base, vocabulary) if base else model_fault(model, vocabulary, shown)):
-        yield Finding(MODEL, "fail", fault[0].upper() + fault[1:])
+        yield Finding(MODEL, "fail", str(fault)[0].upper() + str(fault)[1:])
     elif rows:
         sizes = f"The tokenizer has {len(vocabulary):,} tokens and the model {rows:,} rows"
         recorded = ", and the weights were adapted to it" if (base or model).record else ""

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -75,9 +74,8 @@ def checked_template(
     written = "\n".join([*texts[: len(_PLAIN_CHATS) + 1], _COMMENT.sub("", template)])
     whole = {*controls, *markers}
     if split := [marker for marker in dict.fromkeys(_MARKER.findall(written)) if marker not in whole]:
-        flags = shlex.join(part for marker in split for part in ("--special-token", marker))
         fault = f": it writes a marker that is not one token: {', '.join(split)}. Add "
-        raise TokextError(place, fault, Option("special_tokens", flag=flags), ".")
+        raise TokextError(place, fault, Option("special_tokens", split), ".")
     last, prompt = texts[0].rpartition(_ANSWER)[2], texts[1].rpartition(_QUESTION)[2]
     followed = texts[2].rpartition(_ANSWER)[2].partition(_QUESTION)[0]
     return CheckedTemplate(template, stop_token(last, followed, prompt, controls, roles.get("eos_token")))

@@ -3,6 +3,7 @@
 import shlex
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..alignment import align, describe_change
 from ..checkpoints.files import GENERATION_FILE, MODEL_CONFIG_FILE, PROVENANCE_FILE
@@ -26,39 +27,47 @@ def adapt_command(model: str, tokenizer: str, near: str | None = None) -> str:
     return f"`{shlex.join(['hf-tokext', 'adapt', model, tokenizer, '-o', beside(near or model, 'adapted')])}`"
 
 
-def model_fault(model: Checkpoint, vocabulary: Vocabulary, shown: str) -> str | None:
-    """Says why the model cannot run with the tokenizer that lies beside it, and what to do, or None."""
-    declared = declared_rows(model.config)
+class Fault(NamedTuple):
+    """Why a model cannot run with a tokenizer, and what to do about it. Each part ends with a full stop."""
+
+    cause: str
+    cure: str
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.cure}"
+
+
+def model_fault(model: Checkpoint, vocabulary: Vocabulary, shown: str) -> Fault | None:
+    """Compares a model with the tokenizer in its folder, which messages call `shown`."""
+    declared, size = declared_rows(model.config), len(vocabulary)
     if declared and model.rows and model.rows < declared:
-        return (
-            f"{MODEL_CONFIG_FILE} declares {declared:,} rows, and the weights have {model.rows:,}. "
-            "Put back the config that belongs to them."
-        )
+        cause = f"{MODEL_CONFIG_FILE} declares {declared:,} rows, and the weights have {model.rows:,}."
+        return Fault(cause, "Put back the config that belongs to them.")
     try:
         trained = model.trained_for(vocabulary)
     except Mismatch as mismatch:
-        return str(mismatch)
-    cure = adapt_command(shown, shown)
+        return Fault(mismatch.args[0], mismatch.args[-1])
+    adapt = adapt_command(shown, shown)
     if model.has_untied_head:
-        return (
+        return Fault(
             f"its head differs from its embedding, and {MODEL_CONFIG_FILE} has tie_word_embeddings: true, so "
-            f"some loaders drop that head. Set it to false, or run {cure}."
+            "some loaders drop that head.",
+            f"Set it to false, or run {adapt}.",
         )
     if trained.entries != vocabulary.entries[: len(trained)]:
-        return f"its tokenizer was pruned, and the weights still have the old ids. Move the rows with {cure}."
-    if (model.rows or len(vocabulary)) < len(vocabulary):
-        return (
-            f"the tokenizer has {len(vocabulary):,} tokens and the model {model.rows:,} rows. "
-            f"Give it the rows with {cure}."
+        cause = "its tokenizer was pruned, and the weights still have the old ids."
+        return Fault(cause, f"Move the rows with {adapt}.")
+    if (model.rows or size) < size:
+        cause = f"the tokenizer has {size:,} tokens and the model {model.rows:,} rows."
+        return Fault(cause, f"Give it the rows with {adapt}.")
+    if len(trained) < size:
+        return Fault(
+            f"the tokenizer has {size:,} tokens, and the model was trained with {len(trained):,}; "
+            "the others have only spare rows.",
+            f"Give them rows with {adapt}. If you trained them since, delete {PROVENANCE_FILE}.",
         )
-    if len(trained) < len(vocabulary):
-        return (
-            f"the tokenizer has {len(vocabulary):,} tokens, and the model was trained with {len(trained):,}; "
-            f"the others have only spare rows. Give them rows with {cure}. If you trained them since, delete "
-            f"{PROVENANCE_FILE}."
-        )
-    fault = stop_fault(model, trained, vocabulary)
-    return fault and f"{fault} Make them agree with {cure}."
+    stop = stop_fault(model, trained, vocabulary)
+    return Fault(stop, f"Make them agree with {adapt}.") if stop else None
 
 
 def stop_fault(model: Checkpoint, trained: Vocabulary, new: Vocabulary) -> str | None:

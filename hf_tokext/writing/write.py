@@ -1,7 +1,6 @@
 """Writes a tokenizer folder. Every command that makes one goes through here."""
 
 import os
-import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from ..alignment import align
 from ..checkpoints.files import PROVENANCE_FILE, tokenizer_files
 from ..checkpoints.model import Checkpoint, Mismatch
-from ..errors import TokextError
+from ..errors import Option, TokextError
 from ..files.output import FileOutput, FolderOutput
 from ..reading.provenance import provenance_bytes, recorded_edits
 from ..runtime.tokenizer.settings import CONFIG_FILE, JSON_FILE
@@ -67,7 +66,9 @@ class TokenizerOutput(FolderOutput):
         other = beside(self.name, "tokenizer")
         return TokextError(
             f"{self.name}: not written, since the weights there would not suit the tokenizer: {cause} Run "
-            f"the same command with `-o {shlex.quote(other)}`, and then {adapt_command(self.name, other)}."
+            "the same command with ",
+            Option("output", other),
+            f", and then {adapt_command(self.name, other)}.",
         )
 
     def _weights_record(self, vocabulary: Vocabulary, base: Vocabulary | None) -> dict[str, Any] | None:

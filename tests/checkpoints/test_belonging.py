@@ -70,7 +70,7 @@ def failures(folder):
 def test_writing_into_a_models_folder_keeps_its_logits_or_changes_nothing(name, model, original, tmp_path):
     before = snapshot(model)
     if name not in KEEP_IDS:
-        with pytest.raises(TokextError, match=r"m-tokenizer`, and then `hf-tokext adapt "):
+        with pytest.raises(TokextError, match='m-tokenizer"`, and then `hf-tokext adapt '):
             WRITERS[name](model, model, overwrite=True)
         assert snapshot(model) == before
         return
