@@ -1,4 +1,4 @@
-"""Fetches files of a Hub repo into the Hub's cache, and says in one sentence what went wrong there."""
+"""Downloads files of a Hub repo into the Hub's cache, retries requests, and explains the Hub's errors."""
 
 import json
 import re
@@ -13,20 +13,20 @@ from .errors import TokextError
 
 T = TypeVar("T")
 
-#: Seconds before each further try.
+#: The seconds to wait before each retry.
 WAITS = (1.0, 2.0, 4.0)
 LOGIN = "run `hf auth login` or set HF_TOKEN"
 
 
 def status_of(error: BaseException) -> int | None:
     if isinstance(error, json.JSONDecodeError):
-        # The client parses some answers before it looks at their status, and an error page is no JSON.
+        # The client parses some answers before it looks at their status, and an error page is not JSON.
         return 502
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def is_network_fault(error: BaseException) -> bool:
-    # By name, since huggingface-hub has been built on requests, httpx and httpx2 in turn.
+    # Classes are compared by name, since releases of huggingface-hub use requests, httpx or httpx2.
     names = {kind.__name__ for kind in type(error).__mro__}
     return bool(
         names & {"TransportError", "ConnectionError", "Timeout", "TimeoutError", "ChunkedEncodingError"}
@@ -87,14 +87,14 @@ def explain(error: BaseException, repo: str, *, writing: bool = True) -> str | N
 
 
 @contextmanager
-def explained(repo: str, outcome: str) -> Iterator[None]:
+def explained(repo: str, outcome: str = "") -> Iterator[None]:
     """Turns the Hub's errors into ours. `outcome` tells the user what state the repo is in."""
     try:
         yield
     except Exception as error:
-        if (sentence := explain(error, repo)) is None:
+        if isinstance(error, TokextError) or (sentence := explain(error, repo)) is None:
             raise
-        raise TokextError(f"{repo}: {sentence} {outcome}") from None
+        raise TokextError(f"{repo}: {sentence} {outcome}".rstrip()) from None
 
 
 _HUB_ID = re.compile(
@@ -105,7 +105,7 @@ _HUB_ID = re.compile(
 
 
 class _CommitNotListed(Exception):
-    pass
+    """The server, probably a mirror, cannot list the files of a commit."""
 
 
 class HubPlace(NamedTuple):
@@ -190,6 +190,7 @@ def _fetch_by_branch(
 
 
 def _confirm(repo: str, folder: Path, deciding: Sequence[Sequence[str]], options: dict[str, Any]) -> None:
+    """Raises unless the cached `folder` is known to be complete, as `fetch` describes."""
     import huggingface_hub as hub
 
     # The cache names the folder after its commit.
@@ -202,7 +203,7 @@ def _confirm(repo: str, folder: Path, deciding: Sequence[Sequence[str]], options
     if not options.get("local_files_only"):
         try:
             hub.list_repo_files(repo, revision=folder.name, token=options.get("token"))
-        except Exception as error:  # Where the Hub is merely down, the cache is judged below.
+        except Exception as error:  # If the Hub is only down, the loop below checks the cache.
             if status_of(error) == 404:
                 raise _CommitNotListed from error
     for names in deciding:

@@ -129,7 +129,7 @@ class Hub:
         download = rf"/(?:(?P<kind>dataset)s/)?{REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)"
         return [
             ("GET", "/api/whoami-v2", lambda request: {"name": USER}, False),
-            ("POST", "/api/validate-yaml", lambda request: {"errors": [], "warnings": []}, False),
+            ("POST", "/api/validate-yaml", self._validate_card, False),
             ("POST", "/api/repos/create", self._create, True),
             ("DELETE", "/api/repos/delete", self._delete, True),
             ("GET", rf"{API}(?:/revision/(?P<revision>.+))?", self._info, False),
@@ -142,6 +142,11 @@ class Hub:
             ("PUT", r"/lfs/(?P<key>\w+)", lambda request, key: self.blobs.update({key: request.body}), False),
             ("GET HEAD", download, self._download, False),
         ]
+
+    def _validate_card(self, request):
+        if "license: [" in json.loads(request.body)["content"]:
+            raise Refusal(400, body={"errors": [{"message": "invalid YAML"}], "warnings": []})
+        return {"errors": [], "warnings": []}
 
     def _create(self, request):
         body = json.loads(request.body)

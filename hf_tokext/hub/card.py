@@ -60,5 +60,5 @@ def model_card(folder: Path, repo: str) -> str:
 
 
 def _code(text: object) -> str:
-    """Entities keep a token such as <s> or <|user|> from acting as HTML, Markdown or a table's border."""
+    """Shows text as code. Escaping keeps a token such as <s> or <|user|> from being read as markup."""
     return "<code>" + re.sub(r"[^\w .-]|_", lambda match: f"&#{ord(match[0])};", str(text)) + "</code>"

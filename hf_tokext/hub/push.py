@@ -36,36 +36,43 @@ from ..checkpoints.files import (
 from ..checkpoints.model import Checkpoint, Mismatch
 from ..checkpoints.weights import EMBEDDING, SAFE, Shapes
 from ..downloads import LOGIN
-from ..errors import TokextError
+from ..errors import Message, Option, TokextError
 from ..files.reading import peek_json
 from ..formats.ranks import TEKKEN_FILE
-from ..inspecting.check import MODEL, check
+from ..inspecting.check import check
 from ..progress import Progress, as_progress, silent
 from ..reading.read import read_vocabulary
 from ..runtime.tokenizer.saving import TEMPLATE_FILE
 from ..runtime.tokenizer.settings import CONFIG_FILE
 from ..summaries import Result, note_lines
 from ..vocabulary import Vocabulary
-from ..writing.weights import adapt_command, outranking_fault, tokenizer_beside, trained_vocabulary
+from ..writing.inspection import Inspection
+from ..writing.weights import (
+    adapt_command,
+    model_fault,
+    outranking_fault,
+    tokenizer_beside,
+    trained_vocabulary,
+)
 from .card import model_card
 from .remote import UNCHANGED, Remote
 
 CARD = "README.md"
-#: The files of a repo that decide how its tokenizer loads, and what its weights mean.
+_WITH_MODEL, _PRIVATE = Option("with_model", True), Option("private", True)
+#: The files of a repo that decide how its tokenizer loads, and which ids its weights were trained for.
 _DECIDING = (
     *TOKENIZER_FILES,
-    *(
-        MODEL_CONFIG_FILE,
-        GENERATION_FILE,
-        ADAPTER_FILE,
-        TEKKEN_FILE,
-        f"*{INDEX}",
-        f"{TEMPLATE_FOLDER}/*.jinja",
-    ),
+    MODEL_CONFIG_FILE,
+    GENERATION_FILE,
+    ADAPTER_FILE,
+    TEKKEN_FILE,
+    f"*{INDEX}",
+    f"{TEMPLATE_FOLDER}/*.jinja",
     *("*.model", "*.tiktoken", "tokenization_*.py"),
 )
 #: What a module of sentence-transformers keeps in its subfolder.
 _MODULE_FILES = (MODEL_CONFIG_FILE, "model.safetensors", "pytorch_model.bin")
+#: A model card or a licence that the repo already has is never replaced.
 _KEPT = re.compile(r"README\.md|.*LICEN[CS]E.*|NOTICE.*|USE_POLICY.*")
 
 
@@ -146,7 +153,7 @@ def push(
     path = Path(os.path.expanduser(folder))
     _refuse_bad_arguments(path, repo, dry_run)
     if private and public:
-        raise TokextError("--private and --public contradict each other. Pass one.")
+        raise TokextError(_PRIVATE, " and ", Option("public", True), " contradict each other. Pass one.")
     progress("Checking the folder", 0, None)
     for finding in check(path).findings:
         if finding.status == "fail":
@@ -163,7 +170,6 @@ def push(
         mirror = Path(scratch, "repo")
         mirror.mkdir()
         remote.mirror(mirror, _DECIDING, files)
-        # A model card or a licence that the repo already has is never replaced.
         files = {name: file for name, file in files.items() if not (_KEPT.fullmatch(name) and name in held)}
         if CARD not in files and not held.keys() - {".gitattributes"}:
             files[CARD] = Path(scratch, CARD)
@@ -182,7 +188,7 @@ def push(
         if held and (add or stale):
             progress("Checking the repo as it would be", 0, None)
             if fault := _Outcome(path, os.fspath(folder), remote, mirror, files, stale).fault():
-                raise TokextError(f"{remote.repo}: not pushed, since {fault} {UNCHANGED}")
+                raise TokextError(f"{remote.repo}: not pushed, since ", *fault, f" {UNCHANGED}")
         logged_out = f"You are not logged in, so a private repo looks like a new one. To push, {LOGIN}."
         visible = (file.name for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
         plan = Pushed(
@@ -230,8 +236,9 @@ def _refuse_unsafe(remote: Remote, private: bool, create_pr: bool) -> None:
         )
     if private and remote.head and not remote.head.private:
         raise TokextError(
-            f"{remote.repo}: it exists and is public. Make it private on the Hub, or leave out --private. "
-            f"{UNCHANGED}"
+            f"{remote.repo}: it exists and is public. Make it private on the Hub, or leave out ",
+            _PRIVATE,
+            f". {UNCHANGED}",
         )
 
 
@@ -243,7 +250,7 @@ def _model_files(folder: Path) -> dict[str, Path]:
     """Lists what --with-model uploads: only what the model needs, since a folder may hold secrets."""
     weights = weight_files(folder)
     if not weights:
-        raise TokextError(f"{folder}: holds no weights. Leave out --with-model.")
+        raise TokextError(f"{folder}: holds no weights. Leave out ", _WITH_MODEL, ".")
     for index in (path for path in weights if path.name.endswith(INDEX)):
         if missing := [name for name in shard_names(index) if folder / name not in weights]:
             raise TokextError(f"{folder}: {index.name} lists {missing[0]}, which is not there. Put it back.")
@@ -255,7 +262,7 @@ def _model_files(folder: Path) -> dict[str, Path]:
 
 @dataclass(frozen=True)
 class _Outcome:
-    """Judges a repo as it will be loaded, once `files` have arrived there and the `stale` ones have gone.
+    """Checks a repo as it would be after the push, with `files` added and the `stale` ones removed.
 
     `mirror` holds the repo as it is now. `shown` is `folder` as the user named it.
     """
@@ -267,49 +274,47 @@ class _Outcome:
     files: Mapping[str, Path]
     stale: Collection[str]
 
-    def fault(self) -> str | None:
-        """Says why the push must not be made, and what to do, or None."""
+    def fault(self) -> Message:
+        """Says why the push must not be made, and what to do. It is empty if the push is safe."""
         new = read_vocabulary(self.folder, words=True)
         if fault := outranking_fault(self.mirror, new):
-            return f"{fault}. Delete it there, or push to a new repo."
-        return self._weights_fault(new) or self._template_fault(new) or self._loading_fault()
+            return (f"{fault}. Delete it there, or push to a new repo.",)
+        if message := self._weights_fault(new):
+            return message
+        fault = self._template_fault(new) or self._loading_fault(new)
+        return (fault,) if fault else ()
 
-    def _weights_fault(self, new: Vocabulary) -> str | None:
+    def _weights_fault(self, new: Vocabulary) -> Message:
         staying = [path.name for path in weight_files(self.mirror) if path.name not in self.files]
         if staying and self.files.keys() & _named(self.folder, weight_files(self.folder)):
             return (
                 f"its {staying[0]} could be loaded in place of your weights, and push removes no weights. "
-                "Delete it there, or push to a new repo."
+                "Delete it there, or push to a new repo.",
             )
         if not foreign_weight_files(self.mirror) and (not staying or self._has_our_weights()):
-            return None
+            return ()
         model = Checkpoint(self.mirror, self._shapes())
-        cure = "Pass --with-model, or push to a new repo."
+        cure: Message = ("Pass ", _WITH_MODEL, ", or push to a new repo.")
         if not staying:
-            cure = f"Delete its {foreign_weight_files(self.mirror)[0].name}, or push to a new repo."
+            cure = (f"Delete its {foreign_weight_files(self.mirror)[0].name}, or push to a new repo.",)
         elif not weight_files(self.folder):
             adapt = adapt_command(self.remote.repo, self.shown, self.shown)
-            cure = f"Run {adapt}, and push that with --with-model."
+            cure = (f"Run {adapt}, and push that with ", _WITH_MODEL, ".")
         try:
             trained = trained_vocabulary(model, new)
         except Mismatch as mismatch:
-            return f"the weights there would not suit the tokenizer: {mismatch} {cure}"
-        # Some releases list a control token that only a larger model has a row for, and that may stay so.
-        without_rows = (
-            {token.id for token in new.added if token.special} if self._is_unchanged(new) else set()
-        )
-        if not without_rows.issuperset(range(len(trained), len(new))):
-            return (
-                f"the weights there know {len(trained):,} tokens, and the tokenizer has {len(new):,}. {cure}"
-            )
-        return None
-
-    def _is_unchanged(self, new: Vocabulary) -> bool:
+            return f"the weights there would not suit the tokenizer: {mismatch} ", *cure
+        # Some models ship with control tokens that only a larger model has rows for. If the repo's tokenizer
+        # has those already, the push makes nothing worse.
         there = tokenizer_beside(Checkpoint(self.mirror), new.conventions.family)
-        return there is not None and len(there) == len(new)
+        controls = {token.id for token in new.added if token.special}
+        excused = controls if there is not None and len(there) == len(new) else set()
+        if excused.issuperset(range(len(trained), len(new))):
+            return ()
+        return f"the weights there know {len(trained):,} tokens, and the tokenizer has {len(new):,}. ", *cure
 
     def _has_our_weights(self) -> bool:
-        """Says whether the repo's weights are the folder's, which the folder's own check has judged."""
+        """Says whether the repo's weights equal the folder's, which `check` has passed already."""
         ours, head = _named(self.folder, weight_files(self.folder)), self.remote.head
         same_names = ours.keys() == _named(self.mirror, weight_files(self.mirror)).keys()
         return bool(head and same_names and all(map(head.holds, ours, ours.values())))
@@ -340,7 +345,7 @@ class _Outcome:
             )
         return None
 
-    def _loading_fault(self) -> str | None:
+    def _loading_fault(self, new: Vocabulary) -> str | None:
         """Checks `mirror` with our files in it, since its config.json can choose a class with other ids."""
         if MODEL_CONFIG_FILE in self.files or not peek_json(self.mirror / MODEL_CONFIG_FILE):
             return None
@@ -349,11 +354,18 @@ class _Outcome:
         for name, file in self.files.items():
             (self.mirror / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(file, self.mirror / name)
-        failed = [finding for finding in check(self.mirror).findings if finding.status == "fail"]
-        if not failed or (failed[0].promise == MODEL and weight_files(self.mirror) and not failed[1:]):
-            return None
-        cause = failed[0].message.replace(str(self.mirror), self.remote.repo).partition(". ")[0]
-        cure = f"Put a copy of that file into {self.shown}, and convert it in place; or push to a new repo."
-        if failed[0].promise == MODEL:
-            cure = "Delete that file there, or push to a new repo."
-        return f"beside the repo's {MODEL_CONFIG_FILE} the tokenizer fails its check: {cause}. {cure}"
+        prefix = f"beside the repo's {MODEL_CONFIG_FILE} the tokenizer fails its check:"
+        try:
+            findings = Inspection(self.mirror, new, self.mirror, is_staged=False).findings()
+            cause = next((finding.message for finding in findings if finding.status == "fail"), None)
+        except TokextError as error:
+            cause = error.message
+        if cause:
+            return (
+                f"{prefix} {cause.replace(str(self.mirror), self.remote.repo)} Put a copy of that file into "
+                f"{self.shown}, and convert it in place; or push to a new repo."
+            )
+        # Weights were compared above. Without them, config.json still declares rows and stop tokens.
+        if not weight_files(self.mirror) and (fault := model_fault(Checkpoint(self.mirror), new, self.shown)):
+            return f"{prefix} {fault.cause} Delete that file there, or push to a new repo."
+        return None

@@ -3,12 +3,14 @@
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import (
+    BadRequestError,
     HfHubHTTPError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
@@ -22,6 +24,10 @@ from ..files.reading import file_hash
 
 UNCHANGED = "Nothing was changed."
 _TIMEOUT = 30
+
+
+class _MayHaveArrived(TokextError):
+    """A commit failed in a way that leaves open whether the Hub made it."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Remote:
         with explained(repo, UNCHANGED):
             self.repo = repo if "/" in repo else f"{retried(self.api.whoami)['name']}/{repo}"
             self.revision = revision
-            #: The revision, or the commit that it would start from. None if there is no repo.
+            #: The branch's last commit, or main's if the branch is missing. None if the repo is missing.
             self.head = self._snapshot(revision)
             self.branch_exists = self.head is not None or revision in (None, "main")
             if self.head is None and revision:
@@ -60,7 +66,7 @@ class Remote:
         )
 
     def mirror(self, folder: Path, wanted: Iterable[str], local: Mapping[str, Path]) -> None:
-        """Copies the files that match `wanted` into `folder`, and stands an empty file in for each other one.
+        """Copies the repo's files that match `wanted` into `folder`. Each other file is created empty.
 
         A file that equals the one of its name in `local` is taken from there.
         """
@@ -79,7 +85,7 @@ class Remote:
                     shutil.copyfile(self.read(name, self.head.commit, cache), folder / name)
 
     def shapes(self, file: str) -> dict[str, tuple[int, ...]]:
-        """Returns the tensors of a safetensors file, from its header alone. Empty if it is no such file."""
+        """Returns the tensors of a safetensors file, from its header alone. Empty if that is invalid."""
         commit = self.head.commit if self.head else None
         with explained(self.repo, UNCHANGED), suppress(SafetensorsParsingError):
             header = retried(
@@ -92,11 +98,9 @@ class Remote:
         self, add: Mapping[str, Path], remove: Sequence[str], *, message: str, private: bool, create_pr: bool
     ) -> tuple[str, str]:
         """Returns the commit and its page. If it fails, a repo or branch that was made for it is removed."""
-        with ExitStack() as undo:
-            with explained(self.repo, UNCHANGED):
-                parent = self._prepare(private, undo)
-                additions = [CommitOperationAdd(name, str(path)) for name, path in add.items()]
-                self._upload(additions, create_pr)
+        with self._prepared(private) as parent:
+            additions = [CommitOperationAdd(name, str(path)) for name, path in add.items()]
+            self._upload(additions, create_pr)
             operations = [*additions, *(CommitOperationDelete(name, is_folder=False) for name in remove)]
 
             def send() -> tuple[str, str]:
@@ -111,15 +115,17 @@ class Remote:
                 return info.oid, info.pr_url or info.commit_url
 
             try:
-                # Naming the parent makes a second try safe on a branch. It could open a second pull request.
+                # On a branch, naming the parent makes a retry safe. A retry could open a second pull request.
                 return retried(send, (lambda error: status_of(error) == 429) if create_pr else is_transient)
             except Exception as error:
-                return self._after_failure(error, add, remove, create_pr)
+                if commit := self._commit_despite(error, add, remove, create_pr):
+                    return commit, f"{self.url}/commit/{commit}"
+                raise
 
     def branch(self) -> str:
         """Makes the missing branch, with no commit of its own, and returns its head."""
-        with explained(self.repo, UNCHANGED), ExitStack() as undo:
-            return self._prepare(False, undo)
+        with self._prepared(private=False) as head:
+            return head
 
     def verify(
         self, commit: str, files: Mapping[str, Path], download: Sequence[str], gone: Sequence[str]
@@ -149,7 +155,7 @@ class Remote:
         except (RuntimeError, OSError) as error:
             # Xet transfers run outside the HTTP client, so their errors carry no status.
             reason = f"an upload failed ({one_line(error)}). Try again."
-            raise TokextError(f"{self.repo}: {explain(error, self.repo) or reason} {UNCHANGED}") from None
+            raise TokextError(f"{self.repo}: {explain(error, self.repo) or reason}") from None
 
     def _snapshot(self, revision: str | None) -> Snapshot | None:
         try:
@@ -164,67 +170,77 @@ class Remote:
         }
         return Snapshot(str(info.sha), bool(info.private), files)
 
-    def _prepare(self, private: bool, undo: ExitStack) -> str:
-        """Makes the repo and the branch where they are missing, and returns the commit to build on."""
-        api, repo, branch = self.api, self.repo, self.revision or "main"
-        made = False
-        if self.head is None:
-            try:
-                retried(lambda: api.create_repo(repo, private=private))
-                made = True
-            except HfHubHTTPError as error:
-                # 409: a retried request or someone else made the repo. It may not be ours to remove.
-                if status_of(error) != 409:
-                    raise
-            self.head = self._snapshot(None)
-            if self.head is None or set(self.head.files) - {".gitattributes"} or private > self.head.private:
-                raise TokextError(f"{repo}: the name is taken, by a repo that appeared just now. {UNCHANGED}")
-        start = self.head.commit
-        if made:
-            undo.enter_context(self._undone_on_failure(start, whole=True))
-        if not self.branch_exists:
-            retried(lambda: api.create_branch(repo, branch=branch, revision=start, exist_ok=True))
-            if not made:
-                undo.enter_context(self._undone_on_failure(start, whole=False))
-        return start
-
     @contextmanager
-    def _undone_on_failure(self, start: str, *, whole: bool) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            if self._remove(start, whole=whole) or not isinstance(error, TokextError):
-                raise
-            kept = f"The new {'repo' if whole else 'branch'} was made, and is still there."
-            raise TokextError(f"{error.message.removesuffix(UNCHANGED).rstrip()} {kept}") from None
+    def _prepared(self, private: bool) -> Iterator[str]:
+        """Makes the repo and the branch where they are missing, and yields the commit to build on.
 
-    def _remove(self, start: str, *, whole: bool) -> bool:
+        After a failure it removes what it made, and ends the error with the state that the repo is left in.
+        """
+        made: Literal["repo", "branch"] | None = None
+        try:
+            with explained(self.repo):
+                if self.head is None and self._create_repo(private):
+                    made = "repo"
+                assert self.head is not None
+                start, branch = self.head.commit, self.revision or "main"
+                if not self.branch_exists:
+                    retried(
+                        lambda: self.api.create_branch(
+                            self.repo, branch=branch, revision=start, exist_ok=True
+                        )
+                    )
+                    made = made or "branch"
+                yield start
+        except BaseException as error:
+            is_left = made and not self._remove(made, start)
+            if not isinstance(error, TokextError) or (isinstance(error, _MayHaveArrived) and not is_left):
+                raise
+            outcome = f"The new {made} was made, and is still there." if is_left else UNCHANGED
+            raise TokextError(*error.args, f" {outcome}") from None
+
+    def _create_repo(self, private: bool) -> bool:
+        """Makes the repo and sets `head`. Returns whether it is certain that this push made it."""
+        try:
+            retried(lambda: self.api.create_repo(self.repo, private=private))
+            is_ours = True
+        except HfHubHTTPError as error:
+            # 409: the repo exists. A request that we retried made it, or someone else did.
+            if status_of(error) != 409:
+                raise
+            is_ours = False
+        self.head = self._snapshot(None)
+        if self.head is None or set(self.head.files) - {".gitattributes"} or private > self.head.private:
+            raise TokextError(f"{self.repo}: the name is taken, by a repo that appeared just now.")
+        return is_ours
+
+    def _remove(self, made: Literal["repo", "branch"], start: str) -> bool:
         """Removes the repo or branch that this push made, but only if nothing was committed to it."""
         with suppress(Exception):
-            heads = map(self._snapshot, {self.revision, None} if whole else {self.revision})
+            heads = map(self._snapshot, {self.revision, None} if made == "repo" else {self.revision})
             if all(head is None or head.commit == start for head in heads):
-                if whole:
+                if made == "repo":
                     self.api.delete_repo(self.repo)
                 else:
                     self.api.delete_branch(self.repo, branch=str(self.revision))
                 return True
         return False
 
-    def _after_failure(
+    def _commit_despite(
         self, error: Exception, add: Mapping[str, Path], remove: Sequence[str], create_pr: bool
-    ) -> tuple[str, str]:
-        """Returns the commit if it arrived although its answer was lost, and otherwise raises."""
+    ) -> str | None:
+        """Returns the commit if the Hub made it although the request failed, and None if it did not."""
+        # Before it commits, the client decodes README.md, and wraps the Hub's refusal of its metadata.
+        if isinstance(error, UnicodeError) or isinstance(error.__cause__, BadRequestError):
+            raise TokextError(f"README.md is no valid model card ({one_line(error)}).") from None
         sentence = explain(error, self.repo)
-        if sentence is None:
-            if isinstance(error, UnicodeError) or (isinstance(error, ValueError) and "README" in str(error)):
-                reason = one_line(error)
-                raise TokextError(f"README.md is no valid model card ({reason}). {UNCHANGED}") from None
-            raise error
         if create_pr and is_transient(error):
-            raise TokextError(f"{self.repo}: {sentence} First see whether the pull request was opened.")
-        if not create_pr and status_of(error) not in (401, 403, 429):
-            with explained(self.repo, "The commit may have arrived: push again to find out."):
-                head = self._snapshot(self.revision)
-            if head and all(map(head.holds, add, add.values())) and not head.files.keys() & remove:
-                return head.commit, f"{self.url}/commit/{head.commit}"
-        raise TokextError(f"{self.repo}: {sentence} {UNCHANGED}") from None
+            raise _MayHaveArrived(f"{self.repo}: {sentence} First see whether the pull request was opened.")
+        if sentence is None or create_pr or status_of(error) in (401, 403, 429):
+            return None
+        try:
+            head = self._snapshot(self.revision)
+        except Exception:
+            cure = "The commit may have arrived: push again to find out."
+            raise _MayHaveArrived(f"{self.repo}: {sentence} {cure}") from None
+        has_arrived = head and all(map(head.holds, add, add.values())) and not head.files.keys() & remove
+        return head.commit if head and has_arrived else None

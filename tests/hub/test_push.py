@@ -283,6 +283,14 @@ def test_a_pull_request_is_never_opened_twice(hub, folder):
     assert list(repo.refs) == ["main", "refs/pr/1"]
 
 
+def test_a_commit_that_cannot_be_looked_up_is_not_called_unmade(hub, folder):
+    hub.add(REPO, OLD)
+    hub.on_commit = lambda files: hub.fail("*", "/", 503)
+    hub.fail("POST", "/commit/", 503, times=1, after=True)
+    with pytest.raises(TokextError, match=r"may have arrived: push again to find out\.$"):
+        push(folder, REPO)
+
+
 def test_a_new_repo_that_cannot_be_removed_is_owned_up_to(hub, folder):
     hub.fail("POST", "/commit/", 503)
     hub.fail("DELETE", "/repos/delete", 503)
@@ -322,9 +330,10 @@ def test_bad_arguments_are_refused_before_anything_is_sent(hub, folder):
     assert not hub.count("POST", "/")
 
 
-def test_a_card_that_is_not_utf_8_leaves_no_repo(hub, folder):
-    (folder / "README.md").write_bytes("分词器".encode("gbk"))
-    with pytest.raises(TokextError, match="no valid model card"):
+@pytest.mark.parametrize("card", ["分词器".encode("gbk"), b"---\nlicense: [\n---"], ids=["gbk", "yaml"])
+def test_an_invalid_card_leaves_no_repo(hub, folder, card):
+    (folder / "README.md").write_bytes(card)
+    with pytest.raises(TokextError, match=r"README\.md is no valid model card.*Nothing was changed"):
         push(folder, REPO)
     assert hub.repos == {}
 
