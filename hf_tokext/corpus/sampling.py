@@ -60,9 +60,11 @@ class Sampler:
         texts = self.texts
         return [texts[index] for index in np.argsort(self._keys).tolist()]
 
-    def shrink(self, count: int) -> None:
-        """Keeps only the first `count` texts of `shuffled()`."""
-        order, count = np.argsort(self._keys), max(count, 1)
+    def _trim(self) -> None:
+        if self._kept_size <= self._limit:
+            return
+        order = np.argsort(self._keys)
+        count = max(int(np.searchsorted(np.cumsum(np.array(self._sizes)[order]), self._limit, "right")), 1)
         if count < len(order):
             self._threshold = self._keys[order[count]]
             kept = np.sort(order[:count]).tolist()
@@ -70,8 +72,3 @@ class Sampler:
             self._keys = array("d", (self._keys[index] for index in kept))
             self._sizes = array("q", (self._sizes[index] for index in kept))
             self._kept_size = sum(self._sizes)
-
-    def _trim(self) -> None:
-        if self._kept_size > self._limit:
-            running_sizes = np.cumsum(np.array(self._sizes)[np.argsort(self._keys)])
-            self.shrink(int(np.searchsorted(running_sizes, self._limit, "right")))

@@ -60,9 +60,7 @@ class Terms(list[str]):
         return (f"{self._path} gave {len(self):,} terms. Of its lines: {counted}.",) if counted else ()
 
 
-def read_words(
-    words: Words | None, *, option: str = "words", flag: str = "", column: str | None = None
-) -> Terms:
+def read_words(words: Words | None, *, option: str = "words", column: str | None = None) -> Terms:
     """Returns the distinct terms, in order, without the spaces around them.
 
     Args:
@@ -70,7 +68,6 @@ def read_words(
         option: The name of the parameter that gave them.
         column: The header of a table's column of terms, or that column's number if there is no header.
     """
-    option = flag[2:] or option
     if isinstance(words, Terms):
         return words
     if not isinstance(words, str | os.PathLike):

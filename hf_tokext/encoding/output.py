@@ -75,7 +75,7 @@ class EncodeOutput(FolderOutput):
         if overwrite:
             self.discard_stage()
         unfinished = _read(self.stage / _JOB_FILE) if self._has_shards() else None
-        # Only a run with `overwrite` leaves shards beside a finished output, so resuming it may replace that.
+        # Shards beside a finished output are from a run that was allowed to replace it, and may resume.
         is_resumed = unfinished and not _difference(unfinished, job)
         if manifest and not overwrite and not is_resumed:
             self.refuse_other(manifest, job, "a finished output")
@@ -141,9 +141,7 @@ class EncodeOutput(FolderOutput):
         names = os.listdir(self.stage) if self.stage.is_dir() else []
         if self.stage.is_file() or (names and not any(map(_STAGED.fullmatch, names))):
             raise TokextError(
-                f"{self.name}: encode needs the name {STAGE} there. Move that, or choose another ",
-                OUTPUT,
-                ".",
+                f"{self.name}: encode needs the name {STAGE} there. Move that, or choose another folder."
             )
 
 

@@ -52,9 +52,8 @@ class Run:
             ]
             division = divide(corpus, vocabulary, settings, task, tasks)
             self.progress("Loading the engine", 0, None)
-            writer = ShardWriter(
-                vocabulary, settings, self.engine, output.stage, division.row_filter.skip_bad
-            )
+            skip_bad = division.row_filter.skip_bad
+            writer = ShardWriter(vocabulary, settings, self.engine, output.stage, skip_bad=skip_bad)
             job = {"tokenizer": self._tokenizer(earlier), "settings": stored, "reading": division.identity()}
             if manifest := output.begin(job, overwrite=overwrite):
                 self._verify_finished(division, writer, manifest)
@@ -136,18 +135,15 @@ class Run:
         self.output.refuse_damage(manifest)
         if not is_same:
             # Release 0.2.0 hashed chats in another form, so encode them again and compare the rows.
-            batches = (
-                b for blocks in grouped(division) for b in writer.columns(ShardText(), blocks, Tally())
-            )
+            batches = writer.columns(ShardText(), division, Tally())
             stored = parquet_batches(self.output.path / file["name"] for file in manifest["files"])
             if rows_digest(batches) != rows_digest(stored):
                 raise self.output.conflict("chats with other rows, from another corpus or an earlier release")
         self._count(division, reads)
 
     def _count(self, division: Division, reads: Iterable[ShardText]) -> None:
-        division.record_counts(
-            (counts for read in reads for counts in read.counts), may_be_empty=self.is_task
-        )
+        counts = (block for read in reads for block in read.counts)
+        division.record_counts(counts, may_be_empty=self.is_task)
 
     def _notes(self, corpus: Corpus, asked: EncodeSettings, tally: Tally) -> Iterator[str]:
         unread = [name for counts in corpus.counts for name in counts.unread]

@@ -63,7 +63,7 @@ class ShardText:
     def documents(self) -> int:
         return sum(block.documents for block in self.counts)
 
-    def batches(self, blocks: list[Block]) -> Iterator[tuple[Block, Batch]]:
+    def batches(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Batch]]:
         digest = xxh3_128()
         for block in blocks:
             batch = block.read()
@@ -173,7 +173,7 @@ class ShardWriter:
             return write_raw(path, (batch["input_ids"] for batch in batches), self._raw_type)
         return write_parquet(path, batches)
 
-    def columns(self, read: ShardText, blocks: list[Block], tally: Tally) -> Iterator[dict[str, Rows]]:
+    def columns(self, read: ShardText, blocks: Iterable[Block], tally: Tally) -> Iterator[dict[str, Rows]]:
         """Yields the columns of each block's rows, and fills in `read` and `tally` on the way."""
         for block, (texts, _, numbers) in read.batches(blocks):
             if not len(texts):
