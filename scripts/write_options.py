@@ -68,7 +68,7 @@ def page() -> str:
         f"`{Option('weights').as_flag()}` is for {', '.join(mixing)}.\n",
         *(bullet(fullest, option) for option in fullest.corpus_options),
     ]
-    return "\n".join(parts) + "\n"
+    return "\n".join(parts).replace("\n\n\n", "\n\n") + "\n"
 
 
 if __name__ == "__main__":
