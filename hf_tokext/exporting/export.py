@@ -164,10 +164,9 @@ def _require_own_weights(model: Checkpoint, vocabulary: Vocabulary, shown: str, 
     # Control tokens past the model's last row, as Gemma 3 has, are left out of the file.
     controls = {token.id for token in vocabulary.added if token.special and token.id >= (model.rows or 0)}
     untrained = range(len(trained), len(vocabulary))
-    if not (untrained and controls.issuperset(untrained)) and (
-        fault := model_fault(model, vocabulary, shown)
-    ):
-        raise TokextError(fault)
+    only_controls = untrained and controls.issuperset(untrained)
+    if not only_controls and (fault := model_fault(model, vocabulary, shown)):
+        raise TokextError(str(fault))
     if (model.folder / ADAPTER_FILE).exists():
         cure = "Merge it with merge_and_unload(), save the result to a new folder, and export that with "
         raise TokextError(f"holds a peft adapter, which the file would lack. {cure}", _CONVERTER, ".")

@@ -118,7 +118,8 @@ def _trained(
     # transformers 4.33 overlooks a ByteLevel step inside a sequence.
     if '"ByteLevel"' in json.dumps(document["pre_tokenizer"]):
         options["initial_alphabet"] = list(to_text(bytes(range(256))))
-    bare = dict(document, model={**old, "ignore_merges": False}, added_tokens=[], post_processor=None)
+    bare = dict(document)
+    bare.update(model={**old, "ignore_merges": False}, added_tokens=[], post_processor=None)
     stock = PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer.from_str(json.dumps(bare)))
     backend = stock.train_new_from_iterator(
         texts, max(size - len(fallback), 0), length, list(map(library_token, controls)), renamed, **options

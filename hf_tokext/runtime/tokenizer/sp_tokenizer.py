@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from .engines import NEWLINE, package, write_placeholders
-from .settings import AddedToken, ClassSettings
+from .settings import AddedToken
 
 
 def model_proto_class() -> Any:
@@ -55,13 +55,13 @@ class TextTokenizer:
 class SPTokenizer:
     """A tokenizer's `sp_tokenizer`: plain text to ids and back, with no control token recognised or added."""
 
-    def __init__(self, owner: Any, model: Any, settings: ClassSettings) -> None:
+    def __init__(self, owner: Any, model: bytes, image_tokens: int, max_blank: int) -> None:
         self._owner = owner
-        self._max_blank = settings.max_blank
+        self._max_blank = max_blank
         self.text_tokenizer = TextTokenizer(model)
-        self.num_image_tokens = settings.image_tokens
+        self.num_image_tokens = image_tokens
         self.num_text_tokens = self.text_tokenizer.num_tokens
-        self.num_tokens = self.num_image_tokens + self.num_text_tokens
+        self.num_tokens = image_tokens + self.num_text_tokens
 
     def encode(
         self, text: str, linebreak: bool = True, whitespaces: bool = True, add_dummy_prefix: bool = True

@@ -289,9 +289,12 @@ class TokensMixin:
 
     @property
     def sp_tokenizer(self) -> SPTokenizer:
-        if not self._settings.marks_spaces or self._model is None:
+        model, settings = self._model, self._settings
+        if not settings.marks_spaces or model is None:
             raise AttributeError("sp_tokenizer needs a SentencePiece model.")
-        return self._cache.built("sp", lambda: SPTokenizer(self, self._model, self._settings))
+        return self._cache.built(
+            "sp", lambda: SPTokenizer(self, model, settings.image_tokens, settings.max_blank)
+        )
 
     def save_pretrained(
         self,
