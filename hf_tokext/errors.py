@@ -26,15 +26,13 @@ class Option(NamedTuple):
     name: str
     #: The value to show with it, if any, or a list of them. True and False give `--name` and `--no-name`.
     value: object = None
-    #: The flag, where it is not the name with dashes.
-    flag: str = ""
     #: The class that takes it in Python, where that is not the function which was called.
     owner: str = ""
 
     def as_flag(self) -> str:
         if isinstance(self.value, bool):
             return f"--{'' if self.value else 'no-'}{self.name.replace('_', '-')}"
-        flag = self.flag or _FLAGS.get(f"{self.owner}.{self.name}") or _FLAGS.get(self.name)
+        flag = _FLAGS.get(f"{self.owner}.{self.name}") or _FLAGS.get(self.name)
         flag = flag or f"--{self.name[:-1] if self.name in _LISTS else self.name}".replace("_", "-")
         return " ".join(f"{flag} {_quoted(str(item))}" for item in self._items) or flag
 
