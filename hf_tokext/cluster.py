@@ -85,10 +85,10 @@ class EncodeStep(_TextStep):
     """Runs `hf_tokext.encode` on one task's documents. `output` holds no file until a GatherStep has run.
 
     Args:
-        output: The output folder. Every task must be able to reach it, and the tokenizer.
+        tokenizer, output: The tokenizer and the output folder, which every task must be able to reach.
         corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
         format, pack, special_tokens, eos, parse_control_tokens: As for `encode`.
-        chat, separator, allow_control_tokens, chosen, engine: As for `encode`.
+        chat, separator, allow_control_tokens, chosen, engine, family: As for `encode`.
     """
 
     name = "EncodeStep"
@@ -162,6 +162,7 @@ class CountStep(_TextStep):
     """The counting pass of `extend`, which then takes `output` as its corpus.
 
     Args:
+        base, family: The tokenizer to extend, as for `extend`.
         output: The folder for the counts, which every task must be able to reach.
         corpus: Files for the tasks to divide. Without it, the step takes the documents of the step before.
         max_tokens: If the corpus has more tokens than this, the tasks together keep a uniform sample.
