@@ -21,7 +21,7 @@ def __getattr__(name: str) -> object:
         value = import_module(".arguments", __name__).checked(value)
         # Pickle finds a function by its module and name.
         value.__module__ = __name__
-    # A class takes options if its constructor is `checked`. The fields of a result are no options.
+    # Only a class with a `checked` constructor has options to describe. A result class has just fields.
     if not isinstance(value, type) or hasattr(vars(value).get("__init__"), "__wrapped__"):
         value.__doc__ = import_module(".options", __name__).with_shared_descriptions(value)
     globals()[name] = value

@@ -8,12 +8,12 @@ from functools import cache
 from .runtime.tokenizer.engines import LAST_BYTE_LETTER, placeholders, to_bytes
 from .vocabulary import SPACE, PieceType, Vocabulary
 
-#: How models spell the tokens that mark a structure, such as <think> or [INST].
+#: Matches the usual spellings of structural tokens, such as <think> or [INST].
 _MARKER = re.compile(r"<.+>|\[.+\]")
 #: BERT and Gemma keep their reserved tokens among the ordinary pieces.
 _RESERVED = ("[unused", "<unused")
-#: The key of tokenizer_config.json under which `edit --rename` records each token's first name. It is kept
-#: there because transformers saves it again.
+#: The key of tokenizer_config.json under which `edit --rename` records each token's first name. That file is
+#: used because `save_pretrained` preserves its keys.
 RENAMED = "renamed_tokens"
 
 
@@ -21,9 +21,9 @@ RENAMED = "renamed_tokens"
 class Alignment:
     """How the tokens of a second vocabulary differ from those of a first.
 
-    `moved` pairs the two ids of each token that both have at different ids. `added` are ids of the second
-    alone, and `lost` ids of the first alone. `renamed` are the ids of the tokens to which `edit --rename`
-    gave another name.
+    `moved` holds (old id, new id) for each token whose id changed. `added` holds the ids of tokens that only
+    the second vocabulary has, and `lost` those of tokens that only the first has. `renamed` holds the ids of
+    the tokens that `edit --rename` renamed.
     """
 
     moved: tuple[tuple[int, int], ...]

@@ -1,4 +1,4 @@
-"""The one check of values against annotations: for the arguments of public functions, and for presets."""
+"""Checks values against type annotations, for the arguments of public functions and for presets."""
 
 import inspect
 import math
@@ -32,8 +32,8 @@ _NAMES: dict[Any, str] = {
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Wraps `function`, so that an argument which does not fit its annotation raises TokextError.
 
-    The result of another function is passed on as its path.
-    The package applies this to every public function. A public class applies it to its own `__init__`.
+    An argument that is a command's result is replaced by its path. Every public function is wrapped on
+    import, and each public class wraps its own `__init__`.
     """
     signature = inspect.signature(function)
 
@@ -50,7 +50,7 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
 
 
 def _as_paths(value: Any) -> Any:
-    """Replaces each result by its path, also in a list or a dictionary of them."""
+    """Replaces a command's result by its path, also inside a list or a dictionary."""
     if isinstance(value, WrittenResult):
         return Path(value)
     if isinstance(value, list | tuple) and any(isinstance(item, WrittenResult) for item in value):
@@ -74,7 +74,7 @@ def _hints(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _accepted(name: str, value: Any, hint: Any) -> Any:
-    """Returns the value to pass on, or raises."""
+    """Returns the argument to pass to the function, or raises if it does not have the type `hint`."""
     # NumPy's numbers become Python's, which can be stored as JSON.
     if type(value).__module__ == "numpy" and not getattr(value, "ndim", 1):
         value = value.item()
@@ -93,10 +93,11 @@ def _options(hint: Any) -> tuple[Any, ...]:
 
 
 def fits(value: Any, hint: Any) -> bool:
-    """Says whether a value has the type `hint`. NaN is no number, and True is none either."""
+    """Says whether a value has the type `hint`. NaN and booleans do not count as numbers."""
     kind, inner = get_origin(hint) or hint, get_args(hint)
     if kind in (Union, UnionType):
-        # Beside a path, Any stands for a loaded tokenizer or model, which no built-in value can be.
+        # In a union with str, Any stands for a loaded tokenizer or model, so built-in values must not match
+        # it.
         built_in = str in inner and type(value).__module__ == "builtins"
         return any(fits(value, option) for option in inner if not (option is Any and built_in))
     if kind is Literal:
@@ -118,7 +119,7 @@ def fits(value: Any, hint: Any) -> bool:
     if issubclass(kind, Mapping):
         pairs = value.items() if isinstance(value, Mapping) else None
         return pairs is not None and all(fits(key, inner[0]) and fits(item, inner[1]) for key, item in pairs)
-    # JSON has lists for tuples, and an array serves as a sequence.
+    # A list counts as a tuple, since JSON has no tuples, and an array counts as a sequence.
     container: Any = {Iterable: Iterable, tuple: list | tuple}.get(kind, Collection)
     # A string would be taken for a list of its characters.
     if isinstance(value, str | bytes) or not isinstance(value, container):

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, NullLocator
 
 #: The palette follows Okabe and Ito's, which colour-blind readers can tell apart on white and on black.
 COLOURS = ("#3b8fd0", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#8c7ae6", "#8a9a2b", "#7f8c99")
-# A placeholder colour, which the SVG gets as `currentColor`.
+# matplotlib draws text in this placeholder colour, which the SVG then replaces with `currentColor`.
 _INK = "#010203"
 _SIZE_TICKS = (1e2, 3e2, 1e3, 2e3, 4e3, 8e3, 16e3, 32e3, 64e3, 128e3, 256e3)
 _STYLE: dict[Any, Any] = {

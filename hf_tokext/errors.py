@@ -1,4 +1,4 @@
-"""The one exception that bad input raises, and that a missing optional library raises too."""
+"""TokextError, which is raised for bad input and for a missing optional library."""
 
 import shlex
 from importlib.util import find_spec
@@ -26,7 +26,7 @@ class Option(NamedTuple):
     name: str
     #: The value to show with it, if any, or a list of them. True and False give `--name` and `--no-name`.
     value: object = None
-    #: The class that takes it in Python, where that is not the function which was called.
+    #: The Python class that takes the option, such as Corpus, if the called function does not take it itself.
     owner: str = ""
 
     def as_flag(self) -> str:
@@ -65,7 +65,7 @@ def with_flags(message: Message) -> str:
 
 
 class TokextError(Exception):
-    """A fault that the user can mend. Its text is one line: the place, the cause and the cure.
+    """An error that the user can fix. Its text is one line that gives the place, the cause and the fix.
 
     Its arguments are the parts of that line: strings, and an `Option` for each option that it names.
     The text names Python's keywords. `message` is the same line with the command's flags.

@@ -1,4 +1,4 @@
-"""How the library reports on long work: to a callback, or on request to a bar."""
+"""Progress reporting for long work, through a callback or a progress bar."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ def as_progress(progress: Progress | bool) -> Progress:
 
 
 class _Bar:
-    """Shows the current stage with tqdm, which also draws in a notebook, and clears a bar that is dropped."""
+    """Shows the current stage as a tqdm bar, which also works in a notebook and disappears at the end."""
 
     def __init__(self) -> None:
         self._stage = ""

@@ -47,7 +47,7 @@ def _feature_table() -> np.ndarray:
 
 _TABLE = _feature_table()
 _FEATURES = int(_TABLE.max()) + 1
-#: The regression's prior: a kind of character that was never measured costs this many tokens.
+#: The regression's prior: a character of a kind that was never measured is assumed to cost this many tokens.
 _PRIOR = 1.0
 
 
@@ -104,7 +104,7 @@ class Router:
             for start in range(0, max(len(text) - _SNIPPET, 1), 10 * _SNIPPET)
         ]
         shares = _shares(snippets)
-        # A short text's cost is mostly noise, so it weighs less.
+        # A short text's token count is mostly noise, so it gets less weight.
         weights = np.array([len(text) / _SNIPPET for text in snippets])
         for _ in range(_ROUNDS):
             least = self._grams[self._grams.trace(axis1=1, axis2=2).argmin()]
@@ -188,7 +188,7 @@ class Router:
     ) -> "Router":
         """Reads the router that `save` wrote to `path`. `tokenizers` default to the saved names."""
         file = Path(os.path.expanduser(path))
-        read_bytes(file)  # This raises for a missing file, which read_json takes for an empty one.
+        read_bytes(file)  # Raises for a missing file, which read_json would treat as empty.
         state = read_json(file)
         if state.get("router_format") != FORMAT:
             raise TokextError(
@@ -209,7 +209,7 @@ class Router:
 
 
 def _costs(tokenizer: LoadedTokenizer, texts: list[str]) -> list[int]:
-    """Counts tokens plus lost bytes, so that one unknown token for a sentence does not look cheap."""
+    """Counts each text's tokens, plus the bytes lost to unknown tokens, so that <unk> does not look cheap."""
     return [
         len(ids) + (lost_bytes(text, tokenizer.decode([ids])[0]) if tokenizer.unknown in ids else 0)
         for text, ids in zip(texts, tokenizer.encode(texts), strict=True)

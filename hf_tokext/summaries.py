@@ -1,4 +1,4 @@
-"""How results show themselves: as the summary that their command prints, and in a notebook."""
+"""Displays results, as their command's text summary and as HTML in a notebook."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ class Result:
 
 
 class WrittenResult(Result):
-    """A result that stands for the `path` that was written."""
+    """A result that can be used as the `path` that was written."""
 
     path: Path
 
@@ -37,7 +37,7 @@ class WrittenResult(Result):
 
 
 class FolderResult(WrittenResult):
-    """A result that stands for its tokenizer `folder`."""
+    """A result that can be used as the path of its tokenizer `folder`."""
 
     folder: Any
 

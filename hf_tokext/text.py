@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Helpers that make text and byte pieces safe to print."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ _LONGEST_GROUP = 32
 
 
 def printable(text: str) -> str:
-    """Spells out what would break a line, move the cursor or not show: escapes, newlines, bidi marks."""
+    """Escapes the characters that would break a line, move the cursor or be invisible."""
     if text.isprintable():
         return text
     return "".join(

@@ -1,4 +1,4 @@
-"""The immutable value that every reader returns, every algorithm transforms and the writer takes."""
+"""`Vocabulary`, the immutable in-memory tokenizer that all commands read, transform and write."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -72,9 +72,9 @@ class Model(ABC):
 
     #: The name by which tokenizer_config.json and the family files refer to this kind of model.
     engine: ClassVar[str]
-    #: The file of a folder that decides the ids.
+    #: The name of the file that determines a folder's ids.
     file_name: ClassVar[str] = MODEL_FILE
-    #: Which of our tokenizer classes can load it. The first gives the exact ids.
+    #: Which of our tokenizer classes can load this kind of model. The first one gives the exact ids.
     classes: ClassVar[tuple[str, ...]] = ("exact", "fast")
     #: Whether the model file stores a score for each BPE piece, and merges by it, as SentencePiece does.
     ranks_by_score: ClassVar[bool] = False
@@ -157,7 +157,7 @@ class Model(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no BPE")
 
     def declared_token(self, token: AddedToken, piece: Piece | None) -> AddedToken | None:
-        """Returns a config's added token with the flags to match it by, or None if the model matches it.
+        """Returns a config's added token with its matching flags, or None if the model itself matches it.
 
         `piece` is the model's piece at the token's id, if it has one.
         """
@@ -212,20 +212,21 @@ class Behaviour(TypedDict, total=False):
 class Origin:
     """What is remembered of a source that loads without trust, to compare each new folder with it."""
 
-    #: The vocabulary as it was read. The writer takes every difference from it for a requested change.
+    #: The vocabulary as it was read. Any difference from it counts as a change that the user requested.
     vocabulary: "Vocabulary"
     #: The source's folder, or None if transformers would load another vocabulary from it than we read.
     folder: Path | None
-    #: The sizes and times of its files, which tell whether it was overwritten after the reading.
+    #: The sizes and times of the source's files, to detect whether they were overwritten after reading.
     stamp: Any
-    #: Its tokenizer_config.json, and the model_type of the config.json beside that.
+    #: The source's tokenizer_config.json, and the model_type from its config.json.
     config: Mapping[str, Any]
     model_type: object
-    #: The added tokens as its files declare them, before those with a role were made control tokens.
+    #: The added tokens as the source's files declare them, before bos, eos and the like were marked as
+    #: special.
     declared: tuple[AddedToken, ...]
-    #: Whether transformers 5 finds a tokenizer.json there.
+    #: Whether transformers 5 finds a tokenizer.json in the source.
     has_json: bool
-    #: The keys of its config that only its own class obeys.
+    #: The keys of the source's config that only its own tokenizer class obeys.
     class_keys: tuple[str, ...]
 
 
@@ -234,7 +235,7 @@ class Conventions:
     """How a language model expects its tokenizer to behave. Tokens are named by text, never by id."""
 
     family: str | None = None
-    #: Such as {"eos_token": "</s>"}.
+    #: The special token of each role, such as {"eos_token": "</s>"}.
     roles: Mapping[str, str] = field(default_factory=dict)
     #: The templates of one text and of a pair, such as ("<s>", "$A"). A model that is a tokenizer.json
     #: ignores them, and uses its own post-processor.
@@ -246,7 +247,7 @@ class Conventions:
     behaviour: Behaviour = field(default_factory=lambda: Behaviour())
     #: The chat template of a multimodal model's processor, where that has a file of its own for it.
     processor_template: str | None = None
-    #: What the reader could not carry over from the source, or had to assume. The writer reports it.
+    #: Notes for the user on what could not be carried over from the source, or had to be assumed.
     notes: tuple[str, ...] = field(default=(), compare=False)
     origin: Origin | None = field(default=None, compare=False, repr=False)
 

@@ -33,7 +33,7 @@ _KINDS = {
 
 
 class Span(NamedTuple):
-    """The characters of one answer. The next token is labelled `stop`, even where the row has another."""
+    """The character range of one answer. The token after it gets the label `stop`, whatever its id is."""
 
     start: int
     end: int
@@ -41,7 +41,7 @@ class Span(NamedTuple):
 
 
 class Passage(NamedTuple):
-    """The text of one row, which ends with the stop token of its last answer."""
+    """The rendered text of one training row, which ends with the stop token of its last answer."""
 
     text: str
     spans: list[Span]
@@ -59,13 +59,14 @@ class _Opening(NamedTuple):
 
 
 class _Ending(NamedTuple):
-    """How a template ends an answer: with the text `closing`, such as </tool_call>, and then `stop`."""
+    """How a template ends an answer: with the text `closing`, such as </tool_call>, then the token `stop`."""
 
     closing: str
     stop: str
     #: Whether the template writes no stop token, so that the next message's role token serves as one.
     by_next_role: bool = False
-    #: What earlier answers have in place of `stop`. gpt-oss ends them with <|end|>, the last with <|return|>.
+    #: The token that ends earlier answers, if it is not `stop`. gpt-oss ends those with <|end|>, and the last
+    #: answer with <|return|>.
     stand_in: str | None = None
 
 
@@ -77,10 +78,10 @@ class Answers:
         self._opening, self._ending = cache(self._sampled_opening), cache(self._sampled_ending)
 
     def passages(self, chat: Chat) -> tuple[list[Passage], list[str]]:
-        """Returns a chat's passages, and the reasons for what was left out. Raises if anything else is lost.
+        """Renders a chat into the texts of its training rows, and lists what was left out on purpose.
 
         Most chats give one passage. If the template drops part of an answer once more messages follow, that
-        answer gets a passage of its own, in which it comes last.
+        answer gets a passage of its own, in which it comes last. Any other loss raises an error.
         """
         chat = self.dialect.adapted(chat)
         pending = [at for at, message in enumerate(chat.messages) if message.trained]
@@ -117,7 +118,7 @@ class Answers:
     def _spans(
         self, messages: list[Message], rendering: Rendering, wanted: set[int]
     ) -> Iterator[tuple[int, Span]]:
-        """Yields the index and span of each wanted answer whose parts are adjacent and in message order."""
+        """Yields the message index and span of each `wanted` answer that was rendered in one piece."""
         text, found = rendering.text, [(0, 0, -1), *rendering.found, (len(rendering.text), 0, len(messages))]
         sizes = Counter(at for _, _, at in found)
         for first, (start, _, at) in enumerate(found):
@@ -136,7 +137,7 @@ class Answers:
                 yield at, Span(before[1] + prompt, end + ending[0], ending[1])
 
     def _end(self, gap: str, answer: Message, is_last: bool) -> tuple[int, str] | None:
-        """Returns where generation stops in the text after an answer's last part, and with which token."""
+        """Returns where generation stops in `gap`, the text after an answer, and the stop token."""
         closing, stop, by_next_role, stand_in = self._ending(answer.calls_a_tool)
         if by_next_role:
             if not is_last and (roles := self._new_controls(gap, closing)):
@@ -155,7 +156,7 @@ class Answers:
         return [token for token in self._controls.within(text) if token not in known]
 
     def _sampled_opening(self, previous: Role, is_last: bool) -> _Opening | None:
-        """Finds how much of the generation prompt after a `previous` message also precedes a real answer."""
+        """Finds how much of the generation prompt the template also writes before a finished answer."""
         history = {
             "system": [SYSTEM],
             "user": [QUESTION],
@@ -167,7 +168,8 @@ class Answers:
         gap, reasoned = (self._gap([*history, each, *later], len(history)) for each in (ANSWER, REASONED))
         if prompt is None or gap is None:
             return None
-        # The two may differ early on, as by a newline. Realign them at the prompt's last control token.
+        # The generation prompt and the text before a finished answer may differ early on, for example by a
+        # newline. Realign them at the prompt's last control token.
         end = common_start(prompt, gap)
         for token in list(self._controls.within(prompt[end:]))[-1:]:
             if (place := gap.find(token, max(end - len(token), 0))) >= 0:
@@ -207,7 +209,7 @@ class Answers:
         return plain if stop is None or plain.stop in last + several else _Ending("", stop)
 
     def _closings(self, answer: Message, following: Message) -> tuple[str, str, str | None]:
-        """Returns the text that follows a last answer, that after an earlier one, and the stop token."""
+        """Returns the template's text after a last answer and after an earlier one, and the stop token."""
         last = self._gap([QUESTION, answer], 2) or ""
         followed = self._gap([QUESTION, answer, following, ANSWER], 2) or last
         prompt = self._gap([QUESTION], 1, prompting=True) or ""
@@ -222,7 +224,7 @@ class Answers:
 
 
 def _prompt_length(gap: str, opening: _Opening) -> int | None:
-    """Returns how much of the text before an answer's first part is prompt, or None if that is unclear."""
+    """Returns the length of the generation prompt in `gap`, the text before an answer, or None if unclear."""
     for known in (opening.always, opening.heading):
         if (place := gap.rfind(known)) >= 0:
             place += len(known)

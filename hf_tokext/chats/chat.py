@@ -1,11 +1,11 @@
-"""The one form into which every layout of chat data is read."""
+"""The common representation of a chat, into which OpenAI, ShareGPT, Alpaca and other records are read."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..errors import TokextError
 
-#: The most text in one chat, and in all of its rows together. It is about a million tokens.
+#: The size limit of a chat, and of all its rendered rows together. It is about a million tokens.
 MAX_BYTES = 4_000_000
 #: Some templates take time that is quadratic in the number of messages.
 MAX_MESSAGES = 10_000
@@ -37,7 +37,7 @@ class Message(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has nothing but its text, as most messages do."""
+        """Whether the message has only a role and a text, as most messages do."""
         return self[3:] == _PLAIN
 
     @property

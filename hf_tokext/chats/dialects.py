@@ -25,7 +25,8 @@ RESULT = Message("tool", "Sunny")
 _SHORT_ID = 9
 _MAX_FRAMES = 256
 _SPACING = ("", "\n", "\n", "\n\n")
-#: Put inside </think> while a template runs, so that DeepSeek-R1's does not cut off the reasoning before it.
+#: DeepSeek-R1's template removes everything before </think>. This random string is inserted into that tag
+#: during rendering, so that the reasoning survives.
 _SHIELD = f"{NONCE}s"
 REASONED = ANSWER._replace(reasoning="The sun is out.")
 _ESCAPED_BREAK = ascii(BREAK)[1:-1]
@@ -54,7 +55,7 @@ class Form(NamedTuple):
 
 
 class Dialect:
-    """A template with one set of `variables`, and its `Form`. `tokens` are the tokenizer's added tokens."""
+    """A chat template, its `variables`, and the message format that it expects. `tokens` are added tokens."""
 
     def __init__(self, program: Program, variables: Mapping[str, Any], tokens: Collection[str]) -> None:
         self._program, self._variables = program, dict(variables)
@@ -63,7 +64,8 @@ class Dialect:
         plain = [QUESTION, ANSWER]
         bases = product((False, True), (None, ()))
         self._choose(plain, *({"content_as_parts": parts, "no_tools": tools} for parts, tools in bases))
-        # A system prompt moves only if the template drops it silently. If that raises, the chat is refused.
+        # If the template silently drops the system prompt, move it into the first question. If the template
+        # raises an error instead, chats with a system prompt are refused.
         if (sample := self.sample([SYSTEM, *plain])) and sample.lost:
             self._choose([SYSTEM, *plain], {"system_in_question": True})
         self._learn_tools(tokens)
@@ -76,7 +78,7 @@ class Dialect:
         return chat._replace(messages=list(map(_with_call_for_heading, chat.messages)))
 
     def render(self, chat: Chat) -> Rendering:
-        """Renders a chat and locates its parts. For a plain chat, a cached frame saves a second rendering."""
+        """Renders a chat and locates its parts. For a text-only chat, one rendering is enough."""
         text, roles = self._text(chat), tuple([message.role for message in chat.messages if message.is_plain])
         if len(roles) == len(chat.messages) and not chat.tools and (frame := self._frame(roles)):
             return framed(chat, text, frame) or located(chat, text, self._text)
@@ -97,7 +99,7 @@ class Dialect:
         return None
 
     def _choose(self, messages: list[Message], *changes: dict[str, Any], tools: bool = False) -> str | None:
-        """Adopts the first of the `changes` to the form that renders `messages` whole. Returns that text."""
+        """Adopts the first change of message format that renders `messages` whole, and returns that text."""
         before = self._form
         for change in changes:
             self._form = before._replace(**change)
@@ -146,12 +148,13 @@ class Dialect:
             if isinstance(message["content"], str):
                 message["content"] = [{"type": "text", "text": message["content"]}]
         given = {"messages": messages, "tools": tools or form.no_tools, "add_generation_prompt": prompting}
-        # An argument that is written as a Python literal, as for ChatGLM3, has its BREAK escaped.
+        # A template that prints an argument as a Python literal escapes BREAK, the character that keeps a
+        # control token in a message as plain text. Undo that escape.
         text = self._program(chat.variables | given).replace(_ESCAPED_BREAK, BREAK)
         return text.replace(_SHIELD, "") if form.reasoning == "shielded" else text
 
     def _messages(self, messages: list[Message]) -> Iterator[dict[str, Any]]:
-        """Yields the dicts for the template. A result without a known id belongs to the next open call."""
+        """Yields the message dicts. A tool result with no known call id goes to the next unanswered call."""
         numbers, ids = count(1), dict[str, str]()
         for message in messages:
             fields: dict[str, Any] = {"role": message.role, "content": message.text}

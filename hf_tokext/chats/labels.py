@@ -16,7 +16,8 @@ from .offsets import IGNORED, Encode, Offsets
 from .rendering import Program
 from .tokens import ChatTokens, Spellings
 
-#: A shorter role header, such as ChatGLM2's 答：, also occurs in ordinary text.
+#: The shortest role header that identifies a chat. A shorter one, such as ChatGLM2's 答：, also occurs in
+#: ordinary text.
 _MIN_HEADING = 6
 #: A Dialect is cached for each set of template variables, and every record may have a set of its own.
 _MAX_DIALECTS = 64
@@ -40,7 +41,7 @@ class Rendered(NamedTuple):
 
 
 class Labeller:
-    """Makes rows that have labels on their answers. Messages may hold the `allowed` control tokens."""
+    """Encodes chats as rows with labels on the answers. Messages may hold the `allowed` control tokens."""
 
     def __init__(self, tokenizer: Any, allowed: Iterable[str] = ()) -> None:
         if tokenizer.eos_token_id is None:
@@ -53,7 +54,8 @@ class Labeller:
         self._program, self._answers = cache(self._compiled), lru_cache(_MAX_DIALECTS)(self._new_answers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A compiled template cannot be pickled, as the workers of a DataLoader or of `map` need.
+        # DataLoader and `Dataset.map` pickle this object for their workers, but a compiled template cannot be
+        # pickled.
         return type(self), (self._tokenizer, self._allowed)
 
     def pair(self, prompt: object, answer: object) -> Row:
@@ -97,7 +99,7 @@ class Labeller:
     def rows(
         self, passages: list[Passage], encode: Encode | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields the ids and the labels of each passage. `encode` is a faster way to the tokenizer's ids."""
+        """Yields the ids and labels of each rendered text. `encode` may replace the tokenizer, for speed."""
         return self._offsets.rows(passages, encode or self.tokens.encode)
 
     def _new_answers(self, has_tools: bool, variables: str) -> Answers:

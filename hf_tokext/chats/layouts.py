@@ -24,9 +24,9 @@ from .messages import OFF, ON, answer, as_json, filled, read_messages, read_tool
 
 _SYSTEM = ("system", "system_prompt")
 _TOOLS = ("tools", "functions")
-#: With one of these columns, or `response`, a prompt and its answer are a chat, and otherwise plain text.
+#: A prompt with an answer counts as a chat only if the record also has one of these columns, or `response`.
 _OF_CHATS = ("instruction", "history", *_SYSTEM, *_TOOLS, *REASONING)
-#: The columns that a user expects to change a row, so that the collator warns if one is not used.
+#: The columns that look like part of a chat. The collator warns if it leaves one unused.
 PARTS = frozenset((*_OF_CHATS, *ANSWERS, "weight"))
 #: A prompt of this length that occurs inside a message is a copy of it. A shorter one may occur by chance.
 _MIN_QUOTED = 20
@@ -39,7 +39,7 @@ _RESERVED = {
 
 
 class Barred(TokextError):
-    """The record excludes all of its answers from training, as with `weight: 0`. Callers count it."""
+    """Raised for a record that excludes all its answers from training, as with `weight: 0`."""
 
 
 class Record:
@@ -52,7 +52,7 @@ class Record:
         self._unread = {name: None for name, value in self.cells.items() if not _is_blank(value)}
 
     def find(self, names: Sequence[str]) -> str | None:
-        """Returns the first of these columns that is neither empty nor read."""
+        """Returns the first of these columns that has a value and has not been read yet."""
         return next(filter(self._unread.__contains__, names), None)
 
     def peek(self, names: Sequence[str]) -> Any:
@@ -89,11 +89,11 @@ def read_chat(record: Record, *, chosen: bool = False) -> Chat | None:
     history = _history(record, tools)
     turns = read_messages(record.take(CONVERSATIONS), tools) if record.find(CONVERSATIONS) else []
     turns = (_preferred if record.find(CHOSEN) else _conversation)(record, turns, tools)
-    # The history goes after the system message with which the turns may open.
+    # If the conversation opens with a system message, the history goes after it.
     opening = int(bool(turns) and turns[0].role == "system")
     messages = turns[:opening] + history + turns[opening:]
     if is_preference:
-        # The preference concerns only what follows the last question.
+        # In preference data, only the reply to the last question is trained on.
         last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
         messages[:last] = _as_context(messages[:last])
     if not (messages and messages[0].role == "system") and (system := record.take(_SYSTEM)):
@@ -120,7 +120,7 @@ def _holds_chat(record: Record) -> bool:
 
 
 def _refuse_barred(record: Record) -> None:
-    """Raises Barred if KTO's `label` or the record's `weight` is false. It ignores what is not a boolean."""
+    """Raises Barred if KTO's `label` or the record's `weight` is false. Other values are ignored."""
     for name in filter(record.cells.__contains__, VERDICTS):
         if (word := folded(record.cells[name])) not in (*ON, *OFF):
             continue
@@ -138,7 +138,8 @@ def _conversation(record: Record, turns: list[Message], tools: list[dict[str, An
     if not record.find(ANSWERS):
         return turns
     asked = _prompt(record, turns, tools)
-    # If the turns end with an answer and no new question follows, the column is a copy or a reference answer.
+    # If the turns end with an answer and no new question follows, the answer column is only a copy or a
+    # reference answer.
     if turns and turns[-1].role == "assistant" and not asked:
         return turns
     return turns + asked + _answers(record, ANSWERS, tools)

@@ -24,7 +24,8 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 _PART_SETTINGS = ("type", "cache_control", "signature", "closed", "index", "annotations", "logprobs")
 #: The keys of a message that say whether it gets labels.
 _SWITCHES = ("weight", "loss", "loss_scale")
-#: The values of a switch. They are compared as text, since a CSV file has nothing else.
+#: The accepted values of `weight`, `loss` and `loss_scale`. They are compared as text, since CSV cells are
+#: strings.
 ON, OFF = ("true", "1", "1.0"), ("false", "0", "0.0")
 _ANY_ROLE = ("role", "from", "name", "metadata", *_TEXTS, *_SWITCHES)
 _KEYS = {
@@ -41,7 +42,7 @@ _THOUGHT = re.compile(r"(\s*)<think>(.*?)</think>(\s*)", re.DOTALL)
 
 
 def filled(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Drops the fields that a table gives every row because another has them: None, or NaN in pandas."""
+    """Drops the empty fields that a table adds to fill its columns: None, or NaN in pandas."""
     return {k: v for k, v in row.items() if v is not None and not (isinstance(v, float) and math.isnan(v))}
 
 
@@ -54,7 +55,7 @@ def _is_on(name: str, value: Any) -> bool:
 
 
 def as_json(value: Any, what: str) -> Any:
-    """Parses a JSON string. From a value that is parsed already, it drops the null keys that Arrow adds."""
+    """Parses a JSON string. If the value is already parsed, drops the null keys that Arrow added to it."""
     if not isinstance(value, str):
         return without_nulls(value)
     try:

@@ -17,9 +17,10 @@ from .tokens import any_of
 
 #: The label of a token that gets no loss.
 IGNORED = -100
-#: How many characters before the previous position a window starts.
+#: A window starts this many characters before the previous answer boundary, as context for the tokenizer.
 _CONTEXT = 64
-#: A window is trusted if its last 4 tokens before the previous position match the previous window's.
+#: A window's token count is trusted if this many tokens before the previous answer boundary match those of
+#: the previous window.
 _COMPARED = 4
 
 Encode = Callable[[list[str]], list[np.ndarray]]
@@ -38,7 +39,7 @@ class _Window(NamedTuple):
 
 
 class Offsets:
-    """Encodes passages, and labels them. `anchors` are the control tokens that stand in them."""
+    """Encodes rendered chats and labels their answers. `anchors` are the control tokens that they contain."""
 
     def __init__(self, anchors: Collection[str], ids: Mapping[str, int]) -> None:
         self._ids, self._find = ids, any_of(anchors).finditer
@@ -46,7 +47,7 @@ class Offsets:
         self._is_anchor[[ids[token] for token in anchors]] = True
 
     def rows(self, passages: list[Passage], encode: Encode) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields the ids and the labels of each passage. The engine is called twice for all of them."""
+        """Yields the ids and labels of each rendered text. All texts are encoded together, in two batches."""
         rows = encode([passage.text for passage in passages])
         windows = [list(self._windows(passage, ids)) for passage, ids in zip(passages, rows, strict=True)]
         texts = list({text: None for each in windows for window in each for text in window[3:] if text})
@@ -65,7 +66,7 @@ class Offsets:
         text, matches = passage.text, list(self._find(passage.text))
         counts = np.flatnonzero(self._is_anchor.take(ids, mode="clip"))
         starts = [0, *(match.start() for match in matches)]
-        # If the tokenizer did not match every control token that the text spells, none can be an anchor.
+        # Control tokens give known positions in the ids only if the tokenizer matched every one in the text.
         if ids[counts].tolist() != [self._ids[match[0]] for match in matches]:
             starts = [0]
         before, previous = [0, *counts.tolist()], 0
@@ -86,7 +87,7 @@ class Offsets:
         known: Mapping[str, list[int]],
         encode: Encode,
     ) -> Iterator[tuple[int, int]]:
-        """Yields the number of tokens before each window's place, without and with a token that spans it."""
+        """Yields the token count before each answer boundary, without and with a token that straddles it."""
         row, total, tail = ids.tolist(), 0, list[int]()
         for window in windows:
             overlap = known[window.overlap or ""]
@@ -98,7 +99,8 @@ class Offsets:
                 # Drop the window's first tokens, which were encoded without their context.
                 tail = known[window.text][max(len(overlap) - _COMPARED, 0) :]
             else:
-                # In a long run of one character, the cuts depend on more context than the window has.
+                # In a long run of one character, the token boundaries depend on more context than the window
+                # has.
                 tail = encode([text[window.anchor : window.place]])[0].tolist()
                 total = window.tokens + len(tail)
             own = row[total - len(tail) : total]

@@ -12,7 +12,8 @@ from .chat import Call, Chat, Message
 #: Marks are letters and digits, which no template escapes. They are random, so that no chat can hold one.
 NONCE = f"q{token_hex(6)}"
 _MARK = re.compile(rf"{NONCE}(\d+)x")
-#: Templates test whether a question starts or ends with a tag or with /nothink, so the marks go inside those.
+#: Some templates test whether a question starts or ends with a tag or with /nothink. Such markup therefore
+#: stays outside the marks that we put around the question.
 _MARKUP = r"(?:\s*(?:</?\w+>|/\w+)){1,4}\s*"
 _LEADING, _TRAILING = re.compile(_MARKUP), re.compile(rf"{_MARKUP}\Z")
 _LONGEST_MARKUP = 40
@@ -32,13 +33,14 @@ class Part(NamedTuple):
 
 class Rendering(NamedTuple):
     text: str
-    #: The start, the end and the message of each part that the template wrote, in the order of the text.
+    #: (start, end, message index) for each part of the chat that the template wrote, in the order of the
+    #: text.
     found: list[tuple[int, int, int]]
     lost: list[Part]
 
 
 def frame_of(rendering: Rendering, count: int) -> list[str] | None:
-    """Returns the frame: the template's own strings between `count` plain messages, if those are in order."""
+    """Returns the template's fixed strings around `count` plain messages, or None if it reordered them."""
     if [at for _, _, at in rendering.found] != list(range(count)):
         return None
     edges = [0, *(edge for start, end, _ in rendering.found for edge in (start, end)), len(rendering.text)]
@@ -46,7 +48,7 @@ def frame_of(rendering: Rendering, count: int) -> list[str] | None:
 
 
 def framed(chat: Chat, text: str, frame: list[str]) -> Rendering | None:
-    """Locates the parts with no second rendering, if `text` is just the messages inside a known frame."""
+    """Locates the messages in `text`, if it consists only of them and the fixed strings in `frame`."""
     texts = [message.text.strip() for message in chat.messages]
     pieces = [*chain.from_iterable(zip(frame, texts, strict=False)), frame[-1]]
     if not all(texts) or "".join(pieces) != text:
@@ -56,7 +58,7 @@ def framed(chat: Chat, text: str, frame: list[str]) -> Rendering | None:
 
 
 def located(chat: Chat, text: str, render: Callable[[Chat], str]) -> Rendering:
-    """Locates the parts in `text` by their marks. A plain search could hit the template's own words."""
+    """Locates a chat's parts by rendering it with marks. A search could match the template's own words."""
     marker = _Marker()
     pieces = _MARK.split(render(marker.chat(chat)))
     if "".join(pieces[::2]) != text:
@@ -64,7 +66,7 @@ def located(chat: Chat, text: str, render: Callable[[Chat], str]) -> Rendering:
             "the chat template changes its output with the wording of a message, so that its parts cannot "
             "be told from the template's text. Use another template."
         )
-    # A template may repeat a part, as with a tool's name above its result. The first place counts.
+    # A template may repeat a part, as with a tool's name above its result. The first occurrence is used.
     places = dict(zip(map(int, pieces[-2::-2]), list(accumulate(map(len, pieces[:-1:2])))[::-1], strict=True))
     found, lost = [], []
     for number, (at, kind, part) in enumerate(marker.parts):
@@ -82,7 +84,7 @@ def _visible(text: str) -> int:
 
 
 class _Marker:
-    """Copies a chat with marks around each part, and lists the parts. Outer whitespace stays outside."""
+    """Copies a chat with unique marks around each text in it, and lists those texts in `parts`."""
 
     def __init__(self) -> None:
         self.parts: list[tuple[int, str, str]] = []

@@ -1,4 +1,4 @@
-"""Encodes a rendered chat so that the template yields control tokens, and the messages do not."""
+"""Encodes a rendered chat so that only the template can produce control tokens, and message text cannot."""
 
 import json
 import re
@@ -22,7 +22,7 @@ _ROLE_TOKENS = " ".join(f"<|{role}|>" for role in ("system", "user", "assistant"
 
 
 class Spellings:
-    """Finds where text spells any of a set of tokens. Unlike a regular expression, it copes with 100,000."""
+    """Finds occurrences of any of a set of tokens in text. Unlike a regex, it scales to 100,000 tokens."""
 
     def __init__(self, tokens: Iterable[str]) -> None:
         self._tokens = frozenset(tokens)
@@ -31,7 +31,7 @@ class Spellings:
         self._starts = re.compile("|".join(starts) or "(?!)")
 
     def within(self, value: object) -> Iterator[str]:
-        """Yields the tokens that a string spells, or any string in nested lists and dictionaries."""
+        """Yields the tokens that occur in a string, or in any string within nested lists and dictionaries."""
         if isinstance(value, str):
             at = -1
             while match := self._starts.search(value, at + 1):
@@ -63,13 +63,14 @@ class ChatTokens:
         permitted = _matching(allowed, set(self.ids))
         self._guarded = controls - permitted
         self._spellings = Spellings(self._guarded)
-        #: The tokens that may end an answer. An allowed token, such as an audio code, is part of it instead.
+        #: The control tokens that may end an answer. A token that messages may hold, such as an audio code,
+        #: does not.
         self.controls = (controls - (permitted - self.written) - {tokenizer.unk_token}) & self.ids.keys()
         self.controls.add(tokenizer.eos_token)
         self.ids[tokenizer.eos_token] = tokenizer.eos_token_id
 
     def guarded(self, chat: Chat) -> tuple[Chat, list[str]]:
-        """Returns the chat with BREAK inside each control token that it spells, and those tokens."""
+        """Escapes each control token in the chat's text by inserting BREAK. Also returns the tokens found."""
         texts = "\0".join([message.text for message in chat.messages])
         others = [message[3:] for message in chat.messages if not message.is_plain]
         found = self._spellings.within([texts, others, chat.tools, chat.variables])
@@ -83,7 +84,8 @@ class ChatTokens:
     def _ids(self, text: str) -> list[int]:
         if BREAK in text and self._tokenizer.is_fast:
             return list(self._guarded_backend.encode(text, add_special_tokens=False).ids)
-        # Our exact class removes BREAK itself. For any other slow tokenizer, the text is split at it.
+        # GLMTokenizer removes the escape character BREAK itself. For other slow tokenizers, split the text at
+        # it.
         parts = [text] if hasattr(self._tokenizer, "_settings") else text.split(BREAK)
         options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
         return [index for part in parts for index in self._tokenizer.encode(part, **options)]

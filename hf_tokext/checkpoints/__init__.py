@@ -1,1 +1,1 @@
-"""A model's folder: which files are whose, the weights' real rows, and the vocabulary that they know."""
+"""Inspects a model's folder: its files, its embedding's size, and the vocabulary that it was trained for."""

@@ -29,7 +29,7 @@ FIT_FILE = "hf_tokext_fit.npz"
 MODULES_FILE = "modules.json"
 INDEX = ".index.json"
 
-# Release 0.1.0 wrote our code as a file for each of these parts.
+# Release 0.1.0 wrote the tokenizer classes into a folder as one Python file for each of these names.
 _PARTS = (
     "calling chat compat decoding engines exact fast inputs members pipeline saving settings splitting tokens"
 )
@@ -66,8 +66,8 @@ def tokenizer_files(folder: Path) -> list[Path]:
     A name such as vocab.txt could be a user's own file, so its content and its neighbours are checked too.
     """
     config, provenance = peek_json(folder / CONFIG_FILE), peek_json(folder / PROVENANCE_FILE)
-    # Beside our tokenizer.json or model file we never write vocab.json, merges.txt or vocab.txt, so there
-    # such a file is the user's.
+    # We never write vocab.json, merges.txt or vocab.txt beside tokenizer.json or a model file. So in a folder
+    # of ours that has one of the latter, those three belong to the user.
     is_ours_without = provenance and matching(folder, [JSON_FILE, MODEL_FILE, WORDS_FILE])
     has_older = not is_ours_without and bool(matching(folder, [CONFIG_FILE, JSON_FILE, MODEL_CONFIG_FILE]))
 

@@ -1,8 +1,9 @@
 """Works out which vocabulary a model's weights were trained for.
 
-Three records can tell. `adapt` writes one into config.json, where it survives fine-tuning. A command that
-appends tokens writes one into hf_tokext.json, which is valid until the embedding's spare rows are trained.
-`prune` writes id_map.json, which gives the old row of each token that it kept.
+Three records can identify that vocabulary. `adapt` writes one into config.json, where it survives
+fine-tuning. A command that appends tokens writes one into hf_tokext.json, which is valid until the
+embedding's spare rows are trained. `prune` writes id_map.json, which gives the old row of each token that it
+kept.
 """
 
 import json
@@ -53,7 +54,7 @@ _NOT_COMPUTED = re.compile(
 class Mismatch(TokextError):
     """The weights were trained with other token ids than the tokenizer's, and no record maps the two.
 
-    Its first argument is the cause. One from `Checkpoint.trained_for` has the cure as its last.
+    The first argument states the cause. If `Checkpoint.trained_for` raises it, the last states the fix.
     """
 
 
@@ -87,7 +88,7 @@ def id_ranges(ids: Iterable[int]) -> list[list[int]]:
 
 
 def _digest(vocabulary: Vocabulary, count: int, controls: Collection[int]) -> str:
-    """Hashes the texts of the first `count` tokens, except `controls`. Stored, so it may never change."""
+    """Hashes the first `count` tokens, except `controls`. Models store this hash, so never change it."""
     texts = [None if i in controls else piece.text for i, piece in enumerate(vocabulary.entries[:count])]
     return sha256(json.dumps(texts).encode()).hexdigest()
 
@@ -100,7 +101,7 @@ def _name_digests(vocabulary: Vocabulary, controls: Collection[int]) -> list[str
 
 
 class Checkpoint:
-    """The model in a folder, as far as its config and the headers of its weights tell.
+    """A model's folder, inspected through its config and the headers of its weight files.
 
     Args:
         folder: Where the files are.
@@ -115,7 +116,7 @@ class Checkpoint:
 
     @cached_property
     def weights(self) -> dict[str, Weight]:
-        """Empty where the files cannot be read, as in a clone that holds only Git's pointers to them."""
+        """The tensors by name. Empty if the files are unreadable, as with Git LFS pointers."""
         with suppress(TokextError):
             files = weight_files(self.folder) if self.is_adapter else find_shards(self.folder, "")
             return read_weights(files)
@@ -130,17 +131,18 @@ class Checkpoint:
         shapes, declared = self._shapes, declared_rows(self.config)
         name = embedding_name(shapes, declared)
         if name and shapes[name][0] < (declared or 0) and any(declared in each for each in shapes.values()):
-            return None  # The embedding is that tensor of the declared size, whose name we do not know.
+            # Another tensor has the declared size, so the embedding has a name that we do not know.
+            return None
         return name
 
     @property
     def rows(self) -> int | None:
-        """The embedding's rows, or those that the config declares where the weights do not show them."""
+        """The number of embedding rows, from the weights or else from the config."""
         return self._shapes[self._embedding][0] if self._embedding else declared_rows(self.config)
 
     @property
     def has_untied_head(self) -> bool:
-        """Whether the config says that the head is tied, and the weights have one that differs."""
+        """Whether the output head differs from the embedding, although the config ties them."""
         head, embedding = self.weights.get("lm_head.weight"), self.weights.get(self._embedding or "")
         is_tied = text_section(self.config).get("tie_word_embeddings", self.config.get("tie_word_embeddings"))
         if not (is_tied and head and embedding and {head.dtype, embedding.dtype} <= FLOATS.keys()):
@@ -149,7 +151,7 @@ class Checkpoint:
 
     @property
     def record(self) -> dict[str, Any]:
-        """What `adapt` stored in config.json, if anything."""
+        """The description of the vocabulary that `adapt` stored in config.json, or an empty dict."""
         keys = {"tokens", "sha256", "unhashed"}
         formats = {1: {*keys, "controls"}, RECORD_FORMAT: {*keys, "names_sha256"}}
         return _versioned(self.config.get(RECORD), MODEL_CONFIG_FILE, formats)
@@ -209,7 +211,7 @@ class Checkpoint:
         return trained
 
     def extension_record(self, trained: Vocabulary) -> dict[str, Any]:
-        """Returns the entry of hf_tokext.json which says that these weights know only `trained`."""
+        """Returns the hf_tokext.json entry which records that the weights were trained only for `trained`."""
         return {
             "format": KNOWN_FORMAT,
             "tokens": len(trained),
@@ -240,7 +242,7 @@ class Checkpoint:
         return {"tokens": base["tokens"]} if base and self.rows != len(vocabulary) else {}
 
     def _before_pruning(self, pruned: Vocabulary) -> Vocabulary | None:
-        """Returns the pruned vocabulary at its old ids, or None unless the weights still use those."""
+        """Maps a pruned vocabulary back to its old ids, if the weights beside it have not been pruned yet."""
         id_map = peek_json(self.folder / ID_MAP_FILE)
         old_to_new = id_map.get("old_to_new")
         if not isinstance(old_to_new, list) or id_map.get("new_size") != len(pruned):

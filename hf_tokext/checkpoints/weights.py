@@ -112,7 +112,7 @@ class Weight:
         return part.astype(np.float32, order="C")
 
     def digest(self, first_row: int = 0) -> str:
-        """Hashes a sample of the values from `first_row` on, which is enough to show any training."""
+        """Hashes a sample of the values from `first_row` on, which is enough to detect any training."""
         values = self.stored(sampled=True)[first_row:].reshape(-1)
         # The sample is eight contiguous runs, because every separate position costs a disk page.
         starts = np.linspace(0, len(values), 8, endpoint=False).astype(int)

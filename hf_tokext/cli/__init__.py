@@ -81,7 +81,7 @@ class _GuardedStdout:
 def main() -> None:
     if sys.stdout is None:
         sys.exit("error: standard output is closed. To discard it, send it to /dev/null.")
-    # A terminal that lacks Chinese gets escapes, not a crash after the work is done. A file gets the text.
+    # On a terminal that cannot show Chinese, print escapes instead of crashing. Redirected output is UTF-8.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:

@@ -38,7 +38,7 @@ def adapt(run: Runner) -> None:
     except FitFailed as error:
         print(*map(printable, error.fit.comparison.lines()), sep="\n", flush=True)
         raise
-    # The comparison comes before what was read, since it is what the user has waited for.
+    # Print the comparison with the base model first, before the corpus counts, since it matters most.
     print(verdict, end=gap)
     print_corpus(*run.opened)
     print(figures)
@@ -47,7 +47,7 @@ def adapt(run: Runner) -> None:
 def push(run: Runner) -> None:
     from huggingface_hub.utils import disable_progress_bars, logging
 
-    # The client's own bars and retry warnings would cut across ours, and show in logs too.
+    # huggingface-hub's progress bars and retry warnings would garble our own bar, and clutter logs.
     disable_progress_bars()
     logging.set_verbosity_error()
     run()

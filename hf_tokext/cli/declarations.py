@@ -20,7 +20,8 @@ _STUB = Path(__file__).parents[1] / "__init__.pyi"
 class Parameter:
     name: str
     description: Description
-    #: The members of its annotation's union, and of a `Sequence`'s items, as source text without aliases.
+    #: The types in the parameter's annotation, as source text. Unions, aliases and `Sequence` items are
+    #: expanded.
     types: frozenset[str]
     #: The values of the `Literal` in its annotation.
     choices: tuple[str, ...]
@@ -29,7 +30,7 @@ class Parameter:
     default: Any
 
     def takes(self, kind: str) -> bool:
-        """Says whether its annotation has a member such as `int`, or `Sequence` with any items."""
+        """Says whether the annotation includes the type `kind`, such as "int" or "Sequence"."""
         return any(member.partition("[")[0] == kind for member in self.types)
 
 

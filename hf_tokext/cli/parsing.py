@@ -19,7 +19,7 @@ CORPUS_HELP = (
 )
 #: These commands read every document once, so they have no use for mixing corpora by weight.
 _UNWEIGHTED = ("diff", "evaluate", "export", "route", "segment")
-#: A parameter for click, how the help shows it, and what the help adds to its description.
+#: A click parameter, its name in the help, and any remarks to append to its description there.
 _Entry = tuple[click.Parameter, str, str]
 
 
@@ -39,7 +39,7 @@ class Command(click.Command):
         #: Each parameter as the help shows it, with its description.
         self.entries: dict[click.Parameter, tuple[str, str]] = {}
         for parameter in (self._own | self._printing).values():
-            # A function's own `encoding` is set by the corpus flag.
+            # If the command reads a corpus, the corpus's --encoding flag also sets the function's `encoding`.
             if not (parameter.name == "encoding" and self._reading):
                 self._add(parameter)
         self.corpus_options = [self._add(parameter, owner="Corpus") for parameter in self._reading.values()]
@@ -55,7 +55,7 @@ class Command(click.Command):
         return [each for each in declarations.parameters("Corpus") if each.name not in unused]
 
     def _is_argument(self, parameter: Parameter) -> bool:
-        # Nothing can follow an argument that takes several values.
+        # A positional argument cannot follow one that takes several values, so this one becomes a flag.
         after_several = parameter.name == "corpus" and "tokenizers" in self._own
         return not (parameter.keyword_only or parameter.name == "output" or after_several)
 
@@ -66,7 +66,7 @@ class Command(click.Command):
         return made
 
     def _with_flags(self, text: str) -> str:
-        """Leaves out what a docstring says about Python, and shows each `parameter` as it is typed."""
+        """Turns docstring text into help: drops the "In Python" part, and shows parameters as flags."""
 
         def typed(found: re.Match[str]) -> str:
             if not (parameter := self._own.get(found[1])):
@@ -114,7 +114,7 @@ class Command(click.Command):
                 in_list = word.partition("=")[0] == "--corpus" and missing <= 0
                 count = with_values[word].nargs if word in with_values else 0
                 values = list(islice(words, count))
-                # click would take the next flag for a second value that was forgotten.
+                # If the second value was forgotten, click would take the next flag in its place.
                 if count == 2 and (len(values) < 2 or values[1].startswith("-")):
                     raise TokextError(f"{word} takes two tokens. Write {word} {with_values[word].metavar}.")
                 spelled += [word, *values]
@@ -153,7 +153,7 @@ def _argument(parameter: Parameter, owner: str) -> _Entry:
 
 def _switch(parameter: Parameter, owner: str) -> _Entry:
     shown, default = Option(parameter.name, True).as_flag(), parameter.default
-    # A switch that may be on without its flag also gets the flag that turns it off.
+    # A boolean whose default is not False also gets a --no- flag.
     if default is not False:
         shown, default = f"{shown} / {Option(parameter.name, False).as_flag()}", None
     made = click.Option([_key(parameter.name, owner), shown], is_flag=True, default=default)
@@ -165,7 +165,7 @@ def _option(parameter: Parameter, owner: str) -> _Entry:
     flags = [Option(name, owner=owner).as_flag(), *(["--output"] if name == "output" else [])]
     settings = {"type": _type(parameter), "metavar": metavar, "nargs": len(metavar.split()), "multiple": many}
     remarks = " Repeatable." if many and name != "corpus" else ""
-    # `extend` gives `output` a default only so that `corpus`, before it, can have one.
+    # `extend`'s `output` is required. It has a default only because it follows the optional `corpus`.
     if parameter.required or not parameter.keyword_only:
         settings["required"] = True
         remarks += " Required."
@@ -177,14 +177,14 @@ def _option(parameter: Parameter, owner: str) -> _Entry:
 
 
 def _key(name: str, owner: str) -> str:
-    """Returns the name under which click keeps a value. `encode` has a `format`, and so has `Corpus`."""
+    """Returns a unique name for click, since `encode` and `Corpus` both have a `format` parameter."""
     return f"{owner.lower()}_{name}" if owner else name
 
 
 def _takes_many(parameter: Parameter) -> bool:
     if parameter.name == "corpus" or parameter.description.metavar.endswith("..."):
         return True
-    # A mapping that may also be a path is given as that file.
+    # If a parameter accepts a mapping or a path, the command line takes only the path.
     return parameter.takes("Sequence") or (parameter.takes("Mapping") and not parameter.takes("os.PathLike"))
 
 

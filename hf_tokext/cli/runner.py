@@ -55,7 +55,7 @@ class Runner:
         return with_peers(Corpus(*sources, **self._corpus_options | changes), self.opened)
 
     def _converted(self, name: str, value: Any) -> Any:
-        """Returns the argument for what was typed. The same name means the same in every command."""
+        """Converts a command-line value to the function's argument. The rule depends only on the name."""
         # --weight and --max-documents apply only to the main corpus.
         whole = partial(self.read, weights=None, max_documents=None)
         match name:

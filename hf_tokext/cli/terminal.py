@@ -47,7 +47,7 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def progress_lines() -> Progress:
-    """A fit takes minutes, so a log gets a line for each stage and for each tenth of one."""
+    """Returns a progress callback for log files, which prints a line for each tenth of each stage."""
     printed = set()
 
     def update(stage: str, done: int, total: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Labelled rows as the tensors that each kind of model takes."""
+"""Pads labelled rows into the batch of tensors that the model takes."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -117,7 +117,7 @@ class ChatCollator:
         passages, omitted, spelled = self._labeller.render(chat)
         for omission in omitted:
             warnings.warn(f"In some chats, {omission}.", stacklevel=2)
-        # Python hides only repeats of the same text, and a thousand audio codes would give a thousand texts.
+        # Warn only once. Python suppresses only identical warnings, and each audio code would give a new one.
         if spelled and not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -128,7 +128,11 @@ class ChatCollator:
         return [Row(ids.tolist(), labels.tolist()) for ids, labels in self._labeller.rows(passages)]
 
     def _shortened(self, row: Row) -> Row:
-        """Truncates a row: on the left until the first answer has up to half of it, then on the right."""
+        """Truncates a row to max_length, from both ends.
+
+        The prompt is cut from the left until the first answer fits, or gets half of max_length. What is still
+        too long is cut from the right.
+        """
         limit = self._batcher.max_length
         first = next((at for at, label in enumerate(row.labels) if at and label != IGNORED), None)
         if first is None or len(row.ids) != len(row.labels):

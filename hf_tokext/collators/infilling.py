@@ -147,7 +147,8 @@ class InfillingCollator:
         if self._batcher.two_dimensional:
             blanks = [blanks[at] for at in chance.permutation(len(blanks))]
             if mask != self._ids.get("[gMASK]"):
-                # At inference the tokenizer appends [gMASK] <sop>. Add the same, without the <sop>.
+                # At inference, the tokenizer ends a prompt with [gMASK] <sop>. Append [gMASK] here too; each
+                # span brings its own <sop>.
                 ids = self._tokenizer.build_inputs_with_special_tokens(ids)[:-1]
         places, steps, labels = list(range(len(ids))), [0] * len(ids), [IGNORED] * (len(ids) + 1)
         for place, span in blanks:

@@ -102,7 +102,7 @@ def edit(
         twice = f"{min(both)} is given both as ", Option("tokens"), " and as ", _SPECIAL
         raise TokextError(*twice, ". Pass it as one of them.")
     described = read_tokens(token_file, list_column) if token_file else {}
-    # True is a control token. A token in the file stays a marker if `tokens` names it too.
+    # Maps each token to True for a control token, or False for a marker. `tokens` overrides the token file.
     kinds = dict.fromkeys(controls, True) | dict.fromkeys(described, True) | dict.fromkeys(tokens, False)
 
     is_file = chat_template and os.path.isfile(os.path.expanduser(chat_template))
@@ -110,7 +110,7 @@ def edit(
     with TokenizerOutput(output, "edit", overwrite=overwrite, sources=[source], inputs=inputs) as target:
         path = locate(source)
         base = read_located(path, source_name(source), family=family, words=False)
-        # A template that is being replaced need not follow the new names.
+        # An old template that is being replaced is dropped first, so that renaming need not update it.
         vocabulary = _with_template(base, None) if chat_template else base
         vocabulary = _with_kinds(_with_names(vocabulary, names), kinds)
         if chat_template:
@@ -132,7 +132,7 @@ def edit(
 
 
 def parse_special_tokens(entries: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-    """Returns the roles, and all the tokens in order, of entries that are each TOKEN or ROLE=TOKEN."""
+    """Parses TOKEN and ROLE=TOKEN entries. Returns the token of each role, and all tokens in order."""
     roles: dict[str, str] = {}
     texts = []
     for entry in entries:
@@ -212,7 +212,7 @@ def _with_names(vocabulary: Vocabulary, names: Mapping[str, str]) -> Vocabulary:
         replace(conventions, processor_template=own),
     )
     result = replace(result, model=_renamed_model(result, names))
-    # No text produces a spare piece such as BERT's [unused0] until it is declared as a control token.
+    # A reserved piece such as BERT's [unused0] is matched in text only once it is declared a control token.
     return with_controls(result, [new for old, new in names.items() if old not in whole], "the renaming")
 
 
@@ -292,7 +292,7 @@ def _with_kinds(vocabulary: Vocabulary, kinds: Mapping[str, bool]) -> Vocabulary
 
 
 def _check_demoted(vocabulary: Vocabulary, texts: set[str]) -> None:
-    """Refuses to turn a control token into a marker if it has a role or is part of the template."""
+    """Refuses to make a control token non-special if it has a role, or is added around each text."""
     conventions = vocabulary.conventions
     named = (value for key, value in conventions.config.items() if key.endswith("_token"))
     if needed := texts.intersection(
@@ -317,14 +317,14 @@ def _with_template(
 
 
 def _with_roles(vocabulary: Vocabulary, roles: Mapping[str, str]) -> Vocabulary:
-    """Sets roles such as eos_token. If the old bos or eos was in the template, the new one replaces it."""
+    """Sets roles such as eos_token. A new bos or eos replaces the old one in the post-processor too."""
     conventions, model = vocabulary.conventions, vocabulary.model
     unknown = next((piece.text for piece in vocabulary.pieces if piece.type is PieceType.UNKNOWN), None)
     if unknown and roles.get("unk_token", unknown) != unknown:
         raise TokextError(f"the model itself writes {unknown} as its unk token. Use ", Option("rename"), ".")
     moved = {role: old for role, old in conventions.roles.items() if roles.get(role, old) != old}
     names: dict[str, str] = {}
-    # A family's model was trained with its own tokens around a text, whatever roles they have.
+    # Models of a known family, such as ChatGLM, keep the tokens that they were trained with around a text.
     if not conventions.family:
         around = templates(vocabulary)[0]
         before, after = around[: around.index("$A")], around[around.index("$A") :]
@@ -349,7 +349,7 @@ def _with_ids(processor: dict[str, Any], ids: Mapping[str, int]) -> dict[str, An
 
 
 def _for_adapt(source: Path, names: Mapping[str, str], described: Mapping[str, str]) -> dict[str, Any]:
-    """Returns the renames and descriptions, earlier edits' too, from which `adapt` initialises new rows."""
+    """Returns the renames and token descriptions of all edits so far, for `adapt` to initialise rows."""
     earlier = recorded_edits(source) if source.is_dir() else {}
     firsts = dict(earlier.get("renamed", {}))
     for old, new in names.items():

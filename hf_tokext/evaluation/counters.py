@@ -51,7 +51,7 @@ class TokenTally:
         self.lengths: Counter[int] = Counter()
         self.exact = 0
         self.encoding_seconds = self.decoding_seconds = 0.0
-        #: The documents with the most tokens per character: that ratio, and the start of the text.
+        #: The documents with the most tokens per character, each as (that ratio, the start of its text).
         self.worst: list[tuple[float, str]] = []
 
     def add(self, texts: list[str]) -> None:
@@ -105,7 +105,7 @@ class TokenTally:
         return lengths[int(np.searchsorted(reached * 100, reached[-1] * percent))]
 
     def worst_characters(self, text: TextTally, count: int) -> list[tuple[str, int, int | None]]:
-        """Lists (character, occurrences, tokens), by the tokens wasted. Unknown ones lead, with None."""
+        """Lists the most wasteful characters, as (character, occurrences, tokens or None if unknown)."""
         characters = [character for character in text.characters if not character.isspace()]
         found: list[tuple[str, int, int | None]] = []
         for character, ids in zip(characters, self.tokenizer.encode(characters), strict=True):

@@ -39,7 +39,7 @@ def _measure(settings: ClassSettings, model: bytes) -> dict[str, float]:
     library = import_module(module, __package__)
     process = psutil.Process()
     memory, start = process.memory_info().rss, time.process_time()
-    _loaded = load(library)  # The name keeps it in memory while that is measured.
+    _loaded = load(library)  # The variable keeps the tokenizer alive while its memory is measured.
     seconds = time.process_time() - start
     return {"load_seconds": seconds, "memory_mb": (process.memory_info().rss - memory) / 1e6}
 

@@ -20,9 +20,10 @@ BANDS = {
 OTHER_BAND = (0.55, 1.0)
 _WORST_UNKNOWN = 0.05
 
-#: The score's parts. Efficiency has no weight: it depends on the engine, and favours a small vocabulary.
+#: The weight of each part of the overall score. Efficiency has none, since it depends on the library used,
+#: and favours a small vocabulary.
 WEIGHTS = {"basic": 0.40, "linguistic": 0.25, "model_impact": 0.35, "efficiency": 0.0}
-#: The metrics of each part but "basic", each with the value that scores 0 and the one that scores 1.
+#: For each part of the score except "basic": its metrics, each with the values that score 0 and 1.
 SCALES: dict[str, dict[str, tuple[float, float]]] = {
     "linguistic": {"boundary_f1": (0.5, 1), "worst_parity": (3, 1)},
     "model_impact": {"bits_per_byte": (5, 2), "convergence": (1, 0), "gradient_variation": (1, 0)},
@@ -31,7 +32,7 @@ SCALES: dict[str, dict[str, tuple[float, float]]] = {
 
 
 def band(characters: Counter[str]) -> tuple[float, float]:
-    """Returns the good and bad tokens per character for this text: the mean of BANDS over its letters."""
+    """Returns the good and bad thresholds of tokens per character, averaged over the scripts of the text."""
     letters = "".join(filter(str.isalpha, characters))
     weighted = [
         (sum(map(characters.__getitem__, regex.findall(rf"\p{{Script={script}}}", letters))), limits)
@@ -72,7 +73,7 @@ def verdicts(
 
 
 def score(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the parts that were measured, and their weighted mean."""
+    """Returns the overall score, a weighted mean, and the score of each part that was measured."""
     # The basic part is the share of tokens saved against one token per byte, scaled down for lost text.
     saved = max(1 - 1 / metrics["bytes_per_token"], 0.0) if metrics["bytes_per_token"] else 0.0
     known = max(1 - (metrics["unk_rate"] or 0) / _WORST_UNKNOWN, 0.0)

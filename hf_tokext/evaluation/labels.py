@@ -1,4 +1,4 @@
-"""How the metrics are named and written for people, in the terminal and in the report alike."""
+"""The labels and number formats of the metrics, for the terminal and for the HTML report."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath

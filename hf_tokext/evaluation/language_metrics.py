@@ -19,7 +19,8 @@ from .loading import LoadedTokenizer, Token
 
 File = str | os.PathLike[str]
 
-#: The longest gold sentence. Locating tokens without an offset mapping takes quadratic time.
+#: The length limit of a labelled sentence, since locating tokens without an offset mapping takes quadratic
+#: time.
 MAX_SENTENCE = 5000
 _STATED_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
 #: The standard lists of Han characters, each as a codec with its first and last code.
@@ -36,7 +37,7 @@ class GoldSentence(NamedTuple):
 
 
 def read_gold(path: File, encoding: str) -> list[GoldSentence]:
-    """Reads labelled sentences. The text is the words run together, unless the file states it."""
+    """Reads word-segmented sentences. Unless the file gives a sentence's text, that is its joined words."""
     lines = {number: line for number, line in numbered_lines(path, encoding) if line}
     if sum(line.count("\t") == 1 for line in lines.values()) * 2 > len(lines):
         halves = {number: line.partition("\t") for number, line in lines.items()}

@@ -1,4 +1,4 @@
-"""Any Hugging Face tokenizer, behind the few operations that measuring needs."""
+"""Wraps any Hugging Face tokenizer in the few operations that the metrics need."""
 
 import json
 import os
@@ -23,7 +23,8 @@ from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 
 #: Sources or loaded tokenizers; a mapping gives them names.
 Tokenizers = Source | Sequence[Any] | Mapping[str, Any]
-#: One family, such as "chatglm3-6b", for all tokenizers that need one, or a family for each tokenizer name.
+#: One family, such as "chatglm3-6b", for all tokenizers whose files do not identify it, or a family for each
+#: tokenizer name.
 Families = str | Mapping[str, str] | None
 
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
@@ -39,7 +40,7 @@ class Token(NamedTuple):
 
 
 class LoadedTokenizer:
-    """A tokenizer to measure, loaded as `hf`. It has a `vocabulary` if we read its files ourselves."""
+    """A tokenizer to measure: the transformers object `hf`, and a `vocabulary` if we parsed its files."""
 
     def __init__(self, name: str, tokenizer: Any, vocabulary: Vocabulary | None) -> None:
         self.name, self.hf, self.vocabulary = name, tokenizer, vocabulary
@@ -221,6 +222,6 @@ def _load(name: str, source: Any, family: str | None, trust: bool) -> LoadedToke
             place.repo if place else local, trust_remote_code=trust, **where
         )
         return LoadedTokenizer(name, loaded, None)
-    except Exception as error:  # whatever a foreign folder makes transformers raise
+    except Exception as error:  # transformers can raise anything on an unfamiliar folder
         cause = one_line(error)
         raise TokextError(f"{name}: transformers cannot load it ({cause}). Try `hf-tokext check`.") from None

@@ -27,7 +27,7 @@ _CLUSTERS = (512, 4096, 16384)
 class _SmallModel(nn.Module):
     def __init__(self, size: int, seen: int, length: int) -> None:
         super().__init__()
-        # Tokens that the training text lacks would keep a random embedding anyway, so they share one.
+        # Tokens that the training text lacks would stay untrained anyway, so they share one embedding.
         self.tokens, self.positions = nn.Embedding(seen + 2, _WIDTH), nn.Embedding(length, _WIDTH)
         for table in (self.tokens, self.positions):
             nn.init.normal_(table.weight, std=0.05)
@@ -60,7 +60,7 @@ def _batches(texts: Sequence[str], rng: np.random.Generator) -> list[list[int]]:
 
 
 class ImpactExperiment:
-    """Trains small models on the first `megabytes` of shuffled `passages`, holding a twentieth out."""
+    """Trains small language models on the first `megabytes` of the shuffled `passages`, with 5% held out."""
 
     def __init__(self, corpus: str, passages: Sequence[str], megabytes: float) -> None:
         sizes = accumulate(len(text.encode()) for text in passages)
@@ -77,7 +77,7 @@ class ImpactExperiment:
     def run(
         self, tokenizer: LoadedTokenizer, seeds: int, progress: Progress
     ) -> tuple[dict[str, float | None], list[tuple[int, float]]]:
-        """Returns the metrics, and the mean curve of held-out bits per byte over the bytes trained on."""
+        """Returns the metrics, and the learning curve: (bytes trained on, held-out bits per byte) pairs."""
         encoded = tokenizer.encode(self.texts)
         counts = np.bincount(flat(encoded[self.held :]), minlength=tokenizer.size)
         ranks = np.argsort(np.argsort(-counts, kind="stable"))

@@ -28,7 +28,7 @@ class SpelledRun(NamedTuple):
 
 
 def runs(text: str, tokens: Sequence[Token], unknown: int | None) -> Iterator[SpelledRun]:
-    """Splits all of `text` into runs. Characters that the tokenizer drops join the run after them."""
+    """Splits `text` into the stretches that its tokens cover. Dropped characters join the next stretch."""
     start = end = 0
     ids: list[int] = []
     # A dummy prefix covers no character, and would make the first character look split.

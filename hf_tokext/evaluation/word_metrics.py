@@ -32,7 +32,7 @@ def _end_near(text: str, position: int) -> int:
 
 
 class Passages:
-    """A sample of passages in random order, so that any first part is a uniform sample too."""
+    """A sample of passages in random order, so that any prefix of it is a uniform sample too."""
 
     def __init__(self, characters: int) -> None:
         self._sampler = Sampler(characters, draw=np.random.default_rng(0).random)

@@ -1,1 +1,1 @@
-"""GGUF files for llama.cpp. Only `export` can be imported without the gguf package."""
+"""Writes GGUF files for llama.cpp. Every module here except export.py needs the gguf package."""

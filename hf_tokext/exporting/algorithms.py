@@ -1,4 +1,4 @@
-"""Chooses the algorithm of llama.cpp that gives a vocabulary's ids, or says why none does."""
+"""Chooses the llama.cpp tokenizer type that reproduces a vocabulary's ids, or says why none does."""
 
 from base64 import b64decode
 from collections.abc import Callable, Mapping
@@ -24,7 +24,8 @@ class Algorithm:
     scores: list[float] | None = None
     #: Converts an ordinary piece to llama.cpp's spelling.
     spell: Callable[[str], str] = str
-    #: Strings that llama.cpp tokenizes differently in every model, such as "~". A note names each.
+    #: Strings such as "~" that llama.cpp always tokenizes differently from `tokenizers`. The user gets a note
+    #: on each.
     misread: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
@@ -75,7 +76,8 @@ def _byte_level_bpe(vocabulary: Vocabulary) -> Algorithm:
     merges = vocabulary.model.merges or _derived_merges(vocabulary)
     if known.ignore_merges != ignores_merges(vocabulary):
         _refuse_unmerged_words(vocabulary, merges, known)
-    # llama.cpp demands a list of merges, and gguf cannot write an empty one. No text holds this pair.
+    # llama.cpp requires merges, and gguf cannot write an empty list. The fallback is a pair that no text
+    # contains.
     listed = [f"{left} {right}" for left, right in merges] or ["\0 \0"]
     notes = [f"With the pattern {known.name}, {known.caution}."] if known.caution else []
     misread = {}

@@ -29,8 +29,8 @@ _WEIGHTS_AT_ONCE = 1 << 21
 class TokenTable:
     """A tensor with a row for each token, whose values come from the folder's `weight`.
 
-    A row is copied from `base` if the bytes there are a rounding of its values. That is many times faster
-    than quantising it, and keeps the precision that an importance matrix gave the base.
+    A row is copied from the base GGUF file if it is a quantised form of the folder's row. That is many times
+    faster than quantising again, and keeps any gain from the base's importance matrix.
     """
 
     weight: Weight
@@ -43,7 +43,7 @@ class TokenTable:
         return self.base.type if self.base.type in WRITABLE else TensorType.Q8_0
 
     def is_related(self) -> bool:
-        """Says whether the shared tokens have similar rows in both, as they do even after training."""
+        """Says whether shared tokens have similar rows in the base GGUF file and in the folder."""
         shared = np.flatnonzero(self.old_ids >= 0)
         if not len(shared):
             return True
@@ -124,7 +124,7 @@ def write_from_base(
 ) -> WrittenGguf:
     """Copies the base file with new token tables. Raises if its other tensors are not the model's."""
     if not model.weights:
-        # Checkpoint hides the error that names the missing or damaged file.
+        # Read the weights again to raise the error that names the bad file, which Checkpoint suppressed.
         read_weights(find_shards(model.folder, "it"))
     found = counterparts(base, model)
     weights = {name: parts[None] for name, parts in found.items() if None in parts}
@@ -143,7 +143,7 @@ def write_from_base(
             f"{len(skipped):,} of the base's tensors, such as {skipped[0]}, are stored in a form that could "
             "not be compared with the folder's."
         )
-    # A spare row's placeholder, such as [PAD7], is named after its id and says nothing about its values.
+    # Placeholders such as [PAD7] only pad the embedding, so equal names do not imply equal rows.
     known = {text: index for index, text in enumerate(old_tokens) if not _SPARE.fullmatch(text)}
     old_ids = np.array([known.get(text, -1) for text in tokenizer.get("tokens")])
     tables = {tensor.name: _token_table(tensor, weights.get(tensor.name), old_ids) for tensor in by_token}

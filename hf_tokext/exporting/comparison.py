@@ -21,7 +21,7 @@ _PROBED_PIECES, _PROBED_TOKENS = 4000, 300
 _AROUND_SYMBOLS = ("*", "a*b * c", "好的** */data", "1*2 *.\n*\n", "(*) *好")
 # llama.cpp's time grows with the square of the number of control tokens in a prompt.
 _TEXTS_IN_A_RUN = 4000
-#: After a difference, two lists of ids are aligned again where 3 ids in a row agree, within 200 tokens.
+#: After two tokenizations diverge, they count as aligned again where 3 ids in a row agree, within 200 tokens.
 _AGREEING, _FARTHEST = 3, 200
 
 
@@ -56,9 +56,10 @@ class LlamaComparison:
         self._separator = next((t for t in self._added if types[t.id] == PieceType.CONTROL), None)
         self._terms = {token.id for token in added if not token.special}
         self._meaning = meaning_of(vocabulary)
-        #: The texts that got the folder's ids, and all tokens that were compared.
+        #: The number of texts on which llama.cpp gave the same ids, and the number of tokens compared.
         self.texts = self.tokens = 0
-        #: The places where two terms overlap. llama.cpp takes the longer one, and tokenizers the left one.
+        #: The number of places where two added tokens overlap. llama.cpp takes the longer, and tokenizers the
+        #: left one.
         self.overlaps = 0
         # The texts that get other ids because they are not in NFC, or hold a symbol that llama.cpp misreads.
         self._uncomposed = self._misread = 0
@@ -106,7 +107,7 @@ class LlamaComparison:
         found = self._llama_ids("".join(text + glue for text in texts))
         self.tokens += len(found) - len(between) * len(texts)
         rows = [row + between for row in self._metadata.encoder.encode(texts)]
-        # llama-tokenize appends the closing token only if it also prepends an opening one.
+        # llama-tokenize appends eos only if it also prepends bos.
         rows[0] = before + rows[0]
         rows[-1] += after if before else []
         separators = (place + 1 for place, index in enumerate(found) if [index] == between)

@@ -24,7 +24,7 @@ def main() -> None:
     initialise, write_header = model_class.__init__, gguf.GGUFWriter.write_header_to_file
 
     def initialise_without_tokenizer(model: Any, *arguments: Any, **options: Any) -> None:
-        # On the instance, these override the methods of every architecture's class.
+        # Set on the instance, these attributes override the tokenizer methods of any architecture's class.
         model.set_vocab = lambda: None
         model.get_vocab_base_pre = lambda tokenizer: "default"
         initialise(model, *arguments, **options)

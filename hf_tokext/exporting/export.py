@@ -42,7 +42,7 @@ class Export(WrittenResult):
     notes: tuple[str, ...]
     #: The size of the file.
     bytes: int
-    #: The places in the corpus where two terms overlap, and llama.cpp takes the other one.
+    #: The number of places in the corpus where two added terms overlap, and llama.cpp matches the other one.
     overlaps: int = 0
 
     def _summary(self) -> Iterator[str]:
@@ -120,7 +120,7 @@ def export(
 
     script = None if llama_cpp is None else find_converter(Path(llama_cpp))
     path = locate(folder)
-    # An earlier export may lie in the folder, and is no input.
+    # An earlier export may lie in the folder. It is not an input, so it may be overwritten.
     files = [file for file in path.glob("*") if file.is_file() and file.suffix != ".gguf"]
     target = GgufOutput(output, overwrite, [files or path, base_gguf, texts])
     with target, target.staging() as stage:
@@ -157,7 +157,7 @@ def export(
 
 
 def _require_own_weights(model: Checkpoint, vocabulary: Vocabulary, shown: str, with_weights: bool) -> None:
-    """Raises if a model's rows do not fit its tokens. Without weights, new tokens may still lack rows."""
+    """Raises if the model was not trained for these tokens. A vocabulary-only export allows appended ones."""
     trained = model.trained_for(vocabulary) if model.has_weights else vocabulary
     if not with_weights:
         return

@@ -28,7 +28,7 @@ class GgufOutput(FileOutput):
             raise TokextError(f"{self.name}: already holds an export. Pass ", OVERWRITE, " to replace it.")
 
     def complete_mark(self) -> None:
-        """Writes the size into the staged file, whose metadata has MARK with any value."""
+        """Writes the finished file's size into the metadata entry MARK, which held a placeholder."""
         with self.staging() as path, path.open("r+b") as file:
             file.seek(file.read(4096).index(_BEFORE_SIZE) + len(_BEFORE_SIZE))
             file.write(struct.pack("<Q", path.stat().st_size))

@@ -8,7 +8,8 @@ from gguf import GGMLQuantizationType as TensorType
 from ..checkpoints.weights import FLOATS
 
 _BY_GGUF = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
-#: The types in which `quantise` can write. llama-quantize uses no other for token tables above three bits.
+#: The types that `quantise` can write. Above three bits, llama-quantize uses no other for an embedding or a
+#: head.
 WRITABLE = frozenset(TensorType[name] for name in (*_BY_GGUF, "Q4_K", "Q5_K", "Q6_K"))
 # With b bits per weight, every type's root mean square error is 0.7 to 1.1 times 2**-b of the largest
 # magnitude in a block of 32 weights. The limit is higher, because an importance matrix adds a little.
@@ -20,14 +21,14 @@ _TINY = 2.0**-24
 
 
 def dequantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
-    # gguf is slow on many short rows, so it gets them as one.
+    # gguf dequantises many short rows slowly, so they are passed as one long row.
     return gguf.dequantize(np.ascontiguousarray(rows).reshape(1, -1), kind).reshape(len(rows), -1)
 
 
 def rounded_rows(
     stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact_type: str, ordered: int
 ) -> np.ndarray:
-    """Says of each row whether `stored`, dequantised from `kind`, can be the rounding of `exact`.
+    """Tests each row of `stored`, dequantised from `kind`, for being a quantised copy of `exact`.
 
     The error must be small, and the first `ordered` weights must keep their order.
     """
@@ -50,7 +51,7 @@ def _close_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray, exact_t
 
 
 def _ordered_rows(stored: np.ndarray, kind: TensorType, exact: np.ndarray) -> np.ndarray:
-    """Says of each row whether every group of 16 stored weights sorts as the exact weights do.
+    """Tests each row for whether every group of 16 stored weights is in the same order as the exact ones.
 
     A group shares one scale, so even coarse rounding keeps its order, and even a slight fine-tune swaps some
     weights. The types IQ1 to IQ3 round several weights together to a lattice, and do not keep the order.
@@ -68,7 +69,7 @@ def _largest(rows: np.ndarray) -> np.ndarray:
 
 
 def quantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
-    """Returns the bytes of each row. gguf reads the K types, but cannot write them."""
+    """Quantises each row to bytes. The K types are implemented here, since gguf can only read them."""
     if kind.name in _BY_GGUF:
         packed = gguf.quantize(rows, kind)
     elif kind == TensorType.Q6_K:
@@ -79,7 +80,7 @@ def quantise(rows: np.ndarray, kind: TensorType) -> np.ndarray:
 
 
 def _steps(values: np.ndarray, step: np.ndarray, low: int, high: int) -> np.ndarray:
-    """Returns the nearest whole number of steps, within bounds."""
+    """Divides the values by `step`, rounds them, and clips them to the range from `low` to `high`."""
     step = step.astype(np.float32)
     return np.asarray(np.clip(np.rint(values / np.where(step == 0, np.inf, step)), low, high))
 

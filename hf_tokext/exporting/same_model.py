@@ -19,7 +19,7 @@ from .gguf_file import LLAMA_CPP, Header, StoredTensor, size_in_bytes, unknown_t
 from .quantisation import dequantise, rounded_rows
 from .tokenizer_metadata import model_facts
 
-#: How many weights are compared in all. Training changes every row of a tensor, so a sample of rows shows it.
+#: The total number of weights to compare. Training changes every row of a tensor, so a sample is enough.
 _COMPARED_WEIGHTS = 1 << 24
 #: How many weights of each tensor's sample are also checked for their order, which is slower.
 _ORDERED_WEIGHTS = 1 << 16
@@ -48,7 +48,7 @@ def counterparts(header: Header, model: Checkpoint) -> Counterparts:
     for name, weight in model.weights.items():
         expert = _EXPERT.search(name)
         plain = _EXPERT.sub("", name).replace("language_model.", "")
-        # Checkpoints differ in whether they name the module that holds the layers.
+        # Some checkpoints prefix their tensor names with "model." or "transformer.", and others do not.
         spellings = (plain, plain.partition(".")[2], f"model.{plain}", f"transformer.{plain}")
         mapped = (
             table.get_name(each, (".weight", ".bias")) for table in (names, heads) for each in spellings
@@ -145,7 +145,7 @@ def _expert(tensor: StoredTensor, number: int) -> StoredTensor | None:
 
 
 def _similarity(base: Header, tensor: StoredTensor, weight: Weight, budget: int) -> float | None:
-    """Returns None if a sample of `tensor`'s rows is a rounding of `weight`'s, else their cosine."""
+    """Returns None if sampled rows of `tensor` are `weight`'s, quantised. Otherwise returns their cosine."""
     width = tensor.shape[-1]
     count = math.prod(tensor.shape) // width
     rows = np.unique(np.linspace(0, count - 1, min(max(budget // width, 4), count)).astype(int))

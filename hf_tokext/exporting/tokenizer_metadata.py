@@ -1,4 +1,4 @@
-"""A vocabulary as the tokenizer's entries in the metadata of a GGUF file."""
+"""Converts a vocabulary to the tokenizer entries of a GGUF file's metadata."""
 
 import json
 import re
@@ -188,7 +188,7 @@ def _special_ids(
 def _inexact_tokens(
     vocabulary: Vocabulary, algorithm: Algorithm, tokens: list[tuple[str, PieceType]]
 ) -> set[str]:
-    """Returns the added tokens around which llama.cpp treats spaces differently. Raises if one is a word.
+    """Returns the added tokens beside which llama.cpp handles spaces differently. All must be special.
 
     llama.cpp ignores lstrip, rstrip and single_word, and puts a dummy prefix after every added token.
     """

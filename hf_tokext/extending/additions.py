@@ -21,9 +21,10 @@ from .stored_counts import counts_folder, read_counts
 
 #: If this share of a corpus is ASCII, a note says that protecting ASCII leaves little to learn.
 _MOSTLY_ASCII = 0.8
-#: Wider boundaries are suggested if they need this share fewer tokens than the best narrower ones.
+#: A wider split pattern (`--boundaries`) is suggested if it saves at least this share of the tokens in a
+#: trial.
 _CLEAR_GAIN = 0.05
-#: The trial of wider boundaries needs a sample of this many characters, and learns up to this many pieces.
+#: The trial of wider split patterns needs this many characters of text, and learns up to this many pieces.
 _TRIAL_CHARACTERS, _TRIAL_PIECES = 20_000, 2_000
 #: The trial cuts documents to this length, so that a sample of few documents still has a part to hold out.
 _PASSAGE = 2_000
@@ -31,10 +32,10 @@ _MARK = regex.compile(r"[\p{M}\u200c\u200d]")
 
 
 class Additions:
-    """Counts a corpus for `extender`, and then learns from it.
+    """Counts a corpus, and then learns new pieces from it with `extender`.
 
-    The corpus is read once, and so `sample` (for the comparison) and, with `review`, `reviewed` (for the
-    review table) are drawn on the way. `notes` are for the summary.
+    The corpus is read only once, so two samples are drawn while counting: `sample` for the comparison of
+    token counts and, with `review`, `reviewed` for the review table. `notes` are for the summary.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class Additions:
                 yield text.removeprefix(" ") if self._extender.base.model.dummy_prefix else text
 
     def learn(self, add: int | None, for_words: int, *, try_wider: bool) -> list[Vocabulary]:
-        """Returns the base with `add` new pieces, of which the terms have taken `for_words` already.
+        """Returns the base extended to `add` new pieces, which include `for_words` for listed terms.
 
         Without `add`, it returns the base with the pieces that are worth adding, and then with half and with
         twice as many. With `try_wider`, a note says if wider boundaries would save clearly more.

@@ -36,10 +36,10 @@ _LISTED_STEPS = 200
 class Extension(FolderResult):
     """The `folder` that `extend` wrote, its new `pieces` from id `first_id`, and their `comparison`.
 
-    The first `for_words` pieces were added for the terms. Among them, `steps` are the intermediate merges on
-    the way to a term, which can form in other text too. `refused_words` gives the reason for each term that
-    did not become one token. `notes` are cautions for the user. If `extend` chose the number of pieces,
-    `alternatives` maps half and twice that number to the compared text's token count with as many.
+    The first `for_words` pieces were added for the listed terms. Among them, `steps` are the intermediate
+    merges on the way to a term, which can form in other text too. `refused_words` gives the reason for each
+    term that did not become one token. `notes` are cautions for the user. If `extend` chose the number of
+    pieces, `alternatives` gives the token count of the compared text with half and with twice as many.
     """
 
     folder: Folder
@@ -51,7 +51,7 @@ class Extension(FolderResult):
     notes: tuple[str, ...]
     steps: tuple[str, ...]
     alternatives: Mapping[int, int]
-    #: How many terms were given, whether a corpus was, and the file that lists the new pieces, if any.
+    #: The number of listed terms, whether a corpus was given, and the path of the review table, if any.
     terms: int
     had_corpus: bool
     review: Path | None

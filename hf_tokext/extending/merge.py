@@ -97,7 +97,8 @@ def merge(
         else:
             widening = _widening(old, given)
             rules = Rules(widening, protected, join_digits=True)
-            # As in `extend`, terms were chosen on purpose, so the default protection does not apply to them.
+            # As in `extend`, the donor's listed terms may change ASCII text's ids, unless the user passes
+            # `protect`.
             unprotected = Rules(Widening(old, old), ProtectedText(ascii=False), join_digits=True)
             for_terms = unprotected if protect is None else rules
             new, skipped = merge_safely(widening.vocabulary, given, rules, for_terms)

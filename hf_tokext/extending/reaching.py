@@ -1,4 +1,4 @@
-"""Appends a given text as one piece, with the intermediate merges ("steps") that BPE needs to reach it."""
+"""Makes a given text a single piece, adding the intermediate merges ("steps") that BPE needs for it."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from ..learning.editors import BpeEditor, Editor
 from ..learning.rules import Refusal, Rules
 
-#: A key that sorts the possible steps, best first.
+#: A sort key for the candidate intermediate merges, which puts the best first.
 StepOrder = Callable[[str], tuple[float, ...]]
 
 

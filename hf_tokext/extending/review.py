@@ -43,7 +43,7 @@ def review_table(old: Vocabulary, new: Vocabulary, documents: list[str]) -> byte
     first = len(old)
     uses, spread, using = _usage(new, first, documents)
     texts = list(map(meaning_of(new), range(first, len(new))))
-    # A piece that is only a step toward longer ones takes its example from one of those.
+    # A piece that occurs only inside longer new pieces takes its example from one of those.
     for index in reversed(range(len(texts))):
         if index not in using:
             longer = (i for i in range(index + 1, len(texts)) if texts[index] in texts[i])
@@ -79,11 +79,11 @@ def _usage(new: Vocabulary, first: int, documents: list[str]) -> tuple[Ints, Int
 
 def _old_lengths(old: Vocabulary, new: Vocabulary, texts: list[bytes]) -> list[int]:
     """Returns how many tokens the base needs for the text of each new piece."""
-    # The line break takes the model's dummy prefix, which would otherwise be counted with the piece.
+    # Each text starts with a line break, so that SentencePiece's leading space is not counted for the piece.
     rows = Encoder(old).encode(["\n", *("\n" + text.decode(errors="ignore") for text in texts)])
     lengths = [max(len(row) - len(rows[0]), 1) for row in rows[1:]]
     if old.model.is_bpe:
-        # A part of a word or of a character cannot be encoded alone, but the editor can merge it exactly.
+        # Part of a word or character cannot be encoded alone, so run the BPE merges on it directly.
         model, terms = BpeEditor(old), {token.id for token in new.added}
         for place, piece in enumerate(new.entries[len(old) :]):
             if len(old) + place not in terms:

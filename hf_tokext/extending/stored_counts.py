@@ -23,7 +23,7 @@ from ..vocabulary import Vocabulary
 
 #: Format 1 left out the words that are one token. Format 2 keeps them, so that repeats can be recognised.
 FORMATS = (1, 2)
-#: The most tokens that the tasks may keep. Learning from so many takes about 9 GB.
+#: The most tokens that all cluster tasks together may keep. Learning from that many takes about 9 GB.
 MAX_TOKENS = 250_000_000
 _PATTERN = "counts-*-of-*.npz"
 #: Tasks can differ in size, so each may keep up to this many times an equal share of the limit.
@@ -52,7 +52,7 @@ def write_counts(
 ) -> int:
     """Counts one task's `texts` into `output`, and returns how many symbols were kept.
 
-    `corpus` is only asked what was read, after `texts` are exhausted.
+    `corpus` is used only for its summary of what was read, after `texts` are exhausted.
     """
     symbols, sample = open_symbols(base, one_thread=True), Sample()
     kept = count(symbols, sample.watch(texts), limit=min(-(-_SLACK * limit // tasks), limit))

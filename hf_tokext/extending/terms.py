@@ -30,7 +30,8 @@ from .reaching import StepOrder, reach
 
 #: A term of fewer characters is likely to occur inside unrelated words.
 _SHORT = 5
-#: An added token may not end in a word that starts more of the base's words than this, as "c" and "art" do.
+#: An added token is refused if its last word is a prefix of more than this many of the base's pieces.
+#: "vitamin c", for example, would also match inside "vitamin complex".
 _MOST_LONGER_WORDS = 20
 #: tokenizers matches non-normalized added tokens before normalized ones. A term of at least this many bytes
 #: is made non-normalized, so that it beats a shorter term that overlaps it from the left, as in llama.cpp.
@@ -49,12 +50,13 @@ Form = list[str]
 
 @dataclass(frozen=True)
 class AddedTerms:
-    """A `vocabulary` with the terms, the reason for each `refused` term, and the intermediate `steps`."""
+    """The `vocabulary` with the terms, why each `refused` term failed, and the intermediate pieces."""
 
     vocabulary: Vocabulary
     refused: Mapping[str, Refusal]
     steps: tuple[str, ...]
-    #: The ids of each term that became a piece. A merge of the base can join such a term to its neighbour.
+    #: The ids of each term that became an ordinary piece. In running text, an old merge can still break it
+    #: up.
     merged: Mapping[str, set[int]]
 
     def notes(self, new: Vocabulary, texts: list[str]) -> tuple[str, ...]:
@@ -155,7 +157,7 @@ def _refuse_control_tokens(base: Vocabulary, terms: list[str]) -> None:
 
 
 class _Planner:
-    """Decides which terms become added tokens, which are cut out of a text before the model sees it."""
+    """Decides which terms become added tokens, which are matched in the text before BPE runs."""
 
     def __init__(self, base: Vocabulary, symbols: Symbols) -> None:
         self._base, self._is_wordpiece = base, base.model.is_wordpiece
@@ -179,7 +181,7 @@ class _Planner:
         if not self._can_add or (forms and self._is_wordpiece):
             return []
         if self._base.byte_level and not term.isascii() and " " not in term and max(term) <= LAST_BYTE_LETTER:
-            # The decoder would read the é of "fiancée" as the byte that it stands for in a piece.
+            # A byte-level decoder would read the é of an added token such as "fiancée" as a raw byte.
             return []
         if forms and self._suits_merges(term, forms[0]):
             return []
@@ -195,13 +197,13 @@ class _Planner:
         ]
 
     def _suits_merges(self, term: str, tokens: Form) -> bool:
-        """Says whether the term is a token already, or an added token would cut longer words.
+        """Says whether a term should be an ordinary piece: it is one already, or occurs in longer words.
 
-        Merges never cut through a token of the base, as the added token "art" would through "party".
+        An added token "art" would split "party". A new merge never splits a token of the base.
         """
         if len(tokens) == 1 or ((len(tokens) <= 3 or _is_unspaced(term)) and term in self._all_pieces):
             return True
-        # A vowel sign that follows must not be cut from the term's last letter.
+        # An added token would also separate the term's last letter from a vowel sign that follows it.
         return not _is_unspaced(term) and " " not in term and (len(term) < _SHORT or bool(_MARK.search(term)))
 
     def cuts_words(self, token: AddedToken) -> bool:
@@ -258,15 +260,16 @@ def _trial_sentences(terms: list[str]) -> list[str]:
 def _merge(model: Editor, rules: Rules, forms: dict[str, list[Form]], alone: bool) -> dict[str, Refusal]:
     """Adds terms as pieces, with the steps that BPE needs. Returns the reason for each that is refused.
 
-    With a corpus, it prefers steps that many terms share, which leaves room for other pieces.
-    For terms `alone` it prefers the longest, which other text is least likely to contain.
+    With a corpus, it prefers intermediate pieces that many terms share, which leaves more ids for learned
+    pieces. With terms `alone`, it prefers the longest, which other text is least likely to contain.
     """
     order = _longest_first(rules) if alone else _shared_first(rules, forms)
     whole_words = alone and isinstance(model, BpeEditor) and model.whole_words and not has_phrases(model.base)
     refused = {}
     for term, found in forms.items():
         before = len(model.new)
-        # With ignore_merges a base looks up each word before it merges, so a spaced term needs no steps.
+        # With ignore_merges a base looks up each word before it merges, so a term that stands between spaces
+        # needs no intermediate pieces.
         stepless = whole_words and not _is_unspaced(term)
         refusals = (reach(model, rules, form, order, named=True, stepless=stepless) for form in found)
         if refusal := next(filter(None, refusals), None) if found else Refusal.WORDS:
@@ -302,7 +305,7 @@ def _shared_first(rules: Rules, forms: dict[str, list[Form]]) -> StepOrder:
 
 
 def _forms(base: Vocabulary, symbols: Symbols, terms: list[str]) -> Iterator[list[Form]]:
-    """Yields each term's forms, after a space and without. One that is several words to the base has none."""
+    """Yields each term's tokens, with and without a leading space, or none if it is pre-split into words."""
     phrases = has_phrases(base)
     for start in range(0, len(terms), _BATCH):
         batch = terms[start : start + _BATCH]
@@ -315,7 +318,8 @@ def _forms(base: Vocabulary, symbols: Symbols, terms: list[str]) -> Iterator[lis
                 first, *rest = bare[0]
                 yield [[*first[1:], *rest]] if _is_unspaced(term) and (first[1:] or rest) else bare
             elif phrases and len(spaced) > 1 and spaced[1:] != bare and not _is_unspaced(term):
-                # With a space before it, the term's first word is one that may not join a phrase.
+                # After a space, the phrase pattern keeps the term's first word apart, so the term cannot be
+                # one piece.
                 yield []
             elif len(spaced) != 1 or spaced == bare or _is_unspaced(term):
                 yield bare

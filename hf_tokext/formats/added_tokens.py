@@ -33,7 +33,7 @@ def with_tokens(vocabulary: Vocabulary, declared: Iterable[AddedToken]) -> Vocab
             added[token.id] = matched
     result = replace(vocabulary, pieces=tuple(pieces), added=tuple(sorted(added.values())))
     if result == vocabulary:
-        result = vocabulary  # The original has its lookup tables cached.
+        result = vocabulary  # Keep the original object, whose lookup tables are cached.
     for token in result.added:
         before = vocabulary.ids.get(token.text, token.id) if token.id >= len(pieces) else token.id
         if other := {before, result.ids[token.text]} - {token.id}:
@@ -57,7 +57,7 @@ def _renames(vocabulary: Vocabulary, token: AddedToken, piece: Piece) -> bool:
 
 
 def with_controls(vocabulary: Vocabulary, texts: Iterable[str], named_by: str) -> Vocabulary:
-    """Marks existing tokens as control tokens. An error for a missing one blames `named_by`."""
+    """Marks existing tokens as special. `named_by` is the source to name if one of them is missing."""
     added = {token.text: token for token in vocabulary.added}
     for text in texts:
         if text not in vocabulary.ids:

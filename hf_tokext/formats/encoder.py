@@ -28,7 +28,7 @@ def backend_ids(backend: Any, texts: list[str], *, one_thread: bool) -> list[lis
 
 
 class Encoder:
-    """Encodes with the library that a vocabulary was made for, and adds no bos, eos or other template.
+    """Encodes with the library that a vocabulary was made for, without adding bos, eos or the like.
 
     Args:
         vocabulary: Whose ids to give.
@@ -66,7 +66,7 @@ class Encoder:
         return self._splitter.encode(texts, controls=self.added_tokens == "all")
 
     def encode_words(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
-        """Returns each text's ids, and where in all those ids the pre-tokenizer starts a new word."""
+        """Returns each text's ids, and the word starts as positions in the concatenation of those ids."""
         if self.backend is not None:
             batches = [[text] for text in texts] if self._one_thread else [texts]
             found = [

@@ -1,4 +1,4 @@
-"""Tests what a vocabulary produces: texts on which to compare encoders, and pieces that never occur."""
+"""Test texts for comparing two encoders, and a search for pieces that BPE can never produce."""
 
 import json
 import re
@@ -41,8 +41,8 @@ def control_probes(vocabulary: Vocabulary) -> list[str]:
 def cuts_alike(held: Mapping[str, Any], built: Mapping[str, Any]) -> bool:
     """Says whether two tokenizer.json files normalise and pre-tokenize alike, for the same kind of model.
 
-    `held` is a folder's file, and `built` is what a class of transformers builds. The table of classes stores
-    no character maps, so a Precompiled step of `built` is given that of `held`.
+    `held` is a folder's file, and `built` is what a transformers class builds, as source_classes.json records
+    it. That table stores no character maps, so a Precompiled step of `built` is given that of `held`.
     """
     charsmap = next((step for step in steps(held["normalizer"]) if step["type"] == "Precompiled"), None)
 
@@ -85,10 +85,10 @@ def probes(vocabulary: Vocabulary, *, most_pieces: int, first_id: int = 0) -> li
 
 
 def unreachable(vocabulary: Vocabulary) -> list[int]:
-    """Returns the ids of BPE pieces that the model does not make from their own text.
+    """Returns the ids of BPE pieces whose own text does not encode to them.
 
-    Such a piece appears in no longer text either: merges inside it run in the same order there. A Unigram or
-    WordPiece model has no merges, and so none to miss.
+    Such a piece cannot form in a longer text either, because the merges inside it run in the same order
+    there. Unigram and WordPiece models have no merges, and give an empty list.
     """
     model = vocabulary.model
     if not model.is_bpe:

@@ -1,6 +1,6 @@
 """Hashes a vocabulary, so that a saved state, count file or manifest can tell which one it was made with.
 
-Users keep these hashes, so no version here may ever change. To hash something else, add a version.
+Users' files store these hashes, so a hash function here must never change. Add a new version instead.
 """
 
 import json
@@ -17,7 +17,8 @@ from .tokenizer_json import collector_paused, with_old_keys
 def fingerprint(vocabulary: Vocabulary, *stored: str | None) -> str:
     """Hashes a vocabulary's model and added tokens, whichever files they came from.
 
-    Where one of the `stored` hashes is this vocabulary's in an earlier version, that one is returned.
+    If one of the `stored` hashes is this vocabulary's hash under an older version of the function, that hash
+    is returned, so that old files still match.
     """
     current = sha256(json.dumps(_canonical_form(vocabulary), sort_keys=True).encode()).hexdigest()
     if any(stored) and current not in stored and (first := _version_1(vocabulary)) and first in stored:

@@ -29,7 +29,7 @@ def pre_tokenizers() -> Mapping[str, PreTokenizer]:
 
 
 def find_pre_tokenizer(vocabulary: Vocabulary) -> PreTokenizer | None:
-    """Finds the row with a vocabulary's pattern, and if possible with its `ignore_merges`."""
+    """Finds llama.cpp's pre-tokenizer with the same split pattern, and ideally the same `ignore_merges`."""
     splits = split_patterns(vocabulary)
     rows = (row for row in pre_tokenizers().values() if row.splits == splits)
     return max(rows, key=lambda row: row.ignore_merges == ignores_merges(vocabulary), default=None)

@@ -1,4 +1,4 @@
-"""The kind of model whose model file is a tokenizer.json, such as Qwen3's or BERT's."""
+"""The `Model` for tokenizers that are defined by a tokenizer.json, such as Qwen3's or BERT's."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -147,7 +147,7 @@ def listed_tokens(document: dict[str, Any]) -> list[AddedToken]:
 
 
 def as_pipeline(vocabulary: Vocabulary) -> Vocabulary:
-    """Converts a vocabulary to one whose model is a tokenizer.json. The caller knows that to be exact."""
+    """Converts a vocabulary to a tokenizer.json model. The caller must know that this keeps the ids."""
     conventions, parts = vocabulary.conventions, vocabulary.model.json_parts(vocabulary)
     parts["post_processor"] = post_processor(vocabulary)
     added = [{"id": token.id, **token.entry()} for token in vocabulary.added]
@@ -195,7 +195,8 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
     if model.get("byte_fallback"):
         kinds.update((piece.text, piece.type) for piece in BYTE_PIECES)
     pipeline = {name: document.get(name) for name in PARTS}
-    # `tokenizer_json` puts this step first for our fast class. It is not part of the vocabulary.
+    # Drop the normalizer step that we add for GLMTokenizerFast to delete its escape character, BREAK. It is
+    # not part of the vocabulary.
     first, *rest = [*steps(pipeline["normalizer"])] or [{}]
     if first.get("pattern") == {"String": BREAK}:
         pipeline["normalizer"] = {"type": "Sequence", "normalizers": rest} if rest else None
@@ -212,7 +213,7 @@ def parse_pipeline(document: dict[str, Any]) -> Vocabulary:
 
 
 def template_of(document: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-    """Returns the templates of one text and of a pair, if the file has a TemplateProcessing step."""
+    """Returns the post-processor's single and pair templates, if it is a TemplateProcessing step."""
 
     def names(parts: list[dict[str, Any]]) -> tuple[str, ...]:
         return tuple(f"${p['Sequence']['id']}" if "Sequence" in p else p["SpecialToken"]["id"] for p in parts)
@@ -233,6 +234,6 @@ def template_probe(vocabulary: Vocabulary) -> Any:
 
 
 def templates(vocabulary: Vocabulary) -> list[list[str]]:
-    """Returns the templates of one text and of a pair, such as ["[CLS]", "$A", "[SEP]"] for BERT's first."""
+    """Returns the post-processor's single and pair templates, such as ["[CLS]", "$A", "[SEP]"]."""
     probe = template_probe(vocabulary)
     return [probe.encode("$A").tokens, probe.encode("$A", "$B").tokens]

@@ -46,7 +46,7 @@ class RanksModel(Model):
         )
 
     def canonical_form(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        # Control tokens are no part of a ranks file, and the fingerprint has them as added tokens.
+        # A ranks file holds no control tokens. The fingerprint covers them as added tokens instead.
         ranks = [[i, text] for i, (text, _, kind) in enumerate(vocabulary.pieces) if kind is PieceType.NORMAL]
         return {"pieces": ranks, "pattern": self.pattern}
 
@@ -118,7 +118,7 @@ def parse_ranks(data: bytes) -> Vocabulary:
 
 
 def with_extra_ranks(vocabulary: Vocabulary, data: bytes) -> Vocabulary:
-    """Appends the ranks of Qwen's extra_vocab_file. Like Qwen's class, it skips a piece or id in use."""
+    """Appends the ranks of Qwen's extra_vocab_file. Like Qwen's class, it skips pieces and ids that exist."""
     size = len(vocabulary)
     found = sorted(_ranked_pieces(data, size).items())
     extra = {rank: piece for rank, piece in found if rank >= size and piece.text not in vocabulary.ids}
@@ -128,7 +128,7 @@ def with_extra_ranks(vocabulary: Vocabulary, data: bytes) -> Vocabulary:
 
 
 TEKKEN_FILE = "tekken.json"
-# A tekken.json up to version 7 does not list its control tokens. These are the ones that it has.
+# The control tokens of a tekken.json up to version 7, which does not list them itself.
 _EARLY_CONTROLS = (
     "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS] "
     "[TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] [SYSTEM_PROMPT] "

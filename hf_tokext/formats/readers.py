@@ -15,7 +15,7 @@ from .word_model import WordModel, parse_words
 
 KINDS: tuple[type[Model], ...] = (SentencePieceModel, RanksModel, PipelineModel, WordModel)
 
-#: For the message about a file of any other format.
+#: The list of supported formats, for error messages.
 READABLE = (
     "We read tokenizer.json, SentencePiece models, tiktoken ranks, tekken.json, vocab.json with merges.txt, "
     "and BERT's vocab.txt."
@@ -64,7 +64,7 @@ def _other_kind(path: Path) -> str | None:
         with path.open("rb") as file:
             head = file.read(4096)
     except OSError:
-        return None  # read_bytes explains it.
+        return None  # `read_bytes` will report this error.
     if head[8:10] == b'{"':
         return "a safetensors file"
     known = next((kind for start, kind in _OTHER_FORMATS.items() if head.startswith(start)), None)
@@ -82,7 +82,7 @@ def _other_kind(path: Path) -> str | None:
 
 @contextmanager
 def blamed_on(place: object) -> Iterator[None]:
-    """Puts `place` before an error's message, and turns the errors of malformed JSON into ours."""
+    """Prefixes an error's message with `place`, and turns errors from malformed JSON into TokextError."""
     try:
         yield
     except TokextError as error:

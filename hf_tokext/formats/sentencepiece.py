@@ -61,7 +61,8 @@ class SentencePieceModel(Model):
         pieces = vocabulary.pieces[vocabulary.conventions.behaviour.get("image_tokens", 0) :]
         add = proto.pieces.add
         for text, score, kind in pieces:
-            # As the trainer does, leave the default type out, so that its files come back byte for byte.
+            # Omit the default piece type, as SentencePiece's trainer does, so that its files round-trip byte
+            # for byte.
             name = NUL_PIECE if text == "\0" else text
             add(piece=name, score=score, type=None if kind is PieceType.NORMAL else int(kind))
         # Other engines read these ids from the header, and pruning may have moved them.
@@ -175,8 +176,8 @@ class SentencePieceModel(Model):
         return parts
 
     def json_size(self, vocabulary: Vocabulary) -> int:
-        # tokenizers 0.13 ignores an added word that is in the model too, so BPE's last user-defined symbols
-        # are left out of it. As added tokens they get the same ids.
+        # tokenizers 0.13 ignores an added token that is also in the model's vocabulary. So user-defined
+        # symbols at the end of a BPE model are written only as added tokens, which gives them the same ids.
         size = len(vocabulary.pieces)
         while self.is_bpe and vocabulary.pieces[size - 1].type is PieceType.USER_DEFINED:
             size -= 1

@@ -31,7 +31,10 @@ PARTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 
 @collector_paused()
 def tokenizer_json(vocabulary: Vocabulary, *, for_our_code: bool = False) -> str:
-    """Returns the file's text. `for_our_code` adds the step that deletes our fast class's BREAK marks."""
+    """Returns the text of tokenizer.json.
+
+    `for_our_code` adds a normalizer step for GLMTokenizerFast, which deletes its escape character, BREAK.
+    """
     parts = vocabulary.model.json_parts(vocabulary)
     added = [*vocabulary.added, *parts.get("added_tokens", ())]
     parts["post_processor"] = post_processor(vocabulary)
@@ -98,9 +101,9 @@ def bpe_model(pieces: Sequence[Piece], *, longest_first: bool = False, **options
 
 
 def with_old_keys(part: Any) -> Any:
-    """Gives each Metaspace step the key that prepend_scheme replaced, which tokenizers 0.13 needs.
+    """Adds `add_prefix_space` to each Metaspace step, since tokenizers 0.13 lacks `prepend_scheme`.
 
-    Fingerprints are computed from the result, so a further repair needs a function of its own.
+    Stored fingerprints depend on this function's result, so put any further fix in a new function.
     """
     if isinstance(part, list):
         return list(map(with_old_keys, part))

@@ -50,7 +50,7 @@ def require_packages(*names: str) -> None:
 
 @contextmanager
 def segmenter_faults(place: object) -> Iterator[None]:
-    """Turns the plain errors of runtime/, which cannot import TokextError, into ours."""
+    """Turns errors from runtime/, which cannot import TokextError, into TokextError."""
     try:
         yield
     except ImportError as error:

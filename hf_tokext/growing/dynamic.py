@@ -1,4 +1,4 @@
-"""`DynamicVocabulary`: the thread-safe object through which a program watches text and makes updates."""
+"""`DynamicVocabulary`, a thread-safe vocabulary that records incoming text and learns pieces from it."""
 
 import os
 import threading
@@ -94,7 +94,8 @@ class DynamicVocabulary:
             self._state.current = fingerprint(self._base)
         self._meter = Meter(self._state.grown(self._base))
         if is_ahead:
-            # A model may be using the folder's ids already, so the state follows the folder.
+            # An earlier run wrote this folder but did not save the state. A model may already use the
+            # folder's ids, so update the state to match it.
             self._accept(Meter(given), saving=0.0)
         if max_size < len(self):
             cause = f": the tokenizer has {len(self):,} tokens already. "
@@ -112,7 +113,7 @@ class DynamicVocabulary:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Notes on text that was set aside, on the `exclude` list and, in a first run, on boundaries."""
+        """Notes for the user on ignored repeats, the `exclude` list and, in a first run, `boundaries`."""
         return (*self._policy.rules.evidence.notes(), *self._notes)
 
     def __len__(self) -> int:
@@ -123,7 +124,7 @@ class DynamicVocabulary:
     @overload
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
     def encode(self, texts: str | Sequence[str]) -> list[int] | list[list[int]]:
-        """Encodes one text or several, and watches them. No control token is added or recognised."""
+        """Encodes texts, and records them for the next update. No control token is added or matched."""
         if isinstance(texts, str):
             return self.encode([texts])[0]
         texts = list(texts)
@@ -141,7 +142,8 @@ class DynamicVocabulary:
         """Counts and remembers `corpus` for the next update. `progress` is True for a bar, or a callback."""
         evidence = self._policy.rules.evidence
         texts = as_corpus(corpus).read(as_progress(progress), "Watching", repeats=not evidence.independent)
-        # Only the first batch must hold an excluded string, which shows that the list was read correctly.
+        # To catch a misread `exclude` list, the first corpus must contain one of its strings. Later ones need
+        # not.
         for batch in blocks(texts if self._state.total.characters else evidence.watch(texts)):
             self.encode(batch)
 
@@ -157,7 +159,7 @@ class DynamicVocabulary:
             return meter is not self._meter and saving >= self._policy.update_at
 
     def update(self, *, progress: Progress | bool = silent) -> Update | None:
-        """Adds pieces, due or not. Returns None if there is no room, no new text or no frequent pair."""
+        """Adds pieces, even if no update is due. Returns None without room, new text or a frequent pair."""
         with self._lock:
             meter, saving = self._proposed(progress)
             return None if meter is self._meter else self._accept(meter, saving)
@@ -229,7 +231,7 @@ class DynamicVocabulary:
             )
 
     def save(self) -> None:
-        """Replaces the state file in one step, unless someone else has done so since it was read."""
+        """Saves the state file atomically. Raises if another run has saved it since it was read."""
         if self._path is None:
             raise TokextError("This vocabulary has no state file. Make it with state=FILE.")
         with self._lock, state_output(self._path) as output:

@@ -88,7 +88,7 @@ def grow(
     overwrite: bool = False,
     progress: Progress | bool = silent,
 ) -> Growth:
-    """Watch a new batch of text, and add its frequent new pieces when that pays.
+    """Read a new batch of text, and add its frequent new pieces if they save enough tokens.
 
     Args:
         base: The first base, or the last folder that was written from `state`.

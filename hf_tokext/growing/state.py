@@ -19,7 +19,7 @@ from ..vocabulary import Piece, PieceType, Vocabulary, is_text, to_bytes
 
 #: The most characters of text that are remembered. An update learns from them in a few seconds.
 CAPACITY = 2_000_000
-#: The fixed memory cost of a passage, in characters.
+#: The memory overhead of storing one passage, counted in characters.
 _OVERHEAD = 16
 
 
@@ -84,7 +84,7 @@ class Passage(NamedTuple):
 
 @dataclass
 class Memory:
-    """The text that updates learn from: all of it at first, and then a sample that favours the recent.
+    """The text that updates learn from. Past CAPACITY, it is a sample that favours recent text.
 
     The sample depends on the order of the passages, but not on how they were batched.
     """
@@ -147,11 +147,11 @@ class Statistics:
 class State:
     """All that `grow` keeps between runs. Its file has these fields' names, so do not rename one."""
 
-    #: The fingerprints of the first base, and of that base with `boundaries` and `pieces`.
+    #: The fingerprints of the original base and of the current, grown vocabulary.
     base: str
     current: str
     base_size: int
-    #: How often each id has been used since it got its piece.
+    #: For each id, how often its current piece has been used.
     uses: list[int]
     #: The added pieces in the order of their ids, and their merges where the model lists any.
     pieces: list[Piece] = field(default_factory=list)
@@ -164,7 +164,7 @@ class State:
     reference: float | None = None
     history: list[Update] = field(default_factory=list)
     memory: Memory = field(default_factory=Memory)
-    #: The first run sets these two, which decide the split pattern.
+    #: These two options determine the split pattern, and are fixed by the first run.
     boundaries: Boundaries = "base"
     splits_ascii_as_base: bool = True
 

@@ -16,7 +16,7 @@ from ..reading.provenance import read_provenance
 from ..vocabulary import Piece, Vocabulary
 from .state import Memory, Passage, State, Update, Usage
 
-#: Format 2 adds the boundaries.
+#: The versions of the state file that can be read. Version 2 also stores `boundaries`.
 FORMATS = (1, 2)
 _KIND = "hf-tokext grow"
 
@@ -84,7 +84,8 @@ def is_one_update_ahead(
 ) -> bool:
     """Says whether a run wrote `source` from this state, and then did not save the state.
 
-    Raises if `source` is not that, nor the state's first base or last folder. `name` is the state's file.
+    Raises if `source` is neither such a folder, nor the state's original base, nor the last folder that it
+    wrote. `name` is the state's file.
     """
     if fingerprint(given, state.base, state.current) in (state.base, state.current):
         return False

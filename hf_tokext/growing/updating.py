@@ -14,10 +14,10 @@ from ..runtime.segmenters.segmenter import Segmenter
 from ..vocabulary import Vocabulary
 from .state import Meter, State
 
-#: One update takes at most this share of the room that is left, since nobody knows how many will follow.
+#: One update fills at most this share of the free ids, to leave room for later updates.
 SHARE_OF_FREE = 1 / 4
-#: An update may always add this share of the ids between the base's size and the limit, so that the
-#: vocabulary does fill up. It is also the most that one update evicts.
+#: However few ids are free, an update may add this share of the original room (max_size minus the base's
+#: size), so that the vocabulary eventually fills up. It is also the most that one update evicts.
 SHARE_OF_ALL = 1 / 20
 #: A new piece must be this many times as useful as the one it evicts, whose trained embedding is lost.
 EVICTION_FACTOR = 2
@@ -34,13 +34,13 @@ class Policy:
 
 
 def propose(meter: Meter, state: State, policy: Policy, progress: Progress) -> tuple[Meter, float]:
-    """Returns the new vocabulary's meter (`meter` if nothing changes), and the share of tokens saved."""
+    """Returns a Meter for the updated vocabulary (or `meter` itself), and the share of tokens saved."""
     old, recent = meter.vocabulary, state.memory.texts(state.updated_at)
     if not recent or (new := _updated(old, state.base_size, state.memory.texts(), policy, progress)) is old:
         return meter, 0.0
     proposed = Meter(new)
     before, after = meter.measure(recent), proposed.measure(recent)
-    # A piece for a character that was unknown saves no token, but is worth as much as one.
+    # Replacing an unknown token with a real piece saves no token, but is counted as saving one.
     saved = before.tokens - after.tokens + before.unknown - after.unknown
     return proposed, min(max(saved / (before.tokens or 1), 0.0), 1.0)
 
@@ -66,7 +66,7 @@ def _updated(
     if len(new) <= policy.max_size:
         return new
 
-    # Drop the least useful additions, old or new. A tie goes against the new piece, which ranks lower.
+    # Drop the least useful additions, old or new. In a tie, the new piece is dropped.
     uses = count_uses(new, texts)
     uses[: len(old)] *= EVICTION_FACTOR
     gone = set(least_needed(new, uses, range(base_size, len(new)), len(new) - policy.max_size))

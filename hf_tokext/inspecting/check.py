@@ -137,7 +137,7 @@ def _model_findings(folder: Path, vocabulary: Vocabulary, shown: str) -> Iterato
 
 
 def _base_fault(adapter: Checkpoint, base: Checkpoint, vocabulary: Vocabulary) -> str | None:
-    """Checks an adapter against its base. One with its own embedding may have more rows."""
+    """Checks a tokenizer against a peft adapter's own embedding, or else against its base model."""
     name, rows = f"the adapter's base, {base.folder}", adapter.rows or base.rows
     cure = "Put back the tokenizer that the adapter was trained with, or name the right base."
     if rows and rows < len(vocabulary):

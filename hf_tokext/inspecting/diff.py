@@ -1,4 +1,4 @@
-"""`diff`: how two tokenizers differ, and whether the weights of the first can serve the second."""
+"""`diff`: how two tokenizers differ, and whether a model trained with the first works with the second."""
 
 import json
 import os
@@ -30,7 +30,7 @@ from ..writing.weights import adapt_command
 
 _PROBED_PIECES = 2000
 _CONTEXT_TOKENS = 4
-#: The summary shows so many tokens of each kind, so many settings, and so many characters of a value.
+#: The summary's limits: the example tokens of each kind, the settings, and the characters of a value.
 _EXAMPLES, _SETTINGS, _WIDTH = 3, 12, 40
 _VERDICTS = {
     "same": "B is the same tokenizer as A.",
@@ -42,7 +42,7 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Cut:
-    """A part of a `text` that two tokenizers cut differently, and the pieces of `a` and of `b` there."""
+    """A stretch of `text` that two tokenizers split differently, and the pieces that `a` and `b` give."""
 
     text: str
     a: tuple[str, ...]
@@ -66,12 +66,13 @@ class Diff(Result):
     #: The tokens that only B has, and that only A has, by their ids.
     added: dict[int, str]
     lost: dict[int, str]
-    #: The two names of each control token that kept its id.
+    #: The old and new name of each renamed control token, by its id.
     renamed: dict[int, tuple[str, str]]
     settings: dict[str, tuple[Any, Any]]
-    #: The first text that is cut differently: of the corpus, or else of the shipped samples and test texts.
+    #: The first text that is tokenized differently. It is from the corpus, or else from built-in test texts.
     cut: Cut | None
-    #: The corpus's documents, those of them that are cut differently, and its tokens. All 0 without one.
+    #: The number of documents, how many are tokenized differently, and both token counts. All 0 without a
+    #: corpus.
     documents: int
     differing: int
     tokens: tuple[int, int]
@@ -126,7 +127,7 @@ def diff(
     family: str | Mapping[str, str] | None = None,
     progress: Progress | bool = silent,
 ) -> Diff:
-    """Say how two tokenizers differ, and whether the first one's weights can serve the second.
+    """Say how two tokenizers differ, and whether the first one's weights work with the second.
 
     Args:
         a: A tokenizer folder, a model file or a Hub id. If it is a model's folder, its weights say which
@@ -252,7 +253,7 @@ class _Cuts:
 
 
 def _record(vocabulary: Vocabulary) -> Record:
-    """Returns `describe`'s record, with the steps that the vocabulary's class builds on transformers 5."""
+    """Describes a tokenizer's settings, including the steps that its class builds on transformers 5."""
     record, origin = describe(vocabulary), vocabulary.conventions.origin
     named = class_named(vocabulary.conventions.config.get("tokenizer_class"))
     if origin and (built := named.built_on_5(origin.config)):
@@ -268,8 +269,8 @@ def _model_settings(
     both = first, second
     if first.byte_level and second.byte_level:
         yield "split pattern", split_patterns(first), split_patterns(second)
-    # These parts can be compared only between two tokenizer.json files. For others, the test texts show a
-    # difference.
+    # These steps can be compared directly only between two tokenizer.json files. For other formats, a
+    # difference shows in how the test texts are tokenized.
     if first.model.is_json and second.model.is_json:
         for part in ["normalizer", "decoder", *([] if first.byte_level else ["pre_tokenizer"])]:
             yield part, _described(first.model.pipeline[part]), _described(second.model.pipeline[part])

@@ -29,7 +29,7 @@ class Tokenization(Result):
     decoded: str
 
     def _summary(self) -> Iterator[str]:
-        """Prints each id under its piece, and the text under pieces that are parts of characters."""
+        """Prints each id under its piece. If pieces split a character, a third line shows that character."""
         from rich.cells import cell_len, set_cell_size
 
         room = shutil.get_terminal_size().columns - _LABEL if sys.stdout.isatty() else sys.maxsize
@@ -71,7 +71,7 @@ class _Tokenizations(Result, list[Tokenization]):
 class Entry:
     """One token: its `id`, `score` and `type`, such as "normal", "byte" or "control".
 
-    `piece` is the vocabulary's own spelling, and `text` the readable one. They can differ, as Ġa and ▁a.
+    `piece` is the vocabulary's own spelling, such as Ġa, and `text` is the readable one, such as ▁a.
     """
 
     id: int

@@ -1,4 +1,4 @@
-"""Implements `--boundaries`, which widens the split pattern of a byte-level base for longer pieces.
+"""Implements `--boundaries`, which widens a byte-level tokenizer's split pattern to allow longer pieces.
 
 Written folders hold these patterns, and later runs recognise them by their exact text. Do not change them.
 """
@@ -22,14 +22,16 @@ _VISIBLE = r"[^\s\p{N}]"
 _VISIBLE_NON_ASCII = r"[^\s\p{N}\x00-\x7f]"
 _SIGN = r"[^\s\p{L}\p{N}]"
 _NEXT_WORD = r"\S| (?!\s)"
-#: The word boundaries that a phrase may cross beside a non-ASCII character. ASCII text is split as before.
+#: The word boundaries that a multi-word piece may cross next to a non-ASCII character. Pure ASCII text is
+#: split as before.
 _JOINS_OUTSIDE_ASCII = (
     rf"(?<={_VISIBLE_NON_ASCII})(?={_NEXT_WORD}|[\r\n])"
     rf"|(?<={_VISIBLE_NON_ASCII}{_SIGN})(?= (?!\s))"
     rf"|(?<={_VISIBLE})(?= ?{_SIGN}?{_VISIBLE_NON_ASCII})"
 )
-#: The word boundaries that a phrase may cross in any text. No old piece spans one, so the old merges give the
-#: same tokens as before. That rules out runs of spaces, changes of case and the end of a run of punctuation.
+#: The word boundaries that a multi-word piece may cross in any text. They are only those that no existing
+#: piece spans, so the existing merges still give the same tokens. Boundaries inside runs of spaces, at
+#: changes of case and after a run of punctuation do not qualify.
 _JOINS_ANYWHERE = (
     rf"(?<={_VISIBLE})(?= (?!\s))"
     rf"|(?<=\p{{L}})(?={_SIGN}|[\r\n])"
@@ -40,7 +42,8 @@ _JOINS_ANYWHERE = (
 )
 #: Matches a split pattern that only isolates some scripts, as DeepSeek's does with Han and kana.
 _SCRIPT_STEP = re.compile(r"\[(?:[^\x00-\x7f]-?)+\]\+")
-#: The most words that a phrase pattern may list as exceptions. More would make it slow to load and to run.
+#: The pattern for `--boundaries phrases` lists words that must stay apart. More than this many would make it
+#: slow.
 MAX_WORDS = 10_000
 #: The characters to escape in a pattern. re.escape also escapes spaces, which some regex engines reject.
 _SPECIAL = re.compile(r"[\\.^$|?*+()\[\]{}]")
@@ -70,8 +73,8 @@ def widen(
 ) -> Widening:
     """Widens the base's split pattern. With `keep_ascii`, it splits ASCII text exactly as before.
 
-    With `keep_whole_words`, a word that is a piece but that no merge produces never joins a phrase. Finding
-    those words takes seconds.
+    With `keep_whole_words`, words that the base has as pieces only through `ignore_merges` are kept apart
+    from their neighbours, so that they stay one token. Finding those words takes seconds.
     """
     if boundaries == "base":
         return Widening(base, base)
@@ -126,8 +129,8 @@ def _replaced(base: Vocabulary, old: str, new: str) -> Vocabulary:
 
 
 def _words(base: Vocabulary, pattern: str) -> Vocabulary:
-    # Qwen3.5's pattern is Qwen3's with this change. It still splits at zero-width joiners, so it is worth
-    # using only if the result is a pattern that llama.cpp knows.
+    # Qwen3.5's pattern is Qwen3's with this change. The change still splits at zero-width joiners, so use it
+    # only if llama.cpp knows the resulting pattern.
     marks = pattern.replace(_LETTERS, r"[\p{L}\p{M}]+").replace(_SIGN, r"[^\s\p{L}\p{M}\p{N}]")
     if _LETTERS in pattern and find_pre_tokenizer(named := _replaced(base, pattern, marks)):
         return named
@@ -137,9 +140,9 @@ def _words(base: Vocabulary, pattern: str) -> Vocabulary:
 def _phrase_pattern(word: str, alone: str, joins: str) -> str:
     """Returns a pattern that matches a `word`, and further words for as long as `joins` matches between them.
 
-    So it removes boundaries of the base, and never adds one. A word that ends in a digit is never appended,
-    and one that `alone` matches joins neither neighbour. The limit of 999 words keeps tiktoken's
-    backtracking stack small.
+    The pattern therefore only removes the base's word boundaries, and never adds one. A word that ends in a
+    digit is never appended, and a word that `alone` matches joins neither neighbour. The limit of 999 words
+    keeps tiktoken's backtracking stack small.
     """
     joinable = f"(?!{alone})(?>{word})" if alone else f"(?>{word})"
     phrase = rf"{joinable}(?:(?:{joins}){joinable}(?<!\p{{N}})){{0,999}}"

@@ -20,7 +20,7 @@ _SENTENCE = re.compile(r"[^\s.!?。！？][^\n.!?。！？]{0,59}[.!?。！？]?
 
 @dataclass(frozen=True)
 class Comparison(Result):
-    """The token counts, `tokens_before` and `tokens_after` a change, of a text of so many `characters`.
+    """The token counts of a text before and after a change of vocabulary, and its length in `characters`.
 
     `seen` is true if the text is from the training corpus, which overstates the gain.
     `sentence` is a typical sentence of the text, split as `pieces_before` and `pieces_after`.
@@ -38,7 +38,7 @@ class Comparison(Result):
         return self.lines("seen text (--eval CORPUS gives a fair figure)")
 
     def lines(self, seen_text: str) -> Iterator[str]:
-        """Yields the summary's lines. They call the text `seen_text` if it is from the training corpus."""
+        """Yields the summary's lines. `seen_text` is the label for a text from the training corpus."""
         before, after = self.tokens_before, self.tokens_after
         text = seen_text if self.seen else "the --eval text"
         change = f" ({after / before - 1:+.1%})" if before else ""
@@ -80,7 +80,8 @@ def compare(
         tokens_after += sum(map(len, new.encode(batch)))
         sentences = sentences or [found for text in batch[:50] for found in _SENTENCE.findall(text[:500])]
 
-    # Of the sentences whose token count changes, show the one with the median change, so as not to flatter.
+    # Of the sentences whose token count changes, show the one with the median change, so that the example is
+    # typical.
     sentences = sentences or [""]
     cuts = list(zip(sentences, old.encode(sentences), new.encode(sentences), strict=True))
     changed = [cut for cut in cuts if len(cut[1]) != len(cut[2])] or cuts

@@ -31,7 +31,7 @@ KEEP_ALL = 1 << 56
 
 @dataclass(frozen=True, eq=False)
 class SymbolCounts:
-    """The symbols of every document whose key is below `threshold`, each followed by END, and their keys."""
+    """A counted corpus: the token `symbols` of each sampled document, ended by END, and their hash `keys`."""
 
     keys: Ints
     symbols: Ints
@@ -50,7 +50,7 @@ class SymbolCounts:
 
 
 class BoundedSum:
-    """Adds up counts, and drops the documents with the highest keys to stay near `limit` symbols."""
+    """Adds up counted shards, and drops the documents with the highest hashes to stay near `limit` tokens."""
 
     def __init__(self, limit: int) -> None:
         self._limit, self._size = limit, 0
@@ -127,7 +127,7 @@ def with_word_breaks(symbols: Ints, base: Symbols, segmenter: Segmenter) -> Ints
 def as_material(counts: SymbolCounts, base: Symbols, evidence: Evidence) -> Material:
     """Converts the counts into the learner's input.
 
-    Repeats are screened out here and not while counting, since the tasks of a cluster cannot see each other.
+    Repeated text is removed here and not while counting, since one cluster task cannot see another's text.
     """
     screen, parts = evidence.screen(), [np.array([END], np.int32)]
     for symbols in counts.batches():
@@ -135,7 +135,8 @@ def as_material(counts: SymbolCounts, base: Symbols, evidence: Evidence) -> Mate
     symbols = np.concatenate(parts)
     del parts, screen
 
-    # Give the symbols that occur new numbers from 1. The negative marks index the table's end, and get GAP.
+    # Renumber the symbols that occur, from 1. The negative boundary markers index the end of the table, and
+    # become GAP.
     occurs = np.zeros(symbols.max(initial=0) + 1 - FIXED, bool)
     occurs[symbols] = True
     occurs[FIXED:] = False
@@ -147,7 +148,7 @@ def as_material(counts: SymbolCounts, base: Symbols, evidence: Evidence) -> Mate
 
 
 def _screened(symbols: Ints, base: Symbols, screen: Screen) -> Ints:
-    """Replaces the tokens that the screen rejects by BREAK, and puts one between the parts that it keeps."""
+    """Replaces tokens in repeats and identifiers by BREAK, and separates the remaining parts with it."""
     raw, ends = base.decode(symbols)
     characters = np.cumsum(np.frombuffer(raw, np.uint8) & 0xC0 != 0x80) - 1
     parts = screen.parts(raw.decode(errors="surrogateescape"))[characters]
@@ -157,7 +158,7 @@ def _screened(symbols: Ints, base: Symbols, screen: Screen) -> Ints:
 
 
 def character_saving(character: str) -> float:
-    """Returns the byte tokens that a piece for the character saves. ASCII gets 0.5, as it enables merges."""
+    """Returns the tokens saved by giving a character its own piece. ASCII gets 0.5, for enabling merges."""
     return max(len(character.encode()) - 1, 0.5)
 
 

@@ -23,7 +23,7 @@ def from_marked(text: str, prefix: str) -> str:
 
 
 def marked_ids(vocabulary: Vocabulary) -> dict[str, int]:
-    """Returns the id of each ordinary piece, by its marked text."""
+    """Returns the id of each ordinary WordPiece piece, by its text as `to_marked` respells it."""
     prefix = vocabulary.model.continuing_prefix
     pieces = enumerate(vocabulary.pieces)
     return {to_marked(piece.text, prefix): index for index, piece in pieces if piece.type is PieceType.NORMAL}
@@ -88,12 +88,12 @@ class BpeEditor(_Editor):
             scores[start : at + 2] = map(self._score, pairwise(parts[start : at + 2]))
 
     def cut(self, text: Sequence[str]) -> list[str]:
-        """Runs BPE on a text or a list of tokens, with the merges that would rank before a new one."""
+        """Tokenizes a text or a list of tokens with the merges that would rank before a new merge."""
         *_, last = self._states(text, PARKED)
         return last
 
     def parts(self, piece: str) -> list[str]:
-        """Returns the tokens of a piece's text before its last merge. Two mean that it is reachable."""
+        """Returns the tokens from which BPE last merges a piece. More than two mean it is unreachable."""
         *_, last = (state for state in self._states(piece, -math.inf) if len(state) > 1)
         return last
 
@@ -112,7 +112,7 @@ class BpeEditor(_Editor):
         return len(parts) == 2 and self.join(*parts)
 
     def join(self, left: str, right: str) -> bool:
-        """Adds the merge of two neighbours from a result of `cut`, unless they spell a piece already."""
+        """Adds the merge of two adjacent tokens from `cut`, unless the merged piece already exists."""
         if (text := left + right) in self or left not in self.scores or right not in self.scores:
             return False
         self.append_word(text)
@@ -136,7 +136,8 @@ class BpeEditor(_Editor):
 class UnigramEditor(_Editor):
     """Adds Unigram pieces.
 
-    A new piece scores a little above its best segmentation, so it replaces that and displaces little else.
+    A new piece scores slightly above its best segmentation into other pieces. It therefore replaces that
+    segmentation, and rarely changes any other.
     """
 
     def __init__(self, base: Vocabulary) -> None:
@@ -228,7 +229,7 @@ def uneditable_kind(base: Vocabulary) -> str | None:
 
 
 def require_editable(base: Vocabulary, command: str, *, wordpiece: bool = True) -> None:
-    """Raises unless the base has an editor. Pass `wordpiece=False` if it must give each piece's `parts`."""
+    """Raises unless pieces can be added to this kind of model. `wordpiece=False` also refuses WordPiece."""
     if kind := "a wordpiece model" if base.model.is_wordpiece and not wordpiece else uneditable_kind(base):
         kinds = "plain BPE, Unigram or WordPiece" if wordpiece else "plain BPE or Unigram"
         raise TokextError(

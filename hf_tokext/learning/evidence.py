@@ -20,20 +20,22 @@ from .screen import Screen, Tally, letters
 
 #: Every piece must occur at least this often in the screened text.
 MIN_CONTEXTS = 2
-#: A piece needs one context for each Han character, and one for every this many other letters.
+#: A piece must occur in one distinct context for each Han character, and one for every this many other
+#: letters.
 _LETTERS_A_CONTEXT = 6
-#: If the screen removes this share of the text or more, a note says so.
+#: If this share of the text or more is removed as repeats and identifiers, the user gets a note.
 _LARGE_SHARE = 0.2
-#: A corpus is refused if the screen leaves under 5% of its letters, or under 25% and under a million.
+#: A corpus is refused if removing repeats and identifiers leaves under 5% of its letters, or under 25% and
+#: under a million.
 _LEAST_SHARE, _SMALL_SHARE, _FEW_LETTERS = 0.05, 0.25, 1_000_000
 #: A corpus of fewer letters than this, a few dozen lines, is too short to be refused for its repeats.
 _FEWEST_JUDGED = 2_000
-#: `recurring` applies only if the distinct words have at most this many characters. A larger corpus fills a
-#: vocabulary with frequent pairs alone.
+#: `recurring` also counts a piece's occurrences inside longer words, but only if the corpus's distinct words
+#: have at most this many characters. A larger corpus fills a vocabulary without that help.
 _SEARCHED_CHARACTERS = 2_500_000
 #: `recurring` compares this many bytes of a stem, and counts up to this many copies of each word.
 _SEARCHED_BYTES, _SEARCHED_COPIES = 32, 4
-#: Removing this from a piece leaves its stem: the punctuation around it, and a long word's last letter.
+#: Matches what is not part of a piece's stem: the punctuation around it, and a long word's last letter.
 _AROUND_STEM = regex.compile(r"^\W+|(?:(?<=\p{Cased}{4})\p{Cased})?\W*$")
 
 
@@ -54,12 +56,12 @@ class Evidence:
         self.bars_something = not self._excluded
 
     def screen(self) -> Screen | None:
-        """Starts a new pass over a corpus. Returns its screen, or None if the rules are turned off."""
+        """Returns a new filter for repeats and identifiers, or None if the rules are turned off."""
         self._tally = Tally()
         return Screen(self._tally) if self.independent else None
 
     def contexts(self, text: str) -> int:
-        """Returns how often a piece with this text must occur in the screened corpus."""
+        """Returns how often a piece with this text must occur, once repeats have been removed."""
         if not self.independent:
             return 1
         han, others = letters(text)
@@ -68,7 +70,8 @@ class Evidence:
     def recurring(self, words: Mapping[str, int]) -> Callable[[str], bool] | None:
         """Returns a test of whether a piece's stem occurs often enough, counting its uses in longer words.
 
-        In a small corpus most inflected forms occur once. A piece for one reveals little if its stem recurs.
+        In a small corpus, most inflected forms occur only once. Such a form reveals little private
+        information if its stem occurs often.
         """
         if not self.independent or sum(map(len, words)) > _SEARCHED_CHARACTERS:
             return None
@@ -98,18 +101,18 @@ class Evidence:
             )
 
     def notes(self) -> tuple[str, ...]:
-        """Says how much text the screen removed in the last pass, if that is a large share."""
+        """Returns a note if a large share of the text was removed as repeats and identifiers."""
         return tuple(map(with_flags, self._warnings()))
 
     def require_text(self) -> None:
-        """Raises if the screen left too little to learn from. Call it inside `explaining`."""
+        """Raises if removing repeats left too little text to learn from. Call it inside `explaining`."""
         total, left = self._tally.letters, self._tally.letters - self._tally.set_aside
         if total >= _FEWEST_JUDGED and left < total * (_SMALL_SHARE if left < _FEW_LETTERS else _LEAST_SHARE):
             raise TokextError("Otherwise too little is left to learn from: pass more varied text.")
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Starts any error with how much text the screen removed, since that may be its cause."""
+        """Prefixes any error with the share of text removed as repeats, which may be its cause."""
         try:
             yield
         except TokextError as error:

@@ -15,10 +15,11 @@ from .learner import Material, PieceClass, learn
 from .rules import Rules
 from .symbols import Symbols, open_symbols
 
-#: A piece occurs often enough to train its embedding if it saves this many tokens, with repeats discounted.
+#: A piece's embedding counts as trainable if the piece saves this many tokens in the corpus, with repeats
+#: discounted.
 TRAINABLE = 25
-#: A piece pays for its embedding row if it saves this share of the tokens. In a model of GPT-2's shape with
-#: a vocabulary of 100,000, one more row adds about that share to the computation for every token.
+#: A piece is worth the compute of its output row if it saves this share of all tokens. In a model of GPT-2's
+#: shape with a vocabulary of 100,000, one more row adds about that share to the cost of every token.
 _PAYING_SHARE = 1 / 200_000
 #: An extension that saves less than this share of the tokens is not worth the training that the model needs.
 _WORTHWHILE_SAVING = 0.1
@@ -29,7 +30,7 @@ class Extender:
 
     def __init__(self, base: Vocabulary, rules: Rules, progress: Progress = silent) -> None:
         self.editor = open_extender(base, "extend")
-        #: The base with its added tokens among the pieces, which is where they are in the result.
+        #: The base with its added tokens moved into the model's pieces, as they will be in the result.
         self.base = self.editor.vocabulary()
         self.symbols = open_symbols(self.base)
         self.rules, self.progress = rules, progress
@@ -40,7 +41,7 @@ class Extender:
         return len(list(islice(self._append(material, self.progress, most, min_score), most)))
 
     def learn_worthwhile(self, counts: SymbolCounts) -> int:
-        """Returns how many pieces save enough to be worth an embedding row. It appends twice as many."""
+        """Returns how many pieces are worth adding. It appends twice as many, for a comparison of sizes."""
         least = max(TRAINABLE, np.count_nonzero(counts.symbols >= 0) * _PAYING_SHARE)
         scores = self._append(as_material(counts, self.symbols, self.rules.evidence), self.progress)
         worthwhile = sum(1 for _ in takewhile(lambda score: score >= least, scores))
@@ -63,7 +64,8 @@ class Extender:
         """
         assert isinstance(self.editor, BpeEditor)
         self.editor.undo(0)
-        # The copy keeps the trial from replacing the real corpus's tally of screened text.
+        # `evidence` is copied, so that the trial does not overwrite its count of the text removed from the
+        # real corpus.
         material = as_material(count(symbols, training), symbols, copy(self.rules.evidence))
         list(islice(self._append(material, silent), most))
         # Merging in Python is far quicker than loading a large vocabulary into an engine.
@@ -82,8 +84,8 @@ class Extender:
             lambda text: rules.evidence.contexts(rules.surface(text)),
             min_score=min_score,
         ):
-            # A new piece can make an unreachable old piece reachable, which the learner does not see.
-            # The editor does, and declines the few later pieces that would then never form.
+            # A new merge can make an unreachable old piece reachable. The learner does not model that, so the
+            # editor rejects the few later pieces that could then never form.
             if editor.append(piece.text):
                 if len(editor.new) % 100 == 0:
                     progress("Learning", len(editor.new), total)

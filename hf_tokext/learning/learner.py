@@ -23,7 +23,8 @@ STEP = 0.9
 #: Scores are integers in units of 1 / UNIT token, so that the order of the documents cannot change a sum.
 UNIT = 1024
 FIRST_THRESHOLD = 1 << 48
-#: A merge across words is delayed: above DELAY_FROM, its score grows only as the count ** DELAY_POWER.
+#: Merges across words are delayed, so that whole words form first: above DELAY_FROM, such a merge's score
+#: grows only as count ** DELAY_POWER.
 DELAY_POWER = 0.8
 DELAY_FROM = 8 * UNIT
 
@@ -43,9 +44,10 @@ class PieceClass(IntEnum):
 class Material(NamedTuple):
     """A corpus as the learner takes it: running text with its `documents`, or distinct words with `weights`.
 
-    `cells` holds a symbol for each token, with a GAP before and after each word. The learner overwrites it.
-    `texts` spells each symbol. `savings` is above 0 for a character that is no piece yet, and gives the
-    tokens that a piece for it saves at each use. `documents` and `weights` have a number for each cell.
+    `cells` holds a symbol number for each token, with a GAP before and after each word. The learner
+    overwrites it. `texts` gives each symbol's text. For a character that has no piece yet, `savings` gives
+    the tokens that a piece would save at each use; for other symbols it is 0. `documents` and `weights` give
+    each cell's document number and word frequency.
     """
 
     cells: Ints
@@ -126,7 +128,8 @@ class _PairScores:
         self._bounds = np.zeros(0)
         self._classes, self._contexts = np.zeros(0, np.int8), np.zeros(0, np.int32)
         self._count = 0
-        #: The last threshold and the pairs that reached it. No other old pair can reach that threshold.
+        #: The last threshold and the pairs that reached it. Until it is lowered, only these and new pairs
+        #: need checking.
         self._threshold, self._chosen = 0, np.zeros(0, np.int64)
 
     def _saving(self, chosen: Ints) -> np.ndarray:
@@ -163,7 +166,7 @@ class _PairScores:
         return self._chosen
 
     def update(self, chosen: Ints, places: Places, recurs: Callable[[str], bool] | None) -> np.ndarray:
-        """Scores the pairs from the places where they would be merged now."""
+        """Recomputes the scores of the `chosen` pairs from their current occurrences, `places`."""
         documents, weights = self._material.documents, self._material.weights
         uses = np.bincount(places.pair, None if weights is None else weights[places.left], len(chosen))
         score: np.ndarray = uses * float(UNIT)

@@ -11,7 +11,8 @@ Ints = NDArray[np.signedinteger]
 #: The symbol between words. The pair (x, GAP) stands for giving the character x a piece of its own.
 GAP = 0
 _ERASED = -1
-# The first pairs are indexed in this many passes, since sorting takes several times the corpus's memory.
+# The initial pairs are indexed in this many passes, since sorting all at once takes several times the
+# corpus's memory.
 _PASSES = 8
 
 
@@ -55,7 +56,7 @@ class Pairs:
     """
 
     def __init__(self, cells: Ints, unknown: NDArray[np.bool_], weights: Ints | None, min_count: int) -> None:
-        """Indexes `cells`, which start and end with a GAP. `weights` gives each cell a count other than 1.
+        """Indexes `cells`, which start and end with a GAP. `weights` gives each cell's frequency.
 
         `unknown` marks the characters that have no piece yet, and so cannot merge with a neighbour.
         """

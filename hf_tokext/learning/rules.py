@@ -21,7 +21,7 @@ from .learner import PieceClass
 from .pairs import Ints
 from .symbols import Symbols, open_symbols
 
-#: The values of `protect` that name no corpus.
+#: The keyword values of `protect`. Any other value names a corpus.
 MODES = ("ascii", "none")
 NO_PROTECTION = Option("protect", "none")
 
@@ -71,7 +71,7 @@ def _is_several(protect: object) -> bool:
 
 
 def _protected_symbols(widening: Widening, protect: ProtectedText, symbols: Symbols) -> Iterator[Ints]:
-    """Yields the corpora as symbols. Raises at a document whose ids the new split pattern alone changes."""
+    """Yields the protected corpora as symbols. Raises if the new split pattern alone changes their ids."""
     encoders = [Encoder(widening.base), Encoder(widening.vocabulary)] if widening.changed else []
     control = any_of(reserved_texts(widening.base))
     for batch in protect.batches():
@@ -133,7 +133,8 @@ _DIGIT = re.compile(r"\d")
 _PUNCTUATION = regex.compile(r"[\p{P}!-/:-@\[-`{-~]")
 # A piece crosses words if it has a space after a non-space, or punctuation beside a letter.
 _CROSSES_WORDS = regex.compile(r"\S |\p{P}\p{L}|\p{L}\p{P}")
-# The same test for a widened split pattern, under which pieces can also hold marks and line breaks.
+# _CROSSES_WORDS for a widened split pattern, under which pieces can also hold combining marks and line
+# breaks.
 _LEAVES_WORD = regex.compile(r"\S\s|[^\S ]\S|\p{P}[\p{L}\p{M}]|[\p{L}\p{M}]\p{P}")
 # Chinese has no spaces, but there is nearly always a word boundary beside these two particles.
 _JOINS_PARTICLE = regex.compile(r"\p{Han}[的了]|[的了]\p{Han}")

@@ -21,17 +21,18 @@ from .pairs import Ints, runs
 
 Mask = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
-#: Several runs of words, as three arrays: each run's first word, the word after its last, and its hash.
+#: A set of word ranges, as three arrays: each range's first word, the word after its last, and its hash.
 Ranges = tuple[Ints, Ints, Hashes]
 
-#: A stretch of this many letters that has occurred before is a repeat, even inside another sentence.
+#: A run of words with this many letters counts as a repeat if it has occurred before, even in another
+#: sentence.
 REPEAT_LENGTH = 36
 #: A Han character, kana or Hangul syllable counts as this many letters.
 HAN_LENGTH = 2.5
 #: Words of up to four letters and numbers of up to three digits are too short to identify anyone.
 SHORT_WORD, SHORT_NUMBER = 4, 3
-#: The screen forgets what it has seen after this many stretches, which is about 50 MB of Chinese. A repeat
-#: then counts once more, but in that much text a piece needs far more than a few occurrences.
+#: The table of text already seen is cleared after this many hashes, which is about 50 MB of Chinese. A
+#: repeated passage then counts once more, but in so much text a piece needs far more occurrences than that.
 _REMEMBERED = 1 << 24
 #: The low bits of a hash are replaced by its index in the batch, since sort is far faster than argsort.
 #: A batch has fewer than 2 ** _PLACE_BITS hashes.
@@ -43,7 +44,8 @@ _INVERSE = pow(_BASE, -1, 1 << 64)
 SEPARATOR = b"\xff"
 _SEPARATOR = SEPARATOR.decode(errors="surrogateescape")
 
-#: The shape of each class of character. Any other character's shape is its ASCII form, or else a comma.
+#: Each class of character, under the byte that stands for it in the patterns below. Any other character
+#: stands for its ASCII form, or else for a comma.
 _CLASSES = {
     "\n": regex.compile(rf"[\n\r\x85\u2028\u2029{_SEPARATOR}]"),
     "\t": regex.compile(r"\t|(?![.!?])\p{Sentence_Terminal}"),
@@ -63,9 +65,10 @@ _LONG_NUMBER = re.compile(rb"[01](?:(?:[^A-Za-z0-4\n]{0,7}[01]){%d,}|0{4,})" % (
 _DOMAIN = re.compile(rb"@ ?[A-Za-z04]+(?:(?: ?[.\t-] ?|--)[A-Za-z04]+)+")
 _REVERSED_MAILBOX = re.compile(rb" ?[A-Za-z04]*(?: ?[._%+-]+ ?[A-Za-z04]+)*")
 _KEY = re.compile(
-    # A key has letters between two groups of digits, or is 16 characters long with letters and a digit.
+    # A secret key has letters between two groups of digits, or is 16 characters long with letters and a
+    # digit.
     rb"[^0]*0+[^A-Za-z0]*[A-Za-z][^0]*0|(?=.{16})(?=.*?0).*?[A-Za-z]"
-    # Or it changes case at random, or has 12 capitals or 16 small letters in a row, as few words do.
+    # A string is also a key if it changes case at random, or has 12 capitals or 16 small letters in a row.
     rb"|(?=.{16})(?:.*?(?:[a-z][A-Z][A-Z]|[A-Z][a-z][A-Z])){2}|.*?(?:(?:[A-Z]-?){12}|(?<![A-Za-z])[a-z]{16})"
 )
 _SHORTEST_KEY = 10
@@ -82,7 +85,7 @@ def _shape(character: str) -> int:
 
 @cache
 def _table(pattern: bytes) -> bytes:
-    """Returns a table for `bytes.translate`, with 1 for each shape that the pattern matches."""
+    """Returns a table for `bytes.translate`, with 1 for each class byte that the pattern matches."""
     return bytes(bool(re.match(pattern, bytes([byte]))) for byte in range(256))
 
 
@@ -130,7 +133,7 @@ class _Words:
         return _covered(first, stop, len(self.starts))
 
     def stretches(self) -> Ranges:
-        """Finds the stretches. Each covers the numbers and ids in and beside it, but its hash omits them."""
+        """Finds every run of words with REPEAT_LENGTH letters. Its hash ignores numbers and ids."""
         fixed = np.flatnonzero(~self.varying)
         lengths = np.cumsum(self.lengths[fixed])
         last = np.searchsorted(lengths, lengths - self.lengths[fixed] + REPEAT_LENGTH)
@@ -151,7 +154,7 @@ class _Words:
         return first[order], stop[order], _hashed(self.hashes, first[order], stop[order])
 
     def sentences(self) -> Ranges:
-        """Finds each sentence. Its hash omits varying words, and short words if long ones dominate."""
+        """Finds each sentence. Its hash ignores numbers and ids, and short words if long ones dominate."""
         shape = self.shape.replace(b". ", b"\t ").replace(b"! ", b"\t ").replace(b"? ", b"\t ")
         first, sizes = runs(np.cumsum(_marks(shape, rb"[\t\n]"), dtype=np.int32)[self.starts])
         balance = np.add.reduceat(np.where(self.short, -self.lengths, self.lengths) * ~self.varying, first)
@@ -164,14 +167,14 @@ class _Words:
 
 @dataclass
 class Tally:
-    """Counts a corpus's `letters` outside short words, and how many of them the screen has `set_aside`."""
+    """Counts a corpus's `letters` outside short words, and how many were `set_aside` as repeats or keys."""
 
     letters: int = 0
     set_aside: int = 0
 
 
 class Screen:
-    """Screens a corpus batch by batch, and adds to a tally."""
+    """Removes repeats and identifiers from a corpus, batch by batch, and counts them in a `Tally`."""
 
     def __init__(self, tally: Tally) -> None:
         self._seen, self._tally = np.zeros(0, np.uint64), tally
@@ -179,8 +182,9 @@ class Screen:
     def parts(self, text: str) -> Ints:
         """Splits a text into numbered parts, and returns each character's part, or 0 if it is removed.
 
-        No piece crosses from one part into another. A short word in a repeat is kept as a part of its own, so
-        it counts toward its own frequency only. So is each group of digits in a long number's first use.
+        No piece may cross from one part into another. A short word inside a repeat is kept as a separate
+        part, so it counts only toward its own frequency. So is each group of digits in the first occurrence
+        of a long number.
         """
         words = _Words(f"{_SEPARATOR}{text}{_SEPARATOR}")
         numbers = words.numbers()
@@ -209,8 +213,9 @@ class Screen:
         return [text[start:end] for start, end in pairwise(edges) if parts[start]]
 
     def _repeats(self, words: _Words, *kinds: Ranges) -> Iterator[Mask]:
-        """Marks, for each kind of range, the words in those that have occurred before."""
-        # Each kind is salted, or a sentence that is also one stretch would count as a repeat of itself.
+        """Yields a mask for each kind of word range, of the words in ranges that occurred before."""
+        # Each kind of range gets its own salt, so that the same words, hashed as a sentence and as a run of
+        # REPEAT_LENGTH letters, do not count as a repeat of themselves.
         hashes = [kind[2] ^ np.uint64(number << _PLACE_BITS) for number, kind in enumerate(kinds)]
         known = np.split(self._known(np.concatenate(hashes)), np.cumsum(list(map(len, hashes))))
         return (words.within(a[again], b[again]) for (a, b, _), again in zip(kinds, known, strict=False))

@@ -31,7 +31,7 @@ _CACHED_WORDS = 1 << 18
 
 
 class Symbols:
-    """The symbols of a BPE or Unigram base. A character that it lacks is `size` plus the code point."""
+    """Encodes text to symbols for a BPE or Unigram base. An unknown character gets `size` + code point."""
 
     def __init__(self, vocabulary: Vocabulary, *, one_thread: bool = False) -> None:
         self.size = len(vocabulary)
@@ -68,7 +68,8 @@ class Symbols:
         """Returns the symbols of all the texts in one array, with an END after each text."""
         if self._terms is None:
             return self._encode(texts)
-        # The text between added tokens is encoded in parts, and an END inside a text then becomes FIXED.
+        # Encode the parts between added tokens separately. The END after a part inside a text then becomes
+        # FIXED.
         parts, last = [], []
         for text in texts:
             found = self._terms.encode(text)
@@ -127,7 +128,7 @@ class WordPieceSymbols(Symbols):
 
     def _encode(self, texts: list[str]) -> Ints:
         normalizer, pre_tokenizer = self._backend.normalizer, self._backend.pre_tokenizer
-        # WordPiece gives the unknown token for a longer word, whatever pieces there are.
+        # WordPiece encodes any word longer than this as the unknown token, so new pieces cannot help it.
         longest = self._backend.model.max_input_chars_per_word
         symbols: list[int] = []
         for text in texts:

@@ -14,18 +14,18 @@ from .learner import Material
 from .pairs import GAP
 from .screen import Screen
 
-#: The fixed memory cost of a distinct word, in characters.
+#: The memory overhead of storing one distinct word, counted in characters.
 _WORD_OVERHEAD = 3
 #: When the counts outgrow a limit, this share of them is kept.
 _THINNING = 0.85
-#: The screen is faster on large batches, since it copies its memory after each.
+#: Removing repeats is faster on large batches, since the table of text already seen is copied after each.
 _BLOCKS_A_BATCH = 2
 
 
 class Limits(NamedTuple):
     """The most text to learn from, in bytes and in the characters of distinct words.
 
-    Equal words are stored once, so the distinct words are most of the memory.
+    Each distinct word is stored once, so their total length determines most of the memory use.
     """
 
     bytes: float
@@ -49,7 +49,7 @@ class WordCounter:
     def count(
         self, passages: Iterable[str], cut: Callable[[list[str]], Iterable[str]], screen: Screen | None
     ) -> None:
-        """Counts the words into which `cut` turns each batch of passages, after any `screen`."""
+        """Counts the words that `cut` finds in the passages, after `screen` has removed repeats."""
         batches = blocks(self._sampled(passages))
         while batch := [text for block in islice(batches, _BLOCKS_A_BATCH) for text in block]:
             known = len(self.words)
@@ -109,8 +109,9 @@ def count_characters(words: Mapping[str, int]) -> Counter[str]:
 def as_material(words: Counter[str], savings: Mapping[str, float]) -> Material:
     """Converts the words into the learner's input. It empties `words`, to save memory.
 
-    `savings` has the characters that pieces may hold: 0 for one that is a piece already, and otherwise the
-    tokens that a piece for it saves at each use. Any other character splits its word in two.
+    `savings` lists the characters that pieces may contain. The value is 0 for one that is already a piece,
+    and otherwise the tokens that a piece for it would save at each use. Any other character splits its word
+    in two.
     """
     symbols = np.full(0x110000, GAP, np.int32)
     symbols[list(map(ord, savings))] = np.arange(1, len(savings) + 1)

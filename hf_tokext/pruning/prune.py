@@ -28,11 +28,11 @@ from .usage import Counts, count_usage
 
 @dataclass(frozen=True)
 class Agreement:
-    """Of `documents` held-out documents, `unchanged` are cut exactly as before."""
+    """How many held-out `documents` there are, and how many are tokenized `unchanged` after pruning."""
 
     documents: int = 0
     unchanged: int = 0
-    #: The base's tokens in them, and how many of those are pieces that stayed.
+    #: The documents' token count before pruning, and how many of those tokens are pieces that were kept.
     tokens: int = 0
     kept_tokens: int = 0
 
@@ -54,8 +54,8 @@ class Pruning(FolderResult):
     used: int
     old_to_new: tuple[int | None, ...]
     comparison: Comparison
-    #: Measured on `eval_corpus`. Without one, it is measured on a tenth of the corpus, with a trial pruning
-    #: that is chosen from the other nine tenths.
+    #: How much held-out text is tokenized as before. It is measured on `eval_corpus`, or else on a tenth of
+    #: the corpus, after a trial pruning on the other nine tenths.
     agreement: Agreement
     notes: tuple[str, ...]
 
@@ -151,7 +151,7 @@ def prune(
 
 
 def _agreement(documents: list[Counts], removed: list[int], size: int) -> Agreement:
-    """Computes the agreement from the base's ids, without encoding the documents again.
+    """Counts the documents that pruning leaves unchanged, from their old ids alone.
 
     Removing pieces never makes another segmentation win, so a document that uses none of them is unchanged.
     """

@@ -1,4 +1,4 @@
-"""Removes pieces from a vocabulary: which cost the fewest tokens, and the vocabulary without them."""
+"""Finds the pieces whose removal adds the fewest tokens, and builds the vocabulary without them."""
 
 import heapq
 import math
@@ -28,8 +28,9 @@ def least_needed(
 ) -> list[int]:
     """Picks `count` of the `candidates`, each time the id whose removal adds the fewest tokens.
 
-    A removed piece's `uses` pass to its parts. A BPE piece is never removed before those that are made of it.
-    Among equals, `unreachable` pieces go first, and then those that the base ranks lowest.
+    A removed piece's `uses` are credited to the pieces that replace it. A BPE piece is never removed before
+    the pieces that are merged from it. In a tie, `unreachable` pieces go first, and then those that the base
+    ranks lowest.
     """
     model, removable = open_editor(base, "prune"), {base.entries[index].text for index in candidates}
     used = Counter(dict(zip((piece.text for piece in base.entries), uses.tolist(), strict=True)))
@@ -39,7 +40,7 @@ def least_needed(
     needed_by = Counter(part for parts in made_of.values() for part in parts)
 
     def parts(text: str) -> list[str]:
-        # A character falls back on its bytes, which are never removed.
+        # A removed character is encoded as byte tokens, which are never removed.
         return [""] * len(text.encode()) if len(text) == 1 else made_of.get(text) or model.parts(text)
 
     def cost(text: str) -> tuple[int, float, int, str]:
@@ -50,7 +51,7 @@ def least_needed(
     removed: list[int] = []
     while len(removed) < count:
         stored = heapq.heappop(heap)
-        # A cost rises when other pieces are removed, so check the stored one before it is trusted.
+        # Removing other pieces can raise this one's cost, so recompute the cost that the heap stored.
         if (current := cost(text := stored[-1])) > stored:
             heapq.heappush(heap, current)
             continue

@@ -27,14 +27,14 @@ from .usage import Characters, Counts, PieceUses, script
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 _LONGEST_NGRAM = 4
-#: From this many passages on, a piece's observed count is used as its forecast, with no regression.
+#: If a piece occurs in at least this many passages, its count is used as its forecast, with no regression.
 _TRUSTED = 4
-#: The fewest pieces of each outcome that a regression is fitted to.
+#: A logistic regression is fitted only if each outcome has at least this many pieces.
 _FEWEST = 50
 #: Repeats within one passage mostly reflect its topic, so n of them count only as n ** _REPEAT_POWER.
 _REPEAT_POWER = 0.3
 _SMOOTHING, _RIDGE = 0.2, 3.0
-#: An unknown token harms a text about as much as this many pieces that are split into smaller ones.
+#: The cost of an unknown token, relative to that of a piece which is merely split into smaller ones.
 _UNKNOWN_COST = 8
 _SCRIPT_NAMES = {"CJK": "Chinese characters", "symbols": "emoji and symbols"}
 
@@ -76,7 +76,8 @@ class Forecast:
                 odds = _odds(features, next_up, these | next_up)
                 expected[these] = (count + 1) * np.minimum(odds[these], 1)
             elif count == 0:
-                # With too few pieces to estimate a rate, the regression can still rank the unused ones.
+                # There are too few pieces to estimate a rate, but a regression can still rank the unused
+                # ones.
                 odds = _odds(features, ~these, np.ones_like(these))
                 expected[these] = (0.5 * odds / (1 + odds))[these]
         return expected * (np.maximum(tokens, 1) / np.maximum(passages, 1)) ** _REPEAT_POWER
@@ -84,8 +85,8 @@ class Forecast:
     def _features(self, used: Mask) -> Floats:
         """Returns the regression's features, with a row for each piece.
 
-        Besides rank and shape, they say how much more often the other pieces that share its character n-grams
-        are used than their rank predicts.
+        Besides the piece's rank and spelling, the features measure whether other pieces with the same
+        character n-grams are used more often than their ranks predict.
         """
         odds = _odds(self._prior, used, np.ones_like(used))
         chance, size = odds / (1 + odds), len(used)
@@ -106,7 +107,7 @@ class Forecast:
 
 
 def _ngrams(texts: list[str]) -> list[tuple[Counts, Counts]]:
-    """For each n, returns the piece of every character n-gram, and an id that equal n-grams share."""
+    """For each n, returns two arrays over all character n-grams: its piece, and its n-gram id."""
     points = code_points("".join(f"{text}\0" for text in texts)).astype(np.int64)
     pieces = np.repeat(np.arange(len(texts)), [len(text) + 1 for text in texts])
     hashes, found = np.zeros_like(points), []
@@ -133,7 +134,7 @@ def _odds(features: Floats, outcome: Mask, rows: Mask) -> Floats:
 
 
 class Selection:
-    """Chooses the ids to remove from `base`: down `to` a size, `remove` so many, or else all unused ones.
+    """Chooses the ids to remove from `base`, for `prune --to`, `--remove` or `--unused`.
 
     A goal that no corpus could meet is refused at once, before the corpus is read.
     """
@@ -179,7 +180,7 @@ class Selection:
         return [(ids[text], [ids[part] for part in editor.parts(text) if part in ids]) for text in merged]
 
     def _with_parts(self, values: Floats | Mask) -> Floats:
-        """Raises each value so that a BPE piece is worth at least as much as any that is merged from it."""
+        """Raises each BPE piece's value to at least that of any piece which is merged from it."""
         worth = values.astype(float).tolist()
         for piece, parts in self._made_of:
             for part in parts:
@@ -196,7 +197,7 @@ class Selection:
         return self._with_parts(is_term) > 0 if is_term.any() else is_term
 
     def _tiers(self, usage: PieceUses) -> tuple[Mask, Mask, Mask]:
-        """Returns masks of the ids: what must stay, what the corpus needs, and its scripts' characters."""
+        """Returns three masks: ids that must stay, ids the corpus needs, and characters of its scripts."""
         characters = self.characters
         occurring, of_scripts = characters.in_use(usage.tokens)
         used = usage.tokens.any(0)
@@ -221,7 +222,8 @@ class Selection:
         if not base.model.byte_fallback:
             worth[self.characters.single] *= _UNKNOWN_COST
         worth /= 2 * worth.max() or 1
-        # Rates are now at most 0.5, so adding 1 puts a whole tier first. Do so for each tier that fits.
+        # Every value is now at most 0.5, so adding 1 ranks a whole group above the rest. Do that for each
+        # group of pieces that fits in the target size.
         for tier in (needed | of_scripts, needed, fixed):
             if tier.sum() <= size:
                 worth += tier
@@ -230,7 +232,7 @@ class Selection:
         return order[size:][::-1].tolist()
 
     def notes(self, usage: PieceUses, removed: list[int]) -> Iterator[str]:
-        """Says which characters are unknown tokens now, if the base has no byte fallback."""
+        """Yields notes on the characters that become unknown tokens, if the base has no byte fallback."""
         if self._base.model.byte_fallback:
             return
         _, needed, of_scripts = self._tiers(usage)

@@ -7,7 +7,8 @@ from typing import Any
 from ..vocabulary import Vocabulary
 from ..writing.records import describe
 
-# Every value is the letter x, so that only the template's own text decides which pieces stay.
+# In these sample chats every value is the letter x, so that only the template's own text decides which pieces
+# stay.
 _PARAMETERS = {
     "type": "object",
     "properties": {"x": {"type": "string", "description": "x"}},
@@ -30,7 +31,7 @@ _CHATS: list[list[dict[str, Any]]] = [
 
 
 def template_texts(vocabulary: Vocabulary) -> list[str]:
-    """Returns sample chats as each template renders them, and its literals, which cover other branches."""
+    """Returns each template's string literals, and its renderings of sample chats."""
     stated = describe(vocabulary)["chat_template"]
     templates = [
         *(stated.values() if isinstance(stated, dict) else [stated]),

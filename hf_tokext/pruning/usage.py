@@ -60,12 +60,12 @@ class Characters:
         #: The pieces that are one character, and not reserved.
         self.single = np.array([len(text) <= 1 for text in self.spellings]) & ~self.reserved
         has_unknown = any(piece.type is PieceType.UNKNOWN for piece in base.pieces)
-        #: Whether a text can still be encoded once one of its characters is gone.
+        #: Whether a character's piece may be removed, which needs an unknown token or byte fallback.
         self.can_go = not base.byte_level and (has_unknown or base.model.byte_fallback)
         self._lacks_characters = np.array([self._lacks_character(index) for index in range(len(base))])
 
     def _lacks_character(self, index: int) -> bool:
-        """Says whether the piece holds a character that has no piece of its own for that place in a word."""
+        """Says whether the piece contains a character that has no single-character piece, such as "##x"."""
         ids, text = self._base.ids, self.spellings[index]
         if self.reserved[index] or len(text) <= 1:
             return False
@@ -76,13 +76,14 @@ class Characters:
         """Returns the ids in a text that must stay, since single characters cannot spell their pieces."""
         lacking = self._lacks_characters[ids]
         if self._base.model.is_wordpiece and lacking.any():
-            # WordPiece never backtracks, so such a word becomes unknown unless all of its pieces stay.
+            # WordPiece never backtracks, so a word with such a piece becomes unknown unless all of its pieces
+            # stay.
             words = np.cumsum(~self.continues[ids])
             lacking = np.isin(words, words[lacking])
         return ids[lacking]
 
     def never_produced(self) -> list[int]:
-        """Returns the ids of pieces such as "##河", which never occur since BERT makes 河 a word."""
+        """Returns the ids of pieces such as "##河", which never occur, since BERT splits off every 河."""
         candidates = np.flatnonzero(self.single & self.continues).tolist()
         if not candidates:
             return []
@@ -93,9 +94,10 @@ class Characters:
         ]
 
     def in_use(self, tokens: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Returns the single characters that occur in the corpora, and those of the scripts that they use.
+        """Returns two masks of character pieces: those that occur, and those of the scripts in use.
 
-        `tokens` has a row of counts for each corpus. ASCII counts as occurring, and punctuation as used.
+        `tokens` has a row of counts for each corpus. ASCII always counts as occurring, and punctuation always
+        counts as a script in use.
         """
         seen, used = set(map(chr, range(128))) | {SPACE, ""}, {_COMMON}
         for counts in tokens:
@@ -143,7 +145,7 @@ class PieceUses:
     sample: list[tuple[int, Counts, int]]
 
     def add(self, row: int, ids: Counts, copies: int) -> None:
-        """Counts a document, or subtracts it if `copies` is negative. Copies do not add to `passages`."""
+        """Adds a document's counts, or subtracts them if `copies` is negative. Copies add no passages."""
         for start in range(0, len(ids), _PASSAGE):
             found, counts = np.unique(ids[start : start + _PASSAGE], return_counts=True)
             self.tokens[row, found] += copies * counts
@@ -159,7 +161,7 @@ class PieceUses:
 def count_usage(
     base: Vocabulary, characters: Characters, corpus: Corpus, examples: Sample, progress: Progress
 ) -> PieceUses:
-    """Counts the corpus in one pass, in which `examples` also samples its text for the summary."""
+    """Counts the corpus in one pass, and meanwhile samples its text into `examples` for the summary."""
     tokens = np.zeros((_MOST_GROUPS, len(base)), np.int64)
     usage = PieceUses(tokens, tokens.copy(), np.zeros(len(base), bool), np.ones(_MOST_GROUPS), [])
     encoder = Encoder(base, added_tokens="words")

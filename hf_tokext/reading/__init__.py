@@ -1,1 +1,1 @@
-"""Reads any source into a Vocabulary: locating it, its family and its configs."""
+"""Reads a tokenizer folder, file or Hub repo into a Vocabulary, with its configs and model family."""

@@ -51,7 +51,7 @@ def checked_template(
     roles: Mapping[str, str],
     markers: Collection[str] = (),
 ) -> CheckedTemplate:
-    """Reads a template, and refuses it if it does not render or writes a marker that is not one token.
+    """Reads a chat template. Raises if it does not render, or writes a <|tag|> that is not one token.
 
     Args:
         source: The name of a shipped template, a Jinja file, or a JSON file with the key "chat_template".

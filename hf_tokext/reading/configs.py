@@ -31,7 +31,7 @@ from .source_classes import GENERIC_CLASSES, SourceClass, class_name, class_name
 VOCAB_TEXT = "vocab.txt"
 #: With this key a config chooses another tokenizer.json for some versions of transformers.
 VERSIONED_JSON = "fast_tokenizer_files"
-#: BERT's keys, each with its default and the flag of the normalizer that it sets.
+#: BERT's config keys, each with its default and the BertNormalizer flag that it sets.
 BERT_KEYS = {
     "do_lower_case": (True, "lowercase"),
     "strip_accents": (None, "strip_accents"),
@@ -52,7 +52,7 @@ _COMMON: dict[str, Any] = {
     "errors": str,
     RENAMED: dict,
 }
-#: These keys are not copied: the reader applies them, and the writer sets those that a folder needs.
+#: These config keys are not copied verbatim: they are applied on reading, and written again where needed.
 _HONOURED = {
     *ROLES,
     *("num_image_tokens", "additional_special_tokens", "extra_special_tokens", "auto_map"),
@@ -86,14 +86,15 @@ class Configs:
     def read(cls, folder: Path) -> "Configs":
         config = read_json(folder / CONFIG_FILE)
         added, has_json = {}, (folder / JSON_FILE).exists() and not config.get(VERSIONED_JSON)
-        # When a class of transformers saves our folder again, it keeps our config entry but not the code or
-        # the model file that the entry describes. The entry is then ignored.
+        # If a transformers class saves one of our folders again, it keeps our entry in tokenizer_config.json
+        # but not the code and model file that the entry describes. The entry is then ignored.
         has_code = code_slots(config) and (folder / f"{ENTRY}.py").exists()
         if "auto_map" in config and not (needs_trust(config) or has_code):
             config.pop(CONFIG_KEY, None)
         if isinstance(stored := config.get(CONFIG_KEY), dict) and TOKENS_KEY in stored:
             config[TOKENS_KEY] = stored.pop(TOKENS_KEY)
-        # transformers reads the two older files only where the config does not list the tokens itself.
+        # transformers reads special_tokens_map.json and added_tokens.json only if the config does not list
+        # the tokens.
         if TOKENS_KEY not in config:
             older = read_json(folder / "special_tokens_map.json")
             config.update((key, value) for key, value in older.items() if key != "auto_map")
@@ -112,7 +113,7 @@ class Configs:
 
     @property
     def source_class(self) -> SourceClass:
-        """The class of transformers whose defaults apply. For a folder with our code, none do."""
+        """The transformers class whose defaults apply. A folder with our own classes has none."""
         return SourceClass() if CONFIG_KEY in self.tokenizer else class_named(self.class_name)
 
     @property
@@ -135,14 +136,14 @@ def token_text(token: Any) -> str | None:
 
 
 def special_tokens(config: Mapping[str, Any]) -> list[str] | None:
-    """Returns additional_special_tokens, under the key of either version, or None if there is no list."""
+    """Returns additional_special_tokens, which transformers 5 calls extra_special_tokens, or None."""
     lists = [config.get(key) for key in ("additional_special_tokens", "extra_special_tokens")]
     found = [tokens for tokens in lists if isinstance(tokens, list)]
     return [text for tokens in found for text in map(token_text, tokens) if text] if found else None
 
 
 def stamp(folder: Path) -> list[tuple[str, int, int]]:
-    """Returns a value that changes when the tokenizer in a folder is replaced."""
+    """Returns the names, sizes and times of a folder's tokenizer files, to detect a later change."""
     return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in tokenizer_files(folder)]
 
 
@@ -242,8 +243,8 @@ def _carried_keys(
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the config's entries to copy, and the keys that are dropped although they may matter.
 
-    If the checkpoint has its `own_code`, any unknown key may mean something to that code. If its model
-    `is_json`, the file's normalizer already does what keys such as do_lower_case ask for.
+    If the checkpoint has its own tokenizer code (`own_code`), any unknown key may matter to that code. If the
+    model is a tokenizer.json (`is_json`), its normalizer already applies keys such as do_lower_case.
     """
     carried = {name: config[name] for name, kind in _COMMON.items() if isinstance(config.get(name), kind)}
     for side in ("padding_side", "truncation_side"):
@@ -337,7 +338,7 @@ def with_prefix(vocabulary: Vocabulary, scheme: str) -> Vocabulary:
     if model.dummy_prefix and scheme == "first":
         behaviour["prefix_scheme"] = scheme
     elif model.dummy_prefix and scheme == "never":
-        # The model file itself is changed, so that plain SentencePiece obeys it too.
+        # Change the model file itself, so that plain SentencePiece also adds no leading space.
         model = model.without_dummy_prefix()
     return replace(vocabulary, model=model, conventions=replace(vocabulary.conventions, behaviour=behaviour))
 
@@ -370,7 +371,8 @@ def _with_pipeline_options(
 ) -> Vocabulary:
     parts = dict(vocabulary.model.pipeline)
     held = template_of(parts)
-    # The flags decide only if the config has them or the file has no template. transformers 5 saves no flags.
+    # add_bos_token and add_eos_token apply only if the config has them, or tokenizer.json has no
+    # post-processor template. transformers 5 does not save them.
     if source.has_end_flags and ("add_bos_token" in config or "add_eos_token" in config or not held):
         single, pair = _flagged_templates(vocabulary, config, source.adds_bos)
         if tuple(single) != (held[0] if held else ("$A",)):

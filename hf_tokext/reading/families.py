@@ -55,7 +55,7 @@ def _originals() -> dict[str, dict[str, Any]]:
 
 
 def original_values(key: str) -> list[str]:
-    """Returns the distinct values of `key` in the families' descriptions of their original checkpoints."""
+    """Returns the distinct values of `key` in the "original" sections of the family files."""
     return sorted({original[key] for original in _originals().values() if key in original})
 
 
@@ -110,7 +110,7 @@ def _could_be(vocabulary: Vocabulary, name: str) -> bool:
 
 
 def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
-    """Finds the family, if any, from the model and from `evidence`, the text of its configs and code."""
+    """Identifies the family, if any, from the model and from `evidence`, the text of its configs and code."""
     fitting = {name: original for name, original in _originals().items() if _could_be(vocabulary, name)}
     named = [name for name, original in _originals().items() if f'{original["class"]}"' in evidence]
     sized = [name for name, original in fitting.items() if original["pieces"] == len(vocabulary.pieces)]
@@ -123,7 +123,8 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
             *plain,
             ".",
         )
-    # A clue is a regular expression. Each family lists up to two, and the first is the more reliable.
+    # Each family lists up to two regular expressions to search for, as "clues". The first is the more
+    # reliable.
     for strength in range(2):
         clues = {name: fitting[name].get("clues", [])[strength : strength + 1] for name in choices}
         matched = [name for name in choices if clues[name] and re.search(clues[name][0], evidence, re.I)]
@@ -143,7 +144,7 @@ def recognise(vocabulary: Vocabulary, evidence: str) -> str | None:
 
 
 def named_family(vocabulary: Vocabulary, name: str) -> str | None:
-    """Returns the family that the user asked for, if the model can be of it."""
+    """Returns the family that the user named, after checking that the model could belong to it."""
     name = name.lower()
     if name == PLAIN and vocabulary.model.engine == PLAIN:
         return None
@@ -191,9 +192,9 @@ def refuse_other_size(model: Vocabulary, whole: Vocabulary, rows: int | None) ->
 def with_family(vocabulary: Vocabulary, name: str, names: Mapping[int, str] | None = None) -> Vocabulary:
     """Adds whichever of the family's tokens the model lacks, and gives it the family's conventions.
 
-    `name` is one of our families, or the path of a user's own. `names` are the tokens that the checkpoint's
-    config declares, by id. They replace the control tokens of a user's family, and of a family whose
-    checkpoints name those differently.
+    `name` is a shipped family, or the path of a user's family file. `names` are the tokens that the
+    checkpoint's config declares, by id. They override the family's control tokens in a user's family, and in
+    a shipped family whose checkpoints each name those tokens differently.
     """
     is_users = is_family_file(name)
     family = _family_file(Path(name).expanduser(), vocabulary) if is_users else families()[name]

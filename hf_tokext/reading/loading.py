@@ -20,9 +20,10 @@ def is_version_4() -> bool:
 
 
 def can_skip_auto_tokenizer(model: Path | None) -> bool:
-    """Says whether to call a folder's class directly, which spares the seconds that importing torch takes.
+    """Says whether to load with the class directly, which avoids AutoTokenizer's slow import of torch.
 
-    AutoTokenizer imports torch where that is installed. Without a config.json it only looks up the class.
+    AutoTokenizer imports torch if that is installed. Without a config.json, all it adds is a lookup of the
+    class.
     """
     return model is None and "torch" not in sys.modules and find_spec("torch") is not None
 
@@ -39,7 +40,8 @@ def load_auto(folder: Path, model: Path | None, *, trust: bool) -> Any:
         options["mistral_format"] = False
     with quiet():
         if model:
-            # The config is passed in, since with trust AutoTokenizer would run the model's code to read it.
+            # Pass the config in, since with trust_remote_code AutoTokenizer would run the model's code to
+            # read it.
             model_type = peek_json(model / MODEL_CONFIG_FILE).get("model_type", "")
             options["config"] = transformers.PretrainedConfig.from_dict({"model_type": model_type})
             with suppress(Exception):  # A config that transformers rejects is not the tokenizer's fault.
@@ -48,13 +50,13 @@ def load_auto(folder: Path, model: Path | None, *, trust: bool) -> Any:
 
 
 def load_class(folder: Path, name: object, **options: Any) -> Any:
-    """Loads a folder with the fast form of the class of transformers that has this name."""
+    """Loads a folder with the fast version of the transformers class `name`."""
     import transformers
 
     stem = class_named(name).name
     name = GENERIC_CLASS if not stem else f"{stem}Fast" if is_version_4() else stem
     with quiet():
-        # transformers 5 gives the generic class in place of those that it has removed.
+        # transformers 5 uses PreTrainedTokenizerFast in place of the classes that it has removed.
         cls = getattr(transformers, name, None if is_version_4() else transformers.PreTrainedTokenizerFast)
         return cls.from_pretrained(str(folder), local_files_only=True, **options)  # type: ignore[union-attr]
 

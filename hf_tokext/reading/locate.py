@@ -25,7 +25,7 @@ def source_name(source: Any) -> str:
 
 
 def is_loaded(source: Any) -> bool:
-    """Says whether it is a tokenizer of transformers, tokenizers or sentencepiece."""
+    """Says whether `source` is a tokenizer object of transformers, tokenizers or sentencepiece."""
     marks = ("added_tokens_encoder", "get_added_tokens_decoder", "serialized_model_proto")
     return any(hasattr(type(source), mark) for mark in marks)
 
@@ -69,8 +69,8 @@ _WANTED = [
     TEKKEN_FILE,
     f"{TEMPLATE_FOLDER}/*.jinja",
 ]
-# The Hub's cache is used offline only if it knows whether the repo has these files, since a missing one would
-# silently give another tokenizer. One file of each group is enough.
+# Offline, the Hub's cache is used only if it records whether the repo has these files, since a file that was
+# merely never downloaded would silently give another tokenizer. One file of each group is enough.
 _DECIDING = [
     *([name] for name in (CONFIG_FILE, MODEL_CONFIG_FILE, JSON_FILE, *OVERRULING_FILES)),
     [

@@ -60,8 +60,8 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
             Option("algorithm"),
             ".",
         )
-    # The writer can compare its result with the source only if transformers loads the same vocabulary from
-    # it. That needs a known class, and rules out tekken.json, which transformers reads otherwise.
+    # The result can later be compared with the source only if transformers loads the same vocabulary from the
+    # source. That needs a known class, and rules out tekken.json, which transformers reads differently.
     is_comparable = path.is_dir() and configs.class_name and file.name != TEKKEN_FILE
     if is_class_file(file, configs):
         vocabulary, own_document, configs = read_class_files(file, configs)
@@ -71,8 +71,9 @@ def read_located(path: Path, name: str, *, family: str | None, words: bool) -> V
     document = own_document if is_json or not path.is_dir() else read_json(path / JSON_FILE)
     with blamed_on(name):
         if not is_json and not _same_pieces(vocabulary, document, configs):
-            # There is no usable tokenizer.json. transformers would still load an outdated one, and its
-            # generic class cannot load without one, so neither case can be compared.
+            # tokenizer.json is missing or outdated. transformers would still load an outdated one, and
+            # PreTrainedTokenizerFast cannot load without one, so in those cases the source is not compared
+            # later.
             is_generic = configs.class_name in GENERIC_CLASSES
             document, is_comparable = {}, is_comparable and not document and not is_generic
         if CONFIG_KEY in configs.tokenizer:
@@ -99,8 +100,8 @@ def model_file(folder: Path, configs: Configs) -> Path:
     for name in (JSON_FILE, *source.files) if source.has_own_files else ():
         if (folder / name).exists():
             return folder / name
-    # We never delete a family's original file, such as qwen.tiktoken. Once the config names the generic
-    # class, that file is a leftover.
+    # A family's original file, such as qwen.tiktoken, stays in the folder after conversion. Ignore it once
+    # the config names PreTrainedTokenizerFast.
     is_replaced = configs.tokenizer.get("tokenizer_class") in GENERIC_CLASSES
     names = [*([] if is_replaced else original_values("file")), MODEL_FILE, JSON_FILE, TEKKEN_FILE]
     for name in names:
@@ -144,7 +145,7 @@ def _same_pieces(model: Vocabulary, document: dict[str, Any], configs: Configs) 
 
 
 def _with_stored(vocabulary: Vocabulary, stored: dict[str, Any], family: str | None) -> Vocabulary:
-    """Applies the settings that a folder with our code stores in its config."""
+    """Applies the settings that tokenizer_config.json stores for GLMTokenizer and GLMTokenizerFast."""
     try:
         settings = ClassSettings.read(stored)
     except ValueError as error:

@@ -1,6 +1,7 @@
 """What the tokenizer classes of transformers do with a folder's files, on versions 4.57 and 5.
 
-It is all in tokenizer_configs/source_classes.json, which tests/reading/derive_classes.py derives from them.
+The facts are stored in tokenizer_configs/source_classes.json, which tests/reading/derive_classes.py generates
+from the classes themselves.
 """
 
 import json
@@ -20,13 +21,13 @@ GENERIC_CLASS = "PreTrainedTokenizerFast"
 GENERIC_CLASSES = (GENERIC_CLASS, "TokenizersBackend")
 #: These classes come with a checkpoint's own code, which is known to do no more than LLaMA's class does.
 _LIKE_LLAMA = ("InternLM2", "InternLM", "Baichuan", "BaiChuan", "Yi")
-#: We build the pipelines of these classes around their vocab.txt or vocab.json ourselves.
+#: For these classes, we build tokenizer.json from vocab.txt or vocab.json without calling transformers.
 BERT = ("BertTokenizer", "ElectraTokenizer", "DistilBertTokenizer")
 ROBERTA = ("RobertaTokenizer", "BartTokenizer")
 QWEN = ("Qwen2Tokenizer", "Qwen3_5Tokenizer")
 GPT2 = ("GPT2Tokenizer", "GPTNeoXTokenizer")
 CLIP = "CLIPTokenizer"
-#: The argument by which transformers 5 passes a source's character map to a class.
+#: The argument through which transformers 5 passes SentencePiece's normalisation table to a class.
 _CHARSMAP = "_spm_precompiled_charsmap"
 
 
@@ -34,36 +35,37 @@ _CHARSMAP = "_spm_precompiled_charsmap"
 class SourceClass:
     """The defaults and behaviour of one tokenizer class, on transformers 4.57 unless a field says 5."""
 
-    #: The name without "Fast" at its end. It is empty for the generic class.
+    #: The class name without "Fast". It is empty for PreTrainedTokenizerFast.
     name: str = ""
     #: Whether either version of transformers has the class.
     exists: bool = False
-    #: Whether it has a fast form, or only a form in Python. Both are false if 4.57 lacks the class.
+    #: Whether the class has a fast version, or only a slow one. Both are false if transformers 4.57 lacks it.
     has_fast_form: bool = False
     is_python_only: bool = False
-    #: The files that hold its vocabulary where there is no tokenizer.json.
+    #: The files that hold the class's vocabulary if there is no tokenizer.json.
     files: Sequence[str] = ()
-    #: Its default special tokens, and its other defaults, such as padding_side.
+    #: The class's default special tokens, and its other defaults, such as padding_side.
     roles: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
-    #: Whether it builds its template from add_bos_token and add_eos_token, and the default of the first.
+    #: Whether the class builds its post-processor from add_bos_token and add_eos_token, and add_bos_token's
+    #: default.
     has_end_flags: bool = False
     adds_bos: bool = False
-    #: Whether it fills in additional_special_tokens where the config has none.
+    #: Whether the class fills in additional_special_tokens if the config has none.
     lists_tokens: bool = False
-    #: The language options and the methods that it has and the generic class lacks.
+    #: The class's language options and methods that PreTrainedTokenizerFast lacks.
     extras: Sequence[str] = ()
-    #: On transformers 5 most classes take only the pieces, merges and template from tokenizer.json, and build
-    #: the other steps. `options` are the config keys that affect those steps, with their defaults, and
-    #: `pipelines` says which entry of the table each combination of values builds.
+    #: On transformers 5, most classes take only the pieces, merges and post-processor from tokenizer.json,
+    #: and build the other steps themselves. `options` are the config keys that affect those steps, with their
+    #: defaults. `pipelines` maps each combination of their values to the steps' entry in source_classes.json.
     options: Mapping[str, Any] = field(default_factory=dict)
     pipelines: Mapping[str, str] = field(default_factory=dict)
-    #: Its default special tokens on transformers 5.
+    #: The class's default special tokens on transformers 5.
     roles_on_5: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def assumed_roles(self) -> dict[str, str]:
-        """The default special tokens of either version. Where the two differ, 4.57's count."""
+        """The default special tokens of transformers 4.57 and 5 together. If they differ, 4.57 wins."""
         return {**self.roles_on_5, **self.roles}
 
     @property
@@ -73,7 +75,7 @@ class SourceClass:
 
     @property
     def has_own_files(self) -> bool:
-        """Whether only the class knows what its files mean. T5's, for one, renumbers its model's pieces."""
+        """Whether only the class can interpret its files. T5's, for example, renumbers its model's pieces."""
         return bool(self.files) and MODEL_FILE not in self.files
 
     @property
@@ -83,7 +85,7 @@ class SourceClass:
 
     @property
     def makes_frame(self) -> bool:
-        """Whether the class may build its own template and ignore the file's, as NLLB's does."""
+        """Whether the class may ignore tokenizer.json's post-processor and build its own, as NLLB's does."""
         return bool(self.name) and not self.has_end_flags
 
     @property
@@ -115,7 +117,7 @@ def _table() -> dict[str, Any]:
 
 
 def class_named(name: object) -> SourceClass:
-    """Looks up a class of transformers. One that no version has is assumed to add nothing."""
+    """Looks up a transformers class by name. An unknown name gets no defaults and no special behaviour."""
     if not isinstance(name, str) or name in GENERIC_CLASSES:
         return SourceClass()
     name = name.removesuffix("Fast")
@@ -136,14 +138,14 @@ def class_named(name: object) -> SourceClass:
 
 
 def class_name(tokenizer_config: Mapping[str, Any], model_config: Mapping[str, Any]) -> str | None:
-    """Names the class that AutoTokenizer takes on transformers 4.57, or None if nothing decides."""
+    """Returns the name of the class that AutoTokenizer picks on transformers 4.57, or None if unknown."""
     named = tokenizer_config.get("tokenizer_class") or model_config.get("tokenizer_class")
     name = named or _table()["4.57"]["model_types"].get(str(model_config.get("model_type")))
     return name if isinstance(name, str) else None
 
 
 def imposed_on_5(model_type: object) -> SourceClass | None:
-    """Returns the class that transformers 5 takes for this model_type, unless the tokenizer names code."""
+    """Returns the class that transformers 5 forces for this model_type, if the config has no auto_map."""
     name = _table()["5"]["model_types"].get(str(model_type))
     return class_named(name) if name else None
 
@@ -158,8 +160,8 @@ def code_slots(config: dict[str, Any]) -> list[str | None]:
 def needs_trust(config: dict[str, Any]) -> bool:
     """Says whether a folder loads only with trust_remote_code.
 
-    Code is optional if the config names the generic class, or if it is our code and the config names any
-    class of transformers.
+    The folder's code is optional if the config names PreTrainedTokenizerFast, or if the code is ours and the
+    config names any transformers class.
     """
     slots, name = code_slots(config), config.get("tokenizer_class")
     is_optional = f"{ENTRY}." in str(slots) and class_named(name).exists

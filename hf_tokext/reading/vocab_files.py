@@ -1,7 +1,7 @@
 """Reads files such as vocab.txt, vocab.json and spiece.model, which say nothing of how text is split.
 
-The tokenizer's class supplies that. We build the pipelines of the commonest classes ourselves, and ask
-transformers for the others.
+The tokenizer's class determines the splitting. We build the pipelines of the commonest classes ourselves, and
+ask transformers for the others.
 """
 
 import json

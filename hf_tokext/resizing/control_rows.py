@@ -1,4 +1,4 @@
-"""Rows for control tokens that are new or newly put to use. No text spells them, so no fit can train them."""
+"""Initialises the embedding rows of new or repurposed control tokens, which ordinary text cannot train."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,20 +13,21 @@ from .matching import Matching
 from .rows import mean_row
 from .weight_files import WeightFiles
 
-#: A new row lies this far from the mean row, as a share of an old row's distance, for each of its two parts:
-#: its description and its own random direction. A logit near the mean keeps a token improbable.
+#: A new row is the mean row plus two offsets: one toward its description's embedding, and a random one. Each
+#: is this share of an old row's distance from the mean. A logit near the mean keeps the token improbable.
 _NEAR = 0.2
-#: An input row has no logit, unless it is tied to the head, and so can say all that its description does.
+#: An untied input row gives no logit, so it can move all the way to its description's embedding.
 _FAR = 1.0
-#: The random direction mixes so many old rows, so that it is one which the model can tell apart.
+#: The random offset is a mix of this many old rows, so that it points in a direction that the model uses.
 _MIXED = 16
-#: Untrained rows are zero, or all alike. Both are judged by this share of what is usual for a row.
+#: A row counts as untrained if its norm, or its distance to other reserved rows, is under this share of the
+#: median.
 _DEGENERATE = 0.1
 _BLOCK = 256
 
 
 class ControlRows:
-    """Chooses how each such token starts, and writes those rows into the new tables.
+    """Chooses initial rows for new or repurposed control tokens, and writes them into the new matrices.
 
     Args:
         old, new: The vocabulary that the model was trained with, and the one that it gets.
@@ -49,7 +50,8 @@ class ControlRows:
         reused = _put_to_use(old, new, matching, controls, {*described, *edits.get("renamed", ())})
         untrained = _untrained(checkpoint, layout, old, [*reused.values()])
         added = controls & matching.spellings.keys()
-        #: The ids that get a row of their own here, and those together with the other tokens put to use.
+        #: The ids to initialise in the embedding and in the head. `to_train` also has repurposed ids that
+        #: keep their rows.
         self._started_in = {
             role: sorted(added | {index for index, source in reused.items() if source in found})
             for role, found in untrained.items()
@@ -63,10 +65,11 @@ class ControlRows:
         self._described = {
             i: [moved[j] for j in ids if j in moved] for i, ids in zip(texts, spelled, strict=True)
         }
-        # A token that takes over a role starts from its predecessor. Padding is never read, and needs none.
+        # A token that takes over a role, such as bos, starts from the old token's row. The pad token need
+        # not, since the model never attends to it.
         self._predecessors: dict[int, int] = {}
-        # Two rows that both stop would raise the odds of stopping. So a new eos takes the old one's row only
-        # if the old one is no longer in use, and can be made improbable.
+        # Two copies of the eos row would raise the odds of stopping. So a new eos takes the old one's row
+        # only if the old one is no longer in use, and can be made improbable.
         self._eos = (
             None if _still_uses_old_eos(old, new) else new.ids.get(new.conventions.roles.get("eos_token", ""))
         )
@@ -78,7 +81,7 @@ class ControlRows:
             self._started_in = {role: sorted({*ids, self._eos}) for role, ids in self._started_in.items()}
 
     def start(self, table: torch.Tensor, *, is_input: bool, scores: bool) -> torch.Tensor:
-        """Writes the rows into `table`, which has the new ids. `scores` says that it gives logits."""
+        """Writes the initial rows into `table`, in the new id order. `scores` is true if it gives logits."""
         if not (started := self._started_in["input" if is_input else "head"]):
             return table
         matrix = table.view(len(table), -1)
@@ -91,7 +94,7 @@ class ControlRows:
             rows = mean + _NEAR * ((matrix[mixed].float() - mean) * signs).sum(1)
             for row, index in zip(rows, block.tolist(), strict=True):
                 if index in self._predecessors:
-                    # The model has never read a text without it, so most of the old row must stay.
+                    # The model always saw the old token in this role, so keep most of its row.
                     row += (1 - 2 * _NEAR if scores else _FAR) * (matrix[self._predecessors[index]] - mean)
                 elif ids := self._described.get(index):
                     row += (_NEAR if scores else _FAR) * (matrix[ids].float().mean(0) - mean)
@@ -105,7 +108,7 @@ class ControlRows:
 
 
 def _still_uses_old_eos(old: Vocabulary, new: Vocabulary) -> bool:
-    """Says whether the new tokenizer writes the old eos. Padding is never read, and does not count."""
+    """Says whether the new tokenizer still emits the old eos, other than as padding."""
     eos, conventions = old.conventions.roles.get("eos_token", ""), new.conventions
     roles = [text for role, text in conventions.roles.items() if role != "pad_token"]
     return eos in (*roles, *conventions.single) or eos in str(conventions.config.get("chat_template"))
@@ -114,7 +117,7 @@ def _still_uses_old_eos(old: Vocabulary, new: Vocabulary) -> bool:
 def _put_to_use(
     old: Vocabulary, new: Vocabulary, matching: Matching, controls: set[int], named: set[str]
 ) -> dict[int, int]:
-    """Maps the id of each control token that got a name, a role or a place in the template to its old id."""
+    """Maps new id to old id for each control token that was renamed, or is newly in a role or template."""
     was_special, is_special = ({t.text for t in each.added if t.special} for each in (old, new))
     templates = [str(each.conventions.config.get("chat_template")) for each in (old, new)]
     roles = {*new.conventions.roles.values()} - {*old.conventions.roles.values()}
@@ -130,7 +133,7 @@ def _put_to_use(
 def _untrained(
     checkpoint: WeightFiles, layout: Layout, old: Vocabulary, ids: list[int]
 ) -> dict[str, set[int]]:
-    """Picks in each table the old `ids` whose row is zero, or nearly that of two reserved or spare rows."""
+    """Finds which old `ids` look untrained: their rows are near zero, or near two other reserved rows."""
     in_use = {old.ids.get(text) for text in old.conventions.roles.values()}
     found: dict[str, set[int]] = {"input": set(), "head": set()}
     for role in found if ids else ():

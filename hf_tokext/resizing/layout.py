@@ -1,7 +1,7 @@
-"""Which tensors of a checkpoint have a row for each token, and which of those a fit may change.
+"""Finds the checkpoint tensors that have a row for each token, and decides what `adapt` may train.
 
-Tensors are found by their shape. Names only tell what such a tensor is for, and one that no name explains is
-refused, since a model that keeps it at the old size would not load.
+Tensors are found by their shape, and the name then tells whether one is an embedding, a head or a bias. A
+tensor with an unknown name is refused, since a model that keeps it at the old size would not load.
 """
 
 import re
@@ -35,7 +35,7 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class Table(NamedTuple):
-    """A tensor with an entry for each token along `axis`. It has `extra` more than the config says."""
+    """A tensor with an entry for each token along `axis`, and `extra` entries beyond vocab_size."""
 
     name: str
     role: Literal["input", "head", "bias"]
@@ -47,24 +47,25 @@ class Table(NamedTuple):
 class Layout:
     #: The number of rows that the config declares.
     rows: int
-    #: The embedding matrix, which a checkpoint may store under several names.
+    #: The names under which the checkpoint stores the input embedding matrix.
     inputs: tuple[str, ...]
-    #: None where the head is the input matrix, or where there is no head.
+    #: The name of the output head. None if it is tied to the embedding, or if the model has none.
     output: str | None
     bias: str | None
     tied: bool
-    #: All of the above, and any further tensor with an entry for each token.
+    #: Every tensor with an entry for each token: the embedding, the head, the bias and any other.
     tables: tuple[Table, ...]
-    #: False for masked language models, other encoders and encoder-decoders.
+    #: Whether the model predicts the next token. False for masked models, other encoders and
+    #: encoder-decoders.
     causal: bool
 
     @property
     def input_rows(self) -> int:
-        """Mllama reads a few more tokens than it can write."""
+        """The number of embedding rows. In Mllama it is slightly higher than the number of head rows."""
         return self.rows + max(table.extra for table in self.tables)
 
     def with_own_head(self, name: str) -> "Layout":
-        """Returns the layout of the same tied model once its head is the tensor `name`."""
+        """Returns this tied model's layout after untying, with the tensor `name` as its head."""
         tables = (*(table for table in self.tables if table.name != name), Table(name, "head", 0, 0))
         inputs = tuple(each for each in self.inputs if each != name)
         return replace(self, inputs=inputs, output=name, tied=False, tables=tables)
@@ -132,7 +133,7 @@ def _embedding(checkpoint: WeightFiles, config: Mapping[str, Any]) -> tuple[str,
 def _tables(
     checkpoint: WeightFiles, config: Mapping[str, Any], sizes: set[int], rows: int
 ) -> Iterator[Table]:
-    """Finds each tensor with one of `sizes` as a dimension, unless the config explains that otherwise."""
+    """Yields each tensor with a vocabulary-sized dimension, unless that size is also a layer's width."""
     widths = _widths(config)
     for name, shape in checkpoint.shapes.items():
         role = _role(name, shape)
@@ -147,7 +148,7 @@ def _tables(
 
 
 def table_role(name: str) -> Literal["input", "head", "bias"] | None:
-    """Says what a matrix of this name is, if it has a row for each token."""
+    """Classifies a vocabulary-sized matrix by its name, as an input embedding, a head or a bias."""
     return _role(name, (1, 1))
 
 
@@ -174,7 +175,7 @@ def _widths(config: Mapping[str, Any]) -> set[int]:
     return widths
 
 
-#: The way on that every refusal of a fit names.
+#: The advice that ends each error about a model that `adapt` cannot train.
 FOR_TRAINING = (
     " For a start for your own training, which does not run the model, pass ",
     Option("for_training", True),
@@ -185,20 +186,21 @@ FOR_TRAINING = (
 
 
 class Scope(str, Enum):
-    """What a fit may change beside the rows of new tokens."""
+    """Which weights `adapt` may train besides the rows of new tokens."""
 
-    #: Nothing.
+    #: No other weights.
     ROWS = "rows"
-    #: The layers, and the output rows of old tokens, in a head that is untied if need be.
+    #: The layers, and the head's rows for old tokens. A tied head is untied first.
     MODEL = "model"
     #: The layers, and the rows of old tokens in the one matrix of a model that stays tied.
     TIED = "tied"
 
 
 def choose_scope(train: str, config: dict[str, Any], layout: Layout, shown: str, has_pieces: bool) -> Scope:
-    """Returns the widest safe scope that `train` allows. Refuses a model that cannot be fitted.
+    """Returns the widest safe set of weights that `train` allows. Raises if the model cannot be trained.
 
-    Terms alone, with no learned pieces, need no head of their own, since their old spelling stays in use.
+    If only listed terms were added (not `has_pieces`), a tied head stays tied, since the terms' old
+    tokenizations remain in use.
     """
     if not layout.causal:
         raise TokextError(

@@ -34,9 +34,10 @@ class Matching:
 
 
 def match(old: Vocabulary, new: Vocabulary, renamed: Mapping[str, str] = {}) -> Matching:
-    """Matches tokens by their meaning. `renamed` gives the old name of each renamed control token."""
+    """Matches tokens by the bytes they stand for. `renamed` gives each renamed control token's old name."""
     old_meanings, controls, new_controls = meanings(old), control_ids(old), control_ids(new)
-    # A piece wins over the fallback byte that means the same, and then the lower id.
+    # If several old tokens stand for the same bytes, prefer a piece to a fallback byte, and then the lower
+    # id.
     ranked = sorted(range(len(old)), key=lambda i: (old.entries[i].type is not PieceType.BYTE, -i))
     by_meaning = {old_meanings[index]: index for index in ranked if index not in controls}
     inherited = _match_controls(old, new, new_controls, renamed)
@@ -46,7 +47,8 @@ def match(old: Vocabulary, new: Vocabulary, renamed: Mapping[str, str] = {}) -> 
     spellings: dict[int, tuple[int, ...]] = {}
     for index, meaning in enumerate(meanings(new)):
         source = old.ids.get(new.entries[index].text)
-        # Across kinds of vocabulary a spelling can mislead: "é" is a letter in one and a byte in another.
+        # Equal spellings may differ in meaning: "é" is a letter in SentencePiece, and a byte in a byte-level
+        # BPE.
         if index in new_controls:
             source = inherited.get(index)
         elif source is None or old_meanings[source] != meaning:
@@ -83,7 +85,7 @@ def _match_controls(
 
 
 class _Speller:
-    """Cuts a piece as the old model would inside a text: with no space added, and even within a character."""
+    """Splits a new piece into old tokens, as inside a text: with no leading space, even mid-character."""
 
     def __init__(self, old: Vocabulary, by_meaning: dict[bytes, int]) -> None:
         self._old = old
@@ -102,7 +104,7 @@ class _Speller:
         return Encoder(self._old)
 
     def continuation(self, meaning: bytes) -> tuple[int, ...]:
-        """Cuts text as the rest of a word, longest piece first. WordPiece's encoder would begin a word."""
+        """Splits text as the rest of a WordPiece word, by longest match, which its encoder cannot do."""
         ids: list[int] = []
         while ends := [end for end in range(1, len(meaning) + 1) if meaning[:end] in self._by_meaning]:
             ids.append(self._by_meaning[meaning[: ends[-1]]])

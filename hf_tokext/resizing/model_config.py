@@ -17,13 +17,13 @@ _IDS = re.compile(
     r"|(im|img|image|video|audio|slice|point)_\w*id|newline_id|seg_mask_id"
 )
 _IDS_BY_NAME = ("lang_to_id", "task_to_id", "vocabulary_map")
-#: Lists of pairs, and the place of the ids in each pair.
+#: The config keys that hold lists of pairs, each with the index of the token ids within a pair.
 _PAIRS = {"forced_decoder_ids": 1, "sequence_bias": 0}
-#: Settings by which a model computes with token ids, so that its tokens cannot move or grow in number.
+#: A model with one of these settings does arithmetic on token ids, so its vocabulary cannot change.
 _ARITHMETIC = ("vocab_offset", "image_token_offset", "audio_token_offset", "ngram_vocab_size_base")
 #: These models count positions from the id of their padding token.
 _POSITIONS_FROM_PADDING = re.compile("roberta|camembert|longformer|mpnet")
-#: With an eos_token_id of 2, these take the highest id of a text for its end, and pool there.
+#: If eos_token_id is 2, these models take the highest id in a text for its end, and pool at that position.
 _POOLS_AT_HIGHEST_ID = re.compile("clip|groupvit")
 _WHISPER_CONTROL = "<|endoftext|>"
 #: A note quotes a setting only if it has at most so many entries.
@@ -64,7 +64,7 @@ def refuse_fixed_ids(config: Mapping[str, Any], shown: str) -> None:
 
 
 class Renumbering:
-    """Rewrites configs for the new vocabulary. `sizes` gives the new length of each table by its old one."""
+    """Rewrites configs for the new vocabulary. `sizes` maps each matrix's old row count to its new one."""
 
     def __init__(
         self, matching: Matching, old: Vocabulary, new: Vocabulary, old_rows: int, sizes: Mapping[int, int]
@@ -83,7 +83,7 @@ class Renumbering:
         return result | self._new_roles(result, generates=True)
 
     def _new_roles(self, config: Mapping[str, Any], *, generates: bool) -> dict[str, Any]:
-        """Returns the ids of the roles that went to another token. Generation stops at the old eos too."""
+        """Returns the ids of bos, eos or pad where those changed. Generation also stops at the old eos."""
         usual = ("bos_token_id", "eos_token_id", "pad_token_id")
         roles: dict[str, Any] = {key: i for key, i in self._roles.items() if key in config or key in usual}
         if generates and "eos_token_id" in roles:
@@ -140,7 +140,8 @@ class Renumbering:
     def _size(self, key: str, value: Any, file: str) -> Any:
         if key == "unpadded_vocab_size":
             return len(self._new)
-        # The vectors of a sparse encoder have an entry for each token. Those of any other do not.
+        # A SPLADE model's output dimension is its vocabulary size. Other models' embedding dimensions do not
+        # change.
         if not isinstance(value, int) or ("vocab" not in key and "Splade" not in file):
             return value
         return self._sizes.get(value, value)
@@ -168,18 +169,18 @@ class Renumbering:
         return moved
 
     def _pair(self, pair: list[Any], place: int) -> list[Any] | None:
-        # Whisper leaves the language open with a null.
+        # Whisper's forced_decoder_ids has a null where the language is not fixed.
         if pair[place] is None:
             return pair
         moved = self._moved(pair[place])
         return None if moved is None else [*pair[:place], moved, *pair[place + 1 :]]
 
     def _moved(self, value: Any) -> Any:
-        """Returns the new id or ids, or None if the token is gone, or any token of a phrase."""
+        """Maps an old id, or a list of them, to the new. Returns None if any of the tokens is gone."""
         if isinstance(value, list):
             phrase = list(map(self._moved, value))
             return None if None in phrase else phrase
-        # Such as a pad_token_id of -1, which names no token.
+        # A value such as pad_token_id = -1 names no token, and stays as it is.
         if not isinstance(value, int) or value < 0:
             return value
         if value >= self._matching.old_size:

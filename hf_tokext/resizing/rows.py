@@ -1,4 +1,4 @@
-"""New rows made from old ones, and the matrices that hold both."""
+"""Initialises new embedding rows from old ones, and builds the resized matrices."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,11 @@ from .matching import Matching
 
 
 class RowRule(NamedTuple):
-    """Weights of a spelling's first token, its last, and its mean. The rest goes to the mean of all rows."""
+    """How a new row is mixed from the old tokens that spell the new token.
+
+    `first`, `last` and `mean` weight the first of those tokens, the last, and their mean. The remaining
+    weight goes to the mean of all rows.
+    """
 
     first: float
     last: float
@@ -18,7 +22,8 @@ class RowRule(NamedTuple):
     spread: float = 1.0
 
 
-# Input rows lean on a spelling's last token, where a model has read the word, and output rows on its first.
+# Input rows favour the last old token of the spelling, at which the model has read the whole word. Output
+# rows favour the first, which the model would predict next.
 INPUT = RowRule(first=0.0, last=0.7, mean=0.3)
 OUTPUT = RowRule(first=0.6, last=0.0, mean=0.3, spread=0.7)
 TIED = RowRule(first=0.0, last=0.0, mean=1.0, spread=0.8)
@@ -52,7 +57,7 @@ def start_rows(matrix: torch.Tensor, matching: Matching, rule: RowRule) -> torch
 
 
 def row_count(old_rows: int, matching: Matching, multiple: int) -> int:
-    """Returns the new number of rows. A model may depend on its spare rows, so only pruning drops them."""
+    """Returns the new number of rows. Padding rows are kept, unless the vocabulary was pruned."""
     tokens = len(matching.sources)
     rows = tokens if tokens < matching.old_size else max(tokens, old_rows)
     return rows + -rows % multiple
@@ -65,7 +70,8 @@ def rebuilt(matrix: torch.Tensor, matching: Matching, new_rows: torch.Tensor, ro
     ]
     result = matrix[order]
     result[list(matching.spellings)] = new_rows
-    # Not zeros: their logit would beat every real token's in a model whose logits are all negative.
+    # Padding rows get the mean row. A row of zeros would beat every real token in a model whose logits are
+    # all negative.
     added = [i for i in range(tokens, rows) if not matching.old_size <= i < len(matrix)]
     result[added] = mean_row(matrix, matching.old_size).to(matrix.dtype)
     return result

@@ -1,4 +1,4 @@
-"""The new length and content of every tensor that has an entry for each token."""
+"""Resizes every tensor that has an entry for each token."""
 
 import math
 from collections.abc import Mapping
@@ -15,21 +15,21 @@ from .matching import Matching
 from .rows import mean_row, rebuilt, row_count, start_rows, start_rules
 from .weight_files import Edit, WeightFiles
 
-#: No hardware gains from a larger multiple.
+#: Rounding the number of rows to a larger multiple than this makes no hardware faster.
 _LARGEST_MULTIPLE = 128
 
 
 def base_multiple(rows: int, tokens: int) -> int:
-    """Returns the power of two that the base's rows were rounded to, or 1.
+    """Returns the power of two to which the model's number of embedding rows was rounded, or 1.
 
-    A small one counts only where spare rows show that someone rounded, since any size may have it by chance.
+    Any size may be a multiple of 8 to 32 by chance, so those count only if the embedding has padding rows.
     """
     multiple = math.gcd(rows, _LARGEST_MULTIPLE)
     return multiple if multiple >= (8 if rows > tokens else 64) else 1
 
 
 def new_row_count(layout: Layout, matching: Matching, multiple: int) -> int:
-    """Returns the size to declare. Last tokens that had no output row stay without one."""
+    """Returns the new vocab_size. Trailing tokens that had no row in the head still get none."""
     written = len(matching.sources)
     while written and (matching.sources[written - 1] or 0) >= layout.rows:
         written -= 1
@@ -38,7 +38,7 @@ def new_row_count(layout: Layout, matching: Matching, multiple: int) -> int:
 
 
 def new_sizes(checkpoint: WeightFiles, layout: Layout, rows: int) -> dict[int, int]:
-    """Returns each table's new length, by its old one."""
+    """Maps each vocabulary-sized tensor's old length to its new length."""
     sizes = {checkpoint.shapes[table.name][table.axis]: rows + table.extra for table in layout.tables}
     return sizes | {layout.rows: rows}
 
@@ -53,9 +53,10 @@ def write_weights(
     folder: Path,
     progress: Progress,
 ) -> None:
-    """Writes the weights into `folder`, with tables of `rows` rows, and with the edits of a fit, if any.
+    """Writes the weights into `folder`, resized to `rows` rows, and with any trained values in `fitted`.
 
-    `layout` is the result's. A head that the checkpoint lacks starts as a copy of the embedding.
+    `layout` describes the new model. If it has a head that the checkpoint lacks, the head starts as a copy of
+    the embedding.
     """
     input_rule, output_rule = start_rules(layout)
 

@@ -17,7 +17,7 @@ Edit = Callable[[torch.Tensor], torch.Tensor]
 
 
 class WeightFiles:
-    """Reads and rewrites the weights in `folder`. Messages call the model `shown`."""
+    """Reads and rewrites the weights in `folder`. `shown` is the model's name in messages."""
 
     def __init__(self, folder: Path, shown: str) -> None:
         self.folder, self.shown = folder, shown
@@ -73,7 +73,7 @@ def save_tensors(tensors: dict[str, torch.Tensor], target: Path) -> None:
 def _rewrite(
     file: Path, target: Path, edits: Mapping[str, Edit], added: dict[str, torch.Tensor]
 ) -> dict[str, tuple[int, int]]:
-    """Returns each tensor's elements and bytes. Files are mapped, so only what is touched takes memory."""
+    """Rewrites one shard, and returns each tensor's element and byte counts. The shard is memory-mapped."""
     safe = file.suffix == ".safetensors"
     tensors = load_tensors(file)
     if safe and not added and edits.keys().isdisjoint(tensors):

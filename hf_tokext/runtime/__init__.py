@@ -1,1 +1,1 @@
-"""The code that goes into folders. It runs on Python 3.9, and imports nothing else of ours."""
+"""Code that is copied into tokenizer folders. It runs on Python 3.9, without the rest of hf_tokext."""

@@ -1,1 +1,1 @@
-"""Word segmenters: training, storing and scoring them. What cuts the text is in runtime/segmenters/."""
+"""Trains, stores and scores word segmenters. The segmenters themselves are in runtime/segmenters/."""

@@ -65,7 +65,7 @@ def _conllu_sentence(path: str | os.PathLike[str], rows: Iterable[tuple[int, str
 
 
 def _fault(sentences: list[Sentence]) -> str | None:
-    """Says why the file is not segmented text, if so. Training on it would give a useless model silently."""
+    """Says why the file does not look like segmented text, or returns None if it does."""
     words = [word for sentence in sentences for word in sentence.words]
     if not words:
         return "no text"

@@ -26,9 +26,9 @@ _WIDTH, _HIDDEN = 64, 64
 _BATCH_CHARACTERS = 1024
 _RATE = 0.01
 _DROPOUT = 0.3
-#: A context (such as a pair of characters) seen n times is masked with probability _RARE / (_RARE + n - 1).
+#: A feature (such as a character bigram) seen n times is masked with probability _RARE / (_RARE + n - 1).
 _RARE = 2.0
-#: The most contexts that get an embedding. Each optimiser step updates them all, so this bounds its time.
+#: The most features that get an embedding. Each optimiser step updates them all, so this bounds its time.
 _MAX_CONTEXTS = 500_000
 
 

@@ -22,7 +22,8 @@ _GOLD = Option("gold")
 class Segmentation:
     """The words that `method` found. `rows` yields a list for each document, and can be read only once.
 
-    Joining a row gives its document. Iterating over this object iterates over `rows`. `scores` needs `gold`.
+    Joining a row gives back its document. Iterating over this object iterates over `rows`. `scores` is set
+    only if `gold` was given.
     """
 
     method: str

@@ -48,7 +48,8 @@ def train_hmm(sentences: Sentences) -> HMM:
     characters, first, rows = np.unique(text.folded[~text.blank], return_index=True, return_inverse=True)
     seen, by_kind = np.zeros((len(characters), 4)), np.ones((KINDS, 4))
     np.add.at(seen, (rows, tags), 1)
-    # Each distinct character counts once, since an unseen character behaves like the many rare ones.
+    # Count each distinct character once, since unseen characters behave like rare ones and not like frequent
+    # ones.
     np.add.at(by_kind, kinds[first], _shares(seen))
     unseen = _shares(by_kind)
     seen = _shares(seen + _PRIOR * unseen[kinds[first]])

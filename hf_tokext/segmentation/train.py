@@ -159,7 +159,7 @@ def _scores(segmenter: Segmenter, gold: Sentences) -> WordScores:
 
 
 def _own_files(folder: Path) -> list[Path]:
-    """Lists the files of an earlier segmenter. A training.json with other keys is the user's."""
+    """Lists the files of an earlier segmenter. A training.json without our keys belongs to the user."""
     record = peek_json(folder / RECORD_FILE)
     names = [MODEL_FILE]
     if {"format", "method", "sentences"} <= record.keys():

@@ -1,4 +1,4 @@
-"""The tokens that are given, not learned: control tokens, spare ids, placeholders, markers and words."""
+"""The tokens that `train` is given and does not learn: special, reserved, whitespace and listed tokens."""
 
 import re
 from collections import Counter
@@ -39,7 +39,7 @@ class Fixed:
     conventions: Conventions
     #: The longest run of spaces that has a placeholder, such as ChatGLM's <|blank_4|>. 0 if there are none.
     max_blank: int = 0
-    #: How many ids may be left spare, if the corpus gives too few pieces.
+    #: How many ids may be filled with <|reserved_N|> tokens, if the corpus gives too few pieces.
     most_spare: int = 0
 
     @property
@@ -63,7 +63,8 @@ def fixed_tokens(settings: TrainingSettings, words: Sequence[str]) -> Fixed:
             " without ROLE=.",
         )
     roles |= named
-    # A token that is named as both stays a marker: a message that spells a control token does not get its id.
+    # A token that is given both as special and as a marker stays a marker, so that chat messages can contain
+    # it.
     markers = tuple(dict.fromkeys(settings.tokens))
     others = [text for text in others if text not in markers]
     reserved = islice(reserved_names(), settings.reserve)
@@ -103,7 +104,7 @@ def with_kept(fixed: Fixed, settings: TrainingSettings, matches: Counter[str], e
 
 
 def with_spare_ids(fixed: Fixed, settings: TrainingSettings, size: int) -> Fixed:
-    """Adds the spare control tokens that bring a vocabulary of `size` up to the size that was asked for."""
+    """Adds the <|reserved_N|> tokens that bring a vocabulary of `size` up to the requested size."""
     if (missing := settings.vocab_size - size) > fixed.most_spare:
         raise too_large(settings, size)
     taken = {*fixed.controls, *fixed.words}
@@ -116,7 +117,7 @@ def reserved_names() -> Iterator[str]:
 
 
 def _special_tokens(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """Returns the roles, and the tokens without one. A role's first entry wins, and presets come last."""
+    """Returns the token of each role, and the tokens without one. A flag's entry overrides a preset's."""
     named: dict[str, str] = {}
     others = []
     for entry in entries:
@@ -126,7 +127,8 @@ def _special_tokens(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         else:
             others.append(text)
         _check_spelling(text, Option("special_tokens", entry))
-        # A new vocabulary may reserve a word, such as UNK.
+        # In a new vocabulary, a plain word such as UNK may be a control token, since no existing ids depend
+        # on it.
         if not text.isalpha() and (fault := control_token_fault(text)):
             raise TokextError(
                 Option("special_tokens", entry), f" {fault}. Pass one token such as <sep> at a time."

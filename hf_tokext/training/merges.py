@@ -1,6 +1,6 @@
 """BPE from counted words, for every algorithm that is built by merging: bpe, byte-bpe and wordpiece.
 
-All of them start from whole characters. So no piece joins a part of a character to its neighbour, and Chinese
+All three start from whole characters, so no piece joins part of a character to its neighbour. Chinese then
 takes a third of the time and memory that it would as bytes.
 """
 
@@ -47,7 +47,8 @@ def byte_merges(
 ) -> Iterator[tuple[bytes, bytes]]:
     """Yields the merges of byte-level BPE, best first, after those that build the `alphabet`."""
     counts = {c: count for c, count in count_characters(words).items() if not evidence.bars(c)}
-    # Bytes are merged from the left. Each merge saves a token in every character with that prefix.
+    # A character's bytes are merged from the left. Each such merge saves a token in every character that
+    # starts with those bytes.
     steps: dict[bytes, float] = {}
     for character, count in (counts | dict.fromkeys(alphabet, math.inf)).items():
         raw = character.encode()

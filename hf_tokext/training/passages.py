@@ -1,4 +1,4 @@
-"""Cuts documents into what a trainer may see: words or short passages, without the fixed tokens."""
+"""Splits documents into the words or short passages to train on, with special and listed tokens removed."""
 
 import re
 from collections import Counter
@@ -23,7 +23,8 @@ _WORDS = (
     r"\s+",
 )
 _ENDING = re.compile(r"(?<=\S)(?=\s)|(?<=[。，！？；、])(?=\w)")
-#: A run of text with the whitespace before it. No piece spans two, so each distinct one is split only once.
+#: Matches a run of text with the whitespace before it. No piece spans two such runs, so each distinct run
+#: needs splitting only once.
 _CHUNK = re.compile(r"\s*\S+[\r\n]*|\s+")
 #: Unigram's trainer slows down with the length of a run of text that has no spaces.
 _UNIGRAM_PASSAGE = 256
@@ -57,10 +58,11 @@ class PassageCutter:
         self._fixed, self._segmenter = fixed, segmenter
         self._keep = regex.compile(f"({'|'.join(settings.keep)})") if settings.keep else None
         self._tokens = sorted([*fixed.controls, *fixed.placeholders], key=len, reverse=True)
-        # A pattern would slow down with every term. This finds any number of them in one pass.
+        # A regex would slow down with every listed term. Added-token matching finds any number of them in one
+        # pass.
         self._terms = Tokenizer(models.WordLevel({"": 0}, ""))
         self._terms.add_tokens(list(fixed.words))
-        #: Divides the text between the fixed tokens, or one word of the segmenter.
+        #: The function that pre-tokenizes the text between special tokens, or one word from the segmenter.
         self.words: Callable[[str], Iterable[str]] = _CHUNK.findall
         if settings.rules:
             self.words = regex.compile(word_pattern(settings.rules)).findall
@@ -78,7 +80,7 @@ class PassageCutter:
         return chain.from_iterable(map(self.words, texts))
 
     def _between_fixed(self, texts: list[str]) -> list[str]:
-        """Returns the text between the fixed tokens, which encoding also splits off before the model."""
+        """Returns the text between special and listed tokens, which are also split off when encoding."""
         if self._fixed.max_blank:
             texts = [write_placeholders(text, self._fixed.max_blank) for text in texts]
         split = re.compile("|".join(map(re.escape, self._tokens))).split

@@ -57,7 +57,8 @@ def _known_patterns(words: Counter[str], settings: TrainingSettings) -> Sequence
     """Returns split patterns that llama.cpp knows by name, so that the result runs there."""
     counts = count_characters(words)
     marks = sum(count for character, count in counts.items() if unicodedata.category(character)[0] == "M")
-    # Llama 3's pattern, here called dbrx, gives the fewest tokens, but only the others keep marks in words.
+    # Llama 3's pattern, which llama.cpp also calls dbrx, gives the fewest tokens, but splits words at
+    # combining marks. The other two do not.
     name = "qwen35" if settings.split_digits else "deepseek-v3" if marks * 1000 > counts.total() else "dbrx"
     return llama_cpp.pre_tokenizers()[name].splits
 
@@ -114,7 +115,7 @@ def _isolating(patterns: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def _misread(fixed: Fixed) -> list[str]:
-    """Lists the given tokens, such as café, that the decoder would take for GPT-2's spelling of bytes."""
+    """Lists the given tokens, such as café, that a byte-level decoder would misread as raw bytes."""
     return [
         text for text in (*fixed.controls, *fixed.words) if not text.isascii() and _BYTES.issuperset(text)
     ]

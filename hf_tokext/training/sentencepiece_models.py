@@ -1,4 +1,4 @@
-"""BPE and Unigram as SentencePiece models, set so that no text is dropped, folded or lost.
+"""Trains BPE and Unigram as SentencePiece models, with settings that keep all text unchanged.
 
 BPE comes from our merge learner, and Unigram from SentencePiece's trainer.
 """
@@ -36,7 +36,7 @@ _HAN = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
 _SCRIPT_RUN = regex.compile(rf"(?V1) *(?:[{_HAN}]+|[\p{{L}}\p{{M}}--[{_HAN}]]+|[^ \p{{L}}]+)| +")
 # SentencePiece refuses a NUL, and tokenizers would decode a piece such as <0x41> as a byte.
 _UNUSABLE = re.compile("\0|^<0x[0-9a-fA-F]{2}>$")
-#: The trainer's own pieces: its unknown token, which we replace, and the bytes.
+#: The number of pieces that SentencePiece's trainer adds itself: its unknown token, and the 256 bytes.
 _META = 1 + 256
 # The trainer drops any row that holds this character. It is replaced by a NUL, which enters no piece.
 _DROPS_ROW = "▅"
@@ -44,9 +44,10 @@ _DROPS_ROW = "▅"
 # replaced by Unicode noncharacters during training.
 _HIDDEN = "\ufdd2\ufdd3\ufdd4\ufdd5"
 _HIDE, _SHOW = str.maketrans(" \t\r\n", _HIDDEN), str.maketrans(_HIDDEN + SPACE, " \t\r\n ")
-# Unigram's result depends on the number of threads, so that is the same on every machine.
+# Unigram's result depends on the number of threads, so the number is fixed on every machine.
 _UNIGRAM_THREADS = 8
-#: Unigram is trained this much too large, since the pieces without evidence are dropped afterwards.
+#: Unigram is trained with this share of extra pieces, since pieces that occur too rarely are dropped
+#: afterwards.
 _SURPLUS = 0.02
 
 
@@ -76,7 +77,7 @@ def learn_sentencepiece(
 def _bpe(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, forced: list[str], room: int
 ) -> dict[str, float]:
-    """Returns the pieces and their scores. A smaller vocabulary is the start of a larger one."""
+    """Returns the BPE pieces and their scores. A smaller vocabulary is a prefix of a larger one."""
 
     def allowed(piece: str) -> bool:
         spaces_fit = bool(settings.rules) or " " not in piece[1:] or not piece.strip(" ")
@@ -92,12 +93,12 @@ def _bpe(
 def _unigram(
     words: Counter[str], settings: TrainingSettings, evidence: Evidence, forced: list[str], room: int
 ) -> dict[str, float]:
-    """Returns the pieces and their scores. If too many lack evidence, it trains again at a larger size."""
+    """Returns Unigram's pieces and scores. If too many are too rare to keep, it retrains at a larger size."""
     coverage = settings.character_coverage or _worthwhile_coverage(words)
     rows = [word.replace(_DROPS_ROW, "\0") for word in words.elements()]
     if settings.rules:
         rows = [row.translate(_HIDE) for row in rows]
-    # The trainer looks for repeats across rows too, so equal rows must not be neighbours.
+    # SentencePiece's trainer finds repeated substrings across rows too, so equal rows must not be adjacent.
     random.Random(0).shuffle(rows)
     size = max(room, 1) + int(room * _SURPLUS) * evidence.independent
     recurs = evidence.recurring(words)
@@ -157,7 +158,7 @@ def _train_unigram(rows: list[str], settings: TrainingSettings, coverage: float,
 
 
 def _piece_options(settings: TrainingSettings) -> dict[str, Any]:
-    """Returns what a piece may be, in the terms of SentencePiece's trainer and of its model file."""
+    """Returns the options that limit pieces, as SentencePiece's trainer and model file name them."""
     return {
         "byte_fallback": True,
         "allow_whitespace_only_pieces": True,
@@ -169,7 +170,7 @@ def _piece_options(settings: TrainingSettings) -> dict[str, Any]:
 
 
 def _interruptible(work: Callable[[], None]) -> None:
-    """Runs the native trainer in a thread, since it ignores Ctrl-C and the main thread must not."""
+    """Runs SentencePiece's trainer in a thread, so that the main thread can still receive Ctrl-C."""
     result: Future[None] = Future()
 
     def run() -> None:
@@ -195,7 +196,7 @@ def _uses(model: bytes, rows: list[str]) -> np.ndarray:
 def _worthwhile_coverage(words: Counter[str]) -> float:
     """Returns the character coverage that keeps each character with a frequency of at least one in a million.
 
-    A rarer one saves fewer tokens than the piece that it displaces.
+    A rarer character saves fewer tokens than the piece that it would displace.
     """
     counts = count_characters(words).values()
     total = sum(counts)
@@ -205,7 +206,8 @@ def _worthwhile_coverage(words: Counter[str]) -> float:
 def _model_file(settings: TrainingSettings, fixed: Fixed, learned: dict[str, float]) -> bytes:
     """Builds the model file, with the control tokens first and the user's words last.
 
-    So the control ids do not depend on the size, and tokenizer.json can hold the words as added tokens.
+    The control ids therefore do not depend on the size, and tokenizer.json can hold the words as added
+    tokens.
     """
     roles = fixed.conventions.roles
     spec = {"model_type": settings.algorithm.upper(), "vocab_size": settings.vocab_size}

@@ -28,7 +28,7 @@ class TrainingSettings:
     vocab_size: int = 0
     family: str | None = None
     documents: Documents | None = None
-    #: Each is TEXT or ROLE=TEXT.
+    #: The control tokens, each as TEXT or ROLE=TEXT.
     special_tokens: tuple[str, ...] = ()
     #: Markers such as <think>, which are never split and which decoding keeps.
     tokens: tuple[str, ...] = ()
@@ -38,7 +38,8 @@ class TrainingSettings:
     #: A shipped template's name, or a file.
     chat_template: str | None = None
     alphabet: str = ""
-    #: With None, a character competes with longer pieces for a place. Without byte fallback, all are kept.
+    #: With None, each character competes with longer pieces for an id. A model without byte fallback then
+    #: keeps all characters.
     character_coverage: float | None = None
     max_piece_length: int | None = None
     min_frequency: int = 0
@@ -75,7 +76,8 @@ def resolve(language: Preset, domain: Preset, preset: Preset, flags: Mapping[str
     merged = _merged(layers)
     algorithm = merged.get("algorithm", TrainingSettings.algorithm)
     if algorithm == "byte-bpe" and merged.get("chat_template"):
-        # Rules would become the split pattern, and llama.cpp runs only the patterns that it knows by name.
+        # The language's rules would become the split pattern, and llama.cpp runs only the patterns that it
+        # knows by name.
         layers[0].pop("rules", None)
         merged = _merged(layers)
     for name, algorithms in _ONLY_FOR.items():
@@ -103,7 +105,7 @@ def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def own_files(*names: Preset) -> list[str]:
-    """Returns the user's files among presets and templates. A folder named like a preset is not one."""
+    """Returns those preset and template names that are paths of the user's own files."""
     paths = (os.path.expanduser(name) for name in names if name)
     return list(filter(os.path.isfile, paths))
 
@@ -179,7 +181,7 @@ def _check_values(settings: TrainingSettings) -> None:
         value = getattr(settings, name)
         if value is not None and not low <= value <= high:
             raise TokextError(Option(name, value), f": pass a value from {low:,} to {high:,}.")
-    # A family with an original checkpoint describes that checkpoint, so it cannot be trained anew.
+    # A family that describes a published checkpoint, such as chatglm3-6b, cannot be trained anew.
     trainable = [name for name, family in families().items() if "original" not in family]
     if settings.family not in (None, *trainable):
         raise TokextError(

@@ -1,4 +1,4 @@
-"""From a corpus to a checked tokenizer folder."""
+"""`train`, which learns a new tokenizer from a corpus and writes its folder."""
 
 import os
 import warnings
@@ -36,7 +36,8 @@ from .settings import (
 )
 from .word_model import learn_words
 
-#: These keep training under 3 GB of memory and within minutes; scripts/benchmarks/train.py measures it.
+#: These limits on the sample keep training under 3 GB of memory and within minutes, as
+#: scripts/benchmarks/train.py measures.
 _LIMITS, _UNIGRAM_LIMITS, _SEGMENTER_LIMITS = Limits(1.5e9, 50e6), Limits(30e6), Limits(100e6, 50e6)
 #: A sample is drawn in passages of at most this many characters.
 _PASSAGE = 4096
@@ -143,7 +144,8 @@ def train(
         excluded = read_words(exclude, option="exclude", column=list_column)
         rules = Evidence(settings.evidence, excluded)
         rules.check_terms(terms)
-        # A piece that occurs in one passage would hardly be trained, so a spare id instead costs nothing.
+        # Up to two thirds of the ids may become reserved tokens. The alternative, pieces that occur in only
+        # one passage, would hardly be trained anyway.
         most_spare = settings.vocab_size * 2 // 3 if settings.evidence else 0
         vocabulary, share = learn(
             texts, settings, rules, terms, progress, loaded_segmenter, most_spare=most_spare
@@ -210,7 +212,8 @@ def learn(
 ) -> tuple[Vocabulary, float]:
     """Returns the vocabulary, and the share of the corpus that it was learned from.
 
-    Up to `most_spare` ids that the corpus cannot fill become spare control tokens. More raise TooLarge.
+    Up to `most_spare` ids that the corpus cannot fill become reserved tokens. If more are unfilled, TooLarge
+    is raised.
     """
     if settings.algorithm == "word" and not segmenter:
         raise TokextError(
@@ -228,7 +231,8 @@ def learn(
 
     counter = WordCounter(_limits(settings, segmenter), settings.seed)
     cutter = PassageCutter(settings, fixed, segmenter)
-    # A character vocabulary cannot quote private text, and needs every character, so nothing is screened.
+    # A character vocabulary cannot quote private text, and needs every character, so repeats and identifiers
+    # are kept.
     screen = evidence.screen() if settings.algorithm != "char" else None
     counter.count(passages(documents, _PASSAGE), cutter, screen)
     del screen
@@ -236,7 +240,8 @@ def learn(
     for text in sorted(cutter.matches.keys() - set(fixed.words)):
         words.update(dict.fromkeys(cutter.words(text), round(cutter.matches[text] * counter.share) or 1))
     if settings.algorithm == "wordpiece":
-        # WordPiece has no byte fallback, so it keeps ASCII that occurs only in screened keys and numbers.
+        # WordPiece has no byte fallback, so keep the ASCII characters that occur only in removed keys and
+        # numbers.
         kept = "".join(sorted(c for c in characters if "!" <= c <= "~" and not evidence.bars(c)))
         settings = replace(settings, alphabet=settings.alphabet + kept)
     progress(f"Training {settings.algorithm}", 0, None)
@@ -261,7 +266,8 @@ def _from_words(
     if settings.algorithm not in SENTENCEPIECE:
         return learn_pipeline(words, settings, fixed, evidence)
     if segmenter and not settings.rules:
-        # With any rule set, each word is taken whole, and is not split at whitespace or between scripts.
+        # This rule matches a whole word of the segmenter, so that the word is not split again at whitespace
+        # or between scripts.
         settings = replace(settings, rules=(r"[\s\S]+",))
     return learn_sentencepiece(words, settings, fixed, evidence)
 

@@ -1,4 +1,4 @@
-"""A vocabulary of whole words, which keeps its segmenter."""
+"""Trains a word-level vocabulary, which is stored together with its segmenter."""
 
 import re
 from collections import Counter

@@ -1,1 +1,1 @@
-"""`tune`: searches for the size and the algorithm that cost a model least."""
+"""`tune`, which searches for the vocabulary size and algorithm that minimise a model's compute."""

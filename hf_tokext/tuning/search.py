@@ -67,7 +67,7 @@ _TRUNCATABLE = ("bpe", "byte-bpe", "ngram")
 _HELD_OUT_CHARACTERS = 400_000
 _FEW_DOCUMENTS = 20
 _SAMPLE_BYTES = 100e6
-#: The least memory that a text of the sample takes, in bytes.
+#: The fewest bytes that a sampled text is counted as, to allow for its memory overhead.
 _ROW_BYTES = 64
 #: The numbers of pieces to try adding to a base, unless the user names others.
 _ADDITIONS = (500, 1_000, 2_000, 4_000, 8_000, 12_000, 16_000, 24_000, 32_000)
@@ -198,7 +198,8 @@ class Search:
     def extensions(self, base: Vocabulary, extender: Extender, additions: list[int]) -> None:
         """Measures the base as it is, and with each number of `additions`.
 
-        Without any, it tries a default list, and only with pieces that are frequent enough to train a row.
+        If `additions` is empty, it tries default sizes, and adds only pieces that are frequent enough to
+        train an embedding.
         """
         least = TRAINABLE if self._evidence.independent and not additions else 0
         additions = additions or list(_ADDITIONS)

@@ -1,1 +1,1 @@
-"""Writes a Vocabulary as a checked folder: its class, its files and the gate."""
+"""Writes a Vocabulary as a tokenizer folder: chooses its class, builds its files, and checks them."""

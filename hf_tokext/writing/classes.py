@@ -1,4 +1,4 @@
-"""The public tokenizer classes. They extend those of runtime/ to load a checkpoint that is not converted."""
+"""The public tokenizer classes. They extend those in runtime/ so that they also load unconverted models."""
 
 import tempfile
 from pathlib import Path

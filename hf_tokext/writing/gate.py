@@ -1,4 +1,4 @@
-"""The writer's gate: a new folder must give the trained ids, and behave as its source does.
+"""Checks a new folder before it is published: it must give the trained ids, and behave as its source.
 
 The source and the folder are loaded with the installed transformers, and what they do is compared. A
 difference is allowed only if the vocabulary being written has it too, since the user then asked for it.
@@ -17,7 +17,8 @@ from .inspection import Inspection
 from .plan import STOCK, Change, Plan, end_flags, stated_defaults
 from .records import FRAME, PAIR_FRAME, Record, describe, differences
 
-#: Loading a larger vocabulary twice more, to try its load options, would take seconds.
+#: Load options are tested only up to this vocabulary size, since loading a larger one twice more takes
+#: seconds.
 _QUICKLY_LOADED = 10_000
 _USE_EXACT = ("Convert the source with ", Option("auto_class", "exact"), ", and use the result in its place.")
 _REPORT = ("No option avoids this. Please report it as a fault in hf-tokext.",)
@@ -53,7 +54,7 @@ def pass_gate(
 
 
 def _load_source(change: Change, plan: Plan, **options: Any) -> Any:
-    """Loads the source with the defaults that the new folder spells out. Returns None if it fails to."""
+    """Loads the source with the defaults that the new folder states explicitly. Returns None on failure."""
     if change.folder:
         with suppress(Exception):
             defaults = stated_defaults(change.new, plan, change)
@@ -70,7 +71,7 @@ def _as_source(change: Change, plan: Plan, texts: list[str]) -> Record:
     if source is None:
         return asked
     # Ids are compared with the source's only if no token changed and both load the same tokenizer.json with
-    # the same class. `Inspection` has compared them with the model file's in any case.
+    # the same class. `Inspection` always compares them with the model file's.
     is_same = change.keeps_tokens and base.model.is_json and change.origin.has_json
     record = records.observe(source, base, texts if is_same and (plan.keeps_class or not named.name) else [])
     # When it reads a SentencePiece model, transformers 5 puts every symbol in all_special_tokens, and 4.57
@@ -79,12 +80,12 @@ def _as_source(change: Change, plan: Plan, texts: list[str]) -> Record:
     touched = (*(token.text for token in (*change.tokens, *unsure)), *change.role_tokens)
     dropped = [*records.token_record(base), *map(records.listed_aspect, touched)]
     if not (plan.keeps_class and named.makes_frame) or asked.keys() & {FRAME, PAIR_FRAME}:
-        # Here the folder follows the vocabulary's template, and the source may not: transformers 5 ignores a
-        # config's add_bos_token.
+        # Do not compare the special tokens around a text here. The new folder follows the config's
+        # add_bos_token, but the source may not, since transformers 5 ignores that key.
         dropped += [PAIR_FRAME, records.TARGET, *([] if named.has_languages else [FRAME])]
     if not plan.keeps_class or plan.auto_class != STOCK:
-        # Another class loads the folder, and need not copy what the source's class invents: tokens that have
-        # no embedding rows, and special tokens that only transformers 5 assumes.
+        # The new folder has another class, which need not reproduce what the source's class invents: tokens
+        # that have no embedding rows, and special tokens that only transformers 5 assumes.
         assumed = named.roles_on_5.keys() - named.roles.keys() - base.conventions.roles.keys()
         absent = (role for role in ROLES if record[role] and record[role] not in base.ids)
         dropped += [records.ADDED_ON_LOAD, *assumed, *absent]

@@ -1,4 +1,4 @@
-"""The checks of a folder that both the writer's gate and `check` run."""
+"""The checks that run on a tokenizer folder, both before it is published and in `hf-tokext check`."""
 
 import re
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ class Finding:
 class Inspection:
     """Tests that a folder loads on every supported version, and gives the trained ids however it is loaded.
 
-    A failed finding names only the fault. `check` and the writer each add their own cure.
+    A failed finding names only the fault. `check` and the writer each append their own advice.
 
     Args:
         folder: Where the tokenizer's files are.
@@ -63,7 +63,8 @@ class Inspection:
         self.config = self.configs.tokenizer
         self.has_json, self.ours = (folder / JSON_FILE).is_file(), CONFIG_KEY in self.config
         self.needs_trust = needs_trust(self.config)
-        #: What each class did that `findings` has loaded. The gate compares these with the source.
+        #: The observed behaviour of each class that `findings` loaded, for comparison with the source
+        #: tokenizer.
         self.records: list[Record] = []
 
     def findings(self) -> Iterator[Finding]:
@@ -84,7 +85,8 @@ class Inspection:
             yield Finding(PORTABLE, "fail", f"It does not load, since its fast class needs {JSON_FILE}.")
         elif self.ours:
             yield from self._class_findings(trust=True)
-        # Beside some config.json files, transformers 5 takes its generic class instead of asking for trust.
+        # With some config.json files, transformers 5 falls back on PreTrainedTokenizerFast instead of asking
+        # for trust_remote_code, so test that way of loading too.
         if self.model or not self.needs_trust:
             yield from self._class_findings(trust=False)
 
@@ -102,9 +104,9 @@ class Inspection:
 
     @cached_property
     def trained(self) -> Record:
-        """The right answers: the vocabulary's token ids, and its own encoder's ids for the test texts."""
-        # If we wrote the tokenizer.json and it is the model, the config's options are already applied to it,
-        # so the loaded copy can be reused.
+        """The expected results: each token's id, and the test texts as the model file encodes them."""
+        # If we have just written tokenizer.json and it is the model file, the config's options are already
+        # applied to it, so its loaded copy can be reused.
         backend = self.backend if self.is_staged and self.has_json and self.vocabulary.model.is_json else None
         rows = Encoder(self.vocabulary, added_tokens="all", backend=backend).encode(self.texts)
         return token_record(self.vocabulary) | ids_record(self.texts, rows)
@@ -126,8 +128,8 @@ class Inspection:
             yield Finding(IDS, "fail", f"{text!r} gets {ids}.")
         else:
             yield Finding(IDS, "ok", f"{JSON_FILE} loads every token at its declared id.")
-            # Its ids do not matter if only the exact class can load the folder, since that reads the model
-            # file.
+            # tokenizer.json's ids do not matter if only GLMTokenizer can load the folder, since that reads
+            # the model file.
             is_unused = TRUST_GUARD.keys() <= self.config.keys()
             if not (is_unused or vocabulary.inexact or vocabulary.model.is_json):
                 rows = backend_ids(backend, self.texts, one_thread=False)
@@ -180,7 +182,7 @@ class Inspection:
 
 
 def own_class(config: dict[str, Any]) -> str:
-    """Names the class that AutoTokenizer takes, with trust, from a folder that has our code."""
+    """Returns which of our classes AutoTokenizer loads from the folder under trust_remote_code."""
     classes = kind_named(config[CONFIG_KEY].get("engine", ClassSettings.engine)).classes
     return "fast" if "fast" in classes and any(code_slots(config)[1:]) else classes[0]
 

@@ -14,7 +14,8 @@ from .plan import STOCK, Change, Plan, change_of, class_options, end_flags, stat
 #: Whisper's table of English spellings. It does not depend on the vocabulary.
 SPELLINGS_FILE = "normalizer.json"
 _LIST_KEY = "additional_special_tokens"
-#: transformers loads additional_special_tokens in quadratic time. A token left off it is still special.
+#: transformers loads additional_special_tokens in quadratic time, so list at most this many. The rest are
+#: still special.
 _MOST_LISTED = 4096
 #: The keys of a source's config that are written anew even where its class is kept.
 _REWRITTEN = (*ROLES, _LIST_KEY, "extra_special_tokens", "model_specific_special_tokens", "auto_map")
@@ -48,7 +49,7 @@ def folder_files(vocabulary: Vocabulary, plan: Plan, *, with_json: bool = True) 
 
 def _config(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[str, Any]:
     conventions, stock = vocabulary.conventions, class_named(plan.stock_class)
-    # The default of this key differs on transformers 4.33.
+    # This key is always written, because its default differs on transformers 4.33.
     config = {"clean_up_tokenization_spaces": False, **stated_defaults(vocabulary, plan, change)}
     if change and stock.name:
         skipped = {*_REWRITTEN, *change.base.conventions.config}
@@ -69,7 +70,8 @@ def _config(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[s
     if not change:
         absent = dict.fromkeys(stock.roles.keys() - conventions.roles.keys())
         return {**config, **absent, **tokens, _LIST_KEY: controls[:_MOST_LISTED]}
-    # A special token that the source left to its class's default is left to it again.
+    # If the source's config omits a special token and relies on its class's default, the new config omits it
+    # too.
     stated = {role: conventions.roles.get(role) for role in change.roles}
     for role in change.origin.config.keys() & {*ROLES} - change.roles:
         stated[role] = tokens.get(role) if change.origin.config[role] else None

@@ -17,11 +17,14 @@ STOCK = "stock"
 class Plan:
     """Which classes load a folder."""
 
-    #: "stock", or the class of our code that AutoTokenizer returns with trust.
+    #: Which of our classes AutoTokenizer returns under trust_remote_code, or "stock" if the folder has no
+    #: code.
     auto_class: str
-    #: The class of transformers that it returns without trust. With None, the folder needs trust.
+    #: The transformers class that AutoTokenizer returns without trust_remote_code. None if the folder needs
+    #: that flag.
     stock_class: str | None = None
-    #: Whether the config spells out what the source's class assumes, since another class may load the folder.
+    #: Whether the config states the source class's defaults explicitly, because another class may load the
+    #: folder.
     states_defaults: bool = True
 
     @property
@@ -45,7 +48,7 @@ class Change:
         named = ((base.entries[token.id].text, token.text) for token in self.tokens if token.id < len(base))
         self.renamed = {old: text for old, text in named if old not in new.ids and text not in base.ids}
         old, roles = base.conventions.roles, new.conventions.roles
-        #: The roles that have another token, and their old and new tokens.
+        #: The roles, such as eos_token, whose token changed. `role_tokens` holds their old and new tokens.
         self.roles = {role for role in {*old, *roles} if old.get(role) != roles.get(role)}
         self.role_tokens = {each[role] for each in (old, roles) for role in self.roles & each.keys()}
 
@@ -72,7 +75,7 @@ class Change:
 
 
 def change_of(vocabulary: Vocabulary) -> Change | None:
-    """Compares a vocabulary with its source. Returns None if it has none, or names another class now."""
+    """Compares a vocabulary with its source. Returns None if it has no source, or its class has changed."""
     origin = vocabulary.conventions.origin
     change = origin and Change(origin, vocabulary)
     wanted = class_named(vocabulary.conventions.config.get("tokenizer_class"))
@@ -82,7 +85,7 @@ def change_of(vocabulary: Vocabulary) -> Change | None:
 def choose_plan(
     vocabulary: Vocabulary, change: Change | None, wanted: str | None, model_type: object
 ) -> Plan:
-    """Chooses the classes. Exact ids matter most, then behaving as the source, then needing no trust.
+    """Chooses a folder's classes: for exact ids, then the source's behaviour, then needing no remote code.
 
     It consults source_classes.json and not the installed transformers, so every version writes the same
     folder.
@@ -99,8 +102,8 @@ def choose_plan(
     name = conventions.config.get("tokenizer_class")
     source, options = class_named(name), class_options(vocabulary, change)
     assumed = source.assumed_roles.items()
-    # A class appends any default special token that the vocabulary lacks. After a change of tokens, that one
-    # would get another id than it had.
+    # A class appends any of its default special tokens that the vocabulary lacks. After tokens are added or
+    # removed, such a token would get a different id.
     adds_tokens = any(role not in options and text not in vocabulary.ids for role, text in assumed)
     is_kept = (
         source.has_fast_form
@@ -109,11 +112,11 @@ def choose_plan(
     )
     imposed = imposed_on_5(model_type or (change and change.origin.model_type))
     has_code = (
-        # transformers 4.33 gives the right ids only through our exact class.
+        # On transformers 4.33, only GLMTokenizer gives the right ids.
         obstacle
         # transformers 5 would choose a wrong class by model_type, unless the config has an auto_map.
         or (imposed and imposed.misreads_on_5(vocabulary, options))
-        # The generic class ignores load options such as add_bos_token, and our classes obey them.
+        # PreTrainedTokenizerFast ignores load options such as add_bos_token, and our classes obey them.
         or (not is_kept and (source.has_end_flags or (change and "auto_map" in change.origin.config)))
     )
     is_alone = is_kept and not has_code and imposed in (None, source)
@@ -134,7 +137,7 @@ def class_options(vocabulary: Vocabulary, change: Change | None) -> dict[str, An
 
 
 def stated_defaults(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[str, Any]:
-    """Returns the config entries that the source left to its class, and the new folder must spell out."""
+    """Returns the source class's defaults that the new folder's config must state explicitly."""
     keys: dict[str, Any] = {}
     if not change:
         types = ["token_type_ids"] if vocabulary.model.is_wordpiece else []

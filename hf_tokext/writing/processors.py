@@ -69,7 +69,8 @@ def _processor_configs(homes: Sequence[Path]) -> list[Path]:
 def require_processor_template(vocabulary: Vocabulary, homes: Sequence[Path]) -> None:
     """Raises if the processor would lack its chat template, or load another than the one written for it.
 
-    Only the loading step that all processors share is run. The rest may need torchvision or the model's code.
+    Only the config loading that all processors share is run, since the rest may need torchvision or the
+    model's code.
     """
     own, configs = vocabulary.conventions.processor_template, _processor_configs(homes)
     if not (configs and (own or "chat_template" in vocabulary.conventions.config)):

@@ -1,4 +1,4 @@
-"""Describes what a tokenizer does as a dictionary, so that the gate, `check` and `diff` can compare two."""
+"""Describes a tokenizer's behaviour as a dictionary, so that two tokenizers can be compared."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -25,7 +25,7 @@ _SETTINGS = {
     "split_special_tokens": False,
     "clean_up_tokenization_spaces": False,
 }
-#: transformers writes a huge number where there is no limit.
+#: transformers writes a huge model_max_length if there is no limit.
 _NO_LIMIT = 10**12
 PLAIN_TEXTS = ["a", "a b c d e", "a , b !", "Hello École, 你好 a"]
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import Option, TokextError
 from ..reading.chat_templates import sample_renderings
 
-# These are the two ways in which templates build a marker from a role: '<|' + role + '|>' and <|{{ role }}|>.
+# The two ways in which chat templates build a role token: '<|' + role + '|>' and <|{{ role }}|>.
 _BUILT_IN_EXPRESSION = re.compile(r"""(['"])<\|\1\s*[+~]\s*[\w.\[\]'"]+\s*[+~]\s*(['"])\|>[^'"]*\2""")
 _BUILT_IN_TEXT = re.compile(r"<\|\{\{\s*([\w.\[\]'\"]+)\s*\}\}\|>")
 

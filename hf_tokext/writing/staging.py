@@ -59,7 +59,7 @@ def stage_tokenizer(
     auto_class: str | None,
     extra_files: Mapping[str, bytes],
 ) -> Folder:
-    """Adds the tokenizer's files and `extra_files` to what `output` will publish, if they pass the gate.
+    """Adds the tokenizer's files and `extra_files` to what `output` will publish, if they pass the checks.
 
     `extra_files` may include the model's config.json, which affects the class that transformers chooses.
     """

@@ -87,8 +87,8 @@ def stop_fault(model: Checkpoint, trained: Vocabulary, new: Vocabulary) -> str |
 def trained_vocabulary(model: Checkpoint, new: Vocabulary, source: Vocabulary | None = None) -> Vocabulary:
     """Returns the vocabulary that the weights were trained for. Raises Mismatch if `new` moves its ids.
 
-    `new` is to replace the tokenizer in the model's folder. If that has none that can be read, the weights
-    are assumed to be for `source`, which `new` was made from.
+    `new` is about to replace the tokenizer in the model's folder. If the folder has no readable tokenizer,
+    the weights are assumed to be for `source`, which `new` was made from.
     """
     there = tokenizer_beside(model, new.conventions.family)
     if model.record and not (there and model.recognises(there)):

@@ -72,10 +72,10 @@ class TokenizerOutput(FolderOutput):
         )
 
     def _weights_record(self, vocabulary: Vocabulary, base: Vocabulary | None) -> dict[str, Any] | None:
-        """Refuses ids that the target's weights would misread, and records which tokens they know.
+        """Raises if the target's weights do not fit the new ids. Otherwise records which tokens they know.
 
-        If the target has no weights, the source's are recorded, in case the user copies the new files to
-        them.
+        If the target has no weights, the record describes the source's, in case the user copies the new
+        tokenizer there.
         """
         trained = None
         if (model := Checkpoint(self.path)).has_weights:

@@ -1,1 +1,1 @@
-"""The word segmenters, which are joined into tokenization_word.py on writing."""
+"""The word segmenters. A word tokenizer's folder gets these modules as one file, tokenization_word.py."""

@@ -19,7 +19,7 @@ _BATCH_CHARACTERS = 4096
 
 
 def contexts(text: Text) -> np.ndarray:
-    """Returns four keys for each character: its kind, itself, and its pair with each neighbour."""
+    """Returns four hashes for each character: of its class, itself, and its bigram with each neighbour."""
     here = text.folded
     columns = [(text.kinds,), (here,), (shifted(here, -1), here), (here, shifted(here, 1))]
     return np.stack([mixed(np.full(len(text), slot), *each) for slot, each in enumerate(columns)], axis=1)
@@ -75,7 +75,7 @@ def new_network(known: int, width: int, hidden: int) -> Any:
 
 
 class Reading:
-    """A text as the network's inputs. `known` holds the keys of `contexts` that have an embedding."""
+    """A text as the network's inputs. `known` lists the feature hashes that have an embedding."""
 
     def __init__(self, text: Text, known: np.ndarray) -> None:
         self.rows = rows_of(known, contexts(text).ravel()).reshape(-1, 4)

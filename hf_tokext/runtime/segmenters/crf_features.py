@@ -1,4 +1,4 @@
-"""The CRF's features at each character. Trained models store their hashes, so a change is a new format."""
+"""The CRF's features at each character. Trained models store their hashes, so a change needs a new format."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class _Cut:
 
 
 class _Reach:
-    """The length of the longest known word that starts at, ends at, and runs into each character."""
+    """For each character, the lengths of the longest known words that start at, end at and span it."""
 
     def __init__(self, text: Text, lexicon: Lexicon) -> None:
         found = lexicon.matches(text)

@@ -68,9 +68,9 @@ class Lexicon:
         return Matches(*map(np.concatenate, zip(*found)))
 
     def impose(self, text: Text) -> None:
-        """Forces cuts so that each match of this lexicon, leftmost and then longest, is one word."""
-        # A match may not start or end inside an unbroken run, as "AI" would in "SAID". It may span a forced
-        # cut, as "New York" does at its space.
+        """Forces each match of this lexicon, leftmost and then longest, to come out as one word."""
+        # A match may not start or end inside a Latin word or a number, as "AI" would in "SAID". It may span a
+        # space, as "New York" does.
         closed = (text.never | text.unbroken) & ~text.must
         found = _allowed(self.matches(text), np.zeros_like(text.must), closed)
         longest = np.zeros(len(text), np.int64)
@@ -158,7 +158,10 @@ def _walk_back(back: list[int]) -> np.ndarray:
 
 
 def _better(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
-    """Where the directions disagree, prefers fewer words, then fewer single characters, then backward."""
+    """Where forward and backward matching differ, prefers fewer words, then fewer single characters.
+
+    In a tie, backward matching wins.
+    """
     stretch = np.cumsum(forward & backward) - 1
 
     def excess(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -40,14 +40,14 @@ class Segmenter:
     ) -> None:
         #: The words of the training data, with their counts.
         self.lexicon = Lexicon(counts or {})
-        #: The weights and the options of its method.
+        #: The segmenter's trained weights, and its options.
         self.arrays = dict(arrays or {})
         self.settings = dict(settings or {})
         #: The user's words, each of which comes out whole.
         self.dictionary = Lexicon({})
 
     def starts(self, text: Text) -> np.ndarray:
-        """Returns True at each character that starts a word. `cut` then applies `text.must` and `never`."""
+        """Returns True at each character that starts a word. `cut` then applies the forced boundaries."""
         raise NotImplementedError
 
     def knows(self, word: str) -> bool:

@@ -51,7 +51,7 @@ def viterbi(text: Text, scores: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 
 class HMM(Segmenter):
-    """Each tag emits a character and the kind of the previous one. An unseen one is scored by its kind."""
+    """An HMM whose tags emit a character and the previous one's class. Unseen ones use their class."""
 
     method = "hmm"
 

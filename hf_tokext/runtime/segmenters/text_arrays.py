@@ -20,7 +20,7 @@ _KINDS = {
     "symbol": r"[^\p{L}\p{Nd}]",
     "digit": r"\p{Nd}",
     **{name: rf"\p{{{name}}}" for name in ("Hangul", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")},
-    # The kinds below are scripts that are written with spaces.
+    # The remaining kinds of character belong to scripts that put spaces between words.
     "upper": r"(?=\p{Latin})\p{Lu}",
     "lower": r"\p{Latin}",
     **{name: rf"\p{{{name}}}" for name in ("Greek", "Cyrillic", "Arabic", "Hebrew", "Devanagari")},

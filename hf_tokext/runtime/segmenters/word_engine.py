@@ -35,7 +35,7 @@ def unpack(model: bytes) -> tuple[list[str], list[str], bytes]:
 
 
 class WordEngine:
-    """A word that has no id is spelled in characters, and a character that has none in bytes."""
+    """Encodes segmented words to ids. An unknown word falls back to characters, and then to bytes."""
 
     def __init__(self, model: bytes) -> None:
         controls, words, segmenter = unpack(model)

@@ -1,1 +1,1 @@
-"""The tokenizer classes, which are joined into tokenization_glm.py on writing."""
+"""The tokenizer classes. A folder that needs them gets these modules as one file, tokenization_glm.py."""

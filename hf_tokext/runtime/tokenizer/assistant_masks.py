@@ -1,4 +1,4 @@
-"""Which tokens of a chat lie in its template's `generation` blocks, found without offsets."""
+"""Finds the tokens of a chat that lie in its template's `generation` blocks, without offset mappings."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .compat import without_generation_tags
 from .model_inputs import padded
 
 _ENCODING_OPTIONS = ("padding", "truncation", "max_length")
-#: Each part of a chat is encoded after this many characters, since normalisation depends on what precedes it.
+#: Each part of a chat is encoded with this many preceding characters, since normalisation depends on context.
 _CONTEXT = 64
 
 

@@ -1,4 +1,4 @@
-"""From texts to a model's inputs, the same way in both classes and on every version of transformers."""
+"""Implements `tokenizer(...)`, the same way in the slow and fast classes on every version of transformers."""
 
 from __future__ import annotations
 
@@ -59,7 +59,8 @@ class CallMixin(TokensMixin):
         """Encodes one text or pair, as in transformers 4."""
         if text is None:
             raise TypeError("A text must be a str, not None.")
-        # Here a list is the tokens of one text, not a batch; the fast class has no such form.
+        # In encode_plus, a list is the tokens of one text and not a batch. The fast class does not accept
+        # that form.
         if not self.is_fast and not options.get("is_split_into_words"):
             options["batched"] = False
         return self(text, text_pair, None, None, *args, **options)
@@ -169,7 +170,8 @@ class CallMixin(TokensMixin):
         names, is_2d = set(self.model_input_names), self._settings.positions == "2d"
         if mask is not None:
             names = names | {"attention_mask"} if mask else names - {"attention_mask"}
-        # ChatGLM-6B builds both itself for rows that are not padded, and would misread a flat mask.
+        # ChatGLM-6B builds its own mask and position ids for unpadded rows, and would misread an ordinary 2-D
+        # mask.
         if not is_2d or mask or max_length or padding != "do_not_pad":
             ids_2d = self.convert_tokens_to_ids(TOKENS_2D) if is_2d else None
             columns.update(masks_and_positions(columns["input_ids"], names - columns.keys(), ids_2d))

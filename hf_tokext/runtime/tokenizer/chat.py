@@ -25,7 +25,7 @@ _CHAT_ARGUMENTS = (
 
 class ChatMixin(CallMixin):
     def apply_chat_template(self, conversation: Any, *args: Any, **options: Any) -> Any:
-        """Works as in transformers, but when this call tokenizes, no message can spell a control token."""
+        """Works as in transformers, except that control tokens in a message are encoded as plain text."""
         if len(args) > len(_CHAT_ARGUMENTS):
             raise TypeError("Pass the options after tokenize by name.")
         options.update(zip(_CHAT_ARGUMENTS, args))
@@ -44,7 +44,7 @@ class ChatMixin(CallMixin):
         return apply(conversation, **options)
 
     def get_command(self, token: str) -> int:
-        """Returns the id of a control token, by its text or by the original's name for it, such as <eos>."""
+        """Returns a control token's id, by its text or by ChatGLM's alias for it, such as <eos>."""
         found = self._added.get(self._settings.aliases.get(token, token))
         if found is None:
             raise ValueError(f"{token!r} is not a control token of this tokenizer.")
@@ -61,12 +61,12 @@ class ChatMixin(CallMixin):
         return "".join(f"[Round {n}]\n\n问：{q}\n\n答：{a}" for n, (q, a) in enumerate(turns, start=1))
 
     def build_single_message(self, role: str, metadata: str, message: str, tokenize: bool = True) -> Any:
-        """Returns one ChatGLM3 or GLM-4 message, as ids or as text. `metadata` is such as a tool's name."""
+        """Returns one ChatGLM3 or GLM-4 message, as ids or as text. `metadata` may name a tool."""
         if role not in _ROLES:
             raise ValueError(f"The role is {role!r}. Use one of {', '.join(_ROLES)}.")
         if not tokenize:
             return f"<|{role}|>{metadata}\n{message}"
-        # The originals encode the header and the content separately, so that no token spans the two.
+        # ChatGLM3 and GLM-4 encode a message's header and content separately, so that no token spans the two.
         texts = [f"{metadata}\n", message]
         heading, content = self(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
         return [self.get_command(f"<|{role}|>"), *heading, *content]

@@ -1,4 +1,4 @@
-"""Every bridge between the versions of transformers and tokenizers, each with its reason."""
+"""Workarounds for the differences between versions of transformers and tokenizers, each with its reason."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if __package__:
 
 
 def library_token(token: AddedToken) -> Any:
-    """Builds the library's AddedToken. That of tokenizers 0.13 has no `special` flag."""
+    """Builds a `tokenizers.AddedToken`, which has no `special` flag in tokenizers 0.13."""
     flags = token.entry()
     if not hasattr(tokenizers.AddedToken, "special"):
         del flags["special"]
@@ -28,7 +28,7 @@ def library_token(token: AddedToken) -> Any:
 
 
 def extra_tokens_attribute(tokenizer: Any) -> str:
-    """Names the list of special tokens without a role. 5 renamed it, and 4.57 has a dict of the new name."""
+    """Returns the attribute that lists the additional special tokens, which transformers 5 renamed."""
     is_renamed = hasattr(tokenizer, "_extra_special_tokens")
     return "extra_special_tokens" if is_renamed else "additional_special_tokens"
 
@@ -49,18 +49,18 @@ def can_split_special_tokens() -> bool:
 
 
 def has_prefix_schemes() -> bool:
-    """Says whether the dummy prefix can go only at the start. 0.13 also puts it after control tokens."""
+    """Says whether Metaspace has `prepend_scheme`. tokenizers 0.13 adds a space after every control token."""
     return hasattr(tokenizers.pre_tokenizers.Metaspace, "prepend_scheme")
 
 
 def fast_batch(tokenizer: Any, rows: list[Any], truncation: str, **options: Any) -> Any:
-    """Encodes a batch as the stock class does. transformers 4's public calls would reach our overrides."""
+    """Encodes a batch with transformers' private method, since its public ones would call our overrides."""
     encode = getattr(tokenizer, "_batch_encode_plus", None) or tokenizer._encode_plus
     return encode(rows, truncation_strategy=TruncationStrategy(truncation), **options)
 
 
 class ChatFallback:
-    """Gives transformers 4.33 chat templates. It comes last in the bases, so newer versions hide it."""
+    """Adds chat templates to transformers 4.33. It is the last base class, so later versions override it."""
 
     chat_template: Any = None
 
@@ -125,7 +125,7 @@ class FastBridges:
 
     @classmethod
     def _patch_mistral_regex(cls, tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """Skips the check for Mistral's faulty regex, which looks up any large vocabulary's model."""
+        """Skips transformers' check for Mistral's faulty regex, which would look up the model on the Hub."""
         return tokenizer
 
     def update_post_processor(self) -> None:
@@ -133,6 +133,6 @@ class FastBridges:
 
 
 def lengths(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:
-    """Resolves the options to padding, truncation and length, which only a private method can do."""
+    """Resolves the padding, truncation and max_length options, through a private method of transformers."""
     padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(**options)
     return padding.value, truncation.value, max_length

@@ -1,4 +1,4 @@
-"""Ids to text, for both classes, through a table of each id's bytes."""
+"""Decodes ids to text through a table of each id's bytes, for the slow and the fast class alike."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SHORT_ROW = 32
 
 
 class Decoder(dict):
-    """Maps each id to its bytes, on first use. Hidden ids, images and unknown ids map to no bytes."""
+    """Maps each id to its bytes, on first use. Skipped tokens, image tokens and unknown ids give no bytes."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Decoder(dict):
         for token in added:
             if not (token.special or settings.byte_level):
                 self[token.id] = self._spell(token.id, token.text)
-            # An added word that is also a byte-level piece must go on decoding as that piece.
+            # An added token that is also a byte-level piece must still decode as that piece.
             elif token.special or token.id >= size or not self._is_piece(token.id):
                 self[token.id] = token.text.encode()
         self.update(dict.fromkeys(hidden, b""))

@@ -31,7 +31,8 @@ LAST_BYTE_LETTER = chr(max(_UNSPELL))
 _SPACES = re.compile("  +")
 # Starting threads costs more than encoding fewer characters than this.
 _WORTH_THREADS = 20_000
-# Encoding each distinct word once is about 4 times as fast, but uses one thread, so more threads beat it.
+# Encoding each distinct word once is about this many times as fast, but uses one thread. With more threads
+# than this, plain encoding is faster.
 _WORDS_GAIN = 4
 _LONGEST_MEAN_WORD = 12
 # tiktoken's regex engine backtracks through a run of whitespace, and aborts after a million steps.
@@ -76,14 +77,14 @@ def write_placeholders(text: str, max_blank: int) -> str:
 
 
 def glued_characters(pieces: Iterable[str]) -> str:
-    """Returns the characters after which a space may not start a word, since some piece spans that place."""
+    """Returns the characters that some piece joins to a following space, where no split is safe."""
     inner = (piece for piece in pieces if SPACE in piece[1:])
     before = {character for piece in inner for character in re.findall(f"(?s)(.)(?={SPACE})", piece)}
     return "".join(sorted({" ", SPACE, *before}))
 
 
 def usable_threads() -> int:
-    """Obeys the environment variables of tokenizers, so that they limit the threads of both classes."""
+    """Returns the number of threads to use, under the same environment variables as tokenizers."""
     if os.environ.get("TOKENIZERS_PARALLELISM", "").lower() in ("false", "0"):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -102,7 +103,8 @@ def _has_many_words(texts: list[str], one_thread: bool) -> bool:
 
 
 def package(name: str) -> Any:
-    # transformers scans a folder's code for import statements, and would demand every package that they name.
+    # Import by name, since transformers scans a folder's code for import statements and demands every package
+    # in them.
     try:
         return import_module(name)
     except ImportError:
@@ -124,7 +126,8 @@ class SentencePieceEngine:
         self.size: int = self.native.get_piece_size()
         nul = self.native.piece_to_id(NUL_PIECE)
         self._nul = nul if self.native.id_to_piece(nul) == NUL_PIECE else None
-        #: Whether `native` alone gives the ids of `encode`, apart from the whitespace placeholders.
+        #: Whether the SentencePiece processor alone gives the right ids, apart from ChatGLM-6B's whitespace
+        #: tokens.
         self.is_native = self._nul is None
 
     @cached_property
@@ -134,7 +137,7 @@ class SentencePieceEngine:
 
     @cached_property
     def glued(self) -> str | None:
-        """The `glued_characters` of this model, or None if its words cannot be encoded one at a time."""
+        """The characters that a piece joins to a following space. None if words are not independent."""
         # The appended protobuf bytes set BPE, no character map and no removal of spaces. If they leave the
         # model unchanged, it had those settings already.
         plain = type(self.native)(model_proto=self._model + b"\x12\x02\x18\x02\x1a\x04\x12\x00\x20\x00")

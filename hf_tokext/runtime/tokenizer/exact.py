@@ -1,4 +1,4 @@
-"""The exact class, which runs SentencePiece or tiktoken on the model's own file."""
+"""GLMTokenizer, the slow class, which runs SentencePiece or tiktoken on the model's own file."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class GLMTokenizer(GrammarMixin, RetrainingMixin, ChatMixin, PreTrainedTokenizer
     def _id_of(self, piece: str) -> int | None:
         return self._engine.index(piece)
 
-    # transformers 4.33 assigns these two in its constructor.
+    # transformers 4.33 assigns to these two attributes in its constructor, so they need setters.
     added_tokens_encoder = property(lambda self: self.get_added_vocab(), lambda self, ignored: None)
     added_tokens_decoder = property(lambda self: self._library_tokens(), lambda self, ignored: None)
 

@@ -57,7 +57,8 @@ class GLMTokenizerFast(
     def __init__(
         self, vocab_file: str | None = None, tokenizer_file: str | None = None, **config: Any
     ) -> None:
-        # from_slow would rebuild tokenizer.json from the model file, which the writer has done already.
+        # Ignore from_slow, which would rebuild tokenizer.json from the model file. It was already built from
+        # that file.
         config.pop("from_slow", None)
         config["tokenizer_file"] = tokenizer_file
         self._configure(vocab_file, config)
@@ -155,7 +156,8 @@ class GLMTokenizerFast(
         if words and self._settings.marks_spaces:
             normalizer = sparing_words(self._part("normalizer"), words)
             self._set_part("normalizer", stripping_words(normalizer, self._added.values()))
-        # The order of adding decides the ids, so only neighbours of one kind go into one call.
+        # The order of adding decides the ids, so add each run of special or non-special tokens in its own
+        # call.
         for special, run in groupby(changed, key=lambda token: token.special):
             add = self._tokenizer.add_special_tokens if special else self._tokenizer.add_tokens
             add(list(map(library_token, run)))
@@ -189,7 +191,7 @@ class GLMTokenizerFast(
         return columns, batch.encodings
 
     def _respect_masks(self, columns: dict[str, Any], encodings: list[Any]) -> None:
-        """Replaces or removes the appended [gMASK] if the text has a mask, which no post-processor can do."""
+        """For early ChatGLM-6B, replaces or removes the appended [gMASK] if the text already has a mask."""
         masks = self._mask_ids()
         for row, encoding in enumerate(encodings):
             place = encoding.special_tokens_mask.index(1)

@@ -31,17 +31,19 @@ class GrammarMixin(CallMixin):
         if name in ("sp_model", "tokenizer") and not self.is_fast:
             if name == "sp_model" and self._settings.marks_spaces:
                 return self._engine.native
-            # Other libraries take an object with a `tokenizer` for a processor, and would use that instead.
+            # Other libraries treat any object with a `tokenizer` attribute as a processor, so only xgrammar
+            # may see it.
             if name == "tokenizer" and self._settings.byte_level and _called_by_xgrammar():
                 return self._engine.native
-            # A tokenizer of words spells its tokens as SentencePiece does.
+            # WordTokenizer spells its tokens as SentencePiece does, so xgrammar should treat it the same way.
             library = sys.modules.get("sentencepiece")
             if name == "sp_model" and not self._settings.byte_level and library and _called_by_xgrammar():
                 return library.SentencePieceProcessor()
         return super().__getattr__(name)
 
     def encode(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> Any:
-        # xgrammar takes a vocabulary for byte-level only if " " encodes to Ġ first. GLM-4 would give [gMASK].
+        # xgrammar treats a vocabulary as byte-level only if the first token for " " is Ġ. GLM-4's would be
+        # [gMASK].
         if isinstance(text, str) and text == " " and _called_by_xgrammar():
             options["add_special_tokens"] = False
         return super().encode(text, text_pair, *args, **options)
@@ -49,7 +51,7 @@ class GrammarMixin(CallMixin):
     def _vocab_for_caller(self, vocab: dict[str, int]) -> dict[str, int]:
         """For xgrammar, spells ChatGLM-6B's placeholders as whitespace and leaves out its image tokens.
 
-        It would otherwise take <n> and <image_0> for literal text.
+        xgrammar would otherwise take <n> and <image_0> for literal text.
         """
         if not self._settings.max_blank or not _called_by_xgrammar():
             return vocab

@@ -1,4 +1,4 @@
-"""The parts of tokenizer.json that a loaded tokenizer rewrites. The writer of new folders shares them."""
+"""Edits the parts of a tokenizer.json, both in a loaded tokenizer and when a new folder is written."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def with_template(old: Mapping[str, Any] | None, template: dict[str, Any]) -> di
 def stripping_words(normalizer: dict[str, Any], tokens: Iterable[AddedToken]) -> dict[str, Any]:
     """Makes `lstrip` and `rstrip` work for added words, which tokenizers matches after spaces have become ▁.
 
-    The whitespace to strip is made one plain space, both before the other steps and after them.
+    The whitespace to be stripped is replaced by one plain space, both before and after the other steps.
     """
     steps = [step for step in normalizer["normalizers"] if _SPACE_RUN not in _regex(step)]
     words = [token for token in tokens if token.normalized and (token.lstrip or token.rstrip)]
@@ -134,7 +134,7 @@ def with_prefix_scheme(parts: Mapping[str, Any], scheme: str) -> dict[str, Any]:
 
 
 def splitting_words(pre_tokenizer: Mapping[str, Any] | None, glued: str) -> dict[str, Any]:
-    """Splits at each ▁, so that word ids work, but not after a `glued` character, where ids would change."""
+    """Adds a split before each ▁, for word ids, except after the `glued` characters that pieces join to ▁."""
     steps = [s for s in _steps_of(pre_tokenizer, "pretokenizers") if s.get("behavior") != "MergedWithNext"]
     pattern = {"Regex": f"(?<![{_escaped(glued)}]){SPACE}"}
     split = {"type": "Split", "pattern": pattern, "behavior": "MergedWithNext", "invert": False}

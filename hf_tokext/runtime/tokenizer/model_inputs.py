@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-# The mask grows with the square of the length: this is 256 MB a row, and eight times ChatGLM-6B's context.
+# ChatGLM-6B's attention mask grows with the square of the length. At this length, which is eight times the
+# model's context, it takes 256 MB for each row.
 MAX_MASK_LENGTH = 16_384
 #: ChatGLM-6B's masks and 2-D positions depend on where these tokens stand.
 TOKENS_2D = ("<sop>", "[MASK]", "[gMASK]")
@@ -55,7 +56,10 @@ def _context_length(ids: list[int], sop: int) -> int:
 
 
 def _positions_2d(ids: list[int], sop: int, *masks: int) -> np.ndarray:
-    """Returns [2, length]. From <sop> on, the first row repeats the mask's position and the second counts."""
+    """Returns ChatGLM-6B's position ids, of shape [2, length].
+
+    From <sop> on, the first row repeats the mask token's position, and the second counts up from 1.
+    """
     context = _context_length(ids, sop)
     positions = np.zeros((2, len(ids)), dtype=np.int64)
     positions[0] = np.arange(len(ids))
@@ -67,7 +71,7 @@ def _positions_2d(ids: list[int], sop: int, *masks: int) -> np.ndarray:
 
 
 def _mask_2d(ids: list[int], sop: int) -> np.ndarray:
-    """Returns [1, length, length], True where attention is forbidden. Before <sop> it is bidirectional."""
+    """Returns ChatGLM-6B's [1, length, length] mask: bidirectional before <sop>, and True where forbidden."""
     _refuse_huge_mask(len(ids))
     places = np.arange(len(ids))
     return (places > np.maximum(places, _context_length(ids, sop) - 1)[:, None])[None]

@@ -1,4 +1,4 @@
-"""A new vocabulary with an old tokenizer's pipeline, control tokens and templates."""
+"""Implements `train_new_from_iterator`, keeping the old pipeline, control tokens and templates."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ class RetrainingMixin(TokensMixin):
     ) -> Any:
         """Trains a GLMTokenizerFast with new ids, which has no model file. Added words are left out.
 
-        This is transformers' trainer, whose pieces can quote a record that repeats, or a phone number.
-        For private text, use `hf-tokext train`, which has rules of evidence.
+        This uses transformers' trainer, whose pieces can quote a repeated record or a phone number. For
+        private text, use `hf-tokext train`, which filters those out.
 
         Args:
             text_iterator: Texts, or lists of texts.
@@ -80,7 +80,7 @@ class RetrainingMixin(TokensMixin):
         )
         config = self._config([token._replace(id=ids[token.text]) for token in controls], renamed)
         named = named_tokens(config)
-        # The roles get AddedToken objects, not strings, so that their flags survive as they do in loading.
+        # Pass the special tokens as AddedToken objects and not as strings, so that they keep their flags.
         objects = {token.text: library_token(token) for token in controls}
         config.update({role: objects[config[role]] for role in ROLES if config.get(role) in objects})
         # transformers 5 reads only one of the two lists of special tokens in a constructor's arguments.
@@ -113,7 +113,8 @@ def _trained(
     unigram, fallback = old["type"] == "Unigram", _BYTE_PIECES if old.get("byte_fallback") else []
     reserved = {*fallback, *(token.text for token in controls)}
     if unigram:
-        # An unknown character scores below _NEVER_MATCHED, so those of the reserved pieces must be known.
+        # An unknown character would score even below _NEVER_MATCHED, so add the characters of control and
+        # byte pieces to the alphabet.
         options.setdefault("initial_alphabet", sorted(set("".join(reserved))))
     # transformers 4.33 overlooks a ByteLevel step inside a sequence.
     if '"ByteLevel"' in json.dumps(document["pre_tokenizer"]):

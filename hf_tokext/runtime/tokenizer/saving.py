@@ -1,4 +1,4 @@
-"""Saves a folder that every supported version loads. What transformers saves may load only on its own."""
+"""Saves a folder that loads on every supported transformers version, which transformers' own save may not."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ OVERRULING_FILES = ("added_tokens.json", "special_tokens_map.json", TEMPLATE_FIL
 
 
 def held_code(folder: Path) -> list[Path]:
-    """Lists our code in a folder with our config. In release 0.1.0, one file imported the others."""
+    """Lists the Python files that hf-tokext wrote into a folder. Release 0.1.0 wrote several."""
     try:
         settings = json.loads((folder / CONFIG_FILE).read_bytes())[CONFIG_KEY]
         entry = folder / f"{WORD_ENTRY if settings['engine'] == 'words' else ENTRY}.py"
@@ -40,7 +40,7 @@ def held_code(folder: Path) -> list[Path]:
 
 
 def token_config(added: Iterable[AddedToken], roles: Mapping[str, str]) -> dict[str, Any]:
-    """Returns the special and added tokens, in the one spelling that every version reads."""
+    """Returns the config entries for special and added tokens, in a form that every version reads."""
     tokens = sorted(added)
     extra = [token.text for token in tokens if token.special and token.text not in roles.values()]
     entries = {str(token.id): token.entry() for token in tokens}
@@ -60,7 +60,7 @@ def class_config(settings: ClassSettings, *, fast: bool) -> dict[str, Any]:
     if settings.engine == "words":
         auto_map = {"AutoTokenizer": [f"{WORD_ENTRY}.WordTokenizer", None]}
         return {"tokenizer_class": "WordTokenizer", "auto_map": auto_map, CONFIG_KEY: settings.stored()}
-    # transformers 5 ignores use_fast, and takes the exact class only if auto_map names no fast one.
+    # transformers 5 ignores use_fast, and takes the slow class only if auto_map names no fast one.
     exact_slot = f"{ENTRY}.GLMTokenizer" if not settings.json_only else None
     fast_slot = f"{ENTRY}.GLMTokenizerFast" if fast else None
     return {
@@ -73,10 +73,10 @@ def class_config(settings: ClassSettings, *, fast: bool) -> dict[str, Any]:
 def with_optional_code(config: dict[str, Any], pieces: int) -> dict[str, bytes]:
     """Edits the config of a folder that loads with or without our code, and returns the extra files for it.
 
-    A stock class saves auto_map without the code, and that copy would fail under trust_remote_code. So
-    special_tokens_map.json overrides auto_map with {} for such a class. transformers reads that file only if
-    the config has no added_tokens_decoder, which therefore moves under our own key. llama.cpp's converter
-    then needs added_tokens.json, for the tokens whose ids follow the model's `pieces`.
+    transformers' own classes save auto_map without the code, and that copy would fail under
+    trust_remote_code. So special_tokens_map.json overrides auto_map with {} for those classes. transformers
+    reads that file only if the config has no added_tokens_decoder, which therefore moves under our own key.
+    llama.cpp's converter then needs added_tokens.json, for the tokens whose ids follow the model's `pieces`.
     """
     entries, stored, bos = config.pop(TOKENS_KEY), config[CONFIG_KEY], config.get("bos_token")
     config[CONFIG_KEY] = {**stored, "format": 3, TOKENS_KEY: entries}
@@ -98,7 +98,7 @@ def config_bytes(config: Mapping[str, Any]) -> bytes:
 
 def save_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) -> tuple[str, ...]:
     folder.mkdir(parents=True, exist_ok=True)
-    # A processor reads its chat template only from this file, so one that is there is kept up to date.
+    # A multimodal processor reads its chat template only from this file, so update the file if it exists.
     if (folder / TEMPLATE_FILE).is_file() and isinstance(config.get("chat_template"), str):
         files = {**files, TEMPLATE_FILE: config["chat_template"].encode()}
     stale = {*OVERRULING_FILES, *(path.name for path in held_code(folder))} - files.keys()

@@ -1,4 +1,4 @@
-"""What a folder's tokenizer_config.json tells our classes."""
+"""The settings that GLMTokenizer and GLMTokenizerFast store in a folder's tokenizer_config.json."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ _FORMAT_2 = ("prefix_scheme", "nfc", "members")
 CONFIG_KEY = "glm"
 #: The config's table of added tokens. Format 3 keeps it under CONFIG_KEY; `with_optional_code` says why.
 TOKENS_KEY = "added_tokens_decoder"
-#: Without trust_remote_code, transformers 5 may fall back on its generic class, which would give wrong ids.
-#: Only that class reads this config entry. It fails on the invalid direction, and shows these words.
+#: Without trust_remote_code, transformers 5 may fall back on PreTrainedTokenizerFast, which would give wrong
+#: ids. Only that class reads this config entry. The invalid direction makes it fail, with this text in its
+#: error.
 TRUST_GUARD = {"tokenizer_padding": {"direction": "this tokenizer needs trust_remote_code=True"}}
 CONFIG_FILE = "tokenizer_config.json"
 MODEL_FILE = "tokenizer.model"
@@ -20,13 +21,13 @@ JSON_FILE = "tokenizer.json"
 WORDS_FILE = "words.npz"
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
-#: Inserted into text that spells a control token, so that it is not matched, and removed before encoding.
-#: Unicode reserves these noncharacters for a program's internal use.
+#: This string is inserted into a control token's text in a message, so that the token is not matched, and is
+#: removed before encoding. Unicode reserves these noncharacters for a program's internal use.
 BREAK = "\ufdd0\ufdef\ufdd1\ufdee"
 
 
 class AddedToken(NamedTuple):
-    """A token that is cut out of the text before the model sees it. A special one is a control token."""
+    """A token that is matched in the text before the model runs. If `special`, it is a control token."""
 
     id: int
     text: str
@@ -48,12 +49,12 @@ class AddedToken(NamedTuple):
 
 @dataclass(frozen=True)
 class ClassSettings:
-    #: "sentencepiece" or "tiktoken" on the model file, or "tokenizers" where tokenizer.json is all there is.
-    #: "words" is WordTokenizer's, whose segmenter imports the packages in `requires`.
+    #: The library that encodes: "sentencepiece" or "tiktoken" on the model file, or "tokenizers" if there is
+    #: only a tokenizer.json. WordTokenizer has "words", and its segmenter imports the packages in `requires`.
     engine: str = "sentencepiece"
     requires: list[str] = field(default_factory=list)
     family: str | None = None
-    #: The tokens around the texts $A and $B.
+    #: The special tokens around one text ($A) and around a pair ($A and $B), as in TemplateProcessing.
     single: list[str] = field(default_factory=lambda: ["$A"])
     pair: list[str] = field(default_factory=lambda: ["$A", "$B"])
     #: tiktoken's split pattern.
@@ -61,17 +62,18 @@ class ClassSettings:
     #: How SentencePiece treats spaces, stored here because its old releases have no way to report that.
     dummy_prefix: bool = False
     collapses_spaces: bool = False
-    #: Flags of tokenizer.json's model that decide ids, and that old releases of tokenizers ignore.
+    #: The model flags in tokenizer.json, such as ignore_merges, that affect ids but that old tokenizers
+    #: releases ignore.
     needs: list[str] = field(default_factory=list)
-    #: The longest <|blank_N|>. Zero turns off <n> and <|tab|> too.
+    #: The longest run of spaces that has a ChatGLM-6B <|blank_N|> token. Zero also turns off <n> and <|tab|>.
     max_blank: int = 0
     #: How many <image_N> ids come before the model file's pieces.
     image_tokens: int = 0
     #: Add [gMASK] only to a text that holds no mask yet.
     keeps_masks: bool = False
-    #: "flat" or "2d", where the model takes position_ids.
+    #: The kind of position_ids that the model takes: "flat", ChatGLM-6B's "2d", or None.
     positions: str | None = None
-    #: The control tokens that decode drops when it is given no flag. ["*"] means all.
+    #: The control tokens that `decode` drops if skip_special_tokens is not given. ["*"] means all.
     hidden: list[str] = field(default_factory=list)
     #: Other names for control tokens, never recognised in text.
     aliases: dict[str, str] = field(default_factory=dict)
@@ -80,7 +82,7 @@ class ClassSettings:
     prefix_scheme: str = "always"
     #: Compose the text to Unicode's form NFC before tiktoken sees it.
     nfc: bool = False
-    #: Attributes that the model's own code reads, each with its control token. One whose name ends in `_id`
+    #: Maps attributes that the model's own code reads to their control tokens. A name that ends in `_id`
     #: gives the token's id.
     members: dict[str, str] = field(default_factory=dict)
 
@@ -128,7 +130,7 @@ class ClassSettings:
 
 
 def plain_templates(bos: str | None, eos: str | None) -> tuple[list[str], list[str]]:
-    """Returns LLaMA's layout for one text and for a pair: the same ends around each text."""
+    """Returns LLaMA's templates for one text and for a pair, with the same bos and eos around each text."""
     first, second = ([part for part in (bos, text, eos) if part] for text in ("$A", "$B"))
     return first, first + second
 
@@ -151,7 +153,7 @@ def with_end(
         return single, pair
     if pair == doubled(single):
         return changed(single), doubled(changed(single))
-    # Turning eos off leaves this pair template alone: a GLM pair has its closing token in any case.
+    # Turning eos off leaves this pair template alone, since a GLM pair always ends with its closing token.
     return changed(single), pair if last and not wanted else changed(pair)
 
 

@@ -1,4 +1,4 @@
-"""The inner tokenizers of the original ChatGLM classes, which fine-tuning and merging scripts reach into."""
+"""The original ChatGLM classes' inner tokenizers, which fine-tuning and merging scripts use directly."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ def model_proto_class() -> Any:
     try:
         return import_module("sentencepiece.sentencepiece_model_pb2").ModelProto
     except Exception:
-        # sentencepiece's module needs the newest protobuf, and each older one raises another class of error.
-        # transformers has one that loads on them all. It comes second, since importing it takes a second.
+        # sentencepiece's module needs the newest protobuf, and older ones raise various errors. transformers'
+        # copy loads on all of them, but is only the fallback because importing it takes a second.
         return import_module("transformers.utils.sentencepiece_model_pb2_new").ModelProto
 
 
@@ -103,8 +103,9 @@ class SPTokenizer:
 class ModelTokenizer:
     """The `tokenizer` of ChatGLM2 and ChatGLM3: the model file, and the control tokens that follow it.
 
-    Some libraries take an object with a `tokenizer` for a processor, and use that member instead. So calls,
-    and every member that the original's inner tokenizer lacks, go to the outer one.
+    Some libraries treat any object with a `tokenizer` attribute as a processor, and use that attribute in its
+    place. So calls, and any member that ChatGLM's inner tokenizer lacks, are forwarded to the outer
+    tokenizer.
     """
 
     def __init__(
@@ -114,7 +115,7 @@ class ModelTokenizer:
         self.sp_model = inner.text_tokenizer.sp
         self.bos_id, self.eos_id, self.pad_id = owner.convert_tokens_to_ids(["<bos>", "<eos>", "<pad>"])
         self.n_words = len(owner)
-        # The original calls two of its control tokens sop and eop, without brackets.
+        # ChatGLM's own class names two of its control tokens sop and eop, without brackets.
         names = {text: alias for alias, text in aliases.items() if alias.isalpha()}
         controls = (token for token in added if token.special and token.id > self.eos_id)
         self.special_tokens = {names.get(token.text, token.text): token.id for token in sorted(controls)}
@@ -125,7 +126,7 @@ class ModelTokenizer:
         self._is_built = True
 
     def encode(self, s: str, bos: bool = False, eos: bool = False, **options: Any) -> list[int]:
-        """Encodes plain text. With any of transformers' `options`, the outer tokenizer does so."""
+        """Encodes plain text. If any transformers `options` are given, the outer tokenizer encodes it."""
         if options:
             return self._owner.encode(s, **options)
         return ([self.bos_id] if bos else []) + self.sp_model.encode(s) + ([self.eos_id] if eos else [])

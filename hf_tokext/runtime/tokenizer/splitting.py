@@ -1,4 +1,4 @@
-"""Cuts control and added tokens out of text, so that the engine sees only what lies between them."""
+"""Splits text at control and added tokens, so that SentencePiece or tiktoken sees only the text between."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ class TokenFinder:
 
     def __init__(self, tokens: Mapping[str, AddedToken]) -> None:
         self._tokens = tokens
-        # One pattern of all spellings would try each in turn, which is too slow for a long list of terms.
+        # A single regex of all tokens would try each in turn, which is too slow for a long list. Index them
+        # by their first character instead.
         lengths = defaultdict(set)
         for text in tokens:
             lengths[text[0]].add(len(text))
@@ -40,7 +41,7 @@ class TokenFinder:
                     break
 
     def split(self, text: str) -> Iterator[str | int]:
-        """Yields the text between the tokens, without the spaces that those strip, and their ids."""
+        """Yields the tokens' ids and the text between them, after applying lstrip and rstrip."""
         done, strip = 0, False
         for start, end, token in self.find(text):
             before = text[done:start].lstrip() if strip else text[done:start]
@@ -51,7 +52,7 @@ class TokenFinder:
 
 
 def _is_word_character(character: str) -> bool:
-    """Follows tokenizers. Python's own patterns leave out the combining marks and the joiners."""
+    """Tests for a word character as tokenizers does. Python's `re` omits combining marks and joiners."""
     category = unicodedata.category(character)
     return category[0] in "LM" or category in ("Nd", "Nl", "Pc") or character in "\u200c\u200d"
 
@@ -59,8 +60,8 @@ def _is_word_character(character: str) -> bool:
 class Splitter:
     """Encodes text that may hold added tokens.
 
-    Text after a control token is encoded as a text of its own, and may get a dummy prefix. Around an added
-    word, no space is added or removed.
+    Text after a control token is encoded as a separate text, and may get SentencePiece's leading space. No
+    space is added or removed around a non-special added token.
     """
 
     def __init__(
@@ -146,7 +147,7 @@ class Splitter:
 
 
 def keep_as_text(value: Any, controls: Iterable[str]) -> Any:
-    """Copies nested lists and dicts, with BREAK inside each of the `controls` that a string spells."""
+    """Copies nested lists and dicts, inserting BREAK into each of the `controls` so that it stays text."""
     start = re.compile("(?=" + ("|".join(map(re.escape, controls)) or "(?!)") + ").", re.DOTALL)
 
     def broken(item: object) -> object:

@@ -1,4 +1,4 @@
-"""The base of both classes: it loads, adds, decodes and saves tokens, in place of transformers' own code."""
+"""The common base of the slow and fast classes. It replaces transformers' loading, decoding and saving."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _SAVED = (
     "response_template",
 )
 _END_FLAGS = ("add_bos_token", "add_eos_token")
-#: The keys of the config that a save computes again. It copies all other keys from the loaded config.
+#: The config keys that `save_pretrained` computes again. It copies all other keys from the loaded config.
 _REWRITTEN = (
     *_SAVED,
     *_END_FLAGS,
@@ -63,7 +63,8 @@ def _end_flag(role: str, *, last: bool) -> property:
 
     def put(self: TokensMixin, wanted: bool | None) -> None:
         token = self.special_tokens_map.get(role)
-        # A family ignores add_bos_token, since its model was trained with its own opening tokens.
+        # A family such as ChatGLM ignores add_bos_token, since its model was trained with its own opening
+        # tokens.
         if token and wanted is not None and (last or not self._settings.family):
             self._set_templates(*with_end(*self._templates(), str(token), last=last, wanted=bool(wanted)))
 
@@ -77,7 +78,7 @@ class _Cache(dict):
         return self[key]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        # Pickled empty, so that datasets computes the same fingerprint before and after a call.
+        # The cache is pickled empty, so that datasets computes the same fingerprint before and after a call.
         return type(self), ()
 
 
@@ -89,7 +90,7 @@ class TokensMixin:
 
     @classmethod
     def _from_pretrained(cls, files: dict[str, Any], *arguments: Any, **options: Any) -> Any:
-        """Skips two files that only stock classes need. From them, 4.33 would add our tokens twice."""
+        """Skips added_tokens.json and special_tokens_map.json, from which 4.33 would add tokens twice."""
         files = {**files, "added_tokens_file": None, "special_tokens_map_file": None}
         return super()._from_pretrained(files, *arguments, **options)  # type: ignore[misc]
 
@@ -109,7 +110,8 @@ class TokensMixin:
         #: How to decode an incomplete UTF-8 character, as in `bytes.decode`. Qwen's class has this option.
         self.errors = config.pop("errors", None) or "replace"
         self._ends = {name: config.pop(name) for name in _END_FLAGS if name in config}
-        # Read from the file, since the constructor's arguments can also hold local paths and a Hub token.
+        # Read the config from its file, since the constructor's arguments can also hold local paths and a Hub
+        # token.
         file = vocab_file or config.get("tokenizer_file")
         self._folder = Path(file).parent if file else None
         path = self._folder and self._folder / CONFIG_FILE
@@ -119,7 +121,7 @@ class TokensMixin:
         prefix_options = () if settings.json_only else ("add_prefix_space", "legacy")
         rewritten = {*_REWRITTEN, *self._named, *prefix_options}
         self._carried = {name: value for name, value in stored.items() if name not in rewritten}
-        # Kept in memory, so that a save works after the folder is gone.
+        # The model file is kept in memory, so that saving works even after the folder is deleted.
         self._model = Path(vocab_file).read_bytes() if vocab_file and not settings.json_only else None
         entries = own.get(TOKENS_KEY, config.pop(TOKENS_KEY, {}))
         tokens = (AddedToken.read(index, entry) for index, entry in entries.items())
@@ -164,7 +166,7 @@ class TokensMixin:
         return ModelTokenizer(self, self.sp_tokenizer, self._added.values(), settings.aliases)
 
     def as_target_tokenizer(self) -> Any:
-        """Does nothing, as targets are encoded like inputs. ChatGLM-6B's fine-tuning scripts enter it."""
+        """Does nothing, since targets are encoded like inputs. ChatGLM-6B's fine-tuning scripts call it."""
         return nullcontext()
 
     def preprocess_text(self, inputs: str) -> str:
@@ -233,7 +235,7 @@ class TokensMixin:
         clean_up_tokenization_spaces: bool | None = None,
         **options: Any,
     ) -> Any:
-        """Decodes ids. With no flag, control tokens are kept or dropped as the model's own chat() expects."""
+        """Decodes ids. By default, control tokens are kept or dropped as the model's own chat() expects."""
         ids = untensored(token_ids["input_ids"] if isinstance(token_ids, Mapping) else token_ids)
         ids = [ids] if isinstance(ids, int) else ids
         if len(ids) and isinstance(untensored(ids[0]), (list, tuple)):
@@ -279,7 +281,7 @@ class TokensMixin:
         return [decode(ids, errors) for ids in rows]
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        # vLLM passes "" for an id outside the vocabulary, which a model with spare rows can write.
+        # vLLM passes "" for an id outside the vocabulary, which a model with a padded embedding can generate.
         ids = [self.convert_tokens_to_ids(token) for token in tokens if token]
         return self.decode([index for index in ids if index is not None], skip_special_tokens=False)
 
@@ -311,7 +313,8 @@ class TokensMixin:
         self.add_tokens(self.all_special_tokens, special_tokens=True)
         config = {**class_config(self._settings, fast=self.is_fast), **self._config(self._added.values(), {})}
         files = {**self._code(), **self._files()}
-        # A folder that needed no trust needs none once it is saved, as long as it has a tokenizer.json.
+        # A folder that loaded without trust_remote_code still does after saving, as long as it has a
+        # tokenizer.json.
         if self._stock_class and self.is_fast:
             config["tokenizer_class"] = self._stock_class
             files.update(with_optional_code(config, self.vocab_size))
