@@ -28,7 +28,7 @@ __all__ = ["CountStep", "EncodeStep", "GatherStep"]
 
 
 class _Loaded:
-    """A loaded tokenizer's vocabulary. Not a dataclass, which datatrove would write to its log in full."""
+    """Holds a loaded tokenizer's vocabulary. It is no dataclass, since datatrove would log one in full."""
 
     def __init__(self, name: str, vocabulary: Vocabulary) -> None:
         self.name, self.vocabulary = name, vocabulary
@@ -60,10 +60,11 @@ class _TextStep(_Step):
             local = os.path.expanduser(tokenizer)
             self.tokenizer = os.path.abspath(local) if os.path.exists(local) else os.fspath(tokenizer)
         else:
-            # Another machine could neither read a temporary folder nor unpickle a folder's own class.
+            # Store the vocabulary itself, since another machine could neither read our temporary folder nor
+            # unpickle a tokenizer's custom class.
             vocabulary = read_vocabulary(tokenizer, family=family, words=self._takes_words)
             self.tokenizer = _Loaded(source_name(tokenizer), vocabulary)
-        # Listed once, here, so that every task divides the same files.
+        # The files are listed once, here, so that every task divides the same list.
         self.corpus = None if corpus is None else as_corpus(corpus)
         self.family = family
 

@@ -20,7 +20,7 @@ LOGIN = "run `hf auth login` or set HF_TOKEN"
 
 def status_of(error: BaseException) -> int | None:
     if isinstance(error, json.JSONDecodeError):
-        # The client parses some answers before it looks at their status, and an error page is not JSON.
+        # huggingface-hub parses some responses before it checks their status, and an error page is not JSON.
         return 502
     return getattr(getattr(error, "response", None), "status_code", None)
 
@@ -60,7 +60,7 @@ def retried(call: Callable[[], T], when: Callable[[Exception], bool] = is_transi
 
 
 def explain(error: BaseException, repo: str, *, writing: bool = True) -> str | None:
-    """Returns the cause and the cure of an error from the Hub, or None for any other error."""
+    """Returns a sentence with the cause and the fix for a Hub error, or None for any other error."""
     from huggingface_hub import constants
     from huggingface_hub.errors import OfflineModeIsEnabled
 
@@ -88,7 +88,7 @@ def explain(error: BaseException, repo: str, *, writing: bool = True) -> str | N
 
 @contextmanager
 def explained(repo: str, outcome: str = "") -> Iterator[None]:
-    """Turns the Hub's errors into ours. `outcome` tells the user what state the repo is in."""
+    """Turns the Hub's errors into TokextError. `outcome` tells the user what state the repo is in."""
     try:
         yield
     except Exception as error:
@@ -137,9 +137,9 @@ def fetch(
 ) -> Path:
     """Returns the cache's folder for the Hub id `name`, with the files that match `wanted` and not `ignored`.
 
-    When the Hub does not answer, the client returns whatever its cache holds. That is accepted only if the
-    cache has, or knows that the repo lacks, one file of each group in `deciding`. `commit` is that of an
-    earlier fetch, whose folder is then added to.
+    If the Hub does not answer, huggingface-hub returns whatever its cache holds. That is accepted only if,
+    for each group of files in `deciding`, the cache has one of them or knows that the repo lacks it. `commit`
+    pins the revision of an earlier fetch, so that the files land in the same folder.
     """
     from huggingface_hub import errors, snapshot_download
 
@@ -183,7 +183,7 @@ def _fetch_by_branch(
     branch = {"revision": options["revision"], "token": options.get("token")}
     pinned: dict[str, Any] = options | {"revision": commit or hub.model_info(repo, **branch).sha}
     files = hub.list_repo_files(repo, **branch)
-    # Even if nothing is wanted, one file is fetched, since its path tells the folder.
+    # Even if no file matches, fetch one, since its path reveals the cache folder.
     for file in list(filter_repo_objects(files, **patterns)) or [min(files, key=len)]:
         path = Path(hub.hf_hub_download(repo, file, **pinned))
     return path.parents[file.count("/")]
@@ -195,7 +195,8 @@ def _confirm(repo: str, folder: Path, deciding: Sequence[Sequence[str]], options
 
     # The cache names the folder after its commit.
     place: dict[str, Any] = {"revision": folder.name, "cache_dir": options.get("cache_dir")}
-    # Newer clients keep the repo's list of files, and have already compared the folder with it.
+    # Newer releases of huggingface-hub cache the repo's list of files, and have already checked the folder
+    # against it.
     if hasattr(hub, "get_cached_repo_tree"):
         with suppress(hub.errors.CachedRepoTreeNotFoundError):
             hub.get_cached_repo_tree(repo, **place)
@@ -216,7 +217,7 @@ def _confirm(repo: str, folder: Path, deciding: Sequence[Sequence[str]], options
                     f"If you know that the copy is whole, pass {folder}."
                 ) from None
             except hub.errors.EntryNotFoundError:
-                continue  # The cache has noted this, so the next run needs no connection.
+                continue  # The cache now records that the file is absent.
 
 
 def _why(error: Exception, repo: str) -> str:

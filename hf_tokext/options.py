@@ -23,8 +23,8 @@ _SHARED = """
     family: The tokenizer's family, such as "chatglm3-6b" or your own FILE.json, where its files do not tell.
     trust_remote_code: Allow a tokenizer's own code to run.
     output (DIR): The folder to write.
-    auto_class: Put our code in the folder, and give AutoTokenizer this class of it. By default, the fastest
-        exact choice.
+    auto_class: Copy our classes into the folder, and have AutoTokenizer return GLMTokenizer ("exact") or
+        GLMTokenizerFast ("fast"). By default, the folder gets the fastest class that gives exact ids.
     overwrite: Replace a tokenizer that `output` already holds.
     progress: True for a bar, or a function to call with the stage, the work done and the total.
 

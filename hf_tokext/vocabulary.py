@@ -210,7 +210,7 @@ class Behaviour(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Origin:
-    """What is remembered of a source that loads without trust, to compare each new folder with it."""
+    """A source that loads without trust_remote_code, kept so that a new folder can be compared with it."""
 
     #: The vocabulary as it was read. Any difference from it counts as a change that the user requested.
     vocabulary: "Vocabulary"

@@ -1,4 +1,4 @@
-"""Blocks of a corpus that workers read on their own, with the same documents that `Corpus` gives.
+"""Blocks of a corpus that worker processes read independently, giving the same documents as `Corpus`.
 
 Arrow parses a block, about three times as fast as the row reader of `Corpus`. If the block holds anything
 unusual, such as a broken record, the row reader parses it instead, so the two cannot disagree.
@@ -25,7 +25,7 @@ from .rows import BLANK, NO_TEXT, Options, Row, RowFilter
 from .tables import batch_rows
 from .text import read_lines, text_rows
 
-#: About the size of a block.
+#: The approximate size of the block of a file that a worker reads at once.
 BLOCK_BYTES = 1 << 20
 
 
@@ -40,7 +40,7 @@ class BlockCounts(NamedTuple):
 class Batch(NamedTuple):
     texts: pa.LargeStringArray
     skipped: Counter[str]
-    #: Each text's row number, which the block's `place` turns into a place for messages. Arrow gives none.
+    #: Each text's row number within the block, for error messages. It is empty if Arrow parsed the block.
     numbers: Sequence[int] = ()
 
     def counts(self, source: int) -> BlockCounts:
@@ -124,7 +124,7 @@ class Lines:
             return None
 
     def place(self, number: int) -> str:
-        """Names line `number` of the block."""
+        """Returns the file name and line number for line `number` of this block, for error messages."""
         start, count, last = self._load()[0] if self.data is None else self.start, 0, b""
         with decompressed(self.path) as file:
             while start and (data := file.read(min(start, BLOCK_BYTES))):
@@ -190,7 +190,7 @@ def _filter_rows(
 
 
 def _filter_column(texts: Any, row_filter: RowFilter) -> Batch | None:
-    """Returns the documents among `texts`, or None if the row reader must decide."""
+    """Drops the blank texts. Returns None if the slower row-by-row reader must handle the block."""
     if texts is None:
         return None
     sizes = np.diff(np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8))
@@ -219,7 +219,7 @@ def _json_column(data: bytes, column: str) -> pa.Array | None:
     if table.num_rows != len(starts) + 1:
         return None
     texts = table[column].chunk(0) if table[column].num_chunks == 1 else table[column].combine_chunks()
-    # An escape can spell half of a surrogate pair.
+    # Validate the strings, since a JSON escape can produce a lone surrogate.
     texts.validate(full=True)
     return texts
 

@@ -35,7 +35,8 @@ class Corpus:
         text_column: A column or a path such as turns.content, or several to join. By default: text, content,
             the columns of ShareGPT, Alpaca or preference data, or the only one that holds text.
         format: The format of every file, where their names do not tell.
-        documents: What one document of a text file is. The default is a line; the others keep the newlines.
+        documents: What one document of a text file is. The default is a line; a paragraph or a file keeps its
+            newlines.
         encoding: The encoding of the files, such as gb18030 or utf-16.
         weights (W): Each corpus's share of the text, in their order.
         max_documents: Read only this many documents of each corpus.
@@ -78,7 +79,7 @@ class Corpus:
             row_filter=RowFilter(skip_bad),
             read_record=record_text,
         )
-        #: The corpora that one command gave the same options. `text_column` needs to fit only one of them.
+        #: All corpora of one command that share these options. `text_column` needs to fit only one of them.
         self._peers: list[Corpus] = [self]
         self.counts: list[Counts] = []
 
@@ -120,7 +121,7 @@ class Corpus:
         return [path for source in self._sources if source.files for path in source.files.inputs]
 
     def summary(self) -> dict[str, Any]:
-        """Returns the counts of the last pass as JSON to publish, with no local path and no text."""
+        """Returns the counts of the last pass as JSON that is safe to publish, with no local path or text."""
         # A guessed column's name may be private text, if the first row of a file was no real header.
         public = KNOWN.union(map(folded, self._options.columns))
         sources = [
@@ -161,7 +162,7 @@ class Corpus:
         if not counts.documents:
             raise no_text_error(counts)
         if self._options.columns and not counts.columns and len(self._peers) == len(self._sources) == 1:
-            # A pipe, a generator or an archive shows only now that it held no records.
+            # Only after reading a pipe, a generator or an archive do we know that it held no records.
             raise TokextError(*_no_records_message(source.name, self._options.columns))
 
     def _position(self, index: int, counts: Counts) -> tuple[int, int | None]:
@@ -222,14 +223,14 @@ def as_corpus(corpus: CorpusLike, *, documents: Documents | None = None) -> Corp
 
 
 def with_options(corpus: Corpus, **changes: Any) -> Corpus:
-    """Returns a copy with other `Options`. It shares `counts`, so the original still tells what was read."""
+    """Returns a copy with other `Options`. It shares `counts` with the original corpus."""
     changed = copy(corpus)
     changed._options = replace(corpus._options, **changes)
     return changed
 
 
 def _spread(source: Any) -> Sequence[Any]:
-    """Splits a list of paths or datasets into several sources. A list of strings stays one."""
+    """Splits a list of paths or datasets into several sources. A list of strings stays one source."""
     if not isinstance(source, list | tuple) or not source:
         return [source]
     if any(isinstance(item, os.PathLike) or hasattr(item, "column_names") for item in source):

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON. Each is often saved with the other's extension, so the first lines decide."""
+"""Reads JSON Lines and JSON. They often have each other's extension, so the first lines decide the format."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ _decode = json.JSONDecoder(strict=False).decode
 
 
 def is_one_value(head: Sequence[Row], *, by_line: bool) -> bool:
-    """Says whether a file with these first lines is one JSON value. `by_line`: it is named .jsonl."""
+    """Says whether a file with these first lines is one JSON value. `by_line` is true for a .jsonl file."""
     first = str(head[0][1]).strip() if head else ""
     if not first.startswith(("[", "{")) or (by_line and first[0] == "{" and first != "{"):
         return False
@@ -26,7 +26,7 @@ def is_one_value(head: Sequence[Row], *, by_line: bool) -> bool:
 def json_records(
     place: str, lines: Iterable[Row], wanted: Sequence[str], *, by_line: bool
 ) -> Iterator[tuple[int, Any]]:
-    """Returns the records of a file. The items of one JSON value are numbered as lines are."""
+    """Returns a file's records, numbered by line, or by position if the file is one JSON array."""
     head, lines = peek(lines, 2, is_filled)
     if not is_one_value(head, by_line=by_line):
         return ((number, parse_line(line)) for number, line in lines)

@@ -45,11 +45,13 @@ _FORMATS = {
     ".ndjson": "jsonl",
     ".tgz": "tar",
 }
-#: The kind of a file whose first lines decide whether it holds records or plain text.
+#: The format label for a file whose first lines decide whether it holds records or plain text.
 RECORDS_OR_TEXT = "records or text"
-#: The kind of a file of unknown type in a folder. It is read if it holds records, and otherwise left out.
+#: The format label for a file of unknown type in a folder. It is read if it holds records, and otherwise
+#: skipped.
 _RECORDS_OR_NOTHING = "records or nothing"
-#: The kind of a file among source code: even package.json is plain text, and a binary file is skipped.
+#: The format label for files in a source tree. Even package.json is read as plain text, and binary files are
+#: skipped.
 _SOURCE_CODE = "source code"
 OTHER_TYPE = Unused(WholeFiles("files of another type"))
 _STARTS_JSON = re.compile(r"""\s*(\[\s*)?(\{\s*"[^"]*"\s*:|\{\s*$)|\[$""")
@@ -122,7 +124,8 @@ def _listing(folder: Path) -> list[Path]:
             raise TokextError(f"{folder}: no train split. Name the folder of one of: {', '.join(splits)}.")
         return _listing(folder / ("train" if "train" in splits else splits[0]))
     if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
-        # Only the shards: the folder also holds the caches of any map() that was run on it.
+        # Read only the shards, since the folder also holds the caches of any map() that was run on the
+        # dataset.
         return sorted(folder.glob("data-*.arrow"))
     paths = []
     for root, folders, names in os.walk(folder, onerror=_reraise):
@@ -153,13 +156,13 @@ def _kinds(names: list[str], options: Options) -> list[str | None]:
     is_tree = _RECORDS_OR_NOTHING in kinds and {"jsonl", "parquet", "arrow"}.isdisjoint(kinds)
     if is_tree and options.documents == "file" and not options.columns:
         return [kind and ("text" if kind == RECORDS_OR_TEXT else _SOURCE_CODE) for kind in kinds]
-    # LLaMA-Factory's data folder describes its files in dataset_info.json.
+    # Skip README.md, and the dataset_info.json in which LLaMA-Factory describes a data folder.
     cards = [PurePath(name).name.lower() in ("readme.md", "dataset_info.json") for name in names]
     return [None if card else kind for kind, card in zip(kinds, cards, strict=True)]
 
 
 def file_format(path: Path, kind: str | None, options: Options) -> str | None:
-    """Returns a file's format, from its first lines where its kind leaves that open."""
+    """Returns a file's format, from its first lines if its extension does not settle that."""
     if kind not in (RECORDS_OR_TEXT, _RECORDS_OR_NOTHING):
         return kind
     with decompressed(path) as stream:
@@ -171,7 +174,7 @@ def _peek_format(lines: Iterator[Row], kind: str, options: Options) -> tuple[str
     head, lines = peek(lines, TITLE_LINES if names else 1, is_filled)
     first, plain = head[0][1] if head else "", "text" if kind == RECORDS_OR_TEXT else None
     if isinstance(first, Unused):
-        # The first line cannot be decoded. Either reader will report that.
+        # The first line cannot be decoded. Whichever reader is chosen will report that.
         return "jsonl" if names and plain else plain, lines
     if _STARTS_JSON.match(first) and (plain or names or any(f'"{name}"' in first for name in TEXTS)):
         return "jsonl", lines

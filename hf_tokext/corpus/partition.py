@@ -1,4 +1,4 @@
-"""Divides a corpus into blocks, without reading what a worker can read by itself."""
+"""Divides a corpus into blocks, leaving the reading to the worker processes wherever possible."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -96,7 +96,8 @@ class Division:
             with read_errors(str(path)):
                 size = path.stat().st_size
                 digest.update(b"%d:" % size)
-                # Thousands of tasks must not each open every file.
+                # On a cluster, only the sizes are hashed, so that thousands of tasks do not each open every
+                # file.
                 if not self._shared:
                     with path.open("rb") as file:
                         digest.update(file.read(_SAMPLE_BYTES))
@@ -105,7 +106,8 @@ class Division:
         columns = self._options.columns
         return {
             "files": digest.hexdigest(),
-            # Stored outputs hold a single column as a string, and the default as null.
+            # Existing manifests store a single column as a string, and the default as null, so keep that
+            # form.
             "text_column": list(columns) if len(columns) > 1 else next(iter(columns), None),
             "documents": self._options.documents,
             "encoding": self._options.encoding,
@@ -147,7 +149,7 @@ class Division:
             return
         by_line, columns = self._line_format(path, kind, self._totals[source])
         lines = partial(Lines, source, self._options, path, columns)
-        # A file that cannot be divided goes whole to the task whose share has its first byte.
+        # A file that cannot be divided goes whole to the task whose byte range contains its first byte.
         if by_line and not _compressed(path):
             end = min(share.stop, size)
             for start in range(max(share.start, 0), end, blocks.BLOCK_BYTES):
@@ -170,7 +172,7 @@ class Division:
             return False, ()
         with decompressed(path) as stream:
             head = stream.read(_SAMPLE_BYTES)
-            # Lines that end in a lone CR would all be one block.
+            # If the lines end in a lone CR, splitting at LF would make the whole file one block.
             if b"\r" in head.replace(b"\r\n", b"")[:-1]:
                 return False, ()
             if kind == "text":

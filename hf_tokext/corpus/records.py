@@ -1,4 +1,4 @@
-"""Records: which of their columns hold the text, and the text of a string, list, object or conversation."""
+"""Chooses the text columns of records, and extracts the text from strings, lists, objects and chats."""
 
 import ast
 import json
@@ -60,7 +60,7 @@ def cell(value: Any, path: str) -> Any:
 
 
 def top_columns(paths: Sequence[str], names: Collection[str]) -> list[str]:
-    """Picks the table's columns that `paths` start from, and for a dialogue, its `CHAT_COLUMNS`."""
+    """Returns the top-level columns that `paths` need and, for a dialogue, the other chat columns."""
     tops = [path if path in names else path.partition(".")[0] for path in paths]
     if any(folded(path) in _DIALOGUE for path in paths):
         tops += [name for name in names if folded(name) in CHAT_COLUMNS]
@@ -87,7 +87,7 @@ def _with_json_parsed(value: Any, kind: Any) -> Any:
 
 
 def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
-    """Joins the columns of a record into one document. Any record but a mapping counts as one cell."""
+    """Joins the columns of a record into one document. A record that is no mapping is read as one value."""
     if not isinstance(record, Mapping):
         return _cell_text(record)
     if len(columns) == 1 and folded(columns[0]) not in ENCODED:
@@ -103,7 +103,8 @@ def record_text(record: Any, columns: Sequence[str]) -> str | Unused:
         if name == "tools" and not isinstance(value, str):
             parts += [_as_json(value)] if value else []
         elif type(value) in (int, float) and len(columns) > 1:
-            # A number may be the answer to a maths question. pandas writes NaN for an empty cell.
+            # Keep numbers, which may be the answer to a maths question, but not the NaN that pandas writes
+            # for an empty cell.
             parts += [str(value)] if value == value else []
         elif isinstance(value, list) and name in (*PREFERENCES, "messages"):
             # Preference data often repeats the prompt at the start of each answer.
@@ -159,7 +160,7 @@ def _first(message: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
 
 
 def _call_text(call: Any) -> str:
-    """Spells a tool call as LLaMA-Factory's function_call turns do, without the call's id."""
+    """Formats a tool call as JSON, like LLaMA-Factory's function_call turns, without the call's id."""
     if not isinstance(call, Mapping):
         return call if isinstance(call, str) else _as_json(call)
     call = call["function"] if isinstance(call.get("function"), Mapping) else call
@@ -191,7 +192,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def decoded_cell(name: str, value: Any) -> Any:
-    """Parses a list or message that was serialised into a string, in a column that holds those."""
+    """Parses a list or message that was stored as a string, if this column usually holds those."""
     if not isinstance(value, str) or name not in ENCODED:
         return _listed(value)
     if name in _LISTS and _SERIALISED_LIST.match(value):
@@ -199,7 +200,7 @@ def decoded_cell(name: str, value: Any) -> Any:
     if name == "tools" and _SERIALISED_LIST.match(value):
         parsed = _parsed(value)
         return value if isinstance(parsed, Unused) else parsed
-    # An answer may itself be JSON, so nothing but messages is unpacked.
+    # An answer's text may itself be JSON, so parse it only if it holds messages.
     if _SERIALISED_MESSAGE.match(value) and all(map(is_message, as_list(parsed := _parsed(value)))):
         return parsed
     return value
@@ -307,12 +308,12 @@ def _default_columns(names: Collection[Any], sample: list[Mapping[Any, Any]]) ->
 
 
 def _size(value: Any) -> int:
-    """Returns how many characters of text a cell holds, at any depth. A number in a CSV file is no text."""
+    """Returns how many characters of text a cell holds, at any depth. Numeric strings do not count."""
     if isinstance(value, str):
         return 0 if is_number(value[:100]) else len(value.strip())
     if isinstance(value, Mapping):
         return sum(map(_size, value.values()))
     if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
-        # Token ids and embeddings are not worth walking through.
+        # Skip lists of numbers, such as token ids and embeddings.
         return 0 if len(value) and isinstance(value[0], int | float) else sum(map(_size, value))
     return 0

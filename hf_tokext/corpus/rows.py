@@ -32,11 +32,11 @@ class Unused(NamedTuple):
 
 
 class WholeFiles(str):
-    """A reason that applies to whole files, so that its count is not a number of rows."""
+    """A reason for skipping whole files. Its count is a number of files, not of rows."""
 
 
 def broken(reason: str, fault: str) -> Unused:
-    """Returns a broken row whose message ends by offering `skip_bad`."""
+    """Returns the placeholder for a broken row, with an error message that suggests `skip_bad`."""
     return Unused(reason, (f"{fault}, or pass ", SKIP_BAD, "."))
 
 
@@ -90,7 +90,7 @@ class RowFilter:
 
 @dataclass(frozen=True)
 class Options:
-    """How a `Corpus` is read. The fields follow its arguments."""
+    """How a `Corpus` is read. The fields correspond to its arguments."""
 
     columns: tuple[str, ...]
     documents: Documents | None

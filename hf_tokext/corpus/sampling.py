@@ -10,8 +10,8 @@ import numpy as np
 class Sampler:
     """Gives each text a random key, and keeps the texts with the lowest keys that together fit in `limit`.
 
-    `size` measures a text against the limit. `draw` gives the keys; the default has the seed 0.
-    At least one text is kept, however large. The ids of trained tokenizers depend on which texts are kept.
+    `size` measures a text against the limit. `draw` gives the keys; the default has the seed 0. At least one
+    text is kept, however large. Changing which texts are kept would change the ids of trained tokenizers.
     """
 
     def __init__(
@@ -51,12 +51,12 @@ class Sampler:
 
     @property
     def share(self) -> float:
-        """The sample's size over that of the whole stream."""
+        """The sample's size as a share of the whole stream's."""
         self._trim()
         return self._kept_size / self._total_size if self._total_size else 1.0
 
     def shuffled(self) -> list[str]:
-        """Returns the sample in the order of its keys, so that any first part is a uniform sample too."""
+        """Returns the sample in the order of its keys, so that any prefix is a uniform sample too."""
         texts = self.texts
         return [texts[index] for index in np.argsort(self._keys).tolist()]
 

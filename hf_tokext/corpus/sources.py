@@ -18,12 +18,12 @@ _HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(:[^:]*){0,2}")
 
 
 class Source:
-    """One source of text. `name` is for messages, and `label`, never a local path, for provenance."""
+    """One source of text. `name` is for messages, and `label`, which has no local path, is for publishing."""
 
     def __init__(self, value: Any) -> None:
         self.files: Files | None = None
         self.value = value
-        #: Whether it can be read only once, as a pipe or a generator.
+        #: Whether the source can be read only once, like a pipe or a generator.
         self.once = isinstance(value, Iterator)
         self._read = False
         if isinstance(value, str) and value == "-":

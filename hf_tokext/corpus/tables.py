@@ -96,7 +96,7 @@ def _split(lines: Iterator[Row], tabs: int, **dialect: Any) -> Iterator[Cells]:
 
 
 def _joins_rows(cells: list[str], lines: list[Row], tabs: int) -> bool:
-    """Says whether reading quotes as quoting has merged `lines` or cells that were complete as they stood."""
+    """Says whether treating quotation marks as CSV quoting has wrongly merged TSV lines or cells."""
     if not tabs or (len(lines) == 1 and len(cells) > tabs):
         return False
     rows = [line.split("\t") for _, line in lines if isinstance(line, str) and line.strip()]
@@ -157,7 +157,7 @@ def arrow_rows(place: str, stream: IO[bytes], kind: str, options: Options, count
     import pyarrow.parquet as pq
 
     if kind == "parquet":
-        # Parquet's index is at its end.
+        # Parquet's index is at the end of the file, so an unseekable stream is read into memory.
         stream = stream if stream.seekable() else io.BytesIO(stream.read())
         file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         columns = parquet_columns(place, file, options.columns, counts)
@@ -182,7 +182,7 @@ def batch_rows(batches: Iterable[Any], columns: Sequence[str], read_record: Reco
 def _columns(
     place: str, schema: Any, batches: Iterable[Any], wanted: Sequence[str], counts: Counts
 ) -> tuple[str, ...]:
-    """Chooses the columns from their names if possible, since `batches` may hold whole images."""
+    """Chooses the columns by name if possible, since reading `batches` may load whole images."""
     sample = [dict.fromkeys(schema.names)]
     has_list = any("list" in str(field.type) for field in schema)
     if not all(find_column(schema.names, name) for name in wanted or ["text"]) or (has_list and not wanted):

@@ -1,4 +1,4 @@
-"""The one reader of lists: terms, excluded strings, control tokens and a segmenter's dictionary."""
+"""Reads lists of terms, excluded strings, control tokens and dictionary words."""
 
 import os
 import re
@@ -23,14 +23,16 @@ _Item = TypeVar("_Item")
 MAX_TERMS = 100_000
 #: The most characters in a term. A longer line suggests that a corpus was passed as the list.
 MAX_TERM = 100
-#: The most lines of the two long lists. Both may have more after the term: a count, or a description.
+#: The line limits for dictionaries and token files. Their lines may also have a count or a description after
+#: the term.
 _MAX_LINES = {"dictionary": 2_000_000, "token_file": 1_000_000}
-#: If this many different terms end in a number, those are counts, and not names such as "Windows 10".
+#: If this many different lines of a list end in a number, the numbers are taken for counts, and not for parts
+#: of names such as "Windows 10".
 _LONG_LIST = 100
 _HEADERS = ["term", "terms", "word", "words", "piece", "token", "tokens", "text"]
 _HEADERS += ["词", "词语", "词条", "词汇", "术语"]
 _COUNT = re.compile(r"[0-9][0-9,]{0,18}(\.[0-9]+([eE]\+?[01]?[0-9])?)?")
-# The parts of speech of jieba and ICTCLAS.
+# Matches the part-of-speech tags of jieba and ICTCLAS.
 _TAG = r"[a-z]g?|n[rstzxwl][a-z]{0,2}|v[dniqfxl]|a[dnl]|u[djlvz]|r[rzy]|mq|df|eng|PER|LOC|ORG|TIME"
 _JIEBA = re.compile(rf"(?P<term>.{{1,{MAX_TERM}}}?)(?: +(?P<count>[0-9]{{1,15}}))?(?: +(?P<tag>{_TAG}))?")
 _HAN = re.compile("[\u3400-\u9fff]$")
@@ -39,7 +41,7 @@ _SEVERAL_TOKENS = re.compile(r"""[>\]].*[<\[]|(?<![<|])[,;，；、]|^[\[{]["']"
 
 
 class Terms(list[str]):
-    """Distinct terms, in order. If they come from a file, it records that and what was left out."""
+    """A list of distinct terms. If they come from a file, it also records the path and the altered lines."""
 
     def __init__(self, counts: dict[str, int], path: Path | None, altered: Counter[str]) -> None:
         super().__init__(counts)
@@ -55,7 +57,7 @@ class Terms(list[str]):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """A line for the summary, unless every line of the file became a term as it stands."""
+        """A note on the lines that were left out or shortened, if there were any."""
         counted = ", ".join(f"{number:,} {what}" for what, number in self.altered.items())
         return (f"{self._path} gave {len(self):,} terms. Of its lines: {counted}.",) if counted else ()
 
@@ -135,7 +137,7 @@ def _entries(
     rows = _limited(place, _rows(path, place, separator, names, altered), _MAX_LINES.get(option, MAX_TERMS))
     at = find_header([(number, "\t".join(cells)) for number, cells in rows[:TITLE_LINES]], names) or 0
     header = [folded(cell) for cell in rows[at][1]] if rows[at + 1 :] else []
-    # In a plain list, `term` is a term like any other, unless it stands above lines that all have columns.
+    # A first line such as `term` is a header only in a table, or above lines that all have several columns.
     is_table = separator or (names[0] in header and column) or all(len(cells) > 1 for _, cells in rows[at:])
     if is_table and not any(map(is_number, header)) and (known := [name for name in names if name in header]):
         altered["left out as a header"] += at + 1
@@ -183,12 +185,12 @@ def _rows(
 
 
 def _require_first_column(place: Option, rows: list[_Row], *, is_table: bool) -> None:
-    """Raises an error that asks for the column, unless it is clearly the first and there is no header."""
+    """Raises an error asking for --list-column, unless the terms are clearly a headerless first column."""
     (number, first), others = rows[0], [cell for _, cells in rows for cell in cells[1:] if cell]
     if place.name in _MAX_LINES:
         is_plain = place.name == "dictionary" or not re.fullmatch(r"[\w ]*", first[0])
     else:
-        # A row with a count is no header.
+        # A first row that has a count is not a header.
         is_plain = any(first[1:]) and all(map(_COUNT.match, others)) if others else not is_table
     if not is_plain:
         guess = int(any(first[1:]) and _is_numbering(rows, 0))

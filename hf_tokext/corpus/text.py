@@ -11,7 +11,8 @@ from typing import IO
 from ..errors import Option, TokextError
 from .rows import BLANK, Row, Unused, WholeFiles, corpus_option
 
-# A decoder reads ahead, so its exception cannot name the line. Bad bytes are therefore decoded to this mark.
+# A decoder reads ahead, so its exception cannot name the bad line. Bad bytes are therefore decoded to this
+# mark, which is then looked for in each line.
 _MARK = "\udcff"
 codecs.register_error("hf_tokext.mark", lambda error: (_MARK, getattr(error, "end", 0)))
 

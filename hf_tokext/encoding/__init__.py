@@ -1,1 +1,1 @@
-"""Whole corpora to exact ids, at the speed of the native engines."""
+"""`encode`: tokenizes whole corpora with the fastest library that gives the exact ids."""

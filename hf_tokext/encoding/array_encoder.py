@@ -32,7 +32,8 @@ class ArrayEncoder:
         eos: End each text with the eos token, unless the tokenizer does so already.
         separator: A token to end each text with in the same way, in place of `eos`.
         parse_control_tokens: Turn text that spells a control token into that token.
-        engine: The library to encode with, such as "sentencepiece". The default is the fastest exact one.
+        engine: The library to encode with, such as "sentencepiece". The default is the fastest library that
+            gives the exact ids.
 
     Example:
         >>> rows = hf_tokext.ArrayEncoder("base", eos=True)(["Good morning", "你好"])
@@ -99,7 +100,7 @@ class ArrayEncoder:
 
 
 def without_special_tokens(encoder: ArrayEncoder) -> Engine:
-    """Returns the encoder's engines as a function that puts nothing around a text."""
+    """Returns a function that encodes as `encoder` does, but adds no special tokens."""
     return partial(ArrayEncoder._encode, encoder, special_tokens=False)
 
 

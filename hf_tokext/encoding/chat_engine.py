@@ -1,4 +1,4 @@
-"""Encodes rendered chats with the fast engines, which know no control tokens."""
+"""Encodes rendered chats with the fast tokenizer libraries, which do not match control tokens."""
 
 from itertools import accumulate, chain, pairwise
 
@@ -16,10 +16,10 @@ _NEIGHBOURS = (("", "a"), ("a", "b"), ("a ", " b"), ("a\n", "\n\nb"), ("好。",
 
 
 class ChatEngine:
-    """Cuts texts at the template's tokens, and gives what lies between them to the `plain` engine.
+    """Splits texts at the template's control tokens, and encodes the text between them with `plain`.
 
-    That is exact only for a token that does not change the ids of the text beside it. A text that holds any
-    other control token goes to the tokenizer itself.
+    Splitting is exact only at a token that does not change the ids of the text beside it. A text that holds
+    any other control token is encoded by the full tokenizer.
     """
 
     def __init__(self, tokens: ChatTokens, plain: Engine) -> None:
@@ -42,7 +42,7 @@ class ChatEngine:
     def _spliced(self, texts: list[str]) -> list[np.ndarray]:
         if not (cut := list(map(self._split, texts))):
             return []
-        # The tokens repeat, and so may a system prompt. Each is encoded once.
+        # Control tokens and system prompts repeat across chats, so encode each distinct part only once.
         pieces = pc.dictionary_encode(pa.array(list(chain.from_iterable(cut)), pa.large_string()))
         ids, ends = as_numpy(self._encode(pieces.dictionary).take(pieces.indices))
         return [ids[start:end] for start, end in pairwise(ends[[0, *accumulate(map(len, cut))]].tolist())]

@@ -34,7 +34,8 @@ from .chat_engine import ChatEngine
 from .fallback import Engine
 from .settings import EncodeSettings
 
-#: A chat is carried as this prefix and its JSON, so that the code for text can count and hash it too.
+#: A chat travels through the pipeline as this prefix plus its JSON, so that it is counted and hashed like
+#: plain text.
 _MARK = f"\0{BREAK}"
 NO_CHAT = Option("chat", False)
 _OR_TEXT = (" Or pass ", SKIP_BAD, " to leave it out, or ", NO_CHAT, " to encode plain text.")
@@ -100,11 +101,12 @@ class Tally:
     #: How many were chats, and how many of those the template refused.
     chats: int = 0
     refused: int = 0
-    #: The documents in which a control token stayed text, by the first such token of each.
+    #: The number of documents in which a control token stayed plain text, keyed by the first such token in
+    #: each.
     spelled: Counter[str] = field(default_factory=Counter)
-    #: The chats of which a part was left out on purpose, by the description of that part.
+    #: The number of chats from which a part was left out on purpose, keyed by a description of that part.
     omitted: Counter[str] = field(default_factory=Counter)
-    #: The chats with a column that was not encoded, by that column's name.
+    #: The number of chats with a column that was not encoded, keyed by that column's name.
     unused: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Tally") -> None:
@@ -158,7 +160,7 @@ class ChatEncoder:
         return ChatEngine(self._labeller.tokens, self._plain)
 
     def __call__(self, texts: Texts, place: Callable[[int], str], tally: Tally) -> dict[str, Rows]:
-        """Returns the columns of these chats' rows, and counts in `tally` what the user should know."""
+        """Returns the input_ids and labels of these chats, and counts in `tally` what was left out."""
         if conflict := self._settings.conflict_with_chats():
             cure = (
                 ". Leave that out, or pass ",

@@ -1,4 +1,4 @@
-"""Chooses the fastest engine that gives the ids of the exact class, and keeps checking that it does."""
+"""Chooses the fastest encoding library that gives the reference ids, and spot-checks it during the run."""
 
 import random
 from importlib.util import find_spec
@@ -14,14 +14,14 @@ from .arrays import Rows, Texts, as_numpy
 from .engines import OPTIONAL, Unsupported, engine_makers
 from .fallback import Engine, fallback_finder, list_engine, with_fallback
 
-#: The time that comparisons with the exact class may take, as a share of the time spent encoding.
+#: The time that spot checks against the reference encoder may take, as a share of the time spent encoding.
 CHECK_SHARE = 0.01
 _CHECK_BYTES = 4096
 _PROBED_PIECES = 400
 
 
 class WrongIds(TokextError):
-    """An engine gave other ids than the exact class during a run."""
+    """Raised if a fast library's ids differ from the reference encoder's during a run."""
 
 
 class Chooser:
@@ -57,14 +57,14 @@ class Chooser:
     def encode(self, texts: Texts) -> Rows:
         start = process_time()
         rows = self._engine(texts)
-        # The minimum is for a coarse clock, which may not have moved.
+        # The lower bound allows for a coarse clock, which may not have advanced.
         self._seconds_for_checks += max(process_time() - start, 1e-6) * CHECK_SHARE
         if self._engine is not self._exact and self._seconds_for_checks > 0 and not self._agrees(texts, rows):
             raise self.wrong_ids()
         return rows
 
     def wrong_ids(self) -> WrongIds:
-        """Returns the error for a mismatch. It advises the next engine that needs no extra."""
+        """Returns the error for a mismatch, which suggests the next engine that needs no optional package."""
         names = list(self._makers)
         other = next(name for name in names[names.index(self.name) + 1 :] if name not in OPTIONAL)
         fault = (
@@ -73,7 +73,7 @@ class Chooser:
         return WrongIds(f"{fault} Run again with ", Option("engine", other), ".")
 
     def _agrees(self, texts: Texts, rows: Rows) -> bool:
-        """Compares a few texts at a random place. Short ones are favoured, so that more places are seen."""
+        """Checks a few texts at a random place. It favours short ones, so that more places get checked."""
         start = process_time()
         offsets = as_numpy(texts)[1]
         places = self._random.choices(range(len(texts)), k=3)

@@ -44,10 +44,10 @@ def encode(
         corpus: The documents to encode, which keep their order.
         output: The folder for the files of ids and `manifest.json`.
         format: "parquet" shards with an `input_ids` column, or a "megatron" pair of .bin and .idx.
-        workers: How many cores to use. The default is all of them.
+        workers: How many cores to use. By default, every core is used.
         pack (LENGTH): Join the documents, and cut them into rows of this many tokens.
         separator (TOKEN): The token to end each document with. With `pack` or "megatron", the default is the
-            tokenizer's own end of a document, unless it puts tokens around each text already.
+            end-of-text token, unless the tokenizer adds special tokens to each text.
         chat: Encode a chat with the template and labels. Otherwise only its messages' text is encoded.
         allow_control_tokens (TOKEN): A control token that messages may hold, where * stands for any text.
         chosen: Train on the chosen side of preference data, which is otherwise refused.

@@ -1,4 +1,4 @@
-"""The native engines, each as a function from texts to rows of ids, and which of them suit a vocabulary."""
+"""Wraps each encoding library ("engine") as a function from texts to ids, and lists those that fit."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -20,9 +20,9 @@ from .fallback import Engine, NewCharacters, token_finder, with_fallback
 
 Maker = Callable[[], Engine]
 
-#: An optional engine is loaded anew once its cache has added this much to the process's memory.
+#: fastokens or gigatoken is reloaded once its word cache has added this much to the process's memory.
 MAX_GROWTH_BYTES = 200 << 20
-#: The engines that come with an extra of the same name.
+#: The engines that are installed by the pip extra of the same name.
 OPTIONAL = ("fastokens", "gigatoken")
 #: The word cache is emptied past this size. Each word counts as its ids plus a fixed overhead.
 _CACHE_BYTES = 48 << 20
@@ -46,18 +46,19 @@ class Unsupported(Exception):
 def engine_makers(encoder: Encoder, exact: Engine) -> dict[str, Maker]:
     """Returns the engines that suit the vocabulary, fastest first. The last is `exact`, which runs `encoder`.
 
-    Only `exact` matches added tokens, so the caller must send it the texts that spell one.
+    Only `exact` matches added tokens, so the caller must send it the texts that contain one.
     """
     library = encoder.vocabulary.model.engine
     makers: dict[str, Maker] = {}
-    # No other engine can stand in if the exact class adds a step of its own, or removes the dummy prefix.
+    # A library cannot be used directly if our tokenizer class adds a step of its own, or removes the leading
+    # space.
     scheme = encoder.vocabulary.conventions.behaviour.get("prefix_scheme")
     if getattr(encoder.engine, "is_native", True) and scheme != "never":
         if library == "sentencepiece":
             makers.update(_for_sentencepiece(encoder.vocabulary, encoder.engine))
         elif library in ("tiktoken", "tokenizers"):
             makers.update(_for_byte_level(encoder.vocabulary, exact))
-            # Calling these libraries directly is no faster than calling them through the exact class.
+            # Calling these libraries directly is no faster than calling them through the reference encoder.
             makers[library] = lambda: exact
     return {**makers, "exact": lambda: exact}
 
@@ -114,14 +115,14 @@ def _gigatoken(document: str) -> Engine:
     import gigatoken
 
     encode = gigatoken.Tokenizer.from_json(document.encode()).backend.encode
-    # Its batch call costs milliseconds however small the batch, and is no faster on a large one.
+    # gigatoken's batch call costs milliseconds however small the batch, and is no faster on a large one.
     return lambda texts: rows_from_buffers(list(map(encode, texts.view(pa.large_binary()).to_pylist())))
 
 
 def _fastokens(document: str) -> Engine:
     import fastokens
 
-    # Its first call starts a thread for each core that it may use, but a worker should use only one.
+    # fastokens' first call starts a thread for each available core, but a worker should use only one.
     with _on_one_core():
         native = fastokens.Tokenizer.from_json_str(document)
         native.encode_batch_flat(["a", "b"])
@@ -148,7 +149,7 @@ def _on_one_core() -> Iterator[None]:
 
 
 class _Reloading:
-    """Bounds an engine's memory. Its word cache has no limit, and fills fast on Chinese's long words."""
+    """Reloads an engine to bound its memory, since its word cache has no limit and fills fast on Chinese."""
 
     def __init__(self, load: Callable[[str], Engine], document: str) -> None:
         self._load = partial(load, document)

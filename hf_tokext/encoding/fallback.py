@@ -1,4 +1,4 @@
-"""Finds the single texts that a fast engine could get wrong, and sends them to an exact one."""
+"""Finds the individual texts that a fast library could get wrong, and sends them to the reference encoder."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -18,9 +18,11 @@ Engine = Callable[[Texts], Rows]
 #: For each text, whether it needs the fallback engine.
 Finder = Callable[[Texts], np.ndarray]
 
-#: Arrow's regex engine, RE2, refuses a pattern of many more tokens. Past this, only their starts are sought.
+#: Arrow's regex engine, RE2, refuses a pattern with many more tokens than this. Beyond it, only the tokens'
+#: prefixes are searched for.
 _MAX_SPELLED = 2000
-#: The quick search makes one pass for each first byte that the tokens have, so it pays only for a few.
+#: The prefilter makes one pass over the text for each distinct first byte of the tokens, so it helps only up
+#: to this many.
 _FEW_LEADS = 3
 _UNSEEN, _AGREED, _DISPUTED = range(3)
 _CODE_POINTS = 0x110000
@@ -43,7 +45,7 @@ def with_fallback(find: Finder, fallback: Engine, fast: Engine) -> Engine:
 
 
 def fallback_finder(exact: Encoder) -> Finder:
-    """Finds the texts that a native engine cannot take alone, such as those that spell an added token."""
+    """Finds the texts that a fast library cannot encode alone, such as those with an added token."""
     vocabulary = exact.vocabulary
     tokens = [token for token in vocabulary.added if exact.added_tokens == "all" or not token.special]
     spells = token_finder([BREAK, *(token.text for token in tokens)])
@@ -53,7 +55,8 @@ def fallback_finder(exact: Encoder) -> Finder:
         return lambda texts: np.ones(len(texts), bool)
     if not vocabulary.byte_level:
         return spells
-    # The exact class refuses a very long run of whitespace, so it gets every text that could hold one.
+    # The reference encoder refuses a very long run of whitespace, so it gets every text long enough to hold
+    # one.
     return lambda texts: spells(texts) | (np.diff(as_numpy(texts)[1]) > MAX_WHITESPACE_RUN)
 
 

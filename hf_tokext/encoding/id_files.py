@@ -1,4 +1,4 @@
-"""The files that hold ids: Parquet, Megatron's pair, and the raw parts from which rows are packed."""
+"""Writes the files of ids: Parquet, Megatron's .bin and .idx, and temporary raw files for packing."""
 
 import hashlib
 import struct
@@ -38,7 +38,7 @@ class IdFile(NamedTuple):
     sha256: str
 
     def entry(self) -> dict[str, Any]:
-        """Returns what a manifest or a shard's marker stores about the file."""
+        """Returns what the manifest and a finished shard's marker file record about this file."""
         return {name: value for name, value in self._asdict().items() if name != "path"}
 
 

@@ -27,15 +27,16 @@ _MAX_TESTS = 20
 class DocumentCutter:
     """Cuts a long document into parts that give the same ids as the whole.
 
-    Each part after the first repeats the character before the cut, and that character's ids are dropped.
-    So whatever a tokenizer does at the start of a text, such as adding a space, affects only the repeat.
+    Each part after the first repeats the character before the cut, and that character's ids are dropped. So
+    whatever a tokenizer does at the start of a text, such as adding a space, affects only the dropped ids.
     """
 
     def __init__(self, exact: Encoder) -> None:
         self._exact = exact
         self._byte_level = exact.vocabulary.byte_level
-        # A split pattern for phrases ends a long phrase after a fixed number of words, and a cut inside it
-        # would move that end. So a cut needs a digit or a newline, which ends a phrase, nearby on each side.
+        # The split pattern of `--boundaries phrases` ends a long phrase after a fixed number of words, and a
+        # cut inside it would move that end. So a cut needs a digit or a newline, which ends a phrase, nearby
+        # on each side.
         self._has_phrases = has_phrases(exact.vocabulary)
 
     def parts(self, data: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
@@ -67,7 +68,8 @@ class DocumentCutter:
             if (left, right) in tried or not self._no_piece_crosses(left, right):
                 tried.add((left, right))
                 continue
-            # A normaliser or a split pattern may still act across the cut, so try it on the exact class.
+            # A normaliser or a split pattern may still act across the cut, so test the cut with the reference
+            # encoder.
             whole, first, repeat, second = self._exact.encode(
                 [left + right, left, left[-1], left[-1] + right]
             )

@@ -29,7 +29,7 @@ TASKS = "task-*-of-*"
 JOB = ("tokenizer", "settings", "reading")
 
 _JOB_FILE = "job.json"
-#: A staging folder of any release has one of these names in it.
+#: The names by which a staging folder of any release is recognised.
 _STAGED = re.compile(r"lock|replaces|job\.json|\.hf-tokext-.*|task-\d+-of-\d+")
 _SHARD_NAMES = ("part-*.parquet", "part-*.bin", "part-*.idx", "tokens.bin", "tokens.idx")
 
@@ -43,7 +43,8 @@ class EncodeOutput(FolderOutput):
         inputs: Iterable[object] = (),
         start_anew: Message = ("pass ", OVERWRITE),
     ) -> None:
-        # `begin` decides whether an earlier output may be replaced, since the same job may resume it.
+        # Always pass `overwrite` here. `begin` makes the real decision, since the same job may resume an
+        # earlier output.
         super().__init__(
             path, "encode", "an output", _own_files, overwrite=True, names=[MANIFEST], inputs=inputs
         )
@@ -63,7 +64,7 @@ class EncodeOutput(FolderOutput):
                     self.discard_stage()
 
     def earlier_jobs(self) -> list[dict[str, Any]]:
-        """Reads the jobs of earlier work here, the unfinished first, and those of a cluster's other tasks."""
+        """Reads the settings of earlier runs here, unfinished ones first, and of other cluster tasks."""
         folders = [self.path, *(self.path.parent.glob(TASKS) if self.path.match(TASKS) else ())]
         paths = (path for folder in folders for path in (folder / STAGE / _JOB_FILE, folder / MANIFEST))
         return [job for job in map(peek_json, paths) if _is_job(job)]
@@ -75,7 +76,8 @@ class EncodeOutput(FolderOutput):
         if overwrite:
             self.discard_stage()
         unfinished = _read(self.stage / _JOB_FILE) if self._has_shards() else None
-        # Shards beside a finished output are from a run that was allowed to replace it, and may resume.
+        # If unfinished shards lie beside a finished output, their run was allowed to overwrite it, and may
+        # resume.
         is_resumed = unfinished and not _difference(unfinished, job)
         if manifest and not overwrite and not is_resumed:
             self.refuse_other(manifest, job, "a finished output")
@@ -92,7 +94,7 @@ class EncodeOutput(FolderOutput):
         """Publishes the output. `paths` says where each of the manifest's files is now."""
         names = [file["name"] for file in manifest["files"]]
         with self.staging({MANIFEST: config_bytes(manifest)}) as folder:
-            # In reverse order, so that a loader finds the first file only when all are there.
+            # Move the files in reverse order, so that the first appears only when all the others are there.
             files = dict(reversed(list(zip(names, paths, strict=True))))
             self.publish(MANIFEST, staged={**files, MANIFEST: folder / MANIFEST})
         self.discard_stage()
@@ -102,7 +104,7 @@ class EncodeOutput(FolderOutput):
 
     def discard_stage(self) -> None:
         if self.stage.exists():
-            # Renamed first, so that a kill cannot leave half of it.
+            # Rename the folder before deleting it, so that a kill cannot leave it half deleted.
             shutil.rmtree(self.stage.rename(self.work / STAGE))
 
     def conflict(self, *what: str | Option) -> TokextError:

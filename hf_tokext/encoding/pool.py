@@ -20,7 +20,7 @@ from ..errors import Option, TokextError
 
 Result = TypeVar("Result")
 
-# A forked worker shares the loaded vocabulary. Elsewhere than on Linux, forking is not safe.
+# A forked worker shares the loaded vocabulary with its parent, but forking is safe only on Linux.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 _WINDOWS_MAX_WORKERS = 61
@@ -35,7 +35,7 @@ _SETTINGS_LOCK = threading.Lock()
 
 
 def refuse_unguarded_import() -> None:
-    """Exits a spawned worker if importing the user's script calls `encode` again: it has no main guard."""
+    """Exits a spawned worker that calls `encode` on import, because the script has no main guard."""
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise SystemExit(_UNGUARDED_EXIT)
 
@@ -46,8 +46,8 @@ def usable_cores() -> int:
 
 @contextmanager
 def lean_memory() -> Iterator[None]:
-    """Lowers memory use during a run. Unlike Arrow's allocator, the system's frees large buffers at once."""
-    # Of several runs in threads, only the first changes the process's settings and restores them.
+    """Lowers memory use during a run, by using the system allocator, which frees large buffers at once."""
+    # If several threads run `encode`, only the first changes these process-wide settings and restores them.
     if not _SETTINGS_LOCK.acquire(blocking=False):
         yield
         return
@@ -74,7 +74,7 @@ def map_in_order(
     calls = iter(calls)
     if sys.platform == "win32":
         workers = min(workers, _WINDOWS_MAX_WORKERS)
-    # A single call is not worth a pool. Popping frees the text of the calls that were read ahead.
+    # Read two calls ahead, since a single call is not worth a pool. Popping them later frees their text.
     first = deque(islice(calls, 2 if workers > 1 else 0))
     rest = chain((first.popleft() for _ in range(len(first))), calls)
     if len(first) < 2:

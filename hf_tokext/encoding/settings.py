@@ -35,7 +35,7 @@ class EncodeSettings:
 
     @property
     def joins_documents(self) -> bool:
-        """`pack` joins the documents here, and Megatron joins them when it trains."""
+        """Whether documents are concatenated: by `pack` here, or by Megatron when it trains."""
         return bool(self.pack) or self.format == "megatron"
 
     def resolved(
@@ -100,7 +100,7 @@ def differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 def _default_separator(vocabulary: Vocabulary) -> str:
-    # A chat model's eos ends a turn, so the token that ended its base model's documents is tried first.
+    # A chat model's eos ends a turn, so first try the tokens that end documents in base models.
     roles, controls = vocabulary.conventions.roles, {t.text for t in vocabulary.added if t.special}
     for text in (*_DOCUMENT_ENDS, roles.get("eos_token"), roles.get("sep_token"), roles.get("bos_token")):
         if text in controls:

@@ -1,4 +1,4 @@
-"""Encodes one shard, a run of the corpus's blocks, and writes the marker that lets a later run reuse it.
+"""Encodes one shard of the corpus, and writes a marker file so that a later run can reuse the shard.
 
 A marker holds the hashes of the shard's text and of its file, so a kill at any moment is harmless: a shard
 whose marker or file is incomplete is encoded again.
@@ -28,7 +28,7 @@ from .fallback import Finder, token_finder
 from .id_files import IdFile, id_type, is_intact, write_parquet, write_raw
 from .settings import EncodeSettings
 
-#: A corpus is cut into about this many shards, within these sizes, whatever the number of workers.
+#: A corpus is cut into about this many shards, within the size limits below, whatever the number of workers.
 SHARDS = 32
 MIN_SHARD_BYTES = 3 << 20
 MAX_SHARD_BYTES = 64 << 20
@@ -94,7 +94,7 @@ class Shard:
     #: The bytes of text that each engine encoded.
     engines: dict[str, int]
     tally: Tally
-    #: Whether an earlier run had finished it.
+    #: Whether an earlier run had already finished this shard.
     reused: bool
 
 
@@ -133,7 +133,7 @@ class ShardWriter:
         )
         plain = without_special_tokens(self._encoder)
         self._chats = ChatEncoder(vocabulary, plain, settings, skip_bad) if settings.chat else None
-        #: The control tokens that stay plain text. The documents that spell one are counted.
+        #: The control tokens that stay plain text. The documents that contain one are counted.
         self._kept_as_text = [token.text for token in vocabulary.added if token.special and not parses]
         self._raw_type = id_type(len(vocabulary)) if settings.joins_documents else None
         self._stage = stage
@@ -143,7 +143,7 @@ class ShardWriter:
         return rejected_engines(self._stage)
 
     def refuse_rejected_engine(self) -> None:
-        """Stops a rerun with the engine that was wrong, since its random checks could miss that this time."""
+        """Refuses an engine that gave wrong ids earlier, since the spot checks could miss that this time."""
         if self._encoder.chooser.name in self._rejected:
             raise self._encoder.chooser.wrong_ids()
 
@@ -152,7 +152,8 @@ class ShardWriter:
         if record := peek_json(marker):
             read, file = hash_text(blocks), IdFile(path, **record["written"])
             tally, is_same = Tally(**record.get("tally", {})), read.digest == record["text"]
-            # Release 0.2.0 hashed chats in another form and gave some other rows, so those are encoded again.
+            # Release 0.2.0 hashed chats differently, and some of its rows differ, so its chat shards are
+            # encoded again.
             if not is_same and not tally.chats:
                 raise CorpusChanged
             if is_same and self._rejected.isdisjoint(record["engines"]) and is_intact(path, file.sha256):

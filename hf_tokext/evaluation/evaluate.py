@@ -51,8 +51,8 @@ def evaluate(
         parallel: Files of the same lines in several languages, for parity. The first is the reference.
         encoding: The encoding of `gold` and `parallel`.
         model_impact: Also train a small language model with each tokenizer. This needs torch.
-        impact_mb (MB): How many megabytes of text that model gets.
-        seeds: How many times that model is trained.
+        impact_mb (MB): How many megabytes of text the small language model is trained on.
+        seeds: How many random seeds the small language model is trained with.
         html: Also write a report to this file.
         family ([TOKENIZER=]NAME): The family, such as "chatglm3-6b", of the tokenizers whose files do not
             tell, or a family for each one that is named. In Python, that is a mapping from their names.

@@ -112,10 +112,10 @@ def extend(
     Args:
         corpus: The text to learn from, or the folder that `cluster.CountStep` wrote. Without it, only `words`
             are added.
-        add: Exactly how many pieces to add. By default, those that are frequent enough to train an embedding
-            row and to pay for it.
+        add: Exactly how many pieces to add. By default, every piece that is frequent enough to train its
+            embedding and to be worth the larger vocabulary.
         punctuation: Let a new piece join punctuation to other characters.
-        join_digits: Let a new piece hold digits that the base keeps apart.
+        join_digits: Let a new piece join digits to other characters, even if the base splits them off.
         review: Write a TSV file of the new pieces, with their uses and an example each. It quotes the corpus.
 
     Example:

@@ -72,7 +72,8 @@ def merge(
 
     Args:
         donor: The tokenizer whose pieces are appended.
-        classic: Follow the usual recipe instead: every piece that the base lacks, at score 0, unprotected.
+        classic: Follow Chinese-LLaMA's recipe, which appends every missing piece with score 0 and can change
+            the ids of English text.
 
     Example:
         >>> new_pieces = hf_tokext.merge("base", "other", "out").pieces

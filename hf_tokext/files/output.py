@@ -1,4 +1,4 @@
-"""The one rule for every output: nothing is removed or replaced that is an input, or that we did not write.
+"""Output files and folders that never replace an input, or a file that hf-tokext did not write.
 
 A command opens its output before the long work, so that a refusal comes early, and publishes it at the end.
 """
@@ -207,7 +207,8 @@ class FolderOutput(_Output):
         """
         with self.staging({}) as stage:
             new = dict(staged or _files_in(stage))
-            # A rerun needs no `overwrite`, provided that it writes the same files as the killed run.
+            # A rerun after a kill needs no `overwrite`, provided that it writes the same files as the killed
+            # run.
             self.is_rerun = self.is_rerun and all(same_file(new[name], self.path / name) for name in new)
             old = self.check(new)
             for path in new.values():
@@ -238,7 +239,7 @@ class FolderOutput(_Output):
         return list(dict.fromkeys(top if top in whole else name for name, top in tops.items()))
 
     def _can_swap(self, old: list[str]) -> bool:
-        """Says whether the folder may be replaced whole: it holds only `old`, and is not the current one."""
+        """Says whether the folder may be replaced whole: it holds only `old`, and is not the cwd."""
         return not self.path.exists() or (set(os.listdir(self.path)) <= set(old) and self.path != Path.cwd())
 
 

@@ -10,11 +10,12 @@ from ..errors import TokextError
 
 _PACKAGE = Path(__file__).parents[1]
 
-# A wheel holds the folder inside the package; a checkout holds it beside the package.
+# tokenizer_configs/ lies inside the package in a wheel, and beside it in a checkout.
 CONFIGS = (_PACKAGE if (_PACKAGE / "tokenizer_configs").is_dir() else _PACKAGE.parent) / "tokenizer_configs"
 
 
-#: Eight times the largest known tokenizer.json. A larger file is weights or a corpus, passed by mistake.
+#: This is eight times the size of the largest known tokenizer.json. A larger file is weights or a corpus,
+#: passed by mistake.
 MAX_FILE_BYTES = 256 << 20
 
 
@@ -57,7 +58,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def peek_json(path: Path) -> dict[str, Any]:
-    """Returns the file's object, or an empty one if it is missing or anything else."""
+    """Returns the file's JSON object, or an empty dict if the file is missing or holds anything else."""
     with suppress(OSError, ValueError, RecursionError):
         if isinstance(document := json.loads(path.read_bytes()), dict):
             return document

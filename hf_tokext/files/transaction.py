@@ -1,8 +1,8 @@
-"""How every output survives a kill: it is published by renames, which a journal lists beforehand.
+"""Makes outputs safe against a kill: each is published by renames, which a journal lists beforehand.
 
 The next run on that output reads the journal. If the renames were not finished, it undoes them. If they were,
-the result stays, unless the run repeats the killed command. Then it first restores the inputs that the result
-replaced, such as the base of an edit in place, so that the change is not applied twice.
+the result stays, unless the run repeats the killed command. In that case it first restores the inputs that
+the result replaced, such as a tokenizer that was edited in place, so that the change is not applied twice.
 """
 
 import json
@@ -50,14 +50,14 @@ if hasattr(os, "register_at_fork"):
 class Journal:
     """The lock on an output, which also records the renames that publish it.
 
-    Both share one file, so that a run finishes in one atomic step: the deletion of that file.
+    The lock and the journal share one file, so that a run finishes in one atomic step, by deleting it.
     """
 
     def __init__(self, path: Path) -> None:
         """Takes the lock, or raises BlockingIOError. The system frees it when the process ends."""
         self._path = path
         while True:
-            # Only the owner may read it, since it can hold a copy of a state file with corpus text.
+            # Only the owner may read the journal, since it can hold a copy of a state file with corpus text.
             self._file = FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600))
             if not lock_descriptor(self._file.fileno(), blocking=False):
                 self._file.close()
@@ -280,7 +280,7 @@ def _undo(moves: Sequence[Move]) -> None:
 
 
 def _within(folder: Path, name: str | Path) -> Path:
-    """Resolves a journal's path, which must stay in `folder`. A journal can come with a download."""
+    """Resolves a path from a journal. It must stay in `folder`, since a downloaded journal is untrusted."""
     path = Path(os.path.normpath(folder / name))
     if not (path.is_relative_to(folder) and path.parent.resolve().is_relative_to(folder.parent)):
         raise TokextError(f"{folder}: a {_PREFIX}*.lock file there is damaged. Delete it.")

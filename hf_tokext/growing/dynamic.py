@@ -42,7 +42,7 @@ class DynamicVocabulary:
         max_size: The most tokens that the vocabulary may have in all.
         update_at: An update is due when it would save this share of the recent text's tokens.
         min_count: How often a piece must occur to be added. Repeats within a document count for less.
-        evict: Whether a full vocabulary may give the ids of little-used additions to new pieces.
+        evict: Whether a full vocabulary may replace rarely used pieces that it added earlier.
         boundaries: As for `extend`. The state keeps the choice of its first run, which by default is "base".
 
     Example:

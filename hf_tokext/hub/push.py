@@ -70,7 +70,7 @@ _DECIDING = (
     f"{TEMPLATE_FOLDER}/*.jinja",
     *("*.model", "*.tiktoken", "tokenization_*.py"),
 )
-#: What a module of sentence-transformers keeps in its subfolder.
+#: The files that a sentence-transformers module keeps in its subfolder.
 _MODULE_FILES = (MODEL_CONFIG_FILE, "model.safetensors", "pytorch_model.bin")
 #: A model card or a licence that the repo already has is never replaced.
 _KEPT = re.compile(r"README\.md|.*LICEN[CS]E.*|NOTICE.*|USE_POLICY.*")
@@ -142,7 +142,7 @@ def push(
         private: Refuse a repo that is public. A new repo is private anyway.
         public: Make a new repo public. An existing repo keeps its visibility.
         revision (BRANCH): The branch to commit to. It is made if it is missing.
-        create_pr: Open a pull request instead.
+        create_pr: Open a pull request instead of committing to the branch.
         dry_run: Only report what would change.
         with_model: Also upload the weights and config.json in the folder.
 
@@ -365,7 +365,8 @@ class _Outcome:
                 f"{prefix} {cause.replace(str(self.mirror), self.remote.repo)} Put a copy of that file into "
                 f"{self.shown}, and convert it in place; or push to a new repo."
             )
-        # Weights were compared above. Without them, config.json still declares rows and stop tokens.
+        # The weights were checked earlier. If the repo has none, its config.json still declares a vocabulary
+        # size and stop tokens.
         if not weight_files(self.mirror) and (fault := model_fault(Checkpoint(self.mirror), new, self.shown)):
             return f"{prefix} {fault.cause} Delete that file there, or push to a new repo."
         return None

@@ -27,7 +27,7 @@ _TIMEOUT = 30
 
 
 class _MayHaveArrived(TokextError):
-    """A commit failed in a way that leaves open whether the Hub made it."""
+    """Raised if a commit request failed and it is unknown whether the Hub made the commit."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,8 @@ class Remote:
                 return info.oid, info.pr_url or info.commit_url
 
             try:
-                # On a branch, naming the parent makes a retry safe. A retry could open a second pull request.
+                # A retry is safe on a branch, because the request names its parent commit. With create_pr, it
+                # could open a second pull request.
                 return retried(send, (lambda error: status_of(error) == 429) if create_pr else is_transient)
             except Exception as error:
                 if commit := self._commit_despite(error, add, remove, create_pr):
@@ -147,7 +148,7 @@ class Remote:
             )
 
     def _upload(self, additions: list[CommitOperationAdd], create_pr: bool) -> None:
-        """Uploads large files before the commit, because the client retries this step itself."""
+        """Uploads large files before the commit, because huggingface-hub retries this step itself."""
         try:
             self.api.preupload_lfs_files(
                 self.repo, additions, revision=self.revision, create_pr=create_pr, free_memory=False
@@ -174,7 +175,7 @@ class Remote:
     def _prepared(self, private: bool) -> Iterator[str]:
         """Makes the repo and the branch where they are missing, and yields the commit to build on.
 
-        After a failure it removes what it made, and ends the error with the state that the repo is left in.
+        After a failure, it removes what it made, and appends the repo's resulting state to the error message.
         """
         made: Literal["repo", "branch"] | None = None
         try:
@@ -229,7 +230,8 @@ class Remote:
         self, error: Exception, add: Mapping[str, Path], remove: Sequence[str], create_pr: bool
     ) -> str | None:
         """Returns the commit if the Hub made it although the request failed, and None if it did not."""
-        # Before it commits, the client decodes README.md, and wraps the Hub's refusal of its metadata.
+        # Before committing, huggingface-hub decodes README.md and has the Hub validate its metadata. These
+        # are the errors of that step.
         if isinstance(error, UnicodeError) or isinstance(error.__cause__, BadRequestError):
             raise TokextError(f"README.md is no valid model card ({one_line(error)}).") from None
         sentence = explain(error, self.repo)

@@ -133,7 +133,7 @@ def diff(
         a: A tokenizer folder, a model file or a Hub id. If it is a model's folder, its weights say which
             vocabulary they were trained for. In Python, also a loaded tokenizer.
         b: The tokenizer to compare with `a`.
-        corpus: Text on which to compare the cuts and count the tokens.
+        corpus: Text on which to compare the tokenizations and count the tokens.
         family: As for `evaluate`.
 
     Example:

@@ -96,8 +96,9 @@ def prune(
 
     Args:
         corpus: The text that the tokenizer should still serve well, with a source for each language.
-        to: Exactly how many tokens to keep. Spare room goes to what unseen text is likeliest to need.
-        unused: Remove all that the corpus never needs, except the characters of its scripts.
+        to: Exactly how many tokens to keep. Any room that the corpus does not need goes to the pieces that
+            unseen text is likeliest to use.
+        unused: Remove every piece that the corpus never needs, except the characters of its scripts.
         remove: Exactly how many pieces to remove. Every single character stays.
 
     Example:

@@ -51,8 +51,9 @@ def segment(
 
     Args:
         corpus: The text. With `gold`, it defaults to the gold sentences without their spaces.
-        method (rule|dict|hmm|jieba|crf|neural): By default, that of `model`. "hmm", "crf" and "neural" need a
-            model, and "dict" a model or a dictionary. In Python, also a function from a text to its words.
+        method (rule|dict|hmm|jieba|crf|neural): The segmentation method, which by default is that of `model`.
+            "hmm", "crf" and "neural" need a model, and "dict" a model or a dictionary. In Python, also a
+            function from a text to its words.
         model (DIR): A trained segmenter's folder.
         gold: Labelled text to score the words against: words separated by spaces, or CoNLL-U.
         encoding: The encoding of the file `gold`.

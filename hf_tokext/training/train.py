@@ -120,11 +120,11 @@ def train(
         alphabet (CHARS): Characters that get a token, however rare.
         character_coverage (SHARE): The share of the text whose characters get a token, such as 0.9995.
         max_piece_length: The most characters in a piece.
-        min_frequency: Learn nothing that occurs less often. "bpe" and "unigram" do not take it.
+        min_frequency: Learn no piece that occurs less often than this. "bpe" and "unigram" do not take it.
         split_digits: Make every digit a token.
         leading_space: Encode a text as if a space came before it, as LLaMA does.
         sample_mb (MB): Learn from at most this much text. The default is what fits in 3 GB of memory.
-        seed: Chooses that sample. The default is 0.
+        seed: The random seed for sampling the text. The default is 0.
 
     Example:
         >>> hf_tokext.train("en.txt", "out", vocab_size=500).size

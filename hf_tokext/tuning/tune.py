@@ -106,13 +106,13 @@ def tune(
         corpus: The text, of which a part is held out.
         base (TOKENIZER): Choose how many pieces to add to this tokenizer, instead of training new ones.
             `boundaries`, `protect` and `family` need it.
-        hidden_size (H): The model's width, from which the weights are derived.
+        hidden_size (H): The model's width, from which the cost's alpha, beta and gamma are derived.
         architecture: The kind of model. "rnn" also tries characters, and "cnn" short n-grams.
         algorithms: An algorithm to try: "bpe", "byte-bpe", "unigram", "wordpiece", "char" or "ngram".
         sizes: A vocabulary size to try or, with `base`, a number of pieces to add.
-        alpha (W): The cost of a row of the vocabulary, in place of the derived weight.
-        beta (W): The cost of a token of mean length, in place of the derived weight.
-        gamma (W): The cost of the unknown rate, in place of the derived weight.
+        alpha (W): The cost of one vocabulary entry, in place of the derived value.
+        beta (W): The cost of one more token in each document, in place of the derived value.
+        gamma (W): The cost of the share of unknown tokens, in place of the derived value.
 
     Example:
         >>> len(hf_tokext.tune("en.txt", "out", algorithms=["bpe"], sizes=[400, 500]).candidates)

@@ -138,7 +138,7 @@ def plain_templates(bos: str | None, eos: str | None) -> tuple[list[str], list[s
 def with_end(
     single: list[str], pair: list[str], token: str, *, last: bool, wanted: bool
 ) -> tuple[list[str], list[str]]:
-    """Returns the two templates with `token` added to or taken from their start, or with `last` their end."""
+    """Adds `token` to both templates if `wanted`, or removes it: at the start, or with `last` at the end."""
 
     def changed(template: list[str]) -> list[str]:
         rest = template[::-1] if last else template
