@@ -89,8 +89,8 @@ def _as_source(change: Change, plan: Plan, texts: list[str]) -> Record:
         assumed = named.roles_on_5.keys() - named.roles.keys() - base.conventions.roles.keys()
         absent = (role for role in ROLES if record[role] and record[role] not in base.ids)
         dropped += [records.ADDED_ON_LOAD, *assumed, *absent]
-        # The source's class may also have a decoder that does not suit the model, so a decoding is compared
-        # only where it restores the text.
+        # The source's class may have a decoder that does not suit its model. So compare the new folder's
+        # decoding only on texts that the source decodes back exactly.
         dropped += [
             key
             for key in record
