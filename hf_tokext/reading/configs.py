@@ -201,6 +201,11 @@ def with_configs(
             f"The source's own class, {next(filter(None, code_slots(config)), '')}, was not run. "
             "Whatever it does beyond its files and its config is not carried over."
         )
+    elif configs.has_own_code and conventions.family:
+        notes.append(
+            f"The source's own code was not run: the folder does what the published code of "
+            f"{conventions.family} does. If you changed that code, your changes are not carried over."
+        )
     conventions = replace(
         conventions,
         roles=roles,

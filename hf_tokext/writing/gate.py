@@ -25,6 +25,10 @@ _REPORT = ("No option avoids this. Please report it as a fault in hf-tokext.",)
 _WITHOUT_CLASS = (
     f"To give up what its class does, pass its model file alone, or the {JSON_FILE} that it saves."
 )
+_NOT_COMPARED = (
+    "transformers cannot load the source's vocabulary, so the folder was checked only against the source's "
+    "files. If you ran the source elsewhere, compare the two there."
+)
 
 
 def pass_gate(
@@ -43,7 +47,13 @@ def pass_gate(
             raise TokextError(f"{finding.message} ", *cure)
         notes += [finding.message] if finding.status == "note" else []
     with quiet():
-        wanted = _as_source(change, plan, inspection.texts) if change else describe(vocabulary)
+        if change is None:
+            wanted = describe(vocabulary)
+        elif (source := _load_source(change, plan)) is not None:
+            wanted = _as_source(source, change, plan, inspection.texts)
+        else:
+            wanted = _as_declared(change)
+            notes.append(_NOT_COMPARED)
     found = [each for seen in inspection.records for each in differences(wanted, seen)]
     if change and plan.keeps_class and len(vocabulary) <= _QUICKLY_LOADED:
         found += differences(*_with_options(change, plan, stage))
@@ -62,14 +72,25 @@ def _load_source(change: Change, plan: Plan, **options: Any) -> Any:
     return None
 
 
-def _as_source(change: Change, plan: Plan, texts: list[str]) -> Record:
-    """Returns what the new folder must do: what the source does, except for the requested changes."""
-    base, named = change.base, change.source
-    old, new = describe(base), describe(change.new)
-    asked = {aspect: value for aspect, value in new.items() if value != old[aspect]}
-    source = _load_source(change, plan)
-    if source is None:
-        return asked
+def _asked(change: Change) -> Record:
+    """Returns the aspects that the user asked to change, with their new values."""
+    old = describe(change.base)
+    return {aspect: value for aspect, value in describe(change.new).items() if value != old[aspect]}
+
+
+def _as_declared(change: Change) -> Record:
+    """Returns what the source's files state, with the requested changes. Its class decides the rest."""
+    stated = {*change.origin.config, *change.new.conventions.config}
+    if not change.source.makes_frame:
+        stated |= {FRAME, PAIR_FRAME}
+    return {aspect: value for aspect, value in describe(change.new).items() if aspect in stated} | _asked(
+        change
+    )
+
+
+def _as_source(source: Any, change: Change, plan: Plan, texts: list[str]) -> Record:
+    """Returns what the new folder must do: what `source` does, except for the requested changes."""
+    base, named, asked = change.base, change.source, _asked(change)
     # Ids are compared with the source's only if no token changed and both load the same tokenizer.json with
     # the same class. `Inspection` always compares them with the model file's.
     is_same = change.keeps_tokens and base.model.is_json and change.origin.has_json

@@ -8,6 +8,7 @@ from transformers import AutoTokenizer
 
 from hf_tokext import TokextError, check, convert, extend, show
 from hf_tokext.writing import gate, records, staging
+from tests.adapting.checkpoints import edit_json
 from tests.support.tiny import byte_bpe
 
 OPTIONS = [{}, {"add_eos_token": True}, {"add_bos_token": False}, {"add_prefix_space": False}]
@@ -154,3 +155,27 @@ def test_a_class_in_python_is_refused_with_advice_that_works(tiny, tmp_path):
 def test_a_difference_late_in_a_long_value_is_shown():
     text = str(records.Difference("chat_template", "x" * 500 + "old", "x" * 500 + "new"))
     assert "xnew', not …" in text and text.endswith("xold'")
+
+
+def test_a_source_that_transformers_cannot_load_is_compared_by_its_files(tmp_path, monkeypatch):
+    source = byte_level(tmp_path / "source", ["<p>"], tokenizer_class="GPT2Tokenizer", padding_side="left")
+    assert not convert(source, tmp_path / "loaded").notes
+    monkeypatch.setattr(gate, "_load_source", lambda *arguments, **options: None)
+    assert "checked only against the source's files" in str(convert(source, tmp_path / "out"))
+    files = staging.folder_files
+
+    def padding_right(vocabulary, plan):
+        made = files(vocabulary, plan)
+        return {**made, "tokenizer_config.json": made["tokenizer_config.json"].replace(b"left", b"right")}
+
+    monkeypatch.setattr(staging, "folder_files", padding_right)
+    with pytest.raises(TokextError, match="would not behave as its source in padding_side"):
+        convert(source, tmp_path / "wrong")
+
+
+def test_the_summary_says_that_a_glm_sources_code_was_not_run(tiny, tmp_path):
+    source = shutil.copytree(tiny("chatglm3-6b"), tmp_path / "source")
+    code = {"AutoTokenizer": ["tokenization_chatglm.ChatGLMTokenizer", None]}
+    edit_json(source / "tokenizer_config.json", auto_map=code)
+    assert "own code was not run" in str(convert(source, tmp_path / "first"))
+    assert not convert(tmp_path / "first", tmp_path / "second").notes
