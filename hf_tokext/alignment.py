@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from .runtime.tokenizer.engines import LAST_BYTE_LETTER, placeholders, to_bytes
-from .vocabulary import SPACE, PieceType, Vocabulary
+from .vocabulary import SPACE, PieceType, Vocabulary, to_marked
 
 #: Matches the usual spellings of structural tokens, such as <think> or [INST].
 _MARKER = re.compile(r"<.+>|\[.+\]")
@@ -39,7 +39,9 @@ class Alignment:
 
 def align(first: Vocabulary, second: Vocabulary) -> Alignment:
     """Finds which tokens of `first` moved, were lost or were renamed in `second`, and which are new."""
-    kinds = {(each.byte_level, each.model.is_wordpiece) for each in (first, second)}
+    kinds = {
+        (each.byte_level, each.model.is_wordpiece, each.model.continuing_prefix) for each in (first, second)
+    }
     # Spellings cannot be compared across kinds of vocabulary: "é" is a letter in SentencePiece and the byte
     # 0xE9 in a byte-level BPE.
     spell = meanings if len(kinds) > 1 else _texts
@@ -96,6 +98,7 @@ def meaning_of(vocabulary: Vocabulary) -> Callable[[int], bytes]:
     """Returns a function from an id to the bytes that it stands for, however its vocabulary spells them."""
     verbatim = _blanks(vocabulary) | {token.text: token.text for token in vocabulary.added}
     byte_level, wordpiece = vocabulary.byte_level, vocabulary.model.is_wordpiece
+    prefix = vocabulary.model.continuing_prefix
 
     @cache
     def meaning(index: int) -> bytes:
@@ -107,7 +110,7 @@ def meaning_of(vocabulary: Vocabulary) -> Callable[[int], bytes]:
         if byte_level and max(text, default="") <= LAST_BYTE_LETTER:
             return to_bytes(text)
         if wordpiece:
-            return (text[2:] if text.startswith("##") else f" {text}").encode()
+            return to_marked(text, prefix).encode()
         return text.replace(SPACE, " ").encode()
 
     return meaning

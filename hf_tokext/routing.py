@@ -19,6 +19,7 @@ from .files.output import FileOutput
 from .files.reading import read_bytes, read_json
 from .progress import Progress, as_progress, silent
 from .runtime.segmenters.text_arrays import code_points
+from .text import refuse_surrogates
 
 FORMAT = 1
 _ROUTED_LINE = re.compile(rb'\{"tokenizer":".*","input_ids":\[')
@@ -153,6 +154,7 @@ class Router:
         """Like `encode` on each of `texts`, but faster."""
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise TokextError("Pass one string to encode(), or a list of strings to encode_batch().")
+        refuse_surrogates("".join(texts))
         choices, routed = self._choices(list(texts)), {}
         for index, tokenizer in enumerate(self._tokenizers):
             rows = np.flatnonzero(choices == index).tolist()

@@ -1,8 +1,10 @@
-"""Helpers that make text and byte pieces safe to print."""
+"""Helpers that search text, and that make text and byte pieces safe to print."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from .errors import TokextError
 
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 #: A byte that is part of a character, as a byte-level piece or as SentencePiece shows it.
@@ -18,6 +20,21 @@ def printable(text: str) -> str:
         ascii(character)[1:-1] if unicodedata.category(character) in _INVISIBLE else character
         for character in text
     )
+
+
+def refuse_surrogates(text: str) -> None:
+    """Raises if a string holds half of a surrogate pair, as one cut in the middle of an emoji may."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        near = text[max(error.start - 10, 0) : error.start + 10]
+        raise TokextError(f"{near!r} holds a lone surrogate, which is not valid text. Remove it.") from None
+
+
+def any_of(texts: Iterable[str], patterns: Iterable[str] = ()) -> re.Pattern[str]:
+    """Matches any of `patterns` and `texts`, longer texts first. Its `split` keeps the matches."""
+    choices = [*patterns, *map(re.escape, sorted(texts, key=len, reverse=True))]
+    return re.compile(f"({'|'.join(choices) or '(?!)'})")
 
 
 def common_start(first: Sequence[object], second: Sequence[object]) -> int:

@@ -84,8 +84,8 @@ class Model(ABC):
     byte_fallback: bool = False
     dummy_prefix: bool = False
     collapses_spaces: bool = False
-    #: SentencePiece's split_digits setting. Other model files do not record it, and have None.
-    splits_digits: bool | None = None
+    #: SentencePiece's split_digits setting, which other model files do not record.
+    splits_digits: bool = False
     #: tiktoken's split pattern. It is empty until a family supplies it, and None for other kinds of model.
     pattern: str | None = None
     #: The merges in rank order, where the file lists them.
@@ -332,6 +332,11 @@ def runtime_settings(vocabulary: Vocabulary) -> ClassSettings:
         needs=model.needed_flags(),
         **conventions.behaviour,
     )
+
+
+def to_marked(text: str, prefix: str) -> str:
+    """Marks the start of a word with a space: WordPiece's "play" becomes " play", and "##ing" "ing"."""
+    return text[len(prefix) :] if text.startswith(prefix) and text != prefix else f" {text}"
 
 
 def is_text(raw: bytes) -> bool:

@@ -55,3 +55,18 @@ def test_numpys_numbers_are_numbers(tiny, tmp_path):
 
 def test_a_checked_function_can_be_sent_to_another_process():
     assert pickle.loads(pickle.dumps(hf_tokext.train)) is hf_tokext.train
+
+
+def test_a_lone_surrogate_is_refused_wherever_python_passes_text(tiny, tmp_path):
+    base, text = tiny("byte-bpe"), "cut \ud83d"
+    glm = hf_tokext.GLMTokenizer.from_pretrained(tiny("chatglm3-6b"))
+    calls = [
+        lambda: hf_tokext.show(base, text),
+        lambda: hf_tokext.extend(base, output=tmp_path, words=[text]),
+        lambda: hf_tokext.Router([base]).encode(text),
+        lambda: hf_tokext.DynamicVocabulary(base, max_size=9000).encode(text),
+        lambda: hf_tokext.InfillingCollator(glm)([text]),
+    ]
+    for call in calls:
+        with pytest.raises(TokextError, match="holds a lone surrogate"):
+            call()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..errors import TokextError
 from ..reading.chat_templates import stop_token
-from ..text import common_start
+from ..text import common_start, refuse_surrogates
 from .chat import Chat, Message, Role, refuse_long
 from .dialects import ANSWER, CALL, QUESTION, REASONED, RESULT, SYSTEM, Dialect
 from .parts import REASONING, Part, Rendering
@@ -92,6 +92,7 @@ class Answers:
         while pending:
             messages = chat.messages[: (last := pending[-1]) + 1]
             rendering = self.dialect.render(chat._replace(messages=messages))
+            refuse_surrogates(rendering.text)
             refuse_long(size := size + len(rendering.text.encode()))
             lost = set(rendering.lost)
             missing = [p for p in missing if p.at > last or p in lost] if passages else rendering.lost

@@ -13,7 +13,7 @@ from ..errors import TokextError
 from ..reading.chat_templates import SAMPLE_TOOL
 from ..runtime.tokenizer.settings import BREAK
 from .chat import Call, Chat, Message, Role
-from .parts import NONCE, Rendering, frame_of, framed, located
+from .parts import NONCE, Part, Rendering, frame_of, framed, located
 from .rendering import Program
 
 SYSTEM = Message("system", "Be brief.")
@@ -60,6 +60,7 @@ class Dialect:
     def __init__(self, program: Program, variables: Mapping[str, Any], tokens: Collection[str]) -> None:
         self._program, self._variables = program, dict(variables)
         self._form, self._frame = Form(), lru_cache(_MAX_FRAMES)(self._sampled_frame)
+        self._writes = lru_cache(_MAX_FRAMES, typed=True)(self._writes_argument)
         self._takes_tools = self.takes_calls = False
         plain = [QUESTION, ANSWER]
         bases = product((False, True), (None, ()))
@@ -82,7 +83,29 @@ class Dialect:
         text, roles = self._text(chat), tuple([message.role for message in chat.messages if message.is_plain])
         if len(roles) == len(chat.messages) and not chat.tools and (frame := self._frame(roles)):
             return framed(chat, text, frame) or located(chat, text, self._text)
-        return located(chat, text, self._text)
+        rendering = located(chat, text, self._text)
+        for at, message in enumerate(chat.messages):
+            for nesting, value in (each for call in message.calls for each in _numbers(call.arguments)):
+                # A template may treat 0 unlike 1, but is assumed to treat 1 like any other integer.
+                if not self._writes(nesting, type(value)(bool(value))):
+                    rendering.lost.append(Part(at, "argument", _json(value)))
+        return rendering
+
+    def _writes_argument(self, nesting: tuple[type, ...], value: float) -> bool:
+        """Tells whether the template writes a number or boolean that lies inside these dicts and lists.
+
+        Such a value cannot be marked as a string can. It counts as written if the template's output changes
+        both when the value is replaced and when it is left out.
+        """
+
+        def text(*values: Any) -> str | None:
+            for kind in reversed(nesting):
+                values = ([*values] if kind is list else dict(zip(["city"], values, strict=False)),)
+            sample = self.sample([QUESTION, CALL._replace(calls=[Call("weather", *values)])])
+            return sample.text if sample else None
+
+        own, other = text(value), not value if isinstance(value, bool) else value + 2
+        return own is None or own not in (text(other), text())
 
     def _sampled_frame(self, roles: tuple[Role, ...]) -> list[str] | None:
         sample = self.sample([Message(role, "Hello") for role in roles])
@@ -207,6 +230,15 @@ class Dialect:
             keywords = ", ".join(f"{key}={value!r}" for key, value in call.arguments.items())
             content = f"```python\ntool_call({keywords})\n```"
         return {"role": "assistant", "metadata": call.name, "content": content}
+
+
+def _numbers(value: Any, nesting: tuple[type, ...] = ()) -> Iterator[tuple[tuple[type, ...], float]]:
+    """Yields each number and boolean of a call's arguments, after the types of the containers around it."""
+    if isinstance(value, int | float):
+        yield nesting, value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(item, (*nesting, type(value)))
 
 
 def _with_call_for_heading(message: Message) -> Message:

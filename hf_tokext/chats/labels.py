@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import TokextError
 from ..reading.chat_templates import SAMPLE_TOOL
+from ..text import refuse_surrogates
 from .answers import Answers, Passage
 from .chat import Chat
 from .dialects import QUESTION, Dialect
@@ -62,6 +63,7 @@ class Labeller:
         """Encodes a prompt and its answer. The prompt gets the ids that it has at inference."""
         if not (isinstance(prompt, str) and isinstance(answer, str)):
             raise TokextError("a row's prompt or answer is not text. Drop that row, or pass it as messages.")
+        refuse_surrogates(prompt + answer)
         tokenizer = self._tokenizer
         first, plain = self._encode(prompt, special=True), self._encode(prompt)
         if has_2d_positions(tokenizer):

@@ -5,8 +5,10 @@ from typing import Any
 
 from ..corpus.records import (
     ANSWERS,
+    CHAT_COLUMNS,
     CHOSEN,
     CONVERSATIONS,
+    KNOWN,
     MEDIA_COLUMNS,
     PROMPTS,
     REASONING,
@@ -20,7 +22,18 @@ from ..corpus.records import (
 from ..errors import Option, TokextError
 from ..runtime.tokenizer.model_inputs import as_builtins
 from .chat import MAX_MESSAGES, Chat, Message, refuse_long
-from .messages import OFF, ON, answer, as_json, filled, read_messages, read_tools, text_of
+from .messages import (
+    OFF,
+    ON,
+    answer,
+    as_json,
+    by_folded_name,
+    filled,
+    is_blank,
+    read_messages,
+    read_tools,
+    text_of,
+)
 
 _SYSTEM = ("system", "system_prompt")
 _TOOLS = ("tools", "functions")
@@ -28,6 +41,7 @@ _TOOLS = ("tools", "functions")
 _OF_CHATS = ("instruction", "history", *_SYSTEM, *_TOOLS, *REASONING)
 #: The columns that look like part of a chat. The collator warns if it leaves one unused.
 PARTS = frozenset((*_OF_CHATS, *ANSWERS, "weight"))
+_MEANINGFUL = KNOWN | CHAT_COLUMNS | {"input_ids", "labels"}
 #: A prompt of this length that occurs inside a message is a copy of it. A shorter one may occur by chance.
 _MIN_QUOTED = 20
 #: The arguments of `apply_chat_template`, and the names that it gives every template.
@@ -48,8 +62,8 @@ class Record:
     def __init__(self, cells: Mapping[Any, Any]) -> None:
         #: The original spelling of every column's name, also of the empty columns.
         self.names = {folded(name): str(name) for name in cells}
-        self.cells = {folded(name): value for name, value in filled(cells).items()}
-        self._unread = {name: None for name, value in self.cells.items() if not _is_blank(value)}
+        self.cells = by_folded_name(cells, _MEANINGFUL)
+        self._unread = {name: None for name, value in self.cells.items() if not is_blank(value)}
 
     def find(self, names: Sequence[str]) -> str | None:
         """Returns the first of these columns that has a value and has not been read yet."""
@@ -230,7 +244,3 @@ def _as_context(messages: list[Message]) -> list[Message]:
 
 def _are_messages(value: Any) -> bool:
     return is_message(value[0] if isinstance(value, list) and value else value)
-
-
-def _is_blank(value: Any) -> bool:
-    return isinstance(value, str) and not value.strip()

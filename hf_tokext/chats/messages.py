@@ -3,11 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
 from ..corpus.records import REASONING, as_list, folded, without_nulls
 from ..errors import TokextError
+from ..runtime.tokenizer.model_inputs import as_builtins
 from .chat import Call, Message, Role
 
 _ROLES: dict[str, Role] = {
@@ -34,6 +35,7 @@ _KEYS = {
     "assistant": {*_ANY_ROLE, *REASONING, "tool_calls", "function_call"},
     "tool": {*_ANY_ROLE, "tool_call_id", "parameters", "observation"},
 }
+_ALL_KEYS = {key for keys in _KEYS.values() for key in keys}
 _NO_LIST = (
     'messages must be a list such as [{"role": "user", "content": "Hi"}, ...] or '
     '[{"from": "human", "value": "Hi"}, ...].'
@@ -44,6 +46,23 @@ _THOUGHT = re.compile(r"(\s*)<think>(.*?)</think>(\s*)", re.DOTALL)
 def filled(row: Mapping[str, Any]) -> dict[str, Any]:
     """Drops the empty fields that a table adds to fill its columns: None, or NaN in pandas."""
     return {k: v for k, v in row.items() if v is not None and not (isinstance(v, float) and math.isnan(v))}
+
+
+def by_folded_name(row: Mapping[str, Any], meaningful: Container[str]) -> dict[str, Any]:
+    """Returns the filled fields under lower-case names. Two spellings of a `meaningful` name must agree."""
+    given = filled(row)
+    fields = {folded(name): value for name, value in given.items()}
+    for name, value in given.items() if len(fields) < len(given) else ():
+        if is_blank(fields[key := folded(name)]):
+            fields[key] = value
+        elif key in meaningful and not is_blank(value) and as_builtins(value) != as_builtins(fields[key]):
+            spellings = " and ".join(repr(each) for each in given if folded(each) == key)
+            raise TokextError(f"{spellings} differ only in case, and hold different values. Keep one.")
+    return fields
+
+
+def is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
 
 
 def _is_on(name: str, value: Any) -> bool:
@@ -119,7 +138,7 @@ def _refuse_other_keys(fields: Mapping[str, Any], known: Collection[str], what: 
 
 
 def _add(messages: list[Message], turn: Any, tools: list[dict[str, Any]]) -> None:
-    fields = {folded(key): value for key, value in filled(turn).items()} if isinstance(turn, dict) else {}
+    fields = by_folded_name(turn, _ALL_KEYS) if isinstance(turn, dict) else {}
     if fields.keys().isdisjoint(("role", "from")):
         raise TokextError(f"a message has no role: {_NO_LIST}")
     speaker = folded(fields.get("role", fields.get("from")))

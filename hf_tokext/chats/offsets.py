@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..text import common_start
+from ..text import any_of, common_start
 from .answers import Passage
-from .tokens import any_of
 
 #: The label of a token that gets no loss.
 IGNORED = -100

@@ -115,8 +115,3 @@ def _matching(patterns: Iterable[str], tokens: set[str]) -> set[str]:
             )
         matched.update(found)
     return matched
-
-
-def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
-    """Matches the leftmost of a few tokens, and the longest there, as a tokenizer does."""
-    return re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True))) or '(?!)'})")

@@ -14,6 +14,7 @@ from ..chats.labels import Row
 from ..chats.offsets import IGNORED
 from ..errors import TokextError
 from ..runtime.tokenizer.model_inputs import untensored
+from ..text import refuse_surrogates
 from .batches import Batcher, unknown_columns
 
 Span = tuple[int, int]
@@ -77,6 +78,7 @@ class InfillingCollator:
             if not set(self._ids.values()).isdisjoint(ids):
                 raise TokextError("input_ids holds a mask or <sop>. Encode with add_special_tokens=False.")
         elif isinstance(given.get("text"), str):
+            refuse_surrogates(given["text"])
             options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
             ids = self._tokenizer.encode(given["text"], **options)
         else:

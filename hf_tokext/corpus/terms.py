@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import Message, Option, TokextError
+from ..text import refuse_surrogates
 from .records import folded, is_number
 from .rows import BLANK, Unused
 from .tables import SEPARATORS, TITLE_LINES, find_header, read_table
@@ -122,6 +123,7 @@ def _limited(place: Option, items: Iterable[_Item], limit: int) -> list[_Item]:
 
 
 def _checked(term: str, *place: str | Option) -> str:
+    refuse_surrogates(term)
     if len(term) > MAX_TERM or "\n" in term:
         fault = "a line break" if "\n" in term else f"over {MAX_TERM} characters"
         raise TokextError(*place, f": {term[:20]!r}... has {fault}. Put one term on each line.")

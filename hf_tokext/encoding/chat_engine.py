@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..chats.tokens import ChatTokens, Spellings, any_of
+from ..chats.tokens import ChatTokens, Spellings
 from ..runtime.tokenizer.settings import BREAK
+from ..text import any_of
 from .arrays import Rows, Texts, as_numpy, rows_from_lists
 from .fallback import Engine, token_finder, with_fallback
 

@@ -15,12 +15,12 @@ from ..formats.fingerprint import fingerprint
 from ..formats.llama_cpp import split_patterns
 from ..formats.sentencepiece import SentencePieceModel
 from ..learning.boundaries import Widening, has_phrases, widen, word_patterns
-from ..learning.editors import open_extender, to_marked
+from ..learning.editors import open_extender
 from ..learning.rules import ProtectedText, Refusal, Rules, control_texts
 from ..reading.locate import Source, source_name
 from ..reading.read import read_vocabulary
 from ..summaries import FolderResult, added_line, examples, note_lines
-from ..vocabulary import TERM_PIECES, Piece, PieceType, Vocabulary, to_bytes, to_text
+from ..vocabulary import TERM_PIECES, Piece, PieceType, Vocabulary, to_bytes, to_marked, to_text
 from ..writing.staging import Folder
 from ..writing.write import TokenizerOutput
 from .reaching import reach

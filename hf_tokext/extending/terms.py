@@ -21,10 +21,11 @@ from ..files.reading import CONFIGS
 from ..formats.encoder import Encoder
 from ..learning.boundaries import has_phrases
 from ..learning.editors import BpeEditor, Editor, from_marked, open_extender
-from ..learning.rules import ProtectedText, Refusal, Rules, any_of, control_texts
+from ..learning.rules import ProtectedText, Refusal, Rules, control_texts
 from ..learning.symbols import Symbols, open_symbols
 from ..runtime.tokenizer.engines import LAST_BYTE_LETTER
 from ..runtime.tokenizer.splitting import TokenFinder
+from ..text import any_of
 from ..vocabulary import SPACE, TERM_PIECES, AddedToken, PieceType, Vocabulary
 from .reaching import StepOrder, reach
 

@@ -20,6 +20,7 @@ from ..progress import Progress, as_progress, silent
 from ..reading.locate import Source
 from ..reading.read import read_vocabulary
 from ..segmentation.loading import SegmenterLike, load_segmenter
+from ..text import refuse_surrogates
 from ..writing.staging import Folder
 from ..writing.write import TokenizerOutput
 from .lookup import TokenDetails, nearest_tokens, token_details
@@ -128,10 +129,7 @@ class DynamicVocabulary:
         if isinstance(texts, str):
             return self.encode([texts])[0]
         texts = list(texts)
-        try:
-            "".join(texts).encode()
-        except UnicodeEncodeError:
-            raise TokextError("A text holds half of a surrogate pair, which is no text. Remove it.") from None
+        refuse_surrogates("".join(texts))
         with self._lock:
             rows = self._meter.encode(texts)
             self._state.record_text(self._meter, texts, rows)

@@ -1,6 +1,5 @@
 """`show` and `vocab`: how a tokenizer splits text, and which tokens it has, in readable form."""
 
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +13,7 @@ from ..formats.exactness import unreachable as unreachable_ids
 from ..reading.locate import Source
 from ..reading.read import read_vocabulary
 from ..summaries import Result, coloured_tokens, plural
-from ..text import printable, whole_characters
+from ..text import printable, refuse_surrogates, whole_characters
 from ..vocabulary import Vocabulary
 
 _LABEL = 9
@@ -140,10 +139,9 @@ def _coder(vocabulary: Vocabulary) -> tuple[Callable[[str, bool], list[int]], Ca
 
 
 def _checked(text: str) -> str:
-    if len(text.encode(errors="replace")) > MAX_DOCUMENT_BYTES:
+    refuse_surrogates(text)
+    if len(text.encode()) > MAX_DOCUMENT_BYTES:
         raise TokextError(f"show takes texts of up to {MAX_DOCUMENT_BYTES // 10**6} MB. Pass a part of it.")
-    if re.search("[\ud800-\udfff]", text):
-        raise TokextError(f"{text[:40]!r} holds a lone surrogate. Pass the text in UTF-8.")
     return text
 
 

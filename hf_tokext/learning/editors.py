@@ -11,11 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ..errors import TokextError
-from ..vocabulary import PARKED, Pair, Piece, PieceType, Vocabulary
-
-
-def to_marked(text: str, prefix: str) -> str:
-    return text[len(prefix) :] if text.startswith(prefix) and text != prefix else f" {text}"
+from ..vocabulary import PARKED, Pair, Piece, PieceType, Vocabulary, to_marked
 
 
 def from_marked(text: str, prefix: str) -> str:
@@ -230,7 +226,8 @@ def uneditable_kind(base: Vocabulary) -> str | None:
 
 def require_editable(base: Vocabulary, command: str, *, wordpiece: bool = True) -> None:
     """Raises unless pieces can be added to this kind of model. `wordpiece=False` also refuses WordPiece."""
-    if kind := "a wordpiece model" if base.model.is_wordpiece and not wordpiece else uneditable_kind(base):
+    kind = "a wordpiece model" if base.model.is_wordpiece and not wordpiece else uneditable_kind(base)
+    if kind:
         kinds = "plain BPE, Unigram or WordPiece" if wordpiece else "plain BPE or Unigram"
         raise TokextError(
             f"The base is {kind}, and {command} needs {kinds}. Make a new tokenizer with hf-tokext train."

@@ -14,6 +14,7 @@ from ..corpus import MAX_DOCUMENT_BYTES, Corpus, CorpusLike, as_corpus
 from ..errors import Option, TokextError, with_flags
 from ..formats.encoder import Encoder
 from ..runtime.segmenters.text_arrays import code_points
+from ..text import any_of
 from ..vocabulary import SPACE, PieceType, Vocabulary, is_text, to_bytes
 from .boundaries import Widening
 from .evidence import Evidence
@@ -84,7 +85,7 @@ def _protected_symbols(widening: Widening, protect: ProtectedText, symbols: Symb
                     ".",
                 )
         # A tokenizer may or may not be told to split a text at control tokens, so both cases are protected.
-        parts = [part for text in batch if control.search(text) for part in control.split(text)]
+        parts = [part for text in batch if control.search(text) for part in control.split(text)[::2]]
         yield symbols.encode(batch + parts)
 
 
@@ -252,13 +253,8 @@ def control_texts(vocabulary: Vocabulary) -> list[str]:
     return [text for text in reserved_texts(vocabulary) if text not in words]
 
 
-def any_of(texts: Iterable[str], patterns: Iterable[str] = ()) -> re.Pattern[str]:
-    """Compiles a pattern that matches any of the literal `texts` or of the `patterns`."""
-    return re.compile("|".join([*patterns, *map(re.escape, texts)]) or "(?!)")
-
-
 def _keeps_digits_apart(base: Vocabulary) -> bool:
-    if base.model.splits_digits is not None:
+    if base.model.engine == "sentencepiece":
         return base.model.splits_digits
     # A byte-level base needs no such rule: its pre-tokenizer splits digits, and no piece crosses a split.
     texts = base.ordinary_scores().keys() - reserved_texts(base)

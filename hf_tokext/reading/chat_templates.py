@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import Option, TokextError
 from ..files.reading import CONFIGS, read_json, read_text
-from ..text import common_start
+from ..text import any_of, common_start
 
 # Private-use characters stand for the messages' texts, because no template writes them itself.
 _QUESTION, _ANSWER = "\ue000", "\ue001"
@@ -92,8 +92,7 @@ def stop_token(
         prompt: What it writes after a question, to prompt the answer.
         controls, eos: The tokenizer's control tokens, and its eos token.
     """
-    present = sorted((token for token in controls if token.strip() and token in last), key=len, reverse=True)
-    found = list(re.finditer("|".join(map(re.escape, present)) or "(?!)", last))
+    found = list(any_of(token for token in controls if token.strip() and token in last).finditer(last))
     shared = common_start(last, followed)
     # The tokens that close an answer are written whether or not another message follows. If there are
     # several, the last ends the turn and the others close parts of it.

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import Option, TokextError
 from ..reading.chat_templates import sample_renderings
+from ..text import any_of
 
 # The two ways in which chat templates build a role token: '<|' + role + '|>' and <|{{ role }}|>.
 _BUILT_IN_EXPRESSION = re.compile(r"""(['"])<\|\1\s*[+~]\s*[\w.\[\]'"]+\s*[+~]\s*(['"])\|>[^'"]*\2""")
@@ -36,8 +37,7 @@ def renamed(value: Any, names: Mapping[str, str], roles: Mapping[str, str], key:
 
 
 def _replaced(text: str, names: Mapping[str, str]) -> str:
-    longest_first = sorted(names, key=len, reverse=True)
-    return re.sub("|".join(map(re.escape, longest_first)), lambda match: names[match[0]], text)
+    return any_of(names).sub(lambda match: names[match[0]], text)
 
 
 def _renamed_template(template: str, names: Mapping[str, str], roles: Mapping[str, str]) -> str:

@@ -347,3 +347,61 @@ def test_a_collator_that_has_run_can_be_pickled():
     collator = ChatCollator(on(QWEN).tokenizer)
     rows = collator.encode({"messages": [CHAT]})
     assert pickle.loads(pickle.dumps(collator)).encode({"messages": [CHAT]}) == rows
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": CHAT, "system": "S1", "System": "S2"},
+        {"messages": CHAT, "Label": False, "label": True},
+        {"prompt": "Q", "completion": "A1", "Completion": "A2"},
+        {"messages": [user("Q1", Content="Q2"), CHAT[1]]},
+    ],
+)
+def test_names_that_differ_only_in_case_must_agree(record):
+    with pytest.raises(TokextError, match="differ only in case"):
+        ChatCollator(on(QWEN).tokenizer)([record])
+
+
+@pytest.mark.parametrize("other", [{"system": ""}, {"system": None}, {"system": "S"}, {"id": 1, "ID": 2}])
+def test_a_second_spelling_that_adds_nothing_hides_nothing(other):
+    record = {"messages": CHAT, "System": "S"}
+    assert on(QWEN)(record | other) == on(QWEN)(record)
+
+
+@pytest.mark.parametrize(
+    ("written", "kept", "lost"),
+    [
+        ("{% if v is string %}{{ k }}={{ v }}{% endif %}", "a", 2),
+        ("{{ k }}={{ v if v is string }}", "a", True),
+        ("{% if v %}{{ k }}={{ v }}{% endif %}", 2, 0),
+        ("{% if v is not false %}{{ k }}={{ v }}{% endif %}", 0.0, False),
+        (
+            "{{ k }}={{ v | select('string') | join if v is iterable and v is not string else v }}",
+            2,
+            ["a", 2.5],
+        ),
+    ],
+)
+def test_a_template_that_drops_a_number_from_a_call_is_refused(written, kept, lost):
+    chats = Chats(
+        "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% for c in m.tool_calls or [] %}"
+        "{{ c.function.name }}({% for k, v in c.function.arguments.items() %}" + written + "{% endfor %})"
+        "{% endfor %}<|end|>{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}"
+    )
+    assert chats([CHAT[0], assistant("", tool_calls=[call(n=kept)])]).learned == [f"weather(n={kept})<|end|>"]
+    with pytest.raises(TokextError, match="leaves out the tool call's argument"):
+        chats([CHAT[0], assistant("", tool_calls=[call(n=lost)])])
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [user("Q \ud83d"), CHAT[1]]},
+        {"messages": [CHAT[0], assistant("", tool_calls=[call(city="\ud83d")])]},
+        {"prompt": "Q", "completion": "A \ud83d"},
+    ],
+)
+def test_a_lone_surrogate_is_refused(record):
+    with pytest.raises(TokextError, match=r"\\ud83d.* holds a lone surrogate"):
+        ChatCollator(on(QWEN).tokenizer)([record])

@@ -3,6 +3,7 @@ import random
 import shutil
 
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
 from hf_tokext import convert, diff, edit, prune, show
@@ -87,3 +88,13 @@ def test_the_alignment_rebuilds_the_second_list_from_the_first():
 @pytest.mark.parametrize("name", ["llama2", "qwen3"])
 def test_real_sources_are_the_same_as_their_conversions(name, shared, tmp_path):
     assert diff(shared / "vocab" / name, convert(shared / "vocab" / name, tmp_path).path).verdict == "same"
+
+
+def test_wordpiece_pieces_are_compared_whatever_marks_a_continuation(tmp_path):
+    for prefix in ("##", "@@"):
+        pieces = {"[UNK]": 0, "play": 1, f"{prefix}ing": 2}
+        backend = Tokenizer(models.WordPiece(pieces, unk_token="[UNK]", continuing_subword_prefix=prefix))
+        backend.pre_tokenizer = pre_tokenizers.Whitespace()
+        backend.save(str(tmp_path / f"{prefix}.json"))
+    result = diff(tmp_path / "##.json", tmp_path / "@@.json", corpus=["playing"])
+    assert (result.differing, result.lost, result.added) == (0, {}, {})
