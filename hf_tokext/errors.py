@@ -64,6 +64,11 @@ def with_flags(message: Message) -> str:
     return "".join(part.as_flag() if isinstance(part, Option) else str(part) for part in message)
 
 
+def with_keywords(message: Message) -> str:
+    """Returns a message as Python shows it."""
+    return "".join(part.as_keyword() if isinstance(part, Option) else str(part) for part in message)
+
+
 class TokextError(Exception):
     """An error that the user can fix. Its text is one line that gives the place, the cause and the fix.
 
@@ -76,7 +81,7 @@ class TokextError(Exception):
         return with_flags(self.args)
 
     def __str__(self) -> str:
-        return "".join(part.as_keyword() if isinstance(part, Option) else str(part) for part in self.args)
+        return with_keywords(self.args)
 
 
 def one_line(error: BaseException) -> str:

@@ -1,7 +1,6 @@
 """Chats in `encode`: a chat is read into a document, and later encoded into rows with labels."""
 
 import json
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +25,7 @@ from ..corpus.records import (
     top_columns,
 )
 from ..corpus.rows import SKIP_BAD, Unused
-from ..errors import Option, TokextError
+from ..errors import Message, Option, TokextError
 from ..runtime.tokenizer.settings import BREAK
 from ..vocabulary import Vocabulary
 from .arrays import Rows, Texts, rows_from_buffers
@@ -116,25 +115,27 @@ class Tally:
         self.omitted.update(other.omitted)
         self.unused.update(other.unused)
 
-    def notes(self, unread: Iterable[str]) -> Iterator[str]:
+    def notes(self, unread: Iterable[str]) -> Iterator[Message]:
         """Yields a note on each thing that was left out. `unread` are the columns that were never read."""
         if self.spelled:
             token = self.spelled.most_common(1)[0][0]
-            kind, cure = "documents", "--parse-control-tokens"
+            kind, cure = "documents", Option("parse_control_tokens", True)
             if self.chats:
-                kind, cure = "chats", f"--allow-control-token {shlex.quote(token)}"
+                kind, cure = "chats", Option("allow_control_tokens", token)
             yield (
                 f"In {self.spelled.total():,} of the {kind}, a control token such as {token} stayed plain "
-                f"text. To make it one token, pass {cure}."
+                "text. To make it one token, pass ",
+                cure,
+                ".",
             )
         for omission, count in self.omitted.items():
-            yield f"In {count:,} of the chats, {omission}."
+            yield (f"In {count:,} of the chats, {omission}.",)
         if self.refused:
-            yield f"The template refused {self.refused:,} of the chats, which were left out."
+            yield (f"The template refused {self.refused:,} of the chats, which were left out.",)
         if self.chats and (unused := list(dict.fromkeys([*unread, *self.unused]))):
             names = ", ".join(repr(name[:40]) for name in unused[:_LISTED_COLUMNS])
             more = f" and {len(unused) - _LISTED_COLUMNS:,} more" if unused[_LISTED_COLUMNS:] else ""
-            yield f"These columns were not used: {names}{more}. To train on one, move it into a message."
+            yield (f"These columns were not used: {names}{more}. To train on one, move it into a message.",)
 
 
 class ChatEncoder:

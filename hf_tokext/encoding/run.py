@@ -10,8 +10,8 @@ from ..corpus import Corpus
 from ..corpus.corpus import with_options
 from ..corpus.partition import Division
 from ..corpus.records import CONVERSATIONS, folded
-from ..corpus.rows import SKIP_BAD
-from ..errors import OVERWRITE, Option, TokextError, with_flags
+from ..corpus.rows import SKIP_BAD, corpus_option
+from ..errors import OVERWRITE, Message, Option, TokextError, with_flags, with_keywords
 from ..formats.fingerprint import fingerprint
 from ..progress import Progress, silent
 from ..vocabulary import Vocabulary, runtime_settings
@@ -45,7 +45,7 @@ class Run:
             earlier = output.earlier_jobs()
             resumed = earlier[0]["settings"] if earlier and not overwrite else None
             settings, stored, old_defaults = asked.resolved(vocabulary, resumed)
-            redo = with_flags(output.start_anew)
+            redo = self._spelled(output.start_anew)
             notes = [
                 f"An earlier release began this output, so {each}. To redo it, {redo}."
                 for each in old_defaults
@@ -64,7 +64,12 @@ class Run:
         if reused := sum(shard.reused for shard in shards):
             notes.insert(0, f"{reused:,} of {len(shards):,} shards were kept from an earlier run.")
         engines = sum((Counter(shard.engines) for shard in shards), Counter[str]())
-        return from_manifest(output.shown, manifest, engines, [*notes, *self._notes(corpus, asked, tally)])
+        notes += map(self._spelled, self._notes(corpus, asked, tally))
+        return from_manifest(output.shown, manifest, engines, notes)
+
+    def _spelled(self, note: Message) -> str:
+        """A task is set up in Python, whereas the result of `encode` prints as the command does."""
+        return with_keywords(note) if self.is_task else with_flags(note)
 
     def _tokenizer(self, earlier: list[dict[str, Any]]) -> dict[str, Any]:
         """Describes the tokenizer, with the same version of its fingerprint as the `earlier` jobs have."""
@@ -145,21 +150,22 @@ class Run:
         counts = (block for read in reads for block in read.counts)
         division.record_counts(counts, may_be_empty=self.is_task)
 
-    def _notes(self, corpus: Corpus, asked: EncodeSettings, tally: Tally) -> Iterator[str]:
+    def _notes(self, corpus: Corpus, asked: EncodeSettings, tally: Tally) -> Iterator[Message]:
         unread = [name for counts in corpus.counts for name in counts.unread]
         yield from tally.notes(unread)
         if tally.chats:
             return
         if asked.chat and (name := next((n for n in unread if folded(n) in CONVERSATIONS), None)):
-            yield f"The column {name!r} was not used. To encode chats, pass --text-column {name}."
+            cure = corpus_option("text_column", name)
+            yield f"The column {name!r} was not used. To encode chats, pass ", cure, "."
         if asked.allow_control_tokens:
-            yield "--allow-control-token had no effect, since it is for chats."
+            yield Option("allow_control_tokens"), " had no effect, since it is for chats."
         columns = {folded(name) for counts in corpus.counts for name in counts.columns}
         has_template = self.vocabulary.conventions.config.get("chat_template")
         if asked.chat and not has_template and not columns.isdisjoint(CONVERSATIONS):
             yield (
                 "The tokenizer has no chat template, so the chats were encoded as text, with no roles and no "
-                "labels. Give it one with hf-tokext edit --chat-template."
+                "labels. Give it one with hf-tokext edit --chat-template.",
             )
 
 

@@ -153,3 +153,10 @@ def test_a_steps_errors_advise_what_works_there(tiny, texts, corpus, tmp_path):
     EncodeStep(source, out, corpus=preferred, chosen=True, allow_control_tokens=["<|user|>"]).run()
     GatherStep(out).run()
     assert rows(out)[0].count(exact_ids(source, ["<|user|>"], split_special_tokens=False)[0][-1]) == 2
+
+
+def test_a_tasks_notes_name_keywords(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_tokext.cluster.logger.info", (logged := []).append)
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", ["a </s> b"])
+    EncodeStep(tiny("llama"), tmp_path / "out", corpus=corpus).run()
+    assert logged[0].endswith("pass `parse_control_tokens=True`.")
