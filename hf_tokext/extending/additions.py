@@ -108,7 +108,7 @@ class Additions:
         """Learns on 3/4 of the sample with each split pattern, and compares the token counts of the rest."""
         extender, base, texts = self._extender, self._extender.base, self._sample.texts
         size = sum(map(len, texts))
-        if not base.byte_level or size < _TRIAL_CHARACTERS:
+        if not (base.byte_level and base.model.is_bpe) or size < _TRIAL_CHARACTERS:
             return
         passages = [text[at : at + _PASSAGE] for text in texts for at in range(0, len(text), _PASSAGE)]
         held_out, training = passages[: len(passages) // 4], passages[len(passages) // 4 :]

@@ -150,10 +150,11 @@ def _train_unigram(rows: list[str], settings: TrainingSettings, coverage: float,
         )
     except RuntimeError as error:
         # The trainer refuses a size that the covered characters do not fit in. All characters always fit.
-        characters = len(set(chain(" ", *rows)))
-        if size >= characters:
-            raise TokextError(f"SentencePiece could not learn from this corpus: {error}") from None
-        return _train_unigram(rows, replace(settings, max_piece_length=1), coverage, characters)
+        if size < (characters := len(set(chain(" ", *rows)))):
+            alphabet = _train_unigram(rows, replace(settings, max_piece_length=1), coverage, characters)
+            if len(ModelProto.FromString(alphabet).pieces) > size + _META:
+                return alphabet
+        raise TokextError(f"SentencePiece could not learn from this corpus: {error}") from None
     return model.getvalue()
 
 

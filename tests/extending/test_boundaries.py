@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import regex
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models
+from tokenizers import pre_tokenizers as steps
 
 from hf_tokext import TokextError, encode, extend, grow, prune, tune
 from hf_tokext.formats.encoder import Encoder
@@ -232,3 +233,12 @@ def test_a_missing_file_beside_ascii_is_an_error_and_not_a_document(tiny, tmp_pa
     with pytest.raises(TokextError, match="missing"):
         extend(tiny("byte-bpe"), documents(1), tmp_path / "out", add=5, protect=["ascii", "~/missing.txt"])
     assert ProtectedText.parse(["none", "some", "all"]).corpora
+
+
+def test_a_byte_level_unigram_base_is_extended_without_the_trial_of_wider_boundaries(tmp_path):
+    backend = Tokenizer(models.Unigram([(letter, -5.0) for letter in steps.ByteLevel.alphabet()]))
+    backend.pre_tokenizer = steps.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.save(str(tmp_path / "base.json"))
+    result = extend(tmp_path / "base.json", documents(0, 700), tmp_path / "out", add=5, evidence=False)
+    assert len(result.pieces) == 5

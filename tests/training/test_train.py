@@ -5,6 +5,7 @@ import re
 import pytest
 
 from hf_tokext import Corpus, TokextError, check, train
+from hf_tokext.training import sentencepiece_models
 from tests.support.corpora import held_out_files
 
 LOSSLESS = ["bpe", "unigram", "byte-bpe"]
@@ -235,3 +236,19 @@ def test_weights_still_count_though_repeats_do_not(trained, sample):
         for weights in ([1, 4], [4, 1])
     ]
     assert lengths[0] < lengths[1]
+
+
+def test_a_failure_of_the_unigram_trainer_is_not_taken_for_too_many_characters(tmp_path, monkeypatch):
+    trainer = sentencepiece_models.SentencePieceTrainer
+    real = trainer.train
+
+    def failing(**options):
+        if options["max_sentencepiece_length"] > 1:
+            raise RuntimeError("out of memory")
+        real(**options)
+
+    monkeypatch.setattr(trainer, "train", failing)
+    # The rare characters outnumber the size, but are not covered.
+    corpus = ["the old river runs on " * 2000, "".join(map(chr, range(0x4E00, 0x4E00 + 600)))]
+    with pytest.raises(TokextError, match="could not learn from this corpus: out of memory"):
+        train(corpus, tmp_path, algorithm="unigram", vocab_size=500, character_coverage=0.98, evidence=False)
