@@ -59,7 +59,7 @@ def _config(vocabulary: Vocabulary, plan: Plan, change: Change | None) -> dict[s
     config.update(conventions.config)
     if plan.auto_class != STOCK:
         config.update(class_config(runtime_settings(vocabulary), fast=plan.auto_class == "fast"))
-    if plan == Plan("exact") and (vocabulary.inexact or not conventions.family):
+    if plan == Plan("exact") and (not conventions.family or vocabulary.inexact):
         config.update(TRUST_GUARD)
     if plan.stock_class:
         config["tokenizer_class"] = plan.stock_class

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import Option, TokextError
 from ..formats.pipeline import templates
 from ..reading.configs import stamp
 from ..reading.source_classes import GENERIC_CLASS, class_named, imposed_on_5
@@ -90,8 +89,6 @@ def choose_plan(
     It consults source_classes.json and not the installed transformers, so every version writes the same
     folder.
     """
-    if wanted not in (None, "exact", "fast"):
-        raise TokextError(Option("auto_class", wanted), ": there is no such class. Choose exact or fast.")
     conventions, classes, obstacle = vocabulary.conventions, vocabulary.model.classes, vocabulary.obstacle
     if wanted or "fast" not in classes:
         return Plan(wanted if wanted in classes else classes[0])

@@ -62,7 +62,7 @@ class CallMixin(TokensMixin):
         # In encode_plus, a list is the tokens of one text and not a batch. The fast class does not accept
         # that form.
         if not self.is_fast and not options.get("is_split_into_words"):
-            options["batched"] = False
+            options["is_single"] = True
         return self(text, text_pair, None, None, *args, **options)
 
     def batch_encode_plus(self, batch_text_or_text_pairs: Any, *args: Any, **options: Any) -> BatchEncoding:
@@ -84,7 +84,7 @@ class CallMixin(TokensMixin):
         return_tensors: Any = None,
         return_attention_mask: bool | None = None,
         return_length: bool = False,
-        batched: bool | None = None,
+        is_single: bool = False,
         only_ids: bool = False,
         allowed_special: Any = "all",
         **options: Any,
@@ -105,13 +105,13 @@ class CallMixin(TokensMixin):
         elif allowed_special != "all":
             others = [token.text for token in self._controls() if token.text not in allowed_special]
             text, pair = keep_as_text([text, pair], others)
-        if batched is None:
-            nested = isinstance(text, (list, tuple)) and bool(text) and isinstance(text[0], (list, tuple))
-            batched = nested if options.get("is_split_into_words") else isinstance(text, (list, tuple))
+        batched = not is_single and isinstance(text, (list, tuple))
+        if words := bool(options.get("is_split_into_words")):
+            batched = batched and bool(text) and isinstance(text[0], (list, tuple))
         if batched and pair is not None and (isinstance(pair, str) or len(pair) != len(text)):
             raise ValueError("text_pair must be a list as long as text.")
         texts, pairs = (list(text), pair) if batched else ([text], None if pair is None else [pair])
-        if batched and pair is None and texts and _is_pair(texts[0], options.get("is_split_into_words")):
+        if batched and pair is None and texts and _is_pair(texts[0], words):
             texts, pairs = map(list, zip(*texts))
         try:
             columns, encodings = self._encode_rows(texts, pairs, truncation, max_length, **options)
@@ -251,7 +251,7 @@ class CallMixin(TokensMixin):
         return [int(index in controls) for index in untensored(token_ids_0)]
 
 
-def _is_pair(row: Any, words: bool | None) -> bool:
+def _is_pair(row: Any, words: bool) -> bool:
     kind = (list, tuple) if words else str
     return isinstance(row, (list, tuple)) and len(row) == 2 and isinstance(row[0], kind)
 
