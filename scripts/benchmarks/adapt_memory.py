@@ -3,7 +3,7 @@
     python scripts/benchmarks/adapt_memory.py ../shared
 
 The checkpoint is LLaMA-shaped, with 7B's embeddings and fewer layers, in shards of at most 500 MB. It gets
-the 49,953 tokens of Chinese-LLaMA. It needs 9 GB of disk. Linux only.
+the 49,953 tokens of Chinese-LLaMA, and then a LoRA is carried over to it. It needs 10 GB of disk. Linux only.
 """
 
 import argparse
@@ -26,6 +26,10 @@ for parameter in model.parameters():
     for block in parameter.data.view(-1).split(len(noise)):
         block.copy_(noise[: len(block)])
 model.save_pretrained(sys.argv[1], max_shard_size="500MB")
+import peft
+model.name_or_path = sys.argv[1]
+config = peft.LoraConfig(target_modules=["q_proj", "v_proj"], modules_to_save=["embed_tokens", "lm_head"])
+peft.get_peft_model(model, config).save_pretrained(sys.argv[2], save_embedding_layers=False)
 """
 RESIZE = """
 import sys, transformers
@@ -54,8 +58,8 @@ def main() -> None:
     )
     vocab = parser.parse_args().shared / "vocab"
     with tempfile.TemporaryDirectory() as scratch:
-        model, output = Path(scratch, "model"), Path(scratch, "output")
-        measure(MAKE, model)
+        model, output, lora = (Path(scratch, name) for name in ("model", "output", "lora"))
+        measure(MAKE, model, lora)
         for file in (vocab / "llama2").iterdir():
             shutil.copyfile(file, model / file.name)
         sizes = [file.stat().st_size for file in model.glob("*.safetensors")]
@@ -63,9 +67,11 @@ def main() -> None:
 
         ours = measure(ADAPT, "adapt", model, vocab / "chinese-llama", "--for-training", "-o", output)
         print(f"Rows after adapt: {json.loads((output / 'config.json').read_text())['vocab_size']:,}")
+        carried = measure(ADAPT, "adapt", lora, output, "-o", lora.with_name("carried"))
         shutil.rmtree(output)
         peer = measure(RESIZE, model, output)
-    for name, (memory, seconds) in (("hf-tokext adapt", ours), ("load, resize, save", peer)):
+    runs = {"adapt the model": ours, "adapt a LoRA with both tables": carried, "load, resize, save": peer}
+    for name, (memory, seconds) in runs.items():
         print(
             f"{name}: {memory:.2f} GB ({memory / peer[0]:.2f}x), {seconds:.1f} s ({seconds / peer[1]:.2f}x)"
         )

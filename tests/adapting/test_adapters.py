@@ -12,7 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_tokext import TokextError, adapt, check, edit, prune
 from hf_tokext.reading.read import read_vocabulary
-from tests.adapting.checkpoints import edit_json, llama, resize, tensors, with_pieces
+from tests.adapting.checkpoints import edit_json, llama, resize, snapshot, tensors, with_pieces
+from tests.loopback_hub import loopback_hub
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -135,6 +136,21 @@ def test_dora_without_its_saved_table_takes_it_from_its_base(bases, tmp_path):
     kept = [*read_vocabulary(old).ids]
     out = adapt(adapter, new, tmp_path / "out").path
     assert torch.allclose(logits(new, out, kept), logits(old, adapter, kept), atol=2e-4)
+
+
+def test_an_adapter_and_its_bases_can_be_on_the_hub(bases, tmp_path):
+    old, new = bases(False)["old"], bases(False)["extended"]
+    adapter = trained(load(old), tmp_path / "adapter", KINDS["saved"])
+    expected = tensors(adapt(adapter, new, tmp_path / "from disk").path)
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path="me/old")
+    with loopback_hub(tmp_path / "hub") as hub:
+        for name, folder in {"me/old": old, "me/new": new, "me/adapter": adapter}.items():
+            hub.add(name, snapshot(folder))
+        result = adapt("me/adapter", "me/new", tmp_path / "out")
+    assert expected and all(tensors(result.path)[name].equal(each) for name, each in expected.items())
+    assert (
+        json.loads((result.path / "adapter_config.json").read_text())["base_model_name_or_path"] == "me/new"
+    )
 
 
 def test_what_cannot_be_carried_is_refused_by_name(bases, tiny, tmp_path):

@@ -1,6 +1,8 @@
 """Whole models, against llama.cpp's own converter, quantiser and generation, and against transformers."""
 
+import re
 import shutil
+import subprocess
 import sys
 from functools import cache
 
@@ -101,6 +103,31 @@ def test_from_a_base_file_it_generates_as_transformers(adapted, base, cli, file)
     assert "Rebuilt token_embd.weight, and copied the base's 19 other tensors" in result.out
     assert "Note" not in result.out
     assert_same_greedy_output(adapted, file, sentencepiece_bytes)
+
+
+def test_llama_cpp_takes_an_adapted_model_as_a_draft_and_not_the_original(original, adapted, base, tmp_path):
+    draft = hf_tokext.adapt(original, adapted, tmp_path / "draft", for_training=True)
+    target, draft = (
+        export(each, tmp_path / f"{n}.gguf", base_gguf=base("BF16")).path
+        for n, each in enumerate([adapted, draft])
+    )
+    command = [
+        "llama-speculative",
+        "-m",
+        target,
+        "-p",
+        "The old 量子纠缠",
+        "-n",
+        "8",
+        "-t",
+        "1",
+        "-td",
+        "1",
+        "-md",
+    ]
+    good, bad = (subprocess.run([*command, each], capture_output=True) for each in (draft, base("BF16")))
+    assert good.returncode == 0 and re.search(rb"n_drafted += [1-9]", good.stderr)
+    assert bad.returncode != 0 and b"vocab" in bad.stderr
 
 
 def test_through_the_converter_it_generates_as_transformers(tiny, llama_cpp, tmp_path, file):
