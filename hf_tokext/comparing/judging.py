@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from .network import common_start
+from ..text import common_start
 from .texts import words
 
 _LOOP = re.compile(r"(\S.+?)\s*\1\s*\1", re.DOTALL)
@@ -17,7 +17,7 @@ _UNSEEN = 1e-5
 
 def quoted_share(written: bytes, wanted: bytes) -> float:
     """Returns the share of `wanted` that was written before the first mistake."""
-    return common_start([written, wanted]) / len(wanted)
+    return common_start(written, wanted) / len(wanted)
 
 
 def loops(text: str) -> bool:

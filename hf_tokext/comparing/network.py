@@ -20,6 +20,7 @@ from ..errors import Message, Option, TokextError, one_line
 from ..files.reading import read_json
 from ..resizing.layout import FOR_TRAINING, Layout
 from ..resizing.weight_files import WeightFiles
+from ..text import common_start
 
 Rows = Sequence[Sequence[int]]
 Item = TypeVar("Item")
@@ -33,10 +34,9 @@ class _Stop(Exception):
     """Ends a forward pass whose later layers are not needed."""
 
 
-def common_start(rows: Rows) -> int:
-    """Returns how many first items all rows share."""
-    columns = enumerate(zip(*rows, strict=False))
-    return next((at for at, items in columns if len(set(items)) > 1), min(map(len, rows)))
+def shared_length(rows: Sequence[list[int]]) -> int:
+    """Returns how many first ids all rows share. The first and last in sorted order differ earliest."""
+    return common_start(min(rows), max(rows))
 
 
 def release_memory() -> None:
@@ -300,7 +300,7 @@ class Network:
         def write_batch(numbers: Sequence[int]) -> list[list[int]]:
             rows = {number: list(prompts[number]) for number in numbers}
             active, cache, read = list(numbers), None, 0
-            if self._caches and (shared := common_start([row[:-1] for row in rows.values()])):
+            if self._caches and (shared := shared_length([row[:-1] for row in rows.values()])):
                 cache, read = self._cache_for([*rows.values()], shared), shared
             while active:
                 # All rows advance together, and a longer prompt is still being read while others write.

@@ -55,6 +55,7 @@ class Rounds:
         self._student = Student(network, job)
         self._trainer = Trainer(self._student, job, state)
         self.base = Speaker(network, job.tokens[0])
+        self._saved = time.monotonic()
         state.move(network.device)
 
     def run(self, choosing: Examination, is_at_limit: Callable[[], bool]) -> Stop:
@@ -116,7 +117,6 @@ class Rounds:
         """Trains to the end of the round, or to the limit."""
         state = self._state
         first, read, began = state.step, state.tokens, time.monotonic()
-        saved = began
         while state.step < state.round_end and not (state.step and is_at_limit()):
             self.step()
             if state.step % 4 == 0:
@@ -131,9 +131,9 @@ class Rounds:
                 self._progress(
                     f"Training to step {state.round_end:,}", state.step - first, state.round_end - first
                 )
-            if time.monotonic() - saved > _SAVE_SECONDS:
+            if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self._save()
-                saved = time.monotonic()
+                self._saved = time.monotonic()
 
     def step(self) -> None:
         state, snippets = self._state, self.data.snippet_steps

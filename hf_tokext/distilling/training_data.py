@@ -7,7 +7,7 @@ from itertools import chain, cycle, islice
 import numpy as np
 import torch
 
-from ..comparing.network import common_start
+from ..comparing.network import shared_length
 from ..comparing.speaker import Prompt, Speaker
 from ..comparing.texts import Part
 from ..errors import Option, TokextError
@@ -195,5 +195,5 @@ class TrainingData:
 
 def shared_start(rows: Batch) -> int:
     """Returns how many first ids need no loss, since all rows have them. Equal rows keep half of theirs."""
-    same, shortest = common_start(rows), min(map(len, rows))
+    same, shortest = shared_length(rows), min(map(len, rows))
     return max((same if same < shortest else shortest // 2) - 1, 0)

@@ -40,11 +40,11 @@ OPTIONS = {
 }
 
 
-def bits_per_byte(folder, texts):
+def bits_per_byte(folder, texts, opening=1):
     """What the texts cost by transformers' own loss."""
     model, bits = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), 0.0
     for ids in Encoder(read_vocabulary(folder)).encode(texts):
-        row = torch.tensor([[1, *ids]])
+        row = torch.tensor([[opening, *ids]])
         bits += model(input_ids=row, labels=row).loss.item() * len(ids) / np.log(2)
     return bits / len("".join(texts).encode())
 

@@ -22,11 +22,12 @@ from hf_tokext.comparing.examination import Examination, scored_text
 from hf_tokext.comparing.texts import sample_passages, split_texts
 from hf_tokext.distilling import rounds
 from hf_tokext.distilling.settings import Settings
+from hf_tokext.distilling.state import KeptFit
 from hf_tokext.distilling.trainer import Trainer
 from hf_tokext.progress import silent
 from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import chatglm, same_bits, saved, snapshot, tensors
-from tests.adapting.fits import CORPUS, SPACED, TIED, UNTIED, bits_per_byte
+from tests.adapting.fits import CORPUS, SPACED, TIED, UNTIED, bits_per_byte, job_for
 from tests.conftest import missing
 from tests.support import stacks
 
@@ -130,7 +131,7 @@ def test_transformers_4_loads_the_model_that_was_trained(fitted):
     for folder, logits in zip(folders, json.loads(run.stdout), strict=True):
         model = transformers.AutoModelForCausalLM.from_pretrained(folder)
         expected = model(input_ids=torch.tensor([[1, 300, 301]])).logits[0, -1]
-        assert logits == pytest.approx(expected.tolist(), abs=0.01), model.config.model_type
+        assert logits == pytest.approx(expected.tolist(), abs=1e-3), model.config.model_type
 
 
 @pytest.mark.parametrize("kind", TIED)
@@ -178,7 +179,8 @@ def test_an_unrelated_tokenizer_is_fitted_to_a_model_with_a_bias_and_no_template
     model = saved(transformers.PhiForCausalLM(config), tmp_path / "model", tiny("byte-bpe"))
     fit = fit_briefly(model, extended, tmp_path / "out").fit
     assert [measure.name for measure in fit.comparison.measures] == ["quoting", "speed", "english", "corpus"]
-    assert bits_per_byte(tmp_path / "out", reported(CORPUS)) == pytest.approx(fit.result, rel=0.05)
+    [opening] = job_for(model, extended).tokens[1].opening
+    assert bits_per_byte(tmp_path / "out", reported(CORPUS), opening) == pytest.approx(fit.result, rel=1e-3)
 
 
 def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows(
@@ -187,7 +189,7 @@ def test_a_tokenizer_that_outgrew_its_model_is_fitted_against_the_part_with_rows
     model = shutil.copytree(base("llama"), tmp_path / "model")
     shutil.copytree(extended, model, dirs_exist_ok=True)
     fit = fit_briefly(model, model, tmp_path / "out").fit
-    assert fit.base == pytest.approx(fitted("llama").fit.base, rel=0.02) and fit.result != fit.start
+    assert fit.base == pytest.approx(fitted("llama").fit.base, rel=1e-3) and fit.result != fit.start
 
 
 def test_a_new_control_token_stays_improbable(base, extended, tmp_path):
@@ -285,7 +287,7 @@ def test_batches_are_halved_until_they_fit_the_memory(base, extended, fitted, tm
 
     monkeypatch.setattr(network.Network, "_pass", small)
     fit = fit_briefly(base("llama"), extended, tmp_path / "out").fit
-    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=0.05)
+    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=1e-4)
 
 
 def test_logits_are_made_for_one_row_at_a_time(base, extended, tmp_path, monkeypatch):
@@ -301,7 +303,8 @@ def test_logits_are_made_for_one_row_at_a_time(base, extended, tmp_path, monkeyp
 def test_a_fit_runs_on_16_bit_weights(base, extended, fitted, tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(network, "weight_types", lambda *_: [dtype])
     fit = fit_briefly(base("llama"), extended, tmp_path / "out", device="cpu").fit
-    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=0.1) and fit.result != fit.start
+    # bfloat16 rounds each weight by up to 0.4%.
+    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=0.01) and fit.result != fit.start
 
 
 @pytest.mark.parametrize(
@@ -345,7 +348,19 @@ def test_it_stops_at_the_deadline(base, extended, tmp_path, monkeypatch):
     model, ticks = base("llama"), iter(range(10**6))
     monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
     fit = adapt(model, extended, tmp_path / "out", corpus=CORPUS, minutes=1, for_training=True).fit
+    # Each look at the clock takes a second. So the run must end soon after 60 of them.
     assert fit.steps > 6 and 55 < next(ticks) < 90
+
+
+def test_a_fit_is_saved_in_time_however_short_its_rounds_are(base, extended, tmp_path, monkeypatch):
+    model, step, steps, saved_at = base("llama"), rounds.Rounds.step, [], []
+    monkeypatch.setattr(rounds.Rounds, "step", lambda self: steps.append(step(self)))
+    # Each step takes 40 seconds, and so a round takes four minutes.
+    monkeypatch.setattr(time, "monotonic", lambda: 40 * len(steps))
+    monkeypatch.setattr(KeptFit, "save", lambda _, state: saved_at.append(state.step))
+    monkeypatch.setattr(Examination, "first_failure", lambda *_: "a failure")
+    fit_briefly(model, extended, tmp_path / "out")
+    assert saved_at == [8, STEPS]
 
 
 def test_with_no_limit_it_ends_when_it_stops_gaining(base, extended, tmp_path, monkeypatch):
