@@ -117,6 +117,7 @@ class Rounds:
         """Trains to the end of the round, or to the limit."""
         state = self._state
         first, read, began = state.step, state.tokens, time.monotonic()
+        stage = f"Training to step {state.round_end:,}"
         while state.step < state.round_end and not (state.step and is_at_limit()):
             self.step()
             if state.step % 4 == 0:
@@ -125,12 +126,9 @@ class Rounds:
                 # A token of a snippet goes through only some of the layers.
                 share = self._settings.depths[0] if self.data.snippet_steps else 1
                 rate = share * (state.tokens - read) / (time.monotonic() - began)
-                # It stays on show for the rest of the first round.
-                self._progress(forecast(self._job.new, self.data.counts, rate, self._settings), 0, None)
-            elif first:
-                self._progress(
-                    f"Training to step {state.round_end:,}", state.step - first, state.round_end - first
-                )
+                stage = f"{forecast(self._job.new, self.data.counts, rate, self._settings)}. First round"
+            if state.step >= 3:
+                self._progress(stage, state.step - first, state.round_end - first)
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self._save()
                 self._saved = time.monotonic()
