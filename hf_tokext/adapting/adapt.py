@@ -1,4 +1,4 @@
-"""Giving a model the rows of another vocabulary."""
+"""`adapt`: resizes a model for a new vocabulary, trains the new tokens, and writes the result."""
 
 import math
 import os
@@ -174,7 +174,7 @@ def _adapt_model(
     files, copied = target.claim(companions)
     target.check([FIT_FILE] if fitting else [])
     new_rows = id_ranges({*matching.spellings, *controls.to_train, *_still_new(source.path, matching)})
-    # The stop tokens of a fit's own base are not those of a fine-tune that reuses the fit.
+    # A fine-tune that reuses another model's fit keeps its own stop tokens.
     stops = other.stops if other and layout.causal and not (fitting and fitting.reused) else {}
     record = {"layers_sha256": layers_digest(checkpoint.weights), "new_rows": new_rows}
     # LLaMA-Factory's merge saves a head of its own and leaves the config tied.
@@ -242,7 +242,7 @@ def _adapt_model(
 
 
 def _still_new(model: Path, matching: Matching) -> list[int]:
-    """Returns the new ids of the rows that an earlier `adapt` made, for `add_lora` to train."""
+    """Returns the new ids of the rows that an earlier `adapt` added, which `add_lora` must train."""
     listed = Checkpoint(model).record.get("new_rows") or (read_provenance(model) or {}).get(
         "settings", {}
     ).get("new_rows", [])

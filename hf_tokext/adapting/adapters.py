@@ -63,7 +63,7 @@ class Adapter:
 
     @cached_property
     def base(self) -> Path | None:
-        """Its base's folder, which for a Hub id holds the weights only if they were downloaded before."""
+        """The folder of the adapter's base. For a Hub id, it has weights only if they are in the cache."""
         if known := Checkpoint(self.folder).base():
             return known.folder
         with suppress(TokextError):
@@ -72,7 +72,7 @@ class Adapter:
 
     @cached_property
     def base_ids(self) -> Mapping[str, int]:
-        """The tokens of its base, as far as they can be read."""
+        """The id of each token of the adapter's base. It is empty if that tokenizer cannot be read."""
         with suppress(TokextError):
             return read_vocabulary(self.base).ids if self.base else {}
         return {}
@@ -85,7 +85,7 @@ class Adapter:
         return weights, find_layout(weights, config, Checkpoint(self.base).rows or 0)
 
     def refuse_lost_tokens(self, old: Vocabulary, matching: Matching, new_base: str) -> None:
-        """Refuses if the new base lacks a token that was added for this adapter. Pruning keeps those."""
+        """Refuses if the new base lacks a token that the adapter added to its own base's vocabulary."""
         known = self.base_ids
         lost = [each.text for each in old.added if each.id not in matching.new_ids and each.text not in known]
         if lost:
@@ -182,7 +182,7 @@ class Carrier:
         return TokextError(f"{self._adapter.shown}: {cause}. {cure}.")
 
     def _tables(self) -> dict[str, dict[str, Tensor]]:
-        """Returns the tensors of each embedding and head by their last names, and keeps all others."""
+        """Groups the tensors of each embedding and head by module. All others are copied unchanged."""
         widths = {n for shape in self._new[0].shapes.values() for n in shape} - {self._new[1].rows}
         # A model may lack rows for its last few tokens.
         fewest = 0.9 * self._matching.old_size
@@ -212,7 +212,7 @@ class Carrier:
             raise self._refusal(cause, "Pass a model that was adapted from the adapter's own base")
 
     def _untie(self, tables: dict[str, dict[str, Tensor]]) -> None:
-        """Where the new base has a head of its own and the old one had none, gives the head its share."""
+        """If the old base was tied and the new one is not, copies the embedding's changes to the head."""
         config, head = self.config, self._new[1].output
         was_tied = self._old[1].tied if self._old else None
         if was_tied is None and self._adapter.base:
@@ -276,7 +276,7 @@ class Carrier:
         yield from carried.items()
 
     def _spread(self, old: Tensor, fresh: Tensor) -> Tensor:
-        """Returns `fresh` with each kept token's row of `old`."""
+        """Returns a copy of the new table `fresh`, in which each kept token has its row from `old`."""
         pairs = [(new, index) for new, index in enumerate(self._matching.sources) if index is not None]
         new_ids, old_ids = torch.tensor(
             [pair for pair in pairs if pair[1] < len(old) and pair[0] < len(fresh)]
@@ -286,7 +286,7 @@ class Carrier:
     def _taught(
         self, rows: Tensor, is_head: bool, kind: str = "weight", ids: list[int] | None = None
     ) -> Tensor:
-        """Adds to the adapter's rows, which are those of `ids` or of all, what a fit did to the base's."""
+        """Adds the change between the old and new base to the adapter's `rows`, for `ids` or all ids."""
         if self._old is None:
             return rows
         before, after = (_table(*each, is_head, kind) for each in (self._old, self._new))

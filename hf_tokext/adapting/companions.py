@@ -41,7 +41,7 @@ from ..runtime.tokenizer.settings import CONFIG_FILE, CONFIG_KEY
 from ..vocabulary import Vocabulary
 from ..writing.processors import inherited_template, renamed_settings
 
-#: What else a model needs, or must be passed on with.
+#: The files that are copied beside the weights: the model's code, its licence and its processor's configs.
 _COPIED = ("*.py", *LICENCES, *COMPANIONS)
 _VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "whitespacetokenizer_config.json")
 _VOCABULARY_FILES = ("*.model", "*.tiktoken", "tokenizer.json", "tekken.json", "vocab.json", "vocab.txt")
@@ -70,7 +70,7 @@ class ModelFolder:
         if not self.root.is_dir():
             raise TokextError(f"{source}: a file, not a model. Pass the folder that holds its config.json.")
         self._on_hub = not os.path.exists(os.path.expanduser(source))
-        # The client warns where nothing matches, so a file that every model has is among them.
+        # huggingface_hub warns if no pattern matches, so config.json, which every model has, is listed too.
         self._fetch([MODEL_CONFIG_FILE, GENERATION_FILE, MODULES_FILE, *_COPIED], "*/*", [[GENERATION_FILE]])
         self._modules = read_modules(self.root)
         folders = [PurePosixPath(module["path"]) for module in self._modules]
@@ -84,7 +84,7 @@ class ModelFolder:
                 self._fetch([weights, whole + INDEX], "*/*", [[whole, whole + INDEX]])
             if any(self.path.glob(weights)):
                 break
-        # Few models have this file, so it is confirmed last: an error should name missing weights first.
+        # Few models have modules.json, so it is looked for last: an error should name missing weights first.
         self._fetch([MODEL_CONFIG_FILE, MODULES_FILE], "*/*", [[MODULES_FILE]])
 
     def fetch(self, names: list[str]) -> None:
@@ -152,7 +152,7 @@ class ModelFolder:
 
         names = list(visible_names(self.root))
         if self._on_hub:
-            # Without an answer, the files in the cache are all that can be named.
+            # If the Hub does not answer, only the files in the cache are listed.
             with suppress(Exception):
                 names += hub.list_repo_files(self.shown, revision=self.root.name)
         return [name for name in names if not name.startswith(".")]

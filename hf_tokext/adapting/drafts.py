@@ -17,12 +17,12 @@ from ..vocabulary import Vocabulary
 
 class OtherModel(NamedTuple):
     rows: int
-    #: Entries of its configs, such as eos_token_id.
+    #: The ids of bos, eos and padding in the model's configs, by keys such as eos_token_id.
     stops: dict[str, Any]
 
 
 def other_model(source: Source, folder: Path, vocabulary: Vocabulary) -> OtherModel | None:
-    """Describes the model that `source` is, unless it is a tokenizer alone or its weights know another."""
+    """Returns the rows and stop tokens of `source`, if it holds weights that match its tokenizer."""
     model = Checkpoint(folder)
     if not model.rows or is_loaded(source):
         return None

@@ -42,10 +42,10 @@ _WRITTEN_PASSAGES, _WRITTEN_BYTES = 64, 160
 
 @dataclass(frozen=True)
 class Fit:
-    """A fit, and how the model that was written compares with its base."""
+    """The training of the new tokens, and how the written model compares with its base."""
 
     comparison: ModelComparison
-    #: How often this run made that comparison. It is made again only after more training.
+    #: How often this run compared the written model with its base, with more training in between.
     comparisons: int
     #: The steps of training, in all runs, and the tokens that the student read in them.
     steps: int
@@ -57,19 +57,19 @@ class Fit:
     start: float | None
     result: float | None
     held_out_bytes: int
-    #: The text in a token of the new tokenizer, over the old one's.
+    #: The bytes in an average token of the new tokenizer, divided by the old tokenizer's.
     tokenizer_gain: float
     #: How many rows of old tokens and how many matrices of the layers changed.
     changed_rows: int
     changed_matrices: int
     #: Whether a tied head got a matrix of its own.
     untied: bool
-    #: Whether it began as the fit of another model with the same base.
+    #: Whether training began from the result of adapting another model with the same base.
     reused: bool
 
     @property
     def speedup(self) -> float:
-        """The text that the result writes in a step, over the base's. It is 1 without a corpus."""
+        """The bytes that the result writes in a step, divided by the base's. It is 1 without a corpus."""
         return 1 - self.comparison["speed"].loss if "speed" in self.comparison else 1.0
 
     @property
@@ -176,7 +176,7 @@ class Fitting:
         self.kept = KeptFit(output, sha256(repr(identity).encode()).hexdigest())
         self.state = self.kept.load(options.overwrite) or State()
         self._whole_corpus, self._deadline = True, options.deadline
-        #: None where the model is not run.
+        #: The device that runs the model, or None if a finished fit is only written out.
         self.runtime = None
         if not options.for_training or (options.corpus is not None and not self.state.step):
             self.runtime = Runtime(choose_device(options.device), options.trust_remote_code)

@@ -13,14 +13,14 @@ class Adaptation(FolderResult):
     """The result of `adapt`. The embedding had `old_rows` and has `rows`, `tied` to the head or not."""
 
     folder: Folder
-    #: Tokens that kept their rows, that got new ones, and that the new vocabulary lacks.
+    #: How many tokens kept their rows, got new rows, and are missing from the new vocabulary.
     kept: int
     added: int
     dropped: int
     old_rows: int
     rows: int
     tied: bool
-    #: None where the model was not run.
+    #: The training of the new tokens, or None if the model was not run.
     fit: Fit | None
     notes: tuple[str, ...]
     #: The model's parameters and the bytes of its weight files, before and after.
@@ -32,16 +32,16 @@ class Adaptation(FolderResult):
     causal: bool
     #: How many of the `added` tokens are control tokens, whose rows only a fine-tune can train.
     controls: int
-    #: Whether a peft adapter was written. The rows are then its base's, and the parameters its own.
+    #: Whether a peft adapter was written. If so, the rows count its base, and the parameters the adapter.
     is_adapter: bool = False
 
     def _summary(self) -> Iterator[str]:
         if self.fit:
             yield from self.fit.comparison.lines()
             yield ""
-        head = "tied to the head" if self.tied else "not tied"
+        head = ", tied to the head" if self.tied else ""
         yield f"Tokens: {self.kept:,} kept, {self.added:,} new, {self.dropped:,} dropped."
-        yield f"Embedding rows, {head}: {self.old_rows:,} before, {self.rows:,} now."
+        yield f"Embedding rows{head}: {self.old_rows:,} before, {self.rows:,} now."
         yield f"Parameters: {self.old_parameters:,} before, {self.parameters:,} now."
         yield f"Weights: {self.old_bytes / 1e6:,.1f} MB before, {self.bytes / 1e6:,.1f} MB now."
         if self.fit:

@@ -57,7 +57,7 @@ def fit_file(change: Change, job: Job) -> bytes | None:
 
 
 def fitted_scope(folder: Path, old: Vocabulary) -> Scope | None:
-    """Says what the fit of the model in `folder` could change, if it has one from the vocabulary `old`."""
+    """Returns which weights were trained in `folder`, if that model was fitted from the vocabulary `old`."""
     record = read_provenance(folder) if folder.is_dir() else None
     if not record or record["command"] != "adapt" or "steps" not in record["settings"]:
         return None

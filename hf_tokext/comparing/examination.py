@@ -15,11 +15,11 @@ from .texts import Part, segments
 
 #: The prompts in a test, and the most terms that are asked about.
 _PROMPTS, _MOST_TERMS = 32, 96
-#: The bytes that are read of an answer and of a definition, and those of a line to quote and of scored text.
+#: The sizes in bytes of an answer, a definition, a line to quote, and the text for bits per byte.
 _ANSWER_BYTES, _DEFINITION_BYTES, _LINE_BYTES, _SCORED_BYTES = 120, 160, 72, 3000
 #: The share of the base's quoting, and of the tokenizer's gain, that the result must reach.
 _SHARE = 0.9
-#: A count may fall short by one answer in so many, and by one term in so many.
+#: The result may lose one in this many answers, and one in this many terms.
 _ANSWER_MARGIN, _TERM_MARGIN = 8, 24
 _ENGLISH_LIMIT = 1.01
 
@@ -29,7 +29,7 @@ class Test(NamedTuple):
 
     take: Callable[[Speaker], Any]
     mark: Callable[[Any, Any], Iterable[Measure | Answer]]
-    #: What the base does instead of `take`.
+    #: Replaces `take` for the base, where the base must answer more prompts than the result.
     take_as_base: Callable[[Speaker], Any] | None = None
 
 
@@ -45,7 +45,7 @@ class Examination:
 
     def __init__(self, part: Part, tokens: tuple[Tokens, Tokens], is_foreign: bool, has_pieces: bool) -> None:
         self._part, self._tokens, self._is_foreign, self._has_pieces = part, tokens, is_foreign, has_pieces
-        #: The base's tokens over the result's, for the text to quote.
+        #: How many old tokens the text to quote takes, divided by how many new ones.
         self.tokenizer_gain = 1.0
         has_chats = tokens[0].has_chats
         # Those that fail most often come first, so that `first_failure` can stop early.
@@ -64,7 +64,7 @@ class Examination:
         self._heard: dict[Test, Any] = {}
 
     def hear(self, base: Speaker, tests: Iterable[Test] | None = None) -> None:
-        """Lets the base take those tests that it has not taken yet."""
+        """Runs the base on each test that it has not taken yet, and keeps its answers."""
         for test in tests or self._tests:
             if test not in self._heard:
                 self._heard[test] = (test.take_as_base or test.take)(base)
@@ -79,7 +79,7 @@ class Examination:
         return None
 
     def compare(self, result: Speaker) -> ModelComparison:
-        """Compares a model with the base, which has been heard and need not be in memory any more."""
+        """Compares a model with the answers that `hear` kept, so the base need not be in memory."""
         marks = [mark for test in self._tests for mark in test.mark(self._heard[test], test.take(result))]
         return ModelComparison(
             tuple(mark for mark in marks if isinstance(mark, Measure)),
@@ -252,7 +252,7 @@ def _bytes_per_step(written: list[Written], wanted: list[bytes]) -> float:
 
 
 def _count(name: str, title: str, marks: Iterable[list[bool]], margin: int = _ANSWER_MARGIN) -> Measure:
-    """`marks` has the base's and the result's."""
+    """Counts the good answers. `marks` says which are good, first for the base and then for the result."""
     base, result = marks
     limit = max(sum(base) - round(len(base) / margin), 0)
     return Measure(name, f"Of {len(base)}, {title}", sum(base), sum(result), limit)

@@ -65,7 +65,7 @@ def choose_device(name: str | None) -> torch.device:
 def weight_types(device: torch.device, stored: torch.dtype) -> list[torch.dtype]:
     """Lists the types to try, smallest first. float16 overflows in some models, which only a run shows."""
     if device.type == "cpu":
-        # Without these instructions, a processor multiplies 16-bit numbers many times more slowly.
+        # Without AVX-512 BF16, a processor multiplies 16-bit numbers many times more slowly.
         is_fast = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
         return [torch.bfloat16 if is_fast and stored != torch.float32 else torch.float32]
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
@@ -254,7 +254,7 @@ class Network:
             taken.append((states.transpose(0, 1) if self._positions_first else states).float())
             if stop and len(taken) == len(depths):
                 raise _Stop
-            # The head is given no positions, and so costs nothing.
+            # The head's input is cut to zero positions, so that the model computes no logits.
             return states[:, :0] if module is self.head else None
 
         ids = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True)

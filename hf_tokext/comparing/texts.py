@@ -19,7 +19,7 @@ from ..progress import Progress
 #: Documents are cut into passages of so many characters.
 _PASSAGE = 1200
 _MIN_PASSAGES, _MAX_HELD_OUT = 10, 400
-#: The sample has so many characters, from at most so many at the start of the corpus.
+#: The characters in the sample, and the most characters that are read from the start of the corpus.
 _SAMPLED, _MOST_READ = 4_000_000, 500_000_000
 #: Topics are taken from so many passages. A topic has at least two Han characters or six ASCII letters.
 _TOPIC_PASSAGES, _TOPIC_BYTES = 4000, 6
@@ -32,10 +32,10 @@ class Part:
     """One part of the text. Its lists about the corpus are empty without a corpus."""
 
     passages: Sequence[str]
-    #: Words of those passages, and requests in the corpus's language with `{}` for one of them.
+    #: Typical words of the passages, and requests in the corpus's language with `{}` for such a word.
     topics: Sequence[str]
     templates: Sequence[str]
-    #: Questions about each term, in its language. A held-out part has one, and then the other such part's.
+    #: Questions about each term, in its language. A held-out part has its own question and a rewording.
     questions: dict[str, list[str]]
     #: English passages and requests. The part to train on has openings of passages, for the base to continue.
     english: Sequence[str]
@@ -113,7 +113,7 @@ def split_texts(passages: Sequence[str], terms: Sequence[str], held: int | None 
 
 
 def _share(items: Sequence[str], number: int) -> list[str]:
-    """Gives part 0 and part 1 every fourth item, and part 2 the rest."""
+    """Returns a quarter of the items for each held-out part (0 and 1), and half for training (2)."""
     return [item for at, item in enumerate(items) if min(at % 4, 2) == number]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from .job import NewTokens
 from .settings import Settings
 
-#: Writing text and comparing add about so much to the time of the steps.
+#: Generating training text and comparing the models multiply the time of the steps by about this.
 _OVERHEAD = 1.6
 
 

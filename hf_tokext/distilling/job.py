@@ -15,10 +15,10 @@ from .settings import Settings
 
 @dataclass(frozen=True)
 class NewTokens:
-    #: The old ids that spell each of them, by its new id.
+    #: Maps the id of each new token to the old ids that spell it.
     spellings: dict[int, tuple[int, ...]]
     terms: list[str]
-    #: The ids of the terms, and of the steps by which merges reach them. All others are learned pieces.
+    #: The ids of the terms, and of the intermediate merges that build them. All others are learned pieces.
     of_terms: set[int]
     matching: Matching
 
@@ -46,7 +46,7 @@ class Job:
     checkpoint: WeightFiles
     layout: Layout
     new: NewTokens
-    #: The base's tokens and the result's.
+    #: The tokenizers of the base and of the result.
     tokens: tuple[Tokens, Tokens]
     scope: Scope
     settings: Settings
@@ -62,9 +62,9 @@ class Job:
 
     @property
     def yielding(self) -> list[bool]:
-        """Whether the row of each of `new.firsts` is trained, to give up uses to learned pieces.
+        """For each of `new.firsts`, whether its row is trained, so that learned pieces can replace it.
 
-        English needs the rows of ASCII tokens, such as the space, so those yield only to ASCII pieces.
+        English needs the rows of ASCII tokens, such as the space, so those are trained only for ASCII pieces.
         """
         old, new = (each.meanings for each in self.tokens)
         pairs = ((self.new.spellings[index][0], index) for index in self.new.pieces)

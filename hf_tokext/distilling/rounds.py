@@ -73,7 +73,7 @@ class Rounds:
                 return Stop.PROMISING
             self._progress(f"Not there yet, at a loss of {loss:.3f}. {failure}", 0, None)
             may_add_lora = job.scope is not Scope.ROWS and not state.has_lora
-            # Rows alone do not learn pieces well enough. They do learn terms, so those get every chance.
+            # Learned pieces get a LoRA after the first round, and terms only once the rows stop improving.
             state.has_lora |= may_add_lora and (bool(job.new.pieces) or not is_gaining)
             if not is_gaining:
                 return Stop.PROMISING if may_add_lora else Stop.NO_GAIN
@@ -139,7 +139,7 @@ class Rounds:
             self._trainer.snippet_step(self.data.snippets(state.step, state.written), state.step / snippets)
             return
         if state.step == snippets:
-            # The gradients of the whole loss have another size.
+            # Adam starts again, since the full loss has gradients of another size than the snippets' loss.
             state.moments.clear()
         self._trainer.step(self.data.batch(state.step, state.written))
 
@@ -151,7 +151,7 @@ class Rounds:
     def held_out_batches(self, count: int) -> list[Batch]:
         data = TrainingData(self._texts.choosing, self._job, self._network.device)
         written = data.write(self.base, count, [self._settings.seed, 0, 1], {})
-        # Backwards, since the last turn is English.
+        # The kinds of text are taken in reverse order, so that even a few batches include English.
         return [data.batch(-step % len(data.turns), written) for step in range(count)]
 
     def losses(self, batches: list[Batch]) -> list[float]:

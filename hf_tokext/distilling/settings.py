@@ -18,7 +18,7 @@ class Settings:
         "english",
     )
     term_turns: tuple[str, ...] = ("terms",) * 7 + ("english",)
-    #: The tokens in a step, on a processor and on an accelerator, and those in a row of the corpus.
+    #: The tokens in a batch on a CPU and on a GPU, and the tokens in one training sequence from the corpus.
     cpu_tokens: int = 192
     accelerator_tokens: int = 1536
     row_tokens: int = 64
@@ -30,20 +30,20 @@ class Settings:
     #: Tokens are sampled by this power of their frequency, so that rare ones get their turn.
     frequency_power: float = 0.7
 
-    #: The first steps only compare states, on snippets of so many tokens around a new one, and stop partway
-    #: through the layers. There are so many for each term, and in a tied model for each learned piece.
+    #: The first steps are cheap: they match hidden states partway through the layers, on snippets around
+    #: a new token. These are a snippet's length, and the snippets for each term and for each tied piece.
     snippet_tokens: int = 6
     term_visits: int = 90
     piece_visits: int = 8
-    #: The share of those steps that stop at the first of `depths`, and their learning rate.
+    #: The share of the snippet steps that stop at the first of `depths`, and their learning rate.
     shallow_share: float = 0.6
     snippet_rate: float = 0.04
 
-    #: Where the head is its own, an input row starts as the base's state after this share of the layers, made
-    #: so many times as long. 0 leaves it the mean of the old rows that spell it.
+    #: In an untied model, a new input row starts as the base's hidden state after this share of the layers,
+    #: times `start_length`. With 0, it starts as the mean of the old rows that spell it.
     start_depth: float = 0.2
     start_length: float = 2.0
-    #: How much of its last old token's output row a new output row starts with.
+    #: A new output row starts with this share of the row of the last old token in its spelling.
     start_last: float = 0.5
 
     #: The shares of the layers after which states are compared, and the weight of their distance.
@@ -54,7 +54,7 @@ class Settings:
     inputs_rate: float = 0.03
     tied_rate: float = 0.02
     outputs_rate: float = 0.015
-    #: That of the linear map from a token's input row and last old token to its output row.
+    #: The learning rate of the linear map from a token's input row and last old token to its output row.
     map_rate: float = 0.07
     lora_rate: float = 0.0003
     #: The rates rise over the first steps, and then fall with the root of the steps, by 30% after `decay`.
@@ -63,17 +63,17 @@ class Settings:
     rank: int = 32
     #: How many principal directions of a matrix's inputs are damped in its updates.
     damped: int = 64
-    #: After each step, the head takes so many more on recent states, of which so many numbers are kept.
+    #: After each step, an untied head takes extra steps on recent hidden states, from a buffer of this size.
     replays: int = 4
     replay_memory: int = 20_000_000
 
-    #: The tokens that a fit is expected to read: for each term, and for n learned pieces times the root of n.
+    #: A fit is expected to read `term_tokens` for each term, and `piece_tokens` × √n for n learned pieces.
     term_tokens: int = 650
     piece_tokens: int = 4000
-    #: The first round, which trains the rows alone, has this share of them for terms, and this for pieces.
+    #: The share of the expected tokens that the first round reads, for terms and for learned pieces.
     first_term_share: float = 0.25
     first_piece_share: float = 0.02
-    #: Each later round has this share of them, or of the steps so far if those are more, within these bounds.
+    #: A later round has this share of the expected steps, or of the steps so far, within these bounds.
     later_share: float = 0.2
     least_round: int = 20
     longest_round: int = 2000

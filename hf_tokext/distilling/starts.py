@@ -50,7 +50,7 @@ class Starts:
         if self._settings.start_depth:
             tensors = tensors | self._inputs_from_states(starts[0])
             starts.append(tensors | self._outputs(tensors, states))
-        # Whether a state can stand in for a row depends on the model.
+        # A hidden state is a good input row only in some models, so the start with the lower loss is taken.
         probe = self._data.batch(0, self._written)
         return min(starts, key=lambda each: float(self._trainer.loss(probe, student_weights(each)).sum()))
 
@@ -76,7 +76,7 @@ class Starts:
         """Makes input rows from the base's states at the end of each new token's spelling.
 
         After a few layers the base has put a word together from its parts, and that state can stand in for
-        the word (Kaplan et al., "From Tokens to Words"). It is too long a vector to be a tied row.
+        the word (Kaplan et al., "From Tokens to Words"). Its norm is too large for a tied row.
         """
         network, examples, first = self._network, self._data.examples(), len(self._job.tokens[1].opening) + 1
         depths = [math.ceil(len(network.layers) * self._settings.start_depth)]
@@ -121,7 +121,7 @@ class Starts:
         uses = (self._tensor(self._data.counts[new.columns]).float() + 0.5) * ~is_term
         totals = uses.new_zeros(len(head)).index_add(0, firsts, uses)[firsts]
         change = torch.where(is_term, _TERM_SHARE, uses / totals).log()[:, None] * level
-        # What the base copies from an earlier occurrence is the old token at that place, which is the last.
+        # When the base copies from its context, it attends to a word's last old token, so that row is added.
         lasts = head[[parts[-1] for parts in new.spellings.values()]].float()
         lasts = damped(lasts - lasts.mean(0), directions)
         change[old:] += self._settings.start_last * lasts
@@ -162,7 +162,7 @@ class Starts:
 
 
 def starting_at(tensors: Tensors, weights: Weights) -> Tensors:
-    """Returns those of a fresh start's `tensors` that must be replaced for it to have these weights."""
+    """Returns the entries to replace in fresh `tensors`, so that training starts from these `weights`."""
     device = tensors["bias"].device
     changed = {"start.inputs": weights.inputs.to(device), "start.outputs": weights.outputs.to(device)}
     for name in weights.lora.keys() & {key.removesuffix(".up") for key in tensors}:

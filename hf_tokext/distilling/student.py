@@ -28,10 +28,10 @@ class Weights(NamedTuple):
 
 
 def damping(sample: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Finds the directions in which the rows of `sample` vary most, for `damped` to level them.
+    """Finds the principal directions of `sample`, which `damped` shrinks to the size of the others.
 
     A few such directions dominate a transformer's states. Updates along them change every position, in every
-    language, and so force a low learning rate. Returns them, and the size of an entry once they are level.
+    language, and so force a low learning rate. Returns them, and the sample's RMS after damping.
     """
     lengths = sample.norm(dim=1, keepdim=True)
     sample = sample * (2 * lengths.median() / lengths).clamp(max=1).nan_to_num(0)
@@ -130,6 +130,6 @@ class Student:
 
 
 def _clipped(gradients: Tensor) -> Tensor:
-    """Cuts the gradient of each occurrence to twice the median's length. They differ a thousandfold."""
+    """Clips each token's gradient to twice the median norm, since the norms differ a thousandfold."""
     lengths = gradients.norm(dim=1, keepdim=True)
     return normalize(gradients) * lengths.clamp(max=2 * lengths.median()) if len(lengths) else gradients

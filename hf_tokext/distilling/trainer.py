@@ -49,7 +49,7 @@ class Trainer:
 
     @torch.enable_grad()
     def snippet_step(self, rows: Batch, done: float) -> None:
-        """Trains the input rows on the states partway through the layers, when the share `done` is done."""
+        """Trains the input rows on early hidden states. `done` is the share of such steps taken so far."""
         settings, student = self._settings, self._student
         depths = self._depths[:1] if done < settings.shallow_share else self._depths[-1:]
 
@@ -128,7 +128,7 @@ class Trainer:
 
     @torch.no_grad()
     def _update(self, for_all: float | None = None) -> None:
-        """Takes a step of Adam (Kingma and Ba), unless 16-bit numbers overflowed. `for_all` is a rate."""
+        """Takes a step of Adam (Kingma and Ba), unless float16 overflowed. `for_all` overrides each rate."""
         settings, moments = self._settings, self._state.moments
         trained = {name: each for name, each in self._state.tensors.items() if each.grad is not None}
         is_finite = math.isfinite(sum(each.grad.sum() for each in trained.values()))
@@ -151,7 +151,7 @@ class Trainer:
 
 @torch.no_grad()
 def averaged(state: State) -> Weights:
-    """Returns the result so far."""
+    """Returns the student's weights, from the moving average of the trained tensors."""
     return student_weights(
         state.tensors | {name: average for name, (_, _, average, _) in state.moments.items()}
     )

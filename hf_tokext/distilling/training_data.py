@@ -52,7 +52,7 @@ class TrainingData:
             )
 
     def examples(self) -> Batch:
-        """Returns rows that have each new token, where the corpus has it after the token before it there."""
+        """Returns sequences with every new token, each after a token that precedes it in the corpus."""
         ids, firsts = np.unique(self._ids, return_index=True)
         before = dict(zip(ids.tolist(), self._ids[firsts - 1].tolist(), strict=True)) if len(ids) else {}
         default = self._tokens.encode([","])[0][-1]
@@ -194,6 +194,6 @@ class TrainingData:
 
 
 def shared_start(rows: Batch) -> int:
-    """Returns how many first ids need no loss, since all rows have them. Equal rows keep half of theirs."""
+    """Returns the length of the prefix that all rows share, which needs no loss. Identical rows get half."""
     same, shortest = shared_length(rows), min(map(len, rows))
     return max((same if same < shortest else shortest // 2) - 1, 0)

@@ -47,7 +47,7 @@ class Encoded(WrittenResult):
             yield f"Encoded {chats} with the chat template, and labelled the answers."
         if self.separator:
             yield f"Each document ends with {self.separator}."
-        packed = f" of {self.pack:,}; the last {self.dropped:,} did not fill one" if self.pack else ""
+        packed = f" of {self.pack:,}; {self.dropped:,} leftover tokens were dropped" if self.pack else ""
         yield f"{self.path} holds {self.tokens:,} tokens in {plural(self.rows, 'row')}{packed}."
         if any(file.suffix == ".bin" for file in self.files):
             yield f"Megatron's --data-path is {self.path / 'tokens'}"
