@@ -68,6 +68,8 @@ PARTS = {
     "The map to output rows": {"map_rate": 0},
     "The head's replays": {"replays": 0},
     "The damping": {"damped": 1},
+    "The map and the replays": {"map_rate": 0, "replays": 0},
+    "Those two and the damping": {"map_rate": 0, "replays": 0, "damped": 1},
     "The snippets": {"term_visits": 0, "piece_visits": 0},
     "Spelled-out terms": {"spelled_share": 0},
 }
