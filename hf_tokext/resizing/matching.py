@@ -57,7 +57,7 @@ def match(old: Vocabulary, new: Vocabulary, renamed: Mapping[str, str] = {}) -> 
         if source is None and index in new_controls:
             spellings[index] = ()
         elif source is None:
-            continues = both_wordpiece and new.entries[index].text.startswith("##")
+            continues = both_wordpiece and new.entries[index].text.startswith(new.model.continuing_prefix)
             spellings[index] = speller.continuation(meaning) if continues else speller.spell(meaning)
     return Matching(tuple(sources), spellings, len(old))
 

@@ -69,7 +69,7 @@ def write_weights(
         matrix = controls.start(matrix, is_input=is_input, scores=not is_input or layout.tied)
         return matrix.movedim(0, table.axis).contiguous()
 
-    edits = {**fitted, **{table.name: partial(resized, table) for table in layout.tables}}
+    edits: dict[str, Edit] = {**fitted, **{table.name: partial(resized, table) for table in layout.tables}}
     head = {}
     if layout.output and layout.output not in checkpoint.shapes:
         head[layout.output] = edits[layout.output](checkpoint.tensor(layout.inputs[0]))
