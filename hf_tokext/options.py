@@ -24,7 +24,7 @@ _SHARED = """
     trust_remote_code: Allow a tokenizer's own code to run.
     output (DIR): The folder to write.
     auto_class: Copy our classes into the folder, and have AutoTokenizer return GLMTokenizer ("exact") or
-        GLMTokenizerFast ("fast"). By default, the folder gets the fastest class that gives exact ids.
+        GLMTokenizerFast ("fast"). By default, it returns the fastest tokenizer class that gives exact ids.
     overwrite: Replace a tokenizer that `output` already holds.
     progress: True for a bar, or a function to call with the stage, the work done and the total.
 

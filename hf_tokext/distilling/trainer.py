@@ -99,7 +99,8 @@ class Trainer:
     def step(self, rows: Batch) -> None:
         state, settings = self._state, self._settings
         weights = student_weights(state.tensors)
-        # The gradients gather in copies, since a batch that is too large for the memory goes in parts.
+        # Gradients accumulate in detached copies of the weights, and go back to the trained tensors once,
+        # so that a batch can be split into micro-batches.
         made = [weights.inputs, weights.outputs, *chain(*weights.lora.values())]
         inputs, outputs, *factors = copies = [each.detach().requires_grad_() for each in made]
         lora = dict(zip(weights.lora, zip(factors[::2], factors[1::2], strict=True), strict=True))

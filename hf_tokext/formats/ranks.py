@@ -70,7 +70,8 @@ class RanksModel(Model):
         return ["ignore_merges"]
 
     def unreachable(self, vocabulary: Vocabulary, texts: dict[int, str]) -> list[int]:
-        # tiktoken looks up whole words before merging, so only pieces with a partial character need merges.
+        # tiktoken looks up a whole word before it merges, so any piece that is valid text can be reached.
+        # A piece that holds part of a character can be reached only by merging two other pieces.
         known = vocabulary.ids
         return [
             index
