@@ -28,7 +28,7 @@ def refuse_surrogates(text: str) -> None:
         text.encode()
     except UnicodeEncodeError as error:
         near = text[max(error.start - 10, 0) : error.start + 10]
-        raise TokextError(f"{near!r} holds a lone surrogate, which is not valid text. Remove it.") from None
+        raise TokextError(f"{near!r} holds a lone surrogate, which is not valid UTF-8. Remove it.") from None
 
 
 def any_of(texts: Iterable[str], patterns: Iterable[str] = ()) -> re.Pattern[str]:

@@ -43,7 +43,7 @@ def broken(reason: str, fault: str) -> Unused:
 BLANK = Unused("blank")
 NO_TEXT = Unused("without text")
 NOT_TEXT = Unused("not a string")
-_SURROGATE = broken("with a lone surrogate", "half of a surrogate pair, which is not valid text. Mend it")
+_SURROGATE = broken("with a lone surrogate", "half of a surrogate pair, which is not valid UTF-8. Mend it")
 
 #: A line or row number, from 1, and its text.
 Row = tuple[int, str | Unused]
