@@ -254,8 +254,8 @@ class Carrier:
         is_head, carried = table_role(f"{module}.weight") == "head", {}
         for part, tensor in parts.items():
             if found := _SAVED.fullmatch(part):
-                fresh = _table(*self._new, is_head, found[2])
-                carried[part] = self._spread(self._taught(tensor, is_head, found[2]), fresh)
+                taught = self._taught(tensor, is_head, found[2])
+                carried[part] = self._spread(taught, _table(*self._new, is_head, found[2]))
             elif (axis := _LORA_AXES.get(part)) is not None:
                 rows = tensor.movedim(axis, 0)
                 zeros = rows.new_zeros(self._new[1].rows, *rows.shape[1:])
@@ -277,11 +277,12 @@ class Carrier:
 
     def _spread(self, old: Tensor, fresh: Tensor) -> Tensor:
         """Returns a copy of the new table `fresh`, in which each kept token has its row from `old`."""
-        pairs = [(new, index) for new, index in enumerate(self._matching.sources) if index is not None]
-        new_ids, old_ids = torch.tensor(
-            [pair for pair in pairs if pair[1] < len(old) and pair[0] < len(fresh)]
-        ).T
-        return fresh.to(old.dtype).index_put((new_ids,), old[old_ids])
+        sources = enumerate(self._matching.sources[: len(fresh)])
+        pairs = [(new, index) for new, index in sources if index is not None and index < len(old)]
+        fresh = fresh.to(old.dtype, copy=True)
+        for block in torch.tensor(pairs).split(4096):
+            fresh[block[:, 0]] = old[block[:, 1]]
+        return fresh
 
     def _taught(
         self, rows: Tensor, is_head: bool, kind: str = "weight", ids: list[int] | None = None
