@@ -218,7 +218,8 @@ class Fitting:
                 # A reused fit is judged before anything is trained.
                 trains = can_train and (comparisons > 1 or state.step or not self.reused)
                 rounds = Rounds(job, texts, network, state, self._save, progress) if trains else None
-                self._hear(base, reporting)
+                # A Speaker remembers its answers, and both examinations ask the same questions about terms.
+                self._hear(rounds.base if rounds else base, reporting)
                 stop = self._train(rounds, choosing) if rounds else stop
             # The files are judged, as transformers loads them, since rounding the weights can undo a change.
             written = WeightFiles(write(change := self._change()), job.checkpoint.shown)
@@ -253,10 +254,8 @@ class Fitting:
     def _written_texts(self, base: Speaker) -> Texts:
         """Has the base write text with the new pieces, so that a reused fit is judged without a corpus."""
         new, meanings = self.job.new, self.job.tokens[1].meanings
-        pieces, chance = (
-            [meanings[index].decode(errors="ignore").strip() for index in new.pieces],
-            random.Random(0),
-        )
+        pieces = [meanings[index].decode(errors="ignore").strip() for index in new.pieces]
+        chance = random.Random(0)
         prompts = [Prompt("".join(chance.choices(pieces, k=3))) for _ in range(_WRITTEN_PASSAGES)]
         texts = base.write(prompts, _WRITTEN_BYTES, torch.Generator().manual_seed(0))
         passages = [prompt.text + each.text for prompt, each in zip(prompts, texts, strict=True)]

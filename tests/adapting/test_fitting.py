@@ -19,6 +19,7 @@ from safetensors.torch import save_file
 from hf_tokext import Corpus, FitFailed, Measure, TokextError, adapt, extend
 from hf_tokext.comparing import network
 from hf_tokext.comparing.examination import Examination, scored_text
+from hf_tokext.comparing.speaker import Speaker
 from hf_tokext.comparing.texts import sample_passages, split_texts
 from hf_tokext.distilling import rounds
 from hf_tokext.distilling.settings import Settings
@@ -219,6 +220,20 @@ def test_terms_need_no_corpus_and_change_nothing_old(base, with_terms, tmp_path,
         "chats",
     ]
     assert result.fit.base is None and "start for training" not in str(result)
+
+
+def test_the_base_answers_each_question_once(base, with_terms, tmp_path, monkeypatch):
+    model, write, asked = base("llama"), Speaker.write, []
+
+    def recording(self, prompts, size, chance=None):
+        if chance is None and len(self.tokens.meanings) == len(read_vocabulary(model)):
+            asked.extend(prompts)
+        return write(self, prompts, size, chance)
+
+    monkeypatch.setattr(Speaker, "write", recording)
+    monkeypatch.setattr(Measure, "passed", True)
+    adapt(model, with_terms, tmp_path / "out")
+    assert asked and len(asked) == len({*asked})
 
 
 def test_learned_pieces_without_a_corpus_are_refused_or_resized_and_the_model_is_not_run(
