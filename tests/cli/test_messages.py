@@ -1,6 +1,5 @@
 """Bad surroundings and wrong types give one line, and advice works when it is followed."""
 
-import json
 import os
 import shlex
 import shutil
@@ -12,8 +11,8 @@ import pytest
 
 import hf_tokext
 from hf_tokext import TokextError, check, convert, show
-from hf_tokext.writing import staging
 from tests.loopback_hub import loopback_hub
+from tests.support.folders import lose_merges_on_writing
 
 MAIN = [sys.executable, "-c", "from hf_tokext.cli import main; main()"]
 needs_full_disk = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
@@ -108,15 +107,7 @@ def test_a_tokenizer_of_the_wrong_type(name, source):
 
 
 def test_the_advice_for_a_folder_that_was_not_written_works(cli, tiny, tmp_path, monkeypatch):
-    files = staging.folder_files
-
-    def without_merges(*arguments):
-        made = files(*arguments)
-        document = json.loads(made["tokenizer.json"])
-        document["model"]["merges"] = []
-        return {**made, "tokenizer.json": json.dumps(document).encode()}
-
-    monkeypatch.setattr(staging, "folder_files", without_merges)
+    lose_merges_on_writing(monkeypatch)
     command = ["convert", tiny("llama"), "-o", tmp_path / "out"]
     advice = cli(*command).err.split("Convert the source with ")[1].partition(",")[0]
     assert cli(*command, *advice.split()).code == 0

@@ -10,7 +10,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from hf_tokext import GLMTokenizer, TokextError, check, convert
-from hf_tokext.writing import staging
+from tests.support.folders import lose_merges_on_writing
 
 
 def snapshot(folder):
@@ -90,15 +90,8 @@ def test_a_kill_between_the_renames_of_a_swap_is_undone(tiny, converted, tmp_pat
 
 def test_a_folder_that_fails_its_check_is_not_written(tiny, converted, tmp_path, monkeypatch):
     target = shutil.copytree(converted("chatglm3-6b"), tmp_path / "out")
-    before, files = snapshot(tmp_path), staging.folder_files
-
-    def without_merges(*args):
-        made = files(*args)
-        document = json.loads(made["tokenizer.json"])
-        document["model"]["merges"] = []
-        return {**made, "tokenizer.json": json.dumps(document).encode()}
-
-    monkeypatch.setattr(staging, "folder_files", without_merges)
+    before = snapshot(tmp_path)
+    lose_merges_on_writing(monkeypatch)
     with pytest.raises(TokextError, match="failed its check"):
         convert(tiny("llama"), target, overwrite=True)
     assert snapshot(tmp_path) == before
