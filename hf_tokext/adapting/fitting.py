@@ -33,7 +33,7 @@ from ..resizing.matching import Matching
 from ..resizing.weight_files import WeightFiles
 from ..vocabulary import Vocabulary
 from .companions import ModelFolder
-from .reuse import fitted_scope, read_fit
+from .reuse import fitted_scope, read_fit, starting_at
 
 _CORPUS, _FOR_TRAINING = Option("corpus"), Option("for_training", True)
 #: The passages that a model writes for the comparison where there is no corpus, and the bytes of each.
@@ -145,7 +145,8 @@ def plan_fit(
         return None
     config = read_json(checkpoint.folder / MODEL_CONFIG_FILE)
     own = choose_scope(options.train, config, layout, checkpoint.shown, bool(tokens.pieces))
-    job = Job(checkpoint, layout, tokens, both_tokens(*vocabularies, matching), own, Settings(options.seed))
+    both = both_tokens(*vocabularies, matching, tokens.of_terms)
+    job = Job(checkpoint, layout, tokens, both, own, Settings(options.seed))
     reused = None
     if scope and (options.train == "auto" or scope is own):
         adapted = ModelFolder(tokenizer)
@@ -271,7 +272,10 @@ class Fitting:
     def _train(self, rounds: Rounds, choosing: Examination) -> Stop:
         try:
             if self.reused and not self.state.tensors:
-                rounds.begin_from(self.reused)
+                self.state.has_lora = bool(self.reused.matrices)
+                rounds.begin_round()
+                self.state.tensors |= starting_at(self.state.tensors, self.reused.weights)
+                self.state.step = len(rounds.data.readings)
             return rounds.run(choosing, self._is_at_limit)
         finally:
             self._save()

@@ -101,6 +101,20 @@ def read_fit(adapted: WeightFiles, job: Job) -> Change | None:
     return Change(Weights(inputs, outputs, bias, lora), job.new, job.yielding, matrices, layout.output or "")
 
 
+def starting_at(tensors: dict[str, Tensor], weights: Weights) -> dict[str, Tensor]:
+    """Returns the entries to replace in fresh `tensors`, so that training starts from these `weights`."""
+    device = tensors["bias"].device
+    changed = {"start.inputs": weights.inputs.to(device), "start.outputs": weights.outputs.to(device)}
+    for name in weights.lora.keys() & {key.removesuffix(".up") for key in tensors}:
+        up, down = (each.to(device) for each in weights.lora[name])
+        directions = tensors[f"{name}.directions"]
+        changed[f"{name}.up"] = (up / tensors[f"{name}.unit"]).requires_grad_()
+        # The inverse of `damped`.
+        restored = down @ directions / (1 - directions.square().sum(0)).clamp(min=1e-4) @ directions.T
+        changed[f"{name}.down"] = (down + restored).requires_grad_()
+    return changed
+
+
 def _stored_name(name: str, names: dict[str, tuple[int, ...]]) -> str:
     matches = (each for each in names if f".{each}".endswith(f".{name}") or name.endswith(f".{each}"))
     return name if name in names else next(matches, "")

@@ -17,6 +17,8 @@ from .texts import Part, segments
 _PROMPTS, _MOST_TERMS = 32, 96
 #: The sizes in bytes of an answer, a definition, a line to quote, and the text for bits per byte.
 _ANSWER_BYTES, _DEFINITION_BYTES, _LINE_BYTES, _SCORED_BYTES = 120, 160, 72, 3000
+#: The bytes beyond a term's own in which an answer must name it.
+_NAMING_BYTES = 48
 #: The share of the base's quoting, and of the tokenizer's gain, that the result must reach.
 _SHARE = 0.9
 #: The result may lose one in this many answers, and one in this many terms.
@@ -50,7 +52,7 @@ class Examination:
         has_chats = tokens[0].has_chats
         # Those that fail most often come first, so that `first_failure` can stop early.
         self._tests = [
-            *([self._terms()] if part.questions else []),
+            *([self._terms(), self._leading_terms()] if part.questions else []),
             *([self._quoting()] if part.passages else []),
             self._bits("english", "Bits per byte on English", part.english, _ENGLISH_LIMIT),
             *([self._requests()] if has_chats and part.topics else []),
@@ -175,11 +177,29 @@ class Examination:
 
         return Test(lambda speaker: _replies(speaker, requests, _ANSWER_BYTES), mark)
 
+    def _sampled_terms(self) -> list[str]:
+        terms = sorted(self._part.questions)
+        return random.Random(0).sample(terms, min(len(terms), _MOST_TERMS))
+
+    def _leading_terms(self) -> Test:
+        """A term that starts a request has no space before it, and so is another token than in a sentence."""
+        terms = self._sampled_terms()
+        requests = [self._part.questions[term][2] for term in terms]
+
+        def mark(*both: list[str]) -> list[Measure | Answer]:
+            base, result = ([*map(names, each, terms)] for each in both)
+            result = [all(pair) for pair in zip(base, result, strict=True)]
+            return [
+                _count("leading", "terms named that start a request", [base, result]),
+                *_answers("leading", requests, *both, base, result),
+            ]
+
+        size = _NAMING_BYTES + max(len(term.encode()) for term in terms)
+        return Test(lambda speaker: _replies(speaker, requests, size), mark)
+
     def _terms(self) -> Test:
         """The base knows a term if it says the same about it when it is asked in two ways."""
-        terms = random.Random(0).sample(
-            sorted(self._part.questions), min(len(self._part.questions), _MOST_TERMS)
-        )
+        terms = self._sampled_terms()
         asked, reworded = ([self._part.questions[term][at] for term in terms] for at in (0, 1))
 
         def mark(both: list[str], result: list[str]) -> list[Measure | Answer]:

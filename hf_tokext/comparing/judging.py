@@ -26,13 +26,12 @@ def loops(text: str) -> bool:
 
 
 def names(text: str, term: str) -> bool:
-    """Says whether the text has the term, and never with its own start before it, as in `KubKubernetes`."""
+    """Says whether the text has the term, and never as in `KubKubernetes` or `yourKubernetes`."""
     text, term = text.casefold(), term.casefold()
     # A short start can be a word of its own, as in "an antibody".
     starts = (term[:end] + gap for end in range(1, len(term)) for gap in ("", " ") if not gap or end > 2)
-    return term in text and not any(
-        re.search(rf"(?<![a-z]){re.escape(start + term)}", text) for start in starts
-    )
+    faults = [rf"(?<![a-z]){re.escape(start)}" for start in starts] + ["[a-z]"] * term[0].isascii()
+    return term in text and not any(re.search(fault + re.escape(term), text) for fault in faults)
 
 
 class Keywords:

@@ -223,6 +223,10 @@ class Network:
         scores = scores if self.logit_scale == 1 else scores * self.logit_scale
         return scores if self._cap is None else self._cap * torch.tanh(scores / self._cap)
 
+    def depths(self, shares: Sequence[float]) -> list[int]:
+        """Returns the numbers of layers that make up these shares of all, in rising order."""
+        return sorted({math.ceil(share * len(self.layers)) for share in shares})
+
     def read(
         self, rows: Rows, shared: int = 0, depths: Sequence[int] = (), stop: bool = False
     ) -> list[Tensor]:

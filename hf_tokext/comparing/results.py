@@ -50,7 +50,7 @@ def _figure(value: float) -> str:
 
 @dataclass(frozen=True)
 class Answer:
-    """What both models wrote after one prompt of the `test` quoting, requests, terms or chats."""
+    """What both models wrote after one prompt of the `test` quoting, requests, terms, leading or chats."""
 
     test: str
     prompt: str

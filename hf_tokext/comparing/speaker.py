@@ -1,7 +1,7 @@
 """A model together with its vocabulary: text goes in, and text or its cost in bits comes out."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import NamedTuple
@@ -52,9 +52,17 @@ class Tokens:
         vocabulary: Whose ids to give.
         base: The vocabulary whose chat template and opening tokens the model was trained with.
         renamed: The name in `vocabulary` of each of the base's control tokens.
+        unwritten: For each token that the model only reads, the tokens that it writes instead.
     """
 
-    def __init__(self, vocabulary: Vocabulary, base: Vocabulary, renamed: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        base: Vocabulary,
+        renamed: Mapping[str, str] = {},
+        unwritten: Mapping[int, list[int]] = {},
+    ) -> None:
+        self._unwritten = unwritten
         self.meanings, self.controls = meanings(vocabulary), control_ids(vocabulary)
         self._encoder = cache(lambda added: Encoder(vocabulary, added_tokens=added))
         single, roles = base.conventions.single, base.conventions.roles
@@ -75,6 +83,9 @@ class Tokens:
     def encode(self, texts: list[str]) -> list[list[int]]:
         return self._encoder("words").encode(texts)
 
+    def as_written(self, ids: list[int]) -> list[int]:
+        return [part for index in ids for part in self._unwritten.get(index, [index])]
+
     def ids(self, prompt: Prompt) -> list[int]:
         if prompt.request is None:
             return self.opening + self.encode([prompt.text])[0]
@@ -82,11 +93,17 @@ class Tokens:
         return ids if ids[: len(self.opening)] == self.opening else self.opening + ids
 
 
-def both_tokens(old: Vocabulary, new: Vocabulary, matching: Matching) -> tuple[Tokens, Tokens]:
-    """Returns the base's tokens and the result's. Both get the base's chat template."""
+def both_tokens(
+    old: Vocabulary, new: Vocabulary, matching: Matching, terms: Collection[int]
+) -> tuple[Tokens, Tokens]:
+    """Returns the base's tokens and the result's. Both get the base's chat template.
+
+    `terms` has the new ids that the result writes in old tokens.
+    """
     kept = control_ids(old) & matching.new_ids.keys()
     names = ((old.entries[index].text, new.entries[matching.new_ids[index]].text) for index in sorted(kept))
-    return Tokens(old, old), Tokens(new, old, {was: now for was, now in names if was != now})
+    unwritten = {index: [matching.new_ids[part] for part in matching.spellings[index]] for index in terms}
+    return Tokens(old, old), Tokens(new, old, {was: now for was, now in names if was != now}, unwritten)
 
 
 class Speaker:
@@ -133,10 +150,10 @@ class Speaker:
         return [Written(tuple(tokens.meanings[i] for i in ids if i not in tokens.controls)) for ids in rows]
 
     def bits_per_byte(self, texts: Sequence[str]) -> float:
-        """Returns what the texts cost, each after the opening tokens."""
+        """Returns what the texts cost in the tokens that the model writes, each after the opening tokens."""
         nats, given = 0.0, len(self.tokens.opening)
         for text in texts:
-            ids = self.tokens.ids(Prompt(text))
+            ids = self.tokens.as_written(self.tokens.ids(Prompt(text)))
             with self._active():
                 states = self._network.read([ids])[-1][0, given - 1 : -1]
             targets = torch.tensor(ids[given:], dtype=torch.long, device=states.device)

@@ -35,7 +35,8 @@ class Part:
     #: Typical words of the passages, and requests in the corpus's language with `{}` for such a word.
     topics: Sequence[str]
     templates: Sequence[str]
-    #: Questions about each term, in its language. A held-out part has its own question and a rewording.
+    #: Questions about each term, in its language. A held-out part has its own question, a rewording,
+    #: and a request that starts with the term.
     questions: dict[str, list[str]]
     #: English passages and requests. The part to train on has openings of passages, for the base to continue.
     english: Sequence[str]
@@ -147,7 +148,7 @@ def _questions(term: str, number: int) -> list[str]:
     requests = chosen or _shipped()["requests"]["en"]
     definitions = requests["definitions"]
     forms = (
-        [definitions[number], definitions[1 - number]]
+        [definitions[number], definitions[1 - number], requests["leading"][number]]
         if number < 2
         else [*definitions[2:], *_share(requests["templates"], 2)]
     )

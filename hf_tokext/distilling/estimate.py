@@ -2,29 +2,28 @@
 
 import math
 
-import numpy as np
+from .job import Job
+from .training_data import TrainingData
 
-from .job import NewTokens
-from .settings import Settings
-
-#: Generating training text and comparing the models multiply the time of the steps by about this.
-_OVERHEAD = 1.6
-
-
-def expected_tokens(new: NewTokens, settings: Settings, pieces: int | None = None) -> float:
-    """Returns how many tokens a fit has to read, with all its learned pieces or with so many."""
-    pieces = len(new.pieces) if pieces is None else pieces
-    return settings.term_tokens * len(new.terms) + settings.piece_tokens * math.sqrt(pieces)
+#: Generating training text and comparing the models multiply the time of the steps by about this, with
+#: learned pieces and with terms alone.
+_PIECE_OVERHEAD, _TERM_OVERHEAD = 1.6, 2.8
 
 
-def forecast(new: NewTokens, counts: np.ndarray, rate: float, settings: Settings) -> str:
-    """Says how long a fit takes at `rate` tokens a second, and what a quarter of its pieces would do.
+def expected_steps(job: Job, data: TrainingData, pieces: int | None = None) -> float:
+    """Returns how many steps a fit should take, with all its learned pieces or with so many."""
+    settings, pieces = job.settings, len(job.new.pieces) if pieces is None else pieces
+    for_terms = settings.term_visits * len(job.new.terms) / data.term_rows
+    return max(for_terms + settings.piece_tokens * math.sqrt(pieces) / data.size, settings.least_round)
 
-    `counts` has the uses of each id in the corpus.
-    """
+
+def forecast(job: Job, data: TrainingData, seconds: float) -> str:
+    """Says how long a fit takes at so many `seconds` a step, and what a quarter of its pieces would do."""
+    new, counts = job.new, data.counts
 
     def minutes(pieces: int | None = None) -> str:
-        return f"about {math.ceil(_OVERHEAD * expected_tokens(new, settings, pieces) / rate / 60):,} minutes"
+        overhead = _PIECE_OVERHEAD if new.pieces else _TERM_OVERHEAD
+        return f"about {math.ceil(overhead * expected_steps(job, data, pieces) * seconds / 60):,} minutes"
 
     said = f"Training should take {minutes()}"
     if not (fewer := len(new.pieces) // 4):

@@ -85,4 +85,10 @@ def find_new_tokens(new: Vocabulary, matching: Matching) -> NewTokens:
     last = max(texts, default=-1)
     joined = "".join(f" {term}\0" for term in terms).encode()
     of_terms = {index for index in spellings if index in texts or (index < last and meaning(index) in joined)}
+    # A term is written in old tokens, so one whose old tokens are gone must be learned as a piece is.
+    of_terms = {
+        index
+        for index in of_terms
+        if matching.spellings[index] and {*spellings[index]} <= matching.new_ids.keys()
+    }
     return NewTokens(spellings, terms, of_terms, matching)

@@ -12,6 +12,8 @@ from torch.nn.functional import normalize
 from .job import NewTokens
 
 _TINY = 1e-30
+#: Stands for an old token that has no probability.
+_NEVER = -1
 
 
 def state_loss(student: Tensor, teacher: Tensor) -> Tensor:
@@ -27,13 +29,9 @@ def state_loss(student: Tensor, teacher: Tensor) -> Tensor:
 class Choices(NamedTuple):
     """What the teacher does at each fork of the trie that one row of text passes."""
 
-    #: For each fork, the student's position.
+    #: For each fork, the student's position and the node.
     position: Tensor
-    #: For each shorter token that the student may write to get to a fork: the fork, that token's node, and
-    #: the teacher's probability of the rest of the way.
-    reached: Tensor
-    stop: Tensor
-    carry: Tensor
+    parent: Tensor
     #: For each branch: its fork, the node that it leads to, and the teacher's probability.
     fork: Tensor
     node: Tensor
@@ -49,12 +47,14 @@ class Trie:
     chain rule for the KL divergence between texts.
 
     The student's logits come as a column for each of `new.firsts` and for each new token, and a last one for
-    all other tokens together.
+    all other tokens together. A term is written in old tokens, so its column is on a branch that the teacher
+    never takes.
     """
 
     def __init__(self, new: NewTokens, device: torch.device) -> None:
         self._new, self._device = new, device
-        paths = [*((first,) for first in new.firsts), *new.spellings.values(), ()]
+        spellings = ((_NEVER,) if index in new.of_terms else parts for index, parts in new.spellings.items())
+        paths = [*((first,) for first in new.firsts), *spellings, ()]
         self._nodes: dict[tuple[int, ...], int] = {(): 0}
         self._children: dict[int, list[tuple[int, int]]] = {}
         for path in paths:
@@ -63,7 +63,6 @@ class Trie:
                     self._nodes[path[:end]] = node = len(self._nodes)
                     self._children.setdefault(self._nodes[path[: end - 1]], []).append((path[end - 1], node))
         self._branches = {node: np.array(each).T for node, each in self._children.items()}
-        self._tokens = set(paths)
         self._node_of = self._tensor([self._nodes[path] for path in paths])
         pairs = [
             (column, self._nodes[path[:end]])
@@ -71,10 +70,6 @@ class Trie:
             for end in range(1, len(path) + 1)
         ]
         self._columns, self._above = self._tensor(pairs).T
-        # A learned piece must be written whole, and a term may be written in either spelling.
-        required = {new.spellings[index] for index in new.pieces}
-        self._is_optional = [len(path) > 1 and path not in required for path in self._nodes]
-        self._optional = self._tensor(self._is_optional)
         #: 0 for the old tokens that the last column stands for, and minus infinity for all others.
         self.others = torch.full((new.matching.old_size,), -torch.inf, device=device)
         self.others[sorted(new.matching.new_ids.keys() - {*new.firsts})] = 0
@@ -93,50 +88,34 @@ class Trie:
         ends = [end - 1 for end in accumulate(map(len, spelled))]
         # A token that the new vocabulary dropped is out of the question.
         probabilities = (logits[:, : len(self._known)] + self._known).softmax(1)
-        old_ids = [part for parts in spelled for part in parts]
-        taken = probabilities[range(len(old_ids) - 1), old_ids[1:]].tolist()
         forks: list[tuple[int, int, int]] = []
-        stops: list[tuple[int, int, float]] = []
         for position, (end, parts) in enumerate(zip(ends, [*spelled[1:], ()], strict=True)):
-            ways: list[tuple[int, float]] = []
-            for depth in range(len(parts) + 1):
-                if (node := self._nodes.get(parts[:depth], -1)) not in self._branches:
-                    break
-                ways = [
-                    (stop, carry * taken[end + depth - 1]) for stop, carry in ways if self._is_optional[node]
-                ]
-                ways += [(node, 1.0)] * (parts[:depth] in self._tokens)
-                stops += [(len(forks), *way) for way in ways]
-                forks.append((position, end + depth, node))
+            path = (self._nodes.get(parts[:depth]) for depth in range(len(parts) + 1))
+            forks += [
+                (position, end + depth, node) for depth, node in enumerate(path) if node in self._branches
+            ]
         positions, places, nodes = zip(*forks, strict=True)
         fork = self._tensor(np.repeat(np.arange(len(forks)), [self._branches[n].shape[1] for n in nodes]))
         tokens, children = self._tensor(np.concatenate([self._branches[node] for node in nodes], axis=1))
-        chosen = probabilities[self._tensor(places)[fork], tokens]
-        reached, stop, carry = (torch.tensor(each, device=self._device) for each in zip(*stops, strict=True))
-        choices = Choices(self._tensor(positions), reached, stop, carry, fork, children, chosen)
+        chosen = probabilities[self._tensor(places)[fork], tokens] * (tokens != _NEVER)
+        choices = Choices(self._tensor(positions), self._tensor(nodes), fork, children, chosen)
         return choices, probabilities[ends] * self.others.exp()
 
     def fork_loss(self, logits: Tensor, choices: Choices) -> Tensor:
         """Sums the KL divergences at the forks. `logits` is [position, column]."""
-        position, reached, stop, carry, fork, node, wanted = choices
+        position, parent, fork, node, wanted = choices
         probabilities = logits.softmax(1)
         empty = probabilities.new_zeros(len(logits), len(self._nodes))
-        stopping = empty.index_add(1, self._node_of, probabilities)[position[reached], stop] * carry
+        stopping = empty.index_add(1, self._node_of, probabilities)[position, parent]
         under = empty.index_add(1, self._above, probabilities[:, self._columns])[position[fork], node]
-
-        def by_fork(values: Tensor, forks: Tensor = fork) -> Tensor:
-            return logits.new_zeros(len(position)).index_add(0, forks, values)
-
-        stopping = by_fork(stopping, reached)
-
-        # After stopping at an old token, the student is taken to go on as the teacher does. That counts
-        # towards an optional branch, and is a mistake on any other, whose token must be written whole.
-        spelled_out = wanted * self._optional[node]
-        total = (by_fork(under) + stopping).clamp(min=_TINY)
-        branches = (under + stopping[fork] * spelled_out) / total[fork]
-        rest = stopping * (1 - by_fork(spelled_out)) / total
-        wanted_rest = (1 - by_fork(wanted)).clamp(min=0) * (by_fork(carry, reached) > 0)
-        return _divergence(wanted, branches) + _divergence(wanted_rest, rest)
+        total = stopping.index_add(0, fork, under).clamp(min=_TINY)
+        # Where the teacher takes no branch, the student must stop at the fork, if that is a token.
+        wanted_stop = torch.isin(parent, self._node_of) * (
+            1 - torch.zeros_like(total).index_add(0, fork, wanted)
+        )
+        return _divergence(wanted, under / total[fork]) + _divergence(
+            wanted_stop.clamp(min=0), stopping / total
+        )
 
     def other_loss(self, logits: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the KL divergence among the tokens of the last column, and that column's logits."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property, partial
 
@@ -14,10 +15,12 @@ from ..comparing.speaker import Speaker
 from ..comparing.texts import Texts
 from ..progress import Progress
 from ..resizing.layout import Scope
-from .estimate import expected_tokens, forecast
+from .estimate import expected_steps, forecast
 from .job import Job
-from .merging import Change, stored_matrices
-from .starts import Starts, starting_at
+from .merging import stored_matrices
+from .reading import learn_to_read
+from .settings import Settings
+from .starts import Starts
 from .state import State
 from .student import Student
 from .trainer import Trainer, averaged
@@ -34,6 +37,17 @@ class Stop(Enum):
     PROMISING = auto()
     NO_GAIN = auto()
     LIMIT = auto()
+
+
+def _tuned(job: Job, data: TrainingData) -> Settings:
+    """Returns the settings for the optimiser. With terms alone, each has only a few rows to learn from."""
+    if job.new.pieces:
+        return job.settings
+    # Adam moves a row that is in a share p of the batches by about its rate over √p each time.
+    rate = job.settings.term_rate * math.sqrt(max(data.term_rows / (2 * len(job.new.terms)), 0.01))
+    return replace(
+        job.settings, tied_rate=rate, inputs_rate=rate, momentum=job.settings.term_momentum, warm_up=1
+    )
 
 
 class Rounds:
@@ -53,7 +67,7 @@ class Rounds:
         self.data = TrainingData(texts.training, job, network.device)
         self.data.require_new_tokens()
         self._student = Student(network, job)
-        self._trainer = Trainer(self._student, job, state)
+        self._trainer = Trainer(self._student, replace(job, settings=_tuned(job, self.data)), state)
         self.base = Speaker(network, job.tokens[0])
         self._saved = time.monotonic()
         state.move(network.device)
@@ -62,7 +76,7 @@ class Rounds:
         state, settings, job = self._state, self._settings, self._job
         while not (state.step and is_at_limit()):
             if not state.round_end:
-                self._begin_round()
+                self.begin_round()
             self._train(is_at_limit)
             if is_at_limit():
                 break
@@ -79,33 +93,24 @@ class Rounds:
                 return Stop.PROMISING if may_add_lora else Stop.NO_GAIN
         return Stop.LIMIT
 
-    def _begin_round(self) -> None:
-        state, settings, snippets = self._state, self._settings, self.data.snippet_steps
-        share = settings.first_piece_share if self._job.new.pieces else settings.first_term_share
-        expected = expected_tokens(self._job.new, settings) / self.data.size
-        steps = math.ceil(
-            settings.later_share * max(expected, state.step) if state.step else share * expected
-        )
+    def begin_round(self) -> None:
+        """Sets the length of the next round, and makes its texts and tensors."""
+        state, settings = self._state, self._settings
+        expected = expected_steps(self._job, self.data)
+        first = expected * (settings.first_share if self._job.new.pieces else 1)
+        steps = math.ceil(settings.later_share * max(expected, state.step) if state.step else first)
         steps = min(max(steps, settings.least_round), settings.longest_round)
         self._progress("Letting the base write", 0, None)
         state.written = self.data.write(self.base, steps, [settings.seed, state.step], state.written)
         self.prepare()
         if not state.step and (passages := self._texts.reporting.passages):
             state.start_bits = self.result().bits_per_byte(scored_text(passages))
-        state.round_end = max(state.step, snippets) + steps
-
-    def begin_from(self, change: Change) -> None:
-        """Starts from the weights of a finished fit."""
-        state = self._state
-        state.has_lora = bool(change.matrices)
-        self._begin_round()
-        state.tensors |= starting_at(state.tensors, change.weights)
-        state.step = self.data.snippet_steps
+        state.round_end = max(state.step, len(self.data.readings)) + steps
 
     def prepare(self) -> None:
         """Makes the tensors that the student lacks."""
         state, network = self._state, self._network
-        starts = partial(Starts, self._job, self._student, self._trainer, self.data, state.written)
+        starts = partial(Starts, self._job, self._student, self.data, state.written)
         with torch.random.fork_rng([network.device] if network.device.type == "cuda" else []):
             torch.manual_seed(self._settings.seed)
             state.tensors, state.head_name = state.tensors or starts().rows(), network.head_name
@@ -116,32 +121,29 @@ class Rounds:
     def _train(self, is_at_limit: Callable[[], bool]) -> None:
         """Trains to the end of the round, or to the limit."""
         state = self._state
-        first, read, began = state.step, state.tokens, time.monotonic()
-        stage = f"Training to step {state.round_end:,}"
+        first, stage = state.step, f"Training to step {state.round_end:,}"
         while state.step < state.round_end and not (state.step and is_at_limit()):
+            if state.step < len(self.data.readings):
+                self._progress("Teaching it to read the new tokens", state.step, len(self.data.readings))
+            began = time.monotonic()
             self.step()
             if state.step % 4 == 0:
                 release_memory()
-            if state.step == 3:
-                # A token of a snippet goes through only some of the layers.
-                share = self._settings.depths[0] if self.data.snippet_steps else 1
-                rate = share * (state.tokens - read) / (time.monotonic() - began)
-                stage = f"{forecast(self._job.new, self.data.counts, rate, self._settings)}. First round"
-            if state.step >= 3:
+            if state.step == len(self.data.readings) + 2:
+                stage = f"{forecast(self._job, self.data, time.monotonic() - began)}. First round"
+            if state.step >= len(self.data.readings) + 2:
                 self._progress(stage, state.step - first, state.round_end - first)
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self._save()
                 self._saved = time.monotonic()
 
     def step(self) -> None:
-        state, snippets = self._state, self.data.snippet_steps
-        if state.step < snippets:
-            self._trainer.snippet_step(self.data.snippets(state.step, state.written), state.step / snippets)
-            return
-        if state.step == snippets:
-            # Adam starts again, since the full loss has gradients of another size than the snippets' loss.
-            state.moments.clear()
-        self._trainer.step(self.data.batch(state.step, state.written))
+        state, readings = self._state, self.data.readings
+        if state.step < len(readings):
+            learn_to_read(self._student, self._job, state.tensors, readings[state.step])
+            state.step += 1
+        else:
+            self._trainer.step(self.data.batch(state.step - len(readings), state.written))
 
     def result(self) -> Speaker:
         weights, student = averaged(self._state), self._student

@@ -22,33 +22,41 @@ class Settings:
     cpu_tokens: int = 192
     accelerator_tokens: int = 1536
     row_tokens: int = 64
-    #: The bytes that the base writes for each prompt, and how often each such text is used.
+    #: A row about a term has about so many tokens, after those that its whole batch shares.
+    term_row_tokens: int = 16
+    #: The bytes that the base writes about a topic and about a term, and how often each text is used.
     answer_bytes: int = 90
+    term_bytes: int = 48
     uses: int = 2
-    #: The share of a term's later occurrences that are given in shorter tokens, as the model may write them.
-    spelled_share: float = 0.5
     #: Tokens are sampled by this power of their frequency, so that rare ones get their turn.
     frequency_power: float = 0.7
 
-    #: The first steps are cheap: they match hidden states partway through the layers, on snippets around
-    #: a new token. These are a snippet's length, and the snippets for each term and for each tied piece.
-    snippet_tokens: int = 6
-    term_visits: int = 90
-    piece_visits: int = 8
-    #: The share of the snippet steps that stop at the first of `depths`, and their learning rate.
-    shallow_share: float = 0.6
-    snippet_rate: float = 0.04
+    #: The new input rows first learn to be read: so many in a step, for so many passes, at this rate.
+    reading_rows: int = 64
+    reading_passes: int = 24
+    reading_rate: float = 0.25
+    #: They learn to give the base's states after these shares of the layers. Terms alone go deeper.
+    piece_depths: tuple[float, ...] = (0.2, 0.3, 0.4, 0.5)
+    term_depths: tuple[float, ...] = (0.2, 0.35, 0.5, 0.65, 0.8)
+    #: The state at a word's last old token has its meaning, and the mean over all has its spelling, which
+    #: gets this weight. A term needs more of it, since the model writes a term in old tokens.
+    piece_spelling: float = 0.1
+    term_spelling: float = 0.7
 
     #: In an untied model, a new input row starts as the base's hidden state after this share of the layers,
     #: times `start_length`. With 0, it starts as the mean of the old rows that spell it.
     start_depth: float = 0.2
     start_length: float = 2.0
+    #: A term is written in old tokens. So its logit starts this much lower, and counts this much higher in
+    #: the loss, which keeps it out of sampled text too.
+    term_silence: float = 12.0
+    term_margin: float = 4.0
     #: A new output row starts with this share of the row of the last old token in its spelling.
     start_last: float = 0.5
 
     #: The shares of the layers after which states are compared, and the weight of their distance.
     depths: tuple[float, ...] = (0.3, 0.6)
-    state_weight: float = 2.0
+    state_weight: float = 4.0
 
     #: Adam's learning rates: a share of the row's length for input and tied rows, and logits for output rows.
     inputs_rate: float = 0.03
@@ -57,6 +65,10 @@ class Settings:
     #: The learning rate of the linear map from a token's input row and last old token to its output row.
     map_rate: float = 0.07
     lora_rate: float = 0.0003
+    #: With terms alone, the input rows have this rate for each text that holds them, and a shorter momentum.
+    term_rate: float = 0.1
+    term_momentum: float = 0.6
+    momentum: float = 0.8
     #: The rates rise over the first steps, and then fall with the root of the steps, by 30% after `decay`.
     warm_up: int = 5
     decay: int = 200
@@ -67,15 +79,14 @@ class Settings:
     replays: int = 4
     replay_memory: int = 20_000_000
 
-    #: A fit is expected to read `term_tokens` for each term, and `piece_tokens` × √n for n learned pieces.
-    term_tokens: int = 650
+    #: A fit should take `term_visits` rows for each term, and `piece_tokens` × √n tokens for n pieces.
+    term_visits: int = 7
     piece_tokens: int = 4000
-    #: The share of the expected tokens that the first round reads, for terms and for learned pieces.
-    first_term_share: float = 0.25
-    first_piece_share: float = 0.02
+    #: With learned pieces, the first round has this share of the expected steps.
+    first_share: float = 0.02
     #: A later round has this share of the expected steps, or of the steps so far, within these bounds.
     later_share: float = 0.2
-    least_round: int = 20
+    least_round: int = 16
     longest_round: int = 2000
     #: The fit has stopped gaining when a round lowers the loss on so many held-out batches by less than this.
     held_out_steps: int = 4

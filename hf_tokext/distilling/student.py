@@ -7,13 +7,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 
-from ..comparing.network import Network
+from ..comparing.network import Network, Rows
 from .job import Job
 
 
@@ -48,8 +49,8 @@ def student_weights(tensors: Mapping[str, Tensor]) -> Weights:
     """Adds the trained changes to the start. `starts.py` makes these tensors."""
 
     def change(name: str) -> Tensor:
-        """A token's own change, plus the mean of shared ones, one for each old token that spells it."""
-        return tensors[name] + embedding_bag(
+        """A token's own change, plus the mean of those that it shares with other tokens."""
+        return tensors["own"] * tensors[name] + embedding_bag(
             tensors["parts"], tensors[f"{name}.parts"], tensors["offsets"], mode="mean"
         )
 
@@ -74,12 +75,13 @@ class Student:
     """Runs the network on new ids, with other weights."""
 
     def __init__(self, network: Network, job: Job) -> None:
-        self.network, matching, new = network, job.matching, job.new
+        self.network, self._new, matching, new = network, job.new, job.matching, job.new
         on_device = partial(torch.tensor, device=network.device)
         self.columns = on_device(new.columns)
         self._sources = on_device([source or 0 for source in matching.sources])
-        self._places = torch.full_like(self._sources, -1)
-        self._places[self.columns] = torch.arange(len(self.columns), device=network.device)
+        #: The place of each new id among the columns, or else -1.
+        self.places = torch.full_like(self._sources, -1)
+        self.places[self.columns] = torch.arange(len(self.columns), device=network.device)
         self._unfitted = [index for index in matching.spellings if index not in new.spellings]
         # Gemma multiplies a row on its way out of the embedding module.
         some = self._sources[:64]
@@ -98,11 +100,13 @@ class Student:
         places: list[Tensor] = []
 
         def to_old_ids(module: nn.Module, arguments: Sequence[Tensor]) -> Tensor:
-            places.append(self._places[arguments[0]])
+            places.append(self.places[arguments[0]])
             return self._sources[arguments[0]]
 
         def with_rows(module: nn.Module, arguments: Any, output: Tensor) -> Tensor:
             fitted = (found := places.pop()) >= 0
+            if not fitted.any():
+                return output
             rows = weights.inputs[found[fitted]] * self._multiplier
             if rows.requires_grad:
                 rows.register_hook(_clipped)
@@ -118,6 +122,16 @@ class Student:
                 hooks.enter_context(self.linears[name].register_forward_hook(partial(with_lora, *factors)))
             yield
 
+    @torch.no_grad()
+    def teach(
+        self, rows: Rows, shared: int, depths: list[int], stop: bool = False
+    ) -> tuple[list[Tensor], list[list[int]]]:
+        """Returns the base's states on the rows in old tokens, and where in those each new token ends."""
+        spelled = [self._new.spell(row) for row in rows]
+        skipped = sum(map(len, spelled[0][:shared]))
+        states = self.network.read([[*chain(*row)] for row in spelled], skipped, depths, stop)
+        return states, [[end - 1 for end in accumulate(map(len, row[shared:]))] for row in spelled]
+
     def column_logits(self, weights: Weights, states: Tensor) -> Tensor:
         return self.network.scaled(states @ weights.outputs.T + weights.bias)
 
@@ -132,4 +146,4 @@ class Student:
 def _clipped(gradients: Tensor) -> Tensor:
     """Clips each token's gradient to twice the median norm, since the norms differ a thousandfold."""
     lengths = gradients.norm(dim=1, keepdim=True)
-    return normalize(gradients) * lengths.clamp(max=2 * lengths.median()) if len(lengths) else gradients
+    return normalize(gradients) * lengths.clamp(max=2 * lengths.median())

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from itertools import chain, cycle, islice
+from functools import cached_property
+from itertools import chain, count, cycle, islice
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ class TrainingData:
     """Draws batches from one `part` of the text, in the result's tokens, of about `size` tokens each."""
 
     def __init__(self, part: Part, job: Job, device: torch.device) -> None:
-        tokens, new, settings, tied = job.tokens[1], job.new, job.settings, job.tied
+        tokens, new, settings = job.tokens[1], job.new, job.settings
         self._part, self._tokens, self._new, self._settings = part, tokens, new, settings
         self.size = size = settings.cpu_tokens if device.type == "cpu" else settings.accelerator_tokens
         self._ids = np.fromiter(
@@ -37,28 +38,23 @@ class TrainingData:
         weights = np.where(is_new, self.counts[self._ids] ** (settings.frequency_power - 1), 0)
         # Held-out text may lack the new tokens, and is then sampled evenly.
         self._ladder = np.cumsum(weights if weights.any() else weights + 1)
-        visits = settings.piece_visits * len(new.pieces) * tied, settings.term_visits * len(new.terms)
-        self._piece_share = visits[0] / max(sum(visits), 1)
-        self._snippet_rows = (
-            min(3 * size // settings.snippet_tokens, 2 * len(new.terms) + len(new.pieces) * tied) or 1
-        )
-        self.snippet_steps = math.ceil(sum(visits) / self._snippet_rows)
-        self._by_spelling = {parts: index for index, parts in new.spellings.items() if index in new.of_terms}
+        #: The rows in a batch about terms. A term is two tokens, with a space before it and without.
+        self.term_rows = max(min(size // settings.term_row_tokens, 2 * len(new.terms)), 2)
+
+    @cached_property
+    def readings(self) -> list[Batch]:
+        """The batches of the first steps: each new token after the same few old ones."""
+        new, tokens, size = self._new, self._tokens, self._settings.reading_rows
+        text = self._window(np.random.default_rng(0), 3) if new.pieces else tokens.encode(["Note:"])[0]
+        context = [*tokens.opening, *(new.matching.new_ids.get(part, 0) for part in chain(*new.spell(text)))]
+        rows = [[*context, index] for index in new.spellings]
+        return [rows[at : at + size] for at in range(0, len(rows), size)]
 
     def require_new_tokens(self) -> None:
         if self._new.pieces and not self.counts[self._new.pieces].any():
             raise TokextError(
                 Option("corpus"), " uses none of the new tokens. Pass the text that they came from."
             )
-
-    def examples(self) -> Batch:
-        """Returns sequences with every new token, each after a token that precedes it in the corpus."""
-        ids, firsts = np.unique(self._ids, return_index=True)
-        before = dict(zip(ids.tolist(), self._ids[firsts - 1].tolist(), strict=True)) if len(ids) else {}
-        default = self._tokens.encode([","])[0][-1]
-        pairs = [each for index in self._new.spellings for each in (before.get(index, default), index)]
-        length = self._settings.row_tokens // 2
-        return [self._tokens.opening + pairs[at : at + length] for at in range(0, len(pairs), length)]
 
     def sample(self, written: Pool) -> Batch:
         """Returns a dozen rows with text of each kind, for statistics."""
@@ -77,9 +73,12 @@ class TrainingData:
             return cycle(chance.permutation(np.array(items, dtype=object)).tolist())
 
         def terms() -> Iterator[tuple[Prompt, str]]:
-            questions = {term: shuffled(each) for term, each in part.questions.items()}
-            for term in shuffled([*questions]):
-                yield Prompt(term) if chance.random() < 0.1 else Prompt(request=next(questions[term])), term
+            questions, order = part.questions, chance.permutation([*part.questions]).tolist()
+            # All terms get one form of request in a row, so that a batch shares its start.
+            for sweep in count(len(earlier.get("terms", ())) // len(order)):
+                for term in order:
+                    request = questions[term][sweep % len(questions[term])]
+                    yield Prompt(request=_reworded(request, term, sweep)), term
 
         def answers() -> Iterator[tuple[Prompt, str]]:
             for form, topic in zip(shuffled(part.templates), shuffled(part.topics), strict=True):
@@ -92,10 +91,13 @@ class TrainingData:
 
         written = {}
         for kind, prompts in {"terms": terms, "answers": answers, "english": english}.items():
-            rows = steps * self.turns.count(kind) / len(self.turns) * self.size / (settings.row_tokens / 2)
-            chosen = list(islice(prompts(), math.ceil(rows / settings.uses / (1 if kind == "terms" else 3))))
-            chosen.sort(key=lambda each: each[0].request is None)
-            size = settings.answer_bytes * (1 + (kind == "english"))
+            # Other texts are used more often than those about terms, and with other topics.
+            in_batch = self.term_rows if kind == "terms" else 2 * self.size / settings.row_tokens / 3
+            needed = steps * self.turns.count(kind) / len(self.turns) * in_batch / settings.uses
+            chosen = sorted(islice(prompts(), math.ceil(needed)), key=lambda each: each[0].request is None)
+            size = (
+                settings.term_bytes if kind == "terms" else settings.answer_bytes * (1 + (kind == "english"))
+            )
             texts = base.write(
                 [prompt for prompt, _ in chosen], size, None if kind == "answers" else sampling
             )
@@ -110,6 +112,11 @@ class TrainingData:
         chance = np.random.default_rng([self._settings.seed, step])
         kind, length = self.turns[step % len(self.turns)], self._settings.row_tokens
         texts = written.get(kind, [])
+        if kind == "terms":
+            # The terms take turns. Drawn by chance, some would get none of their few rows.
+            cycles, at = divmod(step, len(self.turns))
+            first = (cycles * self.turns.count(kind) + self.turns[:at].count(kind)) * self.term_rows
+            return [self._row(chance, *texts[(first + at) % len(texts)]) for at in range(self.term_rows)]
         if texts:
             # The rows of a batch are all chats, or none is, so that they share their start.
             is_chat = bool(texts[chance.integers(len(texts))][0])
@@ -132,19 +139,6 @@ class TrainingData:
                 break
         return rows
 
-    def snippets(self, step: int, written: Pool) -> Batch:
-        """Returns the rows of one of the first `snippet_steps`: a few tokens around a new one."""
-        chance, length = np.random.default_rng([self._settings.seed, step]), self._settings.snippet_tokens
-        rows = []
-        for number in range(step * self._snippet_rows, (step + 1) * self._snippet_rows):
-            if chance.random() < self._piece_share:
-                rows.append(self._window(chance, length))
-                continue
-            row = self._row(chance, *written["terms"][number % len(written["terms"])])
-            at = chance.choice([at for at, index in enumerate(row) if index in self._new.of_terms] or [1])
-            rows.append(row[max(at - length // 3, len(self._tokens.opening)) :][:length])
-        return [self._tokens.opening + row for row in rows]
-
     def _window(self, chance: np.random.Generator, length: int) -> list[int]:
         """Returns text of the corpus around a new token, from the start of a character to the end of one."""
         centre = int(np.searchsorted(self._ladder, chance.random() * self._ladder[-1]))
@@ -155,42 +149,26 @@ class TrainingData:
         ]
         return ids[starts[0] : next((at for at in starts if at >= length), len(ids))] if starts else ids
 
-    def _repeating(self, chance: np.random.Generator, length: int, count: int) -> list[int]:
+    def _repeating(self, chance: np.random.Generator, length: int, lines: int) -> list[int]:
         """Returns short lines and then the same in another order, which only copying can predict."""
         ending = self._tokens.encode(["\n"])[0][-1:]
-        lines = [self._window(chance, length // 4 - 2) + ending for _ in range(count)]
-        return [index for at in [*range(count), *chance.permutation(count)] for index in lines[at]]
+        texts = [self._window(chance, length // 4 - 2) + ending for _ in range(lines)]
+        return [index for at in [*range(lines), *chance.permutation(lines)] for index in texts[at]]
 
     def _row(self, chance: np.random.Generator, request: str, text: str, topic: str) -> list[int]:
-        if topic in self._part.questions:
-            # A term with no space before it is another token.
-            if chance.random() < 0.2:
-                request, text = (each.replace(f" {topic}", f' "{topic}"', 1) for each in (request, text))
-        elif topic:
+        if topic and topic not in self._part.questions:
             # The teacher reads the row again, so any other topic can replace the one that it wrote about.
             other = self._part.topics[int(chance.integers(len(self._part.topics)))]
             request, text = request.replace(topic, other), text.replace(topic, other)
-        row: list[int] = []
-        for index in self._tokens.ids(Prompt(text, request or None)):
-            is_later = index in self._new.of_terms and not self._new.of_terms.isdisjoint(row)
-            if is_later and chance.random() < self._settings.spelled_share:
-                row += self._respelled(chance, self._new.spellings[index]) or [index]
-            else:
-                row.append(index)
-        return row
+        ids, asked = (self._tokens.ids(Prompt(each, request or None)) for each in (text, ""))
+        return ids[: len(asked)] + self._tokens.as_written(ids[len(asked) :])
 
-    def _respelled(self, chance: np.random.Generator, parts: tuple[int, ...]) -> list[int]:
-        """Spells a term in old tokens, or with the steps by which merges reach it."""
-        ids: list[int] = []
-        while parts and parts[0] in self._new.matching.new_ids:
-            steps = [(end, self._by_spelling.get(parts[:end])) for end in range(2, len(parts) + bool(ids))]
-            ways = [
-                (1, self._new.matching.new_ids[parts[0]]),
-                *((end, index) for end, index in steps if index is not None),
-            ]
-            end, index = ways[chance.integers(len(ways))]
-            ids, parts = [*ids, index], parts[end:]
-        return [] if parts else ids
+
+def _reworded(request: str, term: str, sweep: int) -> str:
+    """In every other sweep, a term has no space before it, and so is another token."""
+    before, _, after = request.partition(f" {term}")
+    forms = request, term + after, request, term, request, f'{before} "{term}"{after}'
+    return request if before == request else forms[sweep % len(forms)]
 
 
 def shared_start(rows: Batch) -> int:

@@ -51,7 +51,7 @@ class Case(NamedTuple):
 
 SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct".format
 CASES = {
-    "terms-135m": Case(SMOL("135M"), terms="360m"),
+    "terms-135m": Case(SMOL("135M"), terms="tuning"),
     "terms-360m": Case(SMOL("360M"), terms="360m"),
     "terms-1.7b": Case(SMOL("1.7B"), terms="1.7b"),
     "zh-500": Case(SMOL("135M"), "zh", 500),
@@ -59,19 +59,21 @@ CASES = {
     "ar-500": Case("openai-community/gpt2", "ar", 500),
 }
 TERMS = json.loads(Path(__file__).with_name("adapt_terms.json").read_text("utf-8"))
-PARTS = {
-    "Nothing": {},
+PIECE_PARTS = {
     "The LoRA": {"rank": 0},
+    "Learning to read": {"reading_passes": 0},
     "The start from hidden states": {"start_depth": 0},
     "The last old token in the output row's start": {"start_last": 0},
     "The loss on hidden states": {"state_weight": 0},
     "The map to output rows": {"map_rate": 0},
     "The head's replays": {"replays": 0},
     "The damping": {"damped": 1},
-    "The map and the replays": {"map_rate": 0, "replays": 0},
-    "Those two and the damping": {"map_rate": 0, "replays": 0, "damped": 1},
-    "The snippets": {"term_visits": 0, "piece_visits": 0},
-    "Spelled-out terms": {"spelled_share": 0},
+}
+TERM_PARTS = {
+    "Learning to read": {"reading_passes": 0},
+    "The spelling in what is read": {"term_spelling": 0},
+    "The loss on hidden states": {"state_weight": 0},
+    "The low start of a term's logit": {"term_silence": 0},
 }
 RUNTIME = Runtime(choose_device(None), trust_remote_code=False)
 
@@ -91,7 +93,9 @@ def job_for(model: Path, base: Path, tokenizer: Path) -> Job:
     layout, matching = find_layout(checkpoint, config, len(read_vocabulary(model))), match(old, new)
     tokens = find_new_tokens(new, matching)
     scope = choose_scope("auto", config, layout, str(model), bool(tokens.pieces))
-    return Job(checkpoint, layout, tokens, both_tokens(old, new, matching), scope, Settings())
+    return Job(
+        checkpoint, layout, tokens, both_tokens(old, new, matching, tokens.of_terms), scope, Settings()
+    )
 
 
 def passages(case: Case, corpora: Path, split: str) -> list[str]:
@@ -157,8 +161,10 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     print("| Switched off | KL divergence | Seconds |\n|---|--:|--:|")
     with RUNTIME.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
         pool, held_out = None, []
-        runs = {name: each for name, each in PARTS.items() if not args.only or {*each} <= {*args.only}}
-        for name, changes in [*runs.items(), ("Nothing, with another seed", {"seed": 1})]:
+        runs = {"Nothing": {}, **(TERM_PARTS if case.terms else PIECE_PARTS), "Another seed": {"seed": 1}}
+        for name, changes in runs.items():
+            if args.only and not {*changes} <= {*args.only}:
+                continue
             settings = replace(job.settings, **changes)
             state = State(has_lora=bool(settings.rank and job.new.pieces))
             rounds = Rounds(replace(job, settings=settings), texts, network, state, lambda: None, silent)
@@ -167,7 +173,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             held_out = held_out or rounds.held_out_batches(7)
             began = time.process_time()
             rounds.prepare()
-            while state.step < rounds.data.snippet_steps + args.steps:
+            while state.step < len(rounds.data.readings) + args.steps:
                 rounds.step()
             seconds = time.process_time() - began
             print(f"| {name} | {rounds.losses(held_out)[0]:.3f} | {seconds:.0f} |", flush=True)

@@ -53,7 +53,7 @@ def job_for(model, tokenizer, scope=Scope.MODEL):
     old, new = read_vocabulary(model), read_vocabulary(tokenizer)
     checkpoint, matching = WeightFiles(model, "model"), match(old, new, {})
     layout = find_layout(checkpoint, json.loads((model / "config.json").read_text()), len(old))
-    tokens = both_tokens(old, new, matching)
+    tokens = both_tokens(old, new, matching, find_new_tokens(new, matching).of_terms)
     return Job(checkpoint, layout, find_new_tokens(new, matching), tokens, scope, Settings())
 
 

@@ -57,7 +57,8 @@ class Scripted:
             return rest[:2] + rest[:1:-1] if fault == "quoting" else rest
         for term, meaning in TERMS.items():
             if term in request:
-                name = term[:3] + term if fault == "named" else term
+                stutters = fault == ("leading" if request.startswith(term) else "named")
+                name = term[:3] + term if stutters else term
                 return f"{name} is {'a kind of cube' if fault == 'explained' else meaning}."
         if request.isascii():
             return "Nobody could say." if fault == "chats" else f"Answer: {request[::-1]}"
@@ -71,7 +72,19 @@ class Scripted:
 
 @pytest.mark.parametrize(
     "fault",
-    [None, "quoting", "speed", "topic", "language", "loops", "named", "explained", "english", "chats"],
+    [
+        None,
+        "quoting",
+        "speed",
+        "topic",
+        "language",
+        "loops",
+        "named",
+        "leading",
+        "explained",
+        "english",
+        "chats",
+    ],
 )
 def test_each_fault_fails_its_own_measure(base, extended, fault):
     tokens, texts = job_for(base("llama"), extended).tokens, split_texts(PASSAGES, [*TERMS])
@@ -99,7 +112,7 @@ def test_no_text_is_in_two_parts(count):
         for field in ("passages", "topics", "templates", "english", "chats"):
             assert getattr(one, field) and not {*getattr(one, field)} & {*getattr(other, field)}, field
     training, choosing, reporting = (part.questions["origami"] for part in parts)
-    assert len({choosing[0], reporting[0], *training}) == len(training) + 2
+    assert len({*choosing, *reporting, *training}) == len(training) + 4
 
 
 @pytest.mark.parametrize("language", ["zh", "en", "ja", "ar", "hi", "th", "tr"])
@@ -132,6 +145,7 @@ def test_an_unknown_language_is_asked_about_its_bare_topics():
         ("kubernetes is", True),
         ("KubKubernetes is", False),
         ("Kub Kubernetes is", False),
+        ("Kubernetes runs yourKubernetes", False),
         ("A kube is", False),
     ],
 )

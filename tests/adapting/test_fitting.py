@@ -17,6 +17,7 @@ import transformers
 from safetensors.torch import save_file
 
 from hf_tokext import Corpus, FitFailed, Measure, TokextError, adapt, extend
+from hf_tokext.adapting import fitting
 from hf_tokext.comparing import network
 from hf_tokext.comparing.examination import Examination, scored_text
 from hf_tokext.comparing.speaker import Speaker
@@ -41,7 +42,7 @@ fit_briefly = partial(adapt, corpus=CORPUS, steps=STEPS, for_training=True)
 def short_rounds_in_float32():
     """In float32, the saved model must match the fit's figures closely."""
     sizes = {"cpu_tokens": 64, "row_tokens": 32, "answer_bytes": 12, "replays": 1, "held_out_steps": 1}
-    settings = partial(Settings, piece_visits=1, term_visits=4, least_round=6, longest_round=6, **sizes)
+    settings = partial(Settings, reading_passes=3, term_visits=4, least_round=6, longest_round=6, **sizes)
     with (
         mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False, create=True),
         mock.patch("hf_tokext.adapting.fitting.Settings", settings),
@@ -59,15 +60,15 @@ def short_rounds_in_float32():
 
 @pytest.fixture(scope="module")
 def observed(base, extended, tmp_path_factory):
-    """observed(kind) is a result, its held-out loss before and after, and its student's bits per byte."""
+    """observed(kind) is a result, its first and last held-out loss, and its student's bits per byte."""
     step, run = rounds.Rounds.step, rounds.Rounds.run
 
     def fit(kind):
         figures = []
 
         def first_step(self):
-            figures.extend([] if figures else [self.held_out_loss()])
             step(self)
+            figures.extend([] if figures else [self.held_out_loss()])
 
         def whole_run(self, *arguments):
             stop = run(self, *arguments)
@@ -216,10 +217,38 @@ def test_terms_need_no_corpus_and_change_nothing_old(base, with_terms, tmp_path,
     assert [each.name for each in result.fit.comparison.measures] == [
         "named",
         "explained",
+        "leading",
         "english",
         "chats",
     ]
     assert result.fit.base is None and "start for training" not in str(result)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_term_is_read_as_its_old_tokens_were_and_is_not_written(
+    base, with_terms, tmp_path, monkeypatch, kind
+):
+    monkeypatch.setattr(Examination, "first_failure", lambda *_: None)
+    monkeypatch.setattr(Measure, "passed", True)
+    monkeypatch.setattr("hf_tokext.adapting.fitting.Settings", partial(fitting.Settings, reading_passes=24))
+    fit = adapt(base(kind), with_terms, tmp_path / "out").path
+    plain = adapt(base(kind), with_terms, tmp_path / "plain", for_training=True).path
+
+    def after(folder):
+        ids = transformers.AutoTokenizer.from_pretrained(folder).encode(
+            "Tell me of the riverside and the okra."
+        )
+        with torch.no_grad():
+            return transformers.AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([ids])).logits[0]
+
+    wanted, old = after(base(kind))[-1].log_softmax(0), len(read_vocabulary(base(kind)))
+    errors = [(after(each)[-1, :old].log_softmax(0) - wanted[:old]).abs().mean() for each in (fit, plain)]
+    assert errors[0] < errors[1]
+    shares = [
+        after(each).softmax(1)[:, old : len(read_vocabulary(with_terms))].sum(1).mean()
+        for each in (fit, plain)
+    ]
+    assert shares[0] < shares[1] / 20
 
 
 def test_the_base_answers_each_question_once(base, with_terms, tmp_path, monkeypatch):
@@ -383,7 +412,7 @@ def test_with_no_limit_it_ends_when_it_stops_gaining(base, extended, tmp_path, m
     monkeypatch.setattr(rounds.Rounds, "held_out_loss", partial(next, iter([3, 2, 1, 0.999])))
     with pytest.raises(FitFailed, match="stopped gaining") as refusal:
         adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS)
-    assert refusal.value.fit.steps == 24
+    assert refusal.value.fit.steps == 25
 
 
 def test_a_pass_on_the_text_for_choosing_does_not_stand_for_the_report(base, extended, tmp_path, monkeypatch):

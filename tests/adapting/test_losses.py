@@ -20,7 +20,7 @@ def loss(student, teacher, ids, terms):
     logits = student.log()[None]
     among_others, joint = trie.other_loss(logits, others[:1])
     forks = int((choices.position == 0).sum())
-    masks = [choices.position == 0, *[choices.reached < forks] * 3, *[choices.fork < forks] * 3]
+    masks = [*[choices.position == 0] * 2, *[choices.fork < forks] * 3]
     first = type(choices)(*(each[mask] for each, mask in zip(choices, masks, strict=True)))
     return float(among_others + trie.fork_loss(torch.cat([logits[:, [0, 4, 5]], joint[:, None]], 1), first))
 
@@ -39,8 +39,9 @@ def test_the_loss_is_zero_exactly_where_the_student_gives_the_teachers_text(seed
     for terms in (set(), {4, 5}):
         assert loss(too_often, teacher, [3, 5], terms) > 1
         assert loss(whole.roll(1), teacher, [3, 5], terms) > 0.01
-    # A term may be spelled out, and a learned piece may not.
-    assert loss(spelled, teacher[:3], [3, 4], {4, 5}) < loss(spelled, teacher[:3], [3, 4], set()) - 1
+    # A learned piece must be written whole, and a term in old tokens.
+    assert loss(spelled, teacher, [3, 5], set()) > 1
+    assert loss(whole, teacher, [3, 5], {4, 5}) > 0.01
 
 
 def test_terms_and_their_steps_are_told_from_learned_pieces(tiny, with_terms, extended):
