@@ -221,7 +221,7 @@ class Fitting:
                 rounds = Rounds(job, texts, network, state, self._save, progress) if trains else None
                 # A Speaker remembers its answers, and both examinations ask the same questions about terms.
                 self._hear(rounds.base if rounds else base, reporting)
-                stop = self._train(rounds, choosing) if rounds else stop
+                stop = self._train(rounds, choosing, comparisons > 1) if rounds else stop
             # The files are judged, as transformers loads them, since rounding the weights can undo a change.
             written = WeightFiles(write(change := self._change()), job.checkpoint.shown)
             config = read_json(written.folder / MODEL_CONFIG_FILE)
@@ -231,6 +231,8 @@ class Fitting:
                 comparison = reporting.compare(Speaker(network, job.tokens[1]))
             if comparison.passed or stop is not Stop.PROMISING or self._is_at_limit() or not can_train:
                 break
+            failure = next(measure for measure in comparison.measures if not measure.passed)
+            progress(f"The written model is not there yet. {failure}", 0, None)
         bits = comparison["corpus"] if "corpus" in comparison else None  # noqa: SIM401
         fit = Fit(
             comparison,
@@ -269,14 +271,14 @@ class Fitting:
         # The result will need about as long to answer, so training must end that much earlier.
         self._deadline -= time.monotonic() - began
 
-    def _train(self, rounds: Rounds, choosing: Examination) -> Stop:
+    def _train(self, rounds: Rounds, choosing: Examination, was_refused: bool) -> Stop:
         try:
             if self.reused and not self.state.tensors:
                 self.state.has_lora = bool(self.reused.matrices)
                 rounds.begin_round()
                 self.state.tensors |= starting_at(self.state.tensors, self.reused.weights)
                 self.state.step = len(rounds.data.readings)
-            return rounds.run(choosing, self._is_at_limit)
+            return rounds.run(choosing, self._is_at_limit, was_refused)
         finally:
             self._save()
 

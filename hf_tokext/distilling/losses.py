@@ -16,13 +16,14 @@ _TINY = 1e-30
 _NEVER = -1
 
 
-def state_loss(student: Tensor, teacher: Tensor) -> Tensor:
+def state_loss(student: Tensor, teacher: Tensor, lengths: bool = False) -> Tensor:
     """Sums the distances between states, each [position, width], after Dobler et al., "Token Distillation".
 
-    Every layer normalises the state that it reads, so only directions are compared. The distance is not
-    squared, except near zero, so that a few badly read tokens do not take over.
+    Every layer normalises the state that it reads, so only directions are compared, unless `lengths` is set.
+    The distance is not squared, except near zero, so that a few badly read tokens do not take over.
     """
-    squares = (normalize(student, dim=-1) - normalize(teacher, dim=-1)).square().sum(-1)
+    scaled = student / teacher.norm(dim=-1, keepdim=True) if lengths else normalize(student, dim=-1)
+    squares = (scaled - normalize(teacher, dim=-1)).square().sum(-1)
     return ((squares + 0.05**2).sqrt() - 0.05).sum()
 
 

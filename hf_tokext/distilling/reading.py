@@ -48,7 +48,8 @@ def learn_to_read(student: Student, job: Job, tensors: dict[str, Tensor], rows: 
             with torch.enable_grad():
                 with student.active(weights._replace(inputs=weights.inputs.index_put((places,), moved()))):
                     read = student.network.read(part, len(part[0]) - 1, depths, stop=True)
-                loss = state_loss(torch.cat(read)[:, 0], torch.cat(wanted))
+                # A short row can set off the huge states of an attention sink, which only lengths show.
+                loss = state_loss(torch.cat(read)[:, 0], torch.cat(wanted), lengths=job.tied)
             # A row whose gradient overflowed in float16 skips this pass.
             change.grad = normalize(torch.autograd.grad(loss, change)[0]).nan_to_num(0)
             adam.param_groups[0]["lr"] = settings.reading_rate * min(1, 2 - 2 * done / passes)

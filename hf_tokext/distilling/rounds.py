@@ -72,7 +72,8 @@ class Rounds:
         self._saved = time.monotonic()
         state.move(network.device)
 
-    def run(self, choosing: Examination, is_at_limit: Callable[[], bool]) -> Stop:
+    def run(self, choosing: Examination, is_at_limit: Callable[[], bool], was_refused: bool) -> Stop:
+        """`was_refused` says that the written model has failed once, so a pass here alone proves little."""
         state, settings, job = self._state, self._settings, self._job
         while not (state.step and is_at_limit()):
             if not state.round_end:
@@ -81,16 +82,20 @@ class Rounds:
             if is_at_limit():
                 break
             self._progress(f"Comparing after {state.step:,} steps", 0, None)
-            failure, loss = choosing.first_failure(self.base, self.result()), self.held_out_loss()
-            is_gaining, state.loss, state.round_end = loss < (1 - settings.least_gain) * state.loss, loss, 0
-            if failure is None:
+            failure = choosing.first_failure(self.base, self.result())
+            if failure is None and not was_refused:
+                state.round_end = 0
                 return Stop.PROMISING
-            self._progress(f"Not there yet, at a loss of {loss:.3f}. {failure}", 0, None)
+            loss = self.held_out_loss()
+            is_gaining, state.loss, state.round_end = loss < (1 - settings.least_gain) * state.loss, loss, 0
             may_add_lora = job.scope is not Scope.ROWS and not state.has_lora
             # Learned pieces get a LoRA after the first round, and terms only once the rows stop improving.
             state.has_lora |= may_add_lora and (bool(job.new.pieces) or not is_gaining)
             if not is_gaining:
                 return Stop.PROMISING if may_add_lora else Stop.NO_GAIN
+            if failure is None:
+                return Stop.PROMISING
+            self._progress(f"Not there yet, at a loss of {loss:.3f}. {failure}", 0, None)
         return Stop.LIMIT
 
     def begin_round(self) -> None:

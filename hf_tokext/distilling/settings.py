@@ -49,7 +49,7 @@ class Settings:
     start_length: float = 2.0
     #: A term is written in old tokens. So its logit starts this much lower, and counts this much higher in
     #: the loss, which keeps it out of sampled text too.
-    term_silence: float = 12.0
+    term_silence: float = 6.0
     term_margin: float = 4.0
     #: A new output row starts with this share of the row of the last old token in its spelling.
     start_last: float = 0.5

@@ -14,6 +14,9 @@ from ..comparing.texts import Part
 from ..errors import Option, TokextError
 from .job import Job
 
+#: Comes before a term that is read alone. A model's states are unusual at the first few positions.
+_LEAD_IN = "Here is a short note on one of the words in the text:"
+
 Batch = list[list[int]]
 #: For each kind of text that the base writes: the request, if any, the text, and the topic, if any.
 Pool = dict[str, list[list[str]]]
@@ -25,6 +28,7 @@ class TrainingData:
     def __init__(self, part: Part, job: Job, device: torch.device) -> None:
         tokens, new, settings = job.tokens[1], job.new, job.settings
         self._part, self._tokens, self._new, self._settings = part, tokens, new, settings
+        self._is_tied = job.tied
         self.size = size = settings.cpu_tokens if device.type == "cpu" else settings.accelerator_tokens
         self._ids = np.fromiter(
             chain.from_iterable(tokens.encode([f"{text}\n" for text in part.passages])), int
@@ -43,11 +47,14 @@ class TrainingData:
 
     @cached_property
     def readings(self) -> list[Batch]:
-        """The batches of the first steps: each new token after the same few old ones."""
+        """The batches of the first steps: each new token after the same few old ones.
+
+        A tied piece is left out. Its row must also be written, and would lose its likeness to its spelling.
+        """
         new, tokens, size = self._new, self._tokens, self._settings.reading_rows
-        text = self._window(np.random.default_rng(0), 3) if new.pieces else tokens.encode(["Note:"])[0]
+        text = self._window(np.random.default_rng(0), 3) if new.pieces else tokens.encode([_LEAD_IN])[0]
         context = [*tokens.opening, *(new.matching.new_ids.get(part, 0) for part in chain(*new.spell(text)))]
-        rows = [[*context, index] for index in new.spellings]
+        rows = [[*context, index] for index in new.spellings if index in new.of_terms or not self._is_tied]
         return [rows[at : at + size] for at in range(0, len(rows), size)]
 
     def require_new_tokens(self) -> None:

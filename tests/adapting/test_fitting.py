@@ -67,8 +67,8 @@ def observed(base, extended, tmp_path_factory):
         figures = []
 
         def first_step(self):
-            step(self)
             figures.extend([] if figures else [self.held_out_loss()])
+            step(self)
 
         def whole_run(self, *arguments):
             stop = run(self, *arguments)
@@ -413,6 +413,15 @@ def test_with_no_limit_it_ends_when_it_stops_gaining(base, extended, tmp_path, m
     with pytest.raises(FitFailed, match="stopped gaining") as refusal:
         adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS)
     assert refusal.value.fit.steps == 25
+
+
+def test_it_also_ends_where_only_the_report_keeps_failing(base, extended, tmp_path, monkeypatch):
+    monkeypatch.setattr(Examination, "first_failure", lambda *_: None)
+    monkeypatch.setattr(Measure, "passed", False)
+    monkeypatch.setattr(rounds.Rounds, "held_out_loss", lambda _: 1.0)
+    with pytest.raises(FitFailed, match="stopped gaining") as refusal:
+        adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS, steps=40)
+    assert refusal.value.fit.comparisons == 3 and refusal.value.fit.changed_matrices
 
 
 def test_a_pass_on_the_text_for_choosing_does_not_stand_for_the_report(base, extended, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hf_tokext.distilling.job import NewTokens, find_new_tokens
-from hf_tokext.distilling.losses import Trie
+from hf_tokext.distilling.losses import Trie, state_loss
 from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.resizing.matching import Matching, match
 
@@ -42,6 +42,12 @@ def test_the_loss_is_zero_exactly_where_the_student_gives_the_teachers_text(seed
     # A learned piece must be written whole, and a term in old tokens.
     assert loss(spelled, teacher, [3, 5], set()) > 1
     assert loss(whole, teacher, [3, 5], {4, 5}) > 0.01
+
+
+def test_a_huge_state_in_the_right_direction_costs_only_where_lengths_count():
+    teacher = torch.randn(3, 8, generator=torch.Generator().manual_seed(0))
+    assert state_loss(50 * teacher, teacher) < 1e-5 and state_loss(teacher, teacher, lengths=True) < 1e-5
+    assert state_loss(50 * teacher, teacher, lengths=True) > 100
 
 
 def test_terms_and_their_steps_are_told_from_learned_pieces(tiny, with_terms, extended):
