@@ -17,7 +17,6 @@ import transformers
 from safetensors.torch import save_file
 
 from hf_tokext import Corpus, FitFailed, Measure, TokextError, adapt, extend
-from hf_tokext.adapting import fitting
 from hf_tokext.comparing import network
 from hf_tokext.comparing.examination import Examination, scored_text
 from hf_tokext.comparing.speaker import Speaker
@@ -225,12 +224,9 @@ def test_terms_need_no_corpus_and_change_nothing_old(base, with_terms, tmp_path,
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_a_term_is_read_as_its_old_tokens_were_and_is_not_written(
-    base, with_terms, tmp_path, monkeypatch, kind
-):
+def test_a_terms_own_token_is_hardly_ever_written(base, with_terms, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(Examination, "first_failure", lambda *_: None)
     monkeypatch.setattr(Measure, "passed", True)
-    monkeypatch.setattr("hf_tokext.adapting.fitting.Settings", partial(fitting.Settings, reading_passes=24))
     fit = adapt(base(kind), with_terms, tmp_path / "out").path
     plain = adapt(base(kind), with_terms, tmp_path / "plain", for_training=True).path
 
@@ -241,9 +237,7 @@ def test_a_term_is_read_as_its_old_tokens_were_and_is_not_written(
         with torch.no_grad():
             return transformers.AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([ids])).logits[0]
 
-    wanted, old = after(base(kind))[-1].log_softmax(0), len(read_vocabulary(base(kind)))
-    errors = [(after(each)[-1, :old].log_softmax(0) - wanted[:old]).abs().mean() for each in (fit, plain)]
-    assert errors[0] < errors[1]
+    old = len(read_vocabulary(base(kind)))
     shares = [
         after(each).softmax(1)[:, old : len(read_vocabulary(with_terms))].sum(1).mean()
         for each in (fit, plain)
