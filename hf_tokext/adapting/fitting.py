@@ -166,6 +166,10 @@ def plan_fit(
     return fitting if fitting.runtime or fitting.state.step or reused else None
 
 
+def _first_failure(comparison: ModelComparison) -> Measure:
+    return next(measure for measure in comparison.measures if not measure.passed)
+
+
 class Fitting:
     """The fit of one run of `adapt`. It starts from one that is kept beside `output`, or else `reused`."""
 
@@ -231,8 +235,7 @@ class Fitting:
                 comparison = reporting.compare(Speaker(network, job.tokens[1]))
             if comparison.passed or stop is not Stop.PROMISING or self._is_at_limit() or not can_train:
                 break
-            failure = next(measure for measure in comparison.measures if not measure.passed)
-            progress(f"The written model is not there yet. {failure}", 0, None)
+            progress(f"The written model is not there yet. {_first_failure(comparison)}", 0, None)
         bits = comparison["corpus"] if "corpus" in comparison else None  # noqa: SIM401
         fit = Fit(
             comparison,
@@ -294,7 +297,7 @@ class Fitting:
             yield f"This is the {origin}. It was written without a comparison."
 
     def _refusal(self, fit: Fit, stop: Stop, can_train: bool) -> FitFailed:
-        failure = next(measure for measure in fit.comparison.measures if not measure.passed)
+        failure = _first_failure(fit.comparison)
         advice: Message = ("It has stopped gaining, so try fewer new tokens or more text",)
         if not can_train:
             advice = "Pass ", _CORPUS, " to continue the fit on this model"
