@@ -185,7 +185,7 @@ class Fitting:
         self.runtime = None
         if not options.for_training or (options.corpus is not None and not self.state.step):
             self.runtime = Runtime(choose_device(options.device), options.trust_remote_code)
-            self.runtime.require_runnable(job.checkpoint, job.layout)
+            self.runtime.require_runnable(job.checkpoint)
 
     def _change(self) -> Change:
         """Returns what the fit so far changes. It does not run the model."""
@@ -223,6 +223,10 @@ class Fitting:
                 # A reused fit is judged before anything is trained.
                 trains = can_train and (comparisons > 1 or state.step or not self.reused)
                 rounds = Rounds(job, texts, network, state, self._save, progress) if trains else None
+                if rounds and job.new.pieces and not rounds.data.counts[job.new.pieces].any():
+                    raise TokextError(
+                        _CORPUS, " uses none of the new tokens. Pass the text that they came from."
+                    )
                 # A Speaker remembers its answers, and both examinations ask the same questions about terms.
                 self._hear(rounds.base if rounds else base, reporting)
                 stop = self._train(rounds, choosing, comparisons > 1) if rounds else stop

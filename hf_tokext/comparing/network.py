@@ -8,6 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -62,12 +63,12 @@ def choose_device(name: str | None) -> torch.device:
         ) from None
 
 
-def weight_types(device: torch.device, stored: torch.dtype) -> list[torch.dtype]:
+def weight_types(device: torch.device) -> list[torch.dtype]:
     """Lists the types to try, smallest first. float16 overflows in some models, which only a run shows."""
     if device.type == "cpu":
         # Without AVX-512 BF16, a processor multiplies 16-bit numbers many times more slowly.
         is_fast = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
-        return [torch.bfloat16 if is_fast and stored != torch.float32 else torch.float32]
+        return [torch.bfloat16 if is_fast else torch.float32]
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return [torch.bfloat16]
     return [torch.float16, torch.float32]
@@ -88,7 +89,7 @@ class Runtime:
     device: torch.device
     trust_remote_code: bool
 
-    def require_runnable(self, checkpoint: WeightFiles, layout: Layout) -> None:
+    def require_runnable(self, checkpoint: WeightFiles) -> None:
         """Refuses a model whose code is not trusted, or whose weights exceed the device's free memory."""
         from transformers import CONFIG_MAPPING
 
@@ -104,7 +105,7 @@ class Runtime:
                 ".",
                 *FOR_TRAINING,
             )
-        dtype = weight_types(self.device, checkpoint.tensor(layout.inputs[0]).dtype)[0]
+        dtype = weight_types(self.device)[0]
         needed = dtype.itemsize * sum(map(math.prod, checkpoint.shapes.values()))
         on_cuda = self.device.type == "cuda"
         free = torch.cuda.mem_get_info(self.device)[0] if on_cuda else psutil.virtual_memory().available
@@ -122,7 +123,7 @@ class Runtime:
         """Yields the loaded model, frees it afterwards, and names the cause of any failure in between."""
         network = None
         try:
-            for dtype in weight_types(self.device, checkpoint.tensor(layout.inputs[0]).dtype):
+            for dtype in weight_types(self.device):
                 network = None
                 network = Network(self._load(checkpoint, dtype), layout, opening)
                 if network.is_finite:
@@ -174,6 +175,11 @@ class Network:
         stacks = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
         self.layers = max(stacks, key=lambda stack: sum(each.numel() for each in stack.parameters()))
         self.device = self.head.weight.device
+        if self.device.type == "cpu" and self.head.weight.dtype == torch.float32:
+            # A CPU multiplies a few dozen rows 1.4 times as fast by a matrix that is stored by columns.
+            for each in self.layers.modules():
+                if type(each) is nn.Linear:
+                    each.weight.data = each.weight.data.T.contiguous().T
         self._most_rows = _MOST_ROWS
         # transformers 5 is renaming this argument.
         takes_cache = "cache" in inspect.signature(model.forward).parameters
@@ -228,7 +234,12 @@ class Network:
         return sorted({math.ceil(share * len(self.layers)) for share in shares})
 
     def read(
-        self, rows: Rows, shared: int = 0, depths: Sequence[int] = (), stop: bool = False
+        self,
+        rows: Rows,
+        shared: int = 0,
+        depths: Sequence[int] = (),
+        stop: bool = False,
+        caches: dict[Any, Any] | None = None,
     ) -> list[Tensor]:
         """Returns the states after each number of layers in `depths`, and then those at the head.
 
@@ -237,13 +248,23 @@ class Network:
             shared: How many first ids all rows have in common. They are read once, and get no states.
             depths: Rising numbers of layers. 0 gives the states that enter the first layer.
             stop: Whether to stop at the last depth.
+            caches: Keeps what the model made of the shared ids, for later calls in which that is the same.
         """
         if self._caches and shared > 1:
-            return self._pass([row[shared:] for row in rows], self._cache_for(rows, shared), depths, stop)[0]
+            return self._pass(
+                [row[shared:] for row in rows], self._cache_for(rows, shared, caches), depths, stop
+            )[0]
         return [states[:, shared:] for states in self._pass(rows, None, depths, stop)[0]]
 
-    def _cache_for(self, rows: Rows, shared: int) -> Any:
-        cache = self._pass([rows[0][:shared]], None, keep=True)[1]
+    def _cache_for(self, rows: Rows, shared: int, caches: dict[Any, Any] | None = None) -> Any:
+        start = tuple(rows[0][:shared])
+        if caches is None:
+            cache = self._pass([start], None, keep=True)[1]
+        else:
+            if start not in caches:
+                with torch.no_grad():
+                    caches[start] = self._pass([start], None, keep=True)[1]
+            cache = deepcopy(caches[start])
         cache.reorder_cache(torch.zeros(len(rows), dtype=torch.long, device=self.device))
         return cache
 

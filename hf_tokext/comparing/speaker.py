@@ -89,7 +89,14 @@ class Tokens:
     def ids(self, prompt: Prompt) -> list[int]:
         if prompt.request is None:
             return self.opening + self.encode([prompt.text])[0]
-        ids = self._encoder("all").encode([self._frame.replace(_REQUEST, prompt.request) + prompt.text])[0]
+        return self._opened(self._frame.replace(_REQUEST, prompt.request) + prompt.text)
+
+    def unfinished(self, request: str) -> list[int]:
+        """Returns the ids of a chat up to the end of `request`, where the user has more to say."""
+        return self._opened(self._frame.partition(_REQUEST)[0] + request)
+
+    def _opened(self, text: str) -> list[int]:
+        ids = self._encoder("all").encode([text])[0]
         return ids if ids[: len(self.opening)] == self.opening else self.opening + ids
 
 

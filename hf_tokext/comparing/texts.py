@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from typing import Any, NamedTuple
 
 from icu4py.breakers import WordBreaker
@@ -147,12 +148,17 @@ def _questions(term: str, number: int) -> list[str]:
     )
     requests = chosen or _shipped()["requests"]["en"]
     definitions = requests["definitions"]
-    forms = (
-        [definitions[number], definitions[1 - number], requests["leading"][number]]
-        if number < 2
-        else [*definitions[2:], *_share(requests["templates"], 2)]
-    )
+    forms = [definitions[number % 2], definitions[1 - number % 2], requests["leading"][number % 2]]
+    if number == 2:
+        forms = [*map(_reworded, [*definitions[2:], *_share(requests["templates"], 2)] * 3, count())]
     return [form.replace("{}", term) for form in forms]
+
+
+def _reworded(form: str, number: int) -> str:
+    """In every other form, the term has no space before it, and so is another token."""
+    before, found, after = form.partition(" {}")
+    forms = form, "{}" + after, form, "{}", form, before + ' "{}"' + after
+    return forms[number % len(forms)] if found else form
 
 
 @cache

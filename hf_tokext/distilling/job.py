@@ -40,6 +40,10 @@ class NewTokens:
         """Returns the old ids that stand for each of these new ones."""
         return [self.spellings.get(index) or (self.matching.sources[index] or 0,) for index in ids]
 
+    def in_old_tokens(self, ids: Sequence[int]) -> list[int]:
+        """Returns the new ids of the old tokens that spell these."""
+        return [self.matching.new_ids.get(part, 0) for parts in self.spell(ids) for part in parts]
+
 
 @dataclass(frozen=True)
 class Job:

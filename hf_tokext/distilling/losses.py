@@ -1,14 +1,13 @@
 """The two losses: the student must give the teacher's probabilities, and its hidden states."""
 
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, chain
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..comparing.network import Rows
 from .job import NewTokens
 
 _TINY = 1e-30
@@ -27,18 +26,6 @@ def state_loss(student: Tensor, teacher: Tensor, lengths: bool = False) -> Tenso
     return ((squares + 0.05**2).sqrt() - 0.05).sum()
 
 
-class Choices(NamedTuple):
-    """What the teacher does at each fork of the trie that one row of text passes."""
-
-    #: For each fork, the student's position and the node.
-    position: Tensor
-    parent: Tensor
-    #: For each branch: its fork, the node that it leads to, and the teacher's probability.
-    fork: Tensor
-    node: Tensor
-    probability: Tensor
-
-
 class Trie:
     """The new tokens' old spellings as a tree, which compares probabilities across the two vocabularies.
 
@@ -47,9 +34,8 @@ class Trie:
     two (Hinton et al., "Distilling the Knowledge in a Neural Network"), summed over the forks, which is the
     chain rule for the KL divergence between texts.
 
-    The student's logits come as a column for each of `new.firsts` and for each new token, and a last one for
-    all other tokens together. A term is written in old tokens, so its column is on a branch that the teacher
-    never takes.
+    The student has a column for each of `new.columns`, and a last one for all other tokens together. A term
+    is written in old tokens, so its column is on a branch that the teacher never takes.
     """
 
     def __init__(self, new: NewTokens, device: torch.device) -> None:
@@ -72,58 +58,53 @@ class Trie:
         ]
         self._columns, self._above = self._tensor(pairs).T
         #: 0 for the old tokens that the last column stands for, and minus infinity for all others.
-        self.others = torch.full((new.matching.old_size,), -torch.inf, device=device)
-        self.others[sorted(new.matching.new_ids.keys() - {*new.firsts})] = 0
-        self._known = self.others.clone()
+        self._others = torch.full((new.matching.old_size,), -torch.inf, device=device)
+        self._others[sorted(new.matching.new_ids.keys() - {*new.firsts})] = 0
+        self._known = self._others.clone()
         self._known[sorted({part for parts in new.spellings.values() for part in parts})] = 0
 
     def _tensor(self, values: object) -> Tensor:
         return torch.as_tensor(np.asarray(values), device=self._device)
 
-    def teach(self, logits: Tensor, ids: Sequence[int]) -> tuple[Choices, Tensor]:
-        """Returns the teacher's choices, and its probabilities of the other tokens at each new token.
+    def loss(self, rows: Rows, teacher: Tensor, old: Tensor, columns: Tensor) -> Tensor:
+        """Sums the KL divergences after each new id in `rows`.
 
-        `logits` has a row for each old token in the spelling of `ids`.
+        `teacher` has the teacher's logits after each old id that spells the rows. `old` and `columns` have
+        the student's logits after each new id, for the old tokens and for `new.columns`.
         """
-        spelled = self._new.spell(ids)
-        ends = [end - 1 for end in accumulate(map(len, spelled))]
-        # A token that the new vocabulary dropped is out of the question.
-        probabilities = (logits[:, : len(self._known)] + self._known).softmax(1)
+        spelled = [self._new.spell(row) for row in rows]
+        ends = [end - 1 for end in accumulate(map(len, chain(*spelled)))]
         forks: list[tuple[int, int, int]] = []
-        for position, (end, parts) in enumerate(zip(ends, [*spelled[1:], ()], strict=True)):
-            path = (self._nodes.get(parts[:depth]) for depth in range(len(parts) + 1))
-            forks += [
-                (position, end + depth, node) for depth, node in enumerate(path) if node in self._branches
-            ]
-        positions, places, nodes = zip(*forks, strict=True)
-        fork = self._tensor(np.repeat(np.arange(len(forks)), [self._branches[n].shape[1] for n in nodes]))
-        tokens, children = self._tensor(np.concatenate([self._branches[node] for node in nodes], axis=1))
-        chosen = probabilities[self._tensor(places)[fork], tokens] * (tokens != _NEVER)
-        choices = Choices(self._tensor(positions), self._tensor(nodes), fork, children, chosen)
-        return choices, probabilities[ends] * self.others.exp()
+        for position, parts in enumerate(parts for row in spelled for parts in (*row[1:], ())):
+            path = enumerate(self._nodes.get(parts[:depth]) for depth in range(len(parts) + 1))
+            forks += [(position, ends[position] + at, node) for at, node in path if node in self._branches]
+        # A token that the new vocabulary dropped is out of the question.
+        taught = (teacher[:, : len(self._known)] + self._known).softmax(1)
 
-    def fork_loss(self, logits: Tensor, choices: Choices) -> Tensor:
-        """Sums the KL divergences at the forks. `logits` is [position, column]."""
-        position, parent, fork, node, wanted = choices
-        probabilities = logits.softmax(1)
-        empty = probabilities.new_zeros(len(logits), len(self._nodes))
-        stopping = empty.index_add(1, self._node_of, probabilities)[position, parent]
-        under = empty.index_add(1, self._above, probabilities[:, self._columns])[position[fork], node]
+        # The tokens of the last column are compared among themselves, as a fork of their own.
+        wanted, old = taught[ends] * self._others.exp(), old[:, : len(self._others)]
+        joint, share = (old + self._others).logsumexp(1), wanted.sum(1)
+        entropy = torch.xlogy(share, share).sum() - torch.xlogy(wanted, wanted).sum()
+        among_others = (share * joint).sum() - (wanted * old).sum() - entropy
+        return among_others + self._at_forks(
+            forks, taught, torch.cat([columns, joint[:, None]], 1).softmax(1)
+        )
+
+    def _at_forks(self, forks: list[tuple[int, int, int]], taught: Tensor, given: Tensor) -> Tensor:
+        """A fork has its position in the student's probabilities, that in the teacher's, and its node."""
+        position, place, parent = self._tensor(forks).T
+        branches = [self._branches[node] for *_, node in forks]
+        fork = self._tensor(np.repeat(np.arange(len(forks)), [each.shape[1] for each in branches]))
+        token, node = self._tensor(np.concatenate(branches, axis=1))
+        wanted = taught[place[fork], token] * (token != _NEVER)
+        empty = given.new_zeros(len(given), len(self._nodes))
+        stopping = empty.index_add(1, self._node_of, given)[position, parent]
+        under = empty.index_add(1, self._above, given[:, self._columns])[position[fork], node]
         total = stopping.index_add(0, fork, under).clamp(min=_TINY)
         # Where the teacher takes no branch, the student must stop at the fork, if that is a token.
-        wanted_stop = torch.isin(parent, self._node_of) * (
-            1 - torch.zeros_like(total).index_add(0, fork, wanted)
-        )
-        return _divergence(wanted, under / total[fork]) + _divergence(
-            wanted_stop.clamp(min=0), stopping / total
-        )
-
-    def other_loss(self, logits: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the KL divergence among the tokens of the last column, and that column's logits."""
-        logits = logits[:, : len(self.others)]
-        joint, share = (logits + self.others).logsumexp(1), wanted.sum(1)
-        entropy = torch.xlogy(share, share).sum() - torch.xlogy(wanted, wanted).sum()
-        return (share * joint).sum() - (wanted * logits).sum() - entropy, joint
+        rest = (1 - torch.zeros_like(total).index_add(0, fork, wanted)).clamp(min=0)
+        stops = _divergence(torch.isin(parent, self._node_of) * rest, stopping / total)
+        return _divergence(wanted, under / total[fork]) + stops
 
 
 def _divergence(wanted: Tensor, given: Tensor) -> Tensor:

@@ -5,58 +5,67 @@ so a row gets two dozen of them for the price of one short sentence.
 """
 
 import math
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..comparing.network import Rows
-from .job import Job
 from .losses import state_loss
+from .settings import Settings
 from .student import Student, damped, student_weights
 
 
-def word_states(student: Student, job: Job, rows: Rows, depths: list[int]) -> list[Tensor]:
-    """Returns, for each depth, one state of the base for each row's last token. The rest is shared."""
-    states, all_ends = student.teach(rows, len(rows[0]) - 1, depths, stop=True)
-    settings, terms = job.settings, job.new.of_terms
-    shares = [settings.term_spelling if row[-1] in terms else settings.piece_spelling for row in rows]
-    words = [*enumerate(zip(all_ends, shares, strict=True))]
-    return [
-        torch.stack([each[at, end].lerp(each[at, : end + 1].mean(0), share) for at, ([end], share) in words])
-        for each in states
-    ]
+class Reading(NamedTuple):
+    """One step: some new `ids`, which are read after each of the `contexts` in turn."""
+
+    ids: list[int]
+    contexts: list[list[int]]
+    depths: tuple[float, ...]
+    spelling: float
+
+    def states(self, student: Student, context: list[int], depths: list[int]) -> Tensor:
+        """Returns the base's state for each token, as [depth, token, width]."""
+
+        def read(ids: Sequence[int]) -> list[Tensor]:
+            states, ends = student.teach([[*context, index] for index in ids], len(context), depths, True)
+            words = (each[:, : end + 1] for each, [end] in zip(torch.stack(states, 1), ends, strict=True))
+            return [word[:, -1].lerp(word.mean(1), self.spelling) for word in words]
+
+        return torch.stack(student.network.in_batches(self.ids, read), dim=1)
 
 
-def learn_to_read(student: Student, job: Job, tensors: dict[str, Tensor], rows: Rows) -> None:
-    """Moves the start of the input row of each row's last token, until the layers give `word_states`."""
-    settings, weights = job.settings, student_weights(tensors)
-    depths = student.network.depths(settings.piece_depths if job.new.pieces else settings.term_depths)
-    passes = settings.reading_passes
+def learn_to_read(student: Student, settings: Settings, tensors: dict[str, Tensor], step: Reading) -> None:
+    """Moves the start of each token's input row, until the layers turn it into the base's states."""
+    network, weights, is_tied = student.network, student_weights(tensors), "tied" in tensors
+    depths, passes = network.depths(step.depths), settings.reading_passes
+    caches: dict[Any, Any] = {}
 
-    def learn(part: Rows) -> list[Tensor]:
-        wanted, places = word_states(student, job, part, depths), student.places[[row[-1] for row in part]]
-        change = torch.zeros_like(wanted[0], requires_grad=True)
-        adam = torch.optim.Adam([change], betas=(0.8, 0.9))
+    def learn(part: Sequence[int]) -> list[Tensor]:
+        ids = [*part]
+        lessons = [(each, step._replace(ids=ids).states(student, each, depths)) for each in step.contexts]
+        places = student.places[ids]
+        change = torch.zeros_like(weights.inputs[places], requires_grad=True)
+        adam = torch.optim.Adam([change], betas=settings.reading_betas)
 
         def moved() -> Tensor:
-            # An untied row starts from a hidden state, which is much nearer to the goal.
-            step = damped(change, tensors["head.directions"]) if job.tied else change / 2
-            return weights.inputs[places] + tensors["unit.inputs"][places] * step
+            allowed = damped(change, tensors["head.directions"]) if is_tied else change
+            return weights.inputs[places] + tensors["unit.inputs"][places] * allowed
 
-        for done in range(passes):
+        for done, (context, wanted) in zip(range(passes), cycle(lessons)):
             with torch.enable_grad():
                 with student.active(weights._replace(inputs=weights.inputs.index_put((places,), moved()))):
-                    read = student.network.read(part, len(part[0]) - 1, depths, stop=True)
+                    read = network.read([[*context, at] for at in ids], len(context), depths, True, caches)
                 # A short row can set off the huge states of an attention sink, which only lengths show.
-                loss = state_loss(torch.cat(read)[:, 0], torch.cat(wanted), lengths=job.tied)
+                loss = state_loss(torch.stack(read)[:, :, 0], wanted, lengths=is_tied)
             # A row whose gradient overflowed in float16 skips this pass.
             change.grad = normalize(torch.autograd.grad(loss, change)[0]).nan_to_num(0)
             adam.param_groups[0]["lr"] = settings.reading_rate * min(1, 2 - 2 * done / passes)
             adam.step()
-            # A row moves by at most the length of a typical one, since a long tied row gives large logits.
-            change.renorm_(2, 0, math.sqrt(change.shape[1]))
+            if not is_tied:
+                change.renorm_(2, 0, settings.reading_reach * math.sqrt(change.shape[1]))
         return [*moved()]
 
-    learned = torch.stack(student.network.in_batches(rows, learn))
-    tensors["start.inputs"][student.places[[row[-1] for row in rows]]] = learned
+    tensors["start.inputs"][student.places[step.ids]] = torch.stack(network.in_batches(step.ids, learn))

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property, partial
 
@@ -19,7 +18,6 @@ from .estimate import expected_steps, forecast
 from .job import Job
 from .merging import stored_matrices
 from .reading import learn_to_read
-from .settings import Settings
 from .starts import Starts
 from .state import State
 from .student import Student
@@ -39,17 +37,6 @@ class Stop(Enum):
     LIMIT = auto()
 
 
-def _tuned(job: Job, data: TrainingData) -> Settings:
-    """Returns the settings for the optimiser. With terms alone, each has only a few rows to learn from."""
-    if job.new.pieces:
-        return job.settings
-    # Adam moves a row that is in a share p of the batches by about its rate over √p each time.
-    rate = job.settings.term_rate * math.sqrt(max(data.term_rows / (2 * len(job.new.terms)), 0.01))
-    return replace(
-        job.settings, tied_rate=rate, inputs_rate=rate, momentum=job.settings.term_momentum, warm_up=1
-    )
-
-
 class Rounds:
     """Trains `state` on a loaded base, and calls `save` now and then."""
 
@@ -65,9 +52,8 @@ class Rounds:
         self._job, self._texts, self._state, self._save, self._progress = job, texts, state, save, progress
         self._network, self._settings = network, job.settings
         self.data = TrainingData(texts.training, job, network.device)
-        self.data.require_new_tokens()
         self._student = Student(network, job)
-        self._trainer = Trainer(self._student, replace(job, settings=_tuned(job, self.data)), state)
+        self._trainer = Trainer(self._student, job, state, self.data.size)
         self.base = Speaker(network, job.tokens[0])
         self._saved = time.monotonic()
         state.move(network.device)
@@ -86,7 +72,7 @@ class Rounds:
             if failure is None and not was_refused:
                 state.round_end = 0
                 return Stop.PROMISING
-            loss = self.held_out_loss()
+            loss = sum(self.held_out_losses())
             is_gaining, state.loss, state.round_end = loss < (1 - settings.least_gain) * state.loss, loss, 0
             may_add_lora = job.scope is not Scope.ROWS and not state.has_lora
             # Learned pieces get a LoRA after the first round, and terms only once the rows stop improving.
@@ -145,7 +131,7 @@ class Rounds:
     def step(self) -> None:
         state, readings = self._state, self.data.readings
         if state.step < len(readings):
-            learn_to_read(self._student, self._job, state.tensors, readings[state.step])
+            learn_to_read(self._student, self._settings, state.tensors, readings[state.step])
             state.step += 1
         else:
             self._trainer.step(self.data.batch(state.step - len(readings), state.written))
@@ -155,20 +141,15 @@ class Rounds:
         logits, active = partial(student.logits, weights), partial(student.active, weights)
         return Speaker(self._network, self._job.tokens[1], logits, active)
 
-    def held_out_batches(self, count: int) -> list[Batch]:
+    @cached_property
+    def held_out(self) -> list[Batch]:
         data = TrainingData(self._texts.choosing, self._job, self._network.device)
+        count = self._settings.held_out_steps
         written = data.write(self.base, count, [self._settings.seed, 0, 1], {})
         # The kinds of text are taken in reverse order, so that even a few batches include English.
         return [data.batch(-step % len(data.turns), written) for step in range(count)]
 
-    def losses(self, batches: list[Batch]) -> list[float]:
+    def held_out_losses(self) -> list[float]:
         """Returns the result's mean KL divergence and its mean distance between states."""
         weights = averaged(self._state)
-        return torch.stack([self._trainer.loss(rows, weights) for rows in batches]).mean(0).tolist()
-
-    @cached_property
-    def _held_out(self) -> list[Batch]:
-        return self.held_out_batches(self._settings.held_out_steps)
-
-    def held_out_loss(self) -> float:
-        return sum(self.losses(self._held_out))
+        return torch.stack([self._trainer.loss(rows, weights) for rows in self.held_out]).mean(0).tolist()

@@ -1,6 +1,7 @@
 """Every setting of a fit. `scripts/benchmarks/adapt.py` switches the parts off one by one."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,18 @@ class Settings:
     #: The new input rows first learn to be read: so many in a step, for so many passes, at this rate.
     reading_rows: int = 64
     reading_passes: int = 24
-    reading_rate: float = 0.25
+    reading_rate: float = 0.125
+    reading_betas: tuple[float, float] = (0.8, 0.9)
+    #: An untied row starts near its goal, and moves by at most this share of its length.
+    reading_reach: float = 0.5
+    #: A term is read after a sentence, and after each of these requests in a chat. A row that learns one
+    #: context alone can be unreadable in another. A piece is read after so many tokens of the corpus.
+    lead_in: str = "Here is a short note on one of the words in the text:"
+    lead_in_requests: tuple[str, ...] = ("Tell me about", "")
+    lead_in_tokens: int = 3
     #: They learn to give the base's states after these shares of the layers. Terms alone go deeper.
     piece_depths: tuple[float, ...] = (0.2, 0.3, 0.4, 0.5)
-    term_depths: tuple[float, ...] = (0.2, 0.35, 0.5, 0.65, 0.8)
+    term_depths: tuple[float, ...] = (0.1, 0.2, 0.35, 0.5, 0.65)
     #: The state at a word's last old token has its meaning, and the mean over all has its spelling, which
     #: gets this weight. A term needs more of it, since the model writes a term in old tokens.
     piece_spelling: float = 0.1
@@ -58,29 +67,28 @@ class Settings:
     depths: tuple[float, ...] = (0.3, 0.6)
     state_weight: float = 4.0
 
-    #: Adam's learning rates: a share of the row's length for input and tied rows, and logits for output rows.
-    inputs_rate: float = 0.03
-    tied_rate: float = 0.02
-    outputs_rate: float = 0.015
-    #: The learning rate of the linear map from a token's input row and last old token to its output row.
-    map_rate: float = 0.07
+    #: Adam's learning rates. An input or tied row moves by this share of its length for each batch that
+    #: holds it, and an output row by so many logits in each step.
+    inputs_rate: float = 0.05
+    tied_rate: float = 0.032
+    outputs_rate: float = 0.03
     lora_rate: float = 0.0003
-    #: With terms alone, the input rows have this rate for each text that holds them, and a shorter momentum.
+    #: With terms alone, the input rows have this rate, and a shorter momentum.
     term_rate: float = 0.1
     term_momentum: float = 0.6
     momentum: float = 0.8
+    square_momentum: float = 0.99
+    #: The result is an average of about the last tenth of the steps (Shamir and Zhang's polynomial decay).
+    average_power: int = 8
     #: The rates rise over the first steps, and then fall with the root of the steps, by 30% after `decay`.
     warm_up: int = 5
     decay: int = 200
     rank: int = 32
     #: How many principal directions of a matrix's inputs are damped in its updates.
     damped: int = 64
-    #: After each step, an untied head takes extra steps on recent hidden states, from a buffer of this size.
-    replays: int = 4
-    replay_memory: int = 20_000_000
 
     #: A fit should take `term_visits` rows for each term, and `piece_tokens` × √n tokens for n pieces.
-    term_visits: int = 7
+    term_visits: int = 10
     piece_tokens: int = 4000
     #: With learned pieces, the first round has this share of the expected steps.
     first_share: float = 0.02
@@ -91,3 +99,19 @@ class Settings:
     #: The fit has stopped gaining when a round lowers the loss on so many held-out batches by less than this.
     held_out_steps: int = 4
     least_gain: float = 0.02
+
+    def term_rows(self, size: int, terms: int) -> int:
+        """Returns the rows in a batch of `size` tokens. A term is two tokens, with a space and without."""
+        return max(min(size // self.term_row_tokens, 2 * terms), 2)
+
+    def scaled(self, size: int, pieces: int, terms: int) -> "Settings":
+        """Returns the settings with Adam's rates for so many new tokens, in batches of `size` tokens.
+
+        Adam moves a row that is in a share p of the batches by about its rate over √p each time.
+        """
+        share = size / pieces if pieces else self.term_rows(size, terms) / (2 * terms or 1)
+        root = math.sqrt(min(max(share, 0.01), 1))
+        if pieces:
+            return replace(self, tied_rate=self.tied_rate * root, inputs_rate=self.inputs_rate * root)
+        rate = self.term_rate * root
+        return replace(self, tied_rate=rate, inputs_rate=rate, momentum=self.term_momentum, warm_up=1)

@@ -12,11 +12,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from ..resizing.rows import INPUT, TIED, start_rows
 from .job import Job
-from .reading import word_states
 from .student import Student, damped, damping
 from .training_data import Pool, TrainingData
 
@@ -41,13 +39,15 @@ class Starts:
         states = self._network.read(self._sample)[-1][:, 1:].flatten(0, 1)
         tensors = self._inputs(states)
         # A row along `level` adds about 1 to its logit at every position.
-        level = damped(damped(states.mean(0), tensors["head.directions"]), tensors["head.directions"])
+        level = damped(states.mean(0), tensors["head.directions"])
+        # Damping it again makes it more even, but twice as long, which spoils a row that is also read.
+        level = level if self._job.tied else damped(level, tensors["head.directions"])
         level = level / (states.mean(0) @ level) / self._network.logit_scale
         if self._job.tied:
             tensors["start.inputs"] -= self._settings.term_silence * self._is_term * level
             return tensors
         if self._settings.start_depth:
-            rows = torch.cat([tensors["start.inputs"][: self._old], self._inputs_from_states()])
+            rows = self._inputs_from_states(tensors["start.inputs"])
             unit = rows.square().mean(1, keepdim=True).sqrt() * self._is_new
             tensors |= {"start.inputs": rows, "unit.inputs": unit}
         return tensors | self._outputs(tensors, states, level)
@@ -74,19 +74,20 @@ class Starts:
             f"{name}.parts": rows.new_zeros(len(places), rows.shape[1], requires_grad=True),
         }
 
-    def _inputs_from_states(self) -> Tensor:
+    def _inputs_from_states(self, old: Tensor) -> Tensor:
         """Makes input rows from the base's states on each new token's spelling.
 
         After a few layers the base has put a word together from its parts, and that state can stand in for
         the word (Kaplan et al., "From Tokens to Words"). Its norm is too large for a tied row.
         """
-        network, rows = self._network, [*chain(*self._data.readings)]
-        depths = network.depths([self._settings.start_depth])
-        states = network.in_batches(rows, lambda part: word_states(self._student, self._job, part, depths))
+        network, depths = self._network, self._network.depths([self._settings.start_depth])
+        rows = torch.zeros_like(old)
+        for step in self._data.readings:
+            rows[self._student.places[step.ids]] = step.states(self._student, step.contexts[0], depths)[0]
         # Granite and Gemma multiply a row on its way to the first layer.
         entering = network.read(self._sample[:1], 0, [0], stop=True)[0]
         multiplier = entering.norm() / network.embedding.weight[self._sample[0]].float().norm()
-        return self._settings.start_length * torch.cat(states) / multiplier
+        return torch.where(self._is_new, self._settings.start_length * rows / multiplier, old)
 
     def _outputs(self, tensors: Tensors, states: Tensor, level: Tensor) -> Tensors:
         """Makes the rows of an untied head."""
@@ -101,21 +102,12 @@ class Starts:
         lasts = head[[parts[-1] for parts in new.spellings.values()]].float()
         lasts = damped(lasts - lasts.mean(0), directions)
         change[old:] += self._settings.start_last * lasts * ~self._is_term[old:]
-        # A linear map from a token's input row and last old token lets rare tokens learn from the others.
-        rows = tensors["start.inputs"][old:] - tensors["start.inputs"][old:].mean(0)
-        rows = damped(rows, damping(rows, self._settings.damped)[0])
-        features = torch.cat([normalize(rows), normalize(lasts)], dim=1)
         size = self._network.logit_scale * damped(states, directions).norm(dim=1).median()
-        sizes = {
-            "outputs": len(firsts),
-            "outputs.parts": len(tensors["inputs.parts"]),
-            "map": features.shape[1],
-        }
         return {
             "start.outputs": head[firsts].float() + self._is_trained * change,
             "unit.outputs": self._is_trained / size,
-            "features": nn.functional.pad(features / math.sqrt(features.shape[1]), (0, 0, old, 0)),
-            **{name: states.new_zeros(n, states.shape[1], requires_grad=True) for name, n in sizes.items()},
+            "outputs": torch.zeros_like(tensors["inputs"], requires_grad=True),
+            "outputs.parts": torch.zeros_like(tensors["inputs.parts"], requires_grad=True),
         }
 
     def lora(self, names: Iterable[str]) -> Tensors:

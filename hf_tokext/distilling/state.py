@@ -26,8 +26,6 @@ class State:
     #: The student's start and trained changes, and for each trained tensor its moments and its average.
     tensors: dict[str, Tensor] = field(default_factory=dict)
     moments: dict[str, list[Any]] = field(default_factory=dict)
-    #: The states at the head and the teacher's choices, for each row of the last steps.
-    recent: list[list[Tensor]] = field(default_factory=list)
     #: The checkpoint's name for the matrix of each module with a LoRA, and whether it is stored transposed.
     matrices: dict[str, tuple[str, bool]] = field(default_factory=dict)
     #: Whether the next round trains a LoRA.
@@ -48,7 +46,7 @@ class State:
             name: each.detach().to(device).requires_grad_(each.requires_grad)
             for name, each in self.tensors.items()
         }
-        for each in (*self.moments.values(), *self.recent):
+        for each in self.moments.values():
             each[:] = [value.to(device) if isinstance(value, Tensor) else value for value in each]
 
 

@@ -59,8 +59,7 @@ def student_weights(tensors: Mapping[str, Tensor]) -> Weights:
         inputs = outputs = inputs + tensors["unit.inputs"] * damped(change("tied"), directions)
     else:
         inputs = inputs + tensors["unit.inputs"] * change("inputs")
-        outputs = damped(change("outputs") + tensors["features"] @ tensors["map"], directions)
-        outputs = tensors["start.outputs"] + tensors["unit.outputs"] * outputs
+        outputs = tensors["start.outputs"] + tensors["unit.outputs"] * damped(change("outputs"), directions)
     lora = {
         name: (
             tensors[f"{name}.up"] * tensors[f"{name}.unit"],

@@ -1,15 +1,13 @@
 """One step of distillation: the base reads a batch in old tokens, and the student learns it in new ones."""
 
 import math
-from itertools import chain
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..comparing.network import Rows
 from .job import Job
-from .losses import Choices, Trie, state_loss
+from .losses import Trie, state_loss
 from .state import State
 from .student import Student, Weights, student_weights
 from .training_data import Batch, shared_start
@@ -24,8 +22,9 @@ class Trainer:
     No rate depends on when the fit will end, so it can be stopped and continued at any step.
     """
 
-    def __init__(self, student: Student, job: Job, state: State) -> None:
-        self._student, self._new, self._state, self._settings = student, job.new, state, job.settings
+    def __init__(self, student: Student, job: Job, state: State, size: int) -> None:
+        self._student, self._new, self._state = student, job.new, state
+        self._settings = job.settings.scaled(size, len(job.new.pieces), len(job.new.terms))
         self._trie = Trie(job.new, student.network.device)
         margins = [job.settings.term_margin * (index in job.new.of_terms) for index in job.new.columns]
         self._margins = torch.tensor(margins, device=student.network.device)
@@ -41,7 +40,7 @@ class Trainer:
         return torch.tensor(sums).sum(0) / (sum(map(len, rows)) - len(rows) * shared)
 
     def _row_losses(self, rows: Rows, shared: int, weights: Weights) -> list[list[float]]:
-        student, network, trie = self._student, self._student.network, self._trie
+        student, network = self._student, self._student.network
         (*wanted, final), all_ends = student.teach(rows, shared, self._depths)
         with student.active(weights):
             read = network.read(rows, shared, self._depths)
@@ -54,57 +53,28 @@ class Trainer:
         sums, count = [], max(_MOST_LOGITS // final.shape[1], 1)
         for first in range(0, len(rows), count):
             group = dict(enumerate(all_ends[first : first + count], first))
-            taught = [final[at, : ends[-1] + 1] for at, ends in group.items()]
-            logits = network.logits(torch.cat(taught)).split([*map(len, taught)])
-            lessons = [trie.teach(each, rows[at][shared:]) for at, each in zip(group, logits, strict=True)]
-            states = [last[at, : len(ends)] for at, ends in group.items()]
-            others = torch.cat([others for _, others in lessons])
-            divergence, joints = trie.other_loss(network.logits(torch.cat(states)), others)
-            joint_of_rows = joints.split([*map(len, states)])
-            for each, joint, (choices, _) in zip(states, joint_of_rows, lessons, strict=True):
-                divergence = divergence + self._fork_loss(weights, each, joint, *choices)
-                if torch.is_grad_enabled():
-                    self._state.recent.append([each.detach().clone(), joint.detach().clone(), *choices])
+            taught = network.logits(torch.cat([final[at, : ends[-1] + 1] for at, ends in group.items()]))
+            states = torch.cat([last[at, : len(ends)] for at, ends in group.items()])
+            logits = network.logits(states), student.column_logits(weights, states) + self._margins
+            divergence = self._trie.loss([rows[at][shared:] for at in group], taught, *logits)
             distance = (self._settings.state_weight / len(middle)) * state_loss(
                 torch.cat([each[at, compared[at]] for each in middle for at in group]),
                 torch.cat([each[at, ends][compared[at]] for each in wanted for at, ends in group.items()]),
             )
             sums.append([divergence.item(), distance.item()])
             if torch.is_grad_enabled():
-                (divergence + distance).backward()
+                # All parts of the batch share the graph that made the weights.
+                (divergence + distance).backward(retain_graph=True)
         # Without a LoRA, rows with no new token give nothing to train.
         if read[0].requires_grad:
-            torch.autograd.backward(read, [each.grad for each in copies])
+            torch.autograd.backward(read, [each.grad for each in copies], retain_graph=True)
         return sums
-
-    def _fork_loss(self, weights: Weights, states: Tensor, joint: Tensor, *choices: Tensor) -> Tensor:
-        logits = self._student.column_logits(weights, states) + self._margins
-        return self._trie.fork_loss(torch.cat([logits, joint[:, None]], dim=1), Choices(*choices))
 
     @torch.enable_grad()
     def step(self, rows: Batch) -> None:
-        state, settings = self._state, self._settings
-        weights = student_weights(state.tensors)
-        # Gradients accumulate in detached copies of the weights, and go back to the trained tensors once,
-        # so that a batch can be split into micro-batches.
-        made = [weights.inputs, weights.outputs, *chain(*weights.lora.values())]
-        inputs, outputs, *factors = copies = [each.detach().requires_grad_() for each in made]
-        lora = dict(zip(weights.lora, zip(factors[::2], factors[1::2], strict=True), strict=True))
-        self.loss(rows, Weights(inputs, outputs, weights.bias, lora))
-        torch.autograd.backward(
-            made, [torch.zeros_like(each) if each.grad is None else each.grad for each in copies]
-        )
+        state = self._state
+        self.loss(rows, student_weights(state.tensors))
         self._update()
-
-        # An untied head needs no pass through the model, so it trains on recent states again at little cost.
-        while sum(each.numel() for each in chain(*state.recent)) > settings.replay_memory:
-            del state.recent[0]
-        chance, count = np.random.default_rng(state.step), 2 * sum(map(len, rows)) // settings.row_tokens + 1
-        head = {name: each for name, each in state.tensors.items() if not name.endswith(".up")}
-        for _ in range(settings.replays if "outputs" in head and state.recent else 0):
-            weights, chosen = student_weights(head), chance.integers(len(state.recent), size=count)
-            torch.stack([self._fork_loss(weights, *state.recent[at]) for at in chosen]).sum().backward()
-            self._update()
         state.step += 1
         state.tokens += sum(map(len, rows)) - len(rows) * shared_start(rows)
 
@@ -123,12 +93,13 @@ class Trainer:
             moments[name][-1] += 1
             first, second, average, steps = moments[name]
             first.lerp_(gradient, (1 - settings.momentum) / (1 - settings.momentum**steps))
-            second.lerp_(gradient.square(), 0.01 / (1 - 0.99**steps))
+            second.lerp_(
+                gradient.square(), (1 - settings.square_momentum) / (1 - settings.square_momentum**steps)
+            )
             rate = getattr(settings, f"{name.partition('.')[0]}_rate", settings.lora_rate)
             rate *= min(steps / settings.warm_up, 1) / math.sqrt(1 + steps / settings.decay)
             tensor.addcdiv_(first, second.sqrt().add_(1e-8), value=-rate)
-            # An average of about the last tenth of the steps (Shamir and Zhang's polynomial decay).
-            average.lerp_(tensor, 9 / (steps + 8))
+            average.lerp_(tensor, (settings.average_power + 1) / (steps + settings.average_power))
 
 
 @torch.no_grad()

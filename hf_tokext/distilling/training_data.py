@@ -11,11 +11,8 @@ import torch
 from ..comparing.network import shared_length
 from ..comparing.speaker import Prompt, Speaker
 from ..comparing.texts import Part
-from ..errors import Option, TokextError
 from .job import Job
-
-#: Comes before a term that is read alone. A model's states are unusual at the first few positions.
-_LEAD_IN = "Here is a short note on one of the words in the text:"
+from .reading import Reading
 
 Batch = list[list[int]]
 #: For each kind of text that the base writes: the request, if any, the text, and the topic, if any.
@@ -42,26 +39,26 @@ class TrainingData:
         weights = np.where(is_new, self.counts[self._ids] ** (settings.frequency_power - 1), 0)
         # Held-out text may lack the new tokens, and is then sampled evenly.
         self._ladder = np.cumsum(weights if weights.any() else weights + 1)
-        #: The rows in a batch about terms. A term is two tokens, with a space before it and without.
-        self.term_rows = max(min(size // settings.term_row_tokens, 2 * len(new.terms)), 2)
+        self.term_rows = settings.term_rows(size, len(new.terms))
 
     @cached_property
-    def readings(self) -> list[Batch]:
-        """The batches of the first steps: each new token after the same few old ones.
-
-        A tied piece is left out. Its row must also be written, and would lose its likeness to its spelling.
-        """
-        new, tokens, size = self._new, self._tokens, self._settings.reading_rows
-        text = self._window(np.random.default_rng(0), 3) if new.pieces else tokens.encode([_LEAD_IN])[0]
-        context = [*tokens.opening, *(new.matching.new_ids.get(part, 0) for part in chain(*new.spell(text)))]
-        rows = [[*context, index] for index in new.spellings if index in new.of_terms or not self._is_tied]
-        return [rows[at : at + size] for at in range(0, len(rows), size)]
-
-    def require_new_tokens(self) -> None:
-        if self._new.pieces and not self.counts[self._new.pieces].any():
-            raise TokextError(
-                Option("corpus"), " uses none of the new tokens. Pass the text that they came from."
-            )
+    def readings(self) -> list[Reading]:
+        """The first steps. A tied piece has none, since its row would lose its likeness to its spelling."""
+        tokens, settings, size = self._tokens, self._settings, self._settings.reading_rows
+        pieces, terms = [] if self._is_tied else self._new.pieces, sorted(self._new.of_terms)
+        window = (
+            tokens.opening + self._window(np.random.default_rng(0), settings.lead_in_tokens) if pieces else []
+        )
+        lead_ins = [tokens.ids(Prompt(settings.lead_in)), *map(tokens.unfinished, settings.lead_in_requests)]
+        kinds = (
+            (pieces, [window], settings.piece_depths, settings.piece_spelling),
+            (terms, lead_ins, settings.term_depths, settings.term_spelling),
+        )
+        return [
+            Reading(ids[at : at + size], [*map(self._new.in_old_tokens, contexts)], *target)
+            for ids, contexts, *target in kinds
+            for at in range(0, len(ids), size)
+        ]
 
     def sample(self, written: Pool) -> Batch:
         """Returns a dozen rows with text of each kind, for statistics."""
@@ -84,8 +81,7 @@ class TrainingData:
             # All terms get one form of request in a row, so that a batch shares its start.
             for sweep in count(len(earlier.get("terms", ())) // len(order)):
                 for term in order:
-                    request = questions[term][sweep % len(questions[term])]
-                    yield Prompt(request=_reworded(request, term, sweep)), term
+                    yield Prompt(request=questions[term][sweep % len(questions[term])]), term
 
         def answers() -> Iterator[tuple[Prompt, str]]:
             for form, topic in zip(shuffled(part.templates), shuffled(part.topics), strict=True):
@@ -169,13 +165,6 @@ class TrainingData:
             request, text = request.replace(topic, other), text.replace(topic, other)
         ids, asked = (self._tokens.ids(Prompt(each, request or None)) for each in (text, ""))
         return ids[: len(asked)] + self._tokens.as_written(ids[len(asked) :])
-
-
-def _reworded(request: str, term: str, sweep: int) -> str:
-    """In every other sweep, a term has no space before it, and so is another token."""
-    before, _, after = request.partition(f" {term}")
-    forms = request, term + after, request, term, request, f'{before} "{term}"{after}'
-    return request if before == request else forms[sweep % len(forms)]
 
 
 def shared_start(rows: Batch) -> int:

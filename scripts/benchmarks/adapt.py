@@ -16,6 +16,7 @@ import re
 import sys
 import tempfile
 import time
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -65,8 +66,6 @@ PIECE_PARTS = {
     "The start from hidden states": {"start_depth": 0},
     "The last old token in the output row's start": {"start_last": 0},
     "The loss on hidden states": {"state_weight": 0},
-    "The map to output rows": {"map_rate": 0},
-    "The head's replays": {"replays": 0},
     "The damping": {"damped": 1},
 }
 TERM_PARTS = {
@@ -75,6 +74,7 @@ TERM_PARTS = {
     "The loss on hidden states": {"state_weight": 0},
     "The low start of a term's logit": {"term_silence": 0},
 }
+LATER_SETTINGS = {"rank", "state_weight"}
 RUNTIME = Runtime(choose_device(None), trust_remote_code=False)
 
 
@@ -160,23 +160,29 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     texts = split_texts(passages(case, args.corpora, "train"), job.new.terms)
     print("| Switched off | KL divergence | Seconds |\n|---|--:|--:|")
     with RUNTIME.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
-        pool, held_out = None, []
+        pool, held_out, starts = None, [], {}
         runs = {"Nothing": {}, **(TERM_PARTS if case.terms else PIECE_PARTS), "Another seed": {"seed": 1}}
         for name, changes in runs.items():
             if args.only and not {*changes} <= {*args.only}:
                 continue
-            settings = replace(job.settings, **changes)
-            state = State(has_lora=bool(settings.rank and job.new.pieces))
+            settings = replace(job.settings, held_out_steps=7, **changes)
+            # Runs that differ only in later steps share the rows that have learned to be read.
+            start = repr({key: value for key, value in changes.items() if key not in LATER_SETTINGS})
+            state = deepcopy(starts.get(start, State()))
             rounds = Rounds(replace(job, settings=settings), texts, network, state, lambda: None, silent)
             # All runs share the base's texts, and the batches that they are scored on.
             pool = state.written = pool or rounds.data.write(rounds.base, args.steps, [0], {})
-            held_out = held_out or rounds.held_out_batches(7)
-            began = time.process_time()
+            rounds.held_out = held_out = held_out or rounds.held_out
             rounds.prepare()
-            while state.step < len(rounds.data.readings) + args.steps:
+            while state.step < len(rounds.data.readings):
+                rounds.step()
+            starts[start], began = deepcopy(state), time.process_time()
+            state.has_lora = bool(settings.rank and job.new.pieces)
+            rounds.prepare()
+            for _ in range(args.steps):
                 rounds.step()
             seconds = time.process_time() - began
-            print(f"| {name} | {rounds.losses(held_out)[0]:.3f} | {seconds:.0f} |", flush=True)
+            print(f"| {name} | {rounds.held_out_losses()[0]:.3f} | {seconds:.0f} |", flush=True)
 
 
 def main() -> None:

@@ -112,7 +112,7 @@ def test_no_text_is_in_two_parts(count):
         for field in ("passages", "topics", "templates", "english", "chats"):
             assert getattr(one, field) and not {*getattr(one, field)} & {*getattr(other, field)}, field
     training, choosing, reporting = (part.questions["origami"] for part in parts)
-    assert len({*choosing, *reporting, *training}) == len(training) + 4
+    assert len({*choosing, *reporting, *training}) == len({*training}) + 4
 
 
 @pytest.mark.parametrize("language", ["zh", "en", "ja", "ar", "hi", "th", "tr"])

@@ -40,7 +40,7 @@ fit_briefly = partial(adapt, corpus=CORPUS, steps=STEPS, for_training=True)
 @pytest.fixture(autouse=True, scope="module")
 def short_rounds_in_float32():
     """In float32, the saved model must match the fit's figures closely."""
-    sizes = {"cpu_tokens": 64, "row_tokens": 32, "answer_bytes": 12, "replays": 1, "held_out_steps": 1}
+    sizes = {"cpu_tokens": 64, "row_tokens": 32, "answer_bytes": 12, "held_out_steps": 1}
     settings = partial(Settings, reading_passes=3, term_visits=4, least_round=6, longest_round=6, **sizes)
     with (
         mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False, create=True),
@@ -66,12 +66,12 @@ def observed(base, extended, tmp_path_factory):
         figures = []
 
         def first_step(self):
-            figures.extend([] if figures else [self.held_out_loss()])
+            figures.extend([] if figures else [sum(self.held_out_losses())])
             step(self)
 
         def whole_run(self, *arguments):
             stop = run(self, *arguments)
-            figures[1:] = self.held_out_loss(), self.result().bits_per_byte(reported(CORPUS))
+            figures[1:] = sum(self.held_out_losses()), self.result().bits_per_byte(reported(CORPUS))
             return stop
 
         # So small a model can pass by chance before its LoRA is trained.
@@ -352,7 +352,7 @@ def test_a_fit_runs_on_16_bit_weights(base, extended, fitted, tmp_path, monkeypa
 )
 def test_accelerators_get_16_bit_weights(monkeypatch, device, has_bfloat16, first):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bfloat16)
-    assert network.weight_types(torch.device(device), torch.float32)[0] == first
+    assert network.weight_types(torch.device(device))[0] == first
 
 
 def test_a_model_that_cannot_be_run_here_is_refused_at_once(base, extended, tmp_path, monkeypatch):
@@ -403,7 +403,7 @@ def test_a_fit_is_saved_in_time_however_short_its_rounds_are(base, extended, tmp
 
 
 def test_with_no_limit_it_ends_when_it_stops_gaining(base, extended, tmp_path, monkeypatch):
-    monkeypatch.setattr(rounds.Rounds, "held_out_loss", partial(next, iter([3, 2, 1, 0.999])))
+    monkeypatch.setattr(rounds.Rounds, "held_out_losses", partial(next, iter([[3], [2], [1], [0.999]])))
     with pytest.raises(FitFailed, match="stopped gaining") as refusal:
         adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS)
     assert refusal.value.fit.steps == 25
@@ -412,7 +412,7 @@ def test_with_no_limit_it_ends_when_it_stops_gaining(base, extended, tmp_path, m
 def test_it_also_ends_where_only_the_report_keeps_failing(base, extended, tmp_path, monkeypatch):
     monkeypatch.setattr(Examination, "first_failure", lambda *_: None)
     monkeypatch.setattr(Measure, "passed", False)
-    monkeypatch.setattr(rounds.Rounds, "held_out_loss", lambda _: 1.0)
+    monkeypatch.setattr(rounds.Rounds, "held_out_losses", lambda _: [1.0])
     with pytest.raises(FitFailed, match="stopped gaining") as refusal:
         adapt(base("llama"), extended, tmp_path / "out", corpus=CORPUS, steps=40)
     assert refusal.value.fit.comparisons == 3 and refusal.value.fit.changed_matrices

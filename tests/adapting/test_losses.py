@@ -13,16 +13,11 @@ SPELLINGS = {4: (0, 1), 5: (0, 1, 2)}
 
 
 def loss(student, teacher, ids, terms):
-    """`student` has the probabilities of all six tokens at the first position, which alone is scored."""
+    """`student` has the probabilities of all six tokens after the first id. After the last it is right."""
     matching = Matching((0, 1, 2, 3, None, None), SPELLINGS, 4)
     trie = Trie(NewTokens(SPELLINGS, [], terms, matching), torch.device("cpu"))
-    choices, others = trie.teach(teacher.log(), ids)
-    logits = student.log()[None]
-    among_others, joint = trie.other_loss(logits, others[:1])
-    forks = int((choices.position == 0).sum())
-    masks = [*[choices.position == 0] * 2, *[choices.fork < forks] * 3]
-    first = type(choices)(*(each[mask] for each, mask in zip(choices, masks, strict=True)))
-    return float(among_others + trie.fork_loss(torch.cat([logits[:, [0, 4, 5]], joint[:, None]], 1), first))
+    logits = torch.stack([student, torch.tensor([*teacher[-1], 1e-12, 1e-12])]).log()
+    return float(trie.loss([ids], teacher.log(), logits, logits[:, [0, 4, 5]]))
 
 
 @pytest.mark.parametrize("seed", range(20))
