@@ -30,7 +30,9 @@ class Settings:
     term_bytes: int = 48
     uses: int = 2
     #: Tokens are sampled by this power of their frequency, so that rare ones get their turn.
-    frequency_power: float = 0.7
+    frequency_power: float = 0.3
+    #: This share of the repeated lines are random tokens, which nothing but copying can predict.
+    random_lines: float = 0.5
 
     #: The new input rows first learn to be read: so many in a step, for so many passes, at this rate.
     reading_rows: int = 64
@@ -62,10 +64,12 @@ class Settings:
     term_margin: float = 4.0
     #: A new output row starts with this share of the row of the last old token in its spelling.
     start_last: float = 0.5
+    #: A tied piece starts with this share of its first old token's row, at which the base chooses it.
+    start_first: float = 0.4
 
     #: The shares of the layers after which states are compared, and the weight of their distance.
     depths: tuple[float, ...] = (0.3, 0.6)
-    state_weight: float = 4.0
+    state_weight: float = 1.5
 
     #: Adam's learning rates. An input or tied row moves by this share of its length for each batch that
     #: holds it, and an output row by so many logits in each step.
@@ -73,9 +77,10 @@ class Settings:
     tied_rate: float = 0.032
     outputs_rate: float = 0.03
     lora_rate: float = 0.0003
-    #: With terms alone, the input rows have this rate, and a shorter momentum.
+    #: With terms alone, the input rows have this rate and a shorter momentum, and states weigh more.
     term_rate: float = 0.1
     term_momentum: float = 0.6
+    term_state_weight: float = 4.0
     momentum: float = 0.8
     square_momentum: float = 0.99
     #: The result is an average of about the last tenth of the steps (Shamir and Zhang's polynomial decay).
@@ -105,7 +110,7 @@ class Settings:
         return max(min(size // self.term_row_tokens, 2 * terms), 2)
 
     def scaled(self, size: int, pieces: int, terms: int) -> "Settings":
-        """Returns the settings with Adam's rates for so many new tokens, in batches of `size` tokens.
+        """Returns the settings for training so many new tokens, in batches of `size` tokens.
 
         Adam moves a row that is in a share p of the batches by about its rate over √p each time.
         """
@@ -114,4 +119,5 @@ class Settings:
         if pieces:
             return replace(self, tied_rate=self.tied_rate * root, inputs_rate=self.inputs_rate * root)
         rate = self.term_rate * root
-        return replace(self, tied_rate=rate, inputs_rate=rate, momentum=self.term_momentum, warm_up=1)
+        own = replace(self, momentum=self.term_momentum, warm_up=1, state_weight=self.term_state_weight)
+        return replace(own, tied_rate=rate, inputs_rate=rate)

@@ -44,6 +44,8 @@ class Starts:
         level = level if self._job.tied else damped(level, tensors["head.directions"])
         level = level / (states.mean(0) @ level) / self._network.logit_scale
         if self._job.tied:
+            firsts = self._network.embedding.weight[self._firsts].float()
+            tensors["start.inputs"].lerp_(firsts, self._settings.start_first * ~self._is_term)
             tensors["start.inputs"] -= self._settings.term_silence * self._is_term * level
             return tensors
         if self._settings.start_depth:

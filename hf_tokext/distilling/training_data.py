@@ -153,9 +153,10 @@ class TrainingData:
         return ids[starts[0] : next((at for at in starts if at >= length), len(ids))] if starts else ids
 
     def _repeating(self, chance: np.random.Generator, length: int, lines: int) -> list[int]:
-        """Returns short lines and then the same in another order, which only copying can predict."""
-        ending = self._tokens.encode(["\n"])[0][-1:]
-        texts = [self._window(chance, length // 4 - 2) + ending for _ in range(lines)]
+        """Returns short lines, some of random tokens, and then the same lines in another order."""
+        ending, size = self._tokens.encode(["\n"])[0][-1:], length // 4 - 2
+        runs = np.where(chance.random(lines) < self._settings.random_lines, 1, size)
+        texts = [[i for _ in range(size // run) for i in self._window(chance, run)] + ending for run in runs]
         return [index for at in [*range(lines), *chance.permutation(lines)] for index in texts[at]]
 
     def _row(self, chance: np.random.Generator, request: str, text: str, topic: str) -> list[int]:
