@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 from functools import cached_property, partial
 
@@ -17,7 +18,7 @@ from ..resizing.layout import Scope
 from .estimate import expected_steps, forecast
 from .job import Job
 from .merging import stored_matrices
-from .reading import learn_to_read
+from .reading import echo_inputs, learn_to_read
 from .starts import Starts
 from .state import State
 from .student import Student
@@ -102,12 +103,18 @@ class Rounds:
         """Makes the tensors that the student lacks."""
         state, network = self._state, self._network
         starts = partial(Starts, self._job, self._student, self.data, state.written)
-        with torch.random.fork_rng([network.device] if network.device.type == "cuda" else []):
-            torch.manual_seed(self._settings.seed)
+        with self._seeded():
             state.tensors, state.head_name = state.tensors or starts().rows(), network.head_name
             if state.has_lora and not state.matrices:
                 matrices = stored_matrices(self._student.linears, self._job.checkpoint)
                 state.tensors, state.matrices = state.tensors | starts().lora(matrices), matrices
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        device = self._network.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(self._settings.seed)
+            yield
 
     def _train(self, is_at_limit: Callable[[], bool]) -> None:
         """Trains to the end of the round, or to the limit."""
@@ -133,6 +140,9 @@ class Rounds:
         if state.step < len(readings):
             learn_to_read(self._student, self._settings, state.tensors, readings[state.step])
             state.step += 1
+            if state.step == len(readings) and self._job.new.pieces and not self._job.tied:
+                with self._seeded():
+                    echo_inputs(self._student, self._settings, state.tensors, self._job.new.pieces)
         else:
             self._trainer.step(self.data.batch(state.step - len(readings), state.written))
 

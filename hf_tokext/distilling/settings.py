@@ -64,6 +64,8 @@ class Settings:
     term_margin: float = 4.0
     #: A new output row starts with this share of the row of the last old token in its spelling.
     start_last: float = 0.5
+    #: It also gets its own input row, at so many times the length of the head's other rows.
+    start_echo: float = 1.0
     #: A tied piece starts with this share of its first old token's row, at which the base chooses it.
     start_first: float = 0.4
 
@@ -75,9 +77,10 @@ class Settings:
     #: holds it, and an output row by so many logits in each step.
     inputs_rate: float = 0.05
     tied_rate: float = 0.032
-    outputs_rate: float = 0.03
+    outputs_rate: float = 0.012
+    #: At 0.0007, English gets worse by more than the comparison allows.
     lora_rate: float = 0.0003
-    #: With terms alone, the input rows have this rate and a shorter momentum, and states weigh more.
+    #: With terms alone, these replace the input rows' rate and the settings of the same names.
     term_rate: float = 0.1
     term_momentum: float = 0.6
     term_state_weight: float = 4.0

@@ -45,7 +45,7 @@ class Starts:
         level = level / (states.mean(0) @ level) / self._network.logit_scale
         if self._job.tied:
             firsts = self._network.embedding.weight[self._firsts].float()
-            tensors["start.inputs"].lerp_(firsts, self._settings.start_first * ~self._is_term)
+            tensors["start.inputs"].lerp_(firsts, self._settings.start_first * (~self._is_term).float())
             tensors["start.inputs"] -= self._settings.term_silence * self._is_term * level
             return tensors
         if self._settings.start_depth:

@@ -7,7 +7,7 @@
 `fit` extends the case's model from a `train` split or a list of terms, and adapts it with the defaults. For
 terms it then asks both models about each one through transformers' own `generate`, and looks for the words
 that adapt_terms.json names. `compare` runs the comparison of `adapt` on any adapted folders, with the `test`
-split. `parts` trains for so many steps with one part switched off, and prints the loss on held-out `train`.
+split. `parts` trains for so many steps with one part switched off, and scores the result on held-out `train`.
 """
 
 import argparse
@@ -65,16 +65,21 @@ PIECE_PARTS = {
     "Learning to read": {"reading_passes": 0},
     "The start from hidden states": {"start_depth": 0},
     "The last old token in the output row's start": {"start_last": 0},
+    "The input row in the output row's start": {"start_echo": 0},
+    "The first old token in a tied row's start": {"start_first": 0},
+    "The lines of random tokens": {"random_lines": 0},
     "The loss on hidden states": {"state_weight": 0},
     "The damping": {"damped": 1},
 }
 TERM_PARTS = {
     "Learning to read": {"reading_passes": 0},
     "The spelling in what is read": {"term_spelling": 0},
-    "The loss on hidden states": {"state_weight": 0},
+    "The loss on hidden states": {"term_state_weight": 0},
     "The low start of a term's logit": {"term_silence": 0},
 }
-LATER_SETTINGS = {"rank", "state_weight"}
+LATER_SETTINGS = {"rank", "state_weight", "term_state_weight"}
+#: The settings that a tied model, or else an untied one, does not use.
+UNUSED = {True: {"reading_passes", "start_depth", "start_last", "start_echo"}, False: {"start_first"}}
 RUNTIME = Runtime(choose_device(None), trust_remote_code=False)
 
 
@@ -158,12 +163,15 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     base = ModelFolder(case.model).path
     job = job_for(base, base, extended(case, args.corpora, home / "tokenizer"))
     texts = split_texts(passages(case, args.corpora, "train"), job.new.terms)
-    print("| Switched off | KL divergence | Seconds |\n|---|--:|--:|")
+    examination = Examination(texts.choosing, job.tokens, texts.is_foreign, bool(job.new.pieces))
+    measure, unused = ("named", set()) if case.terms else ("quoting", UNUSED[job.tied])
+    print(f"| Switched off | KL divergence | `{measure}` | Seconds |\n|---|--:|--:|--:|")
     with RUNTIME.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
+        examination.hear(Speaker(network, job.tokens[0]))
         pool, held_out, starts = None, [], {}
         runs = {"Nothing": {}, **(TERM_PARTS if case.terms else PIECE_PARTS), "Another seed": {"seed": 1}}
         for name, changes in runs.items():
-            if args.only and not {*changes} <= {*args.only}:
+            if unused & {*changes} or (args.only and not {*changes} <= {*args.only}):
                 continue
             settings = replace(job.settings, held_out_steps=7, **changes)
             # Runs that differ only in later steps share the rows that have learned to be read.
@@ -182,7 +190,8 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             for _ in range(args.steps):
                 rounds.step()
             seconds = time.process_time() - began
-            print(f"| {name} | {rounds.held_out_losses()[0]:.3f} | {seconds:.0f} |", flush=True)
+            loss, score = rounds.held_out_losses()[0], examination.compare(rounds.result())[measure].result
+            print(f"| {name} | {loss:.3f} | {score:.2f} | {seconds:.0f} |", flush=True)
 
 
 def main() -> None:
