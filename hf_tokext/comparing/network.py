@@ -229,6 +229,13 @@ class Network:
         scores = scores if self.logit_scale == 1 else scores * self.logit_scale
         return scores if self._cap is None else self._cap * torch.tanh(scores / self._cap)
 
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seeds torch's random numbers on this device, and gives the caller's own back afterwards."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
+
     def depths(self, shares: Sequence[float]) -> list[int]:
         """Returns the numbers of layers that make up these shares of all, in rising order."""
         return sorted({math.ceil(share * len(self.layers)) for share in shares})

@@ -86,9 +86,8 @@ class Trie:
         joint, share = (old + self._others).logsumexp(1), wanted.sum(1)
         entropy = torch.xlogy(share, share).sum() - torch.xlogy(wanted, wanted).sum()
         among_others = (share * joint).sum() - (wanted * old).sum() - entropy
-        return among_others + self._at_forks(
-            forks, taught, torch.cat([columns, joint[:, None]], 1).softmax(1)
-        )
+        given = torch.cat([columns, joint[:, None]], 1).softmax(1)
+        return among_others + self._at_forks(forks, taught, given)
 
     def _at_forks(self, forks: list[tuple[int, int, int]], taught: Tensor, given: Tensor) -> Tensor:
         """A fork has its position in the student's probabilities, that in the teacher's, and its node."""

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import cached_property, partial
 
@@ -78,10 +77,8 @@ class Rounds:
             may_add_lora = job.scope is not Scope.ROWS and not state.has_lora
             # Learned pieces get a LoRA after the first round, and terms only once the rows stop improving.
             state.has_lora |= may_add_lora and (bool(job.new.pieces) or not is_gaining)
-            if not is_gaining:
-                return Stop.PROMISING if may_add_lora else Stop.NO_GAIN
-            if failure is None:
-                return Stop.PROMISING
+            if failure is None or not is_gaining:
+                return Stop.PROMISING if is_gaining or may_add_lora else Stop.NO_GAIN
             self._progress(f"Not there yet, at a loss of {loss:.3f}. {failure}", 0, None)
         return Stop.LIMIT
 
@@ -103,18 +100,11 @@ class Rounds:
         """Makes the tensors that the student lacks."""
         state, network = self._state, self._network
         starts = partial(Starts, self._job, self._student, self.data, state.written)
-        with self._seeded():
+        with network.seeded(self._settings.seed):
             state.tensors, state.head_name = state.tensors or starts().rows(), network.head_name
             if state.has_lora and not state.matrices:
                 matrices = stored_matrices(self._student.linears, self._job.checkpoint)
                 state.tensors, state.matrices = state.tensors | starts().lora(matrices), matrices
-
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
-        device = self._network.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(self._settings.seed)
-            yield
 
     def _train(self, is_at_limit: Callable[[], bool]) -> None:
         """Trains to the end of the round, or to the limit."""
@@ -141,7 +131,7 @@ class Rounds:
             learn_to_read(self._student, self._settings, state.tensors, readings[state.step])
             state.step += 1
             if state.step == len(readings) and self._job.new.pieces and not self._job.tied:
-                with self._seeded():
+                with self._network.seeded(self._settings.seed):
                     echo_inputs(self._student, self._settings, state.tensors, self._job.new.pieces)
         else:
             self._trainer.step(self.data.batch(state.step - len(readings), state.written))

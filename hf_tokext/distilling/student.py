@@ -83,15 +83,10 @@ class Student:
         self.places[self.columns] = torch.arange(len(self.columns), device=network.device)
         self._unfitted = [index for index in matching.spellings if index not in new.spellings]
         # Gemma multiplies a row on its way out of the embedding module.
-        some = self._sources[:64]
-        self._multiplier = (
-            network.embedding(some).float().norm() / network.embedding.weight[some].float().norm()
-        )
-        self.linears = {
-            name: module
-            for name, module in network.layers.named_modules()
-            if type(module).__name__ in ("Linear", "Conv1D")
-        }
+        embedding, some = network.embedding, self._sources[:64]
+        self._multiplier = embedding(some).float().norm() / embedding.weight[some].float().norm()
+        modules = network.layers.named_modules()
+        self.linears = {name: each for name, each in modules if type(each).__name__ in ("Linear", "Conv1D")}
 
     @contextmanager
     def active(self, weights: Weights) -> Iterator[None]:

@@ -92,10 +92,8 @@ class Trainer:
                 moments[name] = [torch.zeros_like(tensor), torch.zeros_like(tensor), tensor.clone(), 0]
             moments[name][-1] += 1
             first, second, average, steps = moments[name]
-            first.lerp_(gradient, (1 - settings.momentum) / (1 - settings.momentum**steps))
-            second.lerp_(
-                gradient.square(), (1 - settings.square_momentum) / (1 - settings.square_momentum**steps)
-            )
+            for moment, power, beta in ((first, 1, settings.momentum), (second, 2, settings.square_momentum)):
+                moment.lerp_(gradient**power, (1 - beta) / (1 - beta**steps))
             rate = getattr(settings, f"{name.partition('.')[0]}_rate", settings.lora_rate)
             rate *= min(steps / settings.warm_up, 1) / math.sqrt(1 + steps / settings.decay)
             tensor.addcdiv_(first, second.sqrt().add_(1e-8), value=-rate)

@@ -27,9 +27,7 @@ class TrainingData:
         self._part, self._tokens, self._new, self._settings = part, tokens, new, settings
         self._is_tied = job.tied
         self.size = size = settings.cpu_tokens if device.type == "cpu" else settings.accelerator_tokens
-        self._ids = np.fromiter(
-            chain.from_iterable(tokens.encode([f"{text}\n" for text in part.passages])), int
-        )
+        self._ids = np.fromiter(chain(*tokens.encode([f"{text}\n" for text in part.passages])), int)
         #: How often each id occurs in the corpus.
         self.counts = np.bincount(self._ids, minlength=len(tokens.meanings))
         is_new = np.isin(self._ids, list(new.spellings))
@@ -46,12 +44,10 @@ class TrainingData:
         """The first steps. A tied piece has none, since its row would lose its likeness to its spelling."""
         tokens, settings, size = self._tokens, self._settings, self._settings.reading_rows
         pieces, terms = [] if self._is_tied else self._new.pieces, sorted(self._new.of_terms)
-        window = (
-            tokens.opening + self._window(np.random.default_rng(0), settings.lead_in_tokens) if pieces else []
-        )
+        window = self._window(np.random.default_rng(0), settings.lead_in_tokens) if pieces else []
         lead_ins = [tokens.ids(Prompt(settings.lead_in)), *map(tokens.unfinished, settings.lead_in_requests)]
         kinds = (
-            (pieces, [window], settings.piece_depths, settings.piece_spelling),
+            (pieces, [tokens.opening + window], settings.piece_depths, settings.piece_spelling),
             (terms, lead_ins, settings.term_depths, settings.term_spelling),
         )
         return [
@@ -93,17 +89,16 @@ class TrainingData:
                 yield Prompt(request=request), ""
 
         written = {}
-        for kind, prompts in {"terms": terms, "answers": answers, "english": english}.items():
+        for kind, prompts, size, generator in (
+            ("terms", terms, settings.term_bytes, sampling),
+            ("answers", answers, settings.answer_bytes, None),
+            ("english", english, 2 * settings.answer_bytes, sampling),
+        ):
             # Other texts are used more often than those about terms, and with other topics.
             in_batch = self.term_rows if kind == "terms" else 2 * self.size / settings.row_tokens / 3
             needed = steps * self.turns.count(kind) / len(self.turns) * in_batch / settings.uses
             chosen = sorted(islice(prompts(), math.ceil(needed)), key=lambda each: each[0].request is None)
-            size = (
-                settings.term_bytes if kind == "terms" else settings.answer_bytes * (1 + (kind == "english"))
-            )
-            texts = base.write(
-                [prompt for prompt, _ in chosen], size, None if kind == "answers" else sampling
-            )
+            texts = base.write([prompt for prompt, _ in chosen], size, generator)
             written[kind] = earlier.get(kind, []) + [
                 [prompt.request or "", prompt.text + text.text, topic]
                 for (prompt, topic), text in zip(chosen, texts, strict=True)
@@ -124,15 +119,12 @@ class TrainingData:
             # The rows of a batch are all chats, or none is, so that they share their start.
             is_chat = bool(texts[chance.integers(len(texts))][0])
             texts = [each for each in texts if bool(each[0]) == is_chat]
-
         lines = int(chance.integers(2, 5))
 
         def draw() -> list[int]:
             if texts:
                 return self._row(chance, *texts[chance.integers(len(texts))])
-            text = (
-                self._window(chance, length) if kind == "corpus" else self._repeating(chance, length, lines)
-            )
+            text = self._window(chance, length) if kind == "corpus" else self._repeating(chance, lines)
             return self._tokens.opening + text
 
         rows = [draw(), draw()]
@@ -152,9 +144,9 @@ class TrainingData:
         ]
         return ids[starts[0] : next((at for at in starts if at >= length), len(ids))] if starts else ids
 
-    def _repeating(self, chance: np.random.Generator, length: int, lines: int) -> list[int]:
+    def _repeating(self, chance: np.random.Generator, lines: int) -> list[int]:
         """Returns short lines, some of random tokens, and then the same lines in another order."""
-        ending, size = self._tokens.encode(["\n"])[0][-1:], length // 4 - 2
+        ending, size = self._tokens.encode(["\n"])[0][-1:], self._settings.row_tokens // 4 - 2
         runs = np.where(chance.random(lines) < self._settings.random_lines, 1, size)
         texts = [[i for _ in range(size // run) for i in self._window(chance, run)] + ending for run in runs]
         return [index for at in [*range(lines), *chance.permutation(lines)] for index in texts[at]]
