@@ -24,9 +24,6 @@ from .student import Student
 from .trainer import Trainer, averaged
 from .training_data import Batch, TrainingData
 
-#: A kill loses at most so many seconds of training.
-_SAVE_SECONDS = 300
-
 
 class Stop(Enum):
     """Why training ended."""
@@ -90,7 +87,8 @@ class Rounds:
         steps = math.ceil(settings.later_share * max(expected, state.step) if state.step else first)
         steps = min(max(steps, settings.least_round), settings.longest_round)
         self._progress("Letting the base write", 0, None)
-        state.written = self.data.write(self.base, steps, [settings.seed, state.step], state.written)
+        seed = [settings.seed, state.step]
+        state.written = self.data.write(self.base, steps, seed, state.written, state.has_lora)
         self.prepare()
         if not state.step and (passages := self._texts.reporting.passages):
             state.start_bits = self.result().bits_per_byte(scored_text(passages))
@@ -121,7 +119,7 @@ class Rounds:
                 stage = f"{forecast(self._job, self.data, time.monotonic() - began)}. First round"
             if state.step >= len(self.data.readings) + 2:
                 self._progress(stage, state.step - first, state.round_end - first)
-            if time.monotonic() - self._saved > _SAVE_SECONDS:
+            if time.monotonic() - self._saved > self._settings.save_seconds:
                 self._save()
                 self._saved = time.monotonic()
 

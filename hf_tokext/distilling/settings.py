@@ -23,6 +23,8 @@ class Settings:
     cpu_tokens: int = 192
     accelerator_tokens: int = 1536
     row_tokens: int = 64
+    #: Logits are made for about so many positions at a time.
+    most_logits: int = 256
     #: A row about a term has about so many tokens, after those that its whole batch shares.
     term_row_tokens: int = 16
     #: The bytes that the base writes about a topic and about a term, and how often each text is used.
@@ -69,8 +71,9 @@ class Settings:
     #: A tied piece starts with this share of its first old token's row, at which the base chooses it.
     start_first: float = 0.4
 
-    #: The shares of the layers after which states are compared, and the weight of their distance.
-    depths: tuple[float, ...] = (0.3, 0.6)
+    #: The shares of the layers after which states are compared, and the weight of their distance. The last
+    #: depth keeps a LoRA from changing English in the upper layers.
+    depths: tuple[float, ...] = (0.3, 0.6, 0.95)
     state_weight: float = 1.5
 
     #: Adam's learning rates. An input or tied row moves by this share of its length for each batch that
@@ -84,6 +87,7 @@ class Settings:
     term_rate: float = 0.1
     term_momentum: float = 0.6
     term_state_weight: float = 4.0
+    term_state_depths: tuple[float, ...] = (0.3, 0.6)
     momentum: float = 0.8
     square_momentum: float = 0.99
     #: The result is an average of about the last tenth of the steps (Shamir and Zhang's polynomial decay).
@@ -92,8 +96,11 @@ class Settings:
     warm_up: int = 5
     decay: int = 200
     rank: int = 32
-    #: How many principal directions of a matrix's inputs are damped in its updates.
+    #: How many principal directions of its inputs are damped in the updates of the head, and of a LoRA.
     damped: int = 64
+    lora_damped: int = 128
+    #: A LoRA's directions are those of so many English texts by the base, which it must leave as they are.
+    english_texts: int = 88
 
     #: A fit should take `term_visits` rows for each term, and `piece_tokens` × √n tokens for n pieces.
     term_visits: int = 10
@@ -107,6 +114,8 @@ class Settings:
     #: The fit has stopped gaining when a round lowers the loss on so many held-out batches by less than this.
     held_out_steps: int = 4
     least_gain: float = 0.02
+    #: A kill loses at most so many seconds of training.
+    save_seconds: float = 300
 
     def term_rows(self, size: int, terms: int) -> int:
         """Returns the rows in a batch of `size` tokens. A term is two tokens, with a space and without."""
@@ -123,4 +132,4 @@ class Settings:
             return replace(self, tied_rate=self.tied_rate * root, inputs_rate=self.inputs_rate * root)
         rate = self.term_rate * root
         own = replace(self, momentum=self.term_momentum, warm_up=1, state_weight=self.term_state_weight)
-        return replace(own, tied_rate=rate, inputs_rate=rate)
+        return replace(own, tied_rate=rate, inputs_rate=rate, depths=self.term_state_depths)

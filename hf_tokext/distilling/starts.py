@@ -26,8 +26,7 @@ class Starts:
         self._job, self._student, self._data = job, student, data
         self._network, self._settings = student.network, job.settings
         self._tensor = partial(torch.tensor, device=student.network.device)
-        self._sample = [[*chain(*job.new.spell(row))] for row in data.sample(written)]
-        self._sample = [row[: min(map(len, self._sample))] for row in self._sample]
+        self._sample, self._written = data.sample(written), written
         self._old = len(job.new.firsts)
         self._spellings = job.new.spell(job.new.columns)
         self._firsts = [parts[0] for parts in self._spellings]
@@ -118,7 +117,7 @@ class Starts:
 
         def measure(name: str, module: nn.Module, arguments: Any, output: Tensor) -> None:
             given, made = (each.float().flatten(0, -2) for each in (arguments[0], output))
-            tensors[f"{name}.directions"], size = damping(given, settings.damped)
+            tensors[f"{name}.directions"], size = damping(given, settings.lora_damped)
             tensors[f"{name}.unit"] = made.std(0).median() / size
             down = torch.randn(settings.rank, given.shape[1]) / math.sqrt(given.shape[1])
             tensors[f"{name}.down"] = down.to(given.device).requires_grad_()
@@ -127,5 +126,5 @@ class Starts:
         with ExitStack() as hooks:
             for name in names:
                 hooks.enter_context(self._student.linears[name].register_forward_hook(partial(measure, name)))
-            self._network.read(self._sample)
+            self._network.read(self._data.sample(self._written, english=True))
         return tensors

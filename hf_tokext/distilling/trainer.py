@@ -12,9 +12,6 @@ from .state import State
 from .student import Student, Weights, student_weights
 from .training_data import Batch, shared_start
 
-#: Logits are made for about so many positions at a time.
-_MOST_LOGITS = 256
-
 
 class Trainer:
     """Trains the tensors of `state` with Adam, and keeps a moving average of them, which is the result.
@@ -28,7 +25,7 @@ class Trainer:
         self._trie = Trie(job.new, student.network.device)
         margins = [job.settings.term_margin * (index in job.new.of_terms) for index in job.new.columns]
         self._margins = torch.tensor(margins, device=student.network.device)
-        self._depths = student.network.depths(job.settings.depths)
+        self._depths = student.network.depths(self._settings.depths)
 
     def loss(self, rows: Batch, weights: Weights) -> Tensor:
         """Returns the mean KL divergence at a position, and the mean distance between states.
@@ -50,7 +47,7 @@ class Trainer:
         compared = [
             [at for at, id_ in enumerate(row[shared:]) if id_ not in self._new.of_terms] for row in rows
         ]
-        sums, count = [], max(_MOST_LOGITS // final.shape[1], 1)
+        sums, count = [], max(self._settings.most_logits // final.shape[1], 1)
         for first in range(0, len(rows), count):
             group = dict(enumerate(all_ends[first : first + count], first))
             taught = network.logits(torch.cat([final[at, : ends[-1] + 1] for at, ends in group.items()]))

@@ -56,15 +56,18 @@ class TrainingData:
             for at in range(0, len(ids), size)
         ]
 
-    def sample(self, written: Pool) -> Batch:
-        """Returns a dozen rows with text of each kind, for statistics."""
+    def sample(self, written: Pool, english: bool = False) -> Batch:
+        """Returns rows in old tokens, for statistics: a dozen with text of each kind, or many in English."""
         batches = (self.batch(step, written) for step in range(len(self.turns)))
         ids = [index for batch in batches for row in batch[:3] for index in row[shared_start(batch) + 1 :]]
-        length = self._settings.row_tokens
-        starts = range(0, max(len(ids) - length, 1), max(length, len(ids) // 12))
-        return [self._tokens.opening + ids[start : start + length] for start in starts]
+        length, texts = self._settings.row_tokens, written["english"][: self._settings.english_texts]
+        if english:
+            ids = [*chain(*(self._tokens.ids(Prompt(text, ask or None))[-length:] for ask, text, _ in texts))]
+        starts = range(0, max(len(ids) - length, 1), max(length, 0 if english else len(ids) // 12))
+        rows = [[*chain(*self._new.spell(self._tokens.opening + ids[at : at + length]))] for at in starts]
+        return [row[: min(map(len, rows))] for row in rows]
 
-    def write(self, base: Speaker, steps: int, seed: list[int], earlier: Pool) -> Pool:
+    def write(self, base: Speaker, steps: int, seed: list[int], earlier: Pool, lora: bool = False) -> Pool:
         """Has the base write the texts that so many steps need, and adds them to the `earlier` ones."""
         chance, settings, part = np.random.default_rng(seed), self._settings, self._part
         sampling = torch.Generator().manual_seed(int(chance.integers(2**31)))
@@ -97,6 +100,8 @@ class TrainingData:
             # Other texts are used more often than those about terms, and with other topics.
             in_batch = self.term_rows if kind == "terms" else 2 * self.size / settings.row_tokens / 3
             needed = steps * self.turns.count(kind) / len(self.turns) * in_batch / settings.uses
+            if lora and kind == "english":
+                needed = max(needed, settings.english_texts - len(earlier.get(kind, ())))
             chosen = sorted(islice(prompts(), math.ceil(needed)), key=lambda each: each[0].request is None)
             texts = base.write([prompt for prompt, _ in chosen], size, generator)
             written[kind] = earlier.get(kind, []) + [

@@ -69,7 +69,9 @@ PIECE_PARTS = {
     "The first old token in a tied row's start": {"start_first": 0},
     "The lines of random tokens": {"random_lines": 0},
     "The loss on hidden states": {"state_weight": 0},
-    "The damping": {"damped": 1},
+    "The last depth in that loss": {"depths": Settings.depths[:-1]},
+    "The damping of the head": {"damped": 1},
+    "The damping of the LoRA": {"lora_damped": 1},
 }
 TERM_PARTS = {
     "Learning to read": {"reading_passes": 0},
@@ -77,7 +79,7 @@ TERM_PARTS = {
     "The loss on hidden states": {"term_state_weight": 0},
     "The low start of a term's logit": {"term_silence": 0},
 }
-LATER_SETTINGS = {"rank", "state_weight", "term_state_weight"}
+LATER_SETTINGS = {"rank", "depths", "lora_damped", "state_weight", "term_state_weight"}
 #: The settings that a tied model, or else an untied one, does not use.
 UNUSED = {True: {"reading_passes", "start_depth", "start_last", "start_echo"}, False: {"start_first"}}
 RUNTIME = Runtime(choose_device(None), trust_remote_code=False)
@@ -179,7 +181,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             state = deepcopy(starts.get(start, State()))
             rounds = Rounds(replace(job, settings=settings), texts, network, state, lambda: None, silent)
             # All runs share the base's texts, and the batches that they are scored on.
-            pool = state.written = pool or rounds.data.write(rounds.base, args.steps, [0], {})
+            pool = state.written = pool or rounds.data.write(rounds.base, args.steps, [0], {}, not case.terms)
             rounds.held_out = held_out = held_out or rounds.held_out
             rounds.prepare()
             while state.step < len(rounds.data.readings):
