@@ -51,8 +51,8 @@ class TrainingData:
             (terms, lead_ins, settings.term_depths, settings.term_spelling),
         )
         return [
-            Reading(ids[at : at + size], [*map(self._new.in_old_tokens, contexts)], *target)
-            for ids, contexts, *target in kinds
+            Reading(ids[at : at + size], [*map(self._new.in_old_tokens, contexts)], depths, spelling)
+            for ids, contexts, depths, spelling in kinds
             for at in range(0, len(ids), size)
         ]
 
