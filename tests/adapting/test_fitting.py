@@ -317,16 +317,18 @@ def test_a_fit_that_is_cut_off_is_kept(base, extended, fitted, tmp_path, monkeyp
 
 
 def test_batches_are_halved_until_they_fit_the_memory(base, extended, fitted, tmp_path, monkeypatch):
-    run = network.Network._pass
+    run, whole = network.Network._pass, fitted("llama").fit
 
     def small(self, rows, *arguments, **options):
-        if len(rows) > 2 and (torch.is_grad_enabled() or options.get("keep")):
+        # `_caches` is set once the model has been probed, with two rows.
+        if self._caches and len(rows) > 1 and (torch.is_grad_enabled() or options.get("keep")):
             raise RuntimeError("MPS backend out of memory")
         return run(self, rows, *arguments, **options)
 
     monkeypatch.setattr(network.Network, "_pass", small)
     fit = fit_briefly(base("llama"), extended, tmp_path / "out").fit
-    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=1e-4)
+    # Smaller batches sample other texts and clip gradients by other medians, so the change is not equal.
+    assert fit.start - fit.result == pytest.approx(whole.start - whole.result, rel=0.05)
 
 
 def test_logits_are_made_for_one_row_at_a_time(base, extended, tmp_path, monkeypatch):
