@@ -263,6 +263,10 @@ class Network:
             )[0]
         return [states[:, shared:] for states in self._pass(rows, None, depths, stop)[0]]
 
+    def by_row(self, states: Tensor) -> Tensor:
+        """Orders a layer's states as [row, position, width]."""
+        return states.transpose(0, 1) if self._positions_first else states
+
     def _cache_for(self, rows: Rows, shared: int, caches: dict[Any, Any] | None = None) -> Any:
         start = tuple(rows[0][:shared])
         if caches is None:
@@ -283,7 +287,7 @@ class Network:
         def take(module: nn.Module, arguments: tuple[Any, ...], output: Any = None) -> Tensor | None:
             states = arguments if output is None else output
             states = states if isinstance(states, Tensor) else states[0]
-            taken.append((states.transpose(0, 1) if self._positions_first else states).float())
+            taken.append(self.by_row(states).float())
             if stop and len(taken) == len(depths):
                 raise _Stop
             # The head's input is cut to zero positions, so that the model computes no logits.

@@ -1,16 +1,20 @@
 """Turns the student's weights into edits of the checkpoint's tensors, so the result is a stock model."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from ..comparing.network import Rows
 from ..resizing.layout import Layout
 from ..resizing.weight_files import Edit, WeightFiles
 from .job import NewTokens
-from .student import Weights
+from .settings import Settings
+from .student import Student, Weights, clipped
 
 
 def stored_matrices(linears: Mapping[str, nn.Module], checkpoint: WeightFiles) -> dict[str, tuple[str, bool]]:
@@ -66,3 +70,30 @@ class Change:
 def _merged(up: Tensor, down: Tensor, is_transposed: bool, matrix: Tensor) -> Tensor:
     change = up @ down
     return (matrix.float() + (change.T if is_transposed else change)).to(matrix.dtype)
+
+
+def english_parts(
+    student: Student, weights: Weights, taught: Rows, english: Rows, settings: Settings
+) -> dict[str, Tensor]:
+    """Returns the part of each LoRA's second factor that acts on English more than on the `taught` text.
+
+    Without that part, a matrix comes nearest, by least squares, to the student's outputs on the taught text
+    and to the base's on English (RegMean, in Jin et al., "Dataless Knowledge Fusion by Merging Weights of
+    Language Models"). Training on English cannot do that, because its batches are small and noisy.
+    """
+    parts, count = {}, min(len(taught), len(english))
+    rows = [*taught[:count], *english[:count]]
+    rows = [row[: min(map(len, rows))] for row in rows]
+
+    def solve(name: str, module: nn.Module, arguments: Sequence[Tensor]) -> None:
+        inputs = clipped(student.network.by_row(arguments[0]).float().flatten(0, -2))
+        (kept := inputs[len(inputs) // 2 :]).mul_(math.sqrt(settings.english_weight))
+        gram = inputs.T @ inputs
+        gram.diagonal().add_(settings.ridge * gram.diagonal().median() + 1e-8)
+        parts[name] = torch.linalg.solve(gram, kept.T @ (kept @ weights.lora[name][1].T)).T
+
+    with ExitStack() as hooks, student.active(weights):
+        for name in weights.lora:
+            hooks.enter_context(student.linears[name].register_forward_pre_hook(partial(solve, name)))
+        student.network.read(rows)
+    return parts

@@ -16,7 +16,7 @@ from ..progress import Progress
 from ..resizing.layout import Scope
 from .estimate import expected_steps, forecast
 from .job import Job
-from .merging import stored_matrices
+from .merging import english_parts, stored_matrices
 from .reading import echo_inputs, learn_to_read
 from .starts import Starts
 from .state import State
@@ -62,6 +62,7 @@ class Rounds:
             if not state.round_end:
                 self.begin_round()
             self._train(is_at_limit)
+            self.spare_english()
             if is_at_limit():
                 break
             self._progress(f"Comparing after {state.step:,} steps", 0, None)
@@ -133,6 +134,13 @@ class Rounds:
                     echo_inputs(self._student, self._settings, state.tensors, self._job.new.pieces)
         else:
             self._trainer.step(self.data.batch(state.step - len(readings), state.written))
+
+    def spare_english(self) -> None:
+        """Finds the part of the LoRA that the result leaves out. Training goes on with the whole."""
+        state, sample = self._state, partial(self.data.sample, self._state.written)
+        if state.matrices and self._texts.is_foreign:
+            state.unmerged, rows = {}, (sample(many=True), sample(english=True))
+            state.unmerged = english_parts(self._student, averaged(state), *rows, self._settings)
 
     def result(self) -> Speaker:
         weights, student = averaged(self._state), self._student

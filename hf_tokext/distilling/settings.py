@@ -101,6 +101,10 @@ class Settings:
     lora_damped: int = 128
     #: A LoRA's directions are those of so many English texts by the base, which it must leave as they are.
     english_texts: int = 88
+    #: When a LoRA for another language is merged, keeping English counts so many times as much as the LoRA.
+    english_weight: float = 1.5
+    #: That regression gets a ridge of this share of its inputs' usual variance.
+    ridge: float = 0.1
 
     #: A fit should take `term_visits` rows for each term, and `piece_tokens` × √n tokens for n pieces.
     term_visits: int = 10

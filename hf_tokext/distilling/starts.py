@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ..resizing.rows import INPUT, TIED, start_rows
 from .job import Job
 from .student import Student, damped, damping
-from .training_data import Pool, TrainingData
+from .training_data import Batch, Pool, TrainingData
 
 Tensors = dict[str, Tensor]
 
@@ -26,13 +26,17 @@ class Starts:
         self._job, self._student, self._data = job, student, data
         self._network, self._settings = student.network, job.settings
         self._tensor = partial(torch.tensor, device=student.network.device)
-        self._sample, self._written = data.sample(written), written
+        self._sample, self._written = self._spelled(data.sample(written)), written
         self._old = len(job.new.firsts)
         self._spellings = job.new.spell(job.new.columns)
         self._firsts = [parts[0] for parts in self._spellings]
         self._is_new = self._tensor([[at >= self._old] for at in range(len(self._firsts))])
         self._is_term = self._tensor([[index in job.new.of_terms] for index in job.new.columns])
         self._is_trained = self._tensor([*job.yielding, *[True] * len(job.new.spellings)])[:, None]
+
+    def _spelled(self, rows: Batch) -> Batch:
+        rows = [[*chain(*self._job.new.spell(row))] for row in rows]
+        return [row[: min(map(len, rows))] for row in rows]
 
     def rows(self) -> Tensors:
         states = self._network.read(self._sample)[-1][:, 1:].flatten(0, 1)
@@ -126,5 +130,5 @@ class Starts:
         with ExitStack() as hooks:
             for name in names:
                 hooks.enter_context(self._student.linears[name].register_forward_hook(partial(measure, name)))
-            self._network.read(self._data.sample(self._written, english=True))
+            self._network.read(self._spelled(self._data.sample(self._written, english=True)))
         return tensors

@@ -34,8 +34,7 @@ def damping(sample: Tensor, count: int) -> tuple[Tensor, Tensor]:
     A few such directions dominate a transformer's states. Updates along them change every position, in every
     language, and so force a low learning rate. Returns them, and the sample's RMS after damping.
     """
-    lengths = sample.norm(dim=1, keepdim=True)
-    sample = sample * (2 * lengths.median() / lengths).clamp(max=1).nan_to_num(0)
+    sample = clipped(sample)
     _, sizes, directions = torch.svd_lowrank(sample, q=max(min(count, *(n // 4 for n in sample.shape)), 1))
     directions = directions * (1 - sizes[-1] / sizes).nan_to_num(0).sqrt()
     return directions, damped(sample, directions).square().mean().sqrt().clamp(min=1e-8)
@@ -103,7 +102,7 @@ class Student:
                 return output
             rows = weights.inputs[found[fitted]] * self._multiplier
             if rows.requires_grad:
-                rows.register_hook(_clipped)
+                rows.register_hook(clipped)
             return output.index_put((fitted,), rows.to(output.dtype))
 
         def with_lora(up: Tensor, down: Tensor, module: nn.Module, arguments: Any, output: Tensor) -> Tensor:
@@ -137,7 +136,7 @@ class Student:
         return logits
 
 
-def _clipped(gradients: Tensor) -> Tensor:
-    """Clips each token's gradient to twice the median norm, since the norms differ a thousandfold."""
-    lengths = gradients.norm(dim=1, keepdim=True)
-    return normalize(gradients) * lengths.clamp(max=2 * lengths.median())
+def clipped(rows: Tensor) -> Tensor:
+    """Clips each token's gradient or state to twice the median norm, since norms differ a thousandfold."""
+    lengths = rows.norm(dim=1, keepdim=True)
+    return normalize(rows) * lengths.clamp(max=2 * lengths.median())

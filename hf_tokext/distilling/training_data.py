@@ -56,16 +56,15 @@ class TrainingData:
             for at in range(0, len(ids), size)
         ]
 
-    def sample(self, written: Pool, english: bool = False) -> Batch:
-        """Returns rows in old tokens, for statistics: a dozen with text of each kind, or many in English."""
-        batches = (self.batch(step, written) for step in range(len(self.turns)))
+    def sample(self, written: Pool, english: bool = False, many: bool = False) -> Batch:
+        """Returns rows for statistics: a dozen or `many` with text of each kind, or many in English."""
+        batches = (self.batch(step, written) for step in range(len(self.turns) * (4 if many else 1)))
         ids = [index for batch in batches for row in batch[:3] for index in row[shared_start(batch) + 1 :]]
         length, texts = self._settings.row_tokens, written["english"][: self._settings.english_texts]
         if english:
             ids = [*chain(*(self._tokens.ids(Prompt(text, ask or None))[-length:] for ask, text, _ in texts))]
-        starts = range(0, max(len(ids) - length, 1), max(length, 0 if english else len(ids) // 12))
-        rows = [[*chain(*self._new.spell(self._tokens.opening + ids[at : at + length]))] for at in starts]
-        return [row[: min(map(len, rows))] for row in rows]
+        starts = range(0, max(len(ids) - length, 1), max(length, 0 if english or many else len(ids) // 12))
+        return [self._tokens.opening + ids[at : at + length] for at in starts]
 
     def write(self, base: Speaker, steps: int, seed: list[int], earlier: Pool, lora: bool = False) -> Pool:
         """Has the base write the texts that so many steps need, and adds them to the `earlier` ones."""
