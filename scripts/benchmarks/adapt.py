@@ -161,16 +161,28 @@ def compare(case: Case, args: argparse.Namespace, home: Path) -> None:
             print(folder, *examination.compare(Speaker(network, job.tokens[1])).lines(), sep="\n", flush=True)
 
 
+def divergence(rounds: Rounds, batches: list) -> float:
+    rounds.held_out = batches
+    return rounds.held_out_losses()[0]
+
+
 def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     base = ModelFolder(case.model).path
     job = job_for(base, base, extended(case, args.corpora, home / "tokenizer"))
     texts = split_texts(passages(case, args.corpora, "train"), job.new.terms)
-    examination = Examination(texts.choosing, job.tokens, texts.is_foreign, bool(job.new.pieces))
+    # The requests take long, and vary too much to tell the parts apart.
+    part = texts.choosing._replace(topics=[], chats=texts.choosing.chats[:1])
+    examination = Examination(part, job.tokens, texts.is_foreign, bool(job.new.pieces))
     measure, unused = ("named", set()) if case.terms else ("quoting", UNUSED[job.tied])
-    print(f"| Switched off | KL divergence | `{measure}` | Seconds |\n|---|--:|--:|--:|")
+    print(f"| Switched off | KL divergence | On English | Before the regression | `{measure}` | Seconds |")
+    print("|---|--:|--:|--:|--:|--:|")
     with RUNTIME.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
         examination.hear(Speaker(network, job.tokens[0]))
         pool, held_out, starts = None, [], {}
+        only_english = replace(job.settings, piece_turns=("english",), term_turns=("english",))
+        english = Rounds(
+            replace(job, settings=only_english), texts, network, State(), lambda: None, silent
+        ).held_out
         runs = {"Nothing": {}, **(TERM_PARTS if case.terms else PIECE_PARTS), "Another seed": {"seed": 1}}
         for name, changes in runs.items():
             if unused & {*changes} or (args.only and not {*changes} <= {*args.only}):
@@ -182,7 +194,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             rounds = Rounds(replace(job, settings=settings), texts, network, state, lambda: None, silent)
             # All runs share the base's texts, and the batches that they are scored on.
             pool = state.written = pool or rounds.data.write(rounds.base, args.steps, [0], {}, not case.terms)
-            rounds.held_out = held_out = held_out or rounds.held_out
+            held_out = held_out or rounds.held_out
             rounds.prepare()
             while state.step < len(rounds.data.readings):
                 rounds.step()
@@ -192,8 +204,11 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             for _ in range(args.steps):
                 rounds.step()
             seconds = time.process_time() - began
-            loss, score = rounds.held_out_losses()[0], examination.compare(rounds.result())[measure].result
-            print(f"| {name} | {loss:.3f} | {score:.2f} | {seconds:.0f} |", flush=True)
+            before = divergence(rounds, english)
+            rounds.spare_english()
+            losses = f"{divergence(rounds, held_out):.3f} | {divergence(rounds, english):.4f} | {before:.4f}"
+            score = examination.compare(rounds.result())[measure].result
+            print(f"| {name} | {losses} | {score:.2f} | {seconds:.0f} |", flush=True)
 
 
 def main() -> None:
