@@ -3,18 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from ..comparing.network import Rows
 from ..resizing.layout import Layout
 from ..resizing.weight_files import Edit, WeightFiles
 from .job import NewTokens
 from .settings import Settings
+from .state import State
 from .student import Student, Weights, clipped
+from .trainer import averaged
+from .training_data import TrainingData
 
 
 def stored_matrices(linears: Mapping[str, nn.Module], checkpoint: WeightFiles) -> dict[str, tuple[str, bool]]:
@@ -72,16 +74,16 @@ def _merged(up: Tensor, down: Tensor, is_transposed: bool, matrix: Tensor) -> Te
     return (matrix.float() + (change.T if is_transposed else change)).to(matrix.dtype)
 
 
-def english_parts(
-    student: Student, weights: Weights, taught: Rows, english: Rows, settings: Settings
-) -> dict[str, Tensor]:
-    """Returns the part of each LoRA's second factor that acts on English more than on the `taught` text.
+def spare_english(student: Student, data: TrainingData, state: State, settings: Settings) -> None:
+    """Sets `state.unmerged` to the part of each LoRA that acts on English more than on the taught text.
 
     Without that part, a matrix comes nearest, by least squares, to the student's outputs on the taught text
     and to the base's on English (RegMean, in Jin et al., "Dataless Knowledge Fusion by Merging Weights of
     Language Models"). Training on English cannot do that, because its batches are small and noisy.
     """
-    parts, count = {}, min(len(taught), len(english))
+    taught, english = data.sample(state.written, many=True), data.sample(state.written, english=True)
+    weights, parts = averaged(replace(state, unmerged={})), {}
+    count = min(len(taught), len(english))
     rows = [*taught[:count], *english[:count]]
     rows = [row[: min(map(len, rows))] for row in rows]
 
@@ -96,4 +98,4 @@ def english_parts(
         for name in weights.lora:
             hooks.enter_context(student.linears[name].register_forward_pre_hook(partial(solve, name)))
         student.network.read(rows)
-    return parts
+    state.unmerged = parts

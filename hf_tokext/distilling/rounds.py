@@ -16,7 +16,7 @@ from ..progress import Progress
 from ..resizing.layout import Scope
 from .estimate import expected_steps, forecast
 from .job import Job
-from .merging import english_parts, stored_matrices
+from .merging import spare_english, stored_matrices
 from .reading import echo_inputs, learn_to_read
 from .starts import Starts
 from .state import State
@@ -49,8 +49,8 @@ class Rounds:
         self._job, self._texts, self._state, self._save, self._progress = job, texts, state, save, progress
         self._network, self._settings = network, job.settings
         self.data = TrainingData(texts.training, job, network.device)
-        self._student = Student(network, job)
-        self._trainer = Trainer(self._student, job, state, self.data.size)
+        self.student = Student(network, job)
+        self._trainer = Trainer(self.student, job, state, self.data.size)
         self.base = Speaker(network, job.tokens[0])
         self._saved = time.monotonic()
         state.move(network.device)
@@ -62,16 +62,16 @@ class Rounds:
             if not state.round_end:
                 self.begin_round()
             self._train(is_at_limit)
-            self.spare_english()
+            if state.matrices and self._texts.is_foreign:
+                spare_english(self.student, self.data, state, settings)
             if is_at_limit():
                 break
             self._progress(f"Comparing after {state.step:,} steps", 0, None)
-            failure = choosing.first_failure(self.base, self.result())
+            failure, state.round_end = choosing.first_failure(self.base, self.result()), 0
             if failure is None and not was_refused:
-                state.round_end = 0
                 return Stop.PROMISING
             loss = sum(self.held_out_losses())
-            is_gaining, state.loss, state.round_end = loss < (1 - settings.least_gain) * state.loss, loss, 0
+            is_gaining, state.loss = loss < (1 - settings.least_gain) * state.loss, loss
             may_add_lora = job.scope is not Scope.ROWS and not state.has_lora
             # Learned pieces get a LoRA after the first round, and terms only once the rows stop improving.
             state.has_lora |= may_add_lora and (bool(job.new.pieces) or not is_gaining)
@@ -98,11 +98,11 @@ class Rounds:
     def prepare(self) -> None:
         """Makes the tensors that the student lacks."""
         state, network = self._state, self._network
-        starts = partial(Starts, self._job, self._student, self.data, state.written)
+        starts = partial(Starts, self._job, self.student, self.data, state.written)
         with network.seeded(self._settings.seed):
             state.tensors, state.head_name = state.tensors or starts().rows(), network.head_name
             if state.has_lora and not state.matrices:
-                matrices = stored_matrices(self._student.linears, self._job.checkpoint)
+                matrices = stored_matrices(self.student.linears, self._job.checkpoint)
                 state.tensors, state.matrices = state.tensors | starts().lora(matrices), matrices
 
     def _train(self, is_at_limit: Callable[[], bool]) -> None:
@@ -127,23 +127,16 @@ class Rounds:
     def step(self) -> None:
         state, readings = self._state, self.data.readings
         if state.step < len(readings):
-            learn_to_read(self._student, self._settings, state.tensors, readings[state.step])
+            learn_to_read(self.student, self._settings, state.tensors, readings[state.step])
             state.step += 1
             if state.step == len(readings) and self._job.new.pieces and not self._job.tied:
                 with self._network.seeded(self._settings.seed):
-                    echo_inputs(self._student, self._settings, state.tensors, self._job.new.pieces)
+                    echo_inputs(self.student, self._settings, state.tensors, self._job.new.pieces)
         else:
             self._trainer.step(self.data.batch(state.step - len(readings), state.written))
 
-    def spare_english(self) -> None:
-        """Finds the part of the LoRA that the result leaves out. Training goes on with the whole."""
-        state, sample = self._state, partial(self.data.sample, self._state.written)
-        if state.matrices and self._texts.is_foreign:
-            state.unmerged, rows = {}, (sample(many=True), sample(english=True))
-            state.unmerged = english_parts(self._student, averaged(state), *rows, self._settings)
-
     def result(self) -> Speaker:
-        weights, student = averaged(self._state), self._student
+        weights, student = averaged(self._state), self.student
         logits, active = partial(student.logits, weights), partial(student.active, weights)
         return Speaker(self._network, self._job.tokens[1], logits, active)
 

@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from hf_tokext.comparing.texts import split_texts
 from hf_tokext.distilling.losses import state_loss
+from hf_tokext.distilling.merging import spare_english
 from hf_tokext.distilling.rounds import Rounds
 from hf_tokext.distilling.settings import Settings
 from hf_tokext.distilling.state import State
@@ -90,7 +91,7 @@ def test_a_row_moves_as_far_in_each_batch_that_holds_it_however_many_pieces_ther
 def test_merging_keeps_a_loras_change_of_the_corpus_and_lessens_that_of_english(base, extended):
     job, state = job_for(base("llama"), extended), State(has_lora=True)
     job = replace(job, settings=Settings(answer_bytes=24, least_round=1, english_texts=24))
-    texts = split_texts(CORPUS, [])._replace(is_foreign=True)
+    texts = split_texts(CORPUS, [])
     with running(job) as network:
         rounds = Rounds(job, texts, network, state, lambda: None, silent)
         rounds.begin_round()
@@ -108,6 +109,6 @@ def test_merging_keeps_a_loras_change_of_the_corpus_and_lessens_that_of_english(
 
         samples = texts.choosing.passages, texts.choosing.english
         whole = [change(each) for each in samples]
-        rounds.spare_english()
+        spare_english(student, rounds.data, state, job.settings)
         corpus, english = (change(each) / was for each, was in zip(samples, whole, strict=True))
     assert corpus > 0.95 and english < 0.85
