@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -75,14 +75,15 @@ def _merged(up: Tensor, down: Tensor, is_transposed: bool, matrix: Tensor) -> Te
 
 
 def spare_english(student: Student, data: TrainingData, state: State, settings: Settings) -> None:
-    """Sets `state.unmerged` to the part of each LoRA that acts on English more than on the taught text.
+    """Drops the part of each LoRA that acts on English more than on the taught text.
 
     Without that part, a matrix comes nearest, by least squares, to the student's outputs on the taught text
     and to the base's on English (RegMean, in Jin et al., "Dataless Knowledge Fusion by Merging Weights of
     Language Models"). Training on English cannot do that, because its batches are small and noisy.
+    The next round trains without that part, so the new rows cannot come to rely on it.
     """
     taught, english = data.sample(state.written, many=True), data.sample(state.written, english=True)
-    weights, parts = averaged(replace(state, unmerged={})), {}
+    weights, parts = averaged(state), {}
     count = min(len(taught), len(english))
     rows = [*taught[:count], *english[:count]]
     rows = [row[: min(map(len, rows))] for row in rows]
@@ -92,10 +93,11 @@ def spare_english(student: Student, data: TrainingData, state: State, settings: 
         (kept := inputs[len(inputs) // 2 :]).mul_(math.sqrt(settings.english_weight))
         gram = inputs.T @ inputs
         gram.diagonal().add_(settings.ridge * gram.diagonal().median() + 1e-8)
-        parts[name] = torch.linalg.solve(gram, kept.T @ (kept @ weights.lora[name][1].T)).T
+        whole = weights.lora[name][1] + state.tensors[f"{name}.dropped"]
+        parts[f"{name}.dropped"] = torch.linalg.solve(gram, kept.T @ (kept @ whole.T)).T
 
     with ExitStack() as hooks, student.active(weights):
         for name in weights.lora:
             hooks.enter_context(student.linears[name].register_forward_pre_hook(partial(solve, name)))
         student.network.read(rows)
-    state.unmerged = parts
+    state.tensors |= parts

@@ -125,6 +125,7 @@ class Starts:
             tensors[f"{name}.unit"] = made.std(0).median() / size
             down = torch.randn(settings.rank, given.shape[1]) / math.sqrt(given.shape[1])
             tensors[f"{name}.down"] = down.to(given.device).requires_grad_()
+            tensors[f"{name}.dropped"] = given.new_zeros(down.shape)
             tensors[f"{name}.up"] = made.new_zeros(made.shape[1], settings.rank, requires_grad=True)
 
         with ExitStack() as hooks:

@@ -28,8 +28,6 @@ class State:
     moments: dict[str, list[Any]] = field(default_factory=dict)
     #: The checkpoint's name for the matrix of each module with a LoRA, and whether it is stored transposed.
     matrices: dict[str, tuple[str, bool]] = field(default_factory=dict)
-    #: What the result leaves out of each LoRA's second factor, to keep English as it was.
-    unmerged: dict[str, Tensor] = field(default_factory=dict)
     #: Whether the next round trains a LoRA.
     has_lora: bool = False
     head_name: str = ""
@@ -48,7 +46,6 @@ class State:
             name: each.detach().to(device).requires_grad_(each.requires_grad)
             for name, each in self.tensors.items()
         }
-        self.unmerged = {name: each.to(device) for name, each in self.unmerged.items()}
         for each in self.moments.values():
             each[:] = [value.to(device) if isinstance(value, Tensor) else value for value in each]
 

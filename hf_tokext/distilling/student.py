@@ -59,13 +59,10 @@ def student_weights(tensors: Mapping[str, Tensor]) -> Weights:
     else:
         inputs = inputs + tensors["unit.inputs"] * change("inputs")
         outputs = tensors["start.outputs"] + tensors["unit.outputs"] * damped(change("outputs"), directions)
-    lora = {
-        name: (
-            tensors[f"{name}.up"] * tensors[f"{name}.unit"],
-            damped(tensors[f"{name}.down"], tensors[f"{name}.directions"]),
-        )
-        for name in (key.removesuffix(".up") for key in tensors if key.endswith(".up"))
-    }
+    lora = {}
+    for name in (key.removesuffix(".up") for key in tensors if key.endswith(".up")):
+        down = damped(tensors[f"{name}.down"], tensors[f"{name}.directions"]) - tensors[f"{name}.dropped"]
+        lora[name] = tensors[f"{name}.up"] * tensors[f"{name}.unit"], down
     return Weights(inputs, outputs, tensors["bias"], lora)
 
 

@@ -101,6 +101,4 @@ class Trainer:
 def averaged(state: State) -> Weights:
     """Returns the student's weights, from the moving average of the trained tensors."""
     averages = {name: average for name, (_, _, average, _) in state.moments.items()}
-    weights = student_weights(state.tensors | averages)
-    lora = {name: (up, down - state.unmerged.get(name, 0)) for name, (up, down) in weights.lora.items()}
-    return weights._replace(lora=lora)
+    return student_weights(state.tensors | averages)
