@@ -1,8 +1,6 @@
 """Turns the student's weights into edits of the checkpoint's tensors, so the result is a stock model."""
 
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,11 +10,7 @@ from torch import Tensor, nn
 from ..resizing.layout import Layout
 from ..resizing.weight_files import Edit, WeightFiles
 from .job import NewTokens
-from .settings import Settings
-from .state import State
-from .student import Student, Weights, clipped
-from .trainer import averaged
-from .training_data import TrainingData
+from .student import Weights
 
 
 def stored_matrices(linears: Mapping[str, nn.Module], checkpoint: WeightFiles) -> dict[str, tuple[str, bool]]:
@@ -72,32 +66,3 @@ class Change:
 def _merged(up: Tensor, down: Tensor, is_transposed: bool, matrix: Tensor) -> Tensor:
     change = up @ down
     return (matrix.float() + (change.T if is_transposed else change)).to(matrix.dtype)
-
-
-def spare_english(student: Student, data: TrainingData, state: State, settings: Settings) -> None:
-    """Drops the part of each LoRA that acts on English more than on the taught text.
-
-    Without that part, a matrix comes nearest, by least squares, to the student's outputs on the taught text
-    and to the base's on English (RegMean, in Jin et al., "Dataless Knowledge Fusion by Merging Weights of
-    Language Models"). Training on English cannot do that, because its batches are small and noisy.
-    The next round trains without that part, so the new rows cannot come to rely on it.
-    """
-    taught, english = data.sample(state.written, many=True), data.sample(state.written, english=True)
-    weights, parts = averaged(state), {}
-    count = min(len(taught), len(english))
-    rows = [*taught[:count], *english[:count]]
-    rows = [row[: min(map(len, rows))] for row in rows]
-
-    def solve(name: str, module: nn.Module, arguments: Sequence[Tensor]) -> None:
-        inputs = clipped(student.network.by_row(arguments[0]).float().flatten(0, -2))
-        (kept := inputs[len(inputs) // 2 :]).mul_(math.sqrt(settings.english_weight))
-        gram = inputs.T @ inputs
-        gram.diagonal().add_(settings.ridge * gram.diagonal().median() + 1e-8)
-        whole = weights.lora[name][1] + state.tensors[f"{name}.dropped"]
-        parts[f"{name}.dropped"] = torch.linalg.solve(gram, kept.T @ (kept @ whole.T)).T
-
-    with ExitStack() as hooks, student.active(weights):
-        for name in weights.lora:
-            hooks.enter_context(student.linears[name].register_forward_pre_hook(partial(solve, name)))
-        student.network.read(rows)
-    state.tensors |= parts

@@ -16,8 +16,9 @@ from ..progress import Progress
 from ..resizing.layout import Scope
 from .estimate import expected_steps, forecast
 from .job import Job
-from .merging import spare_english, stored_matrices
+from .merging import stored_matrices
 from .reading import echo_inputs, learn_to_read
+from .regression import spare_english
 from .starts import Starts
 from .state import State
 from .student import Student
@@ -62,10 +63,10 @@ class Rounds:
             if not state.round_end:
                 self.begin_round()
             self._train(is_at_limit)
-            if state.matrices and self._texts.is_foreign:
-                spare_english(self.student, self.data, state, settings)
             if is_at_limit():
                 break
+            if state.matrices and self._texts.is_foreign and state.regressed < state.step:
+                spare_english(self.student, job, self.data, state)
             self._progress(f"Comparing after {state.step:,} steps", 0, None)
             failure, state.round_end = choosing.first_failure(self.base, self.result()), 0
             if failure is None and not was_refused:

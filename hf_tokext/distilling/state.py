@@ -37,6 +37,8 @@ class State:
     #: The step at which this round ends, and the texts that the base wrote for it.
     round_end: int = 0
     written: dict[str, list[list[str]]] = field(default_factory=dict)
+    #: The step of the last regression, which a rerun must not repeat.
+    regressed: int = 0
     #: The loss on held-out text after the last round, and the bits per byte before the first.
     loss: float = float("inf")
     start_bits: float | None = None

@@ -32,7 +32,7 @@ from hf_tokext.comparing.network import Runtime, choose_device
 from hf_tokext.comparing.speaker import Speaker, both_tokens
 from hf_tokext.comparing.texts import sample_passages, split_texts
 from hf_tokext.distilling.job import Job, find_new_tokens
-from hf_tokext.distilling.merging import spare_english
+from hf_tokext.distilling.regression import spare_english
 from hf_tokext.distilling.rounds import Rounds
 from hf_tokext.distilling.settings import Settings
 from hf_tokext.distilling.state import State
@@ -207,7 +207,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             seconds = time.process_time() - began
             before = divergence(rounds, english)
             if state.matrices:
-                spare_english(rounds.student, rounds.data, state, settings)
+                spare_english(rounds.student, job, rounds.data, state)
             losses = f"{divergence(rounds, held_out):.3f} | {divergence(rounds, english):.4f} | {before:.4f}"
             score = examination.compare(rounds.result())[measure].result
             print(f"| {name} | {losses} | {score:.2f} | {seconds:.0f} |", flush=True)

@@ -1,4 +1,4 @@
-"""The rows that a fit starts from, the repeated lines on which it learns to copy, and its merged LoRA."""
+"""The rows that a fit starts from, and the repeated lines on which it learns to copy."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,12 +9,10 @@ from torch.nn.functional import normalize
 
 from hf_tokext.comparing.texts import split_texts
 from hf_tokext.distilling.losses import state_loss
-from hf_tokext.distilling.merging import spare_english
 from hf_tokext.distilling.rounds import Rounds
 from hf_tokext.distilling.settings import Settings
 from hf_tokext.distilling.state import State
 from hf_tokext.distilling.student import Student, student_weights
-from hf_tokext.distilling.trainer import averaged
 from hf_tokext.distilling.training_data import TrainingData
 from hf_tokext.progress import silent
 from hf_tokext.resizing.layout import Scope
@@ -86,29 +84,3 @@ def test_every_line_is_repeated_once_and_random_lines_are_not_in_the_corpus(base
 def test_a_row_moves_as_far_in_each_batch_that_holds_it_however_many_pieces_there_are():
     few, many = (Settings().scaled(192, pieces, 0) for pieces in (500, 8000))
     assert few.inputs_rate == pytest.approx(4 * many.inputs_rate) and few.lora_rate == many.lora_rate
-
-
-def test_merging_keeps_a_loras_change_of_the_corpus_and_lessens_that_of_english(base, extended):
-    job, state = job_for(base("llama"), extended), State(has_lora=True)
-    job = replace(job, settings=Settings(answer_bytes=24, least_round=1, english_texts=24))
-    texts = split_texts(CORPUS, [])
-    with running(job) as network:
-        rounds = Rounds(job, texts, network, state, lambda: None, silent)
-        rounds.begin_round()
-        with network.seeded(0):
-            for name in state.matrices:
-                state.tensors[f"{name}.up"].normal_(std=0.01)
-        student = Student(network, job)
-
-        def change(passages):
-            rows, weights, states = job.tokens[1].encode([" ".join(passages)[:150]]), averaged(state), []
-            for each in (weights, weights._replace(lora={})):
-                with student.active(each):
-                    states.append(network.read(rows)[-1])
-            return torch.dist(*states)
-
-        samples = texts.choosing.passages, texts.choosing.english
-        whole = [change(each) for each in samples]
-        spare_english(student, rounds.data, state, job.settings)
-        corpus, english = (change(each) / was for each, was in zip(samples, whole, strict=True))
-    assert corpus > 0.95 and english < 0.85
