@@ -172,11 +172,17 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     job = job_for(base, base, extended(case, args.corpora, home / "tokenizer"))
     texts = split_texts(passages(case, args.corpora, "train"), job.new.terms)
     # The requests take long, and vary too much to tell the parts apart.
-    part = texts.choosing._replace(topics=[], chats=texts.choosing.chats[:1])
+    part = replace(texts.choosing, topics=[], chats=texts.choosing.chats[:1])
     examination = Examination(part, job.tokens, texts.is_foreign, bool(job.new.pieces))
     measure, unused = ("named", set()) if case.terms else ("quoting", UNUSED[job.tied])
-    print(f"| Switched off | KL divergence | On English | Before the regression | `{measure}` | Seconds |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print(f"| Switched off | KL divergence | On English | `{measure}` | Seconds |")
+    print("|---|--:|--:|--:|--:|")
+
+    def print_row(name: str, rounds: Rounds, seconds: float) -> None:
+        losses = f"{divergence(rounds, held_out):.3f} | {divergence(rounds, english):.4f}"
+        score = examination.compare(rounds.result())[measure].result
+        print(f"| {name} | {losses} | {score:.2f} | {seconds:.0f} |", flush=True)
+
     with RUNTIME.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
         examination.hear(Speaker(network, job.tokens[0]))
         pool, held_out, starts = None, [], {}
@@ -204,13 +210,12 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             rounds.prepare()
             for _ in range(args.steps):
                 rounds.step()
-            seconds = time.process_time() - began
-            before = divergence(rounds, english)
-            if state.matrices:
+            print_row(name, rounds, seconds := time.process_time() - began)
+            # The regression takes as long as the steps, so the other rows go without it.
+            if state.matrices and not changes:
+                began = time.process_time()
                 spare_english(rounds.student, job, rounds.data, state)
-            losses = f"{divergence(rounds, held_out):.3f} | {divergence(rounds, english):.4f} | {before:.4f}"
-            score = examination.compare(rounds.result())[measure].result
-            print(f"| {name} | {losses} | {score:.2f} | {seconds:.0f} |", flush=True)
+                print_row("Nothing, and then the regression", rounds, seconds + time.process_time() - began)
 
 
 def main() -> None:
