@@ -101,7 +101,7 @@ class Settings:
     lora_damped: int = 128
     #: A LoRA's directions are those of so many English texts by the base, which it must leave as they are.
     english_texts: int = 88
-    #: When a LoRA for another language is merged, keeping English counts so many times as much as the LoRA.
+    #: In the regression that ends a round, English counts so many times as much as the taught text.
     english_weight: float = 1.5
     #: That regression gets a ridge of this share of its inputs' usual variance.
     ridge: float = 0.1
