@@ -3,12 +3,12 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import count
+from itertools import count, cycle, islice
 from typing import Any, NamedTuple
 
-from icu4py.breakers import WordBreaker
+from icu4py.breakers import SentenceBreaker, WordBreaker
 from xxhash import xxh64_intdigest
 
 from ..corpus import Corpus
@@ -24,6 +24,8 @@ _MIN_PASSAGES, _MAX_HELD_OUT = 10, 400
 _SAMPLED, _MOST_READ = 4_000_000, 500_000_000
 #: Topics are taken from so many passages. A topic has at least two Han characters or six ASCII letters.
 _TOPIC_PASSAGES, _TOPIC_BYTES = 4000, 6
+#: So many sentences of the corpus, with these sizes in bytes, are trained on as requests.
+_SENTENCES, _SENTENCE_BYTES = 2000, range(15, 55)
 #: Requests are put in a language if the corpus has this share of the words of that language's requests.
 _KNOWN_WORDS = 0.6
 
@@ -111,12 +113,20 @@ def split_texts(passages: Sequence[str], terms: Sequence[str], held: int | None 
     reporting = part(0, slice(held), [])
     choosing = part(1, slice(held, 2 * held), reporting.topics)
     training = part(2, slice(2 * held, None), [*reporting.topics, *choosing.topics])
+    training = replace(training, templates=_with_sentences(training.templates, training.passages))
     return Texts(training, choosing, reporting, bool(passages) and requests is not shipped["requests"]["en"])
 
 
 def _share(items: Sequence[str], number: int) -> list[str]:
     """Returns a quarter of the items for each held-out part (0 and 1), and half for training (2)."""
     return [item for at, item in enumerate(items) if min(at % 4, 2) == number]
+
+
+def _with_sentences(templates: Sequence[str], passages: Sequence[str]) -> Sequence[str]:
+    """Makes every other request a short sentence, so that a fit does not learn a few wordings by heart."""
+    sentences = (each.strip() for text in passages for each in SentenceBreaker(text, ""))
+    short = [*islice((each for each in sentences if len(each.encode()) in _SENTENCE_BYTES), _SENTENCES)]
+    return [*short, *islice(cycle(templates), max(len(short), len(templates)))]
 
 
 def _topic(counts: Counter[str], spread: Counter[str]) -> str | None:

@@ -115,6 +115,14 @@ def test_no_text_is_in_two_parts(count):
     assert len({*choosing, *reporting, *training}) == len({*training}) + 4
 
 
+def test_every_other_request_to_train_on_is_a_sentence_of_the_training_passages():
+    passages = [f"第{number}条河流入大海。{'很长的句子' * 9}。" for number in range(100)]
+    training = split_texts(passages, []).training
+    sentences = [request for request in training.templates if "{}" not in request]
+    assert sentences == [text.partition("很")[0] for text in training.passages]
+    assert len(training.templates) == 2 * len(sentences)
+
+
 @pytest.mark.parametrize("language", ["zh", "en", "ja", "ar", "hi", "th", "tr"])
 def test_requests_are_in_the_language_of_a_real_corpus(shared, language):
     from hf_tokext.comparing.texts import _shipped
