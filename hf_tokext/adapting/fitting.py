@@ -13,7 +13,7 @@ import torch
 from ..checkpoints.files import FIT_FILE, MODEL_CONFIG_FILE
 from ..checkpoints.weights import layers_digest
 from ..comparing.examination import Examination, scored_text
-from ..comparing.network import Runtime, choose_device
+from ..comparing.network import Runtime, choose_device, release_memory
 from ..comparing.results import Measure, ModelComparison
 from ..comparing.speaker import Prompt, Speaker, both_tokens
 from ..comparing.texts import Texts, sample_passages, split_texts
@@ -180,7 +180,7 @@ class Fitting:
         identity = (digests, job.matching, sorted(job.new.of_terms), job.scope.value)
         self.kept = KeptFit(output, sha256(repr(identity).encode()).hexdigest())
         self.state = self.kept.load(options.overwrite) or State()
-        self._whole_corpus, self._deadline = True, options.deadline
+        self._whole_corpus, self._deadline, self._saved = True, options.deadline, time.monotonic()
         #: The device that runs the model, or None if a finished fit is only written out.
         self.runtime = None
         if not options.for_training or (options.corpus is not None and not self.state.step):
@@ -222,7 +222,7 @@ class Fitting:
                     )
                 # A reused fit is judged before anything is trained.
                 trains = can_train and (comparisons > 1 or state.step or not self.reused)
-                rounds = Rounds(job, texts, network, state, self._save, progress) if trains else None
+                rounds = Rounds(job, texts, network, state, self._after_step, progress) if trains else None
                 if rounds and job.new.pieces and not rounds.data.counts[job.new.pieces].any():
                     raise TokextError(
                         _CORPUS, " uses none of the new tokens. Pass the text that they came from."
@@ -289,9 +289,16 @@ class Fitting:
         finally:
             self._save()
 
+    def _after_step(self) -> None:
+        if self.state.step % 4 == 0:
+            release_memory()
+        if time.monotonic() - self._saved > self.job.settings.save_seconds:
+            self._save()
+
     def _save(self) -> None:
         if self.state.step:
             self.kept.save(self.state)
+        self._saved = time.monotonic()
 
     def notes(self, fit: Fit | None) -> Iterator[str]:
         if not self._whole_corpus:

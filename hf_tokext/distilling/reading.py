@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 
 from .losses import state_loss
 from .settings import Settings
-from .student import Student, damped, damping, student_weights
+from .student import Student, damped, student_weights
 
 
 class Reading(NamedTuple):
@@ -69,15 +69,3 @@ def learn_to_read(student: Student, settings: Settings, tensors: dict[str, Tenso
         return [*moved()]
 
     tensors["start.inputs"][student.places[step.ids]] = torch.stack(network.in_batches(step.ids, learn))
-
-
-def echo_inputs(student: Student, settings: Settings, tensors: dict[str, Tensor], pieces: list[int]) -> None:
-    """Adds to each piece's output row what sets its input row apart from the others.
-
-    As in a tied model, the layers can then learn one way to copy all pieces, even those that they rarely see.
-    """
-    rows = normalize(tensors["start.inputs"][places := student.places[pieces]])
-    rows -= rows.mean(0)
-    rows = normalize(damped(rows, damping(rows, settings.damped)[0]))
-    length = settings.start_echo * student.network.head.weight[::50].float().std(0).norm()
-    tensors["start.outputs"][places] += length * damped(rows, tensors["head.directions"])

@@ -1,7 +1,5 @@
 """Trains in rounds, until the student passes the comparison on the text for choosing, or stops gaining."""
 
-import math
-import time
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -9,16 +7,16 @@ from functools import cached_property, partial
 import torch
 
 from ..comparing.examination import Examination, scored_text
-from ..comparing.network import Network, release_memory
+from ..comparing.network import Network
 from ..comparing.speaker import Speaker
 from ..comparing.texts import Texts
 from ..progress import Progress
 from ..resizing.layout import Scope
-from .estimate import expected_steps, forecast
 from .job import Job
 from .merging import stored_matrices
-from .reading import echo_inputs, learn_to_read
+from .reading import learn_to_read
 from .regression import spare_english
+from .schedule import reported_steps, round_steps
 from .starts import Starts
 from .state import State
 from .student import Student
@@ -36,7 +34,7 @@ class Stop(Enum):
 
 
 class Rounds:
-    """Trains `state` on a loaded base, and calls `save` now and then."""
+    """Trains `state` on a loaded base, and calls `after_step` after each step."""
 
     def __init__(
         self,
@@ -44,16 +42,15 @@ class Rounds:
         texts: Texts,
         network: Network,
         state: State,
-        save: Callable[[], None],
+        after_step: Callable[[], None],
         progress: Progress,
     ) -> None:
-        self._job, self._texts, self._state, self._save, self._progress = job, texts, state, save, progress
-        self._network, self._settings = network, job.settings
+        self._job, self._texts, self._state, self._progress = job, texts, state, progress
+        self._network, self._settings, self._after_step = network, job.settings, after_step
         self.data = TrainingData(texts.training, job, network.device)
         self.student = Student(network, job)
         self._trainer = Trainer(self.student, job, state, self.data.size)
         self.base = Speaker(network, job.tokens[0])
-        self._saved = time.monotonic()
         state.move(network.device)
 
     def run(self, choosing: Examination, is_at_limit: Callable[[], bool], was_refused: bool) -> Stop:
@@ -62,11 +59,13 @@ class Rounds:
         while not (state.step and is_at_limit()):
             if not state.round_end:
                 self.begin_round()
-            self._train(is_at_limit)
-            if is_at_limit():
-                break
+            for _ in reported_steps(job, self.data, state, self._progress):
+                self.step()
+                self._after_step()
+                if is_at_limit():
+                    return Stop.LIMIT
             if state.matrices and self._texts.is_foreign and state.regressed < state.step:
-                spare_english(self.student, job, self.data, state)
+                spare_english(self.student, settings, self.data, state)
             self._progress(f"Comparing after {state.step:,} steps", 0, None)
             failure, state.round_end = choosing.first_failure(self.base, self.result()), 0
             if failure is None and not was_refused:
@@ -83,13 +82,9 @@ class Rounds:
 
     def begin_round(self) -> None:
         """Sets the length of the next round, and makes its texts and tensors."""
-        state, settings = self._state, self._settings
-        expected = expected_steps(self._job, self.data)
-        first = expected * (settings.first_share if self._job.new.pieces else 1)
-        steps = math.ceil(settings.later_share * max(expected, state.step) if state.step else first)
-        steps = min(max(steps, settings.least_round), settings.longest_round)
+        state, steps = self._state, round_steps(self._job, self.data, self._state.step)
         self._progress("Letting the base write", 0, None)
-        seed = [settings.seed, state.step]
+        seed = [self._settings.seed, state.step]
         state.written = self.data.write(self.base, steps, seed, state.written, state.has_lora)
         self.prepare()
         if not state.step and (passages := self._texts.reporting.passages):
@@ -106,33 +101,11 @@ class Rounds:
                 matrices = stored_matrices(self.student.linears, self._job.checkpoint)
                 state.tensors, state.matrices = state.tensors | starts().lora(matrices), matrices
 
-    def _train(self, is_at_limit: Callable[[], bool]) -> None:
-        """Trains to the end of the round, or to the limit."""
-        state = self._state
-        first, stage = state.step, f"Training to step {state.round_end:,}"
-        while state.step < state.round_end and not (state.step and is_at_limit()):
-            if state.step < len(self.data.readings):
-                self._progress("Teaching it to read the new tokens", state.step, len(self.data.readings))
-            began = time.monotonic()
-            self.step()
-            if state.step % 4 == 0:
-                release_memory()
-            if state.step == len(self.data.readings) + 2:
-                stage = f"{forecast(self._job, self.data, time.monotonic() - began)}. First round"
-            if state.step >= len(self.data.readings) + 2:
-                self._progress(stage, state.step - first, state.round_end - first)
-            if time.monotonic() - self._saved > self._settings.save_seconds:
-                self._save()
-                self._saved = time.monotonic()
-
     def step(self) -> None:
         state, readings = self._state, self.data.readings
         if state.step < len(readings):
             learn_to_read(self.student, self._settings, state.tensors, readings[state.step])
             state.step += 1
-            if state.step == len(readings) and self._job.new.pieces and not self._job.tied:
-                with self._network.seeded(self._settings.seed):
-                    echo_inputs(self.student, self._settings, state.tensors, self._job.new.pieces)
         else:
             self._trainer.step(self.data.batch(state.step - len(readings), state.written))
 

@@ -27,8 +27,9 @@ class Settings:
     most_logits: int = 256
     #: A row about a term has about so many tokens, after those that its whole batch shares.
     term_row_tokens: int = 16
-    #: The bytes that the base writes about a topic and about a term, and how often each text is used.
-    answer_bytes: int = 90
+    #: The bytes that the base writes in English, about a topic and about a term, and each text's uses.
+    english_bytes: int = 180
+    answer_bytes: int = 72
     term_bytes: int = 48
     uses: int = 2
     #: Tokens are sampled by this power of their frequency, so that rare ones get their turn.
@@ -66,8 +67,6 @@ class Settings:
     term_margin: float = 4.0
     #: A new output row starts with this share of the row of the last old token in its spelling.
     start_last: float = 0.5
-    #: It also gets its own input row, at so many times the length of the head's other rows.
-    start_echo: float = 1.0
     #: A tied piece starts with this share of its first old token's row, at which the base chooses it.
     start_first: float = 0.4
 

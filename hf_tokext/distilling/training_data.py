@@ -94,7 +94,7 @@ class TrainingData:
         for kind, prompts, size, generator in (
             ("terms", terms, settings.term_bytes, sampling),
             ("answers", answers, settings.answer_bytes, None),
-            ("english", english, 2 * settings.answer_bytes, sampling),
+            ("english", english, settings.english_bytes, sampling),
         ):
             # Other texts are used more often than those about terms, and with other topics.
             in_batch = self.term_rows if kind == "terms" else 2 * self.size / settings.row_tokens / 3

@@ -4,10 +4,11 @@
     python scripts/benchmarks/adapt.py compare ../shared/corpus zh-500 FOLDER...
     python scripts/benchmarks/adapt.py parts ../shared/corpus zh-500 --steps 25
 
-`fit` extends the case's model from a `train` split or a list of terms, and adapts it with the defaults. For
-terms it then asks both models about each one through transformers' own `generate`, and looks for the words
-that adapt_terms.json names. `compare` runs the comparison of `adapt` on any adapted folders, with the `test`
-split. `parts` trains for so many steps with one part switched off, and scores the result on held-out `train`.
+`fit` extends the case's model from a `train` split or a list of terms, and adapts it with the defaults. It
+then runs both models through transformers alone: it measures how far other scripts leak into English, and
+asks about each term, looking for the words that adapt_terms.json names. `compare` runs the comparison of
+`adapt` on any adapted folders, with the `test` split. `parts` trains for so many steps with one part switched
+off, and scores the result on held-out `train`.
 """
 
 import argparse
@@ -21,13 +22,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import regex
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_tokext
 from hf_tokext.adapting.companions import ModelFolder
 from hf_tokext.cli.terminal import progress_lines
-from hf_tokext.comparing.examination import Examination
+from hf_tokext.comparing.examination import Examination, scored_text
 from hf_tokext.comparing.network import Runtime, choose_device
 from hf_tokext.comparing.speaker import Speaker, both_tokens
 from hf_tokext.comparing.texts import sample_passages, split_texts
@@ -66,7 +68,6 @@ PIECE_PARTS = {
     "Learning to read": {"reading_passes": 0},
     "The start from hidden states": {"start_depth": 0},
     "The last old token in the output row's start": {"start_last": 0},
-    "The input row in the output row's start": {"start_echo": 0},
     "The first old token in a tied row's start": {"start_first": 0},
     "The lines of random tokens": {"random_lines": 0},
     "The loss on hidden states": {"state_weight": 0},
@@ -82,7 +83,7 @@ TERM_PARTS = {
 }
 LATER_SETTINGS = {"rank", "depths", "lora_damped", "state_weight", "term_state_weight"}
 #: The settings that a tied model, or else an untied one, does not use.
-UNUSED = {True: {"reading_passes", "start_depth", "start_last", "start_echo"}, False: {"start_first"}}
+UNUSED = {True: {"reading_passes", "start_depth", "start_last"}, False: {"start_first"}}
 RUNTIME = Runtime(choose_device(None), trust_remote_code=False)
 
 
@@ -122,6 +123,23 @@ def definitions(model: str | Path, terms: list[str]) -> list[str]:
     return tokenizer.batch_decode(rows[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
 
 
+def foreign_share(model: str | Path) -> float:
+    """Returns the mean probability of the tokens with letters or bytes outside ASCII, within English text."""
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    loaded = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    texts = tokenizer.batch_decode([[index] for index in range(len(tokenizer))])
+    foreign = [at for at, text in enumerate(texts) if regex.search(r"(?![a-zA-Z])[\p{L}\ufffd]", text)]
+    rows = (
+        tokenizer(text, return_tensors="pt") for text in scored_text(split_texts([], []).reporting.english)
+    )
+    with torch.no_grad():
+        return (
+            torch.cat([loaded(**row).logits[0, 1:].softmax(1)[:, foreign].sum(1) for row in rows])
+            .mean()
+            .item()
+        )
+
+
 def fit(case: Case, args: argparse.Namespace, home: Path) -> None:
     tokenizer, began = extended(case, args.corpora, home / "tokenizer"), time.monotonic()
     corpus = args.corpora / case.language / "train.jsonl" if case.language else None
@@ -133,10 +151,12 @@ def fit(case: Case, args: argparse.Namespace, home: Path) -> None:
         result = None
         print(*error.fit.comparison.lines(), *error.fit.lines(), error, sep="\n")
     print(f"{(time.monotonic() - began) / 60:.1f} minutes on {torch.get_num_threads()} cores", flush=True)
-    if case.terms and not args.no_questions:
-        patterns = TERMS[case.terms]
-        result = result or hf_tokext.adapt(case.model, tokenizer, home / "model", for_training=True)
-        for name, model in (("base", case.model), ("result", result.path)):
+    if args.no_questions:
+        return
+    result = result or hf_tokext.adapt(case.model, tokenizer, home / "model", for_training=True)
+    for name, model in (("base", case.model), ("result", result.path)):
+        print(f"In English, the {name} gives {foreign_share(model):.4%} of the probability to other scripts.")
+        if patterns := TERMS.get(case.terms):
             answers = dict(zip(patterns, definitions(model, [*patterns]), strict=True))
             wrong = {
                 t: a
@@ -214,7 +234,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             # The regression takes as long as the steps, so the other rows go without it.
             if state.matrices and not changes:
                 began = time.process_time()
-                spare_english(rounds.student, job, rounds.data, state)
+                spare_english(rounds.student, settings, rounds.data, state)
                 print_row("Nothing, and then the regression", rounds, seconds + time.process_time() - began)
 
 

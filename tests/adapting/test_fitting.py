@@ -40,7 +40,7 @@ fit_briefly = partial(adapt, corpus=CORPUS, steps=STEPS, for_training=True)
 @pytest.fixture(autouse=True, scope="module")
 def short_rounds_in_float32():
     """In float32, the saved model must match the fit's figures closely."""
-    sizes = {"cpu_tokens": 64, "row_tokens": 32, "answer_bytes": 12, "held_out_steps": 1}
+    sizes = {"cpu_tokens": 64, "row_tokens": 32, "answer_bytes": 12, "english_bytes": 24, "held_out_steps": 1}
     settings = partial(Settings, reading_passes=3, term_visits=4, least_round=6, longest_round=6, **sizes)
     with (
         mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False, create=True),

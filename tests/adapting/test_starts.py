@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch.nn.functional import normalize
 
 from hf_tokext.comparing.texts import split_texts
 from hf_tokext.distilling.losses import state_loss
@@ -23,7 +22,9 @@ from tests.adapting.fits import CORPUS, job_for, running
 def after_reading(job, **changes):
     """Yields the student, its weights and the steps in which it has learned to read."""
     job, state = (
-        replace(job, settings=Settings(answer_bytes=8, term_bytes=8, least_round=1, **changes)),
+        replace(
+            job, settings=Settings(answer_bytes=8, english_bytes=16, term_bytes=8, least_round=1, **changes)
+        ),
         State(),
     )
     with running(job) as network:
@@ -49,15 +50,6 @@ def test_learning_to_read_brings_the_states_nearer_to_the_bases(base, extended):
             return state_loss(torch.stack(read)[:, :, 0], step.states(student, context, depths))
 
     assert distance(24) < distance(0) / 2
-
-
-def test_the_output_row_of_a_piece_echoes_its_own_input_row_and_no_old_row_does(base, extended):
-    job = job_for(base("llama"), extended)
-    plain, echoing, old = start(job, start_echo=0), start(job), len(job.new.firsts)
-    added, inputs = echoing.outputs - plain.outputs, normalize(echoing.inputs[old:])
-    assert torch.equal(plain.inputs, echoing.inputs) and not added[:old].any()
-    likeness = normalize(added[old:]) @ normalize(inputs - inputs.mean(0)).T
-    assert likeness.diagonal().min() > 0.5 > likeness.mean()
 
 
 @pytest.mark.parametrize("tokenizer", ["extended", "with_terms"])

@@ -1,8 +1,12 @@
-"""How much work a fit is expected to be."""
+"""How long a fit and its rounds are expected to be, and what the user is told of its progress."""
 
 import math
+import time
+from collections.abc import Iterator
 
+from ..progress import Progress
 from .job import Job
+from .state import State
 from .training_data import TrainingData
 
 #: Generating training text and comparing the models multiply the time of the steps by about this, with
@@ -17,7 +21,30 @@ def expected_steps(job: Job, data: TrainingData, pieces: int | None = None) -> f
     return max(for_terms + settings.piece_tokens * math.sqrt(pieces) / data.size, settings.least_round)
 
 
-def forecast(job: Job, data: TrainingData, seconds: float) -> str:
+def round_steps(job: Job, data: TrainingData, done: int) -> int:
+    """Returns the length of the round that begins after `done` steps."""
+    settings, expected = job.settings, expected_steps(job, data)
+    first = expected * (settings.first_share if job.new.pieces else 1)
+    steps = math.ceil(settings.later_share * max(expected, done) if done else first)
+    return min(max(steps, settings.least_round), settings.longest_round)
+
+
+def reported_steps(job: Job, data: TrainingData, state: State, progress: Progress) -> Iterator[None]:
+    """Yields once for each step that the round lacks, and reports the step that the caller then takes."""
+    first, readings, stage = state.step, len(data.readings), f"Training to step {state.round_end:,}"
+    while state.step < state.round_end:
+        if state.step < readings:
+            progress("Teaching it to read the new tokens", state.step, readings)
+        began = time.monotonic()
+        yield
+        # The first step after the readings is slower than the others, so the forecast times the second.
+        if state.step == readings + 2:
+            stage = f"{_forecast(job, data, time.monotonic() - began)}. First round"
+        if state.step >= readings + 2:
+            progress(stage, state.step - first, state.round_end - first)
+
+
+def _forecast(job: Job, data: TrainingData, seconds: float) -> str:
     """Says how long a fit takes at so many `seconds` a step, and what a quarter of its pieces would do."""
     new, counts = job.new, data.counts
 
