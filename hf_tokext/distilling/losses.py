@@ -43,13 +43,13 @@ class Trie:
         spellings = ((_NEVER,) if index in new.of_terms else parts for index, parts in new.spellings.items())
         paths = [*((first,) for first in new.firsts), *spellings, ()]
         self._nodes: dict[tuple[int, ...], int] = {(): 0}
-        self._children: dict[int, list[tuple[int, int]]] = {}
+        children: dict[int, list[tuple[int, int]]] = {}
         for path in paths:
             for end in range(1, len(path) + 1):
                 if path[:end] not in self._nodes:
                     self._nodes[path[:end]] = node = len(self._nodes)
-                    self._children.setdefault(self._nodes[path[: end - 1]], []).append((path[end - 1], node))
-        self._branches = {node: np.array(each).T for node, each in self._children.items()}
+                    children.setdefault(self._nodes[path[: end - 1]], []).append((path[end - 1], node))
+        self._branches = {node: np.array(each).T for node, each in children.items()}
         self._node_of = self._tensor([self._nodes[path] for path in paths])
         pairs = [
             (column, self._nodes[path[:end]])

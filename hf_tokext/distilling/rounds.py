@@ -82,9 +82,9 @@ class Rounds:
 
     def begin_round(self) -> None:
         """Sets the length of the next round, and makes its texts and tensors."""
-        state, steps = self._state, round_steps(self._job, self.data, self._state.step)
+        state = self._state
+        steps, seed = round_steps(self._job, self.data, state.step), [self._settings.seed, state.step]
         self._progress("Letting the base write", 0, None)
-        seed = [self._settings.seed, state.step]
         state.written = self.data.write(self.base, steps, seed, state.written, state.has_lora)
         self.prepare()
         if not state.step and (passages := self._texts.reporting.passages):
@@ -105,9 +105,9 @@ class Rounds:
         state, readings = self._state, self.data.readings
         if state.step < len(readings):
             learn_to_read(self.student, self._settings, state.tensors, readings[state.step])
-            state.step += 1
         else:
             self._trainer.step(self.data.batch(state.step - len(readings), state.written))
+        state.step += 1
 
     def result(self) -> Speaker:
         weights, student = averaged(self._state), self.student

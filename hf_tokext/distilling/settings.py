@@ -11,9 +11,10 @@ class Settings:
     #: The kinds of text that the steps take in turn, with learned pieces and with terms.
     piece_turns: tuple[str, ...] = (
         "repeats",
-        "answers",
+        "requests",
         "repeats",
         "corpus",
+        "requests",
         "answers",
         "repeats",
         "english",

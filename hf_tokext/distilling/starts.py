@@ -23,11 +23,10 @@ Tensors = dict[str, Tensor]
 
 class Starts:
     def __init__(self, job: Job, student: Student, data: TrainingData, written: Pool) -> None:
-        self._job, self._student, self._data = job, student, data
+        self._job, self._student, self._data, self._written = job, student, data, written
         self._network, self._settings = student.network, job.settings
         self._tensor = partial(torch.tensor, device=student.network.device)
-        self._sample, self._written = self._spelled(data.sample(written)), written
-        self._old = len(job.new.firsts)
+        self._sample, self._old = self._spelled(data.sample(written)), len(job.new.firsts)
         self._spellings = job.new.spell(job.new.columns)
         self._firsts = [parts[0] for parts in self._spellings]
         self._is_new = self._tensor([[at >= self._old] for at in range(len(self._firsts))])
@@ -52,9 +51,8 @@ class Starts:
             tensors["start.inputs"] -= self._settings.term_silence * self._is_term * level
             return tensors
         if self._settings.start_depth:
-            rows = self._inputs_from_states(tensors["start.inputs"])
-            unit = rows.square().mean(1, keepdim=True).sqrt() * self._is_new
-            tensors |= {"start.inputs": rows, "unit.inputs": unit}
+            rows = tensors["start.inputs"] = self._inputs_from_states(tensors["start.inputs"])
+            tensors["unit.inputs"] = rows.square().mean(1, keepdim=True).sqrt() * self._is_new
         return tensors | self._outputs(tensors, states, level)
 
     def _inputs(self, states: Tensor) -> Tensors:

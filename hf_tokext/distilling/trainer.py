@@ -10,7 +10,7 @@ from .job import Job
 from .losses import Trie, state_loss
 from .state import State
 from .student import Student, Weights, student_weights
-from .training_data import Batch, shared_start
+from .training_data import Batch, shared_start, trained_tokens
 
 
 class Trainer:
@@ -34,7 +34,7 @@ class Trainer:
         """
         shared = shared_start(rows)
         sums = self._student.network.in_batches(rows, lambda part: self._row_losses(part, shared, weights))
-        return torch.tensor(sums).sum(0) / (sum(map(len, rows)) - len(rows) * shared)
+        return torch.tensor(sums).sum(0) / trained_tokens(rows)
 
     def _row_losses(self, rows: Rows, shared: int, weights: Weights) -> list[list[float]]:
         student, network = self._student, self._student.network
@@ -69,11 +69,9 @@ class Trainer:
 
     @torch.enable_grad()
     def step(self, rows: Batch) -> None:
-        state = self._state
-        self.loss(rows, student_weights(state.tensors))
+        self.loss(rows, student_weights(self._state.tensors))
         self._update()
-        state.step += 1
-        state.tokens += sum(map(len, rows)) - len(rows) * shared_start(rows)
+        self._state.tokens += trained_tokens(rows)
 
     @torch.no_grad()
     def _update(self) -> None:

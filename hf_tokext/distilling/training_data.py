@@ -24,8 +24,7 @@ class TrainingData:
 
     def __init__(self, part: Part, job: Job, device: torch.device) -> None:
         tokens, new, settings = job.tokens[1], job.new, job.settings
-        self._part, self._tokens, self._new, self._settings = part, tokens, new, settings
-        self._is_tied = job.tied
+        self._job, self._part, self._tokens, self._settings = job, part, tokens, settings
         self.size = size = settings.cpu_tokens if device.type == "cpu" else settings.accelerator_tokens
         self._ids = np.fromiter(chain(*tokens.encode([f"{text}\n" for text in part.passages])), int)
         #: How often each id occurs in the corpus.
@@ -33,7 +32,8 @@ class TrainingData:
         is_new = np.isin(self._ids, list(new.spellings))
         turns = [*settings.piece_turns * bool(new.pieces), *settings.term_turns * bool(new.terms)]
         turns += ["corpus", "repeats"] * int(not new.pieces and is_new.any())
-        self.turns = [turn for turn in turns if turn != "answers" or (tokens.has_chats and part.topics)]
+        lacking = () if tokens.has_chats and part.topics else ("answers", "requests")
+        self.turns = [turn for turn in turns if turn not in lacking]
         weights = np.where(is_new, self.counts[self._ids] ** (settings.frequency_power - 1), 0)
         # Held-out text may lack the new tokens, and is then sampled evenly.
         self._ladder = np.cumsum(weights if weights.any() else weights + 1)
@@ -43,7 +43,7 @@ class TrainingData:
     def readings(self) -> list[Reading]:
         """The first steps. A tied piece has none, since its row would lose its likeness to its spelling."""
         tokens, settings, size = self._tokens, self._settings, self._settings.reading_rows
-        pieces, terms = [] if self._is_tied else self._new.pieces, sorted(self._new.of_terms)
+        pieces, terms = [] if self._job.tied else self._job.new.pieces, sorted(self._job.new.of_terms)
         window = self._window(np.random.default_rng(0), settings.lead_in_tokens) if pieces else []
         lead_ins = [tokens.ids(Prompt(settings.lead_in)), *map(tokens.unfinished, settings.lead_in_requests)]
         kinds = (
@@ -51,7 +51,7 @@ class TrainingData:
             (terms, lead_ins, settings.term_depths, settings.term_spelling),
         )
         return [
-            Reading(ids[at : at + size], [*map(self._new.in_old_tokens, contexts)], depths, spelling)
+            Reading(ids[at : at + size], [*map(self._job.new.in_old_tokens, contexts)], depths, spelling)
             for ids, contexts, depths, spelling in kinds
             for at in range(0, len(ids), size)
         ]
@@ -113,7 +113,7 @@ class TrainingData:
         """Returns the rows of a step. They depend on nothing but the seed, the step and the texts."""
         chance = np.random.default_rng([self._settings.seed, step])
         kind, length = self.turns[step % len(self.turns)], self._settings.row_tokens
-        texts = written.get(kind, [])
+        texts, part = written.get(kind, []), self._part
         if kind == "terms":
             # The terms take turns. Drawn by chance, some would get none of their few rows.
             cycles, at = divmod(step, len(self.turns))
@@ -126,16 +126,18 @@ class TrainingData:
         lines = int(chance.integers(2, 5))
 
         def draw() -> list[int]:
+            if kind == "requests":
+                # An answer's first token decides its language and topic, and needs no text from the base.
+                form, topic = (each[chance.integers(len(each))] for each in (part.templates, part.topics))
+                return self._tokens.ids(Prompt(request=form.replace("{}", topic)))
             if texts:
                 return self._row(chance, *texts[chance.integers(len(texts))])
             text = self._window(chance, length) if kind == "corpus" else self._repeating(chance, lines)
             return self._tokens.opening + text
 
         rows = [draw(), draw()]
-        while sum(map(len, rows)) - len(rows) * shared_start(rows) + length / 4 < self.size:
+        while len(rows) <= self.size / 8 and trained_tokens(rows) + length / 4 < self.size:
             rows.append(draw())
-            if len(rows) > self.size / 8:
-                break
         return rows
 
     def _window(self, chance: np.random.Generator, length: int) -> list[int]:
@@ -168,3 +170,7 @@ def shared_start(rows: Batch) -> int:
     """Returns the length of the prefix that all rows share, which needs no loss. Identical rows get half."""
     same, shortest = shared_length(rows), min(map(len, rows))
     return max((same if same < shortest else shortest // 2) - 1, 0)
+
+
+def trained_tokens(rows: Batch) -> int:
+    return sum(map(len, rows)) - len(rows) * shared_start(rows)

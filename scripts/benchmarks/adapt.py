@@ -2,7 +2,7 @@
 
     python scripts/benchmarks/adapt.py fit ../shared/corpus zh-500 --keep runs/zh-500
     python scripts/benchmarks/adapt.py compare ../shared/corpus zh-500 FOLDER...
-    python scripts/benchmarks/adapt.py parts ../shared/corpus zh-500 --steps 25
+    python scripts/benchmarks/adapt.py parts ../shared/corpus zh-500 --steps 24
 
 `fit` extends the case's model from a `train` split or a list of terms, and adapts it with the defaults. It
 then runs both models through transformers alone: it measures how far other scripts leak into English, and
@@ -13,12 +13,14 @@ off, and scores the result on held-out `train`.
 
 import argparse
 import json
+import math
 import re
 import sys
 import tempfile
 import time
 from copy import deepcopy
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,13 +33,15 @@ from hf_tokext.adapting.companions import ModelFolder
 from hf_tokext.cli.terminal import progress_lines
 from hf_tokext.comparing.examination import Examination, scored_text
 from hf_tokext.comparing.network import Runtime, choose_device
-from hf_tokext.comparing.speaker import Speaker, both_tokens
-from hf_tokext.comparing.texts import sample_passages, split_texts
+from hf_tokext.comparing.speaker import Prompt, Speaker, both_tokens
+from hf_tokext.comparing.texts import Part, sample_passages, split_texts
 from hf_tokext.distilling.job import Job, find_new_tokens
 from hf_tokext.distilling.regression import spare_english
 from hf_tokext.distilling.rounds import Rounds
 from hf_tokext.distilling.settings import Settings
 from hf_tokext.distilling.state import State
+from hf_tokext.distilling.trainer import averaged
+from hf_tokext.distilling.training_data import shared_start
 from hf_tokext.progress import silent
 from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.resizing.layout import choose_scope, find_layout
@@ -70,6 +74,7 @@ PIECE_PARTS = {
     "The last old token in the output row's start": {"start_last": 0},
     "The first old token in a tied row's start": {"start_first": 0},
     "The lines of random tokens": {"random_lines": 0},
+    "The requests alone": {"piece_turns": tuple(turn for turn in Settings.piece_turns if turn != "requests")},
     "The loss on hidden states": {"state_weight": 0},
     "The last depth in that loss": {"depths": Settings.depths[:-1]},
     "The damping of the head": {"damped": 1},
@@ -187,6 +192,23 @@ def divergence(rounds: Rounds, batches: list) -> float:
     return rounds.held_out_losses()[0]
 
 
+def first_token_divergence(rounds: Rounds, job: Job, state: State, part: Part) -> float:
+    """Returns the KL divergence of the old token with which an answer to a held-out request begins."""
+    student, weights, tokens = rounds.student, averaged(state), job.tokens[1]
+    pairs = zip(cycle(part.templates), part.topics[:32])
+    rows = [tokens.ids(Prompt(request=form.replace("{}", topic))) for form, topic in pairs]
+    if not (rows and tokens.has_chats):
+        return math.nan
+    (taught,), ends = student.teach(rows, shared := shared_start(rows), [])
+    with student.active(weights):
+        read = student.network.read(rows, shared)[-1]
+    wanted = student.network.logits(taught[range(len(rows)), [each[-1] for each in ends]]).softmax(1)
+    given = student.logits(weights, read[range(len(rows)), [len(each) - 1 for each in ends]]).softmax(1)
+    firsts = torch.tensor([parts[0] for parts in job.new.spell(range(given.shape[1]))], device=given.device)
+    given = torch.zeros_like(wanted).index_add(1, firsts, given).clamp(min=1e-12)
+    return torch.nn.functional.kl_div(given.log(), wanted, reduction="batchmean").item()
+
+
 def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     base = ModelFolder(case.model).path
     job = job_for(base, base, extended(case, args.corpora, home / "tokenizer"))
@@ -195,11 +217,12 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     part = replace(texts.choosing, topics=[], chats=texts.choosing.chats[:1])
     examination = Examination(part, job.tokens, texts.is_foreign, bool(job.new.pieces))
     measure, unused = ("named", set()) if case.terms else ("quoting", UNUSED[job.tied])
-    print(f"| Switched off | KL divergence | On English | `{measure}` | Seconds |")
-    print("|---|--:|--:|--:|--:|")
+    print(f"| Switched off | KL divergence | On English | At an answer's start | `{measure}` | Seconds |")
+    print("|---|--:|--:|--:|--:|--:|")
 
     def print_row(name: str, rounds: Rounds, seconds: float) -> None:
         losses = f"{divergence(rounds, held_out):.3f} | {divergence(rounds, english):.4f}"
+        losses += f" | {first_token_divergence(rounds, job, state, texts.choosing):.2f}"
         score = examination.compare(rounds.result())[measure].result
         print(f"| {name} | {losses} | {score:.2f} | {seconds:.0f} |", flush=True)
 
@@ -214,7 +237,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
         for name, changes in runs.items():
             if unused & {*changes} or (args.only and not {*changes} <= {*args.only}):
                 continue
-            settings = replace(job.settings, held_out_steps=7, **changes)
+            settings = replace(job.settings, held_out_steps=len(Settings.piece_turns), **changes)
             # Runs that differ only in later steps share the rows that have learned to be read.
             start = repr({key: value for key, value in changes.items() if key not in LATER_SETTINGS})
             state = deepcopy(starts.get(start, State()))
@@ -248,7 +271,7 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="*", help="for compare: models with one tokenizer")
     parser.add_argument("--minutes", type=float, help="for fit: a cap")
     parser.add_argument("--no-questions", action="store_true", help="for fit: stop after adapt")
-    parser.add_argument("--steps", type=int, default=25, help="for parts")
+    parser.add_argument("--steps", type=int, default=24, help="for parts")
     parser.add_argument("--only", nargs="+", metavar="SETTING", help="for parts: those that set these")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the folders and a fit here")
     args = parser.parse_args()

@@ -1,4 +1,4 @@
-"""The rows that a fit starts from, and the repeated lines on which it learns to copy."""
+"""The rows that a fit starts from, and the texts on which it learns to copy and to begin an answer."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from hf_tokext.comparing.speaker import Prompt
 from hf_tokext.comparing.texts import split_texts
 from hf_tokext.distilling.losses import state_loss
 from hf_tokext.distilling.rounds import Rounds
@@ -71,6 +72,15 @@ def test_every_line_is_repeated_once_and_random_lines_are_not_in_the_corpus(base
         assert sorted(lines[: len(lines) // 2]) == sorted(lines[len(lines) // 2 :])
         found += [line.strip() in corpus for line in lines]
     assert sum(found) / len(found) == pytest.approx(1 - share, abs=0.3)
+
+
+def test_requests_alone_are_fresh_and_end_where_the_answer_begins(base, extended):
+    job, part = job_for(base("llama"), extended), split_texts(CORPUS, []).training
+    data, tokens = TrainingData(part, job, torch.device("cpu")), job.tokens[1]
+    first, second = (data.batch(data.turns.index("requests") + at * len(data.turns), {}) for at in (0, 1))
+    requests = (form.replace("{}", topic) for form in part.templates for topic in part.topics)
+    prompts = [tokens.ids(Prompt(request=request)) for request in requests]
+    assert first != second and all(row in prompts for row in first + second)
 
 
 def test_a_row_moves_as_far_in_each_batch_that_holds_it_however_many_pieces_there_are():
