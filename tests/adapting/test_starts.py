@@ -16,7 +16,7 @@ from hf_tokext.distilling.student import Student, student_weights
 from hf_tokext.distilling.training_data import TrainingData
 from hf_tokext.progress import silent
 from hf_tokext.resizing.layout import Scope
-from tests.adapting.fits import CORPUS, job_for, running
+from tests.adapting.fits import CORPUS, WORDS, job_for, running
 
 
 @contextmanager
@@ -75,7 +75,8 @@ def test_every_line_is_repeated_once_and_random_lines_are_not_in_the_corpus(base
 
 
 def test_requests_alone_are_fresh_and_end_where_the_answer_begins(base, extended):
-    job, part = job_for(base("llama"), extended), split_texts(CORPUS, []).training
+    job = job_for(base("llama"), extended)
+    part = replace(split_texts(CORPUS, []).training, topics=WORDS)
     data, tokens = TrainingData(part, job, torch.device("cpu")), job.tokens[1]
     first, second = (data.batch(data.turns.index("requests") + at * len(data.turns), {}) for at in (0, 1))
     requests = (form.replace("{}", topic) for form in part.templates for topic in part.topics)
