@@ -15,6 +15,7 @@ import argparse
 import json
 import math
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -158,7 +159,10 @@ def fit(case: Case, args: argparse.Namespace, home: Path) -> None:
     print(f"{(time.monotonic() - began) / 60:.1f} minutes on {torch.get_num_threads()} cores", flush=True)
     if args.no_questions:
         return
-    result = result or hf_tokext.adapt(case.model, tokenizer, home / "model", for_training=True)
+    if result is None:
+        # Writing a kept fit removes it, so a copy is written, and a rerun can continue the original.
+        shutil.copy(home / "model.fit", home / "refused.fit")
+        result = hf_tokext.adapt(case.model, tokenizer, home / "refused", for_training=True, overwrite=True)
     for name, model in (("base", case.model), ("result", result.path)):
         print(f"In English, the {name} gives {foreign_share(model):.4%} of the probability to other scripts.")
         if patterns := TERMS.get(case.terms):
