@@ -128,7 +128,7 @@ class TrainingData:
         def draw() -> list[int]:
             if kind == "requests":
                 # An answer's first token decides its language and topic, and needs no text from the base.
-                form, topic = (each[chance.integers(len(each))] for each in (part.templates, part.topics))
+                form, topic = (of[int(chance.integers(len(of)))] for of in (part.templates, part.topics))
                 return self._tokens.ids(Prompt(request=form.replace("{}", topic)))
             if texts:
                 return self._row(chance, *texts[chance.integers(len(texts))])
