@@ -59,8 +59,7 @@ class Rounds:
         while not (state.step and is_at_limit()):
             if not state.round_end:
                 self.begin_round()
-            for _ in reported_steps(job, self.data, state, self._progress):
-                self.step()
+            for _ in reported_steps(self.step, job, self.data, state, self._progress):
                 self._after_step()
                 if is_at_limit():
                     return Stop.LIMIT

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..progress import Progress
 from .job import Job
@@ -17,7 +17,7 @@ _PIECE_OVERHEAD, _TERM_OVERHEAD = 1.6, 2.8
 def expected_steps(job: Job, data: TrainingData, pieces: int | None = None) -> float:
     """Returns how many steps a fit should take, with all its learned pieces or with so many."""
     settings, pieces = job.settings, len(job.new.pieces) if pieces is None else pieces
-    for_terms = settings.term_visits * len(job.new.terms) / data.term_rows
+    for_terms = settings.term_visits * len(job.new.terms) / data.rows["terms"]
     return max(for_terms + settings.piece_tokens * math.sqrt(pieces) / data.size, settings.least_round)
 
 
@@ -29,19 +29,22 @@ def round_steps(job: Job, data: TrainingData, done: int) -> int:
     return min(max(steps, settings.least_round), settings.longest_round)
 
 
-def reported_steps(job: Job, data: TrainingData, state: State, progress: Progress) -> Iterator[None]:
-    """Yields once for each step that the round lacks, and reports the step that the caller then takes."""
+def reported_steps(
+    step: Callable[[], None], job: Job, data: TrainingData, state: State, progress: Progress
+) -> Iterator[None]:
+    """Calls `step` until the round ends, reports the progress, and yields after each call."""
     first, readings, stage = state.step, len(data.readings), f"Training to step {state.round_end:,}"
     while state.step < state.round_end:
         if state.step < readings:
             progress("Teaching it to read the new tokens", state.step, readings)
         began = time.monotonic()
-        yield
+        step()
         # The first step after the readings is slower than the others, so the forecast times the second.
         if state.step == readings + 2:
             stage = f"{_forecast(job, data, time.monotonic() - began)}. First round"
         if state.step >= readings + 2:
             progress(stage, state.step - first, state.round_end - first)
+        yield
 
 
 def _forecast(job: Job, data: TrainingData, seconds: float) -> str:

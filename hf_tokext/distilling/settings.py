@@ -9,16 +9,7 @@ class Settings:
     seed: int = 0
 
     #: The kinds of text that the steps take in turn, with learned pieces and with terms.
-    piece_turns: tuple[str, ...] = (
-        "repeats",
-        "requests",
-        "repeats",
-        "corpus",
-        "requests",
-        "answers",
-        "repeats",
-        "english",
-    )
+    piece_turns: tuple[str, ...] = (*("repeats", "answers") * 3, "corpus", "english")
     term_turns: tuple[str, ...] = ("terms",) * 7 + ("english",)
     #: The tokens in a batch on a CPU and on a GPU, and the tokens in one training sequence from the corpus.
     cpu_tokens: int = 192
@@ -28,13 +19,19 @@ class Settings:
     most_logits: int = 256
     #: A row about a term has about so many tokens, after those that its whole batch shares.
     term_row_tokens: int = 16
-    #: The bytes that the base writes in English, about a topic and about a term, and each text's uses.
+    #: The bytes that the base writes in English, about a topic and about a term.
     english_bytes: int = 180
-    answer_bytes: int = 72
+    answer_bytes: int = 90
     term_bytes: int = 48
-    uses: int = 2
+    #: How often a text is trained on. An answer is used once, since a few that recur are learned by heart.
+    term_uses: int = 2
+    english_uses: int = 3
     #: Tokens are sampled by this power of their frequency, so that rare ones get their turn.
     frequency_power: float = 0.3
+    #: Many pieces share the probability of one old token, so in greedy search an English word can beat each
+    #: of them. The first token of an answer is therefore taught at this temperature, nearly as the base's
+    #: choice (Kim and Rush, "Sequence-Level Knowledge Distillation"). Doing so for later tokens adds loops.
+    answer_temperature: float = 0.25
     #: This share of the repeated lines are random tokens, which nothing but copying can predict.
     random_lines: float = 0.5
 
@@ -71,9 +68,8 @@ class Settings:
     #: A tied piece starts with this share of its first old token's row, at which the base chooses it.
     start_first: float = 0.4
 
-    #: The shares of the layers after which states are compared, and the weight of their distance. The last
-    #: depth keeps a LoRA from changing English in the upper layers.
-    depths: tuple[float, ...] = (0.3, 0.6, 0.95)
+    #: The shares of the layers after which states are compared, and the weight of their distance.
+    depths: tuple[float, ...] = (0.3, 0.6)
     state_weight: float = 1.5
 
     #: Adam's learning rates. An input or tied row moves by this share of its length for each batch that
@@ -87,7 +83,6 @@ class Settings:
     term_rate: float = 0.1
     term_momentum: float = 0.6
     term_state_weight: float = 4.0
-    term_state_depths: tuple[float, ...] = (0.3, 0.6)
     momentum: float = 0.8
     square_momentum: float = 0.99
     #: The result is an average of about the last tenth of the steps (Shamir and Zhang's polynomial decay).
@@ -136,4 +131,4 @@ class Settings:
             return replace(self, tied_rate=self.tied_rate * root, inputs_rate=self.inputs_rate * root)
         rate = self.term_rate * root
         own = replace(self, momentum=self.term_momentum, warm_up=1, state_weight=self.term_state_weight)
-        return replace(own, tied_rate=rate, inputs_rate=rate, depths=self.term_state_depths)
+        return replace(own, tied_rate=rate, inputs_rate=rate)

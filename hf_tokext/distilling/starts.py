@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..comparing.network import Rows
 from ..resizing.rows import INPUT, TIED, start_rows
 from .job import Job
 from .student import Student, damped, damping
-from .training_data import Batch, Pool, TrainingData
+from .training_data import Pool, TrainingData
 
 Tensors = dict[str, Tensor]
 
@@ -33,7 +34,7 @@ class Starts:
         self._is_term = self._tensor([[index in job.new.of_terms] for index in job.new.columns])
         self._is_trained = self._tensor([*job.yielding, *[True] * len(job.new.spellings)])[:, None]
 
-    def _spelled(self, rows: Batch) -> Batch:
+    def _spelled(self, rows: Rows) -> Rows:
         rows = [[*chain(*self._job.new.spell(row))] for row in rows]
         return [row[: min(map(len, rows))] for row in rows]
 

@@ -1,16 +1,16 @@
 """One step of distillation: the base reads a batch in old tokens, and the student learns it in new ones."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from ..comparing.network import Rows
 from .job import Job
 from .losses import Trie, state_loss
 from .state import State
 from .student import Student, Weights, student_weights
-from .training_data import Batch, shared_start, trained_tokens
+from .training_data import Batch, Row, shared_start, trained_tokens
 
 
 class Trainer:
@@ -36,8 +36,8 @@ class Trainer:
         sums = self._student.network.in_batches(rows, lambda part: self._row_losses(part, shared, weights))
         return torch.tensor(sums).sum(0) / trained_tokens(rows)
 
-    def _row_losses(self, rows: Rows, shared: int, weights: Weights) -> list[list[float]]:
-        student, network = self._student, self._student.network
+    def _row_losses(self, batch: Sequence[Row], shared: int, weights: Weights) -> list[list[float]]:
+        student, network, rows = self._student, self._student.network, [row.ids for row in batch]
         (*wanted, final), all_ends = student.teach(rows, shared, self._depths)
         with student.active(weights):
             read = network.read(rows, shared, self._depths)
@@ -50,7 +50,11 @@ class Trainer:
         sums, count = [], max(self._settings.most_logits // final.shape[1], 1)
         for first in range(0, len(rows), count):
             group = dict(enumerate(all_ends[first : first + count], first))
-            taught = network.logits(torch.cat([final[at, : ends[-1] + 1] for at, ends in group.items()]))
+            spelled = {at: final[at, : ends[-1] + 1] for at, ends in group.items()}
+            taught = network.logits(torch.cat([*spelled.values()]))
+            for at, part in zip(group, taught.split([*map(len, spelled.values())]), strict=True):
+                if batch[at].asked > shared:
+                    part[group[at][batch[at].asked - shared - 1]] /= self._settings.answer_temperature
             states = torch.cat([last[at, : len(ends)] for at, ends in group.items()])
             logits = network.logits(states), student.column_logits(weights, states) + self._margins
             divergence = self._trie.loss([rows[at][shared:] for at in group], taught, *logits)

@@ -4,19 +4,28 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, count, cycle, islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from ..comparing.network import shared_length
+from ..comparing.network import Rows, shared_length
 from ..comparing.speaker import Prompt, Speaker
 from ..comparing.texts import Part
 from .job import Job
 from .reading import Reading
 
-Batch = list[list[int]]
-#: For each kind of text that the base writes: the request, if any, the text, and the topic, if any.
+#: For each kind of text that the base writes: the request, if any, and the text.
 Pool = dict[str, list[list[str]]]
+
+
+class Row(NamedTuple):
+    ids: list[int]
+    #: The length of the request, where the row goes on to answer one about the corpus.
+    asked: int = 0
+
+
+Batch = list[Row]
 
 
 class TrainingData:
@@ -32,12 +41,15 @@ class TrainingData:
         is_new = np.isin(self._ids, list(new.spellings))
         turns = [*settings.piece_turns * bool(new.pieces), *settings.term_turns * bool(new.terms)]
         turns += ["corpus", "repeats"] * int(not new.pieces and is_new.any())
-        lacking = () if tokens.has_chats and part.topics else ("answers", "requests")
-        self.turns = [turn for turn in turns if turn not in lacking]
+        self.turns = [turn for turn in turns if turn != "answers" or (tokens.has_chats and part.topics)]
         weights = np.where(is_new, self.counts[self._ids] ** (settings.frequency_power - 1), 0)
         # Held-out text may lack the new tokens, and is then sampled evenly.
         self._ladder = np.cumsum(weights if weights.any() else weights + 1)
-        self.term_rows = settings.term_rows(size, len(new.terms))
+        #: The rows in a batch of the kinds of text that are taken in order.
+        self.rows = {
+            "terms": settings.term_rows(size, len(new.terms)),
+            "answers": size // settings.row_tokens,
+        }
 
     @cached_property
     def readings(self) -> list[Reading]:
@@ -56,13 +68,15 @@ class TrainingData:
             for at in range(0, len(ids), size)
         ]
 
-    def sample(self, written: Pool, english: bool = False, many: bool = False) -> Batch:
+    def sample(self, written: Pool, english: bool = False, many: bool = False) -> Rows:
         """Returns rows for statistics: a dozen or `many` with text of each kind, or many in English."""
         batches = (self.batch(step, written) for step in range(len(self.turns) * (4 if many else 1)))
-        ids = [index for batch in batches for row in batch[:3] for index in row[shared_start(batch) + 1 :]]
+        ids = [
+            index for batch in batches for row in batch[:3] for index in row.ids[shared_start(batch) + 1 :]
+        ]
         length, texts = self._settings.row_tokens, written["english"][: self._settings.english_texts]
         if english:
-            ids = [*chain(*(self._tokens.ids(Prompt(text, ask or None))[-length:] for ask, text, _ in texts))]
+            ids = [*chain(*(self._tokens.ids(Prompt(text, ask or None))[-length:] for ask, text in texts))]
         starts = range(0, max(len(ids) - length, 1), max(length, 0 if english or many else len(ids) // 12))
         return [self._tokens.opening + ids[at : at + length] for at in starts]
 
@@ -74,66 +88,59 @@ class TrainingData:
         def shuffled(items: object) -> Iterator[str]:
             return cycle(chance.permutation(np.array(items, dtype=object)).tolist())
 
-        def terms() -> Iterator[tuple[Prompt, str]]:
+        def terms() -> Iterator[Prompt]:
             questions, order = part.questions, chance.permutation([*part.questions]).tolist()
             # All terms get one form of request in a row, so that a batch shares its start.
             for sweep in count(len(earlier.get("terms", ())) // len(order)):
                 for term in order:
-                    yield Prompt(request=questions[term][sweep % len(questions[term])]), term
+                    yield Prompt(request=questions[term][sweep % len(questions[term])])
 
-        def answers() -> Iterator[tuple[Prompt, str]]:
+        def answers() -> Iterator[Prompt]:
             for form, topic in zip(shuffled(part.templates), shuffled(part.topics), strict=True):
-                yield Prompt(request=form.replace("{}", topic)), topic
+                yield Prompt(request=form.replace("{}", topic))
 
-        def english() -> Iterator[tuple[Prompt, str]]:
+        def english() -> Iterator[Prompt]:
             for opening, request in zip(shuffled(part.english), shuffled(part.chats), strict=True):
-                yield Prompt(opening[:20]), ""
-                yield Prompt(request=request), ""
+                yield Prompt(opening[:20])
+                yield Prompt(request=request)
 
         written = {}
-        for kind, prompts, size, generator in (
-            ("terms", terms, settings.term_bytes, sampling),
-            ("answers", answers, settings.answer_bytes, None),
-            ("english", english, settings.english_bytes, sampling),
+        for kind, prompts, size, generator, uses in (
+            ("terms", terms, settings.term_bytes, sampling, settings.term_uses),
+            ("answers", answers, settings.answer_bytes, None, 1),
+            ("english", english, settings.english_bytes, sampling, settings.english_uses),
         ):
-            # Other texts are used more often than those about terms, and with other topics.
-            in_batch = self.term_rows if kind == "terms" else 2 * self.size / settings.row_tokens / 3
-            needed = steps * self.turns.count(kind) / len(self.turns) * in_batch / settings.uses
+            in_batch = self.rows.get(kind, self.size / settings.row_tokens)
+            needed = steps * self.turns.count(kind) / len(self.turns) * in_batch / uses
             if lora and kind == "english":
                 needed = max(needed, settings.english_texts - len(earlier.get(kind, ())))
-            chosen = sorted(islice(prompts(), math.ceil(needed)), key=lambda each: each[0].request is None)
-            texts = base.write([prompt for prompt, _ in chosen], size, generator)
-            written[kind] = earlier.get(kind, []) + [
-                [prompt.request or "", prompt.text + text.text, topic]
-                for (prompt, topic), text in zip(chosen, texts, strict=True)
-            ]
+            chosen = sorted(islice(prompts(), math.ceil(needed)), key=lambda each: each.request is None)
+            pairs = zip(chosen, base.write(chosen, size, generator), strict=True)
+            fresh = [[prompt.request or "", prompt.text + text.text] for prompt, text in pairs]
+            written[kind] = earlier.get(kind, []) + fresh
         return written
 
     def batch(self, step: int, written: Pool) -> Batch:
         """Returns the rows of a step. They depend on nothing but the seed, the step and the texts."""
         chance = np.random.default_rng([self._settings.seed, step])
         kind, length = self.turns[step % len(self.turns)], self._settings.row_tokens
-        texts, part = written.get(kind, []), self._part
-        if kind == "terms":
-            # The terms take turns. Drawn by chance, some would get none of their few rows.
+        texts = written.get(kind, [])
+        if size := self.rows.get(kind):
+            # Drawn by chance, some terms would get none of their few rows, and some answers would go unused.
             cycles, at = divmod(step, len(self.turns))
-            first = (cycles * self.turns.count(kind) + self.turns[:at].count(kind)) * self.term_rows
-            return [self._row(chance, *texts[(first + at) % len(texts)]) for at in range(self.term_rows)]
+            first = (cycles * self.turns.count(kind) + self.turns[:at].count(kind)) * size
+            return [self._row(kind, *texts[(first + at) % len(texts)]) for at in range(size)]
         if texts:
             # The rows of a batch are all chats, or none is, so that they share their start.
             is_chat = bool(texts[chance.integers(len(texts))][0])
             texts = [each for each in texts if bool(each[0]) == is_chat]
         lines = int(chance.integers(2, 5))
 
-        def draw() -> list[int]:
-            if kind == "requests":
-                # An answer's first token decides its language and topic, and needs no text from the base.
-                form, topic = (of[int(chance.integers(len(of)))] for of in (part.templates, part.topics))
-                return self._tokens.ids(Prompt(request=form.replace("{}", topic)))
+        def draw() -> Row:
             if texts:
-                return self._row(chance, *texts[chance.integers(len(texts))])
+                return self._row(kind, *texts[chance.integers(len(texts))])
             text = self._window(chance, length) if kind == "corpus" else self._repeating(chance, lines)
-            return self._tokens.opening + text
+            return Row(self._tokens.opening + text)
 
         rows = [draw(), draw()]
         while len(rows) <= self.size / 8 and trained_tokens(rows) + length / 4 < self.size:
@@ -157,20 +164,17 @@ class TrainingData:
         texts = [[i for _ in range(size // run) for i in self._window(chance, run)] + ending for run in runs]
         return [index for at in [*range(lines), *chance.permutation(lines)] for index in texts[at]]
 
-    def _row(self, chance: np.random.Generator, request: str, text: str, topic: str) -> list[int]:
-        if topic and topic not in self._part.questions:
-            # The teacher reads the row again, so any other topic can replace the one that it wrote about.
-            other = self._part.topics[int(chance.integers(len(self._part.topics)))]
-            request, text = request.replace(topic, other), text.replace(topic, other)
+    def _row(self, kind: str, request: str, text: str) -> Row:
         ids, asked = (self._tokens.ids(Prompt(each, request or None)) for each in (text, ""))
-        return ids[: len(asked)] + self._tokens.as_written(ids[len(asked) :])
+        ids = ids[: len(asked)] + self._tokens.as_written(ids[len(asked) :])
+        return Row(ids, min(len(asked), len(ids)) if kind == "answers" else 0)
 
 
 def shared_start(rows: Batch) -> int:
     """Returns the length of the prefix that all rows share, which needs no loss. Identical rows get half."""
-    same, shortest = shared_length(rows), min(map(len, rows))
+    same, shortest = shared_length([row.ids for row in rows]), min(len(row.ids) for row in rows)
     return max((same if same < shortest else shortest // 2) - 1, 0)
 
 
 def trained_tokens(rows: Batch) -> int:
-    return sum(map(len, rows)) - len(rows) * shared_start(rows)
+    return sum(len(row.ids) for row in rows) - len(rows) * shared_start(rows)
