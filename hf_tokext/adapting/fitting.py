@@ -222,7 +222,7 @@ class Fitting:
                     )
                 # A reused fit is judged before anything is trained.
                 trains = can_train and (comparisons > 1 or state.step or not self.reused)
-                rounds = Rounds(job, texts, network, state, self._after_step, progress) if trains else None
+                rounds = Rounds(job, texts, network, state, progress) if trains else None
                 if rounds and job.new.pieces and not rounds.data.counts[job.new.pieces].any():
                     raise TokextError(
                         _CORPUS, " uses none of the new tokens. Pass the text that they came from."
@@ -285,15 +285,17 @@ class Fitting:
                 rounds.begin_round()
                 self.state.tensors |= starting_at(self.state.tensors, self.reused.weights)
                 self.state.step = len(rounds.data.readings)
-            return rounds.run(choosing, self._is_at_limit, was_refused)
+            return rounds.run(choosing, self._must_stop, was_refused)
         finally:
             self._save()
 
-    def _after_step(self) -> None:
+    def _must_stop(self) -> bool:
+        """Says whether a limit is reached, after freeing memory and saving the fit where that is due."""
         if self.state.step % 4 == 0:
             release_memory()
         if time.monotonic() - self._saved > self.job.settings.save_seconds:
             self._save()
+        return self._is_at_limit()
 
     def _save(self) -> None:
         if self.state.step:

@@ -5,13 +5,13 @@ Both models write by greedy search, and only their text is compared, cut to the 
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, cycle, islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from .judging import Keywords, Language, loops, names, quoted_share
 from .results import Answer, Measure, ModelComparison
 from .speaker import Prompt, Speaker, Tokens, Written
-from .texts import Part, segments
+from .texts import Part, requests_about, segments
 
 #: The prompts in a test, and the most terms that are asked about.
 _PROMPTS, _MOST_TERMS = 32, 96
@@ -141,7 +141,7 @@ class Examination:
         """Each request names one topic of the corpus, in the corpus's language."""
         part = self._part
         topics = part.topics[:_PROMPTS]
-        requests = [form.replace("{}", topic) for form, topic in zip(cycle(part.templates), topics)]
+        requests = [*requests_about(topics, part.templates)]
         language = Language(part.passages, part.english)
 
         def mark(*both: list[str]) -> Iterator[Measure | Answer]:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count, cycle, islice
@@ -36,6 +36,7 @@ class Part:
 
     passages: Sequence[str]
     #: Typical words of the passages, and requests in the corpus's language with `{}` for such a word.
+    #: In the part to train on, half of the requests are short sentences of the passages, with no `{}`.
     topics: Sequence[str]
     templates: Sequence[str]
     #: Questions about each term, in its language. A held-out part has its own question, a rewording,
@@ -44,6 +45,11 @@ class Part:
     #: English passages and requests. The part to train on has openings of passages, for the base to continue.
     english: Sequence[str]
     chats: Sequence[str]
+
+
+def requests_about(topics: Iterable[str], templates: Iterable[str]) -> Iterator[str]:
+    """Yields a request for each topic, and takes the templates in turn."""
+    return (form.replace("{}", topic) for topic, form in zip(topics, cycle(templates)))
 
 
 class Texts(NamedTuple):

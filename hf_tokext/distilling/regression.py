@@ -21,7 +21,7 @@ from .training_data import TrainingData
 
 def spare_english(student: Student, settings: Settings, data: TrainingData, state: State) -> None:
     """Finds the part of each LoRA that acts on English and not on the taught text, and drops it."""
-    samples = data.sample(state.written, many=True), data.sample(state.written, english=True)
+    samples = data.sample(state.written, many=True), data.english_sample(state.written)
     rows = [row for sample in samples for row in sample[: min(map(len, samples))]]
     weights, dropped = averaged(state), {}
 

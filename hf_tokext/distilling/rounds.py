@@ -34,39 +34,34 @@ class Stop(Enum):
 
 
 class Rounds:
-    """Trains `state` on a loaded base, and calls `after_step` after each step."""
+    """Trains `state` on a loaded base."""
 
-    def __init__(
-        self,
-        job: Job,
-        texts: Texts,
-        network: Network,
-        state: State,
-        after_step: Callable[[], None],
-        progress: Progress,
-    ) -> None:
+    def __init__(self, job: Job, texts: Texts, network: Network, state: State, progress: Progress) -> None:
         self._job, self._texts, self._state, self._progress = job, texts, state, progress
-        self._network, self._settings, self._after_step = network, job.settings, after_step
+        self._network, self._settings = network, job.settings
         self.data = TrainingData(texts.training, job, network.device)
         self.student = Student(network, job)
         self._trainer = Trainer(self.student, job, state, self.data.size)
         self.base = Speaker(network, job.tokens[0])
         state.move(network.device)
 
-    def run(self, choosing: Examination, is_at_limit: Callable[[], bool], was_refused: bool) -> Stop:
-        """`was_refused` says that the written model has failed once, so a pass here alone proves little."""
+    def run(self, choosing: Examination, must_stop: Callable[[], bool], was_refused: bool) -> Stop:
+        """Asks `must_stop` after each step.
+
+        `was_refused` says that the written model has failed once, so a pass here alone proves little.
+        """
         state, settings, job = self._state, self._settings, self._job
-        while not (state.step and is_at_limit()):
+        while not (state.step and must_stop()):
             if not state.round_end:
                 self.begin_round()
             for _ in reported_steps(self.step, job, self.data, state, self._progress):
-                self._after_step()
-                if is_at_limit():
+                if must_stop():
                     return Stop.LIMIT
             if state.matrices and self._texts.is_foreign and state.regressed < state.step:
                 spare_english(self.student, settings, self.data, state)
             self._progress(f"Comparing after {state.step:,} steps", 0, None)
-            failure, state.round_end = choosing.first_failure(self.base, self.result()), 0
+            failure = choosing.first_failure(self.base, self.result())
+            state.round_end = 0
             if failure is None and not was_refused:
                 return Stop.PROMISING
             loss = sum(self.held_out_losses())
@@ -94,8 +89,9 @@ class Rounds:
         """Makes the tensors that the student lacks."""
         state, network = self._state, self._network
         starts = partial(Starts, self._job, self.student, self.data, state.written)
+        state.head_name = network.head_name
         with network.seeded(self._settings.seed):
-            state.tensors, state.head_name = state.tensors or starts().rows(), network.head_name
+            state.tensors = state.tensors or starts().rows()
             if state.has_lora and not state.matrices:
                 matrices = stored_matrices(self.student.linears, self._job.checkpoint)
                 state.tensors, state.matrices = state.tensors | starts().lora(matrices), matrices

@@ -130,5 +130,5 @@ class Starts:
         with ExitStack() as hooks:
             for name in names:
                 hooks.enter_context(self._student.linears[name].register_forward_hook(partial(measure, name)))
-            self._network.read(self._spelled(self._data.sample(self._written, english=True)))
+            self._network.read(self._spelled(self._data.english_sample(self._written)))
         return tensors

@@ -20,10 +20,10 @@ class Trainer:
     """
 
     def __init__(self, student: Student, job: Job, state: State, size: int) -> None:
-        self._student, self._new, self._state = student, job.new, state
+        self._student, self._terms, self._state = student, job.new.of_terms, state
         self._settings = job.settings.scaled(size, len(job.new.pieces), len(job.new.terms))
         self._trie = Trie(job.new, student.network.device)
-        margins = [job.settings.term_margin * (index in job.new.of_terms) for index in job.new.columns]
+        margins = [job.settings.term_margin * (index in self._terms) for index in job.new.columns]
         self._margins = torch.tensor(margins, device=student.network.device)
         self._depths = student.network.depths(self._settings.depths)
 
@@ -44,9 +44,7 @@ class Trainer:
         # The loss of a few rows goes back to these copies at once, so only their logits are ever in memory.
         *middle, last = copies = [each.detach().requires_grad_(torch.is_grad_enabled()) for each in read]
         # The state at a term must hold its spelling too, and so is not the teacher's.
-        compared = [
-            [at for at, id_ in enumerate(row[shared:]) if id_ not in self._new.of_terms] for row in rows
-        ]
+        compared = [[at for at, index in enumerate(row[shared:]) if index not in self._terms] for row in rows]
         sums, count = [], max(self._settings.most_logits // final.shape[1], 1)
         for first in range(0, len(rows), count):
             group = dict(enumerate(all_ends[first : first + count], first))

@@ -11,12 +11,9 @@ import torch
 
 from ..comparing.network import Rows, shared_length
 from ..comparing.speaker import Prompt, Speaker
-from ..comparing.texts import Part
+from ..comparing.texts import Part, requests_about
 from .job import Job
 from .reading import Reading
-
-#: For each kind of text that the base writes: the request, if any, and the text.
-Pool = dict[str, list[list[str]]]
 
 
 class Row(NamedTuple):
@@ -26,6 +23,8 @@ class Row(NamedTuple):
 
 
 Batch = list[Row]
+#: For each kind of text that the base writes: the request, if any, and the text.
+Pool = dict[str, list[list[str]]]
 
 
 class TrainingData:
@@ -46,10 +45,8 @@ class TrainingData:
         # Held-out text may lack the new tokens, and is then sampled evenly.
         self._ladder = np.cumsum(weights if weights.any() else weights + 1)
         #: The rows in a batch of the kinds of text that are taken in order.
-        self.rows = {
-            "terms": settings.term_rows(size, len(new.terms)),
-            "answers": size // settings.row_tokens,
-        }
+        term_rows, answer_rows = settings.term_rows(size, len(new.terms)), size // settings.row_tokens
+        self.rows = {"terms": term_rows, "answers": answer_rows}
 
     @cached_property
     def readings(self) -> list[Reading]:
@@ -68,16 +65,22 @@ class TrainingData:
             for at in range(0, len(ids), size)
         ]
 
-    def sample(self, written: Pool, english: bool = False, many: bool = False) -> Rows:
-        """Returns rows for statistics: a dozen or `many` with text of each kind, or many in English."""
-        batches = (self.batch(step, written) for step in range(len(self.turns) * (4 if many else 1)))
-        ids = [
-            index for batch in batches for row in batch[:3] for index in row.ids[shared_start(batch) + 1 :]
-        ]
-        length, texts = self._settings.row_tokens, written["english"][: self._settings.english_texts]
-        if english:
-            ids = [*chain(*(self._tokens.ids(Prompt(text, ask or None))[-length:] for ask, text in texts))]
-        starts = range(0, max(len(ids) - length, 1), max(length, 0 if english or many else len(ids) // 12))
+    def sample(self, written: Pool, many: bool = False) -> Rows:
+        """Returns rows for statistics, with text of each kind: about a dozen, or `many`."""
+        ids = []
+        for step in range(len(self.turns) * (4 if many else 1)):
+            batch = self.batch(step, written)
+            ids += [index for row in batch[:3] for index in row.ids[shared_start(batch) + 1 :]]
+        return self._cut(ids, gap=0 if many else len(ids) // 12)
+
+    def english_sample(self, written: Pool) -> Rows:
+        texts = written["english"][: self._settings.english_texts]
+        rows = (self._tokens.ids(Prompt(text, request or None)) for request, text in texts)
+        return self._cut([index for row in rows for index in row[-self._settings.row_tokens :]])
+
+    def _cut(self, ids: list[int], gap: int = 0) -> Rows:
+        length = self._settings.row_tokens
+        starts = range(0, max(len(ids) - length, 1), max(length, gap))
         return [self._tokens.opening + ids[at : at + length] for at in starts]
 
     def write(self, base: Speaker, steps: int, seed: list[int], earlier: Pool, lora: bool = False) -> Pool:
@@ -96,8 +99,8 @@ class TrainingData:
                     yield Prompt(request=questions[term][sweep % len(questions[term])])
 
         def answers() -> Iterator[Prompt]:
-            for form, topic in zip(shuffled(part.templates), shuffled(part.topics), strict=True):
-                yield Prompt(request=form.replace("{}", topic))
+            for request in requests_about(shuffled(part.topics), shuffled(part.templates)):
+                yield Prompt(request=request)
 
         def english() -> Iterator[Prompt]:
             for opening, request in zip(shuffled(part.english), shuffled(part.chats), strict=True):
@@ -135,16 +138,13 @@ class TrainingData:
             is_chat = bool(texts[chance.integers(len(texts))][0])
             texts = [each for each in texts if bool(each[0]) == is_chat]
         lines = int(chance.integers(2, 5))
-
-        def draw() -> Row:
+        rows: Batch = []
+        while len(rows) < 2 or (len(rows) <= self.size / 8 and trained_tokens(rows) + length / 4 < self.size):
             if texts:
-                return self._row(kind, *texts[chance.integers(len(texts))])
-            text = self._window(chance, length) if kind == "corpus" else self._repeating(chance, lines)
-            return Row(self._tokens.opening + text)
-
-        rows = [draw(), draw()]
-        while len(rows) <= self.size / 8 and trained_tokens(rows) + length / 4 < self.size:
-            rows.append(draw())
+                rows.append(self._row(kind, *texts[chance.integers(len(texts))]))
+            else:
+                text = self._window(chance, length) if kind == "corpus" else self._repeating(chance, lines)
+                rows.append(Row(self._tokens.opening + text))
         return rows
 
     def _window(self, chance: np.random.Generator, length: int) -> list[int]:

@@ -2,7 +2,7 @@
 
     python scripts/benchmarks/adapt.py fit ../shared/corpus zh-500 --keep runs/zh-500
     python scripts/benchmarks/adapt.py compare ../shared/corpus zh-500 FOLDER...
-    python scripts/benchmarks/adapt.py parts ../shared/corpus zh-500 --steps 24
+    python scripts/benchmarks/adapt.py parts ../shared/corpus zh-500
 
 `fit` extends the case's model from a `train` split or a list of terms, and adapts it with the defaults. It
 then runs both models through transformers alone: it measures how far other scripts leak into English, and
@@ -21,7 +21,6 @@ import tempfile
 import time
 from copy import deepcopy
 from dataclasses import replace
-from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,16 +32,14 @@ import hf_tokext
 from hf_tokext.adapting.companions import ModelFolder
 from hf_tokext.cli.terminal import progress_lines
 from hf_tokext.comparing.examination import Examination, scored_text
-from hf_tokext.comparing.network import Runtime, choose_device
+from hf_tokext.comparing.network import Runtime, choose_device, release_memory
 from hf_tokext.comparing.speaker import Prompt, Speaker, both_tokens
-from hf_tokext.comparing.texts import Part, sample_passages, split_texts
+from hf_tokext.comparing.texts import Part, requests_about, sample_passages, split_texts
 from hf_tokext.distilling.job import Job, find_new_tokens
 from hf_tokext.distilling.regression import spare_english
 from hf_tokext.distilling.rounds import Rounds
 from hf_tokext.distilling.settings import Settings
 from hf_tokext.distilling.state import State
-from hf_tokext.distilling.trainer import averaged
-from hf_tokext.distilling.training_data import shared_start
 from hf_tokext.progress import silent
 from hf_tokext.reading.read import read_vocabulary
 from hf_tokext.resizing.layout import choose_scope, find_layout
@@ -75,9 +72,8 @@ PIECE_PARTS = {
     "The last old token in the output row's start": {"start_last": 0},
     "The first old token in a tied row's start": {"start_first": 0},
     "The lines of random tokens": {"random_lines": 0},
-    "The requests alone": {"piece_turns": tuple(turn for turn in Settings.piece_turns if turn != "requests")},
+    "The sharper first token of an answer": {"answer_temperature": 1},
     "The loss on hidden states": {"state_weight": 0},
-    "The last depth in that loss": {"depths": Settings.depths[:-1]},
     "The damping of the head": {"damped": 1},
     "The damping of the LoRA": {"lora_damped": 1},
 }
@@ -87,7 +83,7 @@ TERM_PARTS = {
     "The loss on hidden states": {"term_state_weight": 0},
     "The low start of a term's logit": {"term_silence": 0},
 }
-LATER_SETTINGS = {"rank", "depths", "lora_damped", "state_weight", "term_state_weight"}
+LATER_SETTINGS = {"rank", "answer_temperature", "lora_damped", "state_weight", "term_state_weight"}
 #: The settings that a tied model, or else an untied one, does not use.
 UNUSED = {True: {"reading_passes", "start_depth", "start_last"}, False: {"start_first"}}
 RUNTIME = Runtime(choose_device(None), trust_remote_code=False)
@@ -157,7 +153,7 @@ def fit(case: Case, args: argparse.Namespace, home: Path) -> None:
         result = None
         print(*error.fit.comparison.lines(), *error.fit.lines(), error, sep="\n")
     print(f"{(time.monotonic() - began) / 60:.1f} minutes on {torch.get_num_threads()} cores", flush=True)
-    if args.no_questions:
+    if args.adapt_only:
         return
     if result is None:
         # Writing a kept fit removes it, so a copy is written, and a rerun can continue the original.
@@ -196,21 +192,13 @@ def divergence(rounds: Rounds, batches: list) -> float:
     return rounds.held_out_losses()[0]
 
 
-def first_token_divergence(rounds: Rounds, job: Job, state: State, part: Part) -> float:
-    """Returns the KL divergence of the old token with which an answer to a held-out request begins."""
-    student, weights, tokens = rounds.student, averaged(state), job.tokens[1]
-    pairs = zip(cycle(part.templates), part.topics[:32])
-    rows = [tokens.ids(Prompt(request=form.replace("{}", topic))) for form, topic in pairs]
-    if not (rows and tokens.has_chats):
+def same_starts(rounds: Rounds, base: Speaker, part: Part) -> float:
+    """Returns the share of held-out requests whose greedy answers begin alike in the base and the result."""
+    prompts = [Prompt(request=request) for request in requests_about(part.topics[:64], part.templates)]
+    if not (prompts and base.tokens.has_chats):
         return math.nan
-    (taught,), ends = student.teach(rows, shared := shared_start(rows), [])
-    with student.active(weights):
-        read = student.network.read(rows, shared)[-1]
-    wanted = student.network.logits(taught[range(len(rows)), [each[-1] for each in ends]]).softmax(1)
-    given = student.logits(weights, read[range(len(rows)), [len(each) - 1 for each in ends]]).softmax(1)
-    firsts = torch.tensor([parts[0] for parts in job.new.spell(range(given.shape[1]))], device=given.device)
-    given = torch.zeros_like(wanted).index_add(1, firsts, given).clamp(min=1e-12)
-    return torch.nn.functional.kl_div(given.log(), wanted, reduction="batchmean").item()
+    pairs = zip(*(speaker.answer(prompts, 1) for speaker in (base, rounds.result())), strict=True)
+    return sum(now.bytes.startswith(was.bytes) for was, now in pairs) / len(prompts)
 
 
 def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
@@ -221,22 +209,20 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
     part = replace(texts.choosing, topics=[], chats=texts.choosing.chats[:1])
     examination = Examination(part, job.tokens, texts.is_foreign, bool(job.new.pieces))
     measure, unused = ("named", set()) if case.terms else ("quoting", UNUSED[job.tied])
-    print(f"| Switched off | KL divergence | On English | At an answer's start | `{measure}` | Seconds |")
+    print(f"| Switched off | KL divergence | On English | Same first token | `{measure}` | Seconds |")
     print("|---|--:|--:|--:|--:|--:|")
 
     def print_row(name: str, rounds: Rounds, seconds: float) -> None:
         losses = f"{divergence(rounds, held_out):.3f} | {divergence(rounds, english):.4f}"
-        losses += f" | {first_token_divergence(rounds, job, state, texts.choosing):.2f}"
+        losses += f" | {same_starts(rounds, base_speaker, texts.choosing):.2f}"
         score = examination.compare(rounds.result())[measure].result
         print(f"| {name} | {losses} | {score:.2f} | {seconds:.0f} |", flush=True)
 
     with RUNTIME.running(job.checkpoint, job.layout, job.tokens[0].opening) as network:
-        examination.hear(Speaker(network, job.tokens[0]))
+        examination.hear(base_speaker := Speaker(network, job.tokens[0]))
         pool, held_out, starts = None, [], {}
         only_english = replace(job.settings, piece_turns=("english",), term_turns=("english",))
-        english = Rounds(
-            replace(job, settings=only_english), texts, network, State(), lambda: None, silent
-        ).held_out
+        english = Rounds(replace(job, settings=only_english), texts, network, State(), silent).held_out
         runs = {"Nothing": {}, **(TERM_PARTS if case.terms else PIECE_PARTS), "Another seed": {"seed": 1}}
         for name, changes in runs.items():
             if unused & {*changes} or (args.only and not {*changes} <= {*args.only}):
@@ -245,7 +231,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             # Runs that differ only in later steps share the rows that have learned to be read.
             start = repr({key: value for key, value in changes.items() if key not in LATER_SETTINGS})
             state = deepcopy(starts.get(start, State()))
-            rounds = Rounds(replace(job, settings=settings), texts, network, state, lambda: None, silent)
+            rounds = Rounds(replace(job, settings=settings), texts, network, state, silent)
             # All runs share the base's texts, and the batches that they are scored on.
             pool = state.written = pool or rounds.data.write(rounds.base, args.steps, [0], {}, not case.terms)
             held_out = held_out or rounds.held_out
@@ -257,6 +243,7 @@ def parts(case: Case, args: argparse.Namespace, home: Path) -> None:
             rounds.prepare()
             for _ in range(args.steps):
                 rounds.step()
+            release_memory()
             print_row(name, rounds, seconds := time.process_time() - began)
             # The regression takes as long as the steps, so the other rows go without it.
             if state.matrices and not changes:
@@ -274,8 +261,8 @@ def main() -> None:
     parser.add_argument("case", choices=CASES)
     parser.add_argument("folders", type=Path, nargs="*", help="for compare: models with one tokenizer")
     parser.add_argument("--minutes", type=float, help="for fit: a cap")
-    parser.add_argument("--no-questions", action="store_true", help="for fit: stop after adapt")
-    parser.add_argument("--steps", type=int, default=24, help="for parts")
+    parser.add_argument("--adapt-only", action="store_true", help="for fit: measure nothing after adapt")
+    parser.add_argument("--steps", type=int, default=16, help="for parts")
     parser.add_argument("--only", nargs="+", metavar="SETTING", help="for parts: those that set these")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the folders and a fit here")
     args = parser.parse_args()

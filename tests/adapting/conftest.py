@@ -10,6 +10,7 @@ from hf_tokext.formats.encoder import Encoder
 from hf_tokext.reading.read import read_vocabulary
 from tests.adapting.checkpoints import edit_json, saved, tensors
 from tests.adapting.fits import CORPUS, ENGLISH, OPTIONS, SPACED, TEMPLATE
+from tests.adapting.short_fits import fitted, observed, short_rounds_in_float32  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ SETTINGS = Settings(
 def with_lora(model, tokenizer):
     job, state = replace(job_for(model, tokenizer), settings=SETTINGS), State(has_lora=True)
     with running(job) as network:
-        rounds = Rounds(job, TEXTS, network, state, lambda: None, silent)
+        rounds = Rounds(job, TEXTS, network, state, silent)
         rounds.begin_round()
         yield job, state, rounds
 

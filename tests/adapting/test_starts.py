@@ -8,12 +8,13 @@ import torch
 
 from hf_tokext.comparing.speaker import Prompt
 from hf_tokext.comparing.texts import split_texts
-from hf_tokext.distilling.losses import state_loss
+from hf_tokext.distilling.losses import Trie, state_loss
 from hf_tokext.distilling.rounds import Rounds
 from hf_tokext.distilling.settings import Settings
 from hf_tokext.distilling.state import State
 from hf_tokext.distilling.student import Student, student_weights
-from hf_tokext.distilling.training_data import TrainingData
+from hf_tokext.distilling.trainer import Trainer
+from hf_tokext.distilling.training_data import Row, TrainingData
 from hf_tokext.progress import silent
 from hf_tokext.resizing.layout import Scope
 from tests.adapting.fits import CORPUS, WORDS, job_for, running
@@ -29,7 +30,7 @@ def after_reading(job, **changes):
         State(),
     )
     with running(job) as network:
-        rounds = Rounds(job, split_texts(CORPUS, job.new.terms), network, state, lambda: None, silent)
+        rounds = Rounds(job, split_texts(CORPUS, job.new.terms), network, state, silent)
         rounds.begin_round()
         for _ in rounds.data.readings:
             rounds.step()
@@ -68,20 +69,38 @@ def test_every_line_is_repeated_once_and_random_lines_are_not_in_the_corpus(base
     tokens, corpus, found = job.tokens[1], "\n".join(CORPUS), []
     for row in (row for turn in range(5) for row in data.batch(turn * len(data.turns), {})):
         opening = len(tokens.opening)
-        lines = b"".join(tokens.meanings[index] for index in row[opening:]).decode().splitlines()
+        lines = b"".join(tokens.meanings[index] for index in row.ids[opening:]).decode().splitlines()
         assert sorted(lines[: len(lines) // 2]) == sorted(lines[len(lines) // 2 :])
         found += [line.strip() in corpus for line in lines]
     assert sum(found) / len(found) == pytest.approx(1 - share, abs=0.3)
 
 
-def test_requests_alone_are_fresh_and_end_where_the_answer_begins(base, extended):
+def test_no_answer_is_taught_twice_and_each_row_knows_where_its_request_ends(base, extended):
     job = job_for(base("llama"), extended)
-    part = replace(split_texts(CORPUS, []).training, topics=WORDS)
-    data, tokens = TrainingData(part, job, torch.device("cpu")), job.tokens[1]
-    first, second = (data.batch(data.turns.index("requests") + at * len(data.turns), {}) for at in (0, 1))
-    requests = (form.replace("{}", topic) for form in part.templates for topic in part.topics)
-    prompts = [tokens.ids(Prompt(request=request)) for request in requests]
-    assert first != second and all(row in prompts for row in first + second)
+    data, tokens = TrainingData(split_texts(CORPUS, []).training, job, torch.device("cpu")), job.tokens[1]
+    data.turns = ["repeats", "answers", "answers"]
+    answers = [[word * times, "好学"] for word in WORDS for times in (1, 2)]
+    rows = [row for step in range(6) for row in data.batch(step, {"answers": answers})]
+    requests = [row.ids[: row.asked] for row in rows if row.asked]
+    assert requests == [tokens.ids(Prompt(request=request)) for request, _ in answers]
+
+
+def test_only_the_first_token_of_an_answer_is_taught_more_sharply(base, extended, monkeypatch):
+    job, taught = job_for(base("llama"), extended), []
+    loss = Trie.loss
+    monkeypatch.setattr(Trie, "loss", lambda *given: taught.append(given[2]) or loss(*given))
+    prompts = [Prompt(request=request) for request in ("白山", "黄海流入天人")]
+    asked = [len(job.tokens[1].ids(prompt)) for prompt in prompts]
+    rows = [job.tokens[1].ids(prompt._replace(text="好学白山")) for prompt in prompts]
+    with after_reading(job) as (student, weights, _):
+        trainer = Trainer(student, job, State(), 64)
+        trainer.loss([*map(Row, rows)], weights)
+        trainer.loss([*map(Row, rows, asked)], weights)
+        network, base_rows = student.network, map(job.tokens[0].ids, prompts)
+        wanted = torch.cat([network.logits(network.read([row])[-1][0, -1:]) for row in base_rows])
+    plain, sharper = taught
+    differs = (plain != sharper).any(1)
+    torch.testing.assert_close(sharper[differs], wanted / Settings.answer_temperature, atol=1e-3, rtol=0)
 
 
 def test_a_row_moves_as_far_in_each_batch_that_holds_it_however_many_pieces_there_are():
