@@ -34,7 +34,7 @@ class Stop(Enum):
 
 
 class Rounds:
-    """Trains `state` on a loaded base."""
+    """Trains `state` on a loaded base. `run` calls its `must_stop` after each step."""
 
     def __init__(self, job: Job, texts: Texts, network: Network, state: State, progress: Progress) -> None:
         self._job, self._texts, self._state, self._progress = job, texts, state, progress
@@ -46,10 +46,7 @@ class Rounds:
         state.move(network.device)
 
     def run(self, choosing: Examination, must_stop: Callable[[], bool], was_refused: bool) -> Stop:
-        """Asks `must_stop` after each step.
-
-        `was_refused` says that the written model has failed once, so a pass here alone proves little.
-        """
+        """`was_refused` says that the written model has failed once, so a pass here alone proves little."""
         state, settings, job = self._state, self._settings, self._job
         while not (state.step and must_stop()):
             if not state.round_end:

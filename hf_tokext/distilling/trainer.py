@@ -50,9 +50,9 @@ class Trainer:
             group = dict(enumerate(all_ends[first : first + count], first))
             spelled = {at: final[at, : ends[-1] + 1] for at, ends in group.items()}
             taught = network.logits(torch.cat([*spelled.values()]))
-            for at, part in zip(group, taught.split([*map(len, spelled.values())]), strict=True):
-                if batch[at].asked > shared:
-                    part[group[at][batch[at].asked - shared - 1]] /= self._settings.answer_temperature
+            for at, of_row in zip(group, taught.split([*map(len, spelled.values())]), strict=True):
+                if (before_answer := batch[at].asked - shared - 1) >= 0:
+                    of_row[all_ends[at][before_answer]] /= self._settings.answer_temperature
             states = torch.cat([last[at, : len(ends)] for at, ends in group.items()])
             logits = network.logits(states), student.column_logits(weights, states) + self._margins
             divergence = self._trie.loss([rows[at][shared:] for at in group], taught, *logits)
