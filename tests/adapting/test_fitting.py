@@ -227,10 +227,12 @@ def test_logits_are_made_for_one_row_at_a_time(base, extended, tmp_path, monkeyp
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_fit_runs_on_16_bit_weights(base, extended, fitted, tmp_path, monkeypatch, dtype):
+    exact = fitted("llama").fit
     monkeypatch.setattr(network, "weight_types", lambda *_: [dtype])
     fit = fit_briefly(base("llama"), extended, tmp_path / "out", device="cpu").fit
-    # bfloat16 rounds each weight by up to 0.4%.
-    assert fit.result == pytest.approx(fitted("llama").fit.result, rel=0.01) and fit.result != fit.start
+    # bfloat16 rounds each weight by up to 0.4%, which can also change the texts that the base writes.
+    assert fit.start == pytest.approx(exact.start, rel=0.01)
+    assert fit.result - fit.start == pytest.approx(exact.result - exact.start, rel=0.05)
 
 
 @pytest.mark.parametrize(
